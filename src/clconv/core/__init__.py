@@ -1,0 +1,1 @@
+"""Internal: the plain data that every other layer speaks in."""
