@@ -1,0 +1,66 @@
+"""Fast convolution on any GPU or CPU, through OpenCL.
+
+Importing this touches no driver: each name loads its module on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .core.errors import Error
+
+if TYPE_CHECKING:
+    from . import activations, ndimage
+    from .activations import Activation
+    from .blur import box_blur, gaussian_blur, separable_filter
+    from .nn import Conv2d, avg_pool2d, batch_norm, conv2d, fold_batch_norm, linear, max_pool2d
+    from .runtime.call import asarray
+    from .runtime.device import Device, device, devices
+    from .runtime.tensor import Tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Activation",
+    "Conv2d",
+    "Device",
+    "Error",
+    "Tensor",
+    "activations",
+    "asarray",
+    "avg_pool2d",
+    "batch_norm",
+    "box_blur",
+    "conv2d",
+    "device",
+    "devices",
+    "fold_batch_norm",
+    "gaussian_blur",
+    "linear",
+    "max_pool2d",
+    "ndimage",
+    "separable_filter",
+]
+
+_SUBMODULES = ("activations", "ndimage")
+_HOMES = {
+    ".activations": ("Activation",),
+    ".blur": ("box_blur", "gaussian_blur", "separable_filter"),
+    ".nn": ("Conv2d", "avg_pool2d", "batch_norm", "conv2d", "fold_batch_norm", "linear", "max_pool2d"),
+    ".runtime.call": ("asarray",),
+    ".runtime.device": ("Device", "device", "devices"),
+    ".runtime.tensor": ("Tensor",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f".{name}", __name__)
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = value = getattr(import_module(home, __name__), name)
+            return value
+    raise AttributeError(f"module 'clconv' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -36,4 +36,6 @@ def progress() -> Progress:
     """A bar on stderr that leaves nothing behind, and shows only on a terminal."""
     stderr = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    return Progress(*columns, TimeElapsedColumn(), console=stderr, transient=True, disable=not stderr.is_terminal)
+    return Progress(
+        *columns, TimeElapsedColumn(), console=stderr, transient=True, disable=not stderr.is_terminal
+    )

@@ -33,4 +33,6 @@ class MissingExtraError(Error, ImportError):
     """An optional dependency is not installed."""
 
     def __init__(self, purpose: str, extra: str) -> None:
-        super().__init__(f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in clconv's folder")
+        super().__init__(
+            f"{purpose} needs the '{extra}' extra: run pip install '.[{extra}]' in clconv's folder"
+        )

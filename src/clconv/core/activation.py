@@ -1,0 +1,205 @@
+"""An activation is one record, from which kernels, references and front ends all draw."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from .errors import ArgumentError, ArgumentTypeError
+from .layout import Array
+from .source import literal
+
+MAX_EXPRESSION_LENGTH = 4096
+
+_FUNCTIONS = re.compile(
+    r"(native_|half_)?(cos|exp|exp2|exp10|log|log2|log10|powr|rsqrt|sin|sqrt|tan)|(native_|half_)(recip|divide)"
+    r"|a?(cos|sin|tan)(h|pi)?|atan2|cbrt|ceil|clamp|copysign|erfc?|expm1|fabs|fdim|floor|fma|fmax|fmin|fmod"
+    r"|hypot|is(nan|inf|finite)|ldexp|lgamma|log1p|mad|max|min|mix|pown?|remainder|rint|rootn|round|select"
+    r"|sign|signbit|smoothstep|step|tgamma|trunc"
+)
+_NAMES = re.compile(
+    r"x|float|double|int|INFINITY|NAN|MAXFLOAT|(FLT|DBL)_(MAX|MIN|EPSILON)"
+    r"|M_(E|LOG2E|LOG10E|LN2|LN10|PI|PI_2|PI_4|1_PI|2_PI|2_SQRTPI|SQRT2|SQRT1_2)(_F)?"
+)
+_TOKEN = re.compile(
+    r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?[fF]?)|(?P<name>[A-Za-z_]\w*)"
+    r"|&&|\|\||[<>=!]=|\+\+|--|/[/*]|\S",
+    re.ASCII,
+)
+_OPERATORS = {
+    "+",
+    "-",
+    "*",
+    "/",
+    "%",
+    "<",
+    ">",
+    "<=",
+    ">=",
+    "==",
+    "!=",
+    "&&",
+    "||",
+    "!",
+    "?",
+    ":",
+    ",",
+    "(",
+    ")",
+}
+
+
+@dataclass(frozen=True)
+class Activation:
+    """A function applied to each output, written as an OpenCL C expression in the scalar `x`.
+
+    The expression may use numbers, arithmetic, comparisons, `?:` and OpenCL's math functions:
+    `Activation("x > 0 ? x : x * x")`.
+    """
+
+    expression: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.expression, str):
+            raise ArgumentTypeError(f"an Activation takes a string such as 'x * x', not {self.expression!r}")
+        if fault := _fault(self.expression):
+            raise ArgumentError(f"the activation {self.expression[:80]!r} {fault}")
+
+
+@dataclass(frozen=True, repr=False)
+class BuiltIn(Activation):
+    """An activation whose expression also holds for vectors, and that has a NumPy form."""
+
+    name: str
+    numpy: Callable[[Array], Array] | None = field(default=None, compare=False)
+    #: One value for each output channel, or for all, which the expression calls `slope`.
+    slopes: tuple[float, ...] | None = None
+
+    def __post_init__(self) -> None:
+        """Our own expressions need no check."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def apply(self, x: Array, slope: Array | None = None) -> Array:
+        with np.errstate(all="ignore"):
+            return self.numpy(x) if self.numpy else np.where(x < 0, x * slope, x)
+
+
+def _fault(expression: str) -> str | None:
+    """Keeps a user's text one expression in `x`, which can reach no memory and end no statement."""
+    if len(expression) > MAX_EXPRESSION_LENGTH:
+        return f"is longer than {MAX_EXPRESSION_LENGTH} characters"
+    if not expression.strip():
+        return "is empty; write an expression in x, such as 'x * x'"
+    depth, previous = 0, ""
+    for match in _TOKEN.finditer(expression):
+        token = match.group()
+        if match["name"]:
+            if not (_NAMES.fullmatch(token) or _FUNCTIONS.fullmatch(token)):
+                return f"names {token!r}; it may use only x, numbers and OpenCL's math functions"
+        elif not match["number"] and token not in _OPERATORS:
+            return f"holds {token!r}; it must be one arithmetic expression in x"
+        if token == "*" and previous in ("float", "double", "int"):
+            return "holds a pointer; it must be one arithmetic expression in x"
+        depth += (token == "(") - (token == ")")
+        if depth < 0:
+            break
+        previous = token
+    return "has unbalanced parentheses" if depth else None
+
+
+def scalar_expression(activation: Activation) -> str:
+    """The expression on one line, with a user's decimal numbers in the type of `x`."""
+    if isinstance(activation, BuiltIn):
+        return activation.expression
+
+    def typed(match: re.Match[str]) -> str:
+        number = match["number"]
+        return literal(float(number.rstrip("fF"))) if number and not number.isdigit() else match.group()
+
+    return _TOKEN.sub(typed, " ".join(activation.expression.split()))
+
+
+def _leaky(slope: float, x: Array) -> Array:
+    return np.where(x < 0, x * slope, x)
+
+
+def _clip(low: float, high: float, x: Array) -> Array:
+    return np.clip(x, low, high)
+
+
+def _elu(alpha: float, x: Array) -> Array:
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _hardsigmoid(x: Array) -> Array:
+    return np.clip(x / 6 + 0.5, 0, 1)
+
+
+def _normal_share(x: Array) -> Array:
+    return np.asarray(np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2)
+
+
+def _gated(gate: Callable[[Array], Array], x: Array) -> Array:
+    return np.asarray(x * gate(x))
+
+
+# Comparisons keep a NaN, where fmax, fmin and clamp would turn it into a number.
+def leaky_relu(slope: float) -> BuiltIn:
+    return BuiltIn(f"x < 0 ? x * {literal(slope)} : x", f"leaky_relu({slope})", partial(_leaky, slope))
+
+
+def clip(low: float, high: float, name: str | None = None) -> BuiltIn:
+    upper = "x" if high == math.inf else f"x > {literal(high)} ? {literal(high)} : x"
+    expression = f"x < {literal(low)} ? {literal(low)} : {upper}"
+    return BuiltIn(expression, name or f"clip({low}, {high})", partial(_clip, low, high))
+
+
+def elu(alpha: float) -> BuiltIn:
+    return BuiltIn(f"x < 0 ? {literal(alpha)} * expm1(x) : x", f"elu({alpha})", partial(_elu, alpha))
+
+
+def prelu(slopes: tuple[float, ...]) -> BuiltIn:
+    return BuiltIn("x < 0 ? x * slope : x", "prelu", None, slopes)
+
+
+IDENTITY = BuiltIn("x", "identity", np.positive)
+
+_RAMP = f"(x < -3 ? REAL(0.0) : x > 3 ? REAL(1.0) : x * {literal(1 / 6)} + REAL(0.5))"
+NAMED = {
+    "relu": clip(0.0, math.inf, "relu"),
+    "relu6": clip(0.0, 6.0, "relu6"),
+    "leaky_relu": leaky_relu(0.01),
+    "elu": elu(1.0),
+    "sigmoid": BuiltIn("1 / (1 + exp(-x))", "sigmoid", _sigmoid),
+    "tanh": BuiltIn("tanh(x)", "tanh", np.tanh),
+    "silu": BuiltIn("x / (1 + exp(-x))", "silu", partial(_gated, _sigmoid)),
+    "gelu": BuiltIn(
+        f"x * (REAL(0.5) * erfc(x * {literal(-math.sqrt(0.5))}))", "gelu", partial(_gated, _normal_share)
+    ),
+    "hardswish": BuiltIn(f"x * {_RAMP}", "hardswish", partial(_gated, _hardsigmoid)),
+    "hardsigmoid": BuiltIn(_RAMP, "hardsigmoid", _hardsigmoid),
+}
+
+
+def resolve(activation: object) -> Activation:
+    """The record for what a user passed as `activation=`."""
+    if activation is None:
+        return IDENTITY
+    if isinstance(activation, Activation):
+        return activation
+    if not isinstance(activation, str):
+        raise ArgumentTypeError(f"activation must be a name or a clconv.Activation, not {activation!r}")
+    if activation not in NAMED:
+        raise ArgumentError(
+            f"activation {activation!r} is unknown; use one of {', '.join(NAMED)}, or clconv.Activation(expression)"
+        )
+    return NAMED[activation]

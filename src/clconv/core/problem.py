@@ -1,0 +1,70 @@
+"""The two interfaces that every operator implements, so that one planner and one tuner serve them all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from .capabilities import Capabilities
+from .layout import Array, Layout
+from .recipe import Recipe
+
+P = TypeVar("P", bound="Problem")
+#: An algorithm's parameters: a NamedTuple of ints, bools and strings.
+T = TypeVar("T", bound=NamedTuple)
+
+
+class Problem(ABC):
+    """A frozen, hashable, validated description of one operation. Plans are cached by it."""
+
+    @abstractmethod
+    def algorithms(self) -> "Sequence[Algorithm[Any, Any]]":
+        """Every algorithm of this family, whether it fits or not."""
+
+    @abstractmethod
+    def operands(self) -> Mapping[str, Layout]:
+        """The arrays that a recipe may name. The one called "output" is written."""
+
+    @abstractmethod
+    def tuning_key(self) -> str:
+        """Geometry, type and kind of layout, readably. Problems with one key share a tuning result."""
+
+    @abstractmethod
+    def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
+        """The output in float64, at the places given by one index array for each of its axes."""
+
+    @property
+    @abstractmethod
+    def tolerance(self) -> float:
+        """The largest ‖y − reference‖ / ‖reference‖ allowed on random data."""
+
+    def for_tuning(self) -> "Problem":
+        """The problem to measure in place of this one, if `reference` cannot follow this one."""
+        return self
+
+
+class Candidate(NamedTuple, Generic[T]):
+    parameters: T
+    #: The cost model's estimate.
+    seconds: float
+
+
+class Algorithm(ABC, Generic[P, T]):
+    #: What `algorithm=` calls it. A CPU's and a GPU's form of one method share a name.
+    name: ClassVar[str]
+    #: Raise it when a change to the kernel outdates what users have tuned.
+    version: ClassVar[int] = 1
+
+    @abstractmethod
+    def refusal(self, problem: P, device: Capabilities) -> str | None:
+        """Why this cannot run, as the end of a sentence that starts with its name; None if it can."""
+
+    @abstractmethod
+    def candidates(self, problem: P, device: Capabilities) -> Iterable[Candidate[T]]:
+        """Every setting worth measuring: at least one, unless there is a refusal."""
+
+    @abstractmethod
+    def recipe(self, problem: P, device: Capabilities, parameters: T) -> Recipe: ...
+
+    def is_default_on(self, device: Capabilities) -> bool:
+        """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
+        return True

@@ -1,0 +1,110 @@
+"""A recipe is plain data: the kernels that serve a problem, and what each of their arguments is."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .layout import DType, Shape
+
+
+class Image(NamedTuple):
+    """The storage of an image2d_t with four channels to a texel."""
+
+    width: int
+    height: int
+    dtype: DType
+
+
+#: A buffer's size in bytes, or an image.
+Storage: TypeAlias = int | Image
+
+
+@dataclass(frozen=True)
+class Operand:
+    """One of the problem's arrays. It fills two parameters: `global T *name, long name_offset`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """Memory that lives for one run, dirty at first. Launches share it by name.
+
+    With `like_operand` it fills two parameters as an `Operand` does, so that one kernel can read either.
+    """
+
+    name: str
+    storage: Storage
+    like_operand: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """A buffer that is filled once, when the plan is made. A kernel that writes to it must restore it."""
+
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Weights in a kernel's own order. `launch` writes them to its first parameter, which it does not list.
+
+    A layer keeps the result, and its plans share it where they ask for an equal `Packed`.
+    """
+
+    storage: Storage
+    launch: "Launch"
+
+
+#: A NumPy scalar goes by value, as its own type.
+Argument: TypeAlias = "Operand | Scratch | Table | Packed | np.generic[Any]"
+
+
+@dataclass(frozen=True)
+class Launch:
+    source: str
+    kernel: str
+    arguments: tuple[Argument, ...]
+    #: The number of groups along each axis, and the work-items in one.
+    groups: Shape
+    group_size: Shape
+
+
+@dataclass(frozen=True)
+class Recipe:
+    launches: tuple[Launch, ...]
+
+    def _arguments(self) -> list[Argument]:
+        return [argument for launch in self.launches for argument in launch.arguments]
+
+    @property
+    def scratch(self) -> list[Scratch]:
+        return list({a.name: a for a in self._arguments() if isinstance(a, Scratch)}.values())
+
+    @property
+    def packed(self) -> list[Packed]:
+        return list(dict.fromkeys(a for a in self._arguments() if isinstance(a, Packed)))
+
+    @property
+    def sources(self) -> list[str]:
+        launches = [*self.launches, *(packed.launch for packed in self.packed)]
+        return list(dict.fromkeys(launch.source for launch in launches))
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(storage_bytes(scratch.storage) for scratch in self.scratch)
+
+
+def storage_bytes(storage: Storage) -> int:
+    if isinstance(storage, Image):
+        return storage.width * storage.height * 4 * storage.dtype.itemsize
+    return storage
+
+
+def ints(*values: int) -> tuple[np.int32, ...]:
+    return tuple(np.int32(value) for value in values)
+
+
+def longs(*values: int) -> tuple[np.int64, ...]:
+    return tuple(np.int64(value) for value in values)

@@ -1,0 +1,1 @@
+"""Internal: drivers, devices, memory and plans. No other layer imports pyopencl."""

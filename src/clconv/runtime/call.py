@@ -1,0 +1,207 @@
+"""Brings a public function's arrays to one device, and its result back."""
+
+import math
+import sys
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
+from ..core.source import FLOAT64
+from .device import Device, DeviceSpec, device_of_queue
+from .device import device as find_device
+from .drivers import cl
+from .tensor import Tensor, download, element_type, empty, host_empty, imaginary, upload
+
+#: How hard NumPy may try to show that two interleaved views share no element.
+_OVERLAP_WORK = 100_000
+
+
+def as_array(name: str, value: Any) -> Tensor | Array:
+    """A tensor for what is on a device already, and a NumPy array for all else."""
+    if isinstance(value, Tensor):
+        return value
+    if _is_pyopencl_array(value):
+        return _from_pyopencl(value)
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ArgumentTypeError(f"{name} must be an array, but NumPy cannot read it: {error}") from None
+    if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
+        what = "None" if value is None else f"{type(value).__name__} of {array.dtype}"
+        raise ArgumentTypeError(f"{name} must be an array of real numbers, not {what}")
+    return array
+
+
+def asarray(array: Any, dtype: DTypeLike | None = None, *, device: DeviceSpec = None) -> Tensor:
+    """`array` as a `Tensor`. A host array is copied; a `pyopencl.array.Array` is shared.
+
+    A `Tensor` comes back as it is, unless `dtype` or `device` asks for another.
+    """
+    found = as_array("array", array)
+    wanted = element_type(found.dtype if dtype is None else dtype)
+    if isinstance(found, Tensor):
+        if device is None or find_device(device) is found.device:
+            return found if wanted == found.dtype else found.astype(wanted)
+        found = found.numpy()
+    return upload(found, find_device(device), wanted)
+
+
+def _is_pyopencl_array(value: object) -> bool:
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(value, module.Array)
+
+
+def _from_pyopencl(array: Any) -> Tensor:
+    dtype = element_type(array.dtype)
+    if array.queue is None:
+        raise ArgumentError("the pyopencl array has no queue; pass array.with_queue(queue)")
+    if dtype != array.dtype or any(step % dtype.itemsize for step in (array.offset, *array.strides)):
+        raise ArgumentError(
+            f"the pyopencl array of {array.dtype} is byte-swapped or not aligned; pass a copy"
+        )
+    owner = device_of_queue(array.queue)
+    if array.events:  # they may come from another queue
+        cl.enqueue_barrier(array.queue, wait_for=array.events)
+    if array.base_data is None:
+        return empty(owner, array.shape, dtype)
+    whole = Tensor(owner, array.base_data, Layout((), (), dtype), array.offset // dtype.itemsize)
+    layout = Layout(array.shape, tuple(s // dtype.itemsize for s in array.strides), dtype)
+    return Tensor(
+        owner, whole._buffer, layout._replace(alignment=whole[...]._layout.alignment), whole._offset
+    )
+
+
+def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
+    """Whether two arrays share an element. Other channels of one buffer do not."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        if a._buffer is not b._buffer:
+            return False
+        a, b = imaginary(a), imaginary(b)
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        return False
+    try:
+        return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def is_same_view(a: Tensor | Array, b: Tensor | Array) -> bool:
+    """Whether two overlapping arrays have each element in the same place."""
+    a, b = (imaginary(x) if isinstance(x, Tensor) else x for x in (a, b))
+    steps_agree = all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=False))
+    return a.shape == b.shape and a.dtype == b.dtype and a.ctypes.data == b.ctypes.data and steps_agree
+
+
+class Call:
+    """One call of a public function. The first array decides: a host array waits, and a tensor does not.
+
+    with Call(x, device, weight=w, out=out) as call:
+        operands = {"input": call.read(x), "output": call.write(out, shape, dtype)}
+        ...
+        return call.result()
+    """
+
+    def __init__(self, first: Tensor | Array, device: DeviceSpec, **others: object) -> None:
+        self._waits = not isinstance(first, Tensor)
+        tensors = {n: t for n, t in {"the input": first, **others}.items() if isinstance(t, Tensor)}
+        if device is None and tensors:
+            device = next(iter(tensors.values())).device
+        self.device: Device = find_device(device)
+        for name, tensor in tensors.items():
+            if tensor.device is not self.device:
+                raise ArgumentError(
+                    f"{name} is on {tensor.device!r}, but this call runs on {self.device!r}"
+                    f"{' through another queue' if tensor.device._handle == self.device._handle else ''}; "
+                    "move it with clconv.asarray(tensor, device=...)"
+                )
+        self._backend = self.device._backend
+        self._borrows = self._waits and self._backend.shares_host_memory
+        self._borrowed: list[Tensor] = []
+
+    def __enter__(self) -> "Call":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        if self._borrowed and error:  # kernels may still be using the caller's memory
+            self._backend.queue.finish()
+
+    def require(self, dtype: DType) -> None:
+        """Raises unless the device can compute in `dtype`."""
+        if dtype == FLOAT64 and not self._backend.capabilities.has("float64"):
+            raise UnsupportedError(f"{self.device.name} has no float64; convert the input to float32")
+
+    def read(self, value: Tensor | Array, dtype: DType | None = None) -> Tensor:
+        """`value` on the device, as `dtype`. A CPU reads a host array where it lies."""
+        dtype = dtype or element_type(value.dtype)
+        if isinstance(value, Tensor):
+            return value if value.dtype == dtype else value.astype(dtype)
+        if self._borrows and value.dtype != dtype:
+            self._backend.memory.check(value.size * dtype.itemsize, f"a {dtype} copy of shape {value.shape}")
+            value = value.astype(dtype)
+        borrowed = self._borrow(value, dtype)
+        return upload(value, self.device, dtype) if borrowed is None else borrowed
+
+    def write(self, out: Any, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        """Where the result goes: `out` if there is one, else new memory with the axes in `order`."""
+        self._out = out
+        self._backend.memory.check(math.prod(shape) * dtype.itemsize, f"a {dtype} result of shape {shape}")
+        if out is not None:
+            self._check_out(out, shape, dtype)
+        elif self._waits:
+            self._out = host_empty(shape, dtype, order)
+        target = self._out if isinstance(self._out, Tensor) else self._borrow(self._out, dtype)
+        self._in_place = target is not None
+        self._target = empty(self.device, shape, dtype, order) if target is None else target
+        return self._target
+
+    def result(self) -> Any:
+        if self._out is None:
+            return self._target
+        if not self._in_place:
+            download(self._out, self._target)
+        elif self._waits:
+            queue = self._backend.queue
+            if not isinstance(self._out, Tensor):
+                # Mapping is what makes a driver show its writes in host memory.
+                buffer = self._target._buffer
+                flags = cl.map_flags.READ
+                mapped, _ = cl.enqueue_map_buffer(
+                    queue, buffer, flags, 0, buffer.size, np.uint8, is_blocking=False
+                )
+                mapped.base.release(queue)
+            queue.finish()
+        return self._out
+
+    def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
+        if not isinstance(out, np.ndarray if self._waits else Tensor):
+            kind = "NumPy array" if self._waits else "Tensor"
+            raise ArgumentTypeError(f"out must be a {kind}, as the input is, not {type(out).__name__}")
+        assert isinstance(out, np.ndarray | Tensor)
+        if out.shape != shape:
+            raise ArgumentError(f"out has shape {out.shape}, but the result has shape {shape}")
+        if out.dtype.name != dtype.name:
+            raise ArgumentTypeError(f"out has type {out.dtype}, but the result has type {dtype}")
+        if isinstance(out, np.ndarray) and not out.flags.writeable:
+            raise ArgumentError("out is read-only; pass a writable array")
+        if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+            raise ArgumentError(f"out has strides {out.strides}, so its elements overlap; pass a plain array")
+
+    def _borrow(self, array: Array | None, dtype: DType) -> Tensor | None:
+        if array is None or not self._borrows or not array.size or array.dtype != dtype:
+            return None
+        address, itemsize = array.ctypes.data, dtype.itemsize
+        if any(step % itemsize for step in (address, *array.strides)):
+            return None
+        strides = tuple(step // itemsize for step in array.strides)
+        layout = Layout(array.shape, strides, dtype, math.gcd(address, FULL_ALIGNMENT))
+        low, high = layout.extent
+        if (high - low) * itemsize > self._backend.capabilities.max_buffer:
+            return None
+        buffer = self._backend.memory.over(array, address + low * itemsize, (high - low) * itemsize)
+        self._borrowed.append(Tensor(self.device, buffer, layout, -low))
+        return self._borrowed[-1]

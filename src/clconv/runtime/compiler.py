@@ -1,0 +1,127 @@
+"""Turns source into programs, through a cache in memory and a checksummed one on disk."""
+
+import hashlib
+import os
+import re
+import threading
+import warnings
+from collections import OrderedDict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import DeviceError
+from ..core.source import SM_90A
+from .drivers import cl
+from .files import cache_folder, write_by_rename
+
+_PROGRAMS_IN_MEMORY = 512
+_OPTIONS = b"-w"
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+# `inline` alone is only a hint, and may leave a call to a function that was never emitted.
+_PRELUDE = "#undef inline\n#define inline static __attribute__((always_inline))\n"
+
+
+class CompileError(DeviceError):
+    """The driver refused a kernel."""
+
+
+def kernel_folder() -> Path:
+    return cache_folder() / "kernels"
+
+
+class Compiler:
+    def __init__(self, context: Any, handle: Any) -> None:
+        self._context, self._handle = context, handle
+        # Intel's runtime gives one name to a CPU whichever instructions it is told to use.
+        self._identity = repr(
+            (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,
+             os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"), _OPTIONS, _PRELUDE)
+        )  # fmt: skip
+        self._programs: OrderedDict[str, Any] = OrderedDict()
+        self._lock = threading.Lock()
+        #: How many programs came from source rather than from a cache.
+        self.builds = 0
+
+    def program(self, source: str) -> Any:
+        with self._lock:
+            if source in self._programs:
+                self._programs.move_to_end(source)
+                return self._programs[source]
+        key = hashlib.sha256((self._identity + source).encode()).hexdigest()
+        path = kernel_folder() / f"{key}.bin"
+        program = self._load(path) or self._build(source, path)
+        with self._lock:
+            self._programs[source] = program
+            if len(self._programs) > _PROGRAMS_IN_MEMORY:
+                self._programs.popitem(last=False)
+        return program
+
+    def programs(self, sources: Iterable[str]) -> dict[str, Any]:
+        """Builds in parallel: drivers release the GIL."""
+        distinct = list(dict.fromkeys(sources))
+        if sum(source not in self._programs for source in distinct) < 2:
+            return {source: self.program(source) for source in distinct}
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return dict(zip(distinct, pool.map(self.program, distinct), strict=True))
+
+    def _load(self, path: Path) -> Any:
+        """None for a missing or damaged file. A damaged binary could crash the driver."""
+        with suppress(OSError, cl.Error):
+            stored = path.read_bytes()
+            digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if digest == _checksum(path, binary):
+                return self._compile([self._handle], [binary])
+        return None
+
+    def _build(self, source: str, path: Path) -> Any:
+        try:
+            program = self._compile(_PRELUDE + source)
+            binary = program.get_info(cl.program_info.BINARIES)[0]
+            if SM_90A in source:
+                binary = retarget(binary.decode()).encode()
+                program = self._compile([self._handle], [binary])
+        except cl.Error as error:
+            raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {error}") from None
+        with self._lock:
+            self.builds += 1
+        try:
+            write_by_rename(path, _checksum(path, binary) + binary)
+        except OSError as error:
+            warnings.warn(
+                f"clconv cannot keep compiled kernels in {path.parent} ({error.strerror}), so each process "
+                "compiles them again; set CLCONV_CACHE_DIR to a writable folder",
+                stacklevel=1,
+            )
+        return program
+
+    def _compile(self, *origin: Any) -> Any:
+        # pyopencl's public Program adds a cache that stalls on a stale lock and raises on a read-only folder.
+        program = cl._cl._Program(self._context, *origin)
+        try:
+            program._build(_OPTIONS, [self._handle])
+        except cl.Error as error:
+            log = program.get_build_info(self._handle, cl.program_build_info.LOG).strip()
+            if len(origin) == 1 and log:
+                raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {log}") from error
+            raise
+        return program
+
+
+def _checksum(path: Path, binary: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + binary).digest()
+
+
+def retarget(ptx: str) -> str:
+    """NVIDIA's driver compiles for sm_90, which lacks wgmma: those lines pass through it as comments.
+
+    OpenCL C also cannot say how many groups share a multiprocessor, which `setmaxnreg` must know.
+    """
+    ptx = re.sub(r"\.target sm_90\b", ".target sm_90a", ptx.replace(SM_90A, ""))
+    if resident := re.search(r"// resident groups: (\d+), of (\d+)", ptx):
+        bounds = f".reqntid {resident[2]}, 1, 1\n.minnctapersm {resident[1]}\n"
+        ptx = re.sub(r"(\.entry[^)]*\))[^{]*", rf"\1\n{bounds}", ptx)
+    return ptx

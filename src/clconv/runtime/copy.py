@@ -1,0 +1,49 @@
+"""The recipe that copies one layout into another of the same shape."""
+
+import math
+
+import numpy as np
+
+from ..core import source
+from ..core.capabilities import Capabilities
+from ..core.errors import UnsupportedError
+from ..core.layout import DType, Layout, ceil_div
+from ..core.recipe import Launch, Operand, Recipe, Table, ints, longs
+from ..core.source import C_TYPES, FLOAT16, FLOAT64
+
+
+def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:
+    axes: list[list[int]] = []
+    for axis in reversed(target.order):
+        length, step, target_step = origin.shape[axis], origin.strides[axis], target.strides[axis]
+        if axes and (step, target_step) == (axes[-1][0] * axes[-1][1], axes[-1][0] * axes[-1][2]):
+            axes[-1][0] *= length
+        elif length > 1:
+            axes.append([length, step, target_step])
+    axes = axes or [[1, 0, 0]]
+    run, group = (4096, 1) if device.kind == "cpu" else (4, min(device.max_group, 128))
+    tasks = ceil_div(axes[0][0], run) * math.prod(length for length, _, _ in axes[1:])
+    text = (
+        _conversion(origin.dtype, target.dtype, device)
+        + source.defines(RUN=run)
+        + source.read(__file__, "copy.cl")
+    )
+    table = Table(np.array(axes, np.int64).tobytes())
+    arguments = Operand("input"), Operand("output"), table, *ints(len(axes)), *longs(tasks)
+    return Recipe((Launch(text, "copy", arguments, (ceil_div(tasks, group),), (group,)),))
+
+
+def _conversion(origin: DType, target: DType, device: Capabilities) -> str:
+    if origin == target:  # only bits move, so one kernel serves every type of this size
+        origin = target = np.dtype(f"u{origin.itemsize}")
+    uses_double = FLOAT64 in (origin, target)
+    if uses_double and not device.has("float64"):
+        raise UnsupportedError(f"this device has no float64, so it cannot convert {origin} to {target}")
+    put = "(*(p) = (v) != 0)" if target == np.bool_ else "(*(p) = (target_t)(v))"
+    if target == FLOAT16:
+        put = f"vstore_half({'' if uses_double else '(float)'}(v), 0, p)"
+    return (
+        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * uses_double
+        + f"typedef {C_TYPES[origin.name]} source_t;\ntypedef {C_TYPES[target.name]} target_t;\n"
+        + f"#define GET(p) {'vload_half(0, p)' if origin == FLOAT16 else '(*(p))'}\n#define PUT(v, p) {put}\n"
+    )

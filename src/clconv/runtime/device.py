@@ -1,0 +1,216 @@
+"""Devices: listing them, choosing one, and the context that each opens on first use."""
+
+import os
+import threading
+import warnings
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core.capabilities import Capabilities
+from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from . import drivers, quirks
+from .compiler import Compiler
+from .drivers import cl
+from .memory import Memory
+from .recent import Recent
+from .transfer import PinnedTransfers, Transfers
+
+_PLANS_KEPT = 1024
+_opening = threading.RLock()
+_opened: "list[Device]" = []
+
+
+class Backend:
+    """A device's working parts. Everything goes through one queue, in order."""
+
+    def __init__(self, handle: Any, queue: Any = None) -> None:
+        with drivers.keeping_signal_handlers():
+            # Intel's queue does not keep its context alive.
+            self.context = queue.context if queue else cl.Context([handle])
+            self.queue = queue or cl.CommandQueue(self.context)
+            self.compiler = Compiler(self.context, handle)
+            # Some drivers list a device and then fail every build.
+            self.compiler.program("kernel void nothing(global int *x) { *x = 0; }")
+            self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)
+        self.memory = Memory(self.queue)
+        self.shares_host_memory = quirks.kind_of(handle) == "cpu"
+        self.plans: Recent[Any, Any] = Recent(_PLANS_KEPT)
+        self.forked = False
+
+    @cached_property
+    def transfers(self) -> Transfers:
+        return Transfers(self.queue) if self.shares_host_memory else PinnedTransfers(self.queue)
+
+    def check_process(self) -> None:
+        if self.forked:
+            raise DeviceError(
+                "this process was forked after clconv had used a driver, and drivers hang after a fork; "
+                "start it with multiprocessing's 'spawn' or 'forkserver' method"
+            )
+
+
+class Device:
+    """A GPU or a CPU under one OpenCL driver. Get one from `clconv.device` or `clconv.devices`."""
+
+    def __init__(self, handle: Any, queue: Any = None) -> None:
+        self._handle, self._users_queue = handle, queue
+        self._state: Backend | None = None
+        #: The name that the driver gives it.
+        self.name: str = handle.name.strip()
+        #: "gpu" or "cpu".
+        self.kind: str = quirks.kind_of(handle)
+        #: The driver's name and version.
+        self.driver: str = f"{handle.platform.name.strip()} {handle.driver_version.strip()}"
+        #: Its memory, in bytes.
+        self.memory: int = handle.global_mem_size
+
+    def synchronize(self) -> None:
+        """Waits until the device has done all the work given to it."""
+        self._backend.queue.finish()
+
+    def __repr__(self) -> str:
+        return f"<clconv.Device {self.name!r}, {self.kind}, {self.driver}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        handles = [other._handle for other in devices()]
+        return device, (handles.index(self._handle),)
+
+    @property
+    def _backend(self) -> Backend:
+        if self._state is None:
+            with _opening:
+                if self._state is None:
+                    self._open()
+        assert self._state is not None
+        self._state.check_process()
+        return self._state
+
+    def _open(self) -> None:
+        for other in _opened:
+            other._backend.check_process()
+        try:
+            self._state = Backend(self._handle, self._users_queue)
+        except cl.Error as error:
+            raise DeviceError(f"{self.name} ({self.driver}) cannot be opened: {error}") from None
+        _opened.append(self)
+
+
+DeviceSpec: TypeAlias = Device | str | int | None
+
+
+@cache
+def _listed() -> tuple[Device, ...]:
+    return tuple(sorted(map(Device, drivers.handles()), key=_strength, reverse=True))
+
+
+def _strength(candidate: Device) -> tuple[object, ...]:
+    """GPUs first, separate ones before integrated ones. For one CPU, Intel's runtime is the faster driver."""
+    handle = candidate._handle
+    if candidate.kind == "cpu":
+        return False, "Intel" in handle.platform.name, 0
+    try:
+        is_separate = not handle.host_unified_memory
+    except cl.Error:  # optional since OpenCL 2.0
+        is_separate = True
+    return True, is_separate, handle.max_compute_units * handle.max_clock_frequency
+
+
+def devices() -> list[Device]:
+    """Every OpenCL device, strongest first. `clconv.device(index)` counts in this list."""
+    with _opening:
+        return list(_listed())
+
+
+def device(spec: DeviceSpec = None) -> Device:
+    """The device that `spec` names: "gpu", "cpu", an index, or part of a device's or driver's name.
+
+    Without a spec it is the one that `CLCONV_DEVICE` names, else the strongest GPU, else the CPU.
+    """
+    if isinstance(spec, Device):
+        return spec
+    if spec is None:
+        spec = os.environ.get("CLCONV_DEVICE", "")
+    if isinstance(spec, bool) or not isinstance(spec, str | int | np.integer):
+        raise ArgumentTypeError(f"device must be a clconv.Device, a name or an index, not {spec!r}")
+    return _first_usable(str(spec).strip())
+
+
+@cache
+def _first_usable(spec: str) -> Device:
+    failures = []
+    for candidate in _matching(spec):
+        try:
+            candidate.synchronize()
+        except DeviceError as error:
+            failures.append(str(error))
+            continue
+        for failure in failures:
+            warnings.warn(f"clconv passes over a device: {failure}", stacklevel=1)
+        return candidate
+    raise DeviceError(f"no usable device ({'; '.join(failures)}): {drivers.installation_advice()}")
+
+
+def _matching(spec: str) -> list[Device]:
+    listed = devices()
+    if not listed:
+        raise DeviceError(f"no OpenCL device was found: {drivers.installation_advice()}")
+    wanted = spec.lower()
+    if wanted in ("gpu", "cpu"):
+        found = [d for d in listed if d.kind == wanted]
+    elif wanted.isdecimal() and int(wanted) < len(listed):
+        found = [listed[int(wanted)]]
+    elif wanted.lstrip("-").isdecimal() and len(wanted) < 3:  # longer numbers are parts of names, as in 4090
+        found = []
+    else:
+        wanted = {"pocl": "portable computing language"}.get(wanted, wanted)
+        found = [d for d in listed if wanted in f"{d.name} {d.driver}".lower()]
+    if not found:
+        choices = "; ".join(f"{index}: {d.name} ({d.kind}, {d.driver})" for index, d in enumerate(listed))
+        advice = f". To add one: {drivers.installation_advice()}" if wanted in ("gpu", "cpu") else ""
+        raise ArgumentError(f"device {spec!r} matches none of: {choices}{advice}")
+    return found
+
+
+def device_of_queue(queue: Any) -> Device:
+    """The device whose work goes through a user's own pyopencl queue."""
+    with _opening:
+        for known in _opened:
+            if known._backend.queue == queue:
+                return known
+        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
+            raise ArgumentError(
+                "the pyopencl array's queue runs out of order; give it one that runs in order"
+            )
+        adopted = Device(queue.device, queue)
+        adopted._open()
+        return adopted
+
+
+def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -> Device:
+    """The same hardware with fewer features or other limits, for tests and benchmarks."""
+    variant = Device(original._handle)
+    backend = variant._backend
+    features = backend.capabilities.features - quirks.with_dependents(set(hide))
+    if "large_local" not in features:
+        limits.setdefault("local_bytes", original._handle.local_mem_size)
+    backend.capabilities = replace(backend.capabilities, features=features, **limits)
+    return variant
+
+
+def capabilities_of(chosen: Device) -> Capabilities:
+    return chosen._backend.capabilities
+
+
+def _after_fork() -> None:
+    global _opening
+    _opening = threading.RLock()
+    for opened in _opened:
+        assert opened._state is not None
+        opened._state.forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,98 @@
+"""A device's memory: pooled buffers, images, and buffers over the host's own arrays."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import OutOfMemoryError
+from ..core.layout import Array
+from ..core.recipe import Image, Storage, storage_bytes
+from .drivers import cl
+
+#: Idle blocks go back to the driver when they pass this size, or a quarter of the device's memory.
+_MAX_IDLE_BYTES = 2**30
+
+
+def readable_size(nbytes: int) -> str:
+    for unit, size in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if nbytes >= size:
+            return f"{nbytes / size:,.1f} {unit}"
+    return f"{nbytes} bytes"
+
+
+class Memory:
+    """A block may be reused as soon as it is dropped, since all work goes through one queue, in order."""
+
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+        self._name = queue.device.name.strip()
+        self._total = queue.device.global_mem_size
+        self._largest = queue.device.max_mem_alloc_size
+        self._max_idle = min(_MAX_IDLE_BYTES, self._total // 4)
+        self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+        self._seen = 0
+
+    @property
+    def held_bytes(self) -> int:
+        """What is in use or idle in the pool."""
+        return int(self._pool.managed_bytes)
+
+    def check(self, nbytes: int, what: str = "a buffer") -> None:
+        """PoCL crashes rather than fails when memory runs out."""
+        if nbytes > self._largest:
+            raise OutOfMemoryError(
+                f"{what} needs {readable_size(nbytes)}, but the largest buffer on {self._name} is "
+                f"{readable_size(self._largest)}; split the work"
+            )
+
+    def buffer(self, nbytes: int) -> Any:
+        """A dirty block from the pool."""
+        pool = self._pool
+        if nbytes > self._largest or nbytes + pool.active_bytes > self._total:
+            self.check(nbytes)
+            raise self._exhausted(nbytes)
+        if pool.managed_bytes != self._seen:
+            # The pool has grown, so sizes are changing. Steady work keeps all of its blocks.
+            if pool.managed_bytes - pool.active_bytes > max(self._max_idle, pool.active_bytes):
+                pool.free_held()
+            self._seen = pool.managed_bytes
+        try:
+            if nbytes > self._largest * 0.9:  # the pool rounds up
+                return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, nbytes)
+            return pool.allocate(nbytes or 1)
+        except cl.Error:
+            raise self._exhausted(nbytes) from None
+
+    def allocate(self, storage: Storage) -> Any:
+        if not isinstance(storage, Image):
+            return self.buffer(storage)
+        texel = cl.channel_type.HALF_FLOAT if storage.dtype == np.float16 else cl.channel_type.FLOAT
+        try:
+            return cl.create_image(
+                self._queue.context,
+                cl.mem_flags.READ_WRITE,
+                cl.ImageFormat(cl.channel_order.RGBA, texel),
+                (storage.width, storage.height),
+            )
+        except cl.Error:
+            raise self._exhausted(storage_bytes(storage)) from None
+
+    def table(self, data: bytes) -> Any:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._queue.context, flags, hostbuf=np.frombuffer(data or b"\0", np.uint8).copy())
+
+    def over(self, array: Array, address: int, nbytes: int) -> Any:
+        """A buffer that is part of `array`'s own memory, and keeps it alive."""
+        span: Any = (ctypes.c_char * nbytes).from_address(address)
+        span.owner = array
+        # Intel's driver copies a READ_ONLY buffer unless it is aligned to 128 bytes.
+        return cl.Buffer(
+            self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=span
+        )
+
+    def _exhausted(self, nbytes: int) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{self._name} has no room for {readable_size(nbytes)}: {readable_size(self._pool.active_bytes)} of "
+            f"its {readable_size(self._total)} is in use by clconv; drop tensors or split the work"
+        )

@@ -1,0 +1,234 @@
+"""`Tensor`: an array in a device's memory, with NumPy's views."""
+
+import math
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.errors import ArgumentError, ArgumentTypeError, Error
+from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
+from ..core.source import C_TYPES
+from .copy import copy_recipe
+from .device import Device
+from .plan import Plan
+
+#: Where an imaginary array starts. NumPy works out views of it, and never reads it.
+_IMAGINARY_ADDRESS = 2**40
+
+
+class TensorIndexError(Error, IndexError):
+    """An index is out of range, or is of a kind that gives no view."""
+
+
+class Tensor:
+    """An array on a device. Make one with `clconv.asarray`; slices and `transpose` are views, as in NumPy."""
+
+    __slots__ = ("_buffer", "_device", "_layout", "_offset")
+
+    def __init__(self, device: Device, buffer: Any, layout: Layout, offset: int = 0) -> None:
+        self._device, self._buffer, self._layout = device, buffer, layout
+        #: Elements from the start of the buffer to the first element.
+        self._offset = offset
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def strides(self) -> Shape:
+        """The step along each axis, in bytes."""
+        return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentTypeError("a tensor without axes has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<clconv.Tensor {self.shape} {self.dtype} on {self._device.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return upload, (self.numpy(), self._device)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        parts = index if isinstance(index, tuple) else (index,)
+        for part in parts:
+            is_basic = part is None or part is Ellipsis or isinstance(part, slice | int | np.integer)
+            if not is_basic or isinstance(part, bool):
+                raise TensorIndexError(
+                    f"a Tensor takes integers, slices, None and ... as indices, not {type(part).__name__}; "
+                    "index its .numpy() instead"
+                )
+        # The ellipsis keeps NumPy from reading a single element.
+        parts = parts if Ellipsis in parts else (*parts, Ellipsis)
+        try:
+            return view(self, lambda array: array[parts])
+        except (IndexError, TypeError, ValueError) as error:
+            raise TensorIndexError(f"cannot index a tensor of shape {self.shape}: {error}") from None
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
+        """A view with the axes in the given order, or reversed."""
+        try:
+            return view(self, lambda array: array.transpose(*axes))  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"cannot transpose a tensor of shape {self.shape} by {axes}: {error}"
+            ) from None
+
+    def reshape(self, *shape: int | Sequence[int]) -> "Tensor":
+        """The same elements in another shape: a view where the strides allow one, else a copy."""
+        try:
+            wanted = np.broadcast_to(np.uint8(0), self.shape).reshape(*shape).shape  # type: ignore[arg-type]
+        except (TypeError, ValueError) as error:
+            raise ArgumentError(
+                f"cannot reshape a tensor of shape {self.shape} to {shape}: {error}"
+            ) from None
+        try:
+            return view(self, lambda array: array.reshape(wanted, copy=False))
+        except ValueError:
+            return copy_into(empty(self._device, self.shape, self.dtype), self).reshape(wanted)
+
+    def astype(self, dtype: DTypeLike) -> "Tensor":
+        """A copy of another type."""
+        return copy_into(empty(self._device, self.shape, element_type(dtype), self._layout.order), self)
+
+    def copy(self) -> "Tensor":
+        return self.astype(self.dtype)
+
+    def numpy(self) -> Array:
+        """Waits for the device, and returns a copy on the host."""
+        order = self._layout.order
+        result = host_empty(self.shape, self.dtype, order)
+        download(result, self)
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ArgumentError("a Tensor cannot become a NumPy array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def to_pyopencl(self) -> Any:
+        """A `pyopencl.array.Array` over the same memory, on the queue that clconv uses."""
+        from pyopencl.array import Array as PyOpenCLArray
+
+        offset = self._offset * self.dtype.itemsize
+        queue = self._device._backend.queue
+        return PyOpenCLArray(
+            queue, self.shape, self.dtype, strides=self.strides, data=self._buffer, offset=offset
+        )
+
+
+def element_type(dtype: Any) -> DType:
+    """`dtype` in the host's byte order, if a tensor can hold it."""
+    try:
+        found: DType = np.dtype(dtype)
+    except TypeError:
+        raise ArgumentTypeError(f"{dtype!r} is not a NumPy type") from None
+    if found.name not in C_TYPES:
+        raise ArgumentTypeError(f"arrays of {found} are not supported; use one of {', '.join(C_TYPES)}")
+    return np.dtype(found.name)
+
+
+def empty(device: Device, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+    layout = Layout.dense(shape, dtype, order)
+    memory = device._backend.memory
+    memory.check(layout.nbytes, f"a {dtype} array of shape {shape}")
+    return Tensor(device, memory.buffer(layout.nbytes), layout)
+
+
+def host_empty(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
+    """An array that starts on a cache line, since a CPU's kernels write straight into it."""
+    layout = Layout.dense(shape, dtype, order)
+    raw = np.empty(layout.nbytes + 64, np.uint8)
+    strides = [stride * dtype.itemsize for stride in layout.strides]
+    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64, strides)
+
+
+def imaginary(tensor: Tensor) -> Array:
+    """A NumPy array with the tensor's geometry and no memory."""
+    address = _IMAGINARY_ADDRESS + tensor._offset * tensor.dtype.itemsize
+    interface = {"version": 3, "data": (address, True), "typestr": tensor.dtype.str}
+    interface |= {"shape": tensor.shape, "strides": tensor.strides}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def view(tensor: Tensor, change: Callable[[Array], Array]) -> Tensor:
+    """The view that `change` would make of a NumPy array. `change` must not read any element."""
+    changed, itemsize = change(imaginary(tensor)), tensor.dtype.itemsize
+    offset = (changed.ctypes.data - _IMAGINARY_ADDRESS) // itemsize if changed.size else tensor._offset
+    alignment = math.gcd(FULL_ALIGNMENT, offset * itemsize, _buffer_alignment(tensor))
+    layout = Layout(changed.shape, tuple(s // itemsize for s in changed.strides), tensor.dtype, alignment)
+    return Tensor(tensor._device, tensor._buffer, layout, offset)
+
+
+def _buffer_alignment(tensor: Tensor) -> int:
+    """Only a buffer over host memory can start at an odd address."""
+    host = getattr(tensor._buffer, "hostbuf", None)
+    return FULL_ALIGNMENT if host is None else int(np.asarray(host).ctypes.data)
+
+
+def copy_into(target: Tensor, origin: Tensor) -> Tensor:
+    if target.size:
+        backend, key = target._device._backend, ("copy", origin._layout, target._layout)
+        plan = backend.plans.get(key) or backend.plans.remember(
+            key, Plan(copy_recipe(origin._layout, target._layout, backend.capabilities), target._device)
+        )
+        plan.run({"input": origin, "output": target})
+    return target
+
+
+def upload(array: Array, device: Device, dtype: DType | None = None) -> Tensor:
+    """A copy on the device, with the axes in the array's own memory order."""
+    dtype = dtype or element_type(array.dtype)
+    order = _host_order(array)
+    tensor = empty(device, array.shape, dtype, order)
+    if array.size:
+        dense = np.ascontiguousarray(array.transpose(order), dtype)
+        device._backend.transfers.upload(tensor._buffer, dense.reshape(-1).view(np.uint8))
+    return tensor
+
+
+def download(target: Array, tensor: Tensor) -> None:
+    if not tensor.size:
+        return
+    if not tensor._layout.is_dense(tensor._layout.order):
+        tensor = tensor.copy()
+    order = tensor._layout.order
+    is_direct = target.dtype == tensor.dtype and target.transpose(order).flags.c_contiguous
+    landing = target if is_direct else host_empty(tensor.shape, tensor.dtype, order)
+    data = landing.transpose(order).reshape(-1).view(np.uint8)
+    tensor._device._backend.transfers.download(data, tensor._buffer, tensor._offset * tensor.dtype.itemsize)
+    if not is_direct:
+        target[...] = landing
+
+
+def _host_order(array: Array) -> Shape:
+    """Broadcast axes go outermost."""
+    return tuple(sorted(range(array.ndim), key=lambda axis: -(abs(array.strides[axis]) or math.inf)))

@@ -1,0 +1,89 @@
+"""Moves bytes between the host and a device."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ..core.layout import Array
+from .drivers import cl
+
+_CHUNK_BYTES = 4 * 2**20
+#: One thread copies at about 10 GB/s, and the bus carries several times that.
+_LANES = 4
+
+
+class Transfers:
+    """Plain copies, which are as fast as any where the device shares the host's memory."""
+
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+
+    def upload(self, buffer: Any, data: Array) -> None:
+        """`data` is a line of bytes, which the caller may change as soon as this returns."""
+        cl.enqueue_copy(self._queue, buffer, data)
+
+    def download(self, data: Array, buffer: Any, offset: int) -> None:
+        cl.enqueue_copy(self._queue, data, buffer, src_offset=offset)
+
+
+class _Slot:
+    """A chunk of pinned memory, and the last transfer that used it."""
+
+    def __init__(self, queue: Any) -> None:
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        self.data, _ = cl.enqueue_map_buffer(
+            queue, cl.Buffer(queue.context, flags, _CHUNK_BYTES), cl.map_flags.READ | cl.map_flags.WRITE,
+            0, (_CHUNK_BYTES,), np.uint8,
+        )  # fmt: skip
+        self.event: Any = None
+
+    def wait(self) -> None:
+        if self.event is not None:
+            self.event.wait()
+
+
+class PinnedTransfers(Transfers):
+    """Goes through pinned chunks: while the bus carries one, host threads fill or empty the others."""
+
+    def __init__(self, queue: Any) -> None:
+        super().__init__(queue)
+        self._slots = [_Slot(queue) for _ in range(2 * _LANES)]
+        self._lock = threading.Lock()
+        self._turn = 0
+
+    def upload(self, buffer: Any, data: Array) -> None:
+        def send(slot: _Slot, start: int) -> None:
+            chunk = data[start : start + _CHUNK_BYTES]
+            staged = slot.data[: chunk.size]
+            staged[:] = chunk
+            slot.event = cl.enqueue_copy(self._queue, buffer, staged, dst_offset=start, is_blocking=False)
+
+        self._in_chunks(data.size, send)
+
+    def download(self, data: Array, buffer: Any, offset: int) -> None:
+        def fetch(slot: _Slot, start: int) -> None:
+            chunk = data[start : start + _CHUNK_BYTES]
+            staged = slot.data[: chunk.size]
+            cl.enqueue_copy(self._queue, staged, buffer, src_offset=offset + start, is_blocking=False).wait()
+            chunk[:] = staged
+
+        self._in_chunks(data.size, fetch)
+
+    def _in_chunks(self, nbytes: int, move: Any) -> None:
+        starts = range(0, nbytes, _CHUNK_BYTES)
+
+        def serve(lane: int) -> None:
+            for turn, start in enumerate(starts[lane::_LANES]):
+                slot = self._slots[(self._turn + lane + turn % 2 * _LANES) % len(self._slots)]
+                slot.wait()
+                move(slot, start)
+
+        with self._lock:
+            self._turn += 1
+            if len(starts) < 2:
+                serve(0)
+            else:
+                with ThreadPoolExecutor(_LANES) as pool:
+                    list(pool.map(serve, range(_LANES)))

@@ -1,0 +1,55 @@
+"""A choice is an algorithm with its parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..core.capabilities import Capabilities
+from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..core.problem import Algorithm, Problem
+from ..core.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Choice:
+    algorithm: Algorithm[Any, Any]
+    parameters: Any
+    #: The cost model's estimate.
+    seconds: float
+
+    def recipe(self, problem: Problem, device: Capabilities) -> Recipe:
+        return self.algorithm.recipe(problem, device, self.parameters)
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in self.parameters._asdict().items())
+        return f"{self.algorithm.name}({settings})"
+
+
+def algorithm_names(problem: Problem, device: Capabilities) -> list[str]:
+    """The algorithms that can run, the likeliest first."""
+    return list(dict.fromkeys(choice.algorithm.name for choice in choices(problem, device)))
+
+
+def choices(problem: Problem, device: Capabilities, name: str | None = None) -> list[Choice]:
+    """Every candidate, or those of the algorithm `name`, with the cost model's pick first."""
+    algorithms = problem.algorithms()
+    if name is not None:
+        if not isinstance(name, str):
+            raise ArgumentTypeError(f"algorithm must be a name or None, not {name!r}")
+        known = dict.fromkeys(algorithm.name for algorithm in algorithms)
+        if name not in known:
+            raise ArgumentError(f"algorithm {name!r} is unknown; use one of {', '.join(known)}")
+        algorithms = [algorithm for algorithm in algorithms if algorithm.name == name]
+    refusals = [algorithm.refusal(problem, device) for algorithm in algorithms]
+    found = [
+        Choice(algorithm, candidate.parameters, candidate.seconds)
+        for algorithm, refusal in zip(algorithms, refusals, strict=True)
+        if refusal is None
+        for candidate in algorithm.candidates(problem, device)
+    ]
+    if not found:
+        reasons = dict.fromkeys(f"{a.name} {why}" for a, why in zip(algorithms, refusals, strict=True))
+        way_out = "; leave algorithm= out to let clconv choose" if name else ""
+        raise UnsupportedError(
+            f"cannot run {problem.tuning_key()} on this device: {'; '.join(reasons)}{way_out}"
+        )
+    return sorted(found, key=lambda choice: (not choice.algorithm.is_default_on(device), choice.seconds))

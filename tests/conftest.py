@@ -1,0 +1,78 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import clconv
+from clconv.runtime.device import capabilities_of, restricted
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        action="store_true",
+        help="fail unless the tests run on a GPU, with neither the tensor-core nor the real-data tests skipped",
+    )
+
+
+def pytest_report_header():
+    return f"device: {clconv.device()!r}"
+
+
+def pytest_sessionstart(session):
+    if session.config.getoption("--gpu") and clconv.device().kind != "gpu":
+        raise pytest.UsageError(f"--gpu was given, but the default device is {clconv.device()!r}")
+
+
+@pytest.fixture(scope="session")
+def lacking(request):
+    """Skips a test that lacks something, or fails it in a GPU run."""
+    return pytest.fail if request.config.getoption("--gpu") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def device():
+    return clconv.device()
+
+
+@pytest.fixture(scope="session")
+def gpu(device):
+    """A GPU, or else the CPU's driver made to run GPU kernels within a small GPU's limits."""
+    if device.kind == "gpu":
+        return device
+    return restricted(device, kind="gpu", local_bytes=32 * 1024, max_group=256, compute_units=4)
+
+
+@pytest.fixture(scope="session")
+def cpu(device):
+    """The default device if it is a CPU, else the machine's CPU."""
+    if device.kind == "cpu":
+        return device
+    if not any(other.kind == "cpu" for other in clconv.devices()):
+        # Oclgrind shows itself alone, as a GPU, and runs a CPU's kernels as well.
+        if "Oclgrind" in device.name:
+            return restricted(device, kind="cpu", vector_width=8, vector_registers=16)
+        pytest.skip("no CPU driver is installed")
+    return clconv.device("cpu")
+
+
+@pytest.fixture(scope="session")
+def nvidia(device, lacking):
+    if not capabilities_of(device).has("mma"):
+        lacking("needs an NVIDIA GPU with tensor cores")
+    return device
+
+
+@pytest.fixture(scope="session")
+def real_data(lacking):
+    """The folder of real inputs, which is not part of the repository."""
+    folder = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        lacking(f"{folder} is absent; CLCONV_TEST_DATA names the folder of real inputs")
+    return folder
