@@ -1,0 +1,9 @@
+"""TIFF, page by page.
+
+Pages keep their order and descriptions, so ImageJ's and OME's metadata stay true as they stand.
+"""
+
+from clconv.cli.pictures.tiff.reader import read
+from clconv.cli.pictures.tiff.writer import write
+
+__all__ = ["read", "write"]
