@@ -39,7 +39,7 @@ class Capabilities:
     kind: Literal["gpu", "cpu"]
     compute_units: int
     clock_hz: float
-    #: Floats in a CPU's vector register, and how many such registers it has.
+    #: Floats in a CPU's vector register (1 on a GPU), and how many such registers it has.
     vector_width: int
     vector_registers: int
     #: The most local memory that a group may declare.

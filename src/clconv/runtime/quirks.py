@@ -76,7 +76,7 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         compute_units=handle.max_compute_units,
         # Intel's CPU runtime reports 0 on processors whose name holds no frequency.
         clock_hz=(handle.max_clock_frequency if handle.max_clock_frequency > 100 else 2500) * 1e6,
-        vector_width=width,
+        vector_width=width if is_cpu else 1,
         vector_registers=32 if width == 16 or is_arm else 16,
         local_bytes=_HOPPER_LOCAL_BYTES if "large_local" in features else handle.local_mem_size,
         max_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),

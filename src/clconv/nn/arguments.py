@@ -1,0 +1,73 @@
+"""Checks of the arguments that the network operators share."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..core.activation import Activation, BuiltIn, resolve
+from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.layout import Array, DType
+from ..core.source import FLOAT32
+from ..runtime.call import is_same_view, overlaps
+from ..runtime.tensor import Tensor
+
+OneOrTwo: TypeAlias = int | Sequence[int]
+AnyArray: TypeAlias = Tensor | Array
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < least:
+        raise ArgumentError(f"{name} must be at least {least}, not {number}")
+    return number
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def pair(name: str, value: Any, least: int) -> tuple[int, int]:
+    """One integer for both axes, or (height, width)."""
+    parts = list(value) if is_sequence(value) else [value]
+    if len(parts) not in (1, 2):
+        raise ArgumentError(f"{name} must be one integer or two, not {value!r}")
+    return integer(name, parts[0], least), integer(name, parts[-1], least)
+
+
+def computed_type(array: AnyArray) -> DType:
+    """Floats keep their type. All else is computed as float32."""
+    return np.dtype(array.dtype.char) if array.dtype.kind == "f" and array.dtype.char != "g" else FLOAT32
+
+
+def check_images(input: AnyArray) -> None:
+    if input.ndim not in (3, 4):
+        raise ArgumentError(f"input must have shape (N, C, H, W) or (C, H, W), not {input.shape}")
+
+
+def allows_tf32(precision: Any) -> bool:
+    if not isinstance(precision, str) or precision not in ("highest", "high"):
+        raise ArgumentError(f"precision must be 'highest' or 'high' (which allows TF32), not {precision!r}")
+    return precision == "high"
+
+
+def activation_for(activation: object, channels: int) -> Activation:
+    record = resolve(activation)
+    if isinstance(record, BuiltIn) and record.slopes and len(record.slopes) not in (1, channels):
+        raise ArgumentError(f"prelu has {len(record.slopes)} slopes, but the output has {channels} channels")
+    return record
+
+
+def check_apart(out: Any, name: str, other: AnyArray | None, *, may_be_same: bool = False) -> None:
+    """`out` must not share an element with `other`, unless `may_be_same` and it is that very view."""
+    if other is None or not isinstance(out, Tensor | np.ndarray) or not overlaps(out, other):
+        return
+    if not (may_be_same and is_same_view(out, other)):
+        raise ArgumentError(
+            f"out (shape {out.shape}, strides {out.strides}) overlaps {name} (shape {other.shape}, strides "
+            f"{other.strides}), which would be overwritten while it is read; pass a separate array"
+        )

@@ -1,0 +1,320 @@
+"""`conv2d` and `Conv2d`: arguments in, a problem out."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ..core.activation import Activation
+from ..core.errors import ArgumentError
+from ..core.layout import CHANNELS_LAST, DType, Layout, Shape
+from ..core.recipe import Packed
+from ..core.source import FLOAT32
+from ..ops.conv.problem import ConvProblem, Padding, Pair, check_limits, output_shape, same_padding
+from ..runtime.call import Call, as_array
+from ..runtime.device import Device, DeviceSpec, capabilities_of
+from ..runtime.plan import Plan
+from ..runtime.recent import Recent
+from ..runtime.tensor import Tensor, view
+from ..tuning import planner
+from ..tuning.choice import algorithm_names
+from ..tuning.explain import explain
+from . import arguments
+from .arguments import AnyArray, OneOrTwo
+
+PaddingSpec: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
+
+_SHAPES_KEPT = 256
+
+
+class Settings(NamedTuple):
+    """A convolution's checked arguments, other than its arrays."""
+
+    weight_shape: Shape
+    stride: Pair
+    #: None stands for "same", which depends on the input's size.
+    padding: Padding | None
+    dilation: Pair
+    groups: int
+    activation: Activation
+    allows_tf32: bool
+
+    @classmethod
+    def check(
+        cls, weight: AnyArray, bias: AnyArray | None, stride: Any, padding: Any, dilation: Any, groups: Any,
+        activation: Any, precision: Any,
+    ) -> "Settings":  # fmt: skip
+        if weight.ndim != 4 or not weight.size:
+            raise ArgumentError(
+                f"weight must have shape (out_channels, in_channels / groups, height, width), with no axis "
+                f"empty, not {weight.shape}"
+            )
+        channels, groups = weight.shape[0], arguments.integer("groups", groups, 1)
+        if channels % groups:
+            raise ArgumentError(f"groups={groups} does not divide the weight's {channels} output channels")
+        if bias is not None and bias.shape != (channels,):
+            raise ArgumentError(
+                f"bias must have shape ({channels},), one for each output channel, not {bias.shape}"
+            )
+        return cls(
+            weight.shape, arguments.pair("stride", stride, 1), _padding(padding),
+            arguments.pair("dilation", dilation, 1), groups, arguments.activation_for(activation, channels),
+            arguments.allows_tf32(precision),
+        )  # fmt: skip
+
+    def padding_for(self, input: Shape) -> Padding:
+        return self.padding or same_padding(input[-2:], self.weight_shape[2:], self.stride, self.dilation)
+
+    def result_shape(self, input: AnyArray) -> Shape:
+        arguments.check_images(input)
+        if 0 in input.shape[-2:]:
+            raise ArgumentError(f"input of shape {input.shape} has no pixels; only the batch may be empty")
+        batched = (1, *input.shape)[-4:]
+        padding = self.padding_for(batched)
+        return output_shape(batched, self.weight_shape, self.stride, padding, self.dilation, self.groups)[
+            -input.ndim :
+        ]
+
+    def problem(self, layouts: dict[str, Layout]) -> ConvProblem:
+        """`layouts` are the operands', with or without the batch axis."""
+        x, y = _batched(layouts["input"]), _batched(layouts["output"])
+        residual = _batched(layouts["residual"]) if "residual" in layouts else None
+        problem = ConvProblem(
+            x, layouts["weight"], y, self.stride, self.padding_for(x.shape), self.dilation, self.groups,
+            layouts.get("bias"), residual, self.activation, self.allows_tf32 and x.dtype == FLOAT32,
+        )  # fmt: skip
+        check_limits(problem)
+        return problem
+
+    def place(self, call: Call, input: AnyArray, residual: AnyArray | None, out: Any) -> dict[str, Tensor]:
+        """The input, the residual and the output, on the device."""
+        dtype, shape = arguments.computed_type(input), self.result_shape(input)
+        call.require(dtype)
+        operands = {"output": call.write(out, shape, dtype, _channels_last(shape))}
+        arguments.check_apart(out, "the input", input)
+        arguments.check_apart(out, "the residual", residual, may_be_same=True)
+        if residual is not None:
+            try:
+                operands["residual"] = view(call.read(residual, dtype), lambda z: np.broadcast_to(z, shape))
+            except ValueError:
+                raise ArgumentError(
+                    f"residual of shape {residual.shape} does not broadcast to the output's shape {shape}"
+                ) from None
+        return operands | {"input": call.read(input, dtype)}
+
+
+def conv2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: OneOrTwo = 1,
+    padding: PaddingSpec = 0,
+    dilation: OneOrTwo = 1,
+    groups: int = 1,
+    *,
+    activation: str | Activation | None = None,
+    residual: Any = None,
+    precision: str = "highest",
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """`activation(convolution + bias + residual)`, with the arguments of `torch.nn.functional.conv2d`.
+
+    The weights are packed anew on each call: `Conv2d` is faster for weights that stay the same.
+
+    Args:
+        input: (N, C, H, W) or (C, H, W). A host array gives a NumPy array; a `Tensor` gives a `Tensor`, at once.
+        weight: (K, C / groups, R, S).
+        bias: (K,).
+        padding: an int, `(h, w)`, `((top, bottom), (left, right))`, "valid" or "same".
+        activation: a name such as "relu", or an `Activation`.
+        residual: any array that broadcasts to the output.
+        precision: "high" lets float32 be multiplied as TF32.
+        algorithm: one of `Conv2d.algorithms`; it runs or raises.
+        out: an array or view of the result's shape and type. It may be the residual.
+    """
+    input, weight = as_array("input", input), as_array("weight", weight)
+    bias, residual = _optional("bias", bias), _optional("residual", residual)
+    settings = Settings.check(weight, bias, stride, padding, dilation, groups, activation, precision)
+    with Call(input, device, weight=weight, bias=bias, residual=residual, out=out) as call:
+        operands = settings.place(call, input, residual, out)
+        if operands["output"].size:
+            operands |= _read_weights(call, weight, bias, operands["input"].dtype)
+            planner.plan_for(settings.problem(_layouts(operands)), call.device, algorithm).run(operands)
+        return call.result()
+
+
+class _Bound(NamedTuple):
+    """All that a repeated call needs."""
+
+    plan: Plan
+    packed: list[Any]
+    output: Layout
+    nbytes: int
+
+
+class Conv2d:
+    """A convolution layer, which copies and packs its weights once. The arguments are those of `conv2d`.
+
+    Without a `device` it runs where its input is, and a host array goes to the default device.
+    """
+
+    def __init__(
+        self,
+        weight: Any,
+        bias: Any = None,
+        stride: OneOrTwo = 1,
+        padding: PaddingSpec = 0,
+        dilation: OneOrTwo = 1,
+        groups: int = 1,
+        *,
+        activation: str | Activation | None = None,
+        precision: str = "highest",
+        algorithm: str | None = None,
+        device: DeviceSpec = None,
+    ) -> None:
+        weight, bias = as_array("weight", weight), _optional("bias", bias)
+        self._settings = Settings.check(
+            weight, bias, stride, padding, dilation, groups, activation, precision
+        )
+        self._algorithm = algorithm
+        self._device: Device | None = None
+        if device is not None or isinstance(weight, Tensor) or isinstance(bias, Tensor):
+            self._device = Call(weight, device, bias=bias).device
+        self._weight, self._bias = weight.copy(), None if bias is None else bias.copy()
+        self._forget()
+
+    def _forget(self) -> None:
+        self._lock = threading.Lock()
+        self._packed: dict[Device, dict[Packed, Any]] = {}
+        self._bound: Recent[tuple[Any, ...], _Bound] = Recent(_SHAPES_KEPT)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: getattr(self, name) for name in ("_settings", "_algorithm", "_device", "_weight", "_bias")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._forget()
+
+    def __repr__(self) -> str:
+        s = self._settings
+        return (
+            f"<clconv.Conv2d weight={s.weight_shape} stride={s.stride} padding={s.padding or 'same'} "
+            f"dilation={s.dilation} groups={s.groups} activation={s.activation!r}>"
+        )
+
+    def __call__(self, x: Any, residual: Any = None, out: Any = None) -> Any:
+        """`activation(convolution of x + bias + residual)`, written to `out` if there is one."""
+        if type(x) is Tensor:
+            result = self._repeat(x, residual, out)
+            if result is not None:
+                return result
+        x, residual = as_array("x", x), _optional("residual", residual)
+        with Call(x, self._device, residual=residual, out=out) as call:
+            operands = self._settings.place(call, x, residual, out)
+            if operands["output"].size:
+                z = operands.get("residual")
+                layouts = (
+                    operands["input"]._layout,
+                    None if z is None else z._layout,
+                    None if out is None else operands["output"]._layout,
+                )
+                key = call.device, *layouts
+                bound = self._bound.get(key) or self._bound.remember(key, self._bind(call, operands))
+                bound.plan.run(operands, bound.packed)
+            return call.result()
+
+    def _repeat(self, x: Tensor, residual: Any, out: Any) -> Tensor | None:
+        """The short way, for tensors whose layouts have passed every check before. None if it does not apply."""
+        device = x._device
+        residual_layout = out_layout = None
+        if residual is not None:
+            if type(residual) is not Tensor or residual._device is not device:
+                return None
+            residual_layout = residual._layout
+        if out is not None:
+            if type(out) is not Tensor or out._device is not device or out._buffer is x._buffer:
+                return None
+            if residual is not None and residual is not out and residual._buffer is out._buffer:
+                return None
+            out_layout = out._layout
+        bound = self._bound.get((device, x._layout, residual_layout, out_layout))
+        if bound is None:
+            return None
+        if out is None:
+            out = Tensor(device, device._backend.memory.buffer(bound.nbytes), bound.output)
+        bound.plan.run({"input": x, "output": out, "residual": residual}, bound.packed)
+        return out  # type: ignore[no-any-return]
+
+    def _bind(self, call: Call, operands: dict[str, Tensor]) -> _Bound:
+        output = operands["output"]._layout
+        weights = _read_weights(call, self._weight, self._bias, output.dtype)
+        plan = planner.plan_for(
+            self._settings.problem(_layouts(operands | weights)), call.device, self._algorithm
+        )
+        with self._lock:
+            packed = plan.pack(weights, self._packed.setdefault(call.device, {}))
+        return _Bound(plan, packed, output, output.nbytes)
+
+    def _problem(self, x: Any) -> tuple[ConvProblem, Device]:
+        x = as_array("x", x)
+        with Call(x, self._device) as call:
+            operands = self._settings.place(call, x, None, None)
+            if not operands["output"].size:
+                raise ArgumentError(f"x of shape {x.shape} is an empty batch, for which nothing runs")
+            operands |= _read_weights(call, self._weight, self._bias, operands["input"].dtype)
+            return self._settings.problem(_layouts(operands)), call.device
+
+    def algorithms(self, x: Any) -> list[str]:
+        """The algorithms that can run this input on this device, the likeliest to be fastest first."""
+        problem, device = self._problem(x)
+        return algorithm_names(problem, capabilities_of(device))
+
+    def explain(self, x: Any) -> str:
+        """For people: the algorithm that runs this input, its parameters, why it was chosen, and its source."""
+        return explain(*self._problem(x), self._algorithm)
+
+
+def _optional(name: str, value: Any) -> AnyArray | None:
+    return None if value is None else as_array(name, value)
+
+
+def _read_weights(call: Call, weight: AnyArray, bias: AnyArray | None, dtype: DType) -> dict[str, Tensor]:
+    weights = {"weight": call.read(weight, dtype)}
+    return weights if bias is None else weights | {"bias": call.read(bias, dtype)}
+
+
+def _layouts(operands: dict[str, Tensor]) -> dict[str, Layout]:
+    return {name: tensor._layout for name, tensor in operands.items()}
+
+
+def _channels_last(shape: Shape) -> Shape:
+    return CHANNELS_LAST if len(shape) == 4 else (1, 2, 0)
+
+
+def _batched(layout: Layout) -> Layout:
+    """Four axes. NumPy gives an axis of length 1 any stride, so set it to what a channels-last array has."""
+    shape, strides = (1, *layout.shape)[-4:], [0, *layout.strides][-4:]
+    span = 1
+    for axis in reversed(CHANNELS_LAST):
+        if shape[axis] == 1:
+            strides[axis] = span
+        span = strides[axis] * shape[axis]
+    return layout._replace(shape=shape, strides=tuple(strides))
+
+
+def _padding(padding: Any) -> Padding | None:
+    if isinstance(padding, str):
+        if padding not in ("same", "valid"):
+            raise ArgumentError(f"padding must be 'same', 'valid' or numbers, not {padding!r}")
+        return None if padding == "same" else ((0, 0), (0, 0))
+    parts = list(padding) if arguments.is_sequence(padding) else [padding]
+    if len(parts) not in (1, 2):
+        raise ArgumentError(
+            f"padding must be an integer, (h, w) or ((top, bottom), (left, right)), not {padding!r}"
+        )
+    return arguments.pair("padding", parts[0], 0), arguments.pair("padding", parts[-1], 0)

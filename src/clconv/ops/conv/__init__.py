@@ -1,0 +1,1 @@
+"""Forward convolution: its problem, what its kernels share, and its algorithms."""

@@ -1,0 +1,94 @@
+// What every convolution kernel shares: its first parameters, and the epilogue.
+//
+//     kernel void conv(CONV_PARAMETERS, ...) {
+//         const Frame f = FRAME;
+//         ...
+//         emit4(f, place(f, pixel), channel, sums + bias4(f, channel), count);
+//
+// Strides are in elements. A channel counts across all groups; IN_C and OUT_C are those of one group.
+
+#define CONV_PARAMETERS                                                                                   \
+    const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,                        \
+    global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,                              \
+    int batch, int in_h, int in_w, int out_h, int out_w, int pad_top, int pad_left,                       \
+    uint h_magic, uint h_shift, uint w_magic, uint w_shift, const global sum_t *bias EXTRA_PARAMETERS
+
+typedef struct {
+    const global data_t *x;
+    long x_n, x_c, x_h, x_w;
+    global data_t *y;
+    long y_n, y_c, y_h, y_w;
+    int batch, in_h, in_w, out_h, out_w, pad_top, pad_left;
+    uint h_magic, h_shift, w_magic, w_shift;
+    pixel_t pixels;
+    const global sum_t *bias, *slopes;  // padded with zeros far beyond the last channel
+    const global data_t *z;             // the residual
+    long z_n, z_c, z_h, z_w;
+} Frame;
+
+#define FRAME {                                                                                           \
+    x + x_offset, x_n, X_CONTIGUOUS ? 1 : x_c, x_h, x_w, y + y_offset, y_n, Y_CONTIGUOUS ? 1 : y_c, y_h, y_w, \
+    batch, in_h, in_w, out_h, out_w, pad_top, pad_left, h_magic, h_shift, w_magic, w_shift,               \
+    (pixel_t)batch * out_h * out_w, bias, EXTRA_FIELDS }
+
+typedef struct { int n, h, w; } Pixel;
+typedef struct { global data_t *y; const global data_t *z; } Place;
+
+// A GPU takes twenty instructions to divide.
+inline pixel_t quotient(pixel_t value, int divisor, uint magic, uint shift) {
+    return sizeof(pixel_t) == 4 ? (mul_hi((uint)value, magic) + (uint)value) >> shift : value / divisor;
+}
+
+// An output pixel from its index in the whole batch.
+inline Pixel locate(const Frame f, pixel_t index) {
+    const pixel_t line = quotient(index, f.out_w, f.w_magic, f.w_shift);
+    const pixel_t image = quotient(line, f.out_h, f.h_magic, f.h_shift);
+    const Pixel pixel = {(int)image, (int)(line - image * f.out_h), (int)(index - line * f.out_w)};
+    return pixel;
+}
+
+inline Place place_at(const Frame f, int n, int h, int w) {
+    const Place at = {f.y + n * f.y_n + h * f.y_h + w * f.y_w, f.z + n * f.z_n + h * f.z_h + w * f.z_w};
+    return at;
+}
+
+inline Place place(const Frame f, pixel_t index) {
+    if (OUTPUT_IS_FLAT) {
+        const Place at = {f.y + index * f.y_w, f.z + index * f.z_w};
+        return at;
+    }
+    const Pixel pixel = locate(f, index);
+    return place_at(f, pixel.n, pixel.h, pixel.w);
+}
+
+inline sum1 terms1(const global sum_t *p) { return *p; }
+#define DEFINE_TERMS(N, HALF)                                                                             \
+    inline sum##N terms##N(const global sum_t *p) {                                                       \
+        if (TERM_LANES == 0) return vload##N(0, p);                                                       \
+        return TERM_LANES >= N ? *(const global sum##N *)p : (sum##N)(terms##HALF(p), terms##HALF(p + HALF)); \
+    }
+DEFINE_TERMS(2, 1)
+DEFINE_TERMS(4, 2)
+DEFINE_TERMS(8, 4)
+DEFINE_TERMS(16, 8)
+
+// `emit` adds the residual to sums that hold their bias, activates them, and stores the first `count`.
+// On a GPU, a vector must start at a multiple of its width within its group.
+#define DEFINE_EPILOGUE(N)                                                                                \
+    inline sum##N bias##N(const Frame f, int channel) { return terms##N(f.bias + channel); }              \
+    inline sum##N residual##N(const Frame f, Place at, int channel, int count) {                          \
+        return get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count);                                \
+    }                                                                                                     \
+    inline void emit_summed##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
+        sums = activate##N(sums, HAS_SLOPES ? terms##N(f.slopes + channel) : (sum##N)0);                  \
+        put_some##N(sums, at.y + channel * f.y_c, f.y_c, Y_LANES, count);                                 \
+    }                                                                                                     \
+    inline void emit##N(const Frame f, Place at, int channel, sum##N sums, int count) {                   \
+        if (HAS_RESIDUAL) sums += residual##N(f, at, channel, count);                                     \
+        emit_summed##N(f, at, channel, sums, count);                                                      \
+    }
+DEFINE_EPILOGUE(1)
+DEFINE_EPILOGUE(2)
+DEFINE_EPILOGUE(4)
+DEFINE_EPILOGUE(8)
+DEFINE_EPILOGUE(16)

@@ -1,0 +1,34 @@
+"""Recipes that put weights and bias in a kernel's own order, on the device."""
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.recipe import Argument, Launch, Operand, Packed, Storage, Table, ints, longs
+from .problem import ConvProblem
+
+#: A tile may read this far beyond the last channel's bias or slope.
+TERM_OVERHANG = 512
+_BIAS_GROUP = 32
+
+
+def packed_weights(
+    problem: ConvProblem, device: Capabilities, text: str, storage: Storage, tasks: int, *extra: Argument
+) -> Packed:
+    """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
+    sizes = ints(problem.groups, problem.out_channels, problem.in_channels, *problem.taps)
+    arguments = Operand("weight"), *longs(*problem.weight.strides), *sizes, *longs(tasks), *extra
+    text = source.float_types(problem.dtype) + source.read(__file__, "packing.cl") + text
+    group = min(64, device.max_group)
+    return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))
+
+
+def packed_bias(problem: ConvProblem) -> Packed | Table:
+    """Without a bias it is zeros, so that one program serves both cases."""
+    channels = problem.output.shape[1]
+    groups = ceil_div(channels + TERM_OVERHANG, _BIAS_GROUP)
+    nbytes = groups * _BIAS_GROUP * source.sum_type(problem.dtype).itemsize
+    if problem.bias is None:
+        return Table(bytes(nbytes))
+    text = source.float_types(problem.dtype) + source.read(__file__, "pack_bias.cl")
+    arguments = Operand("bias"), *longs(*problem.bias.strides), *ints(channels)
+    return Packed(nbytes, Launch(text, "pack_bias", arguments, (groups,), (_BIAS_GROUP,)))
