@@ -1,5 +1,7 @@
 """TIFF's many forms, read and written with no blur between."""
 
+import struct
+
 import numpy as np
 import pytest
 import tifffile
@@ -206,3 +208,20 @@ def test_a_stack_that_has_lost_planes_is_an_error(copy, tmp_path, options):
     (tmp_path / "in.tif").write_bytes((tmp_path / "in.tif").read_bytes()[:6000])
     with pytest.raises(FileError, match="cannot read this TIFF"):
         copy()
+
+
+@pytest.mark.parametrize("big", [False, True])
+def test_exif_keeps_its_types_and_text_through_tiff(copy, monkeypatch, big):
+    monkeypatch.setattr(writer, "_CLASSIC_BYTES", 0 if big else 2**31)
+    page = struct.pack(">HHHI4sHHIII", 2, 315, 2, 4, "Åa\0".encode(), 34665, 4, 1, 38, 0)
+    camera = struct.pack(">HHHIIHHI4sIii", 2, 37377, 10, 1, 68, 37500, 7, 4, b"note", 0, 8, 3)
+    Image.new("L", (8, 8)).save("in.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08" + page + camera)
+    assert copy("in.jpg", "a.tif").notes == ["the camera's maker note is not kept"]
+    assert copy("a.tif", "b.tif").notes + copy("b.tif", "out.jpg").notes == []
+    with tifffile.TiffFile("b.tif") as tiff:
+        assert tiff.is_bigtiff == big
+        assert tiff.pages.first.tags["ExifTag"].value == {"ShutterSpeedValue": (8, 3)}
+    with Image.open("out.jpg") as image:
+        assert image.getexif().get_ifd(34665)[37377] == pytest.approx(8 / 3)
+        assert "Åa".encode() in image.info["exif"]
+        assert struct.pack("<HHI", 37377, 10, 1) in image.info["exif"]  # still a signed ratio

@@ -68,12 +68,7 @@ def blur(
         raise ArgumentError(f"--mode is {mode!r}: use one of {', '.join(_MODES)}")
     if max_pixels < 1:
         raise ArgumentError(f"--max-pixels is {max_pixels}: it must be at least 1")
-    try:
-        planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
-    except FileError:
-        raise
-    except OSError as error:
-        raise FileError(f"{error.filename}: {error.strerror}") from error
+    planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
     chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device))
 
     failures = 0

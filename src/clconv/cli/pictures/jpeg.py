@@ -1,5 +1,6 @@
 """JPEG, written with the quantisation tables and subsampling that it came with."""
 
+import re
 import struct
 from fractions import Fraction
 from typing import Any, BinaryIO, NamedTuple
@@ -13,6 +14,7 @@ _NEW_FILE = {"quality": 95, "subsampling": "4:4:4"}
 _SEGMENT_BYTES = 65533
 _IPTC, _PATHS = 1028, range(2000, 3000)  # Photoshop's resources
 _RESOLUTION_UNIT = 296
+_ATTACHMENT = re.compile(rb"hdrgm:Version|MotionPhoto|MicroVideo|HasExtendedXMP")  # as XMP announces one
 
 
 class _Encoding(NamedTuple):
@@ -35,8 +37,8 @@ def read(file: BinaryIO, reading: Reading) -> Picture:
             (image.size, image.mode) == views and "Thumbnail" not in entry["Attribute"]["MPType"]
         ):
             picture.pages.append(_page(image))
-    if len(picture.pages) < len(entries) or (len(entries) == 1 and "mp" in image.info):
-        picture.note("its embedded previews, gain maps or depth maps are not kept")
+    if len(picture.pages) < len(entries) or _ATTACHMENT.search(picture.pages[0].xmp or b""):
+        picture.note("its embedded previews, gain maps, depth maps or video are not kept")
     return picture
 
 
