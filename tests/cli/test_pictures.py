@@ -10,7 +10,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image, ImageCms, ImageOps, ImageSequence, JpegImagePlugin, PngImagePlugin
+from PIL import Image, ImageCms, ImageFile, ImageOps, ImageSequence, JpegImagePlugin, PngImagePlugin
 
 from clconv.cli.pictures import atomic, formats
 from clconv.cli.pictures.model import Reading
@@ -184,6 +184,14 @@ def test_jpeg_keeps_its_encoding(copy, quality, subsampling, progressive):
     before, after = opened("in.jpg"), opened("out.jpg")
     assert (after.quantization, after.info) == (before.quantization, before.info)
     assert JpegImagePlugin.get_sampling(after) == subsampling
+
+
+def test_a_grainy_progressive_jpeg_outgrows_pillows_buffer(copy, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(ImageFile, "MAXBLOCK", 1 << 20)
+        Image.fromarray(noise(400, 400, 3)).save("in.jpg", quality=100, subsampling=0, progressive=True)
+    assert copy("in.jpg", "out.jpg") == ""
+    np.testing.assert_allclose(np.asarray(opened("out.jpg"), int), opened("in.jpg"), atol=6)
 
 
 def test_jpeg_keeps_stereo_views_and_drops_previews(copy):

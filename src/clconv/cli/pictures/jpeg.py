@@ -5,7 +5,7 @@ import struct
 from fractions import Fraction
 from typing import Any, BinaryIO, NamedTuple
 
-from PIL import Image, JpegImagePlugin
+from PIL import Image, ImageFile, JpegImagePlugin
 
 from clconv.cli.pictures import exif, pillow
 from clconv.cli.pictures.model import Page, Picture, Reading, Resolution
@@ -101,6 +101,8 @@ def _metadata(page: Page, picture: Picture) -> dict[str, Any]:
 
 def write(picture: Picture, file: BinaryIO, name: str) -> None:
     encoding = picture.native.options if isinstance(picture.native, _Encoding) else _NEW_FILE
+    if encoding.get("progressive"):  # it must fit Pillow's buffer whole, and Pillow guesses low for grain
+        ImageFile.MAXBLOCK = max(ImageFile.MAXBLOCK, 2 * picture.pages[0].pixels.nbytes)
     first, *others = images = [pillow.to_image(page) for page in picture.pages]
     for image, page in zip(images, picture.pages, strict=True):
         image.encoderinfo = {**encoding, **_metadata(page, picture)}

@@ -14,6 +14,7 @@ from clconv.cli.pictures import png_chunks
 from clconv.cli.pictures.model import Page, Picture, Pixels, Reading
 from clconv.cli.pictures.png_chunks import Chunk
 
+_LEVEL = 4  # on photographs, much quicker than zlib's default and barely larger
 _CONTROL = struct.Struct(">IIIIHHBB")
 _DISPOSE_TO_CLEAR, _DISPOSE_TO_PREVIOUS = 1, 2
 _NEEDED = b"tRNS", b"acTL", b"fcTL", b"fdAT"  # optional to the format, yet the pixels depend on them
@@ -124,7 +125,8 @@ def _chunks(picture: Picture) -> Iterator[Chunk]:
     sequence = (struct.pack(">I", number) for number in itertools.count())
     for index, page in enumerate(picture.pages):
         pixels = page.pixels[..., 0] if page.pixels.shape[2] == 1 else page.pixels
-        still = bytes(imagecodecs.png_encode(pixels.copy()))  # it is strict about strides, even of unit axes
+        # A copy, since libpng's wrapper is strict about strides, even those of unit axes.
+        still = bytes(imagecodecs.png_encode(pixels.copy(), level=_LEVEL))
         header, *rest = (chunk for chunk, _ in png_chunks.split(still))
         if index == 0:
             yield header

@@ -11,7 +11,8 @@ from PIL import WebPImagePlugin
 from clconv.cli.pictures import pillow
 from clconv.cli.pictures.model import Page, Picture, Reading
 
-_LOSSY_QUALITY = 90
+_LOSSY = {"quality": 90}
+_LOSSLESS = {"lossless": True, "exact": True, "method": 1, "quality": 20}  # both numbers are effort
 _HAS_ICC, _HAS_ALPHA, _HAS_EXIF, _HAS_XMP, _IS_ANIMATED = 32, 16, 8, 4, 2
 _FRAME_REPLACES = b"\2"
 _FILE_HEADER_BYTES, _FRAME_HEADER_BYTES = 12, 16
@@ -54,7 +55,7 @@ def read(file: BinaryIO, reading: Reading) -> Picture:
 
 def _bitstream(page: Page, *, lossy: bool) -> bytes:
     still = io.BytesIO()
-    options = {"quality": _LOSSY_QUALITY} if lossy else {"lossless": True, "exact": True}
+    options = _LOSSY if lossy else _LOSSLESS
     pillow.to_image(page).save(still, "WEBP", **options)
     chunks = _split(still.getvalue()[_FILE_HEADER_BYTES:])
     return b"".join(_chunk(kind, data) for kind, data in chunks if kind != b"VP8X")

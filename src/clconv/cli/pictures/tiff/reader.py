@@ -119,7 +119,9 @@ def _decoded(source: Any, packed: Any) -> Pixels:
         raise ValueError("it is cut short")
     separate, _, height, width, interleaved = key.shaped
     data = (packed or source).asarray().reshape(-1, *key.shaped)
-    planes: Pixels = np.moveaxis(data, 1, -1).reshape(-1, height, width, separate * interleaved)
+    if samples.planar_axis(key) in "SC":
+        data, interleaved = np.moveaxis(data, 1, -1), separate * interleaved
+    planes: Pixels = data.reshape(-1, height, width, interleaved)
     return planes
 
 

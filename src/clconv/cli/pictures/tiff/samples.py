@@ -1,5 +1,7 @@
 """What a TIFF page's samples mean."""
 
+import bisect
+import re
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,7 @@ _COLOURS = {
     PHOTOMETRIC.ICCLAB: Colour.LAB,
 }
 _DECODED_AS_RGB = COMPRESSION.JPEG, COMPRESSION.OJPEG
+_PHOTOMETRIC_TAG = 262
 _RAMP_STEP = 65535 / 16
 
 
@@ -39,10 +42,23 @@ def _looked_up(indices: Pixels, colour_map: Pixels) -> Pixels:
     return colours
 
 
+def planar_axis(source: Any) -> str:
+    """What a planar page's samples stand for: "S" for colours, or the name of one of an array's axes.
+
+    tifffile stores any three or four planes as RGB or RGBA, and only its description tells.
+    """
+    if source.shaped[0] == 1 or not source.parent.is_shaped:
+        return "S"
+    series = source.parent.series  # only the first page of each has the description
+    own = series[bisect.bisect_right(series, source.index, key=lambda each: each.keyframe.index) - 1]
+    named = re.search(r'"axes": *"[A-Z]*([A-Z])YX"', own.keyframe.shaped_description or "")
+    return named[1] if named else "S"
+
+
 def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Picture) -> Page:
     """Makes a page of one (H, W, C) plane of the tifffile page `source`."""
     photometric, bits = source.photometric, source.bitspersample
-    if 262 not in source.tags:
+    if _PHOTOMETRIC_TAG not in source.tags or planar_axis(source) not in "SC":
         photometric = PHOTOMETRIC.MINISBLACK
     if photometric not in _COLOURS or pixels.shape[2] < _COLOURS[photometric].channels:
         raise FileError(f"its colour space, {getattr(photometric, 'name', photometric)}, cannot be blurred")
@@ -77,6 +93,8 @@ def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Pictur
         storage.lookup_table = colour_map
 
     page = Page(pixels, colour, native=storage)
+    if planar_axis(source) != "S":
+        return page
     kinds = list(source.extrasamples)
     if not kinds and colour is Colour.RGB and pixels.shape[2] == 4:  # as OpenCV writes RGBA
         kinds = [EXTRASAMPLE.UNASSALPHA]
