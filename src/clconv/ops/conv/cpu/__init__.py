@@ -4,5 +4,6 @@ from typing import Any
 
 from ....core.problem import Algorithm
 from ..problem import ConvProblem
+from .direct import Direct
 
-ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = ()
+ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (Direct(),)

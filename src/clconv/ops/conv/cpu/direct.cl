@@ -1,0 +1,133 @@
+// Direct convolution. A task is a box of output pixels and a chunk of one group's output channels.
+//
+// The box's input is read where it lies, or from a staged copy. Its pixels are taken PIXELS at a time, whatever rows
+// they lie in, and meet one block of VECTORS vectors of channels after another, with all those sums in registers.
+// A pixel's window is RUNS_H x RUNS_W runs of RUN neighbouring values.
+//
+// With ALONG_DEPTH, which suits very few output channels, a vector holds LANES parts of one channel's sum instead.
+
+#define BLOCK (ALONG_DEPTH ? VECTORS : VECTORS * LANES)
+#define BLOCKS CEIL_DIV(OUT_C, BLOCK)
+#define STEP (ALONG_DEPTH ? LANES : 1)
+#define RUN_STEPS CEIL_DIV(RUN, STEP)
+#define EACH_SUM UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
+
+typedef struct { const global sum_t *window; Place place; } Site;
+
+// The distances in the input that is read, between images, between output pixels, and between taps.
+typedef struct { long image, row, column, tap_h, tap_w; } Pitches;
+
+inline vector factor(const global sum_t *p, int count) {
+    if (!ALONG_DEPTH) return (vector)*p;
+    if (count == LANES) return read_vector(p);
+    sum_t values[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) values[i] = i < count ? p[i] : 0;
+    return read_vector(values);
+}
+
+inline void add_step(vector sums[PIXELS][VECTORS], const global sum_t *runs[PIXELS], long at, const global vector *weights, int count) {
+    vector filters[VECTORS];
+    UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
+    UNROLL for (int p = 0; p < PIXELS; p++) {
+        const vector value = factor(runs[p] + at, count);
+        UNROLL for (int v = 0; v < VECTORS; v++) sums[p][v] += value * filters[v];
+    }
+}
+
+inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights) {
+    const global sum_t *runs[PIXELS];
+    UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window;
+    vector totals[PIXELS][VECTORS];
+    int pending = 0;
+    if (SUM_STEPS) EACH_SUM totals[p][v] = 0;
+    ROLLED for (int r = 0; r < TAPS_H; r++)
+        ROLLED for (int s = 0; s < RUNS_W; s++) {
+            long at = r * pitches.tap_h + s * pitches.tap_w;
+            ROLLED for (int left = RUN / STEP; left > 0;) {
+                const int steps = SUM_STEPS ? min(left, SUM_STEPS) : RUN / STEP;
+                UNROLL_STEPS for (int i = 0; i < steps; i++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
+                left -= steps;
+                // A long sum goes in blocks, which keeps its rounding error from growing with it.
+                if (SUM_STEPS && (pending += steps) >= SUM_STEPS) {
+                    EACH_SUM ((volatile vector *)totals)[p * VECTORS + v] += sums[p][v];
+                    EACH_SUM sums[p][v] = 0;
+                    pending = 0;
+                }
+            }
+            if (RUN % STEP) {
+                add_step(sums, runs, at, weights, RUN % STEP);
+                weights += VECTORS;
+            }
+        }
+    if (SUM_STEPS) EACH_SUM sums[p][v] += totals[p][v];
+}
+
+inline sum_t total2(sum2 v) { return v.lo + v.hi; }
+inline sum_t total4(sum4 v) { return total2(v.lo + v.hi); }
+inline sum_t total8(sum8 v) { return total4(v.lo + v.hi); }
+inline sum_t total16(sum16 v) { return total8(v.lo + v.hi); }
+
+// Stores the first `pixels` by `channels` of the sums.
+inline void finish(const Frame f, vector sums[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
+    if (!ALONG_DEPTH && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
+        UNROLL for (int p = 0; p < PIXELS; p++) {
+            const Place place = sites[p].place;
+            UNROLL for (int v = 0; v < VECTORS; v++) WIDE(emit)(f, place, channel + v * LANES, sums[p][v], LANES);
+        }
+        return;
+    }
+    vector kept[PIXELS][VECTORS];  // a loop over `sums` itself would keep them out of registers
+    EACH_SUM kept[p][v] = sums[p][v];
+    ROLLED for (int p = 0; p < min(pixels, PIXELS); p++)
+        ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += BLOCK / VECTORS) {
+            if (ALONG_DEPTH) emit1(f, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(f, channel + k), 1);
+            else WIDE(emit)(f, sites[p].place, channel + k, kept[p][v], OUT_C % LANES ? channels - k : LANES);
+        }
+}
+
+// Fills `sites` for a box, and returns how many pixels it has. The last is repeated to fill a tile.
+inline int prepare(const Frame f, const Box box, int group, const Pitches pitches, global sum_t *slab, Site *sites) {
+    const global sum_t *corner = IS_STAGED ? slab : (const global sum_t *)f.x + group * IN_C + box.n * pitches.image + box.h * pitches.row + box.w * pitches.column;
+    int count = 0;
+    ROLLED for (int n = 0; n < box.images; n++) {
+        if (IS_STAGED) stage_box(f, box, n, group * IN_C, IN_C, slab + n * pitches.image, pitches.row / ROW_STEP);
+        ROLLED for (int h = 0; h < box.rows; h++) {
+            Site site = {corner + n * pitches.image + h * pitches.row, place_at(f, box.n + n, box.h + h, box.w)};
+            ROLLED for (int w = 0; w < box.columns; w++) {
+                sites[count].window = site.window;
+                sites[count].place.y = site.place.y;
+                if (HAS_RESIDUAL) sites[count].place.z = site.place.z;
+                count++;
+                site.window += pitches.column, site.place.y += f.y_w, site.place.z += f.z_w;
+            }
+        }
+    }
+    ROLLED for (int i = count; i % PIXELS; i++) sites[i].window = sites[count - 1].window;
+    return count;
+}
+
+WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, int chunk_blocks,
+            long image_pitch, long row_pitch) {
+    const Frame f = FRAME;
+    const Pitches staged = {image_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C, TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
+    const Pitches in_place = {f.x_n, STRIDE_H * f.x_h, STRIDE_W * f.x_w, DILATION_H * f.x_h, DILATION_W * f.x_w};
+    const Pitches pitches = IS_STAGED ? staged : in_place;
+    const uint chunks = CEIL_DIV(BLOCKS, chunk_blocks);
+    Site sites[MAX_BOX_PIXELS + PIXELS];
+    uint prepared = UINT_MAX;
+    int pixels = 0;
+    FOR_EACH_TASK(task) {
+        const uint part = task / chunks;
+        const int group = part % GROUPS, first = task % chunks * chunk_blocks, end = min(first + chunk_blocks, BLOCKS);
+        if (part != prepared) pixels = prepare(f, BOX_AT(f, part / GROUPS), group, pitches, OWN_SLAB, sites);
+        prepared = part;
+        ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS)
+            ROLLED for (int block = first; block < end; block++) {
+                const int channel = group * OUT_C + block * BLOCK;
+                vector sums[PIXELS][VECTORS];
+                EACH_SUM sums[p][v] = ALONG_DEPTH ? (vector)0 : WIDE(bias)(f, channel + v * LANES);
+                multiply(sums, sites + pixel, pitches, weights + ((long)group * BLOCKS + block) * TAPS_H * RUNS_W * RUN_STEPS * VECTORS);
+                finish(f, sums, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
+            }
+    }
+}

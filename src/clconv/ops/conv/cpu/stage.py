@@ -1,0 +1,74 @@
+"""Boxes of output pixels, and the windows of the input that `stage.cl` copies for them."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ....core import source
+from ....core.layout import ceil_div
+from ..problem import ConvProblem
+
+
+class Box(NamedTuple):
+    images: int
+    rows: int
+    columns: int
+
+    @property
+    def pixels(self) -> int:
+        return self.images * self.rows * self.columns
+
+    def count(self, problem: ConvProblem) -> int:
+        """How many cover the output."""
+        return math.prod(map(ceil_div, (problem.batch, *problem.out_size), self))
+
+
+class Axis(NamedTuple):
+    """One axis of a staged window."""
+
+    length: int
+    #: The distances in the window between neighbouring outputs, and between neighbouring taps.
+    output_step: int
+    tap_step: int
+    #: In C, how far the window's i-th place is from its first in the input.
+    distance: str
+
+
+def window_axis(problem: ConvProblem, axis: int, outputs: int) -> Axis:
+    """A plain cut of the input, unless stride or dilation leave most of that unread: then each output's own taps."""
+    taps, stride, dilation = problem.taps[axis], problem.stride[axis], problem.dilation[axis]
+    span = (outputs - 1) * stride + (taps - 1) * dilation + 1
+    if stride <= taps and span <= outputs * taps:
+        return Axis(span, stride, dilation, "(i)")
+    return Axis(outputs * taps, taps, 1, f"((i) / {taps} * {stride} + (i) % {taps} * {dilation})")
+
+
+def window_of(problem: ConvProblem, box: Box) -> tuple[Axis, Axis]:
+    return window_axis(problem, 0, box.rows), window_axis(problem, 1, box.columns)
+
+
+def stage_source(rows: Axis, columns: Axis, channels: int) -> str:
+    constants = source.defines(
+        STAGED_C=channels, COLUMNS_ADJOIN=columns.distance == "(i)", ROW_STEP=rows.output_step,
+        COLUMN_STEP=columns.output_step, TAP_STEP_H=rows.tap_step, TAP_STEP_W=columns.tap_step,
+    )  # fmt: skip
+    distances = f"#define ROW_AT(i) {rows.distance}\n#define COLUMN_AT(i) {columns.distance}\n"
+    return constants + distances + source.read(__file__, "stage.cl")
+
+
+def boxes_of(problem: ConvProblem, most_pixels: int, multiple: int) -> Iterator[Box]:
+    """A few boxes of about `most_pixels` or fewer. One that cuts the rows has a `multiple` of columns."""
+    (height, width), batch = problem.out_size, problem.batch
+
+    def even(length: int, most: int) -> int:
+        return ceil_div(length, ceil_div(length, max(most, 1)))
+
+    if height * width <= most_pixels:
+        yield Box(even(batch, most_pixels // (height * width)), height, width)
+        return
+    if width <= most_pixels:
+        yield Box(1, most_pixels // width, width)
+        yield Box(1, even(height, most_pixels // width), width)
+    for rows in {1, even(height, math.isqrt(most_pixels) // 2)}:
+        if rows * width > most_pixels:
+            yield Box(1, rows, min(width, even(ceil_div(width, multiple), most_pixels // rows // multiple) * multiple))
