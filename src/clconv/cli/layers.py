@@ -130,7 +130,8 @@ def _layer(where: str, header: list[str], cells: list[str], default_set: str) ->
     layer = Layer(row.get("set") or default_set, *numbers)
     if layer.in_channels % layer.groups or layer.out_channels % layer.groups:
         raise ArgumentError(
-            f"{where}: groups={layer.groups} does not divide {layer.in_channels} and {layer.out_channels} channels"
+            f"{where}: groups={layer.groups} must divide both counts of channels, "
+            f"{layer.in_channels} and {layer.out_channels}"
         )
     if min(layer.output_shape) < 1:
         raise ArgumentError(f"{where}: the kernel of {layer} is larger than the padded input")

@@ -200,6 +200,7 @@ def resolve(activation: object) -> Activation:
         raise ArgumentTypeError(f"activation must be a name or a clconv.Activation, not {activation!r}")
     if activation not in NAMED:
         raise ArgumentError(
-            f"activation {activation!r} is unknown; use one of {', '.join(NAMED)}, or clconv.Activation(expression)"
+            f"activation {activation!r} is unknown; use one of {', '.join(NAMED)}, "
+            "or clconv.Activation(expression)"
         )
     return NAMED[activation]

@@ -20,6 +20,7 @@ from ..runtime.tensor import Tensor, view
 from ..tuning import planner
 from ..tuning.choice import algorithm_names
 from ..tuning.explain import explain
+from ..tuning.tuner import DEFAULT_BUDGET
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
 
@@ -125,7 +126,7 @@ def conv2d(
     The weights are packed anew on each call: `Conv2d` is faster for weights that stay the same.
 
     Args:
-        input: (N, C, H, W) or (C, H, W). A host array gives a NumPy array; a `Tensor` gives a `Tensor`, at once.
+        input: (N, C, H, W) or (C, H, W). A host array gives a NumPy array, and a `Tensor` a `Tensor`.
         weight: (K, C / groups, R, S).
         bias: (K,).
         padding: an int, `(h, w)`, `((top, bottom), (left, right))`, "valid" or "same".
@@ -229,7 +230,7 @@ class Conv2d:
             return call.result()
 
     def _repeat(self, x: Tensor, residual: Any, out: Any) -> Tensor | None:
-        """The short way, for tensors whose layouts have passed every check before. None if it does not apply."""
+        """The short way, for tensors whose layouts have passed every check before. None otherwise."""
         device = x._device
         residual_layout = out_layout = None
         if residual is not None:
@@ -274,8 +275,21 @@ class Conv2d:
         problem, device = self._problem(x)
         return algorithm_names(problem, capabilities_of(device))
 
+    def tune(self, x: Any, *, budget: float | None = DEFAULT_BUDGET) -> None:
+        """Verifies and times the candidates for inputs like `x`, uses the best, and remembers it on disk.
+
+        Only the shape, type and layout of `x` matter. No further candidate is started after `budget` seconds,
+        and a later call goes on from there.
+        """
+        try:
+            planner.tune_with_bar(*self._problem(x), self._algorithm, budget)
+        finally:
+            self._bound.forget_all()
+            with self._lock:
+                self._packed.clear()
+
     def explain(self, x: Any) -> str:
-        """For people: the algorithm that runs this input, its parameters, why it was chosen, and its source."""
+        """For people: the algorithm that runs this input, its parameters, why, and its source."""
         return explain(*self._problem(x), self._algorithm)
 
 

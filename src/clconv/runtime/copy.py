@@ -8,7 +8,7 @@ from ..core import source
 from ..core.capabilities import Capabilities
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout, ceil_div
-from ..core.recipe import Launch, Operand, Recipe, Table, ints, longs
+from ..core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
 from ..core.source import C_TYPES, FLOAT16, FLOAT64
 
 
@@ -29,7 +29,13 @@ def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:
         + source.read(__file__, "copy.cl")
     )
     table = Table(np.array(axes, np.int64).tobytes())
-    arguments = Operand("input"), Operand("output"), table, *ints(len(axes)), *longs(tasks)
+    arguments: tuple[Argument, ...] = (
+        Operand("input"),
+        Operand("output"),
+        table,
+        *ints(len(axes)),
+        *longs(tasks),
+    )
     return Recipe((Launch(text, "copy", arguments, (ceil_div(tasks, group),), (group,)),))
 
 

@@ -78,6 +78,10 @@ class Memory:
         except cl.Error:
             raise self._exhausted(storage_bytes(storage)) from None
 
+    def fill(self, buffer: Any, nbytes: int, byte: int) -> None:
+        """Sets the first `nbytes`, a multiple of 4."""
+        cl.enqueue_fill_buffer(self._queue, buffer, np.full(4, byte, np.uint8), 0, nbytes)
+
     def table(self, data: bytes) -> Any:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self._queue.context, flags, hostbuf=np.frombuffer(data or b"\0", np.uint8).copy())
@@ -93,6 +97,7 @@ class Memory:
 
     def _exhausted(self, nbytes: int) -> OutOfMemoryError:
         return OutOfMemoryError(
-            f"{self._name} has no room for {readable_size(nbytes)}: {readable_size(self._pool.active_bytes)} of "
-            f"its {readable_size(self._total)} is in use by clconv; drop tensors or split the work"
+            f"{self._name} has no room for {readable_size(nbytes)}: clconv uses "
+            f"{readable_size(self._pool.active_bytes)} of its {readable_size(self._total)}; "
+            "drop tensors or split the work"
         )

@@ -22,7 +22,7 @@ class Placed(Protocol):
 
 
 class _Step:
-    """One launch. Scalars and tables are bound for good; buffers, which a kernel does not keep alive, per run."""
+    """One launch. Scalars and tables are bound for good, and buffers for each run."""
 
     def __init__(self, launch: Launch, program: Any, plan: "Plan", first: int = 0) -> None:
         self.kernel = kernel = cl.Kernel(program, launch.kernel)

@@ -1,6 +1,7 @@
 """A bounded mapping for hot paths."""
 
 import threading
+from collections.abc import Callable
 from typing import TypeVar
 
 K = TypeVar("K")
@@ -21,6 +22,11 @@ class Recent(dict[K, V]):
             if len(self) > self._limit:
                 del self[next(iter(self))]
         return value
+
+    def forget(self, is_stale: Callable[[K], bool]) -> None:
+        with self._lock:
+            for key in list(filter(is_stale, self)):
+                del self[key]
 
     def forget_all(self) -> None:
         with self._lock:

@@ -96,7 +96,7 @@ class Tensor:
     def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
         """A view with the axes in the given order, or reversed."""
         try:
-            return view(self, lambda array: array.transpose(*axes))  # type: ignore[arg-type]
+            return view(self, lambda array: array.transpose(*axes))
         except (TypeError, ValueError) as error:
             raise ArgumentError(
                 f"cannot transpose a tensor of shape {self.shape} by {axes}: {error}"

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ..core.recipe import Launch, Recipe, Table, ints
+from ..core.recipe import Argument, Launch, Recipe, Table, ints
 from .device import Device, capabilities_of
 from .drivers import cl
 from .plan import Plan
@@ -64,7 +64,7 @@ def _delay(device: Device, seconds: float) -> "cl.Event":
 
 @cache
 def _delay_plan(device: Device) -> tuple[Plan, float]:
-    arguments = Table(np.float32(0).tobytes()), *ints(_DELAY_ROUNDS)
+    arguments: tuple[Argument, ...] = Table(np.float32(0).tobytes()), *ints(_DELAY_ROUNDS)
     plan = Plan(Recipe((Launch(_DELAY, "delay", arguments, (1,), (1,)),)), device)
     times = []
     for _ in range(3):

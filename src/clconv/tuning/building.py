@@ -1,0 +1,133 @@
+"""Compiles many kernels on every core.
+
+Some drivers compile one program at a time however many threads ask. So a large batch goes to other
+processes, which run this module, and which hand their results over through the kernel cache.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
+
+from ..core.errors import Error
+from ..runtime.compiler import Compiler, kernel_folder
+from ..runtime.device import Device, devices
+
+#: Starting a process costs about as much as two builds.
+_BUILDS_FOR_A_PROCESS = 6
+_MAX_PROCESSES = 16
+#: Drivers print to stdout too.
+_ANSWER = "clconv-builder-answers"
+
+
+def build_all(
+    sources: Iterable[str],
+    device: Device,
+    deadline: float = float("inf"),
+    progress: Callable[[int, int], object] = lambda done, total: None,
+    *,
+    load: bool = True,
+) -> dict[str, str | None]:
+    """Each source that was started before the deadline, with the compiler's complaint if it had one.
+
+    Without `load`, it is enough that a program is on disk.
+    """
+    compiler, cores = device._backend.compiler, _cores()
+    distinct = list(dict.fromkeys(sources))
+    missing = {source for source in distinct if not _is_on_disk(compiler, source)}
+    count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
+    builders = [_Builder(device) for _ in range(count)] if count > 2 and _cache_is_writable() else []
+    idle: SimpleQueue[_Builder] = SimpleQueue()
+    for builder in builders:
+        idle.put(builder)
+    tried: dict[str, str | None] = {}
+
+    def build(source: str) -> None:
+        if builders and source in missing:
+            builder = idle.get()
+            try:
+                if time.monotonic() < deadline:
+                    builder.build(source)
+            finally:
+                idle.put(builder)
+        is_on_disk = source not in missing or _is_on_disk(compiler, source)
+        if time.monotonic() < deadline or is_on_disk:
+            try:
+                if load or not is_on_disk:
+                    compiler.program(source)
+                tried[source] = None
+            except Error as error:
+                tried[source] = str(error)
+
+    pool = ThreadPoolExecutor(cores)
+    try:
+        for done, _ in enumerate(pool.map(build, distinct), 1):
+            progress(done, len(distinct))
+    finally:
+        deadline = 0.0
+        pool.shutdown(cancel_futures=True)
+        for builder in builders:
+            builder.close()
+    return tried
+
+
+class _Builder:
+    """Another process. Whatever it fails to build, for any reason, is then built in this one."""
+
+    def __init__(self, device: Device) -> None:
+        index = [other._handle for other in devices()].index(device._handle)
+        self._process: subprocess.Popen[str] | None = None
+        # In a frozen application, sys.executable is the application.
+        if sys.executable and not getattr(sys, "frozen", False):
+            with suppress(OSError):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", __name__, str(index)], stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="ascii", errors="replace",
+                )  # fmt: skip
+
+    def build(self, source: str) -> None:
+        if self._process and self._process.stdin and self._process.stdout:
+            with suppress(OSError):
+                print(json.dumps(source), file=self._process.stdin, flush=True)
+                any(_ANSWER in line for line in self._process.stdout)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            with suppress(OSError):
+                self._process.communicate()
+
+
+def _serve(index: int) -> None:
+    device = devices()[index]
+    for line in sys.stdin:
+        with suppress(Error):
+            # The second loads the binary. NVIDIA's is PTX, whose translation the driver then keeps on disk.
+            for _ in range(2):
+                Compiler(device._backend.context, device._handle).program(json.loads(line))
+        print(_ANSWER, flush=True)
+
+
+def _is_on_disk(compiler: Compiler, source: str) -> bool:
+    key = hashlib.sha256((compiler._identity + source).encode()).hexdigest()
+    return os.access(kernel_folder() / f"{key}.bin", os.R_OK)
+
+
+def _cache_is_writable() -> bool:
+    with suppress(OSError):
+        kernel_folder().mkdir(parents=True, exist_ok=True)
+    return os.access(kernel_folder(), os.W_OK | os.X_OK)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

@@ -1,0 +1,105 @@
+"""Seeded random arrays for any problem, with the layouts that it asks for."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape, round_up
+from ..runtime.device import Device
+from ..runtime.tensor import Tensor, copy_into, upload
+
+#: As every byte of an element, this is NaN in each float type.
+POISON = 0xFF
+_MARGIN_BYTES = 1024
+#: A larger array draws on about this many values for each of its axes, so that the host holds little.
+_DISTINCT_VALUES = 2**16
+
+
+class Operands(NamedTuple):
+    """The same values twice."""
+
+    host: dict[str, Array]
+    device: dict[str, Tensor]
+
+
+def random_operands(layouts: Mapping[str, Layout], device: Device) -> Operands:
+    """Every operand but the output. Floats are normal; one called "weight" is scaled to keep sums near 1."""
+    rng, operands = np.random.default_rng(0), Operands({}, {})
+    for name, layout in layouts.items():
+        if name != "output":
+            scale = math.prod(layout.shape[1:]) ** -0.5 if name == "weight" else 1.0
+            operands.host[name], operands.device[name] = _random(layout, scale, device, rng)
+    return operands
+
+
+def placement(layout: Layout) -> tuple[int, int]:
+    """Where `within_poison` puts the first element, and how many elements its buffer has."""
+    (low, high), itemsize = layout.extent, layout.dtype.itemsize
+    margin = _MARGIN_BYTES // itemsize
+    # An alignment that the layout does not promise would hide a kernel's reliance on it.
+    offset = round_up(margin - low, margin) + layout.alignment % FULL_ALIGNMENT // itemsize
+    return offset, offset + high + margin
+
+
+def within_poison(layout: Layout, device: Device, byte: int = POISON) -> Tensor:
+    """A tensor in a new buffer, every byte of which is `byte`: elements, gaps and margins."""
+    offset, length = placement(layout)
+    memory, nbytes = device._backend.memory, round_up(length * layout.dtype.itemsize, 16)
+    buffer = memory.buffer(nbytes)
+    memory.fill(buffer, nbytes, byte)
+    return Tensor(device, buffer, layout, offset)
+
+
+def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generator) -> tuple[Array, Tensor]:
+    drawn = Layout(layout.shape, _drawing_strides(layout, rng), layout.dtype, layout.dtype.itemsize)
+    (low, high), itemsize = drawn.extent, layout.dtype.itemsize
+    values = _values(high - low, layout.dtype, scale, rng)
+    strides = [stride * itemsize for stride in drawn.strides]
+    host: Array = np.ndarray(layout.shape, layout.dtype, values.data, -low * itemsize, strides)
+
+    tensor = within_poison(layout, device)
+    # A broadcast axis is written once.
+    shape = tuple(n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True))
+    origin = Tensor(device, upload(values, device)._buffer, drawn._replace(shape=shape), -low)
+    copy_into(Tensor(device, tensor._buffer, layout._replace(shape=shape), tensor._offset), origin)
+    return host, tensor
+
+
+def _drawing_strides(layout: Layout, rng: np.random.Generator) -> Shape:
+    """Strides into a line of random values: dense on the inside, and at random steps further out."""
+    if _may_overlap_itself(layout):  # elements that share a place must share a value
+        return layout.strides
+    strides, span = [0] * len(layout.shape), 1
+    for axis in reversed(layout.order):
+        length = layout.shape[axis]
+        if layout.strides[axis] and length > 1:
+            widest = max(_DISTINCT_VALUES // length, 64)
+            is_dense = span == 1 or span * length <= _DISTINCT_VALUES
+            strides[axis] = span if is_dense else int(rng.integers(widest // 2, widest)) | 1
+            span *= length
+    return tuple(strides)
+
+
+def _may_overlap_itself(layout: Layout) -> bool:
+    """Other than by broadcasting, as a view of sliding windows does."""
+    span = 1
+    for axis in reversed(layout.order):
+        length, step = layout.shape[axis], abs(layout.strides[axis])
+        if length > 1 and 0 < step < span:
+            return True
+        span += (length - 1) * step
+    return False
+
+
+def _values(count: int, dtype: DType, scale: float, rng: np.random.Generator) -> Array:
+    if dtype.kind == "f":
+        return (rng.standard_normal(count, np.float64 if dtype.itemsize == 8 else np.float32) * scale).astype(
+            dtype
+        )
+    if dtype.kind == "b":
+        return rng.integers(0, 2, count).astype(dtype)
+    # Wider integers would not all survive the float64 reference.
+    limits = np.iinfo(dtype)
+    return rng.integers(max(limits.min, -(2**20)), min(limits.max, 2**20), count, dtype, endpoint=True)
