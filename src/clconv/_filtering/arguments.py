@@ -1,0 +1,156 @@
+"""Checks the arguments of the filters, and makes their taps."""
+
+import math
+import numbers
+import operator
+import warnings
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.layout import Array, DType
+from ..ops.filter.axis import AxisFilter
+from ..runtime.call import as_array
+
+MAX_RADIUS = 100_000
+_MAX_ORDER = 32
+#: Below this a Gaussian changes nothing, as in SciPy.
+NO_SIGMA = 1e-15
+_ALIASES = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}
+
+
+def per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
+    """One value for each of `count` axes, from one for all or from a sequence."""
+    if isinstance(value, int | float | str) or value is None or not np.iterable(value):
+        return (value,) * count
+    values = tuple(value)
+    if len(values) != count:
+        raise ArgumentError(f"{name} must be one value or {count}, one for each axis, not {value!r}")
+    return values
+
+
+def real(name: str, value: Any) -> float:
+    if isinstance(value, np.ndarray | np.bool_) and not value.shape:
+        value = value.item()
+    if not isinstance(value, float | numbers.Real):
+        raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        raise ArgumentError(f"{name} is too large for a float") from None
+
+
+def non_negative(name: str, value: Any) -> float:
+    number = real(name, value)
+    if not 0 <= number < math.inf:
+        raise ArgumentError(f"{name} must be finite and zero or more, not {value!r}")
+    return number
+
+
+def whole(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
+
+
+def bounded(name: str, value: Any, low: int, high: int) -> int:
+    number = whole(name, value)
+    if not low <= number <= high:
+        raise ArgumentError(f"{name} must be from {low:,} to {high:,}, not {value!r}")
+    return number
+
+
+def radius(value: Any) -> int:
+    return bounded("radius", value, 0, MAX_RADIUS)
+
+
+def order(value: Any) -> int:
+    return bounded("order", value, 0, _MAX_ORDER)
+
+
+def origin(value: Any, size: int) -> int:
+    return bounded(f"origin, for a filter of size {size},", value, -(size // 2), (size - 1) // 2)
+
+
+def reach(sigma: float, pixels: float) -> float:
+    """`pixels`, the radius that `sigma` asks for, if it is within the limit."""
+    if pixels > MAX_RADIUS:
+        raise ArgumentError(
+            f"sigma {sigma:g} needs a radius of {pixels:.6g}, but the limit is {MAX_RADIUS:,}; "
+            "use a smaller sigma, or give a radius"
+        )
+    return pixels
+
+
+def mode(value: Any, known: Sequence[str]) -> str:
+    if not isinstance(value, str):
+        raise ArgumentTypeError(f"mode must be one of {', '.join(known)}, not {value!r}")
+    name = _ALIASES.get(value, value)
+    if name not in known:
+        raise ArgumentError(f"mode {value!r} is unknown; use one of {', '.join(known)}")
+    return name
+
+
+def axis(value: Any, ndim: int) -> int:
+    number = whole("axis", value)
+    if not -ndim <= number < ndim:
+        raise ArgumentError(f"axis {number} is out of range for an array of {ndim} axes")
+    return number % ndim
+
+
+def axes(value: Any, ndim: int) -> tuple[int, ...]:
+    if value is None:
+        return tuple(range(ndim))
+    found = tuple(axis(one, ndim) for one in (value if np.iterable(value) else (value,)))
+    if len(set(found)) != len(found):
+        raise ArgumentError(f"axes must not repeat, but are {value!r}")
+    return found
+
+
+def weights(name: str, value: Any, ndim: int) -> Array:
+    found = as_array(name, value)
+    if found.ndim != ndim or not found.size:
+        raise ArgumentError(
+            f"{name} must be a non-empty array of {ndim} axes, not one of shape {found.shape}"
+        )
+    if max(found.shape, default=1) > 2 * MAX_RADIUS + 1:
+        raise ArgumentError(f"{name} has shape {found.shape}, but the limit is {2 * MAX_RADIUS + 1:,} a side")
+    array: Array = np.asarray(found, np.float64)
+    if not np.isfinite(array).all():
+        raise ArgumentError(f"{name} must be finite, but holds {array[~np.isfinite(array)][0]}")
+    return array
+
+
+@lru_cache(256)
+def gaussian(sigma: float, radius: int, mode: str, order: int = 0) -> AxisFilter:
+    """A sampled Gaussian that sums to one, or its derivative."""
+    if sigma <= NO_SIGMA:
+        return box(1, mode)
+    scaled = np.arange(-radius, radius + 1) / sigma
+    bell = np.exp(-0.5 * scaled**2)
+    # The n-th derivative at -x is the bell times the n-th Hermite polynomial of x / sigma, over sigma^n.
+    slope = np.polynomial.hermite_e.hermeval(scaled, [0] * order + [1]) * (1 / sigma) ** order
+    return AxisFilter.of(slope * bell / bell.sum(), mode)
+
+
+@lru_cache(256)
+def box(size: int, mode: str, origin: int = 0) -> AxisFilter:
+    return AxisFilter.box(size, mode, origin)
+
+
+def is_derivative(taps: Array) -> bool:
+    return bool(taps.any() and abs(taps.sum()) <= 1e-7 * np.abs(taps).sum())
+
+
+def warn_if_unsigned(result: DType, way_out: str, stacklevel: int) -> None:
+    """For a derivative. `stacklevel` counts from the caller."""
+    if result.kind == "u":
+        warnings.warn(
+            f"this filter is a derivative, and a result of type {result} turns its negative values into zero; "
+            f"{way_out}",
+            stacklevel=stacklevel + 1,
+        )

@@ -1,0 +1,189 @@
+"""What a public function asks for, apart from any array: it can be sent to a worker, or run on a tile."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..core.layout import Array, DType, Layout, Shape
+from ..ops.filter.axis import IDENTITY, AxisFilter
+from ..ops.filter.elements import holds, sum_type
+from ..ops.filter.pointwise import PointwiseProblem, Step
+from ..runtime.tensor import Tensor, copy_into, empty
+from ..tuning.planner import plan_for
+from .routes import Leg, Passes, axis_order, dense_route, separable_route
+
+
+class Reach(NamedTuple):
+    """How far an output looks along one axis, in either direction."""
+
+    depth: int = 0
+    wraps: bool = False
+    #: Whether the axis must not be cut at all.
+    whole: bool = False
+
+
+class Filter(ABC):
+    @abstractmethod
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+        """Enqueues the work. The tensors have one shape, are not empty and share no element."""
+
+    @abstractmethod
+    def reach(self, axis: int) -> Reach: ...
+
+    @property
+    @abstractmethod
+    def work(self) -> int:
+        """Multiply-adds for each element, roughly."""
+
+
+@dataclass(frozen=True)
+class Separable(Filter):
+    """One filter after another, each along its own axis, rounded once at the end."""
+
+    passes: Passes
+    cval: float = 0.0
+    #: Whether the passes are centred boxes of odd size, whose mean of integers rounds half up.
+    is_whole_mean: bool = False
+
+    @classmethod
+    def of(
+        cls, passes: Iterable[tuple[int, AxisFilter]], cval: float, is_whole_mean: bool = False
+    ) -> "Separable":
+        kept = tuple((axis, one) for axis, one in passes if not one.is_identity)
+        return cls(kept, cval if any(one.mode == "constant" for _, one in kept) else 0.0, is_whole_mean)
+
+    def is_exact(self, given: DType, result: DType) -> bool:
+        if not (self.is_whole_mean and given == result and given.kind in "iu" and given.itemsize <= 2):
+            return False
+        axes = [axis for axis, _ in self.passes]
+        return bool(axes) and max(axes) - min(axes) <= 1 and holds(given, self.cval)
+
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+        if self.passes:
+            exact = self.is_exact(x.dtype, y.dtype)
+            _follow(separable_route(self.passes, self.cval, exact, x._layout, y._layout), x, y, algorithm)
+        elif x.dtype == y.dtype:
+            copy_into(y, x)
+        else:
+            _pointwise("convert", x, y)
+
+    def reach(self, axis: int) -> Reach:
+        one = dict(self.passes).get(axis, IDENTITY)
+        return Reach(one.radius, one.mode == "wrap")
+
+    @property
+    def work(self) -> int:
+        return sum(16 + (min(one.size, 64) if one.is_box else one.size) for _, one in self.passes)
+
+
+@dataclass(frozen=True)
+class Dense(Filter):
+    #: The weights in float64, with as many axes as the input.
+    data: bytes
+    window: Shape
+    before: Shape
+    modes: tuple[str, ...]
+    cval: float
+
+    @classmethod
+    def of(cls, weights: Array, origins: Sequence[int], modes: Sequence[str], cval: float) -> "Dense":
+        before = tuple(size // 2 + origin for size, origin in zip(weights.shape, origins, strict=True))
+        return cls(np.asarray(weights, np.float64).tobytes(), weights.shape, before, tuple(modes), cval)
+
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+        route = dense_route(self.data, self.window, self.before, self.modes, self.cval, x._layout, y._layout)
+        _follow(route, x, y, algorithm)
+
+    def reach(self, axis: int) -> Reach:
+        depth = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
+        return Reach(depth, self.modes[axis] == "wrap")
+
+    @property
+    def work(self) -> int:
+        return 16 + 2 * math.prod(self.window)
+
+
+@dataclass(frozen=True)
+class Combined(Filter):
+    """The sum, or the root of the sum of squares, of several filters' unrounded results."""
+
+    step: Literal["add", "magnitude"]
+    parts: tuple[Filter, ...]
+
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+        summed, order = sum_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
+        total, term = (empty(x.device, x.shape, summed, order) for _ in range(2))
+        self.parts[0].run(x, total, algorithm)
+        if len(self.parts) == 1:
+            _pointwise("absolute" if self.step == "magnitude" else "convert", total, y)
+        for number, part in enumerate(self.parts[1:], 2):
+            part.run(x, term, algorithm)
+            _pointwise(self.step, total, y if number == len(self.parts) else total, other=term)
+
+    def reach(self, axis: int) -> Reach:
+        reaches = [reach for part in self.parts if (reach := part.reach(axis)).depth]
+        wraps = {reach.wraps for reach in reaches}
+        # No one halo serves both a part that wraps and a part that does not.
+        return Reach(max((reach.depth for reach in reaches), default=0), True in wraps, len(wraps) > 1)
+
+    @property
+    def work(self) -> int:
+        return sum(part.work for part in self.parts)
+
+
+@dataclass(frozen=True)
+class Premultiplied(Filter):
+    """A blur that weighs colour by alpha, the last channel."""
+
+    blur: Separable
+    channel_axis: int
+
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+        weighted, blurred = (empty(x.device, x.shape, sum_type(x.dtype, y.dtype)) for _ in range(2))
+        # With this unit, a pixel whose channels are all cval stays as it is.
+        unit = self.blur.cval if 0 < abs(self.blur.cval) < math.inf else 1.0
+        _pointwise("premultiply", x, weighted, unit=unit)
+        replace(self.blur, is_whole_mean=False).run(weighted, blurred, algorithm)
+        _pointwise("unpremultiply", blurred, y, unit=unit)
+        if self.blur.is_exact(x.dtype, y.dtype):
+            self.blur.run(x[..., -1], y[..., -1], algorithm)
+
+    def reach(self, axis: int) -> Reach:
+        return Reach(whole=True) if axis == self.channel_axis else self.blur.reach(axis)
+
+    @property
+    def work(self) -> int:
+        return self.blur.work + 16
+
+
+def _follow(route: Sequence[Leg], x: Tensor, y: Tensor, algorithm: str | None) -> None:
+    device = x.device
+    for leg in route:
+        is_last = leg is route[-1]
+        target = (
+            y if is_last else Tensor(device, device._backend.memory.buffer(leg.writes.nbytes), leg.writes)
+        )
+        if leg.problem is None:
+            copy_into(target, x)
+        else:
+            plan_for(leg.problem, device, algorithm).run({"input": x, "output": target})
+        x = target
+
+
+def _pointwise(step: Step, x: Tensor, y: Tensor, *, other: Tensor | None = None, unit: float = 1.0) -> None:
+    """`other` must be dense, in the order of `y`."""
+    by_pixel = step in ("premultiply", "unpremultiply")
+    order = tuple(range(x.ndim)) if by_pixel else axis_order(y.shape, y.strides)
+    if not x._layout.is_dense(order):
+        x = copy_into(empty(x.device, x.shape, x.dtype, order), x)
+    target = y if y._layout.is_dense(order) else empty(y.device, y.shape, y.dtype, order)
+    channels = x.shape[-1] if by_pixel else 1
+    given, result = (Layout.dense((x.size // channels, channels), one.dtype) for one in (x, y))
+    operands = {"input": x, "other": x if other is None else other, "output": target}
+    plan_for(PointwiseProblem(step, given, result, unit), x.device).run(operands)
+    if target is not y:
+        copy_into(y, target)

@@ -1,0 +1,165 @@
+"""Blurs and separable filters for images of shape (H, W) or (H, W, C)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._filtering import arguments
+from ._filtering.apply import apply, as_input
+from ._filtering.filters import Filter, Premultiplied, Separable
+from .core.errors import ArgumentError
+from .ops.filter.axis import MODES, AxisFilter
+from .ops.filter.elements import holds
+from .runtime.device import DeviceSpec
+from .runtime.tensor import element_type
+
+__all__ = ["box_blur", "gaussian_blur", "separable_filter"]
+
+
+def gaussian_blur(
+    image: Any,
+    sigma: float | Sequence[float],
+    *,
+    radius: int | Sequence[int | None] | None = None,
+    mode: str = "renormalize",
+    cval: float = 0.0,
+    premultiply: bool = False,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """Blurs with a Gaussian. `sigma` and `radius` are one value or (y, x); `radius` defaults to ceil(3 sigma).
+
+    `mode` says what lies beyond the border: one of SciPy's five, with `cval` for "constant", or
+    "renormalize", which drops those taps and scales the rest. `premultiply` treats the last channel as
+    alpha, so that hidden colour does not bleed. Integers are rounded once, with ties to even.
+    """
+    image = _image(image)
+    blur = _gaussian(sigma, radius, mode, cval, axes=2)
+    return _apply(_weighed(blur, image, premultiply, axes=2), image, out, device, algorithm)
+
+
+def box_blur(
+    image: Any,
+    radius: int | Sequence[int],
+    *,
+    mode: str = "renormalize",
+    cval: float = 0.0,
+    premultiply: bool = False,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """Takes the mean of each window of 2 * radius + 1 pixels a side. `radius` is one value or (y, x).
+
+    On integers of up to 16 bits the result is exactly (sum + n // 2) // n. The keywords are `gaussian_blur`'s.
+    """
+    image = _image(image)
+    blur = _box(radius, mode, cval, axes=2)
+    if blur.cval and image.dtype.kind in "iu" and not holds(image.dtype, blur.cval):
+        raise ArgumentError(f"cval must be a value that {image.dtype} can hold, not {cval!r}")
+    return _apply(_weighed(blur, image, premultiply, axes=2), image, out, device, algorithm)
+
+
+def separable_filter(
+    image: Any,
+    taps_y: ArrayLike,
+    taps_x: ArrayLike | None = None,
+    *,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """Correlates each column with `taps_y`, then each row with `taps_x`, which defaults to `taps_y`.
+
+    Both have odd lengths. Integer results are rounded once and saturated. The keywords are `gaussian_blur`'s.
+    """
+    image, mode = _image(image), arguments.mode(mode, MODES)
+    passes = []
+    for axis, (name, given) in enumerate(
+        (("taps_y", taps_y), ("taps_x", taps_y if taps_x is None else taps_x))
+    ):
+        taps = arguments.weights(name, given, 1)
+        if len(taps) % 2 == 0:
+            raise ArgumentError(f"{name} must have an odd length, not {len(taps)}; add a zero at one end")
+        passes.append((axis, AxisFilter.of(taps, mode)))
+        if mode == "renormalize":
+            _check_renormalizable(name, passes[-1][1], image.shape[axis])
+    if any(arguments.is_derivative(one.taps) for _, one in passes):
+        way_out = "convert the image to float32, or use clconv.ndimage with output=np.float32"
+        arguments.warn_if_unsigned(image.dtype, way_out, stacklevel=2)
+    return _apply(Separable.of(passes, arguments.real("cval", cval)), image, out, device, algorithm)
+
+
+def blur_volume(
+    volume: Any,
+    *,
+    sigma: float | Sequence[float] | None = None,
+    box_radius: int | Sequence[int] | None = None,
+    mode: str = "renormalize",
+    premultiply: bool = False,
+    device: DeviceSpec = None,
+) -> Any:
+    """Internal: blurs (Z, H, W, C) by a Gaussian or a box, given for (z, y, x), and rounds once."""
+    volume = as_input("volume", volume)
+    if volume.ndim != 4:
+        raise ArgumentError(f"volume must have shape (Z, H, W, C), not {volume.shape}")
+    if (sigma is None) == (box_radius is None):
+        raise ArgumentError("give either sigma or box_radius")
+    blur = _box(box_radius, mode, 0, axes=3) if sigma is None else _gaussian(sigma, None, mode, 0, axes=3)
+    return _apply(_weighed(blur, volume, premultiply, axes=3), volume, None, device, None)
+
+
+def _image(value: Any) -> Any:
+    image = as_input("image", value)
+    if image.ndim not in (2, 3):
+        raise ArgumentError(
+            f"image must have shape (H, W) or (H, W, C), not {image.shape}; clconv.ndimage takes other shapes"
+        )
+    return image
+
+
+def _gaussian(sigma: Any, radius: Any, mode: Any, cval: Any, axes: int) -> Separable:
+    mode, passes = arguments.mode(mode, MODES), []
+    sigmas, radii = arguments.per_axis("sigma", sigma, axes), arguments.per_axis("radius", radius, axes)
+    for axis, given in enumerate(radii):
+        width = arguments.non_negative("sigma", sigmas[axis])
+        reach = math.ceil(arguments.reach(width, 3 * width)) if given is None else arguments.radius(given)
+        passes.append((axis, arguments.gaussian(width, reach, mode)))
+    return Separable.of(passes, arguments.real("cval", cval))
+
+
+def _box(radius: Any, mode: Any, cval: Any, axes: int) -> Separable:
+    mode = arguments.mode(mode, MODES)
+    boxes = [
+        arguments.box(2 * arguments.radius(r) + 1, mode) for r in arguments.per_axis("radius", radius, axes)
+    ]
+    return Separable.of(enumerate(boxes), arguments.real("cval", cval), is_whole_mean=True)
+
+
+def _weighed(blur: Separable, image: Any, premultiply: bool, axes: int) -> Filter:
+    if premultiply and (image.ndim == axes or image.shape[-1] < 2):
+        raise ArgumentError(
+            f"premultiply needs colour and then alpha along the last axis, but the image has shape {image.shape}"
+        )
+    return Premultiplied(blur, axes) if premultiply and blur.passes else blur
+
+
+def _check_renormalizable(name: str, one: AxisFilter, length: int) -> None:
+    noise = 1e-7 * np.abs(one.taps).sum()
+    if abs(one.taps.sum()) <= noise:
+        raise ArgumentError(f"{name} sums to zero, so mode 'renormalize' cannot scale it; use another mode")
+    if length > 0 and np.abs(one.kept(length)).min() <= noise:
+        raise ArgumentError(
+            f"the part of {name} that stays inside the image sums to zero at a border, so mode 'renormalize' "
+            "cannot scale it; use another mode"
+        )
+
+
+def _apply(what: Filter, image: Any, out: Any, device: DeviceSpec, algorithm: str | None) -> Any:
+    return apply(what, image, element_type(image.dtype), out, device, algorithm)

@@ -1,0 +1,1 @@
+"""Internal: image filters. Separable ones work on planes, dense ones on arrays of up to five axes."""

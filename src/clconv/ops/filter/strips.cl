@@ -1,0 +1,103 @@
+// For CPUs: a task is a band of rows within a strip of columns, narrow enough for its rows to stay in cache.
+// Each work-item takes tasks in turn, and has its own slot of scratch memory.
+
+#define STRIP_PARAMETERS global sum_t *restrict scratch, long slot, long band, int strip, int pitch
+// The most elements that a kernel handles at once. Rows in scratch memory are padded to a multiple of it.
+#define BLOCK (12 * LANES)
+
+typedef struct {
+    const global input_t *input;  // the plane
+    global output_t *output;      // the strip's first element in the plane's first row
+    index_t top, bottom, left;
+    int pixels, elements;
+} Task;
+
+inline long task_count(const Plane p, long band, int strip) {
+    return p.planes * ((p.y.length + band - 1) / band) * ((p.x.length + strip - 1) / strip);
+}
+
+inline Task task_at(const Plane p, long band, int strip, long number) {
+    const long strips = (p.x.length + strip - 1) / strip, bands = (p.y.length + band - 1) / band;
+    const long plane = number / strips / bands;
+    Task t;
+    t.left = number % strips * strip;
+    t.top = number / strips % bands * band;
+    t.bottom = min(t.top + band, (long)p.y.length);
+    t.pixels = min((index_t)strip, p.x.length - t.left);
+    t.elements = t.pixels * p.channels;
+    t.input = p.input + plane * p.input_plane;
+    t.output = p.output + plane * p.output_plane + t.left * p.channels;
+    return t;
+}
+
+inline void fill_line(global sum_t *line, int count, sum_t value) {
+    for (int i = 0; i < count; i += LANES) put((vec)value, line + i);
+}
+
+inline void load_border(const Plane p, const global input_t *row, index_t first, index_t end, global sum_t *to) {
+    for (index_t pixel = first; pixel < end; pixel++) {
+        const index_t from = source(p.x, pixel);
+        ROLLED for (int c = 0; c < p.channels; c++) *to++ = from < 0 ? p.fill : load1(row + from * p.channels + c);
+    }
+}
+
+// Converts the strip's part of a row, with the pixels that its taps reach on either side.
+inline void load_line(const Plane p, const Task t, index_t position, global sum_t *line) {
+    const index_t y = source(p.y, position), first = t.left - p.x.before, end = first + t.pixels + p.x.taps - 1;
+    if (y < 0) {
+        fill_line(line, (end - first) * p.channels, p.fill);
+        return;
+    }
+    const global input_t *row = t.input + y * p.input_row;
+    const index_t inner = max(first, (index_t)0), inner_end = min(end, p.x.length);
+    const global input_t *from = row + inner * p.channels;
+    global sum_t *to = line + (inner - first) * p.channels;
+    const int count = (inner_end - inner) * p.channels;
+    int i = 0;
+    for (; i + 4 * LANES <= count; i += 4 * LANES)
+        UNROLL for (int v = 0; v < 4; v++) put(load(from + i + v * LANES), to + i + v * LANES);
+    if (count >= LANES) {
+        ROLLED for (; i < count; i += LANES) put(load(from + min(i, count - LANES)), to + min(i, count - LANES));
+    } else {
+        ROLLED for (; i < count; i++) to[i] = load1(from + i);
+    }
+    load_border(p, row, first, inner, line);
+    load_border(p, row, inner_end, end, to + count);
+}
+
+// Which of a strip's elements have all their taps, and the divisors of all.
+typedef struct {
+    int first, end;
+    const global sum_t *divisors;
+} Columns;
+
+inline Columns columns_of(const Plane p, const Task t, global sum_t *divisors, int pitch) {
+    fill_line(divisors, pitch, divisor(p.x, t.left + t.pixels / 2));
+    if (in_margin(p.x, t.left, t.left + t.pixels))
+        ROLLED for (int pixel = 0; pixel < t.pixels; pixel++) {
+            const sum_t value = divisor(p.x, t.left + pixel);
+            ROLLED for (int c = 0; c < p.channels; c++) divisors[pixel * p.channels + c] = value;
+        }
+    Columns columns;
+    columns.first = clamp(p.x.head - t.left, (index_t)0, (index_t)t.pixels) * p.channels;
+    columns.end = clamp(p.x.length - p.x.tail - t.left, (index_t)0, (index_t)t.pixels) * p.channels;
+    columns.divisors = divisors;
+    return columns;
+}
+
+// Finishes `count` sums anywhere in a row, from element i on.
+inline void store_edge(const Plane p, const Task t, const Columns columns, index_t y, int i, const vec *sums, int count) {
+    global output_t *to = t.output + y * p.output_row;
+    const sum_t row_divisor = divisor(p.y, y);
+    ROLLED for (int v = 0; v < count && i < t.elements; v++, i += LANES) {
+        const vec result = mean(sums[v], row_divisor * get(columns.divisors + i));
+        if (i + LANES <= t.elements) {
+            store(result, to + i);
+        } else {
+            output_t last[LANES];
+            store_in(private, result, last);
+            ROLLED for (int j = 0; j < t.elements - i; j++) to[i + j] = last[j];
+        }
+    }
+}
+

@@ -1,0 +1,198 @@
+"""The separable filters of CPUs: vectors along a row, and strips of columns that stay in cache."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div, round_up
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Argument, Launch, Recipe, Scratch, Table, ints, longs
+from ...core.source import FLOAT64
+from . import elements
+from .problem import PlaneProblem
+from .sweep import LAUNCH_SECONDS, Sweep, float_refusal
+
+#: Vectors in the kernels' BLOCK.
+_BLOCK_VECTORS = 12
+#: float32 sums of up to this many terms stay well within 1e-5.
+_SHORT_SUM = 160
+_MAX_SCRATCH_BYTES = 2**28
+#: Positions within a slot are 32 bits wide.
+_MAX_SLOT = 2**30
+#: Starting a row of a strip takes about as long as this many vector operations.
+_ROW_OVERHEAD = 250
+
+
+class StripSize(NamedTuple):
+    #: The cache that a strip's ring of rows may fill.
+    cache_kib: int
+    #: Whether both axes share a sweep.
+    fused: bool
+
+
+class _Tiling(NamedTuple):
+    strip: int
+    band: int
+    pitch: int
+    tasks: int
+
+
+class _Strips(Algorithm[PlaneProblem, StripSize]):
+    fusions: ClassVar[tuple[bool, ...]]
+
+    @abstractmethod
+    def _whole(self, problem: PlaneProblem) -> Sweep: ...
+
+    @abstractmethod
+    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
+        """Vector operations for each element loaded, for each filtered across, and for each output."""
+
+    @abstractmethod
+    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch: ...
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if device.kind != "cpu":
+            return "is in this form for CPUs"
+        if (problem.x.size + 1) * problem.channels * 16 > _MAX_SLOT:
+            return f"cannot hold {problem.x.size} pixels of {problem.channels} channels"
+        return None
+
+    def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[StripSize]]:
+        whole = self._whole(problem)
+        for fused in self.fusions:
+            for cache_kib, penalty in ((256, 1.0), (128, 1.1), (768, 1.2)):
+                size = StripSize(cache_kib, fused)
+                sweeps = (whole,) if fused else whole.by_axis()
+                yield Candidate(size, penalty * sum(self._seconds(s, device, size) for s in sweeps))
+
+    def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: StripSize) -> Recipe:
+        whole = self._whole(problem)
+        sweeps = (whole,) if parameters.fused else whole.by_axis()
+        return Recipe(tuple(self._launch(s, device, _tiling(s, device, parameters)) for s in sweeps))
+
+    def _seconds(self, sweep: Sweep, device: Capabilities, size: StripSize) -> float:
+        tiling, width = _tiling(sweep, device, size), elements.lanes(device, sweep.summed)
+        loading, across, down = self._operations(sweep)
+        vectors, halo = tiling.pitch / width, (sweep.x.size - 1) * sweep.problem.channels / width
+        row = _ROW_OVERHEAD + (vectors + halo) * loading + vectors * across
+        task = (tiling.band + sweep.y.size - 1) * row + tiling.band * vectors * down
+        rounds = ceil_div(tiling.tasks, device.compute_units)
+        return rounds * task / (2 * device.clock_hz) + sweep.memory_seconds(device) + LAUNCH_SECONDS
+
+
+def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> _Tiling:
+    planes, height, width, channels = sweep.input.shape
+    block = _BLOCK_VECTORS * elements.lanes(device, sweep.summed)
+    fitting = size.cache_kib * 1024 // sweep.summed.itemsize // (sweep.y.size + 4)
+    strips = ceil_div(width * channels, max(fitting, block, channels))
+    whole_blocks = block // int(np.gcd(block, channels)) if channels <= block else 1
+    strip = min(round_up(ceil_div(width, strips), whole_blocks), width)
+    columns = planes * ceil_div(width, strip)
+    # More bands balance the cores, but each filters the rows above it again.
+    units = device.compute_units
+    cheap_bands = min(height // (16 * sweep.y.size), ceil_div(8 * units, columns))
+    bands = round_up(cheap_bands, units) if cheap_bands > 1 else ceil_div(units, columns)
+    band = round_up(ceil_div(height, bands), 4)
+    # An odd number of cache lines keeps the ring's rows out of each other's sets.
+    cache_line = 64 // sweep.summed.itemsize
+    pitch = (ceil_div(round_up(strip * channels, block), cache_line) | 1) * cache_line
+    return _Tiling(strip, band, pitch, columns * ceil_div(height, band))
+
+
+def _line_pitch(sweep: Sweep, tiling: _Tiling) -> int:
+    return tiling.pitch + round_up((sweep.x.size - 1) * sweep.problem.channels, 16) + 32
+
+
+def _strip_launch(
+    kernel: str, sweep: Sweep, device: Capabilities, tiling: _Tiling, slot: int, front: str, *rest: Argument
+) -> Launch:
+    slot_bytes = slot * sweep.summed.itemsize
+    workers = min(tiling.tasks, 8 * device.compute_units, max(_MAX_SCRATCH_BYTES // slot_bytes, 1))
+    scratch = Scratch(f"slots of {workers} by {slot_bytes}", workers * slot_bytes)
+    width = elements.lanes(device, sweep.summed)
+    text = sweep.source(
+        "strips.cl", f"strips_{kernel}.cl", width=width, front=elements.cpu_kernel(device) + front
+    )
+    arguments = (
+        *sweep.arguments(),
+        scratch,
+        *longs(slot, tiling.band),
+        *ints(tiling.strip, tiling.pitch),
+        *rest,
+    )
+    return Launch(text, f"{kernel}_strips", arguments, (workers,), (1,))
+
+
+class _WeightedStrips(_Strips):
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        return super().refusal(problem, device) or float_refusal(problem)
+
+    def _whole(self, problem: PlaneProblem) -> Sweep:
+        return Sweep.weighted(problem)
+
+    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
+        return 2, 0 if sweep.x.is_identity else 1.4 * sweep.x.size + 1, sweep.y.size + 4
+
+    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
+        slot = (sweep.y.size + 4) * tiling.pitch + _line_pitch(sweep, tiling)
+        front = source.defines(LONG_SUMS=max(sweep.y.size, sweep.x.size) > _SHORT_SUM)
+        return _strip_launch(
+            "weighted", sweep, device, tiling, slot, front, *map(sweep.taps, (sweep.y, sweep.x))
+        )
+
+
+class FusedStrips(_WeightedStrips):
+    name = "fused"
+    fusions = (True,)
+
+
+class TwoPassStrips(_WeightedStrips):
+    name = "two_pass"
+    fusions = (False,)
+
+
+class BoxStrips(_Strips):
+    name = "box"
+    fusions = (True, False)
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if not problem.is_box:
+            return "takes only equal taps"
+        if self._whole(problem).summed == FLOAT64 and not device.has("float64"):
+            return "needs float64 for so large a box"
+        return super().refusal(problem, device)
+
+    def _whole(self, problem: PlaneProblem) -> Sweep:
+        is_short = problem.float_is_exact if problem.exact else problem.y.size <= _SHORT_SUM
+        return Sweep.boxed(problem, problem.summed if is_short else FLOAT64)
+
+    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
+        terms = _terms(sweep.x.size)
+        return 2 + 5 * terms[-1][0], len(terms) + (6 if sweep.problem.exact else 10), 4
+
+    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
+        terms, level_pitch = _terms(sweep.x.size), _line_pitch(sweep, tiling)
+        levels = terms[-1][0] + 1
+        offsets = [level * level_pitch + pixel * sweep.problem.channels for level, pixel in terms]
+        slot = (sweep.y.size + 3) * tiling.pitch + levels * level_pitch
+        rest = *ints(levels, level_pitch), Table(np.array(offsets, np.int32).tobytes()), *ints(len(terms))
+        return _strip_launch(
+            "box", sweep, device, tiling, slot, source.defines(EXACT=sweep.problem.exact), *rest
+        )
+
+
+def _terms(size: int) -> list[tuple[int, int]]:
+    """(level, first pixel) of the sums that make up a window. The widest start it, and so stay aligned."""
+    top = 0
+    while size >= 10 * 4**top:
+        top += 1
+    terms, start = [], 0
+    for level in range(top, -1, -1):
+        while size - start >= 4**level:
+            terms.append((level, start))
+            start += 4**level
+    return terms[::-1]

@@ -1,0 +1,65 @@
+"""Independent references in float64, from SciPy, and the data that the filter tests share."""
+
+import numpy as np
+from scipy import ndimage
+
+MODES = ("reflect", "constant", "nearest", "mirror", "wrap", "renormalize")
+
+
+def random_array(shape, dtype, seed=0):
+    rng, dtype = np.random.default_rng(seed), np.dtype(dtype)
+    if dtype.kind == "f":
+        return rng.standard_normal(shape).astype(dtype)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    limits = np.iinfo(dtype)
+    return rng.integers(max(limits.min, -(2**40)), min(limits.max, 2**40), shape, dtype, endpoint=True)
+
+
+def bell(sigma, radius):
+    taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2) if radius else np.ones(1)
+    return taps / taps.sum()
+
+
+def separable(image, all_taps, mode, cval=0):
+    """The unrounded result of one filter for each leading axis."""
+    result = np.asarray(image, np.float64)
+    for axis, taps in enumerate(all_taps):
+        taps = np.asarray(taps, np.float64)
+        if mode == "renormalize":
+            kept = ndimage.correlate1d(np.ones_like(result), taps, axis, mode="constant")
+            result = ndimage.correlate1d(result, taps, axis, mode="constant") * taps.sum() / kept
+        else:
+            result = ndimage.correlate1d(result, taps, axis, mode=mode, cval=cval)
+    return result
+
+
+def exact_box(image, radii, mode, cval=0):
+    """(sum + n // 2) // n, from padded running sums in int64."""
+    padding = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap"}.get(mode)
+
+    def window_sums(values, fill):
+        widths = [(r, r) for r in radii] + [(0, 0)] * (values.ndim - 2)
+        values = np.pad(values, widths, padding) if padding else np.pad(values, widths, constant_values=fill)
+        for axis, radius in enumerate(radii):
+            running = np.insert(np.cumsum(values, axis), 0, 0, axis).swapaxes(0, axis)
+            values = (running[2 * radius + 1 :] - running[: -2 * radius - 1]).swapaxes(0, axis)
+        return values
+
+    wide = np.asarray(image, np.int64)
+    counts = window_sums(np.ones_like(wide), int(mode == "constant"))
+    return (window_sums(wide, cval if mode == "constant" else 0) + counts // 2) // counts
+
+
+def assert_rounds_to(result, expected, scale=None):
+    """`result` is `expected` rounded to its own type, give or take 1e-5 of the data's magnitude."""
+    result = np.asarray(result)
+    assert result.shape == expected.shape
+    scale = np.nanmax(np.abs(expected), initial=0) if scale is None else scale
+    if result.dtype.kind == "f":
+        slack = {2: 1e-3, 4: 1e-5, 8: 1e-12}[result.itemsize] * scale
+    else:
+        limits = np.iinfo(result.dtype)
+        expected = np.clip(expected, limits.min, limits.max)
+        slack = 0.5 + (1e-5 if result.itemsize <= 2 else 1e-12) * scale
+    np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0, atol=slack)
