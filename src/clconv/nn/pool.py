@@ -1,0 +1,103 @@
+"""`max_pool2d` and `avg_pool2d`: arguments in, a problem out."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from ..core.errors import ArgumentError, ArgumentTypeError
+from ..ops.conv.problem import same_padding
+from ..ops.pool.problem import PoolProblem, Window, has_channels_inside
+from ..runtime.call import Call, as_array
+from ..runtime.device import DeviceSpec
+from ..tuning import planner
+from . import arguments
+from .arguments import AnyArray, OneOrTwo
+from .conv import PaddingSpec, _batched, _channels_last, _padding
+
+
+def max_pool2d(
+    input: Any,
+    kernel_size: OneOrTwo,
+    stride: OneOrTwo | None = None,
+    padding: PaddingSpec = 0,
+    dilation: OneOrTwo = 1,
+    ceil_mode: bool = False,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """The largest value in each window, or NaN if it holds one, as `torch.nn.functional.max_pool2d`.
+
+    Args:
+        input: (N, C, H, W) or (C, H, W). A host array gives a NumPy array; a `Tensor`, a `Tensor`, at once.
+        stride: by default, `kernel_size`.
+        padding: as for `conv2d`, and at most half the window on each side. It is never the largest value.
+        ceil_mode: keeps a last window that passes the end of the padded input.
+        algorithm: "direct", "rows" or "split"; it runs or raises.
+        out: an array or view of the result's shape and type.
+    """
+    input = as_array("input", input)
+    window = _window(input, kernel_size, stride, padding, dilation)
+    return _pool("max", input, window, ceil_mode, False, algorithm, out, device)
+
+
+def avg_pool2d(
+    input: Any,
+    kernel_size: OneOrTwo,
+    stride: OneOrTwo | None = None,
+    padding: PaddingSpec = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """The mean of each window, as `torch.nn.functional.avg_pool2d`. The other arguments are `max_pool2d`'s.
+
+    `avg_pool2d(x, x.shape[-2:])` is a global average.
+
+    Args:
+        count_include_pad: whether the padding counts as zeros, or is left out of the mean.
+    """
+    input = as_array("input", input)
+    window = _window(input, kernel_size, stride, padding, 1)
+    counts_padding = _flag("count_include_pad", count_include_pad)
+    return _pool("avg", input, window, ceil_mode, counts_padding, algorithm, out, device)
+
+
+def _window(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+    arguments.check_images(input)
+    if 0 in input.shape[-2:]:
+        raise ArgumentError(f"input of shape {input.shape} has no pixels to pool")
+    size, dilation = arguments.pair("kernel_size", kernel_size, 1), arguments.pair("dilation", dilation, 1)
+    # PyTorch's graphs write the default stride as an empty list.
+    is_default = stride is None or (arguments.is_sequence(stride) and not len(stride))
+    stride = size if is_default else arguments.pair("stride", stride, 1)
+    return Window(
+        size, stride, _padding(padding) or same_padding(input.shape[-2:], size, stride, dilation), dilation
+    )
+
+
+def _flag(name: str, value: Any) -> bool:
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ArgumentTypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _pool(
+    kind: Literal["max", "avg"], input: AnyArray, window: Window, ceil_mode: Any, counts_padding: bool,
+    algorithm: str | None, out: Any, device: DeviceSpec,
+) -> Any:  # fmt: skip
+    shape = *input.shape[:-2], *window.out_size(input.shape[-2:], _flag("ceil_mode", ceil_mode))
+    dtype = arguments.computed_type(input)
+    with Call(input, device, out=out) as call:
+        call.require(dtype)
+        x = call.read(input, dtype)
+        y = call.write(out, shape, dtype, _channels_last(shape) if has_channels_inside(x._layout) else None)
+        arguments.check_apart(out, "the input", input)
+        if y.size:
+            problem = PoolProblem(kind, _batched(x._layout), _batched(y._layout), window, counts_padding)
+            planner.plan_for(problem, call.device, algorithm).run({"input": x, "output": y})
+        return call.result()

@@ -1,0 +1,1 @@
+"""Batch normalisation with given statistics: its problem and its algorithm."""

@@ -1,0 +1,1 @@
+"""Pooling: its problem, what its kernels share, and its algorithms."""

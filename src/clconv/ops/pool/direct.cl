@@ -1,0 +1,19 @@
+// A work-item owns a box of outputs, ROWS x COLUMNS x DEPTH channels, and reads each of their windows
+// whole, WIDTH channels at a time. Windows that overlap meet in the cache.
+
+DEFINE_POOL(pool_channels, vector_t, GET, X_LANES)
+
+kernel void pool(POOL_PARAMETERS, long channel_tasks, long row_tasks, long column_tasks) {
+    const Frame f = FRAME;
+    const Point task = task_at(get_global_id(0), channel_tasks, row_tasks, column_tasks);
+    if (task.n >= f.batch) return;
+    // On a CPU the last vector steps back to end with the channels, so the last task takes all that are left.
+    const offset_t depth = STEPS_BACK && task.c == channel_tasks - 1 ? f.channels - task.c * DEPTH : DEPTH;
+    for (int row = 0; row < ROWS && task.h * ROWS + row < f.out_h; row++)
+        for (int column = 0; column < COLUMNS && task.w * COLUMNS + column < f.out_w; column++)
+            for (offset_t c = 0; c < depth; c += WIDTH) {
+                const Point at = {task.n, task.c * DEPTH + min(c, depth - WIDTH), task.h * ROWS + row,
+                                  task.w * COLUMNS + column};
+                PUT(pool_channels(f, at), output_at(f, at), f.y_c, Y_LANES);
+            }
+}

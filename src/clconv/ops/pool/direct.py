@@ -1,0 +1,72 @@
+"""Pooling in which each work-item reads whole windows. It takes any layout, on any device."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Launch, Recipe, longs
+from . import frame
+from .problem import PoolProblem
+
+_GPU_GROUP = 128
+_CPU_DEPTH = 256
+
+
+class Box(NamedTuple):
+    """The outputs of one work-item."""
+
+    rows: int
+    columns: int
+
+
+class Direct(Algorithm[PoolProblem, Box]):
+    name = "direct"
+
+    def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
+        return frame.long_sum_refusal(problem)
+
+    def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Box]]:
+        is_cpu, width = device.kind == "cpu", _width(problem, device)
+        # Along a row, a GPU's neighbouring work-items read this far apart.
+        gap = 1 if is_cpu or problem.has_channels_inside else problem.window.size[1]
+        for box in (Box(4, 64), Box(1, 64), Box(1, 4)) if is_cpu else (Box(1, 1), Box(2, 1), Box(4, 1)):
+            items = math.prod(_grid(problem, device, box))
+            loads = problem.output.size * problem.window.area / (items * width)
+            yield Candidate(box, frame.estimate(problem, device, items, loads, min(max(gap / 3, 1), 8)))
+
+    def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Box) -> Recipe:
+        is_cpu, grid = device.kind == "cpu", _grid(problem, device, parameters)
+        tasks, group = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
+        text = (
+            frame.frame_source(problem, device, _width(problem, device), tasks)
+            + frame.channel_lanes(problem, device)
+            + source.defines(
+                ROWS=parameters.rows,
+                COLUMNS=parameters.columns,
+                DEPTH=_depth(problem, device),
+                STEPS_BACK=is_cpu,
+            )
+            + source.read(__file__, "direct.cl")
+        )
+        arguments = *frame.frame_arguments(problem), *longs(*grid[1:])
+        return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group),), (group,)),))
+
+
+def _width(problem: PoolProblem, device: Capabilities) -> int:
+    if device.kind == "cpu" and problem.has_channels_inside:
+        return min(frame.widest_vector(problem, device), 1 << problem.channels.bit_length() - 1)
+    return frame.whole_channel_vectors(problem, device)
+
+
+def _depth(problem: PoolProblem, device: Capabilities) -> int:
+    return _CPU_DEPTH if device.kind == "cpu" and problem.has_channels_inside else _width(problem, device)
+
+
+def _grid(problem: PoolProblem, device: Capabilities, box: Box) -> tuple[int, int, int, int]:
+    batch, channels, height, width = problem.output.shape
+    channel_tasks = ceil_div(channels - _width(problem, device) + 1, _depth(problem, device))
+    return batch, channel_tasks, ceil_div(height, box.rows), ceil_div(width, box.columns)

@@ -1,0 +1,75 @@
+// What every pooling kernel shares. Strides are in elements.
+// COMBINE(a, b) is the sum or the larger of two values, and keeps a NaN. NEUTRAL changes neither.
+
+#define UNROLL _Pragma("unroll")
+
+#define POOL_PARAMETERS                                                                \
+    const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,     \
+    global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,           \
+    long batch, long channels, long in_h, long in_w, long out_h, long out_w,           \
+    long window_h, long window_w, long stride_h, long stride_w,                        \
+    long pad_top, long pad_bottom, long pad_left, long pad_right
+
+typedef struct {
+    const global data_t *x;
+    offset_t x_n, x_c, x_h, x_w;
+    global data_t *y;
+    offset_t y_n, y_c, y_h, y_w;
+    offset_t batch, channels, in_h, in_w, out_h, out_w, window_h, window_w, stride_h, stride_w;
+    offset_t pad_top, pad_bottom, pad_left, pad_right;
+} Frame;
+
+#define FRAME {                                                                        \
+    x + x_offset, x_n, x_c, x_h, x_w, y + y_offset, y_n, y_c, y_h, y_w, batch, channels, in_h, in_w, \
+    out_h, out_w, window_h, window_w, stride_h, stride_w, pad_top, pad_bottom, pad_left, pad_right }
+
+typedef struct { offset_t n, c, h, w; } Point;
+
+// Numbers a grid of tasks in the input's memory order. An index past the last gives n >= batch.
+inline Point task_at(task_t index, task_t channels, task_t rows, task_t columns) {
+    Point at;
+    if (CHANNELS_INSIDE) { at.c = index % channels; index /= channels; }
+    at.w = index % columns; index /= columns;
+    at.h = index % rows; index /= rows;
+    if (!CHANNELS_INSIDE) { at.c = index % channels; index /= channels; }
+    at.n = index;
+    return at;
+}
+
+inline global data_t *output_at(const Frame f, Point at) {
+    return f.y + (at.n * f.y_n + at.c * f.y_c + at.h * f.y_h + at.w * f.y_w);
+}
+
+inline offset_t top_of(const Frame f, offset_t row) { return row * STRIDE_H - f.pad_top; }
+inline offset_t left_of(const Frame f, offset_t column) { return column * STRIDE_W - f.pad_left; }
+inline bool is_within(offset_t position, offset_t length) { return position >= 0 && position < length; }
+
+// How much of a window counts toward a mean's divisor, along one axis.
+inline sum_t counted(offset_t first, offset_t size, offset_t length, offset_t pad_after) {
+    return COUNTS_PADDING ? min(first + size, length + pad_after) - first
+                          : min(first + size, length) - max(first, (offset_t)0);
+}
+
+inline sum_t divisor(const Frame f, Point at) {
+    return counted(top_of(f, at.h), WINDOW_H, f.in_h, f.pad_bottom)
+           * counted(left_of(f, at.w), WINDOW_W, f.in_w, f.pad_right);
+}
+
+// The finished outputs of N channels at one pixel.
+#define DEFINE_POOL(NAME, type, get, lanes)                                            \
+    inline type NAME(const Frame f, Point at) {                                        \
+        const offset_t top = top_of(f, at.h), left = left_of(f, at.w);                 \
+        const global data_t *corner = f.x + (at.n * f.x_n + at.c * f.x_c + top * f.x_h + left * f.x_w); \
+        type total = NEUTRAL;                                                          \
+        UNROLL_WINDOW for (offset_t r = 0; r < WINDOW_H; r++) {                        \
+            type line = NEUTRAL;                                                       \
+            UNROLL_WINDOW for (offset_t s = 0; s < WINDOW_W; s++) {                    \
+                const offset_t down = r * DILATION_H, across = s * DILATION_W;         \
+                const type value = is_within(top + down, f.in_h) && is_within(left + across, f.in_w) \
+                    ? get(corner + (down * f.x_h + across * f.x_w), f.x_c, lanes) : (type)NEUTRAL; \
+                line = s ? COMBINE(line, value) : value;                               \
+            }                                                                          \
+            total = r ? COMBINE(total, line) : line;                                   \
+        }                                                                              \
+        return IS_MEAN ? total / divisor(f, at) : total;                               \
+    }

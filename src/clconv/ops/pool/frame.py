@@ -1,0 +1,82 @@
+"""The source and the arguments of `frame.cl`, and what the pooling algorithms' cost models share."""
+
+import math
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.recipe import Argument, Operand, longs
+from ..vectors import lanes, vector_source
+from .problem import PoolProblem
+
+#: Windows up to this size are compiled in. Larger ones tend to follow the image's size.
+_LARGEST_FIXED_WINDOW = 5
+#: A mean is summed along each row and then down, so these lengths bound its rounding error.
+_LONGEST_PLAIN_SUM = 128
+
+_COMBINE = {"max": "((b) > (a)) | ((b) != (b)) ? (b) : (a)", "avg": "(a) + (b)"}
+
+
+def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: int) -> str:
+    window, is_fixed = problem.window, max(problem.window.size) <= _LARGEST_FIXED_WINDOW
+    geometry = {"WINDOW": window.size, "STRIDE": window.stride, "DILATION": window.dilation}
+    sizes: dict[str, int | str] = {}
+    for name, (down, across) in geometry.items():
+        is_constant = is_fixed or name == "DILATION"
+        sizes[f"{name}_H"] = f"{down}L" if is_constant else f"f.{name.lower()}_h"
+        sizes[f"{name}_W"] = f"{across}L" if is_constant else f"f.{name.lower()}_w"
+    farthest = max(abs(end) for layout in (problem.input, problem.output) for end in layout.extent)
+    overhang = sum(
+        (window.span(a) + 16 * window.stride[a]) * (abs(problem.input.strides[2 + a]) + 1) for a in (0, 1)
+    )
+    is_small = device.kind == "gpu" and max(farthest + overhang, tasks, problem.input.size) < 2**30
+    constants = source.defines(
+        **{name: f"((offset_t){value})" for name, value in sizes.items()},
+        offset_t="int" if is_small else "long", task_t="uint" if tasks < 2**31 else "ulong",
+        IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
+        NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((sum_t)-INFINITY)",
+        CHANNELS_INSIDE=problem.has_channels_inside, UNROLL_WINDOW='_Pragma("unroll")' if is_fixed else "",
+        WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
+    )  # fmt: skip
+    combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"
+    return vector_source(problem.dtype, device) + constants + combine + source.read(__file__, "frame.cl")
+
+
+def frame_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
+    """Those of POOL_PARAMETERS."""
+    x, y, window = problem.input, problem.output, problem.window
+    sizes = *x.shape, *y.shape[2:], *window.size, *window.stride, *window.padding[0], *window.padding[1]
+    return Operand("input"), *longs(*x.strides), Operand("output"), *longs(*y.strides, *sizes)
+
+
+def channel_lanes(problem: PoolProblem, device: Capabilities) -> str:
+    return source.defines(X_LANES=lanes(problem.input, 1, device), Y_LANES=lanes(problem.output, 1, device))
+
+
+def whole_channel_vectors(problem: PoolProblem, device: Capabilities) -> int:
+    """The widest vector along the channels that leaves none over."""
+    if not problem.has_channels_inside:
+        return 1
+    return math.gcd(problem.channels, lanes(problem.input, 1, device), widest_vector(problem, device))
+
+
+def widest_vector(problem: PoolProblem, device: Capabilities) -> int:
+    return min(2 * device.vector_width, 16) if device.kind == "cpu" else 16 // problem.dtype.itemsize
+
+
+def long_sum_refusal(problem: PoolProblem) -> str | None:
+    if problem.kind == "avg" and max(problem.window.size) > _LONGEST_PLAIN_SUM:
+        return f"averages windows of at most {_LONGEST_PLAIN_SUM} pixels a side"
+    return None
+
+
+def estimate(
+    problem: PoolProblem, device: Capabilities, items: int, loads_each: float, waste: float = 1
+) -> float:
+    """Seconds for `items` work-items. `waste` is the factor by which their order of reading slows memory."""
+    memory = (problem.input.nbytes * waste + problem.output.nbytes) / device.memory_rate
+    if device.kind == "cpu":
+        cycles = ceil_div(items, device.compute_units) * (3 * loads_each + 60)
+    else:  # a full device is bound by issuing loads, and an empty one by waiting for them
+        cycles = max(items * (loads_each + 10) / (8 * device.compute_units), 100 * loads_each)
+    return memory + cycles / device.clock_hz + 3e-6

@@ -1,0 +1,66 @@
+// For a CPU, where rows are contiguous. A work-item owns `lines` output rows, which run on from one plane into
+// the next, within one strip of STRIP columns. A vector holds WIDTH neighbouring outputs.
+//
+// A vector may hang over its row's end, into whatever lies there; those lanes are masked. Only at the two ends
+// of the whole input, `lowest` and `highest`, are outputs computed one by one.
+
+DEFINE_POOL(pool_one, sum1, get1, 1)
+
+#define LANES VLOAD(0, lane_numbers)
+constant mask_element_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+inline vector_t strided(const global data_t *p, long step) {
+    if (step == 1) return GET(p, 1, WIDTH);
+    if (step == 2) return (vector_t)(GET(p, 1, WIDTH).even, GET(p + WIDTH - 1, 1, WIDTH).odd);
+    return GET(p, step, 1);
+}
+
+inline vector_t pool_vector(const Frame f, const global data_t *corner, long top, long left) {
+    // Counted from `left` and held near it, the row's ends fit the lanes of a mask.
+    const long reach = WIDTH * STRIDE_W + WINDOW_W * DILATION_W;
+    const mask_element_t start = max(-left, 0L), end = min(f.in_w - left, reach);
+    const mask_t first = LANES * (mask_element_t)STRIDE_W;
+    vector_t total = NEUTRAL;
+    UNROLL_WINDOW for (long s = 0; s < WINDOW_W; s++) {
+        vector_t line = NEUTRAL;
+        UNROLL_WINDOW for (long r = 0; r < WINDOW_H; r++) {
+            const vector_t value = is_within(top + r * DILATION_H, f.in_h)
+                ? strided(corner + r * DILATION_H * f.x_h + s * DILATION_W, STRIDE_W) : (vector_t)NEUTRAL;
+            line = r ? COMBINE(line, value) : value;
+        }
+        const mask_t column = first + (mask_element_t)(s * DILATION_W);
+        line = (column >= start) & (column < end) ? line : (vector_t)NEUTRAL;
+        total = s ? COMBINE(total, line) : line;
+    }
+    if (!IS_MEAN) return total;
+    const mask_t last = first + (mask_element_t)WINDOW_W;
+    const mask_t columns = COUNTS_PADDING ? min(last, (mask_t)min(f.in_w + f.pad_right - left, reach)) - first
+                                          : min(last, (mask_t)end) - max(first, (mask_t)start);
+    return total / (TO_VECTOR(columns) * counted(top, WINDOW_H, f.in_h, f.pad_bottom));
+}
+
+kernel void pool(POOL_PARAMETERS, long lines, long lowest, long highest) {
+    const Frame f = FRAME;
+    const long strips = (out_w + STRIP - 1) / STRIP, line = get_global_id(0) / strips * lines;
+    const long first = get_global_id(0) % strips * STRIP, end = min(first + STRIP, out_w);
+    const long downward = (WINDOW_H - 1) * DILATION_H * x_h;
+    const long onward = (WIDTH - 1) * STRIDE_W + (WINDOW_W - 1) * DILATION_W;
+    Point at = {line / out_h / channels, line / out_h % channels, line % out_h, 0};
+    for (long i = 0; i < lines && at.n < batch; i++) {
+        const long top = top_of(f, at.h), row = at.n * x_n + at.c * x_c + top * x_h;
+        for (long w = first; w < end; w += WIDTH) {
+            at.w = end - first >= WIDTH ? min(w, end - WIDTH) : w;
+            const long left = left_of(f, at.w), corner = row + left;
+            if (corner + min(downward, 0L) >= lowest && corner + max(downward, 0L) + onward < highest)
+                PUT_SOME(pool_vector(f, f.x + corner, top, left), output_at(f, at), y_w, Y_LANES, end - at.w);
+            else
+                for (const long stop = min(at.w + WIDTH, end); at.w < stop; at.w++)
+                    store(pool_one(f, at), output_at(f, at));
+        }
+        if (++at.h < out_h) continue;
+        at.h = 0;
+        if (++at.c < channels) continue;
+        at.c = 0;
+        at.n++;
+    }
+}

@@ -1,0 +1,72 @@
+"""Pooling for a CPU whose input has its channels first: vectors run along the rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Launch, Recipe, longs
+from ...core.source import C_TYPES, FLOAT64
+from ..vectors import lanes
+from . import frame
+from .problem import PoolProblem
+
+_STRIP = 4096
+#: The outputs of one work-item, roughly.
+_TASK_OUTPUTS = 4096
+#: Columns within a vector's windows are numbered in 32 bits.
+_LONGEST_REACH = 2**24
+
+
+class Vector(NamedTuple):
+    width: int
+
+
+class Rows(Algorithm[PoolProblem, Vector]):
+    name = "rows"
+
+    def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
+        if device.kind != "cpu":
+            return "is for CPUs"
+        if problem.input.strides[3] != 1:
+            return "needs an input whose rows are contiguous"
+        if max(problem.window.span(1), problem.window.stride[1]) > _LONGEST_REACH:
+            return f"takes windows and strides of at most {_LONGEST_REACH:,} columns"
+        return frame.long_sum_refusal(problem)
+
+    def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Vector]]:
+        out_width, stride = problem.output.shape[3], problem.window.stride[1]
+        items = _tasks(problem, device)
+        for width in (4, 8, 16):
+            if width <= device.vector_width:
+                vectors = problem.output.size // out_width * ceil_div(out_width, width)
+                loads = problem.window.area * (stride if stride <= 2 else width / 2)
+                one_by_one = out_width if out_width < width else 0
+                seconds = frame.estimate(problem, device, items, vectors * (loads + one_by_one) / items)
+                yield Candidate(Vector(width), seconds)
+
+    def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Vector) -> Recipe:
+        width, tasks = parameters.width, _tasks(problem, device)
+        mask = "long" if problem.dtype == FLOAT64 else "int"
+        constants = source.defines(
+            STRIP=_STRIP, Y_LANES=lanes(problem.output, 3, device), PUT_SOME=f"put_some{width}",
+            mask_element_t=mask, mask_t=f"{mask}{width}", VLOAD=f"vload{width}",
+            TO_VECTOR=f"convert_{C_TYPES[source.sum_type(problem.dtype).name]}{width}",
+        )  # fmt: skip
+        text = (
+            frame.frame_source(problem, device, width, tasks) + constants + source.read(__file__, "rows.cl")
+        )
+        arguments = *frame.frame_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
+        return Recipe((Launch(text, "pool", arguments, (tasks,), (1,)),))
+
+
+def _lines(problem: PoolProblem, device: Capabilities) -> int:
+    share = problem.output.size // (4 * device.compute_units)
+    return max(min(_TASK_OUTPUTS, share) // problem.output.shape[3], 1)
+
+
+def _tasks(problem: PoolProblem, device: Capabilities) -> int:
+    width = problem.output.shape[3]
+    return ceil_div(problem.output.size // width, _lines(problem, device)) * ceil_div(width, _STRIP)

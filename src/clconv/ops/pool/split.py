@@ -1,0 +1,137 @@
+"""Pooling in which many work-items share one large window."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Launch, Recipe, Scratch, Table, longs
+from ..vectors import lanes
+from . import frame
+from .problem import PoolProblem
+
+_GPU_GROUP = 256
+_MERGE_GROUP = 32
+#: The most vectors that one work-item adds up. With the kernel's blocks, this bounds the rounding error.
+_LONGEST_SUM = 8192
+_SHORTEST_PIECE = 16
+
+
+class Sharing(NamedTuple):
+    #: Work-items of one group that share a piece of a window, and pieces in a window.
+    parts: int
+    splits: int
+    #: Outputs that a work-item takes one after another.
+    run: int
+
+
+class _Reads(NamedTuple):
+    """How a work-item reads: `vectors` of `width` values at a time, for `own` outputs."""
+
+    width: int
+    vectors: int
+    own: int
+
+
+class Split(Algorithm[PoolProblem, Sharing]):
+    name = "split"
+
+    def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
+        return None
+
+    def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Sharing]]:
+        is_cpu, reads, window = device.kind == "cpu", _reads(problem, device), problem.window
+        outputs = problem.output.size // reads.own
+        columns = 1 if problem.has_channels_inside else reads.width
+        row = window.area if _rows_join(problem) else window.size[1]
+        rows, row_steps = window.area // row, row // columns + row % columns
+        slots = device.compute_units * (8 if is_cpu else 4096)
+        for parts in (1,) if is_cpu else (1, 4, 8, 32, 256):
+            if parts > min(_group(device), row_steps):
+                continue
+            steps = rows * ceil_div(row_steps, parts)
+            least = ceil_div(steps, _LONGEST_SUM)
+            filling = min(ceil_div(slots, outputs * parts), steps // _SHORTEST_PIECE)
+            for splits in sorted(
+                {max(least, wanted) for wanted in (1, filling // 16, filling // 4, filling)}
+            ):
+                loads = steps / splits * reads.vectors + 12 + 4 * math.log2(parts)
+                run = 16 if is_cpu and loads < 256 and outputs >= 16 * slots else 1
+                items = ceil_div(outputs, run) * parts * splits
+                seconds = frame.estimate(problem, device, items, run * loads, _waste(problem, device, parts))
+                if splits > 1:
+                    seconds += 3e-6 + splits * (2e-9 * problem.output.size if is_cpu else 3e-8)
+                yield Candidate(Sharing(parts, splits, run), seconds)
+
+    def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Sharing) -> Recipe:
+        (parts, splits, run), reads, group = parameters, _reads(problem, device), _group(device)
+        values, teams = problem.output.size, group // parts
+        outputs = values // reads.own
+        groups = ceil_div(outputs, run * teams) * splits
+        owned = min(reads.own, reads.width)
+        constants = source.defines(
+            PARTS=parts, TEAMS=teams, RUN=run, IS_SPLIT=splits > 1, VECTORS=reads.vectors,
+            FOLD=f"fold{reads.width}", own_t=f"sum{owned}", PUT_OWNED=f"put{owned}",
+        )  # fmt: skip
+        text = (
+            frame.frame_source(problem, device, reads.width, max(groups * teams * run, values))
+            + frame.channel_lanes(problem, device)
+            + constants
+            + f"#define OWNED(v) (v){'.s0' if owned < reads.width else ''}\n"
+            + source.read(__file__, "split.cl")
+        )
+        common, nbytes = (
+            frame.frame_arguments(problem),
+            splits * values * source.sum_type(problem.dtype).itemsize,
+        )
+        partials = Scratch("partials", nbytes) if splits > 1 else Table(b"")
+        pool = Launch(text, "pool", (*common, partials, *longs(outputs, splits)), (groups,), (group,))
+        if splits == 1:
+            return Recipe((pool,))
+        group = min(_MERGE_GROUP, device.max_group)
+        merging = *common, partials, *longs(values, splits)
+        return Recipe((pool, Launch(text, "merge", merging, (ceil_div(values, group),), (group,))))
+
+
+def _group(device: Capabilities) -> int:
+    return 1 if device.kind == "cpu" else min(_GPU_GROUP, 1 << device.max_group.bit_length() - 1)
+
+
+def _rows_join(problem: PoolProblem) -> bool:
+    """Whether every window is one evenly spaced run of the input."""
+    (*_, width), (*_, row_step, column_step), window = (
+        problem.input.shape,
+        problem.input.strides,
+        problem.window,
+    )
+    covers_rows = window.size[1] == width and window.padding[1] == (0, 0) and window.dilation == (1, 1)
+    return covers_rows and width * column_step == row_step
+
+
+def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
+    window = problem.window
+    if problem.has_channels_inside:
+        width = frame.whole_channel_vectors(problem, device)
+        most = 5 if device.kind == "cpu" else 1
+        vectors = max(n for n in range(1, most + 1) if problem.channels // width % n == 0)
+        return _Reads(width, vectors, width * vectors)
+    starts_every = math.gcd(window.padding[1][0], window.stride[1] if problem.output.shape[3] > 1 else 0)
+    width = lanes(problem.input, 3, device, starts_every) if window.dilation[1] == 1 else 1
+    row = window.area if _rows_join(problem) else window.size[1]
+    return _Reads(min(width, frame.widest_vector(problem, device), 1 << row.bit_length() - 1), 1, 1)
+
+
+def _waste(problem: PoolProblem, device: Capabilities, parts: int) -> float:
+    """A GPU wants neighbouring work-items to read 64 neighbouring bytes or more."""
+    if device.kind == "cpu":
+        return 1
+    reads, teams = _reads(problem, device), _group(device) // parts
+    channel_vectors = problem.channels // reads.own
+    if not problem.has_channels_inside:
+        together = parts
+    else:
+        together = teams if teams < channel_vectors else channel_vectors * parts
+    return min(max(64 / (together * reads.width * problem.dtype.itemsize), 1), 8)
