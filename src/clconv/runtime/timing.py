@@ -9,7 +9,6 @@ import numpy as np
 
 from ..core.recipe import Argument, Launch, Recipe, Table, ints
 from .device import Device, capabilities_of
-from .drivers import cl
 from .plan import Plan
 
 _DELAY = """
@@ -22,6 +21,7 @@ kernel void delay(global float *x, int rounds) {
 _DELAY_ROUNDS = 100_000
 #: A driver's queue holds only so many launches before the host must wait.
 _MAX_CALLS = 100
+_MAX_DELAYS = 50
 
 
 def device_seconds(
@@ -29,7 +29,8 @@ def device_seconds(
 ) -> float:
     """The median time of `call`, which enqueues work, when calls follow each other without a gap.
 
-    On a GPU each batch queues up behind a delay and then runs back to back, as a replayed CUDA graph does.
+    On a GPU each batch queues up behind a delay of known length and then runs back to back, as a replayed CUDA
+    graph does. A slow host can only make the result longer.
     """
     call()
     device.synchronize()
@@ -37,29 +38,25 @@ def device_seconds(
     call()
     host_seconds = time.perf_counter() - start
     device.synchronize()
-    calls = max(1, min(_MAX_CALLS, round(batch_seconds / (time.perf_counter() - start))))
-    times = []
-    for _ in range(batches):
-        gate = _delay(device, 1.5 * calls * host_seconds) if capabilities_of(device).kind == "gpu" else None
+    seconds = time.perf_counter() - start
+    calls = max(1, min(_MAX_CALLS, round(batch_seconds / seconds)))
+    delays = 0
+    if capabilities_of(device).vector_width == 1 and calls > 1:
+        delay, each = _delay_plan(device)
+        delays = min(int(calls * host_seconds / each), _MAX_DELAYS) + 1
+
+    def batch(count: int) -> float:
         start = time.perf_counter()
-        for _ in range(calls):
+        for _ in range(delays):
+            delay.run({})
+        for _ in range(count):
             call()
-        # If the delay has run out already, the host's pace is part of the time.
-        if gate is not None and gate.command_execution_status > cl.command_execution_status.COMPLETE:
-            device._backend.queue.flush()
-            gate.wait()
-            start = time.perf_counter()
         device.synchronize()
-        times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
+        return time.perf_counter() - start
 
-
-def _delay(device: Device, seconds: float) -> "cl.Event":
-    """Keeps the device busy for about that long, and returns the event that marks the end."""
-    plan, each = _delay_plan(device)
-    for _ in range(min(int(seconds / each), 200) + 1):
-        plan.run({})
-    return cl.enqueue_marker(device._backend.queue)
+    idle = min(batch(0) for _ in range(2)) if delays else 0.0
+    measured = (statistics.median(batch(calls) for _ in range(batches)) - idle) / calls
+    return measured if measured > 0 else seconds
 
 
 @cache

@@ -7,6 +7,9 @@
 //
 // Strides are in elements. A channel counts across all groups; IN_C and OUT_C are those of one group.
 
+#define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
 #define CONV_PARAMETERS                                                                                   \
     const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,                        \
     global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,                              \

@@ -4,6 +4,18 @@ from typing import Any
 
 from ....core.problem import Algorithm
 from ..problem import ConvProblem
+from .depthwise import GpuDepthwise
 from .implicit_gemm import ImplicitGemm
+from .mma import Mma
+from .stem import Stem
+from .wgmma import Wgmma
+from .winograd import GpuWinograd
 
-ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (ImplicitGemm(),)
+ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
+    ImplicitGemm(),
+    GpuWinograd(),
+    GpuDepthwise(),
+    Mma(),
+    Wgmma(),
+    Stem(),
+)

@@ -5,8 +5,6 @@
 //
 // The work is cut into tiles of TILE_M rows, TILE_N columns and one of SPLITS parts of the depth.
 
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
 #define DEPTH (TAPS_H * TAPS_W * GATHERED_C)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
 

@@ -8,7 +8,7 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
 from ....core.problem import Algorithm, Candidate
-from ....core.recipe import Recipe, ints
+from ....core.recipe import Launch, Packed, Recipe, ints
 from ...vectors import lanes
 from ..packing import packed_weights
 from ..problem import ConvProblem
@@ -69,20 +69,32 @@ class ImplicitGemm(Algorithm[ConvProblem, Tile]):
                     yield Candidate(split, _seconds(problem, device, split))
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, tiling = parameters, _tiling(problem, parameters)
-        depth, width = tiling.steps * tile.depth, _gather_width(problem, device)
-        tasks = problem.groups * tiling.column_tiles * depth
-        nbytes = tasks * tile.columns * source.sum_type(problem.dtype).itemsize
-        packer = source.read(__file__, "implicit_gemm_pack.cl")
-        weights = packed_weights(problem, device, packer, nbytes, tasks, *ints(tile.columns, depth))
-        is_long = problem.depth > _LONGEST_PLAIN_SUM
-        text = source.defines(
-            OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"sum{width}",
-            GATHER=f"get{width}", SCATTER=f"scatter{width}", BLOCK_STEPS=math.isqrt(tiling.steps) if is_long else 0,
-            # A CPU's compiler takes seconds over the unrolled step.
-            UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
-        ) + source.read(__file__, "implicit_gemm.cl")  # fmt: skip
-        return Recipe(tiling.launches(device, None, text, tiling.tiles, tile.threads, weights))
+        return Recipe(launches(problem, device, parameters, weights(problem, device, parameters)))
+
+
+def weights(
+    problem: ConvProblem, device: Capabilities, tile: Tile, *, origin: ConvProblem | None = None, view: str = ""
+) -> Packed:
+    """The packed weights. They may be computed from those of `origin`, by a `view` that redefines `weight_at`."""
+    tiling = _tiling(problem, tile)
+    depth = tiling.steps * tile.depth
+    tasks = problem.groups * tiling.column_tiles * depth
+    nbytes = tasks * tile.columns * source.sum_type(problem.dtype).itemsize
+    text = view + source.read(__file__, "implicit_gemm_pack.cl")
+    return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, depth))
+
+
+def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Packed) -> tuple[Launch, ...]:
+    tiling, width = _tiling(problem, tile), _gather_width(problem, device)
+    constants = source.defines(
+        OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"sum{width}",
+        GATHER=f"get{width}", SCATTER=f"scatter{width}",
+        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.depth > _LONGEST_PLAIN_SUM else 0,
+        # A CPU's compiler takes seconds over the unrolled step.
+        UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
+    )  # fmt: skip
+    text = constants + source.read(__file__, "implicit_gemm.cl")
+    return tiling.launches(device, None, text, tiling.tiles, tile.threads, packed)
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

@@ -1,0 +1,66 @@
+// Depthwise layers and small groups, without local memory.
+//
+// A work-item owns WIDTH neighbouring output channels of ROWS x COLUMNS pixels, and reads each input that they need
+// once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
+// cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
+
+#define GAP_H (STRIDE_H == 1 ? DILATION_H : 1)
+#define GAP_W (STRIDE_W == 1 ? DILATION_W : 1)
+#define LINES ((ROWS - 1) * STRIDE_H + TAPS_H)
+#define SPAN ((COLUMNS - 1) * STRIDE_W + TAPS_W)
+#define CHANNELS (GROUPS * OUT_C)
+#define VECTORS ((CHANNELS + WIDTH - 1) / WIDTH)
+#define INPUTS (IS_LANEWISE ? 1 : READ)  // input channels that each output takes from one read
+
+// Lanewise, each output channel reads its own input channel. Otherwise all of a vector lies in one group.
+inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const Frame f, bool has_line, int left,
+                     int count, const global vector_t *restrict weights, int i) {
+    union { read_t whole; sum_t parts[READ]; } inputs[SPAN];
+    UNROLL for (int j = 0; j < SPAN; j++) {
+        const int w = left + j * DILATION_W;
+        inputs[j].whole = has_line && (uint)w < (uint)f.in_w ? GET(line + w * (offset_t)f.x_w, f.x_c, X_LANES, count) : (read_t)0;
+    }
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        const int r = i - row * STRIDE_H;
+        if (ROWS > 1 && (r < 0 || r >= TAPS_H)) continue;
+        UNROLL for (int s = 0; s < TAPS_W; s++)
+            UNROLL for (int c = 0; c < INPUTS; c++) {
+                const vector_t weight = weights[((c * TAPS_H + r) * TAPS_W + s) * VECTORS];
+                UNROLL for (int column = 0; column < COLUMNS; column++)
+                    sums[row][column] += weight * INPUT(inputs[column * STRIDE_W + s], c);
+            }
+    }
+}
+
+kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, int tiles_h, int tiles_w,
+                 uint tiles_h_magic, uint tiles_h_shift, uint tiles_w_magic, uint tiles_w_shift) {
+    const Frame f = FRAME;
+    if (get_global_id(0) >= tasks) return;
+    const task_t task = get_global_id(0);
+    const int vector = task % VECTORS, channel = vector * WIDTH;
+    const pixel_t tile = task / VECTORS, strip = quotient(tile, tiles_w, tiles_w_magic, tiles_w_shift);
+    const int image = quotient(strip, tiles_h, tiles_h_magic, tiles_h_shift);
+    const uint down = strip - image * (pixel_t)tiles_h, across = tile - strip * tiles_w;
+    const int top = spaced_start(down, ROWS, GAP_H), left = spaced_start(across, COLUMNS, GAP_W);
+    const int count = CHANNELS % WIDTH ? CHANNELS - channel : WIDTH;
+
+    vector_t sums[ROWS][COLUMNS];
+    const vector_t offset = OF_WIDTH(bias)(f, channel);
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int column = 0; column < COLUMNS; column++) sums[row][column] = offset;
+
+    ROLLED for (int c = 0; c < IN_C; c += INPUTS) {
+        const global data_t *plane = f.x + image * f.x_n + (IS_LANEWISE ? channel : channel / OUT_C * IN_C + c) * f.x_c;
+        UNROLL_LINES for (int i = 0; i < LINES; i++) {
+            const int h = top * STRIDE_H - f.pad_top + i * DILATION_H;
+            add_line(sums, plane + h * f.x_h, f, (uint)h < (uint)f.in_h, left * STRIDE_W - f.pad_left,
+                     IS_LANEWISE ? count : READ, weights + c * TAPS_H * TAPS_W * VECTORS + vector, i);
+        }
+    }
+
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int column = 0; column < COLUMNS; column++) {
+            const int h = top + row * GAP_H, w = left + column * GAP_W;
+            if (h < f.out_h && w < f.out_w) OF_WIDTH(emit)(f, place_at(f, image, h, w), channel, sums[row][column], count);
+        }
+}

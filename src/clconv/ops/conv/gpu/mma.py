@@ -1,0 +1,80 @@
+"""The matrix product on tensor cores by `mma.sync`: documented PTX, for NVIDIA's Ampere and later."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.problem import Algorithm, Candidate
+from ....core.recipe import Recipe
+from ..problem import ConvProblem
+from . import costs, tensor_cores
+from .gemm import Tiling, useful_splits, wastes_columns
+from .relay import chunked_channels, chunked_input
+
+_ROW_BYTES = 64
+_LOCAL_BYTES = 48 * 1024
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warp_rows: int
+    warp_columns: int
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.rows // self.warp_rows * self.columns // self.warp_columns
+
+    @property
+    def stages(self) -> int:
+        return min(4, _LOCAL_BYTES // ((self.rows + self.columns) * _ROW_BYTES))
+
+
+_TILES = (
+    Tile(128, 128, 64, 64), Tile(128, 128, 32, 64), Tile(128, 96, 32, 96), Tile(128, 64, 32, 64),
+    Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(128, 32, 32, 32), Tile(32, 32, 16, 16), Tile(128, 16, 32, 16),
+)  # fmt: skip
+
+
+class Mma(Algorithm[ConvProblem, Tile]):
+    name = "mma"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if device.has("mma") and tensor_cores.is_strict(problem):
+            return "takes float32 only with precision='high'"
+        return tensor_cores.refusal(problem, device, "mma")
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
+        for tile in _TILES:
+            is_narrow = tile.columns * 4 <= problem.out_channels and tile.columns < 64 < tile.rows
+            if not is_narrow and not wastes_columns(problem, tile.columns, 16):
+                tiling = _tiling(problem, tile)
+                for splits in useful_splits(tiling.tiles, tiling.steps, 2 * device.compute_units):
+                    split = tile._replace(splits=splits)
+                    yield Candidate(split, costs.seconds("mma", _demand(problem, device, split), device))
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.warp_columns, row_bytes=_ROW_BYTES,
+            steps=tiling.steps, step_depth=tiling.step_depth, channels=tiling.channels,
+        )  # fmt: skip
+        text = (
+            source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=tile.stages)
+            + tensor_cores.shared_source(problem, tile.warp_columns)
+            + source.read(__file__, "tensor_tiles.cl")
+            + source.read(__file__, "mma.cl")
+        )
+        x, relay = chunked_input(problem)
+        return Recipe((*relay, *tiling.launches(device, x, text, tiling.tiles, tile.threads, weights)))
+
+
+def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
+    step_depth = _ROW_BYTES // problem.dtype.itemsize
+    return Tiling(problem, tile.rows, tile.columns, step_depth, chunked_channels(problem), tile.splits)
+
+
+def _demand(problem: ConvProblem, device: Capabilities, tile: Tile) -> costs.Demand:
+    return costs.Demand()

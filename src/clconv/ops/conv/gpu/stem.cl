@@ -1,0 +1,103 @@
+// A network's first layer, whose few channels fill no 16-byte chunk, by mma.sync.
+//
+// A group owns TILE_H x TILE_W output pixels of one image. It copies their patch of the input, from any layout,
+// into local memory as channels-last. The taps and channels along a line are then one unbroken run of the depth,
+// from which each lane picks its own operands. Weights come straight from the cache.
+
+#define PATCH_H ((TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1)
+#define PATCH_W ((TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1)
+#define PLACES (PATCH_W * IN_C)
+#define PITCH ((PLACES + 1) / 2 * 2)
+#define STEP_DEPTH (2 * PER_CHUNK)
+#define STEPS ((TAPS_H * LINE + STEP_DEPTH - 1) / STEP_DEPTH)
+#define BLOCKS (TILE_H * TILE_W * 2 / THREADS)
+#define ACROSS (PLACES < THREADS ? PLACES : THREADS)
+#define LINES_AT_ONCE (THREADS / ACROSS)
+#define LOADS_AT_ONCE 24
+#define IS_IN_PATCH(line) ((line) + LINES_AT_ONCE <= PATCH_H || ((line) < PATCH_H && (line) + first_line < PATCH_H))
+
+// A work-item keeps to a few places along the patch's lines, so that it works out each only once.
+inline void load_patch(local bits_t *patch, const Frame f, int image, int top, int left) {
+    const uint first_line = get_local_id(0) / ACROSS, first_place = get_local_id(0) % ACROSS;
+    if (first_line >= LINES_AT_ONCE) return;
+    UNROLL for (uint start = 0; start < PLACES; start += ACROSS) {
+        const uint place = start + first_place;
+        if (place >= PLACES) break;
+        const int w = left + place / IN_C;
+        const uint lines = (uint)w < (uint)f.in_w ? f.in_h : 0;
+        const global bits_t *column = (const global bits_t *)f.x + image * f.x_n + w * f.x_w + place % IN_C * f.x_c;
+        UNROLL for (int batch = 0; batch < PATCH_H; batch += LOADS_AT_ONCE * LINES_AT_ONCE) {
+            uint values[LOADS_AT_ONCE];
+            UNROLL for (int i = 0; i < LOADS_AT_ONCE; i++) {
+                const int line = batch + i * LINES_AT_ONCE, h = top + line + first_line;
+                values[i] = IS_IN_PATCH(line) && (uint)h < lines ? column[h * (offset_t)f.x_h] : 0;
+            }
+            UNROLL for (int i = 0; i < LOADS_AT_ONCE; i++) {
+                const int line = batch + i * LINES_AT_ONCE;
+                if (IS_IN_PATCH(line)) patch[(line + first_line) * PITCH + place] = values[i];
+            }
+        }
+    }
+}
+
+// The depth is padded. A neighbour's value there must be masked, or its NaN would meet a zero weight.
+inline bool is_tap(uint depth) { return depth < TAPS_H * LINE && depth % LINE < TAPS_W * IN_C; }
+
+inline uint tap_offset(uint depth) {
+    const uint along = depth % LINE;
+    return is_tap(depth) ? depth / LINE * DILATION_H * PITCH + along + along / IN_C * IN_C * (DILATION_W - 1) : 0;
+}
+
+// One register of a fragment: a float, or two halves.
+inline uint operand(const local bits_t *window, uint depth) {
+    const local bits_t *first = window + tap_offset(depth);
+    if (sizeof(data_t) == 4) return *first & (is_tap(depth) ? ~0u : 0);
+    const uint pair = IS_PAIRED ? *(const local uint *)first : *first | (uint)window[tap_offset(depth + 1)] << 16;
+    return pair & ((is_tap(depth) ? 0xFFFF : 0) | (is_tap(depth + 1) ? 0xFFFF0000 : 0));
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void conv(CONV_PARAMETERS, const global uint2 *restrict weights, uint tiles_h, uint tiles_w) {
+    local bits_t patch[PATCH_H * PITCH] __attribute__((aligned(16)));
+    const Frame f = FRAME;
+    const uint tile = get_group_id(0), lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
+    const int image = tile / tiles_w / tiles_h, top = tile / tiles_w % tiles_h * TILE_H, left = tile % tiles_w * TILE_W;
+    load_patch(patch, f, image, top * STRIDE_H - f.pad_top, left * STRIDE_W - f.pad_left);
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    // A warp owns whole lines of the tile. A lane's i-th pixel is this far down and along from its first.
+#define DOWN(i) ((i) * 8 / TILE_W)
+#define ALONG(i) ((i) * 8 % TILE_W)
+    const int h = warp * DOWN(2 * BLOCKS), w = lane / 4;
+    if (top + h >= f.out_h) return;
+    const local bits_t *window = patch + h * STRIDE_H * PITCH + w * STRIDE_W * IN_C;
+    weights += lane;
+
+    ROLLED for (int column = lane % 4 * RUN, done = 0; done < OUT_C; done += TILE_N, column += TILE_N) {
+        float sums[BLOCKS][SUMS];
+        UNROLL for (int i = 0; i < 2 * BLOCKS; i++) {
+            const Place at = place_at(f, image, min(top + h + DOWN(i), f.out_h - 1), min(left + w + ALONG(i), f.out_w - 1));
+            start_row(sums[i / 2], i % 2, f, at, 0, column);
+        }
+        _Pragma("unroll 2") for (uint step = 0; step < STEPS; step++, weights += PARTS * TILE_N * 4) {
+            uint a[BLOCKS][4 * PARTS];
+            UNROLL for (int block = 0; block < BLOCKS; block++) {
+                UNROLL for (int i = 0; i < 4; i++) {
+                    const int pixel = 2 * block + i % 2;
+                    a[block][i] = operand(window + DOWN(pixel) * STRIDE_H * PITCH + ALONG(pixel) * STRIDE_W * IN_C,
+                                          step * STEP_DEPTH + (lane % 4 * 2 + i / 2) * (STEP_DEPTH / 8));
+                }
+                prepare_fragment(a[block]);
+            }
+            UNROLL for (int part = 0; part < PARTS; part++)
+                UNROLL for (int j = 0; j < TILE_N / 8; j++) {
+                    const uint2 b = weights[part * TILE_N * 4 + j * 32];
+                    UNROLL for (int block = 0; block < BLOCKS; block++)
+                        multiply_block(sums[block] + j * 4, a[block] + part * 4, b.x, b.y, part);
+                }
+        }
+        UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
+            if (top + h + DOWN(i) < f.out_h && left + w + ALONG(i) < f.out_w)
+                finish_row(sums[i / 2], i % 2, f, place_at(f, image, top + h + DOWN(i), left + w + ALONG(i)), 0, column);
+    }
+}

@@ -1,0 +1,109 @@
+"""Layers with few input channels, such as a network's first, on tensor cores."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.layout import ceil_div, round_up
+from ....core.problem import Algorithm, Candidate
+from ....core.recipe import Launch, Recipe, ints
+from ....core.source import FLOAT16
+from ..frame import frame
+from ..problem import ConvProblem
+from . import costs, tensor_cores
+from .gemm import wastes_columns
+from .tensor_cores import SUBSTEP_BYTES
+
+_MAX_CHANNELS = 7
+#: Beyond this, the tensor cores' truncation would show in strict float32.
+_MAX_STRICT_DEPTH = 768
+_LOCAL_BYTES = 48 * 1024
+
+
+class Tile(NamedTuple):
+    height: int
+    width: int
+    warps: int
+    columns: int
+
+    @property
+    def blocks(self) -> int:
+        """Of 16 pixels, for each warp."""
+        return self.height * self.width // self.warps // 16
+
+
+_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4), (32, 8, 4), (16, 16, 8))
+
+
+class Stem(Algorithm[ConvProblem, Tile]):
+    name = "stem"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if why := tensor_cores.refusal(problem, device, "mma"):
+            return why
+        if problem.groups > 1 or problem.in_channels > _MAX_CHANNELS:
+            return f"takes one group of at most {_MAX_CHANNELS} input channels"
+        is_too_deep = tensor_cores.is_strict(problem) and problem.depth > _MAX_STRICT_DEPTH
+        return "does not take so large a window" if is_too_deep or not any(_tiles(problem)) else None
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
+        for tile in _tiles(problem):
+            yield Candidate(tile, costs.seconds("stem", _demand(problem, tile), device))
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, common = parameters, frame(problem, device)
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=SUBSTEP_BYTES,
+            steps=_steps(problem), step_depth=SUBSTEP_BYTES // problem.dtype.itemsize, channels=problem.in_channels,
+            line=_line(problem),
+        )  # fmt: skip
+        constants = source.defines(
+            TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=tile.warps * 32, LINE=_line(problem),
+            IS_PAIRED=_is_paired(problem), bits_t="ushort" if problem.dtype == FLOAT16 else "uint",
+        )  # fmt: skip
+        text = common.source + constants + tensor_cores.shared_source(problem, tile.columns)
+        down, across = _grid(problem, tile)
+        arguments = *common.arguments, weights, *ints(down, across)
+        groups = problem.batch * down * across
+        return Recipe((Launch(text + source.read(__file__, "stem.cl"), "conv", arguments, (groups,), (tile.warps * 32,)),))
+
+
+def _tiles(problem: ConvProblem) -> Iterator[Tile]:
+    for shape, columns in product(_SHAPES, (8, 16, 32, 64, 96)):
+        tile = Tile(*shape, columns)
+        fits = tile.blocks * columns <= 256 and _patch(problem, tile) * problem.dtype.itemsize <= _LOCAL_BYTES
+        if fits and columns >= min(problem.out_channels, 32) and not wastes_columns(problem, columns, 8):
+            yield tile
+
+
+def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
+    return ceil_div(problem.out_size[0], tile.height), ceil_div(problem.out_size[1], tile.width)
+
+
+def _patch(problem: ConvProblem, tile: Tile) -> int:
+    height, width = (
+        (length - 1) * problem.stride[axis] + (problem.taps[axis] - 1) * problem.dilation[axis] + 1
+        for axis, length in enumerate((tile.height, tile.width))
+    )
+    return height * round_up(width * problem.in_channels, 2)
+
+
+def _is_paired(problem: ConvProblem) -> bool:
+    """Whether each two halves of the depth are one aligned word of the patch, for every pixel."""
+    steps_evenly = problem.dilation[1] == 1 and problem.stride[1] % 2 == 0
+    return problem.dtype == FLOAT16 and (problem.in_channels % 2 == 0 or steps_evenly)
+
+
+def _line(problem: ConvProblem) -> int:
+    """The depth of one line of taps."""
+    return round_up(problem.taps[1] * problem.in_channels, 2 if _is_paired(problem) else 1)
+
+
+def _steps(problem: ConvProblem) -> int:
+    return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, SUBSTEP_BYTES)
+
+
+def _demand(problem: ConvProblem, tile: Tile) -> costs.Demand:
+    return costs.Demand()

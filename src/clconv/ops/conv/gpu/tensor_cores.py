@@ -1,0 +1,62 @@
+"""What the tensor-core algorithms share: the types that they take, their source, and their weights."""
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.layout import ceil_div
+from ....core.recipe import Packed, ints
+from ....core.source import FLOAT16, FLOAT32
+from ..packing import packed_weights
+from ..problem import ConvProblem
+
+#: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
+_MAX_DEPTH = 2**17
+#: The depth of one multiplication.
+SUBSTEP_BYTES = 32
+
+
+def is_strict(problem: ConvProblem) -> bool:
+    return problem.dtype == FLOAT32 and not problem.allows_tf32
+
+
+def parts(problem: ConvProblem) -> int:
+    """The products that make one: strict float32 adds a correction."""
+    return 2 if is_strict(problem) else 1
+
+
+def refusal(problem: ConvProblem, device: Capabilities, feature: str) -> str | None:
+    if not device.has(feature):
+        return f"needs an NVIDIA GPU with {feature}"
+    if problem.dtype not in (FLOAT16, FLOAT32):
+        return f"does not take {problem.dtype}"
+    if problem.depth > _MAX_DEPTH:
+        return f"sums at most {_MAX_DEPTH} products accurately"
+    return None
+
+
+def run_length(problem: ConvProblem, warp_columns: int) -> int:
+    """The neighbouring channels that one lane holds."""
+    return next(run for run in (8, 4, 2) if run * problem.dtype.itemsize <= 16 and warp_columns % (4 * run) == 0)
+
+
+def shared_source(problem: ConvProblem, warp_columns: int) -> str:
+    run = run_length(problem, warp_columns)
+    # Where a pixel's channels fill whole pairs of cache lines, the second will be wanted next.
+    prefetch = '".L2::256B"' if problem.in_channels * problem.dtype.itemsize % 256 == 0 else '""'
+    constants = source.defines(
+        WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem), PREFETCH=prefetch
+    )
+    return f"{constants}#define OF_RUN(name) name##{run}\n{source.read(__file__, 'tensor_cores.cl')}"
+
+
+def weights(
+    problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int, row_bytes: int, steps: int,
+    step_depth: int, channels: int, line: int | None = None, shares_rows: bool = False,
+) -> Packed:  # fmt: skip
+    """See tensor_pack.cl."""
+    stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
+    words = stages * parts(problem) * columns * row_bytes // 4
+    arguments = ints(
+        columns, run_length(problem, warp_columns), row_bytes // 4, parts(problem), steps, step_depth, channels,
+        line or problem.taps[1] * channels, shares_rows,
+    )  # fmt: skip
+    return packed_weights(problem, device, source.read(__file__, "tensor_pack.cl"), words * 4, words, *arguments)

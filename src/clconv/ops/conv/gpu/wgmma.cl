@@ -1,0 +1,226 @@
+// The matrix product of gemm.cl by Hopper's wgmma.
+//
+// A group stays on its multiprocessor and takes tile after tile. Its first four warps only fetch: input rows by
+// cp.async into one ring, and packed weights by bulk copy into another. Each further four warps own BLOCKS x 64 rows
+// of the tile and multiply, while the rings already fill for the next tile. They meet only at the rings' barriers.
+//
+// A stage holds up to 128 bytes of depth for each row. Input reaches the tensor cores through registers, so a lane
+// may take its row from anywhere. Where SHARED_TAPS > 1, one stage therefore serves all the taps along a line:
+//
+//     stage row    0    1    2    3  ...  TILE_M + 1        (three taps, padding 1)
+//     pixel       -1    0    1    2  ...  TILE_M            tap s of pixel i is row i + s, or the row of zeros
+
+#define SUBSTEPS (STEP_DEPTH / (2 * PER_CHUNK))
+#define CHANNEL_BLOCKS ((GATHERED_C + STEP_DEPTH - 1) / STEP_DEPTH)
+#define INPUT_STEPS (SHARED_TAPS > 1 ? TAPS_H * CHANNEL_BLOCKS : (DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
+#define STAGE_ROWS (TILE_M + (SHARED_TAPS - 1) * DILATION_W)
+#define ROW_PASSES ((STAGE_ROWS + 15) / 16)
+#define INPUT_BYTES (STAGE_ROWS * 128)
+#define WEIGHT_BYTES (PARTS * TILE_N * 128)
+#define CONSUMER_WARPS (THREADS / 32 - 4)
+#define NO_TAP 0x80000000u
+
+// Local memory, in bytes from its start.
+#define INPUT_AT (WEIGHT_STAGES * WEIGHT_BYTES)
+#define ZEROS_AT (INPUT_AT + INPUT_STAGES * INPUT_BYTES)
+#define INPUT_BARRIERS_AT (ZEROS_AT + 128)
+#define WEIGHT_BARRIERS_AT (INPUT_BARRIERS_AT + INPUT_STAGES * 16)
+#define LOCAL_BYTES (WEIGHT_BARRIERS_AT + WEIGHT_STAGES * 16)
+
+// A place in a ring. Each stage has a barrier that says it is full, and 8 bytes on one that says it is empty.
+typedef struct { uint stage, phase; } Turn;
+
+inline Turn next(Turn turn, int stages) {
+    const bool wraps = turn.stage == stages - 1;
+    const Turn following = {wraps ? 0 : turn.stage + 1, turn.phase ^ wraps};
+    return following;
+}
+
+inline void await(uint barrier_at, uint phase) {
+    uint is_done;
+    do asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                    : "=r"(is_done) : "r"(barrier_at), "r"(phase) : "memory");
+    while (!is_done);
+}
+
+inline void arrive_if(bool condition, uint barrier_at) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+                 :: "r"(barrier_at), "r"((uint)condition) : "memory");
+}
+
+inline void open_stage(uint barriers_at, int fillers) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barriers_at), "r"(fillers) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barriers_at + 8), "r"(CONSUMER_WARPS) : "memory");
+}
+
+inline void copy_weights(uint to, const global uchar *from, uint barrier_at) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier_at), "n"(WEIGHT_BYTES) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :: "r"(to), "l"(from), "n"(WEIGHT_BYTES), "r"(barrier_at) : "memory");
+}
+
+// A bit for each tap that falls inside the input, counting along one axis from `start`.
+inline uint taps_inside(int start, int taps, int dilation, int length) {
+    uint bits = 0;
+    UNROLL for (int tap = 0; tap < taps; tap++) bits |= (uint)((uint)(start + tap * dilation) < (uint)length) << tap;
+    return bits;
+}
+
+inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uint base, int thread) {
+    const int row = thread / 8, chunk = thread % 8;
+    const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
+    Turn input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
+    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
+        const Tile tile = tile_at(index);
+        const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
+        const global data_t *channels = f.x + tile.group * GATHERED_C;
+        const global uchar *filters = weights + WEIGHT_BYTES * SHARED_TAPS
+            * ((long)(tile.group * COLUMN_TILES + tile.column_tile) * INPUT_STEPS + first);
+
+        offset_t offsets[ROW_PASSES];
+        uint inside[ROW_PASSES];
+        UNROLL for (int i = 0; i < ROW_PASSES; i++) {
+            const pixel_t lead = SHARED_TAPS > 1 ? f.pad_left : 0;
+            const Window window = window_at(f, max(tile.row + row + i * 16, lead) - lead);
+            offsets[i] = window.offset + (int)lead * (offset_t)f.x_w;
+            inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, f.in_h) : ~NO_TAP;
+            if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, f.in_w) << TAPS_H;
+        }
+
+        ROLLED for (int step = first; step < last; step++) {
+            Tap tap = tap_at(f, step * STEP_DEPTH + chunk * PER_CHUNK);
+            if (SHARED_TAPS > 1) {
+                const int channel = step % CHANNEL_BLOCKS * STEP_DEPTH + chunk * PER_CHUNK;
+                tap.r = step / CHANNEL_BLOCKS;
+                tap.offset = tap.r * DILATION_H * (offset_t)f.x_h + channel;
+                tap.exists = channel < GATHERED_C;
+            }
+            const uint wanted = !tap.exists ? NO_TAP
+                : IS_PADDED ? 1u << tap.r | (SHARED_TAPS > 1 ? 0 : 1u << (TAPS_H + tap.s)) : 0;
+            const uint barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
+            await(barriers_at + 8, input.phase);
+            if (SUBSTEPS == 4 || chunk < 2 * SUBSTEPS)
+                UNROLL for (int i = 0; i < ROW_PASSES; i++)
+                    if (i * 16 + 16 <= STAGE_ROWS || i * 16 + row < STAGE_ROWS)
+                        copy_async(slot + input.stage * INPUT_BYTES + i * 16 * 128, channels + (offsets[i] + tap.offset),
+                                   (inside[i] & wanted) == wanted);
+            asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barriers_at) : "memory");
+            input = next(input, INPUT_STAGES);
+
+            if (thread < 32 && (!KEEPS_WEIGHTS || index == get_group_id(0)))
+                ROLLED for (int s = 0; s < SHARED_TAPS; s++, filters += WEIGHT_BYTES) {
+                    const uint barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
+                    await(barriers_at + 8, weight.phase);
+                    if (thread == 0) copy_weights(base + weight.stage * WEIGHT_BYTES, filters, barriers_at);
+                    asm volatile("bar.warp.sync -1;" ::: "memory");
+                    weight = next(weight, WEIGHT_STAGES);
+                }
+        }
+    }
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// The address, 1024 bytes between groups of eight rows, and the 128-byte swizzle.
+inline ulong describe(uint at) { return (at & 0x3FFFF) >> 4 | 1UL << 16 | 64UL << 32 | 1UL << 62; }
+
+// Keeps the compiler from moving any use of the sums across a wait.
+inline void pin(float (*sums)[SUMS]) {
+    UNROLL for (int block = 0; block < BLOCKS; block++)
+        UNROLL for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(sums[block][i]) :: "memory");
+}
+
+// Starts the substeps from `first` up to `last`, and returns once those started before them have ended.
+inline void multiply_substeps(float (*sums)[SUMS], const uint *rows_at, ulong matrix, int first, int last) {
+    uint a[2][BLOCKS][4 * PARTS];
+    UNROLL for (int k = first; k < last; k++)
+        UNROLL for (int block = 0; block < BLOCKS; block++) load_fragment(a[k - first][block], rows_at[block] ^ k * 32);
+    UNROLL for (int k = first; k < last; k++)
+        UNROLL for (int block = 0; block < BLOCKS; block++) {
+            prepare_fragment(a[k - first][block]);
+            UNROLL for (int i = 0; i < 4 * PARTS; i++) asm volatile("" : "+r"(a[k - first][block][i]));
+        }
+    asm volatile("//sm_90a wgmma.fence.sync.aligned;" ::: "memory");
+    UNROLL for (int k = first; k < last; k++)
+        UNROLL for (int block = 0; block < BLOCKS; block++) {
+            multiply_rows(sums[block], a[k - first][block], matrix + k * 2);
+            if (IS_STRICT) correct_rows(sums[block], a[k - first][block] + 4, matrix + k * 2 + TILE_N * 8);
+        }
+    asm volatile("//sm_90a wgmma.commit_group.sync.aligned;" ::: "memory");
+    asm volatile("//sm_90a wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
+
+inline void multiply(const Frame f, global float *partials, pixel_t tiles, uint base, int thread) {
+    const int lane = thread % 32, warp_row = thread / 128 * BLOCKS * 64 + thread / 32 % 4 * 16;
+    Turn input = {0, 0}, weight = {0, 0};
+    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
+        const Tile tile = tile_at(index);
+        const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
+        uint inside[BLOCKS];
+        UNROLL for (int block = 0; block < BLOCKS; block++) {
+            const int w = locate(f, tile.row + warp_row + block * 64 + lane % 16).w;
+            inside[block] = SHARED_TAPS > 1 ? taps_inside(w - f.pad_left, TAPS_W, DILATION_W, f.in_w) : 1;
+        }
+
+        // Tensor cores truncate as they add. Strict float32 moves the sums to `totals` before that shows.
+        float sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
+        start_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN);
+        int step = first;
+        ROLLED do {
+            UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
+                UNROLL for (int i = 0; i < SUMS; i++) sums[block][i] = 0;
+            pin(sums);
+            const int end = IS_STRICT ? min(step + max(6 / SHARED_TAPS, 1), last) : last;
+            uint spent_at = 0;  // the barrier of the weights that were multiplied last
+            ROLLED do {
+                const uint input_barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
+                await(input_barriers_at, input.phase);
+                ROLLED for (int s = 0; s < SHARED_TAPS; s++) {
+                    const int row = warp_row + lane % 16 + s * DILATION_W;
+                    uint rows_at[BLOCKS];
+                    UNROLL for (int block = 0; block < BLOCKS; block++)
+                        rows_at[block] = base + (lane / 16 ^ row & 7) * 16 + (inside[block] >> s & 1
+                            ? INPUT_AT + input.stage * INPUT_BYTES + (row + block * 64) * 128 : ZEROS_AT);
+                    const uint weight_barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
+                    const ulong matrix = describe(base + weight.stage * WEIGHT_BYTES);
+                    await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight.phase);
+                    UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
+                        multiply_substeps(sums, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
+                        if (k == 0 && !KEEPS_WEIGHTS) arrive_if(lane == 0 && spent_at, spent_at);
+                    }
+                    spent_at = weight_barriers_at + 8;
+                    weight = next(weight, WEIGHT_STAGES);
+                }
+                arrive_if(lane == 0, input_barriers_at + 8);
+                input = next(input, INPUT_STAGES);
+            } while (++step < end);
+            asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" ::: "memory");
+            pin(sums);
+            if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
+            UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
+                UNROLL for (int i = 0; i < SUMS; i++) totals[block][i] += sums[block][i];
+        } while (IS_STRICT && step < last);
+        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN, partials);
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void conv(CONV_PARAMETERS, global float *partials, const global uchar *weights, long tiles) {
+    local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
+    const uint base = (uint)(size_t)memory;
+    const Frame f = FRAME;
+    const int thread = get_local_id(0);
+    if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
+    if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128);
+    if (thread < WEIGHT_STAGES) open_stage(base + WEIGHT_BARRIERS_AT + thread * 16, 1);
+    asm volatile("fence.proxy.async.shared::cta; // resident groups: " RESIDENCE ::: "memory");
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    // The warps that fetch hand most of their registers to those that multiply.
+    if (thread < 128) {
+        asm volatile("//sm_90a setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FETCH_REGISTERS) : "memory");
+        fetch(f, weights, tiles, base, thread);
+    } else {
+        asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
+        multiply(f, partials, tiles, base, thread - 128);
+    }
+}

@@ -1,0 +1,211 @@
+"""The matrix product on Hopper's tensor cores by `wgmma`, with warps that only fetch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.layout import ceil_div
+from ....core.problem import Algorithm, Candidate
+from ....core.recipe import Recipe, longs
+from ....core.source import FLOAT16, SM_90A
+from ..problem import ConvProblem
+from . import costs, tensor_cores
+from .gemm import Tiling, useful_splits, wastes_columns
+from .relay import chunked_channels, chunked_input
+from .tensor_cores import SUBSTEP_BYTES
+
+_ROW_BYTES = 128
+_REGISTERS = 65536
+#: One word has a bit for each row and each column of taps.
+_MAX_TAPS = 31
+_MAX_STAGES = 8
+_COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
+
+
+class Tile(NamedTuple):
+    #: Sets of four warps that multiply, and the blocks of 64 rows that each owns.
+    teams: int
+    blocks: int
+    columns: int
+    #: Groups on one multiprocessor.
+    resident: int = 1
+    #: Whether one fetch of the input serves all the taps along a line.
+    shares_rows: bool = False
+    splits: int = 1
+
+    @property
+    def rows(self) -> int:
+        return self.teams * self.blocks * 64
+
+    @property
+    def threads(self) -> int:
+        return (self.teams + 1) * 128
+
+
+#: (teams, blocks, resident)
+_SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """How one tile shares out a multiprocessor's local memory and registers."""
+
+    problem: ConvProblem
+    device: Capabilities
+    tile: Tile
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        problem, tile, channels = self.problem, self.tile, chunked_channels(self.problem)
+        per_substep = SUBSTEP_BYTES // problem.dtype.itemsize
+        substeps = ceil_div(channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep)
+        # As few steps as hold the depth, each no deeper than it must be.
+        step_depth = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
+        return Tiling(problem, tile.rows, tile.columns, step_depth, channels, tile.splits)
+
+    @property
+    def shared_taps(self) -> int:
+        return self.problem.taps[1] if self.tile.shares_rows else 1
+
+    @property
+    def input_steps(self) -> int:
+        tiling = self.tiling
+        blocks = ceil_div(tiling.channels, tiling.step_depth)
+        return self.problem.taps[0] * blocks if self.tile.shares_rows else tiling.steps
+
+    @property
+    def steps(self) -> int:
+        return self.input_steps * self.shared_taps
+
+    @property
+    def stage_rows(self) -> int:
+        return self.tile.rows + (self.shared_taps - 1) * self.problem.dilation[1]
+
+    @property
+    def weight_bytes(self) -> int:
+        return tensor_cores.parts(self.problem) * self.tile.columns * _ROW_BYTES
+
+    @property
+    def room(self) -> int:
+        """Local memory for the rings, less the barriers and what the driver keeps for each group."""
+        return self.device.local_bytes // self.tile.resident - 1024
+
+    @property
+    def weight_sets(self) -> int:
+        return self.tiling.column_tiles * self.problem.groups
+
+    @cached_property
+    def keeps_weights(self) -> bool:
+        """Whether each group can serve one set of columns only, and hold all their weights."""
+        slots, least = self.device.compute_units * self.tile.resident, 3 if self.tile.shares_rows else 4
+        fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
+        return fits and self.steps <= 48 and self.tile.splits == 1 and slots % self.weight_sets * 16 <= slots
+
+    @cached_property
+    def stages(self) -> tuple[int, int]:
+        """Of input and of weights. The two rings reach about equally far ahead."""
+        input_bytes, room = self.stage_rows * _ROW_BYTES, self.room
+        if self.keeps_weights:
+            return min(_MAX_STAGES, (room - self.steps * self.weight_bytes) // input_bytes), self.steps
+        inputs = min(_MAX_STAGES, max(2, room // (input_bytes + self.shared_taps * self.weight_bytes)))
+        weights = min(inputs * self.shared_taps, 16, (room - inputs * input_bytes) // self.weight_bytes)
+        return min(_MAX_STAGES, (room - weights * self.weight_bytes) // input_bytes), weights
+
+    @property
+    def groups(self) -> int:
+        slots = self.device.compute_units * self.tile.resident
+        return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
+
+    @cached_property
+    def registers(self) -> tuple[int, int]:
+        """For each lane that fetches, and each that multiplies."""
+        tile = self.tile
+        each = _REGISTERS // (tile.threads * tile.resident) // 8 * 8
+        fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
+        return fetching, min(232, (each * (tile.teams + 1) - fetching) // tile.teams // 8 * 8)
+
+    def _registers_needed(self, burst: int) -> int:
+        tile = self.tile
+        return tile.blocks * (tile.columns // 2 + 8 * burst) * tensor_cores.parts(self.problem) + 32
+
+    @property
+    def burst(self) -> int:
+        """Substeps that start together. Two bursts' fragments are live at once."""
+        is_even = self.tiling.step_depth * self.problem.dtype.itemsize // SUBSTEP_BYTES != 2
+        return 2 if is_even and self._registers_needed(2) <= self.registers[1] else 1
+
+    @property
+    def fits(self) -> bool:
+        has_stages = self.keeps_weights or (self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows)
+        return has_stages and self._registers_needed(1) <= self.registers[1] and self.stage_rows <= 448
+
+
+class Wgmma(Algorithm[ConvProblem, Tile]):
+    name = "wgmma"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
+            return f"takes padded kernels whose height and width add up to {_MAX_TAPS} at most"
+        return tensor_cores.refusal(problem, device, "wgmma")
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
+        lines_match = problem.stride[1] == 1 and problem.in_size[1] == problem.out_size[1] and problem.taps[1] > 1
+        fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
+        sharing = (False,) if not lines_match else (True,) if fills_rows and problem.dilation[1] <= 16 else (False, True)
+        for (teams, blocks, resident), columns, shares_rows in product(_SHAPES, _COLUMNS, sharing):
+            tile = Tile(teams, blocks, columns, resident, shares_rows)
+            budget = _Budget(problem, device, tile)
+            is_narrow = columns < min(problem.out_channels, 64 if tile.rows > 64 else 32)
+            if is_narrow or wastes_columns(problem, columns, 8) or not budget.fits:
+                continue
+            for splits in useful_splits(budget.tiling.tiles, budget.input_steps, device.compute_units):
+                budget = _Budget(problem, device, tile._replace(splits=splits))
+                if budget.fits:
+                    yield Candidate(budget.tile, costs.seconds("wgmma", _demand(budget), device))
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, budget = parameters, _Budget(problem, device, parameters)
+        tiling = budget.tiling
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=_ROW_BYTES, steps=budget.steps,
+            step_depth=tiling.step_depth, channels=tiling.channels, shares_rows=tile.shares_rows,
+        )  # fmt: skip
+        constants = source.defines(
+            BLOCKS=tile.blocks, BLOCK_PITCH=64, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
+            INPUT_STAGES=budget.stages[0], WEIGHT_STAGES=budget.stages[1], KEEPS_WEIGHTS=budget.keeps_weights,
+            FETCH_REGISTERS=budget.registers[0], MULTIPLY_REGISTERS=budget.registers[1],
+            RESIDENCE=f'"{tile.resident}, of {tile.threads}"',
+        )  # fmt: skip
+        text = (
+            constants
+            + tensor_cores.shared_source(problem, tile.columns)
+            + _instruction("multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32")
+            + _instruction("correct_rows", tile.columns, "bf16")
+            + source.read(__file__, "tensor_tiles.cl")
+            + source.read(__file__, "wgmma.cl")
+        )
+        x, relay = chunked_input(problem)
+        launches = tiling.launches(device, x, text, budget.groups, tile.threads, weights, *longs(tiling.tiles))
+        return Recipe((*relay, *launches))
+
+
+def _instruction(name: str, columns: int, kind: str) -> str:
+    """A function around one wgmma, which must name each of its sums."""
+    count = columns // 2
+    depth, flags = (8, "1, 1, 1") if kind == "tf32" else (16, "1, 1, 1, 0")
+    sums, rows = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
+    outputs = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
+    return (
+        f"inline void {name}(float *sums, const uint *a, ulong matrix) {{\n"
+        f'    asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{kind}.{kind} "\n'
+        f'        "{{{sums}}}, {{{rows}}}, %{count + 4}, {flags};"\n'
+        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));\n}}\n'
+    )
+
+
+def _demand(budget: _Budget) -> costs.Demand:
+    return costs.Demand()

@@ -1,0 +1,48 @@
+// The two transforms around Winograd's products. A work-item owns one channel of one tile of OUTPUTS x OUTPUTS
+// pixels, which lie a dilation apart. Both scratch arrays are [tile][point][channel], in the type of the sums.
+
+typedef struct { int n, h, w, channel; long at; } Task;
+
+inline Task task_at(int channels, int tiles_h, int tiles_w) {
+    const uint id = get_global_id(0), tile = id / channels, down = tile / tiles_w % tiles_h, across = tile % tiles_w;
+    const Task task = {tile / tiles_w / tiles_h, spaced_start(down, OUTPUTS, DILATION_H),
+                       spaced_start(across, OUTPUTS, DILATION_W), id % channels,
+                       (long)tile * POINTS * POINTS * channels + id % channels};
+    return task;
+}
+
+kernel void transform_input(CONV_PARAMETERS, global sum_t *points, long offset, int tiles_h, int tiles_w) {
+    const Frame f = FRAME;
+    const Task task = task_at(GROUPS * IN_C, tiles_h, tiles_w);
+    if (task.n >= f.batch) return;
+    const global data_t *plane = f.x + task.n * f.x_n + task.channel * f.x_c;
+    sum_t window[POINTS][POINTS], down[POINTS][POINTS];
+    UNROLL for (int i = 0; i < POINTS; i++)
+        UNROLL for (int j = 0; j < POINTS; j++) {
+            const int h = task.h + i * DILATION_H - f.pad_top, w = task.w + j * DILATION_W - f.pad_left;
+            window[i][j] = (uint)h < (uint)f.in_h && (uint)w < (uint)f.in_w ? load(plane + h * f.x_h + w * f.x_w) : 0;
+        }
+    UNROLL for (int i = 0; i < POINTS; i++)
+        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = input_row(i, &window[0][j], POINTS);
+    UNROLL for (int i = 0; i < POINTS; i++)
+        UNROLL for (int j = 0; j < POINTS; j++)
+            points[task.at + (i * POINTS + j) * GROUPS * IN_C] = input_row(j, down[i], 1);
+}
+
+kernel void transform_output(CONV_PARAMETERS, const global sum_t *points, long offset, int tiles_h, int tiles_w) {
+    const Frame f = FRAME;
+    const Task task = task_at(GROUPS * OUT_C, tiles_h, tiles_w);
+    if (task.n >= f.batch) return;
+    sum_t products[POINTS][POINTS], down[OUTPUTS][POINTS];
+    UNROLL for (int i = 0; i < POINTS; i++)
+        UNROLL for (int j = 0; j < POINTS; j++) products[i][j] = points[task.at + (i * POINTS + j) * GROUPS * OUT_C];
+    const sum_t start = bias1(f, task.channel);
+    UNROLL for (int i = 0; i < OUTPUTS; i++)
+        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = output_row(i, &products[0][j], POINTS);
+    UNROLL for (int i = 0; i < OUTPUTS; i++)
+        UNROLL for (int j = 0; j < OUTPUTS; j++) {
+            const int h = task.h + i * DILATION_H, w = task.w + j * DILATION_W;
+            if (h < f.out_h && w < f.out_w)
+                emit1(f, place_at(f, task.n, h, w), task.channel, start + output_row(j, down[i], 1), 1);
+        }
+}
