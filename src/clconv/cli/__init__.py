@@ -3,6 +3,7 @@
 A command imports NumPy and the drivers only when it runs, so that `--help` is quick and needs no device.
 """
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,8 +14,11 @@ import typer
 import clconv
 
 from . import terminal
+from .bench import bench
 from .blur import blur
+from .cache import cache
 from .devices import devices
+from .tune import tune
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 #: Click's class, which Typer does not export, and which newer versions hold a private copy of.
@@ -26,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, blur):
+for _command in (devices, bench, tune, cache, blur):
     app.command()(_command)
 
 
@@ -43,6 +47,8 @@ def _overview(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line and returns its exit status. A mistake gets one line on stderr."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -1,6 +1,7 @@
 """What the commands share: consoles, progress on stderr, and text that stays text."""
 
 import json
+from itertools import zip_longest
 from typing import Annotated
 
 import typer
@@ -29,7 +30,17 @@ def complain(message: object) -> None:
 
 
 def print_json(report: object) -> None:
-    print(json.dumps(report, indent=2))
+    print(json.dumps(report, indent=2, default=lambda number: number.item()))  # NumPy's scalars
+
+
+def print_table(rows: list[list[str]], words: int) -> None:
+    """The first `words` columns go left and the others right. No terminal is too narrow: lines just wrap."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    for row in cells:
+        print(
+            "  ".join(f"{cell:{'<' if i < words else '>'}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
+        )
 
 
 def progress() -> Progress:

@@ -1,7 +1,6 @@
 """An activation is one record, from which kernels, references and front ends all draw."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,47 +8,9 @@ from functools import partial
 import numpy as np
 
 from .errors import ArgumentError, ArgumentTypeError
+from .expression import ExpressionError, translate
 from .layout import Array
 from .source import literal
-
-MAX_EXPRESSION_LENGTH = 4096
-
-_FUNCTIONS = re.compile(
-    r"(native_|half_)?(cos|exp|exp2|exp10|log|log2|log10|powr|rsqrt|sin|sqrt|tan)|(native_|half_)(recip|divide)"
-    r"|a?(cos|sin|tan)(h|pi)?|atan2|cbrt|ceil|clamp|copysign|erfc?|expm1|fabs|fdim|floor|fma|fmax|fmin|fmod"
-    r"|hypot|is(nan|inf|finite)|ldexp|lgamma|log1p|mad|max|min|mix|pown?|remainder|rint|rootn|round|select"
-    r"|sign|signbit|smoothstep|step|tgamma|trunc"
-)
-_NAMES = re.compile(
-    r"x|float|double|int|INFINITY|NAN|MAXFLOAT|(FLT|DBL)_(MAX|MIN|EPSILON)"
-    r"|M_(E|LOG2E|LOG10E|LN2|LN10|PI|PI_2|PI_4|1_PI|2_PI|2_SQRTPI|SQRT2|SQRT1_2)(_F)?"
-)
-_TOKEN = re.compile(
-    r"(?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?[fF]?)|(?P<name>[A-Za-z_]\w*)"
-    r"|&&|\|\||[<>=!]=|\+\+|--|/[/*]|\S",
-    re.ASCII,
-)
-_OPERATORS = {
-    "+",
-    "-",
-    "*",
-    "/",
-    "%",
-    "<",
-    ">",
-    "<=",
-    ">=",
-    "==",
-    "!=",
-    "&&",
-    "||",
-    "!",
-    "?",
-    ":",
-    ",",
-    "(",
-    ")",
-}
 
 
 @dataclass(frozen=True)
@@ -65,8 +26,10 @@ class Activation:
     def __post_init__(self) -> None:
         if not isinstance(self.expression, str):
             raise ArgumentTypeError(f"an Activation takes a string such as 'x * x', not {self.expression!r}")
-        if fault := _fault(self.expression):
-            raise ArgumentError(f"the activation {self.expression[:80]!r} {fault}")
+        try:
+            translate(self.expression)
+        except ExpressionError as fault:
+            raise ArgumentError(f"the activation {self.expression[:80]!r} {fault}") from None
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,39 +52,9 @@ class BuiltIn(Activation):
             return self.numpy(x) if self.numpy else np.where(x < 0, x * slope, x)
 
 
-def _fault(expression: str) -> str | None:
-    """Keeps a user's text one expression in `x`, which can reach no memory and end no statement."""
-    if len(expression) > MAX_EXPRESSION_LENGTH:
-        return f"is longer than {MAX_EXPRESSION_LENGTH} characters"
-    if not expression.strip():
-        return "is empty; write an expression in x, such as 'x * x'"
-    depth, previous = 0, ""
-    for match in _TOKEN.finditer(expression):
-        token = match.group()
-        if match["name"]:
-            if not (_NAMES.fullmatch(token) or _FUNCTIONS.fullmatch(token)):
-                return f"names {token!r}; it may use only x, numbers and OpenCL's math functions"
-        elif not match["number"] and token not in _OPERATORS:
-            return f"holds {token!r}; it must be one arithmetic expression in x"
-        if token == "*" and previous in ("float", "double", "int"):
-            return "holds a pointer; it must be one arithmetic expression in x"
-        depth += (token == "(") - (token == ")")
-        if depth < 0:
-            break
-        previous = token
-    return "has unbalanced parentheses" if depth else None
-
-
 def scalar_expression(activation: Activation) -> str:
     """The expression on one line, with a user's decimal numbers in the type of `x`."""
-    if isinstance(activation, BuiltIn):
-        return activation.expression
-
-    def typed(match: re.Match[str]) -> str:
-        number = match["number"]
-        return literal(float(number.rstrip("fF"))) if number and not number.isdigit() else match.group()
-
-    return _TOKEN.sub(typed, " ".join(activation.expression.split()))
+    return activation.expression if isinstance(activation, BuiltIn) else translate(activation.expression)
 
 
 def _leaky(slope: float, x: Array) -> Array:

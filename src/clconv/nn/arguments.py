@@ -11,7 +11,7 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType
 from ..core.source import FLOAT32
 from ..runtime.call import is_same_view, overlaps
-from ..runtime.tensor import Tensor
+from ..runtime.tensor import Tensor, element_type
 
 OneOrTwo: TypeAlias = int | Sequence[int]
 AnyArray: TypeAlias = Tensor | Array
@@ -22,17 +22,21 @@ def integer(name: str, value: Any, least: int) -> int:
         number = operator.index(value)
     except TypeError:
         raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
+    if abs(number) >= 2**63:
+        raise ArgumentError(f"{name} must fit in 64 bits, but has {number.bit_length()}")
     if number < least:
         raise ArgumentError(f"{name} must be at least {least}, not {number}")
     return number
 
 
 def is_sequence(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
 def pair(name: str, value: Any, least: int) -> tuple[int, int]:
     """One integer for both axes, or (height, width)."""
+    if type(value) is int:
+        return (integer(name, value, least),) * 2
     parts = list(value) if is_sequence(value) else [value]
     if len(parts) not in (1, 2):
         raise ArgumentError(f"{name} must be one integer or two, not {value!r}")
@@ -41,7 +45,7 @@ def pair(name: str, value: Any, least: int) -> tuple[int, int]:
 
 def computed_type(array: AnyArray) -> DType:
     """Floats keep their type. All else is computed as float32."""
-    return np.dtype(array.dtype.char) if array.dtype.kind == "f" and array.dtype.char != "g" else FLOAT32
+    return element_type(array.dtype) if array.dtype.kind == "f" else FLOAT32
 
 
 def check_images(input: AnyArray) -> None:

@@ -2,23 +2,23 @@
 
 import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
-
-import numpy as np
 
 from ..core.activation import Activation
 from ..core.errors import ArgumentError
 from ..core.layout import CHANNELS_LAST, DType, Layout, Shape
 from ..core.recipe import Packed
 from ..core.source import FLOAT32
+from ..ops.conv.algorithms import ALGORITHMS
 from ..ops.conv.problem import ConvProblem, Padding, Pair, check_limits, output_shape, same_padding
 from ..runtime.call import Call, as_array
 from ..runtime.device import Device, DeviceSpec, capabilities_of
 from ..runtime.plan import Plan
 from ..runtime.recent import Recent
-from ..runtime.tensor import Tensor, view
+from ..runtime.tensor import Tensor
 from ..tuning import planner
-from ..tuning.choice import algorithm_names
+from ..tuning.choice import algorithm_names, check_name
 from ..tuning.explain import explain
 from ..tuning.tuner import DEFAULT_BUDGET
 from . import arguments
@@ -69,24 +69,12 @@ class Settings(NamedTuple):
 
     def result_shape(self, input: AnyArray) -> Shape:
         arguments.check_images(input)
-        if 0 in input.shape[-2:]:
-            raise ArgumentError(f"input of shape {input.shape} has no pixels; only the batch may be empty")
-        batched = (1, *input.shape)[-4:]
-        padding = self.padding_for(batched)
-        return output_shape(batched, self.weight_shape, self.stride, padding, self.dilation, self.groups)[
-            -input.ndim :
-        ]
+        return _result_shape(self, input.shape)
 
     def problem(self, layouts: dict[str, Layout]) -> ConvProblem:
         """`layouts` are the operands', with or without the batch axis."""
-        x, y = _batched(layouts["input"]), _batched(layouts["output"])
-        residual = _batched(layouts["residual"]) if "residual" in layouts else None
-        problem = ConvProblem(
-            x, layouts["weight"], y, self.stride, self.padding_for(x.shape), self.dilation, self.groups,
-            layouts.get("bias"), residual, self.activation, self.allows_tf32 and x.dtype == FLOAT32,
-        )  # fmt: skip
-        check_limits(problem)
-        return problem
+        required = layouts["input"], layouts["weight"], layouts["output"]
+        return _problem(self, *required, layouts.get("bias"), layouts.get("residual"))
 
     def place(self, call: Call, input: AnyArray, residual: AnyArray | None, out: Any) -> dict[str, Tensor]:
         """The input, the residual and the output, on the device."""
@@ -96,13 +84,45 @@ class Settings(NamedTuple):
         arguments.check_apart(out, "the input", input)
         arguments.check_apart(out, "the residual", residual, may_be_same=True)
         if residual is not None:
-            try:
-                operands["residual"] = view(call.read(residual, dtype), lambda z: np.broadcast_to(z, shape))
-            except ValueError:
-                raise ArgumentError(
-                    f"residual of shape {residual.shape} does not broadcast to the output's shape {shape}"
-                ) from None
-        return operands | {"input": call.read(input, dtype)}
+            z = call.read(residual, dtype)
+            operands["residual"] = Tensor(z._device, z._buffer, _broadcast(z._layout, shape), z._offset)
+        operands["input"] = call.read(input, dtype)
+        return operands
+
+
+@lru_cache(maxsize=1024)
+def _result_shape(settings: Settings, input: Shape) -> Shape:
+    if 0 in input[-2:]:
+        raise ArgumentError(f"input of shape {input} has no pixels; only the batch may be empty")
+    s, batched = settings, (1, *input)[-4:]
+    shape = output_shape(batched, s.weight_shape, s.stride, s.padding_for(input), s.dilation, s.groups)
+    return shape[-len(input) :]
+
+
+@lru_cache(maxsize=1024)
+def _problem(
+    settings: Settings, x: Layout, weight: Layout, y: Layout, bias: Layout | None, residual: Layout | None
+) -> ConvProblem:
+    s = settings
+    problem = ConvProblem(
+        _batched(x), weight, _batched(y), s.stride, s.padding_for(x.shape), s.dilation, s.groups, bias,
+        residual and _batched(residual), s.activation, s.allows_tf32 and x.dtype == FLOAT32,
+    )  # fmt: skip
+    check_limits(problem)
+    return problem
+
+
+def _broadcast(residual: Layout, shape: Shape) -> Layout:
+    if residual.shape == shape:
+        return residual
+    added = len(shape) - len(residual.shape)
+    lengths, strides = (1,) * added + residual.shape, (0,) * added + residual.strides
+    if added < 0 or any(n not in (1, wanted) for n, wanted in zip(lengths, shape, strict=True)):
+        raise ArgumentError(
+            f"residual of shape {residual.shape} does not broadcast to the output's shape {shape}"
+        )
+    strides = tuple(stride * (n > 1) for n, stride in zip(lengths, strides, strict=True))
+    return residual._replace(shape=shape, strides=strides)
 
 
 def conv2d(
@@ -180,6 +200,7 @@ class Conv2d:
         self._settings = Settings.check(
             weight, bias, stride, padding, dilation, groups, activation, precision
         )
+        check_name(algorithm, ALGORITHMS)
         self._algorithm = algorithm
         self._device: Device | None = None
         if device is not None or isinstance(weight, Tensor) or isinstance(bias, Tensor):
@@ -191,6 +212,8 @@ class Conv2d:
         self._lock = threading.Lock()
         self._packed: dict[Device, dict[Packed, Any]] = {}
         self._bound: Recent[tuple[Any, ...], _Bound] = Recent(_SHAPES_KEPT)
+        #: By `_signature`: calls that have passed every check, and that convert nothing.
+        self._repeated: Recent[tuple[Any, ...] | None, _Bound] = Recent(_SHAPES_KEPT)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -210,46 +233,24 @@ class Conv2d:
 
     def __call__(self, x: Any, residual: Any = None, out: Any = None) -> Any:
         """`activation(convolution of x + bias + residual)`, written to `out` if there is one."""
-        if type(x) is Tensor:
-            result = self._repeat(x, residual, out)
-            if result is not None:
-                return result
+        signature = _signature(x, residual, out)
+        bound = self._repeated.get(signature)
+        if bound is not None:
+            if out is None:
+                out = Tensor(x._device, x._device._backend.memory.buffer(bound.nbytes), bound.output)
+            bound.plan.run({"input": x, "output": out, "residual": residual}, bound.packed)
+            return out
         x, residual = as_array("x", x), _optional("residual", residual)
         with Call(x, self._device, residual=residual, out=out) as call:
             operands = self._settings.place(call, x, residual, out)
-            if operands["output"].size:
-                z = operands.get("residual")
-                layouts = (
-                    operands["input"]._layout,
-                    None if z is None else z._layout,
-                    None if out is None else operands["output"]._layout,
-                )
-                key = call.device, *layouts
+            output = operands["output"]
+            if output.size:
+                key = call.device, *[tensor._layout for tensor in operands.values()]
                 bound = self._bound.get(key) or self._bound.remember(key, self._bind(call, operands))
                 bound.plan.run(operands, bound.packed)
+                if signature and x.dtype == output.dtype and (residual is None or residual.dtype == x.dtype):
+                    self._repeated.remember(signature, bound)
             return call.result()
-
-    def _repeat(self, x: Tensor, residual: Any, out: Any) -> Tensor | None:
-        """The short way, for tensors whose layouts have passed every check before. None otherwise."""
-        device = x._device
-        residual_layout = out_layout = None
-        if residual is not None:
-            if type(residual) is not Tensor or residual._device is not device:
-                return None
-            residual_layout = residual._layout
-        if out is not None:
-            if type(out) is not Tensor or out._device is not device or out._buffer is x._buffer:
-                return None
-            if residual is not None and residual is not out and residual._buffer is out._buffer:
-                return None
-            out_layout = out._layout
-        bound = self._bound.get((device, x._layout, residual_layout, out_layout))
-        if bound is None:
-            return None
-        if out is None:
-            out = Tensor(device, device._backend.memory.buffer(bound.nbytes), bound.output)
-        bound.plan.run({"input": x, "output": out, "residual": residual}, bound.packed)
-        return out  # type: ignore[no-any-return]
 
     def _bind(self, call: Call, operands: dict[str, Tensor]) -> _Bound:
         output = operands["output"]._layout
@@ -284,13 +285,32 @@ class Conv2d:
         try:
             planner.tune_with_bar(*self._problem(x), self._algorithm, budget)
         finally:
-            self._bound.forget_all()
-            with self._lock:
-                self._packed.clear()
+            self._forget()
 
     def explain(self, x: Any) -> str:
         """For people: the algorithm that runs this input, its parameters, why, and its source."""
         return explain(*self._problem(x), self._algorithm)
+
+
+def _signature(x: Any, residual: Any, out: Any) -> tuple[Any, ...] | None:
+    """All that the checks and the plan depend on, if every array is a tensor."""
+    if type(x) is not Tensor:
+        return None
+    signature: tuple[Any, ...] = x._device, x._layout
+    if residual is not None:
+        if type(residual) is not Tensor:
+            return None
+        signature += "residual", residual._device, residual._layout
+    if out is not None:
+        if type(out) is not Tensor:
+            return None
+        signature += "out", out._device, out._layout, _distance(out, x), _distance(out, residual)
+    return signature
+
+
+def _distance(out: Tensor, other: Tensor | None) -> int | None:
+    """With their layouts, this decides whether two tensors overlap."""
+    return out._offset - other._offset if other is not None and other._buffer is out._buffer else None
 
 
 def _optional(name: str, value: Any) -> AnyArray | None:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from types import TracebackType
 from typing import Any
 
@@ -19,6 +20,7 @@ from .tensor import Tensor, download, element_type, empty, host_empty, imaginary
 
 #: How hard NumPy may try to show that two interleaved views share no element.
 _OVERLAP_WORK = 100_000
+_BYTE = np.dtype(np.uint8)
 
 
 def as_array(name: str, value: Any) -> Tensor | Array:
@@ -64,16 +66,15 @@ def _from_pyopencl(array: Any) -> Tensor:
         raise ArgumentError(
             f"the pyopencl array of {array.dtype} is byte-swapped or not aligned; pass a copy"
         )
+    if isinstance(array.base_data, cl.SVMPointer):
+        raise ArgumentError("the pyopencl array lies in shared virtual memory; pass one over a Buffer")
     owner = device_of_queue(array.queue)
     if array.events:  # they may come from another queue
         cl.enqueue_barrier(array.queue, wait_for=array.events)
     if array.base_data is None:
         return empty(owner, array.shape, dtype)
-    whole = Tensor(owner, array.base_data, Layout((), (), dtype), array.offset // dtype.itemsize)
-    layout = Layout(array.shape, tuple(s // dtype.itemsize for s in array.strides), dtype)
-    return Tensor(
-        owner, whole._buffer, layout._replace(alignment=whole[...]._layout.alignment), whole._offset
-    )
+    layout = Layout(array.shape, tuple(step // dtype.itemsize for step in array.strides), dtype)
+    return Tensor(owner, array.base_data, layout, array.offset // dtype.itemsize)[...]  # finds the alignment
 
 
 def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
@@ -88,6 +89,17 @@ def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
         return bool(np.shares_memory(a, b, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+@lru_cache(maxsize=1024)
+def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
+    """Whether two elements may share a place. Slices and transposes of a plain array never do."""
+    span = itemsize
+    for step, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and step < span:
+            return True
+        span += (length - 1) * step
+    return False
 
 
 def is_same_view(a: Tensor | Array, b: Tensor | Array) -> bool:
@@ -141,7 +153,7 @@ class Call:
         if isinstance(value, Tensor):
             return value if value.dtype == dtype else value.astype(dtype)
         if self._borrows and value.dtype != dtype:
-            self._backend.memory.check(value.size * dtype.itemsize, f"a {dtype} copy of shape {value.shape}")
+            self._backend.memory.check_array(value.shape, dtype)
             value = value.astype(dtype)
         borrowed = self._borrow(value, dtype)
         return upload(value, self.device, dtype) if borrowed is None else borrowed
@@ -149,7 +161,7 @@ class Call:
     def write(self, out: Any, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
         """Where the result goes: `out` if there is one, else new memory with the axes in `order`."""
         self._out = out
-        self._backend.memory.check(math.prod(shape) * dtype.itemsize, f"a {dtype} result of shape {shape}")
+        self._backend.memory.check_array(shape, dtype)
         if out is not None:
             self._check_out(out, shape, dtype)
         elif self._waits:
@@ -165,16 +177,13 @@ class Call:
         if not self._in_place:
             download(self._out, self._target)
         elif self._waits:
-            queue = self._backend.queue
-            if not isinstance(self._out, Tensor):
-                # Mapping is what makes a driver show its writes in host memory.
-                buffer = self._target._buffer
-                flags = cl.map_flags.READ
-                mapped, _ = cl.enqueue_map_buffer(
-                    queue, buffer, flags, 0, buffer.size, np.uint8, is_blocking=False
-                )
-                mapped.base.release(queue)
-            queue.finish()
+            # Mapping is what makes a driver show its writes in host memory.
+            queue, buffer = self._backend.queue, self._target._buffer
+            mapped, _ = cl.enqueue_map_buffer(
+                queue, buffer, cl.map_flags.READ, 0, buffer.size, _BYTE, is_blocking=False
+            )
+            mapped.base.release(queue)
+            self.device.synchronize()
         return self._out
 
     def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
@@ -184,24 +193,31 @@ class Call:
         assert isinstance(out, np.ndarray | Tensor)
         if out.shape != shape:
             raise ArgumentError(f"out has shape {out.shape}, but the result has shape {shape}")
-        if out.dtype.name != dtype.name:
+        if out.dtype != dtype and out.dtype.name != dtype.name:
             raise ArgumentTypeError(f"out has type {out.dtype}, but the result has type {dtype}")
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise ArgumentError("out is read-only; pass a writable array")
-        if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
+        if out.size and overlaps_itself(out.shape, out.strides, dtype.itemsize):
             raise ArgumentError(f"out has strides {out.strides}, so its elements overlap; pass a plain array")
 
     def _borrow(self, array: Array | None, dtype: DType) -> Tensor | None:
         if array is None or not self._borrows or not array.size or array.dtype != dtype:
             return None
-        address, itemsize = array.ctypes.data, dtype.itemsize
-        if any(step % itemsize for step in (address, *array.strides)):
+        address = array.ctypes.data
+        layout, low, nbytes = _geometry(array.shape, array.strides, dtype, address % FULL_ALIGNMENT)
+        if layout is None or nbytes > self._backend.capabilities.max_buffer:
             return None
-        strides = tuple(step // itemsize for step in array.strides)
-        layout = Layout(array.shape, strides, dtype, math.gcd(address, FULL_ALIGNMENT))
-        low, high = layout.extent
-        if (high - low) * itemsize > self._backend.capabilities.max_buffer:
-            return None
-        buffer = self._backend.memory.over(array, address + low * itemsize, (high - low) * itemsize)
+        buffer = self._backend.memory.over(array, address + low * dtype.itemsize, nbytes)
         self._borrowed.append(Tensor(self.device, buffer, layout, -low))
         return self._borrowed[-1]
+
+
+@lru_cache(maxsize=1024)
+def _geometry(shape: Shape, steps: Shape, dtype: DType, address: int) -> tuple[Layout | None, int, int]:
+    """A host array's layout, its lowest offset and the bytes it spans. No layout has elements out of line."""
+    if any(step % dtype.itemsize for step in (address, *steps)):
+        return None, 0, 0
+    strides = tuple(step // dtype.itemsize for step in steps)
+    layout = Layout(shape, strides, dtype, math.gcd(address, FULL_ALIGNMENT))
+    low, high = layout.extent
+    return layout, low, (high - low) * dtype.itemsize

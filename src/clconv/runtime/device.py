@@ -69,7 +69,10 @@ class Device:
 
     def synchronize(self) -> None:
         """Waits until the device has done all the work given to it."""
-        self._backend.queue.finish()
+        try:
+            self._backend.queue.finish()
+        except cl.Error as error:
+            raise drivers.driver_failure(self.name, "cannot finish its work", error) from None
 
     def __repr__(self) -> str:
         return f"<clconv.Device {self.name!r}, {self.kind}, {self.driver}>"
@@ -85,7 +88,8 @@ class Device:
                 if self._state is None:
                     self._open()
         assert self._state is not None
-        self._state.check_process()
+        if self._state.forked:
+            self._state.check_process()
         return self._state
 
     def _open(self) -> None:
@@ -160,7 +164,7 @@ def _matching(spec: str) -> list[Device]:
     wanted = spec.lower()
     if wanted in ("gpu", "cpu"):
         found = [d for d in listed if d.kind == wanted]
-    elif wanted.isdecimal() and int(wanted) < len(listed):
+    elif wanted.isdecimal() and len(wanted) < 3 and int(wanted) < len(listed):
         found = [listed[int(wanted)]]
     elif wanted.lstrip("-").isdecimal() and len(wanted) < 3:  # longer numbers are parts of names, as in 4090
         found = []

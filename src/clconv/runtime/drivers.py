@@ -11,6 +11,8 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+from ..core.errors import DeviceError, Error, OutOfMemoryError
+
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 _USERS_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGPIPE", "SIGQUIT", "SIGXFSZ")
 
@@ -77,6 +79,12 @@ def handles() -> list[Any]:
                 for position, handle in enumerate(driver.get_devices()):
                     found.setdefault((driver.name, driver.version, handle.name, position), handle)
     return list(found.values())
+
+
+def driver_failure(device_name: str, what: str, error: Exception) -> Error:
+    """One of pyopencl's errors as one of ours. A driver may report a kernel's failure at any later call."""
+    kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
+    return kind(f"{device_name} {what}: {error}")
 
 
 def installation_advice() -> str:

@@ -1,17 +1,21 @@
 """A device's memory: pooled buffers, images, and buffers over the host's own arrays."""
 
 import ctypes
+import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import OutOfMemoryError
-from ..core.layout import Array
+from ..core.layout import Array, DType, Shape
 from ..core.recipe import Image, Storage, storage_bytes
 from .drivers import cl
 
 #: Idle blocks go back to the driver when they pass this size, or a quarter of the device's memory.
 _MAX_IDLE_BYTES = 2**30
+#: Intel's driver copies a READ_ONLY buffer unless it is aligned to 128 bytes.
+_OVER_HOST = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
 
 def readable_size(nbytes: int) -> str:
@@ -21,11 +25,16 @@ def readable_size(nbytes: int) -> str:
     return f"{nbytes} bytes"
 
 
+@lru_cache(maxsize=256)
+def _span_type(nbytes: int) -> Any:
+    return ctypes.c_char * nbytes
+
+
 class Memory:
     """A block may be reused as soon as it is dropped, since all work goes through one queue, in order."""
 
     def __init__(self, queue: Any) -> None:
-        self._queue = queue
+        self._queue, self._context = queue, queue.context
         self._name = queue.device.name.strip()
         self._total = queue.device.global_mem_size
         self._largest = queue.device.max_mem_alloc_size
@@ -46,6 +55,10 @@ class Memory:
                 f"{readable_size(self._largest)}; split the work"
             )
 
+    def check_array(self, shape: Shape, dtype: DType) -> None:
+        if (nbytes := math.prod(shape) * dtype.itemsize) > self._largest:
+            self.check(nbytes, f"a {dtype} array of shape {shape}")
+
     def buffer(self, nbytes: int) -> Any:
         """A dirty block from the pool."""
         pool = self._pool
@@ -59,7 +72,7 @@ class Memory:
             self._seen = pool.managed_bytes
         try:
             if nbytes > self._largest * 0.9:  # the pool rounds up
-                return cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, nbytes)
+                return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
             return pool.allocate(nbytes or 1)
         except cl.Error:
             raise self._exhausted(nbytes) from None
@@ -70,7 +83,7 @@ class Memory:
         texel = cl.channel_type.HALF_FLOAT if storage.dtype == np.float16 else cl.channel_type.FLOAT
         try:
             return cl.create_image(
-                self._queue.context,
+                self._context,
                 cl.mem_flags.READ_WRITE,
                 cl.ImageFormat(cl.channel_order.RGBA, texel),
                 (storage.width, storage.height),
@@ -84,16 +97,13 @@ class Memory:
 
     def table(self, data: bytes) -> Any:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._queue.context, flags, hostbuf=np.frombuffer(data or b"\0", np.uint8).copy())
+        return cl.Buffer(self._context, flags, hostbuf=np.frombuffer(data or b"\0", np.uint8).copy())
 
     def over(self, array: Array, address: int, nbytes: int) -> Any:
         """A buffer that is part of `array`'s own memory, and keeps it alive."""
-        span: Any = (ctypes.c_char * nbytes).from_address(address)
+        span = _span_type(nbytes).from_address(address)
         span.owner = array
-        # Intel's driver copies a READ_ONLY buffer unless it is aligned to 128 bytes.
-        return cl.Buffer(
-            self._queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=span
-        )
+        return cl.Buffer(self._context, _OVER_HOST, hostbuf=span)
 
     def _exhausted(self, nbytes: int) -> OutOfMemoryError:
         return OutOfMemoryError(

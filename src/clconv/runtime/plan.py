@@ -5,10 +5,9 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from ..core.errors import DeviceError, OutOfMemoryError
 from ..core.recipe import Image, Launch, Operand, Packed, Recipe, Scratch, Table, storage_bytes
 from .device import Device
-from .drivers import cl
+from .drivers import cl, driver_failure
 
 _enqueue = cl.enqueue_nd_range_kernel
 _as_long = struct.Struct("=q").pack
@@ -31,6 +30,8 @@ class _Step:
         self.operands: list[tuple[int, str]] = []
         self.buffers: list[tuple[int, int]] = []
         self._tables = []
+        #: The offset that the kernel holds for each operand.
+        self._offsets: list[int | None] = [None] * kernel.num_args
         index = first
         for argument in launch.arguments:
             if isinstance(argument, Operand):
@@ -53,18 +54,21 @@ class _Step:
         assert index == kernel.num_args, f"{launch.kernel} takes {kernel.num_args} arguments, not {index}"
 
     def enqueue(self, queue: Any, operands: Mapping[str, Placed], buffers: list[Any]) -> None:
-        kernel = self.kernel
+        kernel, offsets = self.kernel, self._offsets
         for index, name in self.operands:
             tensor = operands[name]
             kernel.set_arg(index, tensor._buffer)
-            kernel._set_arg_buf(index + 1, _as_long(tensor._offset))
+            if offsets[index] != tensor._offset:
+                offsets[index] = None  # in case Ctrl-C falls between the next two lines
+                kernel._set_arg_buf(index + 1, _as_long(tensor._offset))
+                offsets[index] = tensor._offset
         for index, position in self.buffers:
             kernel.set_arg(index, buffers[position])
         try:
             _enqueue(queue, kernel, self.size, self.group_size)
         except cl.Error as error:
-            kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
-            raise kind(f"{queue.device.name.strip()} cannot run {kernel.function_name}: {error}") from None
+            name = queue.device.name.strip()
+            raise driver_failure(name, f"cannot run {kernel.function_name}", error) from None
 
 
 class Plan:

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.errors import ArgumentError, ArgumentTypeError, Error
+from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from ..core.source import C_TYPES
 from .copy import copy_recipe
 from .device import Device
+from .drivers import cl, driver_failure
+from .memory import readable_size
 from .plan import Plan
 
 #: Where an imaginary array starts. NumPy works out views of it, and never reads it.
 _IMAGINARY_ADDRESS = 2**40
+_ELEMENT_TYPES = {key: native for native in map(np.dtype, C_TYPES) for key in (native, native.newbyteorder())}
+_CACHE_LINE = 64
 
 
 class TensorIndexError(Error, IndexError):
@@ -48,7 +53,8 @@ class Tensor:
     @property
     def strides(self) -> Shape:
         """The step along each axis, in bytes."""
-        return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
+        itemsize = self._layout.dtype.itemsize
+        return tuple([stride * itemsize for stride in self._layout.strides])
 
     @property
     def ndim(self) -> int:
@@ -90,7 +96,7 @@ class Tensor:
         parts = parts if Ellipsis in parts else (*parts, Ellipsis)
         try:
             return view(self, lambda array: array[parts])
-        except (IndexError, TypeError, ValueError) as error:
+        except (IndexError, OverflowError, TypeError, ValueError) as error:
             raise TensorIndexError(f"cannot index a tensor of shape {self.shape}: {error}") from None
 
     def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
@@ -149,26 +155,38 @@ def element_type(dtype: Any) -> DType:
     """`dtype` in the host's byte order, if a tensor can hold it."""
     try:
         found: DType = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         raise ArgumentTypeError(f"{dtype!r} is not a NumPy type") from None
-    if found.name not in C_TYPES:
+    if found not in _ELEMENT_TYPES:
         raise ArgumentTypeError(f"arrays of {found} are not supported; use one of {', '.join(C_TYPES)}")
-    return np.dtype(found.name)
+    return _ELEMENT_TYPES[found]
 
 
 def empty(device: Device, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
-    layout = Layout.dense(shape, dtype, order)
+    layout, _, nbytes = _dense(tuple(shape), dtype, order if order is None else tuple(order))
     memory = device._backend.memory
-    memory.check(layout.nbytes, f"a {dtype} array of shape {shape}")
-    return Tensor(device, memory.buffer(layout.nbytes), layout)
+    memory.check_array(shape, dtype)
+    return Tensor(device, memory.buffer(nbytes), layout)
 
 
 def host_empty(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
     """An array that starts on a cache line, since a CPU's kernels write straight into it."""
+    _, strides, nbytes = _dense(tuple(shape), dtype, order if order is None else tuple(order))
+    try:
+        raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(
+            f"the host has no room for a {dtype} array of shape {shape} ({readable_size(nbytes)}); "
+            "split the work"
+        ) from None
+    return np.ndarray(shape, dtype, raw, -raw.ctypes.data % _CACHE_LINE, strides)
+
+
+@lru_cache(maxsize=1024)
+def _dense(shape: Shape, dtype: DType, order: Shape | None) -> tuple[Layout, Shape, int]:
+    """The layout, its strides in bytes, and its bytes."""
     layout = Layout.dense(shape, dtype, order)
-    raw = np.empty(layout.nbytes + 64, np.uint8)
-    strides = [stride * dtype.itemsize for stride in layout.strides]
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64, strides)
+    return layout, tuple(stride * dtype.itemsize for stride in layout.strides), layout.nbytes
 
 
 def imaginary(tensor: Tensor) -> Array:
@@ -211,20 +229,27 @@ def upload(array: Array, device: Device, dtype: DType | None = None) -> Tensor:
     tensor = empty(device, array.shape, dtype, order)
     if array.size:
         dense = np.ascontiguousarray(array.transpose(order), dtype)
-        device._backend.transfers.upload(tensor._buffer, dense.reshape(-1).view(np.uint8))
+        try:
+            device._backend.transfers.upload(tensor._buffer, dense.reshape(-1).view(np.uint8))
+        except cl.Error as error:
+            raise driver_failure(device.name, "cannot take an array", error) from None
     return tensor
 
 
 def download(target: Array, tensor: Tensor) -> None:
     if not tensor.size:
         return
-    if not tensor._layout.is_dense(tensor._layout.order):
-        tensor = tensor.copy()
     order = tensor._layout.order
+    if not tensor._layout.is_dense(order):
+        tensor = tensor.copy()
     is_direct = target.dtype == tensor.dtype and target.transpose(order).flags.c_contiguous
     landing = target if is_direct else host_empty(tensor.shape, tensor.dtype, order)
     data = landing.transpose(order).reshape(-1).view(np.uint8)
-    tensor._device._backend.transfers.download(data, tensor._buffer, tensor._offset * tensor.dtype.itemsize)
+    offset = tensor._offset * tensor.dtype.itemsize
+    try:
+        tensor._device._backend.transfers.download(data, tensor._buffer, offset)
+    except cl.Error as error:
+        raise driver_failure(tensor._device.name, "cannot deliver a result", error) from None
     if not is_direct:
         target[...] = landing
 

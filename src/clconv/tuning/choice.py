@@ -1,5 +1,6 @@
 """A choice is an algorithm with its parameters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,15 +30,19 @@ def algorithm_names(problem: Problem, device: Capabilities) -> list[str]:
     return list(dict.fromkeys(choice.algorithm.name for choice in choices(problem, device)))
 
 
+def check_name(name: object, algorithms: Sequence[Algorithm[Any, Any]]) -> None:
+    if name is not None and not isinstance(name, str):
+        raise ArgumentTypeError(f"algorithm must be a name or None, not {name!r}")
+    known = dict.fromkeys(algorithm.name for algorithm in algorithms)
+    if name is not None and name not in known:
+        raise ArgumentError(f"algorithm {name!r} is unknown; use one of {', '.join(known)}")
+
+
 def choices(problem: Problem, device: Capabilities, name: str | None = None) -> list[Choice]:
     """Every candidate, or those of the algorithm `name`, with the cost model's pick first."""
     algorithms = problem.algorithms()
     if name is not None:
-        if not isinstance(name, str):
-            raise ArgumentTypeError(f"algorithm must be a name or None, not {name!r}")
-        known = dict.fromkeys(algorithm.name for algorithm in algorithms)
-        if name not in known:
-            raise ArgumentError(f"algorithm {name!r} is unknown; use one of {', '.join(known)}")
+        check_name(name, algorithms)
         algorithms = [algorithm for algorithm in algorithms if algorithm.name == name]
     refusals = [algorithm.refusal(problem, device) for algorithm in algorithms]
     found = [

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape, round_up
+from ..runtime.call import overlaps_itself
 from ..runtime.device import Device
 from ..runtime.tensor import Tensor, copy_into, upload
 
@@ -60,8 +61,7 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
     host: Array = np.ndarray(layout.shape, layout.dtype, values.data, -low * itemsize, strides)
 
     tensor = within_poison(layout, device)
-    # A broadcast axis is written once.
-    shape = tuple(n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True))
+    shape = _unbroadcast(layout)
     origin = Tensor(device, upload(values, device)._buffer, drawn._replace(shape=shape), -low)
     copy_into(Tensor(device, tensor._buffer, layout._replace(shape=shape), tensor._offset), origin)
     return host, tensor
@@ -69,7 +69,7 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
 
 def _drawing_strides(layout: Layout, rng: np.random.Generator) -> Shape:
     """Strides into a line of random values: dense on the inside, and at random steps further out."""
-    if _may_overlap_itself(layout):  # elements that share a place must share a value
+    if overlaps_itself(_unbroadcast(layout), layout.strides, 1):  # what shares a place must share a value
         return layout.strides
     strides, span = [0] * len(layout.shape), 1
     for axis in reversed(layout.order):
@@ -82,15 +82,8 @@ def _drawing_strides(layout: Layout, rng: np.random.Generator) -> Shape:
     return tuple(strides)
 
 
-def _may_overlap_itself(layout: Layout) -> bool:
-    """Other than by broadcasting, as a view of sliding windows does."""
-    span = 1
-    for axis in reversed(layout.order):
-        length, step = layout.shape[axis], abs(layout.strides[axis])
-        if length > 1 and 0 < step < span:
-            return True
-        span += (length - 1) * step
-    return False
+def _unbroadcast(layout: Layout) -> Shape:
+    return tuple(n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True))
 
 
 def _values(count: int, dtype: DType, scale: float, rng: np.random.Generator) -> Array:

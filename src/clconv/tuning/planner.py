@@ -1,6 +1,7 @@
 """From a problem to a plan, once for each distinct problem."""
 
 import os
+from collections.abc import Callable
 
 from ..core.errors import ArgumentError, DeviceError
 from ..core.problem import Problem
@@ -34,6 +35,14 @@ def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> 
         plan = Plan(choice.recipe(problem, capabilities_of(device)), device)
         plans.remember(key, plan)
     return plan
+
+
+def problems_of(call: Callable[[], object], device: Device) -> list[Problem]:
+    """The problems that `call` comes down to."""
+    plans = device._backend.plans
+    plans.forget_all()
+    call()
+    return [key[0] for key in list(plans) if isinstance(key[0], Problem)]
 
 
 def is_tuned(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
@@ -84,7 +93,7 @@ def _untuned_reason(entry: Entry) -> str:
 def _nothing_passed(problem: str, device: str, first: Choice, failure: str | None) -> DeviceError:
     return DeviceError(
         f"no candidate passed the tuner's check for {problem} on {device} ({first}: {failure}); use another "
-        "algorithm, device or driver, or forget the failures with clconv cache --clear tuning"
+        "algorithm, device or driver, or forget the failures with clconv cache --clear --only tuning"
     )
 
 

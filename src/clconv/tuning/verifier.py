@@ -35,6 +35,7 @@ class Verifier:
         self._problem, self._device = problem, device
         self._layout = layout = problem.operands()["output"]
         self._operands = random_operands(problem.operands(), device)
+        self._is_rounded = layout.dtype.kind in "iu"
         self._offset, self._length = placement(layout)
         capabilities = capabilities_of(device)
         self._source = _kernel_source(layout, capabilities.kind)
@@ -76,7 +77,9 @@ class Verifier:
             return f"wrote {-unwritten:,} elements outside its output"
         if unsteady.any():
             return f"gave {unsteady.sum():,} outputs that differ from run to run"
-        error = float(np.linalg.norm(_distance(self._fetch_sample(first), self._expected)))
+        misses = _distance(self._fetch_sample(first), self._expected)
+        # A reference need not round, and a whole number cannot come nearer than this.
+        error = float(np.linalg.norm(np.maximum(misses - 0.5 * self._is_rounded, 0)))
         if not error <= self._problem.tolerance * self._norm:
             return f"has an error of {error / (self._norm or 1):.1e}, over {self._problem.tolerance:.1e}"
         distances = distances.astype(np.int32).view(np.float32)
@@ -101,8 +104,7 @@ class Verifier:
         return None
 
     def _allowance(self, magnitude: Array | float) -> Array | float:
-        rounding = self._layout.dtype.kind in "iu"
-        return _OUTLIER * self._problem.tolerance * (self._typical + magnitude) + rounding
+        return _OUTLIER * self._problem.tolerance * (self._typical + magnitude) + 0.5 * self._is_rounded
 
     def _output(self, run: Run, poison: int) -> Tensor:
         output = within_poison(self._layout, self._device, poison)

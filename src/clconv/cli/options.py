@@ -1,0 +1,27 @@
+"""The options that `clconv bench` and `clconv tune` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+LayersArgument = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[LAYERS.CSV]", help="A list of layers, in place of the built-in one.", readable=False
+    ),
+]
+SetsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME",
+        help="A set of layers: resnet50, mobile, classic, go, deepbench or all. May be repeated.",
+    ),
+]
+PrecisionOption = Annotated[
+    str, typer.Option("--precision", metavar="NAME", help="highest, or high, which allows TF32.")
+]
+AlgorithmOption = Annotated[
+    str | None, typer.Option("--algorithm", metavar="NAME", help="Use this algorithm alone.")
+]

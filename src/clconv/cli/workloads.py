@@ -1,0 +1,81 @@
+"""The problems that `clconv bench` and `clconv tune` work on."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from ..blur import box_blur, gaussian_blur
+from ..core.errors import ArgumentError, DeviceError, UnsupportedError
+from ..core.layout import CHANNELS_LAST, DType, Layout
+from ..core.problem import Problem
+from ..core.source import FLOAT64
+from ..nn.conv import Settings
+from ..ops.conv.problem import ConvProblem
+from ..runtime.device import Device, capabilities_of
+from ..runtime.plan import Plan
+from ..runtime.tensor import empty
+from ..runtime.timing import device_seconds
+from ..tuning.planner import problems_of
+from ..tuning.verifier import Verifier
+from .layers import Layer, in_sets, read_layers
+
+LAYER_TYPES = "float32", "float16", "float64"
+IMAGE_TYPES = "uint8", "uint16", "int16", *LAYER_TYPES
+
+
+def chosen_type(name: str | None, allowed: tuple[str, ...]) -> DType:
+    """The first that is allowed is the default."""
+    if name is not None and name not in allowed:
+        raise ArgumentError(f"--dtype is {name!r}; use one of {', '.join(allowed)}")
+    return np.dtype(name or allowed[0])
+
+
+def chosen_layers(path: Path | None, sets: list[str], device: Device) -> list[Layer]:
+    """A user's own layers keep their batch on any device."""
+    layers = in_sets(read_layers(path), sets)
+    return layers if path else [layer.on(device.kind) for layer in layers]
+
+
+def layer_problem(
+    layer: Layer, device: Device, dtype: DType, precision: str, *, channels_first: bool = False
+) -> ConvProblem:
+    """What a `Conv2d` with bias and ReLU makes of the layer."""
+    if dtype == FLOAT64 and not capabilities_of(device).has("float64"):
+        raise UnsupportedError(f"{device.name} has no float64; use --dtype float32")
+    for shape in layer.input_shape, layer.weight_shape, layer.output_shape:
+        device._backend.memory.check_array(shape, dtype)
+    weight = np.broadcast_to(np.zeros((), dtype), layer.weight_shape)
+    settings = Settings.check(
+        weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", precision
+    )
+    layouts = {
+        "input": Layout.dense(layer.input_shape, dtype, None if channels_first else CHANNELS_LAST),
+        "weight": Layout.dense(layer.weight_shape, dtype),
+        "bias": Layout.dense((layer.out_channels,), dtype),
+        "output": Layout.dense(layer.output_shape, dtype, CHANNELS_LAST),
+    }
+    return settings.problem(layouts)
+
+
+def blur_problems(
+    size: str, dtype: DType, sigmas: list[float], radii: list[int], device: Device
+) -> list[Problem]:
+    """Those that the blurs of an image of that size come down to."""
+    parts = size.lower().replace("×", "x").replace(",", "x").split("x")
+    if len(parts) not in (2, 3) or not all(
+        part.isdecimal() and len(part) < 11 and int(part) for part in parts
+    ):
+        raise ArgumentError(f"--image is {size!r}; give HEIGHTxWIDTH or HEIGHTxWIDTHxCHANNELS")
+    image = empty(device, tuple(map(int, parts)), dtype)
+    blurs = [partial(gaussian_blur, image, sigma) for sigma in sigmas]
+    blurs += [partial(box_blur, image, radius) for radius in radii]
+    return [problem for blur in blurs for problem in problems_of(blur, device)]
+
+
+def checked_seconds(plan: Plan, verifier: Verifier, device: Device) -> float:
+    operands = verifier.operands()
+    packed = plan.pack(operands)
+    if fault := verifier.fault(partial(plan.run, packed=packed)):
+        raise DeviceError(f"the kernel {fault}")
+    return device_seconds(device, partial(plan.run, operands, packed))
