@@ -1,6 +1,10 @@
 // Reads and writes N elements that lie `step` apart, as sum1 to sum16.
 // `lanes` is a constant: the most elements that one access may take. Only the first `count` are touched.
 
+typedef sum1 raw1;
+#define LOAD_RAW1 load
+#define FROM_RAW1(v) (v)
+
 inline sum1 get1(const global data_t *p, long step, int lanes) { return load(p); }
 inline void put1(sum1 v, global data_t *p, long step, int lanes) { store(v, p); }
 inline sum1 get_some1(const global data_t *p, long step, int lanes, int count) { return count > 0 ? load(p) : 0; }
@@ -8,7 +12,7 @@ inline void put_some1(sum1 v, global data_t *p, long step, int lanes, int count)
 
 #define DEFINE_ACCESS(N, HALF)                                                                   \
     inline sum##N get##N(const global data_t *p, long step, int lanes) {                         \
-        if (lanes >= N) return LOAD_WHOLE##N(p);                                                 \
+        if (lanes >= N) return FROM_RAW##N(LOAD_RAW##N(p));                                      \
         return (sum##N)(get##HALF(p, step, lanes), get##HALF(p + HALF * step, step, lanes));     \
     }                                                                                            \
     inline void put##N(sum##N v, global data_t *p, long step, int lanes) {                       \

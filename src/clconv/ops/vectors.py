@@ -3,7 +3,7 @@
 import math
 
 from ..core import source
-from ..core.activation import Activation, BuiltIn, scalar_expression
+from ..core.activation import NAMED, Activation, BuiltIn, scalar_expression
 from ..core.capabilities import Capabilities
 from ..core.layout import DType, Layout
 from ..core.source import FLOAT16
@@ -27,38 +27,26 @@ inline float2 unpack_halves(uint bits) {
     return (float2)(low, high);
 }
 """
-_HALF_VECTORS = """
-#define pack_halves2 pack_halves
-#define unpack_halves2 unpack_halves
-typedef uint bits2; typedef uint2 bits4; typedef uint4 bits8; typedef uint8 bits16;
-#define DEFINE_HALVES(N, HALF) \\
-    inline bits##N pack_halves##N(float##N v) { return (bits##N)(pack_halves##HALF(v.lo), pack_halves##HALF(v.hi)); } \\
-    inline float##N unpack_halves##N(bits##N b) { \\
-        return (float##N)(unpack_halves##HALF(b.lo), unpack_halves##HALF(b.hi)); \\
-    }
-DEFINE_HALVES(4, 2)
-DEFINE_HALVES(8, 4)
-DEFINE_HALVES(16, 8)
-"""
+_RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
 def vector_source(dtype: DType, device: Capabilities) -> str:
     """`source.float_types` and `vectors.cl`. A GPU's wide accesses must be aligned; a CPU's need not be."""
     text = source.float_types(dtype)
-    if device.kind == "cpu":
-        load, store = "load{n}(p)", "store{n}(v, p)"
-    elif dtype == FLOAT16:
-        text += (_HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS) + _HALF_VECTORS
-        load, store = (
-            "unpack_halves{n}(*(const global bits{n} *)(p))",
-            "*(global bits{n} *)(p) = pack_halves{n}(v)",
-        )
-    else:
-        load, store = "(*(const global sum{n} *)(p))", "*(global sum{n} *)(p) = (v)"
+    is_packed = dtype == FLOAT16 and device.kind == "gpu"
+    if is_packed:
+        text += _HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS
+        text += source.read(__file__, "halves.cl")
     for n in WIDTHS:
-        text += (
-            f"#define LOAD_WHOLE{n}(p) {load.format(n=n)}\n#define STORE_WHOLE{n}(v, p) {store.format(n=n)}\n"
+        # A raw vector is what one access moves.
+        raw, widen, narrow = (
+            (f"bits{n}", f"unpack_halves{n}", f"pack_halves{n}") if is_packed else (f"sum{n}", "", "")
         )
+        load, store = f"(*(const global {raw} *)(p))", f"*(global {raw} *)(p) = {narrow}(v)"
+        if device.kind == "cpu":
+            load, store = f"load{n}(p)", f"store{n}(v, p)"
+        text += f"typedef {raw} raw{n};\n#define LOAD_RAW{n}(p) {load}\n#define FROM_RAW{n}(v) {widen}(v)\n"
+        text += f"#define STORE_WHOLE{n}(v, p) {store}\n"
     return text + source.read(__file__, "vectors.cl")
 
 
@@ -71,13 +59,15 @@ def lanes(layout: Layout, axis: int, device: Capabilities, starts_every: int = 0
     return math.gcd(layout.vector_bytes(axis) // layout.dtype.itemsize, starts_every)
 
 
-def activation_source(activation: Activation) -> str:
-    """Defines `activate1` to `activate16`, each of `(x, slope)`."""
+def activation_source(activation: Activation, *, in_ptx: bool = False) -> str:
+    """Defines `activate1` to `activate16`, each of `(x, slope)`. `in_ptx` needs Ampere, and sums in float32."""
     expression = scalar_expression(activation)
-    text = f"inline sum1 activate1(const sum1 x, const sum1 slope) {{ return ({expression}); }}\n"
+    is_ptx = in_ptx and activation == NAMED["relu"]  # one instruction for two
+    body = _RELU_IN_PTX if is_ptx else f"return ({expression});"
+    text = f"inline sum1 activate1(const sum1 x, const sum1 slope) {{ {body} }}\n"
     for n in WIDTHS:
         # A user's expression is about scalars: on vectors, a true comparison is -1.
         halves = f"(sum{n})(activate{n // 2}(x.lo, slope.lo), activate{n // 2}(x.hi, slope.hi))"
-        body = expression if isinstance(activation, BuiltIn) else halves
+        body = expression if isinstance(activation, BuiltIn) and not is_ptx else halves
         text += f"inline sum{n} activate{n}(const sum{n} x, const sum{n} slope) {{ return {body}; }}\n"
     return text

@@ -51,14 +51,16 @@ class Compiler:
             if source in self._programs:
                 self._programs.move_to_end(source)
                 return self._programs[source]
-        key = hashlib.sha256((self._identity + source).encode()).hexdigest()
-        path = kernel_folder() / f"{key}.bin"
+        path = self.path_of(source)
         program = self._load(path) or self._build(source, path)
         with self._lock:
             self._programs[source] = program
             if len(self._programs) > _PROGRAMS_IN_MEMORY:
                 self._programs.popitem(last=False)
         return program
+
+    def path_of(self, source: str) -> Path:
+        return kernel_folder() / f"{hashlib.sha256((self._identity + source).encode()).hexdigest()}.bin"
 
     def programs(self, sources: Iterable[str]) -> dict[str, Any]:
         """Builds in parallel: drivers release the GIL."""

@@ -30,7 +30,8 @@ typedef struct {
 } Frame;
 
 #define FRAME {                                                                                           \
-    x + x_offset, x_n, X_CONTIGUOUS ? 1 : x_c, x_h, x_w, y + y_offset, y_n, Y_CONTIGUOUS ? 1 : y_c, y_h, y_w, \
+    x + x_offset, x_n, X_CONTIGUOUS ? 1 : x_c, x_h, X_PITCH ? X_PITCH : x_w,                              \
+    y + y_offset, y_n, Y_CONTIGUOUS ? 1 : y_c, y_h, Y_PITCH ? Y_PITCH : y_w,                              \
     batch, in_h, in_w, out_h, out_w, pad_top, pad_left, h_magic, h_shift, w_magic, w_shift,               \
     (pixel_t)batch * out_h * out_w, bias, EXTRA_FIELDS }
 
@@ -54,6 +55,17 @@ inline Place place_at(const Frame f, int n, int h, int w) {
     const Place at = {f.y + n * f.y_n + h * f.y_h + w * f.y_w, f.z + n * f.z_n + h * f.z_h + w * f.z_w};
     return at;
 }
+
+inline Place moved(const Frame f, Place from, int down, int along) {
+    const Place at = {from.y + down * f.y_h + along * f.y_w, from.z + down * f.z_h + along * f.z_w};
+    return at;
+}
+
+// Compilers would otherwise fold every offset into the kernel's argument anew, in 64 bits, for each load.
+inline const global data_t *bytes_on(const global data_t *p, offset_t bytes) {
+    return (const global data_t *)((const global uchar *)p + bytes);
+}
+#define IN_BYTES(stride) ((offset_t)(stride) * (int)sizeof(data_t))
 
 inline Place place(const Frame f, pixel_t index) {
     if (OUTPUT_IS_FLAT) {

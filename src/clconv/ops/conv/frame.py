@@ -68,6 +68,7 @@ def frame(
         pixel_t="uint" if problem.pixels < 2**30 else "ulong",
         offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
         X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
+        X_PITCH=_dense_pitch(x.layout), Y_PITCH=_dense_pitch(problem.output),
         X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
         Y_LANES=lanes(problem.output, 1, device, out_starts),
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
@@ -75,7 +76,8 @@ def frame(
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, HAS_SLOPES=slopes is not None,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if slopes else 0}, {fields}",
     )  # fmt: skip
-    text = vector_source(problem.dtype, device) + activation_source(problem.activation) + constants
+    activation = activation_source(problem.activation, in_ptx=device.has("mma") and sums == source.FLOAT32)
+    text = vector_source(problem.dtype, device) + activation + constants
     return Frame(text + source.read(__file__, "frame.cl"), tuple(arguments))
 
 
@@ -95,6 +97,11 @@ def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:
     """(m, s) such that n // divisor is (mul_hi(n, m) + n) >> s for every n below 2³¹."""
     shift = (divisor - 1).bit_length()
     return np.uint32(2**32 * (2**shift - divisor) // divisor + 1), np.uint32(shift)
+
+
+def _dense_pitch(layout: Layout) -> int:
+    """The step along a row where the channels alone fix it, which makes neighbours' offsets constants; else 0."""
+    return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
 
 
 def _slopes(problem: ConvProblem) -> tuple[float, ...] | None:

@@ -12,14 +12,20 @@
 #define VECTORS ((CHANNELS + WIDTH - 1) / WIDTH)
 #define INPUTS (IS_LANEWISE ? 1 : READ)  // input channels that each output takes from one read
 
+// Halves are widened outside the condition, so that all the loads of a line can be on their way at once.
+inline read_t read_if(bool exists, const global data_t *from, const Frame f, int count) {
+    if (X_LANES >= READ && (!IS_LANEWISE || CHANNELS % WIDTH == 0))
+        return OF_READ(FROM_RAW)(exists ? OF_READ(LOAD_RAW)(from) : (OF_READ(raw))0);
+    return exists ? OF_READ(get_some)(from, f.x_c, X_LANES, count) : (read_t)0;
+}
+
 // Lanewise, each output channel reads its own input channel. Otherwise all of a vector lies in one group.
 inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const Frame f, bool has_line, int left,
                      int count, const global vector_t *restrict weights, int i) {
     union { read_t whole; sum_t parts[READ]; } inputs[SPAN];
-    UNROLL for (int j = 0; j < SPAN; j++) {
-        const int w = left + j * DILATION_W;
-        inputs[j].whole = has_line && (uint)w < (uint)f.in_w ? GET(line + w * (offset_t)f.x_w, f.x_c, X_LANES, count) : (read_t)0;
-    }
+    UNROLL for (int j = 0; j < SPAN; j++)
+        inputs[j].whole = read_if(has_line && (uint)(left + j * DILATION_W) < (uint)f.in_w,
+                                  bytes_on(line, j * DILATION_W * IN_BYTES(f.x_w)), f, count);
     UNROLL for (int row = 0; row < ROWS; row++) {
         const int r = i - row * STRIDE_H;
         if (ROWS > 1 && (r < 0 || r >= TAPS_H)) continue;
@@ -49,18 +55,21 @@ kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long 
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++) sums[row][column] = offset;
 
-    ROLLED for (int c = 0; c < IN_C; c += INPUTS) {
-        const global data_t *plane = f.x + image * f.x_n + (IS_LANEWISE ? channel : channel / OUT_C * IN_C + c) * f.x_c;
-        UNROLL_LINES for (int i = 0; i < LINES; i++) {
-            const int h = top * STRIDE_H - f.pad_top + i * DILATION_H;
-            add_line(sums, plane + h * f.x_h, f, (uint)h < (uint)f.in_h, left * STRIDE_W - f.pad_left,
-                     IS_LANEWISE ? count : READ, weights + c * TAPS_H * TAPS_W * VECTORS + vector, i);
-        }
+    const int first_h = top * STRIDE_H - f.pad_top, first_w = left * STRIDE_W - f.pad_left;
+    const global data_t *corner = bytes_on(
+        f.x, image * IN_BYTES(f.x_n) + first_h * IN_BYTES(f.x_h) + first_w * IN_BYTES(f.x_w)
+                 + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(f.x_c));
+    weights += vector;
+    ROLLED for (int c = 0; c < IN_C; c += INPUTS, weights += INPUTS * TAPS_H * TAPS_W * VECTORS) {
+        const global data_t *line = bytes_on(corner, c * IN_BYTES(f.x_c));
+        UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(f.x_h)))
+            add_line(sums, line, f, (uint)(first_h + i * DILATION_H) < (uint)f.in_h, first_w,
+                     IS_LANEWISE ? count : READ, weights, i);
     }
 
+    const Place first = place_at(f, image, top, left);
     UNROLL for (int row = 0; row < ROWS; row++)
-        UNROLL for (int column = 0; column < COLUMNS; column++) {
-            const int h = top + row * GAP_H, w = left + column * GAP_W;
-            if (h < f.out_h && w < f.out_w) OF_WIDTH(emit)(f, place_at(f, image, h, w), channel, sums[row][column], count);
-        }
+        UNROLL for (int column = 0; column < COLUMNS; column++)
+            if (top + row * GAP_H < f.out_h && left + column * GAP_W < f.out_w)
+                OF_WIDTH(emit)(f, moved(f, first, row * GAP_H, column * GAP_W), channel, sums[row][column], count);
 }

@@ -51,7 +51,9 @@ class GpuDepthwise(Algorithm[ConvProblem, Block]):
         widest = min(16 // problem.dtype.itemsize, 1 << (problem.output.shape[1] - 1).bit_length())
         if not _is_lanewise(problem) and problem.groups > 1:
             widest = math.gcd(widest, problem.out_channels)
-        for channels, (rows, columns) in product({widest, max(widest // 2, 1), max(widest // 4, min(widest, 2))}, _SHAPES):
+        for channels, (rows, columns) in product(
+            {widest, max(widest // 2, 1), max(widest // 4, min(widest, 2))}, _SHAPES
+        ):
             block = Block(channels, rows, columns)
             if (rows, columns) == (1, 1) or _suits(problem, block):
                 yield Candidate(block, costs.seconds("depthwise", _demand(problem, device, block), device))
@@ -62,16 +64,18 @@ class GpuDepthwise(Algorithm[ConvProblem, Block]):
         pitch = round_up(problem.output.shape[1], block.channels)
         count = problem.depth * pitch
         nbytes = count * source.sum_type(problem.dtype).itemsize
-        weights = packed_weights(problem, device, source.read(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch))
+        weights = packed_weights(
+            problem, device, source.read(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)
+        )
         down, across = _grid(problem, block)
         tasks, threads = _tasks(problem, block), min(_THREADS, device.max_group)
         constants = source.defines(
             WIDTH=block.channels, ROWS=block.rows, COLUMNS=block.columns, READ=read, IS_LANEWISE=_is_lanewise(problem),
-            vector_t=f"sum{block.channels}", read_t=f"sum{read}", GET=f"get_some{read}",
+            vector_t=f"sum{block.channels}", read_t=f"sum{read}",
             task_t="uint" if tasks < 2**31 else "ulong",
             UNROLL_LINES="UNROLL" if block.rows > 1 or problem.taps[0] <= 3 else "ROLLED",
         )  # fmt: skip
-        constants += f"#define OF_WIDTH(name) name##{block.channels}\n"
+        constants += f"#define OF_WIDTH(name) name##{block.channels}\n#define OF_READ(name) name##{read}\n"
         constants += f"#define INPUT(read, c) read.{'whole' if _is_lanewise(problem) else 'parts[c]'}\n"
         arguments = *common.arguments, weights, *longs(tasks), *ints(down, across)
         arguments += (*division_magic(down), *division_magic(across))
@@ -94,12 +98,16 @@ def _span(problem: ConvProblem, block: Block, axis: int) -> int:
 
 def _words(problem: ConvProblem, block: Block) -> int:
     """The registers that hold a work-item's sums and one line of its inputs."""
-    values = block.channels * block.rows * block.columns + _span(problem, block, 1) * _read_width(problem, block)
+    values = block.channels * block.rows * block.columns + _span(problem, block, 1) * _read_width(
+        problem, block
+    )
     return values * source.sum_type(problem.dtype).itemsize // 4
 
 
 def _suits(problem: ConvProblem, block: Block) -> bool:
-    shares = all(block[1 + axis] == 1 or 1 in (problem.stride[axis], problem.dilation[axis]) for axis in (0, 1))
+    shares = all(
+        block[1 + axis] == 1 or 1 in (problem.stride[axis], problem.dilation[axis]) for axis in (0, 1)
+    )
     inputs = 1 if _is_lanewise(problem) else _read_width(problem, block)
     unrolled = block.rows * block.columns * problem.taps[0] * problem.taps[1] * inputs
     return shares and _words(problem, block) <= 112 and (block.rows == 1 or unrolled <= _MAX_UNROLLED)
@@ -114,7 +122,9 @@ def _grid(problem: ConvProblem, block: Block) -> tuple[int, int]:
 
 
 def _tasks(problem: ConvProblem, block: Block) -> int:
-    return problem.batch * math.prod(_grid(problem, block)) * ceil_div(problem.output.shape[1], block.channels)
+    return (
+        problem.batch * math.prod(_grid(problem, block)) * ceil_div(problem.output.shape[1], block.channels)
+    )
 
 
 def _demand(problem: ConvProblem, device: Capabilities, block: Block) -> costs.Demand:

@@ -19,27 +19,27 @@ inline Tile tile_at(pixel_t index) {
 
 inline int first_step(int split, int steps) { return (long)steps * split / SPLITS; }
 
-// An output pixel's window in the input, and one place in every window.
+// An output pixel's window in the input, and one place in every window. Offsets are in bytes.
 typedef struct { offset_t offset; int h, w; } Window;
 typedef struct { offset_t offset; int r, s; bool exists; } Tap;
 
 // Rows past the last repeat it: their sums are never stored.
 inline Window window_at(const Frame f, pixel_t index) {
     index = min(index, f.pixels - 1);
-    Window window = {(offset_t)index * (offset_t)f.x_w, 0, 0};
+    Window window = {(offset_t)index * IN_BYTES(f.x_w), 0, 0};
     if (INPUT_IS_MATRIX) return window;
     const Pixel pixel = locate(f, index);
     window.h = pixel.h * STRIDE_H - f.pad_top;
     window.w = pixel.w * STRIDE_W - f.pad_left;
-    window.offset = pixel.n * (offset_t)f.x_n + window.h * (offset_t)f.x_h + window.w * (offset_t)f.x_w;
+    window.offset = pixel.n * IN_BYTES(f.x_n) + window.h * IN_BYTES(f.x_h) + window.w * IN_BYTES(f.x_w);
     return window;
 }
 
 inline Tap tap_at(const Frame f, uint depth) {
     const uint position = depth / GATHERED_C;
     Tap tap = {0, TAPS_H > 1 ? position / TAPS_W : 0, position % TAPS_W, DEPTH % STEP_DEPTH == 0 || depth < DEPTH};
-    tap.offset = tap.r * DILATION_H * (offset_t)f.x_h + tap.s * DILATION_W * (offset_t)f.x_w
-                 + (int)(depth % GATHERED_C) * (offset_t)f.x_c;
+    tap.offset = tap.r * DILATION_H * IN_BYTES(f.x_h) + tap.s * DILATION_W * IN_BYTES(f.x_w)
+                 + (int)(depth % GATHERED_C) * IN_BYTES(f.x_c);
     return tap;
 }
 

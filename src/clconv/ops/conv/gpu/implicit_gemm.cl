@@ -19,7 +19,7 @@ inline void scatter2(sum2 v, local sum_t *to) { scatter1(v.lo, to); scatter1(v.h
 inline void scatter4(sum4 v, local sum_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *restrict weights) {
+void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
     local sum4 pixels[2][STEP_DEPTH][PITCH / 4];
     local sum4 filters[2][WEIGHT_QUADS];
     const Frame f = FRAME;
@@ -45,7 +45,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *restrict w
         const Tap tap = tap_at(f, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                            \
         UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                       \
             next_pixels[i] = is_inside(f, windows[i], tap)                                                \
-                ? GATHER(channels + (windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0;   \
+                ? GATHER(bytes_on(channels, windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0; \
         UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)                                                    \
             if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)                       \
                 next_filters[i] = weights[(long)(step) * WEIGHT_QUADS + i * THREADS];                     \
@@ -58,8 +58,8 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *restrict w
         UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)
             if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)
                 filters[side][thread + i * THREADS] = next_filters[i];
+        FETCH(min(step + 1, last - 1))  // ahead of the barrier, or a compiler moves the loads to their use
         barrier(CLK_LOCAL_MEM_FENCE);
-        FETCH(min(step + 1, last - 1))
 
         UNROLL_STEP for (int k = 0; k < STEP_DEPTH; k++) {
             sum4 b[OWN_N / 4];

@@ -31,8 +31,8 @@ void conv(CONV_PARAMETERS, global float *partials, const global uint4 *weights) 
         if ((step) < last) {                                                                             \
             const Tap tap = tap_at(f, (step) * STEP_DEPTH + thread % 4 * PER_CHUNK);                     \
             UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                  \
-                copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64, channels + (windows[i].offset + tap.offset), \
-                           is_inside(f, windows[i], tap));                                               \
+                copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                \
+                           bytes_on(channels, windows[i].offset + tap.offset), is_inside(f, windows[i], tap)); \
             UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)                                      \
                 if (i + THREADS <= WEIGHT_CHUNKS || i + thread < WEIGHT_CHUNKS)                          \
                     copy_async(weight_slot + (stage) + i * 16, weights + (step) * WEIGHT_CHUNKS + i, true); \

@@ -7,14 +7,19 @@
 #define PATCH_H ((TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1)
 #define PATCH_W ((TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1)
 #define PLACES (PATCH_W * IN_C)
-#define PITCH ((PLACES + 1) / 2 * 2)
-#define STEP_DEPTH (2 * PER_CHUNK)
-#define STEPS ((TAPS_H * LINE + STEP_DEPTH - 1) / STEP_DEPTH)
 #define BLOCKS (TILE_H * TILE_W * 2 / THREADS)
 #define ACROSS (PLACES < THREADS ? PLACES : THREADS)
 #define LINES_AT_ONCE (THREADS / ACROSS)
 #define LOADS_AT_ONCE 24
 #define IS_IN_PATCH(line) ((line) + LINES_AT_ONCE <= PATCH_H || ((line) < PATCH_H && (line) + first_line < PATCH_H))
+
+// An element's bits, or zero. Written as a condition, each load would work out its address from scratch.
+inline uint load_if(bool exists, const global data_t *from) {
+    uint bits;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; mov.b32 %0, 0; @p ld.global.nc." PTX_BITS " %0, [%1]; }"
+                 : "=r"(bits) : "l"(from), "r"((uint)exists));
+    return bits;
+}
 
 // A work-item keeps to a few places along the patch's lines, so that it works out each only once.
 inline void load_patch(local bits_t *patch, const Frame f, int image, int top, int left) {
@@ -25,14 +30,14 @@ inline void load_patch(local bits_t *patch, const Frame f, int image, int top, i
         if (place >= PLACES) break;
         const int w = left + place / IN_C;
         const uint lines = (uint)w < (uint)f.in_w ? f.in_h : 0;
-        const global bits_t *column = (const global bits_t *)f.x + image * f.x_n + w * f.x_w + place % IN_C * f.x_c;
+        const global data_t *column = f.x + image * f.x_n + w * f.x_w + place % IN_C * f.x_c;
         UNROLL for (int batch = 0; batch < PATCH_H; batch += LOADS_AT_ONCE * LINES_AT_ONCE) {
             uint values[LOADS_AT_ONCE];
-            UNROLL for (int i = 0; i < LOADS_AT_ONCE; i++) {
+            UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE, h = top + line + first_line;
-                values[i] = IS_IN_PATCH(line) && (uint)h < lines ? column[h * (offset_t)f.x_h] : 0;
+                values[i] = load_if(IS_IN_PATCH(line) && (uint)h < lines, bytes_on(column, h * IN_BYTES(f.x_h)));
             }
-            UNROLL for (int i = 0; i < LOADS_AT_ONCE; i++) {
+            UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE;
                 if (IS_IN_PATCH(line)) patch[(line + first_line) * PITCH + place] = values[i];
             }
@@ -40,24 +45,15 @@ inline void load_patch(local bits_t *patch, const Frame f, int image, int top, i
     }
 }
 
-// The depth is padded. A neighbour's value there must be masked, or its NaN would meet a zero weight.
-inline bool is_tap(uint depth) { return depth < TAPS_H * LINE && depth % LINE < TAPS_W * IN_C; }
-
-inline uint tap_offset(uint depth) {
-    const uint along = depth % LINE;
-    return is_tap(depth) ? depth / LINE * DILATION_H * PITCH + along + along / IN_C * IN_C * (DILATION_W - 1) : 0;
-}
-
-// One register of a fragment: a float, or two halves.
-inline uint operand(const local bits_t *window, uint depth) {
-    const local bits_t *first = window + tap_offset(depth);
-    if (sizeof(data_t) == 4) return *first & (is_tap(depth) ? ~0u : 0);
-    const uint pair = IS_PAIRED ? *(const local uint *)first : *first | (uint)window[tap_offset(depth + 1)] << 16;
-    return pair & ((is_tap(depth) ? 0xFFFF : 0) | (is_tap(depth + 1) ? 0xFFFF0000 : 0));
+// One register of a fragment: a float, or two halves. `places` holds their offsets in the window, in bytes.
+// Where the depth is padded, `mask` drops the neighbour, whose NaN would otherwise meet a zero weight.
+inline uint operand(const local uchar *window, uint places, uint mask) {
+    if (sizeof(data_t) == 4 || IS_PAIRED) return *(const local uint *)(window + places) & mask;
+    return (*(const local ushort *)(window + (places & 0xFFFF)) | *(const local ushort *)(window + (places >> 16)) << 16) & mask;
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, const global uint2 *restrict weights, uint tiles_h, uint tiles_w) {
+void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global uint4 *restrict taps, uint tiles_h, uint tiles_w) {
     local bits_t patch[PATCH_H * PITCH] __attribute__((aligned(16)));
     const Frame f = FRAME;
     const uint tile = get_group_id(0), lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
@@ -71,21 +67,22 @@ void conv(CONV_PARAMETERS, const global uint2 *restrict weights, uint tiles_h, u
     const int h = warp * DOWN(2 * BLOCKS), w = lane / 4;
     if (top + h >= f.out_h) return;
     const local bits_t *window = patch + h * STRIDE_H * PITCH + w * STRIDE_W * IN_C;
+    const Place first = place_at(f, image, top + h, left + w);
+#define EXISTS(i) (top + h + DOWN(i) < f.out_h && left + w + ALONG(i) < f.out_w)
     weights += lane;
 
     ROLLED for (int column = lane % 4 * RUN, done = 0; done < OUT_C; done += TILE_N, column += TILE_N) {
         float sums[BLOCKS][SUMS];
-        UNROLL for (int i = 0; i < 2 * BLOCKS; i++) {
-            const Place at = place_at(f, image, min(top + h + DOWN(i), f.out_h - 1), min(left + w + ALONG(i), f.out_w - 1));
-            start_row(sums[i / 2], i % 2, f, at, 0, column);
-        }
-        _Pragma("unroll 2") for (uint step = 0; step < STEPS; step++, weights += PARTS * TILE_N * 4) {
+        UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
+            start_row(sums[i / 2], i % 2, f, EXISTS(i) ? moved(f, first, DOWN(i), ALONG(i)) : place_at(f, 0, 0, 0), 0, column);
+        UNROLL_STEPS for (uint step = 0; step < STEPS; step++, weights += PARTS * TILE_N * 4) {
+            const uint4 tap = taps[step * 4 + lane % 4];
             uint a[BLOCKS][4 * PARTS];
             UNROLL for (int block = 0; block < BLOCKS; block++) {
                 UNROLL for (int i = 0; i < 4; i++) {
                     const int pixel = 2 * block + i % 2;
-                    a[block][i] = operand(window + DOWN(pixel) * STRIDE_H * PITCH + ALONG(pixel) * STRIDE_W * IN_C,
-                                          step * STEP_DEPTH + (lane % 4 * 2 + i / 2) * (STEP_DEPTH / 8));
+                    const local bits_t *own = window + DOWN(pixel) * STRIDE_H * PITCH + ALONG(pixel) * STRIDE_W * IN_C;
+                    a[block][i] = operand((const local uchar *)own, i < 2 ? tap.x : tap.z, i < 2 ? tap.y : tap.w);
                 }
                 prepare_fragment(a[block]);
             }
@@ -97,7 +94,6 @@ void conv(CONV_PARAMETERS, const global uint2 *restrict weights, uint tiles_h, u
                 }
         }
         UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
-            if (top + h + DOWN(i) < f.out_h && left + w + ALONG(i) < f.out_w)
-                finish_row(sums[i / 2], i % 2, f, place_at(f, image, top + h + DOWN(i), left + w + ALONG(i)), 0, column);
+            if (EXISTS(i)) finish_row(sums[i / 2], i % 2, f, moved(f, first, DOWN(i), ALONG(i)), 0, column);
     }
 }

@@ -1,14 +1,17 @@
 """Layers with few input channels, such as a network's first, on tensor cores."""
 
+import math
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
+
+import numpy as np
 
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
-from ....core.recipe import Launch, Recipe, ints
+from ....core.recipe import Launch, Recipe, Table, ints
 from ....core.source import FLOAT16
 from ..frame import frame
 from ..problem import ConvProblem
@@ -16,7 +19,7 @@ from . import costs, tensor_cores
 from .gemm import wastes_columns
 from .tensor_cores import SUBSTEP_BYTES
 
-_MAX_CHANNELS = 7
+_MAX_CHANNELS = 16
 #: Beyond this, the tensor cores' truncation would show in strict float32.
 _MAX_STRICT_DEPTH = 768
 _LOCAL_BYTES = 48 * 1024
@@ -34,7 +37,7 @@ class Tile(NamedTuple):
         return self.height * self.width // self.warps // 16
 
 
-_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4), (32, 8, 4), (16, 16, 8))
+_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4), (8, 8, 2))
 
 
 class Stem(Algorithm[ConvProblem, Tile]):
@@ -59,21 +62,42 @@ class Stem(Algorithm[ConvProblem, Tile]):
             steps=_steps(problem), step_depth=SUBSTEP_BYTES // problem.dtype.itemsize, channels=problem.in_channels,
             line=_line(problem),
         )  # fmt: skip
+        is_half, threads = problem.dtype == FLOAT16, tile.warps * 32
         constants = source.defines(
-            TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=tile.warps * 32, LINE=_line(problem),
-            IS_PAIRED=_is_paired(problem), bits_t="ushort" if problem.dtype == FLOAT16 else "uint",
+            TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=threads, STEPS=_steps(problem),
+            PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t="ushort" if is_half else "uint",
+            PTX_BITS='"u16"' if is_half else '"b32"',
+            UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
         )  # fmt: skip
         text = common.source + constants + tensor_cores.shared_source(problem, tile.columns)
+        text += source.read(__file__, "stem.cl")
         down, across = _grid(problem, tile)
-        arguments = *common.arguments, weights, *ints(down, across)
-        groups = problem.batch * down * across
-        return Recipe((Launch(text + source.read(__file__, "stem.cl"), "conv", arguments, (groups,), (tile.warps * 32,)),))
+        arguments = *common.arguments, weights, _taps(problem, tile), *ints(down, across)
+        return Recipe((Launch(text, "conv", arguments, (problem.batch * down * across,), (threads,)),))
+
+
+def _taps(problem: ConvProblem, tile: Tile) -> Table:
+    """For each word of the depth, the `places` and `mask` of stem.cl's `operand`."""
+    itemsize, channels = problem.dtype.itemsize, problem.in_channels
+    row, along = np.divmod(np.arange(_steps(problem) * SUBSTEP_BYTES // itemsize), _line(problem))
+    exists = (row < problem.taps[0]) & (along < problem.taps[1] * channels)
+    offsets = row * problem.dilation[0] * _patch(problem, tile)[1]
+    offsets += along // channels * problem.dilation[1] * channels + along % channels
+    if _is_paired(problem):
+        offsets[1::2] = 0
+    places, masks = (
+        np.where(exists, v, 0).astype(f"<i{itemsize}").view("<u4") for v in (offsets * itemsize, -1)
+    )
+    return Table(np.stack([places, masks], axis=1).tobytes())
 
 
 def _tiles(problem: ConvProblem) -> Iterator[Tile]:
     for shape, columns in product(_SHAPES, (8, 16, 32, 64, 96)):
         tile = Tile(*shape, columns)
-        fits = tile.blocks * columns <= 256 and _patch(problem, tile) * problem.dtype.itemsize <= _LOCAL_BYTES
+        fits = (
+            tile.blocks * columns <= 256
+            and math.prod(_patch(problem, tile)) * problem.dtype.itemsize <= _LOCAL_BYTES
+        )
         if fits and columns >= min(problem.out_channels, 32) and not wastes_columns(problem, columns, 8):
             yield tile
 
@@ -82,12 +106,13 @@ def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
     return ceil_div(problem.out_size[0], tile.height), ceil_div(problem.out_size[1], tile.width)
 
 
-def _patch(problem: ConvProblem, tile: Tile) -> int:
+def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
+    """Its lines, and the elements in each."""
     height, width = (
         (length - 1) * problem.stride[axis] + (problem.taps[axis] - 1) * problem.dilation[axis] + 1
         for axis, length in enumerate((tile.height, tile.width))
     )
-    return height * round_up(width * problem.in_channels, 2)
+    return height, round_up(width * problem.in_channels, 2)
 
 
 def _is_paired(problem: ConvProblem) -> bool:

@@ -82,7 +82,7 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
         UNROLL for (int i = 0; i < ROW_PASSES; i++) {
             const pixel_t lead = SHARED_TAPS > 1 ? f.pad_left : 0;
             const Window window = window_at(f, max(tile.row + row + i * 16, lead) - lead);
-            offsets[i] = window.offset + (int)lead * (offset_t)f.x_w;
+            offsets[i] = window.offset + (int)lead * IN_BYTES(f.x_w);
             inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, f.in_h) : ~NO_TAP;
             if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, f.in_w) << TAPS_H;
         }
@@ -92,7 +92,7 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
             if (SHARED_TAPS > 1) {
                 const int channel = step % CHANNEL_BLOCKS * STEP_DEPTH + chunk * PER_CHUNK;
                 tap.r = step / CHANNEL_BLOCKS;
-                tap.offset = tap.r * DILATION_H * (offset_t)f.x_h + channel;
+                tap.offset = tap.r * DILATION_H * IN_BYTES(f.x_h) + IN_BYTES(channel);
                 tap.exists = channel < GATHERED_C;
             }
             const uint wanted = !tap.exists ? NO_TAP
@@ -102,8 +102,8 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
             if (SUBSTEPS == 4 || chunk < 2 * SUBSTEPS)
                 UNROLL for (int i = 0; i < ROW_PASSES; i++)
                     if (i * 16 + 16 <= STAGE_ROWS || i * 16 + row < STAGE_ROWS)
-                        copy_async(slot + input.stage * INPUT_BYTES + i * 16 * 128, channels + (offsets[i] + tap.offset),
-                                   (inside[i] & wanted) == wanted);
+                        copy_async(slot + input.stage * INPUT_BYTES + i * 16 * 128,
+                                   bytes_on(channels, offsets[i] + tap.offset), (inside[i] & wanted) == wanted);
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barriers_at) : "memory");
             input = next(input, INPUT_STAGES);
 

@@ -45,6 +45,11 @@ class Tile(NamedTuple):
     def threads(self) -> int:
         return (self.teams + 1) * 128
 
+    @property
+    def registers(self) -> int:
+        """Each lane's share at the start."""
+        return _REGISTERS // (self.threads * self.resident) // 8 * 8
+
 
 #: (teams, blocks, resident)
 _SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
@@ -62,7 +67,9 @@ class _Budget:
     def tiling(self) -> Tiling:
         problem, tile, channels = self.problem, self.tile, chunked_channels(self.problem)
         per_substep = SUBSTEP_BYTES // problem.dtype.itemsize
-        substeps = ceil_div(channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep)
+        substeps = ceil_div(
+            channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
+        )
         # As few steps as hold the depth, each no deeper than it must be.
         step_depth = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
         return Tiling(problem, tile.rows, tile.columns, step_depth, channels, tile.splits)
@@ -124,7 +131,7 @@ class _Budget:
     def registers(self) -> tuple[int, int]:
         """For each lane that fetches, and each that multiplies."""
         tile = self.tile
-        each = _REGISTERS // (tile.threads * tile.resident) // 8 * 8
+        each = tile.registers
         fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
         return fetching, min(232, (each * (tile.teams + 1) - fetching) // tile.teams // 8 * 8)
 
@@ -140,8 +147,17 @@ class _Budget:
 
     @property
     def fits(self) -> bool:
-        has_stages = self.keeps_weights or (self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows)
-        return has_stages and self._registers_needed(1) <= self.registers[1] and self.stage_rows <= 448
+        has_stages = self.keeps_weights or (
+            self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows
+        )
+        # ptxas holds each single instruction to the share at the start.
+        assembles = self.tile.columns // 2 + 32 <= self.tile.registers
+        return (
+            has_stages
+            and assembles
+            and self._registers_needed(1) <= self.registers[1]
+            and self.stage_rows <= 448
+        )
 
 
 class Wgmma(Algorithm[ConvProblem, Tile]):
@@ -153,9 +169,17 @@ class Wgmma(Algorithm[ConvProblem, Tile]):
         return tensor_cores.refusal(problem, device, "wgmma")
 
     def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
-        lines_match = problem.stride[1] == 1 and problem.in_size[1] == problem.out_size[1] and problem.taps[1] > 1
+        lines_match = (
+            problem.stride[1] == 1 and problem.in_size[1] == problem.out_size[1] and problem.taps[1] > 1
+        )
         fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
-        sharing = (False,) if not lines_match else (True,) if fills_rows and problem.dilation[1] <= 16 else (False, True)
+        sharing = (
+            (False,)
+            if not lines_match
+            else (True,)
+            if fills_rows and problem.dilation[1] <= 16
+            else (False, True)
+        )
         for (teams, blocks, resident), columns, shares_rows in product(_SHAPES, _COLUMNS, sharing):
             tile = Tile(teams, blocks, columns, resident, shares_rows)
             budget = _Budget(problem, device, tile)
@@ -189,7 +213,9 @@ class Wgmma(Algorithm[ConvProblem, Tile]):
             + source.read(__file__, "wgmma.cl")
         )
         x, relay = chunked_input(problem)
-        launches = tiling.launches(device, x, text, budget.groups, tile.threads, weights, *longs(tiling.tiles))
+        launches = tiling.launches(
+            device, x, text, budget.groups, tile.threads, weights, *longs(tiling.tiles)
+        )
         return Recipe((*relay, *launches))
 
 

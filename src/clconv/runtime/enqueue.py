@@ -1,0 +1,32 @@
+"""Launches a kernel without asking for an event.
+
+pyopencl always asks for one, and on NVIDIA each event leaves the GPU idle for 2 µs: more than the launch itself.
+"""
+
+import ctypes
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..core.errors import DeviceError, Error, OutOfMemoryError
+from ..core.layout import Shape
+from .drivers import cl
+
+_OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
+# A symbol is looked up in the module's dependencies too, which finds the very loader that pyopencl uses.
+_enqueue = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
+
+def launcher(queue: Any, kernel: Any, size: Shape, group_size: Shape) -> Callable[[], int]:
+    """A call that enqueues the kernel and returns OpenCL's status. The caller keeps both objects alive."""
+    sizes = ctypes.c_size_t * len(size)
+    handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
+    return partial(_enqueue, *handles, len(size), None, sizes(*size), sizes(*group_size), 0, None, None)
+
+
+def launch_failure(queue: Any, kernel: Any, status: int) -> Error:
+    kind = OutOfMemoryError if status in _OUT_OF_MEMORY else DeviceError
+    cause = cl.status_code.to_string(status, "error %d")
+    return kind(f"{queue.device.name.strip()} cannot run {kernel.function_name}: {cause}")
