@@ -187,7 +187,7 @@ def test_an_empty_batch_gives_an_empty_result():
         ((1, 4, 4), {"kernel_size": 5}, ValueError, r"spans \(5, 5\).*\(4, 4\)"),
         ((1, 4, 4), {"kernel_size": 2.0}, TypeError, "kernel_size must be an integer"),
         ((1, 4, 4), {"stride": 0}, ValueError, "stride must be at least 1, not 0"),
-        ((1, 4, 4), {"stride": 2**70}, ValueError, "may exceed"),
+        ((1, 4, 4), {"stride": 2**40}, ValueError, "may exceed"),
         ((1, 4, 4), {"padding": 2}, ValueError, "at most half the window"),
         ((1, 4, 4), {"ceil_mode": "no"}, TypeError, "ceil_mode"),
         ((1, 4, 4), {"algorithm": "winograd"}, ValueError, "direct, rows, split"),

@@ -15,7 +15,7 @@ inline vector_t terms_at(const global sum_t *p) {
 #define NORMALIZED(value, read, p) ((value - read(p)) * read(p + pitch) + read(p + 2 * pitch))
 #define SLOPE(read, p) (HAS_SLOPES ? read(p + 3 * pitch) : 0)
 
-kernel void normalize_lines(const global data_t *x, long x_offset, global data_t *y, long y_offset,
+KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t *y, long y_offset,
                             const global sum_t *restrict terms, const global Axis *restrict axes, long pitch,
                             long channels, long length, long x_step, long y_step, long chunks, long lines,
                             long line_tasks, long channel_jump, long tasks) {

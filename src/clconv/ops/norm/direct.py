@@ -16,6 +16,8 @@ from .problem import NormProblem
 
 _GPU_GROUP = 128
 _TERMS_GROUP = 32
+#: Keeps the driver from vectorising across work-items, and from halving our own vectors.
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
 
 
 class Run(NamedTuple):
@@ -58,6 +60,7 @@ class Direct(Algorithm[NormProblem, Run]):
             ACTIVATE=f"activate{width}", HAS_SLOPES=problem.slopes is not None,
             X_LANES=x_lanes, Y_LANES=y_lanes, RUN=run, RANK=len(outer), CHANNELS_INSIDE=inner.channel_step,
             TERMS_ARE_ALIGNED=not is_cpu and problem.channels % width == 0,
+            KERNEL=_CPU_KERNEL if is_cpu else "kernel",
             INTERLEAVES=not is_cpu, UNROLL_RUN="" if is_cpu else '_Pragma("unroll")',
             index_t="uint" if not is_cpu and problem.output.size < 2**30 else "long",
         )  # fmt: skip

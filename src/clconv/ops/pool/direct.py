@@ -31,16 +31,19 @@ class Direct(Algorithm[PoolProblem, Box]):
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Box]]:
         is_cpu, width = device.kind == "cpu", _width(problem, device)
-        # Along a row, a GPU's neighbouring work-items read this far apart.
-        gap = 1 if is_cpu or problem.has_channels_inside else problem.window.size[1]
+        if problem.has_channels_inside:  # a CPU prefetches badly along one vector of a large window
+            waste = 2.0 if is_cpu and problem.window.area > 25 else 1.0
+        else:  # a GPU's neighbouring work-items read a window's width apart
+            waste = 1.0 if is_cpu else min(max(problem.window.size[1] / 3, 1), 8)
         for box in (Box(4, 64), Box(1, 64), Box(1, 4)) if is_cpu else (Box(1, 1), Box(2, 1), Box(4, 1)):
             items = math.prod(_grid(problem, device, box))
             loads = problem.output.size * problem.window.area / (items * width)
-            yield Candidate(box, frame.estimate(problem, device, items, loads, min(max(gap / 3, 1), 8)))
+            yield Candidate(box, frame.estimate(problem, device, items, loads, waste))
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Box) -> Recipe:
         is_cpu, grid = device.kind == "cpu", _grid(problem, device, parameters)
         tasks, group = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
+        has_few_channels = is_cpu and problem.has_channels_inside and problem.channels <= 4
         text = (
             frame.frame_source(problem, device, _width(problem, device), tasks)
             + frame.channel_lanes(problem, device)
@@ -48,7 +51,8 @@ class Direct(Algorithm[PoolProblem, Box]):
                 ROWS=parameters.rows,
                 COLUMNS=parameters.columns,
                 DEPTH=_depth(problem, device),
-                STEPS_BACK=is_cpu,
+                IS_CPU=is_cpu,
+                FEW_CHANNELS=problem.channels if has_few_channels else 0,
             )
             + source.read(__file__, "direct.cl")
         )

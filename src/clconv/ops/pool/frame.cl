@@ -55,9 +55,13 @@ inline sum_t divisor(const Frame f, Point at) {
            * counted(left_of(f, at.w), WINDOW_W, f.in_w, f.pad_right);
 }
 
-// The finished outputs of N channels at one pixel.
+inline bool rows_are_inside(const Frame f, offset_t top) {
+    return top >= 0 && top + (WINDOW_H - 1) * DILATION_H < f.in_h;
+}
+
+// The finished outputs of a vector of channels at one pixel. A constant `is_inside` drops the tests for the edges.
 #define DEFINE_POOL(NAME, type, get, lanes)                                            \
-    inline type NAME(const Frame f, Point at) {                                        \
+    inline type NAME(const Frame f, Point at, bool is_inside) {                        \
         const offset_t top = top_of(f, at.h), left = left_of(f, at.w);                 \
         const global data_t *corner = f.x + (at.n * f.x_n + at.c * f.x_c + top * f.x_h + left * f.x_w); \
         type total = NEUTRAL;                                                          \
@@ -65,11 +69,11 @@ inline sum_t divisor(const Frame f, Point at) {
             type line = NEUTRAL;                                                       \
             UNROLL_WINDOW for (offset_t s = 0; s < WINDOW_W; s++) {                    \
                 const offset_t down = r * DILATION_H, across = s * DILATION_W;         \
-                const type value = is_within(top + down, f.in_h) && is_within(left + across, f.in_w) \
+                const type value = is_inside || (is_within(top + down, f.in_h) && is_within(left + across, f.in_w)) \
                     ? get(corner + (down * f.x_h + across * f.x_w), f.x_c, lanes) : (type)NEUTRAL; \
                 line = s ? COMBINE(line, value) : value;                               \
             }                                                                          \
             total = r ? COMBINE(total, line) : line;                                   \
         }                                                                              \
-        return IS_MEAN ? total / divisor(f, at) : total;                               \
+        return IS_MEAN ? total / (is_inside ? WINDOW_H * WINDOW_W : divisor(f, at)) : total; \
     }

@@ -14,6 +14,9 @@ _LARGEST_FIXED_WINDOW = 5
 #: A mean is summed along each row and then down, so these lengths bound its rounding error.
 _LONGEST_PLAIN_SUM = 128
 
+#: Keeps the driver from vectorising across work-items, and from halving our own vectors.
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+
 _COMBINE = {"max": "((b) > (a)) | ((b) != (b)) ? (b) : (a)", "avg": "(a) + (b)"}
 
 
@@ -36,6 +39,7 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
         IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
         NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((sum_t)-INFINITY)",
         CHANNELS_INSIDE=problem.has_channels_inside, UNROLL_WINDOW='_Pragma("unroll")' if is_fixed else "",
+        KERNEL=_CPU_KERNEL if device.kind == "cpu" else "kernel",
         WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
     )  # fmt: skip
     combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"

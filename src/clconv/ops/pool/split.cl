@@ -93,7 +93,7 @@ inline Point output_point(const Frame f, task_t index) {
 }
 
 // `partials` is [split][output][OWN].
-kernel __attribute__((reqd_work_group_size(TEAMS * PARTS, 1, 1)))
+KERNEL __attribute__((reqd_work_group_size(TEAMS * PARTS, 1, 1)))
 void pool(POOL_PARAMETERS, global sum_t *partials, long outputs, long splits) {
     local vector_t shared[PARTS][TEAMS];
     const Frame f = FRAME;
@@ -135,7 +135,7 @@ void pool(POOL_PARAMETERS, global sum_t *partials, long outputs, long splits) {
 }
 
 // A work-item owns one value.
-kernel void merge(POOL_PARAMETERS, const global sum_t *partials, long values, long splits) {
+KERNEL void merge(POOL_PARAMETERS, const global sum_t *partials, long values, long splits) {
     const Frame f = FRAME;
     const task_t index = get_global_id(0);
     if (index >= values) return;

@@ -5,9 +5,11 @@ from typing import Any
 from ....core.problem import Algorithm
 from ..problem import ConvProblem
 from .depthwise import GpuDepthwise
+from .image import ImageConv
 from .implicit_gemm import ImplicitGemm
 from .mma import Mma
 from .stem import Stem
+from .subgroup import Subgroup
 from .wgmma import Wgmma
 from .winograd import GpuWinograd
 
@@ -18,4 +20,6 @@ ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
     Mma(),
     Wgmma(),
     Stem(),
+    Subgroup(),
+    ImageConv(),
 )
