@@ -45,7 +45,9 @@ def transforms(outputs: int, taps: int, stride: int = 1) -> Transforms:
     phases = [_toom_cook(outputs, len(range(phase, taps, stride))) for phase in range(min(stride, taps))]
     output = np.hstack([phase.output for phase in phases])
     products, first = output.shape[1], 0
-    whole = Transforms(np.zeros((products, (outputs - 1) * stride + taps)), np.zeros((products, taps)), output)
+    whole = Transforms(
+        np.zeros((products, (outputs - 1) * stride + taps)), np.zeros((products, taps)), output
+    )
     for offset, phase in enumerate(phases):
         rows = slice(first, first + len(phase.input))
         whole.input[rows, offset::stride], whole.weight[rows, offset::stride] = phase.input, phase.weight

@@ -9,13 +9,21 @@
 #define BLOCK (ALONG_DEPTH ? VECTORS : VECTORS * LANES)
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
 #define STEP (ALONG_DEPTH ? LANES : 1)
-#define RUN_STEPS CEIL_DIV(RUN, STEP)
+#define PANEL ((long)TAPS_H * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
 #define EACH_SUM UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
 
 typedef struct { const global sum_t *window; Place place; } Site;
 
 // The distances in the input that is read, between images, between output pixels, and between taps.
 typedef struct { long image, row, column, tap_h, tap_w; } Pitches;
+
+// Memory that is fetched a little at a time.
+typedef struct { const global char *next; long step; } Stream;
+
+inline void advance(Stream *stream) {
+    fetch_soon(stream->next);
+    stream->next += stream->step;
+}
 
 inline vector factor(const global sum_t *p, int count) {
     if (!ALONG_DEPTH) return (vector)*p;
@@ -34,10 +42,12 @@ inline void add_step(vector sums[PIXELS][VECTORS], const global sum_t *runs[PIXE
     }
 }
 
-inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights) {
+// Every fourth step fetches a line of input and a line of weights for later, so that waiting for memory is spread thin.
+inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights,
+                     Stream *inputs, Stream *filters) {
     const global sum_t *runs[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window;
-    vector totals[PIXELS][VECTORS];
+    volatile vector totals[PIXELS][VECTORS];  // stays out of the registers
     int pending = 0;
     if (SUM_STEPS) EACH_SUM totals[p][v] = 0;
     ROLLED for (int r = 0; r < TAPS_H; r++)
@@ -45,12 +55,17 @@ inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitc
             long at = r * pitches.tap_h + s * pitches.tap_w;
             ROLLED for (int left = RUN / STEP; left > 0;) {
                 const int steps = SUM_STEPS ? min(left, SUM_STEPS) : RUN / STEP;
-                UNROLL_STEPS for (int i = 0; i < steps; i++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
+                ROLLED for (int i = 0; i < steps / 4; i++) {
+                    if (!IS_STAGED) advance(inputs);
+                    if (BLOCKS > 1) advance(filters);
+                    UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
+                }
                 left -= steps;
+                if (!left)  // SUM_STEPS is a multiple of 4
+                    UNROLL for (int j = 0; j < RUN / STEP % 4; j++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
                 // A long sum goes in blocks, which keeps its rounding error from growing with it.
                 if (SUM_STEPS && (pending += steps) >= SUM_STEPS) {
-                    EACH_SUM ((volatile vector *)totals)[p * VECTORS + v] += sums[p][v];
-                    EACH_SUM sums[p][v] = 0;
+                    EACH_SUM totals[p][v] += sums[p][v], sums[p][v] = 0;
                     pending = 0;
                 }
             }
@@ -87,7 +102,8 @@ inline void finish(const Frame f, vector sums[PIXELS][VECTORS], const Site *site
 
 // Fills `sites` for a box, and returns how many pixels it has. The last is repeated to fill a tile.
 inline int prepare(const Frame f, const Box box, int group, const Pitches pitches, global sum_t *slab, Site *sites) {
-    const global sum_t *corner = IS_STAGED ? slab : (const global sum_t *)f.x + group * IN_C + box.n * pitches.image + box.h * pitches.row + box.w * pitches.column;
+    const global sum_t *corner = IS_STAGED ? slab : (const global sum_t *)f.x + group * IN_C
+        + box.n * pitches.image + box.h * pitches.row + box.w * pitches.column;
     int count = 0;
     ROLLED for (int n = 0; n < box.images; n++) {
         if (IS_STAGED) stage_box(f, box, n, group * IN_C, IN_C, slab + n * pitches.image, pitches.row / ROW_STEP);
@@ -109,7 +125,8 @@ inline int prepare(const Frame f, const Box box, int group, const Pitches pitche
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, int chunk_blocks,
             long image_pitch, long row_pitch) {
     const Frame f = FRAME;
-    const Pitches staged = {image_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C, TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
+    const Pitches staged = {image_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C,
+                            TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
     const Pitches in_place = {f.x_n, STRIDE_H * f.x_h, STRIDE_W * f.x_w, DILATION_H * f.x_h, DILATION_W * f.x_w};
     const Pitches pitches = IS_STAGED ? staged : in_place;
     const uint chunks = CEIL_DIV(BLOCKS, chunk_blocks);
@@ -121,13 +138,23 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
         const int group = part % GROUPS, first = task % chunks * chunk_blocks, end = min(first + chunk_blocks, BLOCKS);
         if (part != prepared) pixels = prepare(f, BOX_AT(f, part / GROUPS), group, pitches, OWN_SLAB, sites);
         prepared = part;
-        ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS)
+        // The next chunk's weights arrive during this one, and the input two tiles on during this tile.
+        const global vector *panels = weights + ((long)group * BLOCKS + first) * PANEL;
+        const int tiles = CEIL_DIV(pixels, PIXELS), quad = 4 * STEP * sizeof(sum_t);
+        Stream filters = {(const global char *)(panels + (end - first) * PANEL), min(CEIL_DIV(quad * BLOCK, tiles), LINE_BYTES)};
+        Stream inputs = {0, min(CEIL_DIV(quad * PIXELS, end - first), LINE_BYTES)};
+        ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS) {
+            inputs.next = (const global char *)(sites[pixel].window + 2 * PIXELS * pitches.column + (TAPS_H - 1) * pitches.tap_h);
             ROLLED for (int block = first; block < end; block++) {
                 const int channel = group * OUT_C + block * BLOCK;
+                if (Y_CONTIGUOUS && BLOCKS > 1)
+                    UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE)
+                        fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * f.y_w + channel + k);
                 vector sums[PIXELS][VECTORS];
                 EACH_SUM sums[p][v] = ALONG_DEPTH ? (vector)0 : WIDE(bias)(f, channel + v * LANES);
-                multiply(sums, sites + pixel, pitches, weights + ((long)group * BLOCKS + block) * TAPS_H * RUNS_W * RUN_STEPS * VECTORS);
+                multiply(sums, sites + pixel, pitches, panels + (block - first) * PANEL, &inputs, &filters);
                 finish(f, sums, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }
+        }
     }
 }

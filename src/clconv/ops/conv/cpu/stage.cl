@@ -24,6 +24,11 @@ inline void copy_run(global sum_t *to, const global data_t *from, long count) {
     write_vector(WIDE(load)(from + count - LANES), to + count - LANES);
 }
 
+inline void copy_pixel(global sum_t *to, const global data_t *from, long step, int channels) {
+    if (X_CONTIGUOUS && STAGED_C >= LANES) copy_run(to, from, channels);
+    else _Pragma("unroll 4") for (int c = 0; c < channels; c++) to[c] = load(from + c * step);
+}
+
 // Four neighbouring pixels of eight planes.
 inline void transpose(global sum_t *to, const global data_t *from, long plane) {
     sum8 v[4];
@@ -44,7 +49,7 @@ inline void stage(const Frame f, const Window window, global sum_t *to, long row
     // Where columns are neighbours in the input, those from `first` to `end` are inside it.
     const int first = clamp(-window.left, 0L, (long)window.columns);
     const int end = clamp(f.in_w - window.left, (long)first, (long)window.columns);
-    const bool is_run = COLUMNS_ADJOIN && X_CONTIGUOUS && f.x_w == STAGED_C && channels == STAGED_C;
+    const bool is_run = COLUMNS_ADJOIN && (X_CONTIGUOUS || STAGED_C == 1) && f.x_w == STAGED_C && channels == STAGED_C;
     const bool is_planar = COLUMNS_ADJOIN && !X_CONTIGUOUS && STAGED_C >= 8 && f.x_w == 1 && channels >= 8 && end - first >= 4;
 
     ROLLED for (int i = 0; i < window.rows; i++) {
@@ -53,16 +58,18 @@ inline void stage(const Frame f, const Window window, global sum_t *to, long row
         global sum_t *row = to + i * row_pitch;
         if (h < 0 || h >= f.in_h) {
             clear(row, (long)window.columns * STAGED_C);
-        } else if (is_run || is_planar) {
+        } else if (COLUMNS_ADJOIN) {
             clear(row, (long)first * STAGED_C);
-            if (is_run) copy_run(row + (long)first * STAGED_C, from + (window.left + first) * STAGED_C, (long)(end - first) * STAGED_C);
             clear(row + (long)end * STAGED_C, (long)(window.columns - end) * STAGED_C);
+            from += (window.left + first) * f.x_w, row += (long)first * STAGED_C;
+            if (is_run) copy_run(row, from, (long)(end - first) * STAGED_C);
+            else if (!is_planar)
+                ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += f.x_w) copy_pixel(row, from, f.x_c, channels);
         } else {
             ROLLED for (int j = 0; j < window.columns; j++, row += STAGED_C) {
                 const long w = window.left + COLUMN_AT((long)j);
                 if (w < 0 || w >= f.in_w) clear(row, STAGED_C);
-                else if (X_CONTIGUOUS && STAGED_C >= LANES) copy_run(row, from + w * f.x_w, channels);
-                else _Pragma("unroll 4") for (int c = 0; c < channels; c++) row[c] = load(from + w * f.x_w + c * f.x_c);
+                else copy_pixel(row, from + w * f.x_w, f.x_c, channels);
             }
         }
     }

@@ -18,6 +18,20 @@ typedef WIDE(sum) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
+// Asks for a line of memory that is needed soon. Any address is harmless. PoCL, which compiles straight for the
+// processor, ignores OpenCL's own `prefetch`; Oclgrind knows no other.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define fetch_soon(p) __builtin_prefetch(p)
+#else
+#define fetch_soon(p) prefetch((const global char *)(p), 1)
+#endif
+#define LINE_BYTES 64
+#define LINE (LINE_BYTES / (int)sizeof(data_t))
+
+inline void fetch_run(const global data_t *p, long count) {
+    ROLLED for (long i = 0; i < count; i += LINE) fetch_soon(p + i);
+}
+
 #define WORKER_PARAMETERS volatile global uint *counters, global sum_t *slabs, long slab_size, uint tasks
 #define OWN_SLAB (slabs + get_global_id(0) * slab_size)
 

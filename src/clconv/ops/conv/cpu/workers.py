@@ -13,6 +13,8 @@ from ..problem import ConvProblem
 
 #: Bytes between things that different cores write. Processors fetch lines of 64 in pairs.
 _APART = 128
+#: Sums of more terms than this are added in blocks.
+LONGEST_PLAIN_SUM = 16384
 
 
 def refusal_of(device: Capabilities) -> str | None:
@@ -35,6 +37,15 @@ def has_short_epilogue(problem: ConvProblem) -> bool:
     return not calls_function and not is_scattered
 
 
+def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> dict[str, float]:
+    """The events of storing the whole output in runs of so many channels."""
+    whole, rest = (
+        divmod(channels, lanes_of(problem, device)) if problem.output.strides[1] == 1 else (0, channels)
+    )
+    runs = problem.output.size / channels
+    return {"store": runs * (whole + (rest > 0)), "scalar_store": runs * rest}
+
+
 def worker_recipe(
     problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
 ) -> Recipe:
@@ -42,9 +53,16 @@ def worker_recipe(
     common, workers = frame(problem, device), min(device.compute_units, tasks)
     slab_bytes = round_up(slab_size * sum_bytes(problem), _APART)
     slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
-    shared = Table(bytes((workers + 1) * _APART)), slabs, *longs(slab_bytes // sum_bytes(problem)), np.uint32(tasks)
+    shared = (
+        Table(bytes((workers + 1) * _APART)),
+        slabs,
+        *longs(slab_bytes // sum_bytes(problem)),
+        np.uint32(tasks),
+    )
     constants = source.defines(
-        LANES=lanes_of(problem, device), COUNTER_PITCH=_APART // 4, EPILOGUE_IS_SHORT=has_short_epilogue(problem)
+        LANES=lanes_of(problem, device),
+        COUNTER_PITCH=_APART // 4,
+        EPILOGUE_IS_SHORT=has_short_epilogue(problem),
     )
     text = common.source + constants + source.read(__file__, "workers.cl") + text
     return Recipe((Launch(text, "conv", (*common.arguments, *shared, *arguments), (workers,), (1,)),))

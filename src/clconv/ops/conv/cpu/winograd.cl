@@ -1,0 +1,187 @@
+// Winograd's convolution. A tile of TILE_H x TILE_W outputs takes PRODUCTS products for each pair of channels.
+//
+// A task is a batch of tiles and a chunk of one group's output channels. All of it happens in the worker's slab:
+//
+//     input windows -> spectra [product][tile][input channel]              once for each batch
+//     spectra times weights -> results [tile][product][channel of chunk]   one matrix product for each product
+//     results -> outputs
+//
+// With dilation, a tile's outputs lie that far apart, which makes its filter a dense one.
+
+#define PRODUCTS (PRODUCTS_H * PRODUCTS_W)
+#define BLOCK (VECTORS * LANES)
+#define BLOCKS CEIL_DIV(OUT_C, BLOCK)
+#define PANEL ((long)IN_C * VECTORS)  // the weights of one block and one product
+#define RESULT_PITCH (CHUNK_BLOCKS * VECTORS)
+
+// How many tiles cover an axis: for each phase of the dilation, and for all.
+typedef struct { uint down_phase, across_phase, down, across; } Grid;
+
+inline Grid grid_of(const Frame f) {
+    const uint down = CEIL_DIV(CEIL_DIV((uint)f.out_h, DILATION_H), TILE_H);
+    const uint across = CEIL_DIV(CEIL_DIV((uint)f.out_w, DILATION_W), TILE_W);
+    const Grid grid = {down, across, down * min(f.out_h, DILATION_H), across * min(f.out_w, DILATION_W)};
+    return grid;
+}
+
+// A tile's first output, and how many tiles from this one on continue each other along the row.
+typedef struct { int n, in_line; long h, w; } Tile;
+
+inline Tile tile_at(const Grid grid, pixel_t index) {
+    const uint across = index % grid.across, down = index / grid.across % grid.down;
+    const uint phase_h = DILATION_H > 1 ? down / grid.down_phase : 0;
+    const uint phase_w = DILATION_W > 1 ? across / grid.across_phase : 0;
+    const uint i = down - phase_h * grid.down_phase, j = across - phase_w * grid.across_phase;
+    const Tile tile = {index / grid.across / grid.down, grid.across_phase - j,
+                       phase_h + (long)i * TILE_H * DILATION_H, phase_w + (long)j * TILE_W * DILATION_W};
+    return tile;
+}
+
+inline void transform_window(const global sum_t *from, long row_pitch, long column_pitch, global sum_t *to, long product_pitch) {
+    ROLLED for (int next = 0; next < IN_C; next += LANES) {
+        const int c = min(next, STAGED_C - LANES);  // the last vector overlaps the one before
+        vector halfway[WINDOW_H][PRODUCTS_W];
+        ROLLED for (int i = 0; i < WINDOW_H; i++) {
+            vector row[WINDOW_W];
+            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_vector(from + i * row_pitch + j * column_pitch + c);
+            input_along_w(row, halfway[i]);
+        }
+        ROLLED for (int j = 0; j < PRODUCTS_W; j++) {
+            vector column[WINDOW_H], spectrum[PRODUCTS_H];
+            UNROLL for (int i = 0; i < WINDOW_H; i++) column[i] = halfway[i][j];
+            input_along_h(column, spectrum);
+            UNROLL for (int i = 0; i < PRODUCTS_H; i++) write_vector(spectrum[i], to + (j * PRODUCTS_H + i) * product_pitch + c);
+        }
+    }
+}
+
+// Windows that cannot be read in place are staged, up to STAGED_TILES neighbours at once.
+inline void transform_inputs(const Frame f, const Grid grid, pixel_t first, int tiles, int group, global sum_t *staged,
+                             global sum_t *spectra, long product_pitch) {
+    ROLLED for (int t = 0; t < tiles;) {
+        const Tile tile = tile_at(grid, first + t);
+        const int count = min(min(tiles - t, tile.in_line), STAGED_TILES);
+        const Window window = {tile.n, group * IN_C, IN_C, tile.h * STRIDE_H - f.pad_top, tile.w * STRIDE_W - f.pad_left,
+                               WINDOW_H, WINDOW_W + (count - 1) * TILE_W * STRIDE_W};
+        const global sum_t *from = staged;
+        long row_pitch = (long)window.columns * STAGED_C, column_pitch = STAGED_C;
+        if (CAN_READ_IN_PLACE && window.top >= 0 && window.top + ROW_AT(WINDOW_H - 1L) < f.in_h
+            && window.left >= 0 && window.left + COLUMN_AT(window.columns - 1L) < f.in_w) {
+            from = (const global sum_t *)f.x + window.n * f.x_n + window.top * f.x_h + window.left * f.x_w + window.channel;
+            row_pitch = DILATION_H * f.x_h, column_pitch = DILATION_W * f.x_w;
+        } else {
+            stage(f, window, staged, row_pitch);
+        }
+        ROLLED for (int i = 0; i < count; i++, t++, from += TILE_W * STRIDE_W * column_pitch)
+            transform_window(from, row_pitch, column_pitch, spectra + (long)t * SPECTRUM_PITCH, product_pitch);
+    }
+}
+
+// `rows` is a constant. Sums are cut at SUM_DEPTH terms, since the output transform magnifies their rounding.
+// Meanwhile `ahead` walks through weights that are needed soon.
+inline void multiply_rows(int rows, const global sum_t *spectra, const global vector *weights, global vector *results,
+                          const global char *ahead, long ahead_step) {
+    ROLLED for (int first = 0; first < IN_C; first += SUM_DEPTH) {
+        vector sums[ROWS][VECTORS];
+        UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] = 0;
+        const int depth = IN_C % SUM_DEPTH ? min(IN_C - first, SUM_DEPTH) : SUM_DEPTH;
+        _Pragma("unroll 2") for (int c = 0; c < depth; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
+            fetch_soon(ahead);
+            vector filters[VECTORS];
+            UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
+            UNROLL for (int t = 0; t < ROWS; t++)
+                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] += spectra[t * SPECTRUM_PITCH] * filters[v];
+        }
+        if (first > 0)
+            UNROLL for (int t = 0; t < ROWS; t++)
+                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] += results[t * TILE_PITCH + v];
+        UNROLL for (int t = 0; t < ROWS; t++)
+            if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) results[t * TILE_PITCH + v] = sums[t][v];
+    }
+}
+
+// The matrix product for one of the products. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
+// without waste, and together they fetch the weights of the block after their own.
+inline void multiply(const global sum_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks) {
+    const int passes = CEIL_DIV(tiles, ROWS), fewest = tiles / passes, longer = tiles % passes;
+    const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
+    ROLLED for (int block = 0; block < blocks; block++, weights += PANEL, results += VECTORS) {
+        const global char *ahead = (const global char *)(weights + PANEL);
+        ROLLED for (int pass = 0, t = 0; pass < passes; pass++, ahead += IN_C * ahead_step) {
+            const int rows = fewest + (pass < longer);
+            const global sum_t *from = spectra + (long)t * SPECTRUM_PITCH;
+            global vector *to = results + t * TILE_PITCH;
+            if (rows == ROWS) multiply_rows(ROWS, from, weights, to, ahead, ahead_step);
+            else if (rows == ROWS - 1) multiply_rows(ROWS - 1, from, weights, to, ahead, ahead_step);
+            else multiply_rows(ROWS - 2, from, weights, to, ahead, ahead_step);
+            t += rows;
+        }
+    }
+}
+
+// Fetches one row of a tile's outputs, and what is new in that row of the tile one batch later.
+inline void fetch_row(const Frame f, const Grid grid, pixel_t index, int tiles, int row) {
+    const Tile tile = tile_at(grid, index), later = tile_at(grid, index + tiles);
+    const global data_t *y = place_at(f, tile.n, tile.h + row, tile.w).y;
+    const global data_t *x = f.x + later.n * f.x_n + ((later.h + row) * STRIDE_H + TAPS_H - STRIDE_H - f.pad_top) * f.x_h
+                             + (later.w * STRIDE_W - f.pad_left) * f.x_w;
+    fetch_run(y, TILE_W * OUT_C);
+    if (CAN_READ_IN_PLACE) ROLLED for (int i = 0; i < STRIDE_H; i++) fetch_run(x + i * f.x_h, TILE_W * STRIDE_W * IN_C);
+}
+
+inline void transform_results(const Frame f, const Tile tile, const global vector *results, int channel, int channels) {
+    const int rows = min(CEIL_DIV(f.out_h - tile.h, DILATION_H), (long)TILE_H);
+    const int columns = min(CEIL_DIV(f.out_w - tile.w, DILATION_W), (long)TILE_W);
+    const Place corner = place_at(f, tile.n, tile.h, tile.w);
+    ROLLED for (int k = 0; k < channels; k += LANES, results++) {
+        vector halfway[PRODUCTS_W][TILE_H];
+        ROLLED for (int j = 0; j < PRODUCTS_W; j++) {
+            vector column[PRODUCTS_H];
+            UNROLL for (int i = 0; i < PRODUCTS_H; i++) column[i] = results[(j * PRODUCTS_H + i) * RESULT_PITCH];
+            output_along_h(column, halfway[j]);
+        }
+        const vector bias = WIDE(bias)(f, channel + k);
+        ROLLED for (int i = 0; i < rows; i++) {
+            vector row[PRODUCTS_W], sums[TILE_W];
+            UNROLL for (int j = 0; j < PRODUCTS_W; j++) row[j] = halfway[j][i];
+            output_along_w(row, sums);
+            Place at = {corner.y + i * f.y_h * DILATION_H, corner.z + i * f.z_h * DILATION_H};
+            UNROLL_EPILOGUE for (int j = 0; j < TILE_W; j++, at.y += DILATION_W * f.y_w, at.z += DILATION_W * f.z_w)
+                if (j < columns) WIDE(emit)(f, at, channel + k, sums[j] + bias, OUT_C % LANES ? channels - k : LANES);
+        }
+    }
+}
+
+WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, uint batches, long product_pitch,
+            long results_offset, long staged_offset) {
+    const Frame f = FRAME;
+    const Grid grid = grid_of(f);
+    const ulong all_tiles = (ulong)f.batch * grid.down * grid.across;
+    const uint chunks = CEIL_DIV(BLOCKS, CHUNK_BLOCKS);
+    global sum_t *spectra = OWN_SLAB;
+    global vector *results = (global vector *)(spectra + results_offset);
+    uint prepared = UINT_MAX;
+    FOR_EACH_TASK(task) {
+        const uint part = task / chunks, index = part % batches;
+        const pixel_t first = all_tiles * index / batches;
+        const int tiles = all_tiles * (index + 1) / batches - first, group = part / batches;
+        const int chunk = task % chunks, block = chunk * CHUNK_BLOCKS;
+        if (part != prepared)
+            transform_inputs(f, grid, first, tiles, group, spectra + staged_offset, spectra, product_pitch);
+        prepared = part;
+        const int blocks = min(BLOCKS - block, CHUNK_BLOCKS), rows_each = CEIL_DIV(tiles * TILE_H, PRODUCTS * chunks);
+        const global vector *panels = weights + ((long)group * BLOCKS + block) * PRODUCTS * PANEL;
+        ROLLED for (int product = 0, row = chunk * PRODUCTS * rows_each; product < PRODUCTS; product++) {
+            if (FETCHES_AHEAD)
+                ROLLED for (int i = 0; i < rows_each && row < tiles * TILE_H; i++, row++)
+                    fetch_row(f, grid, first + row / TILE_H, tiles, row % TILE_H);
+            multiply(spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles, blocks);
+        }
+        ROLLED for (int t = 0; t < tiles; t++) {
+            const Tile tile = tile_at(grid, first + t);
+            if (tile.h < f.out_h && tile.w < f.out_w)
+                transform_results(f, tile, results + t * TILE_PITCH, group * OUT_C + block * BLOCK,
+                                  min(OUT_C - block * BLOCK, CHUNK_BLOCKS * BLOCK));
+        }
+    }
+}
