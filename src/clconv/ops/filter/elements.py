@@ -81,14 +81,15 @@ def element_source(
     if result == FLOAT16:
         lines.append(f"#define store_in(space, v, p) vstore_half{n}(v, 0, (space half *)(p))")
     else:
-        narrowed = _narrowed(result, summed, n, in_range)
-        lines.append(f"inline {stored[1]}{n} narrow(vec v) {{ return {narrowed}; }}")
+        if result.kind in "iu" and result.itemsize <= 2 and summed.kind == "f":
+            lines.append(_in_mantissa(result, summed, in_range))
+        lines.append(f"inline {stored[1]}{n} narrow(vec v) {{ return {_narrowed(result, summed, n)}; }}")
         lines.append("#define store_in(space, v, p) put(narrow(v), p)")
     lines.append("#define store(v, p) store_in(global, v, p)")
     return "\n".join([*lines, ""])
 
 
-def _narrowed(result: DType, summed: DType, n: str, in_range: bool) -> str:
+def _narrowed(result: DType, summed: DType, n: str) -> str:
     """Rounds ties to even, and saturates."""
     convert = f"convert_{C_TYPES[result.name]}{n}"
     if result.kind == "b":
@@ -97,12 +98,14 @@ def _narrowed(result: DType, summed: DType, n: str, in_range: bool) -> str:
         return f"{convert}(v)"
     if result.itemsize > 2:
         return f"{convert}_sat_rte(v)"
+    return f"{convert}(as_{'int' if summed == FLOAT32 else 'long'}{n}(in_mantissa(v)))"
+
+
+def _in_mantissa(result: DType, summed: DType, in_range: bool) -> str:
+    """Adding 1.5 * 2^23 leaves a rounded integer in the low bits. Conversions run at a fraction of that rate."""
     low, high = (f"(vec){limit}" for limit in limits(result))
-    value = "v" if in_range else f"(v > {low} ? v < {high} ? v : {high} : {low})"
-    if summed == FLOAT64:
-        return f"{convert}(convert_int{n}(rint({value})))"
-    # Adding 1.5 * 2^23 leaves the integer in the mantissa. Conversions run at a fraction of that rate.
-    return f"{convert}(as_int{n}({value} + 12582912.0f))"
+    clamp = "" if in_range else f"v = v > {low} ? v : {low}; v = v < {high} ? v : {high}; "
+    return f"inline vec in_mantissa(vec v) {{ {clamp}return v + {'0x1.8p23f' if summed == FLOAT32 else '0x1.8p52'}; }}"
 
 
 def cpu_kernel(device: Capabilities) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import DType, Layout
+from ...core.layout import DType, Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs
 from . import elements
 from .axis import IDENTITY, AxisFilter, border_sources
@@ -31,11 +31,11 @@ class Sweep:
     writes: Argument = Operand("output")
 
     @classmethod
-    def weighted(cls, problem: PlaneProblem) -> "Sweep":
+    def weighted(cls, problem: PlaneProblem, *, folds: bool = True) -> "Sweep":
         """The whole problem, for a kernel that multiplies by taps."""
         whole = cls.boxed(problem, problem.summed) if problem.exact else cls._plain(problem)
         _, height, width, _ = problem.input.shape
-        return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width))
+        return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width)) if folds else whole
 
     @classmethod
     def boxed(cls, problem: PlaneProblem, summed: DType) -> "Sweep":
@@ -128,3 +128,10 @@ def float_refusal(problem: PlaneProblem) -> str | None:
         return None
     area = math.prod((problem.y.size, problem.x.size))
     return f"cannot add up {area} values of {problem.input.dtype} exactly"
+
+
+def gpu_seconds(problem: PlaneProblem, device: Capabilities, groups: int, operations: float) -> float:
+    """The time of one launch that reads and writes the planes once, with `operations` in each group."""
+    busy = round_up(groups, device.compute_units) * operations / device.fma_rate
+    moving = (problem.input.nbytes + problem.output.nbytes) / device.memory_rate
+    return math.hypot(busy, moving) + LAUNCH_SECONDS

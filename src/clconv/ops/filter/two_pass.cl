@@ -10,7 +10,7 @@ inline void add_taps(sum_t sums[RUN], sum_t window[2 * RUN - 1], const global su
     sum_t partial[RUN];
     UNROLL for (int o = 0; o < RUN; o++) partial[o] = taps[0] * window[o];
     UNROLL for (int k = 1; k < RUN; k++) {
-        if (k >= count) break;
+        if (k >= count) continue;
         const sum_t tap = taps[k];
         UNROLL for (int o = 0; o < RUN; o++) partial[o] += tap * window[k + o];
     }

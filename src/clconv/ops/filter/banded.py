@@ -1,0 +1,146 @@
+"""Blurs of bytes on tensor cores. On floats the zeros around the band would spread NaN."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import Array, ceil_div, round_up
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Launch, Recipe, Table, ints
+from . import words
+from .axis import AxisFilter
+from .columns import centred
+from .problem import PlaneProblem
+from .sweep import Sweep, gpu_seconds
+
+_MAX_RADIUS = 64
+_MAX_REGISTERS = 240
+#: Taps are integers over 2^bits. With fewer bits than this, rounding them would move a result by 0.003.
+_LEAST_BITS, _MOST_BITS = 18, 23
+#: The largest tap that a high byte and a signed low byte hold, less one for rounding.
+_LARGEST_TAP = 255 * 256 + 126
+
+
+class Band(NamedTuple):
+    warps: int
+    #: About how many groups follow each other on each of the device's places for one.
+    waves: int
+
+
+class Banded(Algorithm[PlaneProblem, Band]):
+    name = "mma"
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if not device.has("mma"):
+            return "needs NVIDIA's tensor cores"
+        if not (problem.input.dtype == np.uint8 and problem.stays_in_range):
+            return "takes only blurs of uint8"
+        if found := words.refusal(problem, device):
+            return found
+        if max(problem.y.radius, problem.x.radius) > _MAX_RADIUS or _registers(problem) > _MAX_REGISTERS:
+            return "has too few registers for this radius"
+        for one in () if problem.exact else (problem.y, problem.x):
+            if not one.is_identity and _bits(one) < _LEAST_BITS:
+                return "cannot hold the taps of so narrow a blur precisely"
+            if not one.is_identity and (one.is_box or not (one.taps * 2**16 % 1).any()):
+                return "does not round ties to even, and these taps give ties"
+        return None
+
+    def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Band]]:
+        y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
+        y_products, x_products = (2, 1) if problem.exact else (3, 2)
+        for warps in (4, 8):
+            # In the time of a lane's instructions, for each of a step's elements.
+            across = 5 + 3.2 * x_products * x_blocks / 4 + (x_blocks - 1) * 3 / warps
+            down = 6 + 3.2 * y_products * y_blocks / 4
+            for band in (Band(warps, waves) for waves in (1, 2, 4, 8)):
+                rows = _rows(problem, device, band)
+                operations = 16 * warps * problem.channels * (rows * down + (rows + 16 * y_blocks) * across)
+                yield Candidate(band, gpu_seconds(problem, device, _groups(problem, warps, rows), operations))
+
+    def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Band) -> Recipe:
+        sweep, rows = Sweep.weighted(problem, folds=False), _rows(problem, device, parameters)
+        constants = source.defines(
+            WARPS=parameters.warps,
+            Y_RADIUS=_radius(sweep.y),
+            X_RADIUS=_radius(sweep.x),
+            SPLIT=not problem.exact,
+        )
+        text = sweep.source(
+            "words.cl", "banded_mma.cl", "banded.cl", front=words.front(problem, device) + constants
+        )
+        y_parts, x_parts = (_parts(one, problem.exact) for one in (sweep.y, sweep.x))
+        bands = [band for x, y in zip(x_parts, y_parts, strict=True) for band in (_across(x), _down(y))]
+        scales = (np.uint32(2 ** (24 - _bits(one))) for one in (sweep.y, sweep.x))
+        table = Table(b"".join(band.astype(np.uint8).tobytes() for band in bands))
+        arguments = *sweep.arguments(), table, *scales, words.fill_word(problem), *ints(rows)
+        groups = _groups(problem, parameters.warps, rows)
+        return Recipe((Launch(text, "banded", arguments, (groups,), (32 * parameters.warps,)),))
+
+
+def _radius(one: AxisFilter) -> int:
+    return round_up(one.radius, 8)
+
+
+def _registers(problem: PlaneProblem) -> int:
+    """Roughly, for each work-item."""
+    y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
+    bands = (2 if problem.exact else 4) * (y_blocks + x_blocks)
+    return round_up(bands + problem.channels * (4 * y_blocks + 9) + 36, 8)
+
+
+def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
+    """The height of a group's band."""
+    planes, height, width, _ = problem.input.shape
+    places = device.compute_units * max(2048 // _registers(problem) // band.warps, 1)
+    bands = max(band.waves * places // (planes * ceil_div(width, 16 * band.warps)), 1)
+    return min(round_up(ceil_div(height, bands), 16), 2**20)
+
+
+def _groups(problem: PlaneProblem, warps: int, rows: int) -> int:
+    planes, height, width, _ = problem.input.shape
+    return planes * ceil_div(height, rows) * ceil_div(width, 16 * warps)
+
+
+def _bits(one: AxisFilter) -> int:
+    return min(int(math.log2(_LARGEST_TAP / one.taps.max())), _MOST_BITS)
+
+
+def _parts(one: AxisFilter, is_exact: bool) -> list[Array]:
+    """The taps as bytes: ones for an exact box, else high and low parts whose sum is a power of two."""
+    taps = centred(one, _radius(one))
+    if is_exact:
+        return [taps.astype(np.int64)]
+    scaled = taps * 2 ** _bits(one)
+    whole = np.floor(scaled).astype(np.int64)
+    whole[np.argsort(whole - scaled, kind="stable")[: 2 ** _bits(one) - whole.sum()]] += 1
+    high = (whole + 128) // 256
+    return [high, whole - 256 * high]
+
+
+def _fragments(taps: Array) -> tuple[Array, ...]:
+    """For each byte of a matrix's registers: its block, its row, its lane's place among four, and its own."""
+    block, half, lane, byte = np.ogrid[: 1 + len(taps) // 16, :2, :32, :4]
+    return block, lane // 4 + 8 * half, lane % 4, byte
+
+
+def _pick(taps: Array, index: Array) -> Array:
+    return np.where((index >= 0) & (index < len(taps)), taps[np.clip(index, 0, len(taps) - 1)], 0)
+
+
+def _across(taps: Array) -> Array:
+    """A lane reads eight neighbouring pixels for two blocks, and in the end owns four neighbouring outputs."""
+    block, row, place, byte = _fragments(taps)
+    is_paired = block < len(block) // 2 * 2
+    pixel = np.where(is_paired, block // 2 * 32 + 8 * place + block % 2 * 4, 16 * block + 4 * place) + byte
+    return _pick(taps, pixel - (row % 8 // 2 * 4 + row // 8 * 2 + row % 2))
+
+
+def _down(taps: Array) -> Array:
+    """The first pass leaves a lane with two neighbouring rows of each eight."""
+    block, row, place, byte = _fragments(taps)
+    return _pick(taps, 16 * block + byte // 2 * 8 + 2 * place + byte % 2 - row)

@@ -1,0 +1,118 @@
+"""Small filters on a GPU without local memory: neighbours exchange their sums by sub-group shuffles."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.problem import Algorithm, Candidate
+from ...core.recipe import Recipe
+from . import columns
+from .problem import PlaneProblem
+from .sweep import gpu_seconds
+
+_MAX_RADIUS = 8
+
+_PTX = """
+#define SUB_GROUP_ATTRIBUTE
+#define SUB_GROUP_SIZE 32
+#define SUB_GROUPS (THREADS / 32)
+#define SUB_GROUP ((int)get_local_id(0) / 32)
+#define LANE ((int)get_local_id(0) % 32)
+inline float from_below(float v, int lanes) {
+    float taken;
+    asm volatile("shfl.sync.up.b32 %0, %1, %2, 0, -1;" : "=f"(taken) : "f"(v), "r"(lanes));
+    return taken;
+}
+inline float from_above(float v, int lanes) {
+    float taken;
+    asm volatile("shfl.sync.down.b32 %0, %1, %2, 31, -1;" : "=f"(taken) : "f"(v), "r"(lanes));
+    return taken;
+}
+"""
+_SUB_GROUPS = """
+#define SUB_GROUP_SIZE ((int)get_sub_group_size())
+#define SUB_GROUPS ((int)get_num_sub_groups())
+#define SUB_GROUP ((int)get_sub_group_id())
+#define LANE ((int)get_sub_group_local_id())
+"""
+#: Each form of the shuffle, by the feature that it needs, in order of preference.
+_FORMS = {
+    "ptx": _PTX,
+    "subgroup_shuffle_relative": _SUB_GROUPS
+    + "#define from_below sub_group_shuffle_up\n#define from_above sub_group_shuffle_down\n",
+    "subgroup_shuffle": _SUB_GROUPS
+    + "#define from_below(v, lanes) sub_group_shuffle(v, (uint)max(LANE - (lanes), 0))\n"
+    + "#define from_above(v, lanes) sub_group_shuffle(v, (uint)min(LANE + (lanes), SUB_GROUP_SIZE - 1))\n",
+}
+
+
+class ShuffleTile(NamedTuple):
+    threads: int
+    #: A work-item's share, in rows and in words of a row.
+    rows: int
+    words: int
+
+
+class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
+    name = "shuffle"
+
+    def is_default_on(self, device: Capabilities) -> bool:
+        return device.has("ptx")
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if not any(map(device.has, _FORMS)):
+            return "needs sub-group shuffles"
+        found = columns.refusal(problem, device, _MAX_RADIUS)
+        return found or (
+            None if any(self.candidates(problem, device)) else "cannot reach so far within a sub-group"
+        )
+
+    def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[ShuffleTile]]:
+        y_radius, x_radius = columns.radii(problem)
+        for tile in itertools.starmap(ShuffleTile, itertools.product((64, 128), (4, 8, 12), (2, 4))):
+            elements = _elements(problem, tile)
+            registers = (tile.rows + 2 * y_radius) * tile.words + (2 * y_radius + 4) * elements
+            if tile.threads > device.max_group or registers > 200:
+                continue
+            if 4 * _margin(problem, tile) > _least_size(device):
+                continue
+            shuffles = 2 * x_radius * problem.channels / elements
+            across = 2 * x_radius + 1 + 4 * shuffles + 2 + 16 / elements
+            operations = (
+                tile.rows * elements * (columns.down_operations(problem, tile.rows, tile.words) + across)
+            )
+            groups = columns.tile_count(problem, tile.rows, _span(problem, device, tile))
+            yield Candidate(tile, gpu_seconds(problem, device, groups, tile.threads * operations))
+
+    def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: ShuffleTile) -> Recipe:
+        tile, form = parameters, next(filter(device.has, _FORMS))
+        front = _FORMS[form] + source.defines(WORDS=tile.words)
+        if form != "ptx":
+            required = "__attribute__((intel_reqd_sub_group_size(16)))"
+            front += source.defines(SUB_GROUP_ATTRIBUTE=required * device.has("required_subgroup_size"))
+        span = _span(problem, device, tile)
+        return columns.recipe(
+            "shuffled", problem, device, front, rows=tile.rows, span=span, threads=tile.threads
+        )
+
+
+def _least_size(device: Capabilities) -> int:
+    """Of a sub-group. Where a kernel cannot ask for a size, it may be as small as an old Mali's."""
+    return 32 if device.has("ptx") else 16 if device.has("required_subgroup_size") else 4
+
+
+def _elements(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    return tile.words * 4 // problem.input.dtype.itemsize
+
+
+def _margin(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    return ceil_div(columns.radii(problem).x * problem.channels, _elements(problem, tile))
+
+
+def _span(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> int:
+    """One piece for each sub-group, if they have the likeliest size."""
+    size = 16 if _least_size(device) == 16 else 32
+    return tile.threads // size * (size - 2 * _margin(problem, tile)) * _elements(problem, tile)

@@ -1,0 +1,75 @@
+"""What words.cl needs in front of it, and what the kernels built on it can take."""
+
+import math
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.source import C_TYPES, FLOAT16, FLOAT32
+from . import elements
+from .problem import PlaneProblem, row_alignment
+from .sweep import float_refusal
+
+MAX_CHANNELS = 4
+
+_PTX_PERMUTE = """inline uint permute(uint a, uint b, uint picks) {
+    uint picked;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(a), "r"(b), "r"(picks));
+    return picked;
+}
+"""
+_PORTABLE_PERMUTE = """inline uint permute(uint a, uint b, uint picks) {
+    uint picked = 0;
+    UNROLL for (int i = 0; i < 4; i++, picks >>= 4) picked |= ((picks & 4 ? b : a) >> 8 * (picks & 3) & 255) << 8 * i;
+    return picked;
+}
+"""
+_HALF_BITS = """inline uint bits_of(float v) {
+    ushort bits;
+    vstore_half(v, 0, (private half *)&bits);
+    return bits;
+}
+"""
+
+
+def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
+    given = problem.input.dtype
+    if device.kind != "gpu":
+        return "is in this form for GPUs"
+    if problem.summed != FLOAT32 or (given.itemsize > 2 and given != FLOAT32):
+        return f"cannot take {given} to {problem.output.dtype}"
+    if problem.channels > MAX_CHANNELS:
+        return f"takes at most {MAX_CHANNELS} channels"
+    if not elements.holds(given, problem.fill):
+        return f"needs a cval that {given} can hold"
+    return float_refusal(problem)
+
+
+def front(problem: PlaneProblem, device: Capabilities) -> str:
+    """Defines the layouts' constants, `permute`, which picks four of two words' bytes, and `bits_of`,
+    which gives a result in a word's low bytes."""
+    given, result = problem.input.dtype, problem.output.dtype
+    constants = source.defines(
+        CHANNELS=problem.channels,
+        INPUT_ALIGNMENT=row_alignment(problem.input),
+        OUTPUT_ALIGNMENT=math.gcd(row_alignment(problem.output), problem.line * result.itemsize),
+        INPUT_IS_HALF=given == FLOAT16,
+        INPUT_IS_SIGNED=given.kind == "i",
+        input_bits=C_TYPES[f"uint{8 * given.itemsize}"],
+        output_bits=C_TYPES[f"uint{8 * result.itemsize}"],
+    )
+    if result == FLOAT16:
+        bits = _HALF_BITS
+    elif result.kind == "b":
+        bits = source.defines(bits_of="narrow")
+    else:
+        bits = f"#define bits_of(v) as_uint({'v' if result.kind == 'f' else 'in_mantissa(v)'})\n"
+    return constants + (_PTX_PERMUTE if device.has("ptx") else _PORTABLE_PERMUTE) + bits
+
+
+def fill_word(problem: PlaneProblem) -> np.uint32:
+    """A word whose every element is the fill."""
+    dtype = problem.input.dtype
+    with np.errstate(over="ignore"):
+        return np.uint32(np.full(4 // dtype.itemsize, problem.fill).astype(dtype).view(np.uint32)[0])
