@@ -18,12 +18,12 @@ typedef WIDE(sum) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
-// Asks for a line of memory that is needed soon. Any address is harmless. PoCL, which compiles straight for the
-// processor, ignores OpenCL's own `prefetch`; Oclgrind knows no other.
-#if defined(__x86_64__) || defined(__aarch64__)
+// Asks for a line of memory that is needed soon. Any address is harmless. OpenCL's own `prefetch` is nothing on PoCL
+// and a slow call on Intel's runtime. Those two know LLVM's instruction, but not every driver does: Oclgrind stops.
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
 #define fetch_soon(p) __builtin_prefetch(p)
 #else
-#define fetch_soon(p) prefetch((const global char *)(p), 1)
+#define fetch_soon(p) (void)(p)
 #endif
 #define LINE_BYTES 64
 #define LINE (LINE_BYTES / (int)sizeof(data_t))
