@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from timing import device_seconds, geometric_mean, wall_seconds
 
 import clconv
+from timing import device_seconds, geometric_mean, wall_seconds
 
 FORMATS = {"RGBA uint8": ((4,), np.uint8), "RGB uint8": ((3,), np.uint8), "grey float32": ((), np.float32)}
 KINDS, RADII = ("Gaussian", "box"), (2, 8, 32)
@@ -89,8 +89,9 @@ def timed_once(call):
 def cuda_peers(case):
     """The time of each of NPP's and CuPy's ways that is right, and that of the fastest with transfers."""
     import cupy
-    import npp
     from cupyx.scipy import ndimage as cupy_ndimage
+
+    import npp
 
     image, finish = cupy.asarray(case.image), cupy.cuda.Device().synchronize
     ways = {f"NPP {name}": blur for name, blur in npp.blurs(image, case.taps, case.is_box).items()}

@@ -52,7 +52,12 @@ def measure(job):
     for choice in found:
         if time.time() > options.deadline:
             break
-        row = {"mode": mode, "layer": layer, "algorithm": choice.algorithm.name, "parameters": choice.parameters}
+        row = {
+            "mode": mode,
+            "layer": layer,
+            "algorithm": choice.algorithm.name,
+            "parameters": choice.parameters,
+        }
         rows.append(row)
         try:
             plans.append((row, Plan(choice.recipe(problem, capabilities), device)))
@@ -70,7 +75,10 @@ def measure(job):
             copy_into(output[last], view(poison, lambda a: np.broadcast_to(a, output.shape[1:])))
             packed = plan.pack(tensors)
             row["seconds"] = device_seconds(
-                device, lambda plan=plan, packed=packed: plan.run(tensors, packed), batch_seconds=0.002, batches=3
+                device,
+                lambda plan=plan, packed=packed: plan.run(tensors, packed),
+                batch_seconds=0.002,
+                batches=3,
             )
             error = np.linalg.norm(output[last].numpy()[tuple(points)] - expected) / np.linalg.norm(expected)
             row["error"] = float(error)
@@ -78,7 +86,9 @@ def measure(job):
                 row["failure"] = f"error {error:.1e}"
     good = [row for row in rows if "failure" not in row]
     best = min(good, key=lambda row: row["seconds"], default=None)
-    summary = f"{best['seconds'] * 1e6:.1f} µs, {best['algorithm']}{tuple(best['parameters'])}" if best else "none"
+    summary = (
+        f"{best['seconds'] * 1e6:.1f} µs, {best['algorithm']}{tuple(best['parameters'])}" if best else "none"
+    )
     print(f"{mode} {layer}: {summary}; {len(good)}/{len(rows)} right, {compiling:.0f} s to build", flush=True)
     return rows
 

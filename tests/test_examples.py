@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from convolutions import error
 from PIL import ExifTags, Image
 from safetensors.numpy import load_file, save_file
 from scipy import ndimage
 from skimage import data
 
 import clconv
+from convolutions import error
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CATS = range(281, 286)

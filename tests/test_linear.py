@@ -2,9 +2,9 @@ import importlib
 
 import numpy as np
 import pytest
-from convolutions import error
 
 import clconv
+from convolutions import error
 
 
 def operands(leading, dtype=np.float32):

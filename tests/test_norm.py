@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from convolutions import CANARY, ROUNDS, error, torch_conv
 
 import clconv
 from clconv.core.activation import NAMED
@@ -9,6 +8,7 @@ from clconv.ops.norm.problem import NormProblem
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.tuning.choice import choices
+from convolutions import CANARY, ROUNDS, error, torch_conv
 
 TOLERANCE = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-14}
 

@@ -2,7 +2,6 @@ import zlib
 
 import numpy as np
 import pytest
-from convolutions import CANARY, ROUNDS, error, surrounded
 
 import clconv
 from clconv.ops.pool.algorithms import ALGORITHMS
@@ -10,6 +9,7 @@ from clconv.ops.pool.problem import PoolProblem, Window
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.tuning.choice import choices
+from convolutions import CANARY, ROUNDS, error, surrounded
 
 LAYOUTS = ("nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed")
 

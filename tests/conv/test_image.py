@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from convolutions import Case, check
 
 import clconv
 from clconv.ops.conv.gpu.image import Block, ImageConv
 from clconv.runtime.device import capabilities_of, restricted
+from convolutions import Case, check
 
 GROUPED = Case(
     batch=2, in_channels=5, out_channels=7, groups=2, size=(3, 5), residual="full", activation="prelu"

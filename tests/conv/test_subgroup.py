@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from convolutions import ROUNDS, Case, check, random_choice
 
 import clconv
 from clconv.ops.conv.gpu.subgroup import Block, Subgroup
 from clconv.runtime.device import capabilities_of, restricted
+from convolutions import ROUNDS, Case, check, random_choice
 
 PATHS = {
     "blocks, fixed size": (),

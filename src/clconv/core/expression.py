@@ -76,8 +76,7 @@ def translate(expression: str) -> str:
         # OpenCL C finds max(x, 0) and exp(1) ambiguous.
         starts_argument = (token == "," or match["call"]) and opened[-1] not in _INTEGER_ARGUMENTS
         if starts_argument and (whole := _WHOLE_ARGUMENT.match(expression, match.end())):
-            is_of_integers = opened[-1][0] in ("max", "min", "clamp") and re.search(r"\bint\b", expression)
-            real_until = 0 if is_of_integers else whole.end()
+            real_until = whole.end()
         is_real = match["number"] and (not token.isdigit() or match.end() < real_until)
         words.append(literal(float(token.rstrip("fF"))) if is_real else "".join(token.split()))
     if wants_value or opened:

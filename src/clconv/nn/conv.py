@@ -240,7 +240,7 @@ class Conv2d:
                 out = Tensor(x._device, x._device._backend.memory.buffer(bound.nbytes), bound.output)
             bound.plan.run({"input": x, "output": out, "residual": residual}, bound.packed)
             return out
-        x, residual = as_array("x", x), _optional("residual", residual)
+        x, residual = as_array("input", x), _optional("residual", residual)
         with Call(x, self._device, residual=residual, out=out) as call:
             operands = self._settings.place(call, x, residual, out)
             output = operands["output"]
@@ -263,7 +263,7 @@ class Conv2d:
         return _Bound(plan, packed, output, output.nbytes)
 
     def _problem(self, x: Any) -> tuple[ConvProblem, Device]:
-        x = as_array("x", x)
+        x = as_array("input", x)
         with Call(x, self._device) as call:
             operands = self._settings.place(call, x, None, None)
             if not operands["output"].size:

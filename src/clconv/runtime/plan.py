@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 from ..core.recipe import Image, Launch, Operand, Packed, Recipe, Scratch, Table, storage_bytes
 from .device import Device
-from .drivers import cl, driver_failure
+from .drivers import cl
+from .enqueue import launch_failure, launcher
 
-_enqueue = cl.enqueue_nd_range_kernel
 _as_long = struct.Struct("=q").pack
 
 
@@ -25,8 +25,8 @@ class _Step:
 
     def __init__(self, launch: Launch, program: Any, plan: "Plan", first: int = 0) -> None:
         self.kernel = kernel = cl.Kernel(program, launch.kernel)
-        self.group_size = launch.group_size
-        self.size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
+        size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
+        self._launch = launcher(plan._backend.queue, kernel, size, launch.group_size)
         self.operands: list[tuple[int, str]] = []
         self.buffers: list[tuple[int, int]] = []
         self._tables = []
@@ -64,11 +64,8 @@ class _Step:
                 offsets[index] = tensor._offset
         for index, position in self.buffers:
             kernel.set_arg(index, buffers[position])
-        try:
-            _enqueue(queue, kernel, self.size, self.group_size)
-        except cl.Error as error:
-            name = queue.device.name.strip()
-            raise driver_failure(name, f"cannot run {kernel.function_name}", error) from None
+        if status := self._launch():
+            raise launch_failure(queue, kernel, status)
 
 
 class Plan:

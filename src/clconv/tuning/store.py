@@ -94,7 +94,7 @@ def load(key: dict[str, Any]) -> Entry | None:
 
 
 def entries() -> list[Entry]:
-    found = (_load(path) for path in sorted(results_folder().glob("*.json")))
+    found = (_load(path) for path in sorted(results_folder().glob("[0-9a-f]" * 32 + ".json")))
     return [entry for entry in found if entry]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.layout import ceil_div, round_up
+from ....core.layout import ceil_div
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Recipe, ints, longs
 from ..packing import packed_weights

@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe, ints, longs
 from ..frame import division_magic, frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from . import costs
+from .costs import WARP, Demand, Priced, resident_groups
 from .spacing import spaced_blocks, spacing_source
 
 _MAX_CHANNELS = 8
@@ -32,10 +30,10 @@ class Block(NamedTuple):
     columns: int
 
 
-_SHAPES = ((1, 1), (1, 2), (2, 2), (1, 4), (2, 4), (4, 2), (4, 4), (1, 7), (2, 7))
+_SHAPES = ((1, 2), (2, 2), (1, 4), (2, 4), (4, 2), (4, 4), (1, 7), (2, 7))
 
 
-class GpuDepthwise(Algorithm[ConvProblem, Block]):
+class GpuDepthwise(Priced[Block]):
     name = "depthwise"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -47,16 +45,36 @@ class GpuDepthwise(Algorithm[ConvProblem, Block]):
             return f"sums at most {_MAX_DEPTH} products"
         return None
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Block]]:
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Block]:
         widest = min(16 // problem.dtype.itemsize, 1 << (problem.output.shape[1] - 1).bit_length())
         if not _is_lanewise(problem) and problem.groups > 1:
             widest = math.gcd(widest, problem.out_channels)
-        for channels, (rows, columns) in product(
-            {widest, max(widest // 2, 1), max(widest // 4, min(widest, 2))}, _SHAPES
-        ):
-            block = Block(channels, rows, columns)
-            if (rows, columns) == (1, 1) or _suits(problem, block):
-                yield Candidate(block, costs.seconds("depthwise", _demand(problem, device, block), device))
+        for channels in [width for width in (2, 4, 8) if width <= widest] or [1]:
+            yield Block(channels, 1, 1)
+            blocks = (Block(channels, *shape) for shape in _SHAPES)
+            yield from (block for block in blocks if _suits(problem, block))
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Demand:
+        block, read, warps = parameters, _read_width(problem, parameters), _THREADS // WARP
+        itemsize, outputs = problem.dtype.itemsize, math.prod(block)
+        passes = 1 if _is_lanewise(problem) else problem.in_channels // read
+        loads = _span(problem, block, 0) * _span(problem, block, 1) * passes
+        # A warp's lanes share the weights of a channel, and in a group they share their inputs.
+        sharing = 1 if _is_lanewise(problem) else min(ceil_div(problem.out_channels, block.channels), WARP)
+        weights = problem.depth * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
+        held = min(problem.depth * block.channels, 64) if block.rows > 1 else 0
+        return Demand(
+            tiles=ceil_div(_tasks(problem, block), _THREADS),
+            resident=resident_groups(_THREADS, _words(problem, block) + held + 24),
+            warps=warps,
+            multiplying=outputs * problem.depth,
+            instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.depth + 2 * outputs),
+            local=warps * (loads * max(1, read * itemsize / 4 / sharing) + weights + outputs * itemsize / 4),
+            fetched=_THREADS * (loads * read / sharing + outputs) * itemsize,
+            waits=_span(problem, block, 0) * passes,
+            outputs=outputs,
+            memory=problem.least_bytes,
+        )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
         block, read = parameters, _read_width(problem, parameters)
@@ -125,7 +143,3 @@ def _tasks(problem: ConvProblem, block: Block) -> int:
     return (
         problem.batch * math.prod(_grid(problem, block)) * ceil_div(problem.output.shape[1], block.channels)
     )
-
-
-def _demand(problem: ConvProblem, device: Capabilities, block: Block) -> costs.Demand:
-    return costs.Demand()

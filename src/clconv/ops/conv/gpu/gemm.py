@@ -1,6 +1,6 @@
 """What the matrix-product kernels share, whichever unit multiplies: tiles, gathering, and the split depth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ....core import source
@@ -9,6 +9,7 @@ from ....core.layout import ceil_div, round_up
 from ....core.recipe import Argument, Launch, Operand, Scratch, Table, ints
 from ..frame import Input, frame, pixel_stride
 from ..problem import ConvProblem
+from .costs import WARP, Demand
 
 _MERGE_GROUP = 64
 _MAX_SPLITS = 64
@@ -45,6 +46,20 @@ class Tiling:
         problem, itemsize = self.problem, source.sum_type(self.problem.dtype).itemsize
         pitch = round_up(problem.out_channels, self.columns)
         return self.splits * problem.pixels * problem.groups * pitch * itemsize if self.splits > 1 else 0
+
+    def demand(
+        self, *, relaid: int = 0, resident: int, warps: int, multiplying: float, instructions: float, local: float,
+        fetched: float, waits: float,
+    ) -> Demand:  # fmt: skip
+        """Takes the counts of one tile over the whole depth, and adds its epilogue. `relaid` is a copy's bytes."""
+        outputs = self.rows * self.columns
+        stored = outputs * (4 if self.splits > 1 else self.problem.dtype.itemsize)
+        return Demand(
+            self.tiles, resident, warps, multiplying / self.splits, instructions / self.splits + outputs / 16,
+            local / self.splits + stored / 64, fetched / self.splits + stored, waits / self.splits,
+            outputs / warps / WARP, self.problem.least_bytes, 2 * relaid + self.partial_bytes,
+            1 + (relaid > 0) + (self.splits > 1),
+        )  # fmt: skip
 
     def launches(
         self,
@@ -85,8 +100,7 @@ def useful_splits(tiles: int, steps: int, slots: int) -> Iterator[int]:
         yield splits
 
 
-def wastes_columns(problem: ConvProblem, columns: int, narrowest: int) -> bool:
-    """Whether a tile this wide pads the output channels by more than it could gain."""
-    return columns > narrowest and round_up(problem.out_channels, columns) >= 1.4 * round_up(
-        problem.out_channels, narrowest
-    )
+def useful_columns(problem: ConvProblem, widths: Iterable[int], least: int) -> set[int]:
+    """The tile widths that pad the output channels little. Those below `least` serve only layers that narrow."""
+    padded = {n: round_up(problem.out_channels, n) for n in widths if n >= min(least, problem.out_channels)}
+    return {n for n, total in padded.items() if total < 1.4 * min(padded.values())}

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.layout import ceil_div
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Packed, Recipe, ints
 from ...vectors import lanes
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from .gemm import Tiling, useful_splits, wastes_columns
+from .costs import WARP, Demand, Priced, resident_groups
+from .gemm import Tiling, useful_columns, useful_splits
 
 #: Sums longer than this are added in blocks, at the price of twice the registers.
 _LONGEST_PLAIN_SUM = 16384
@@ -33,47 +32,67 @@ class Tile(NamedTuple):
 
 
 _TILES = (
-    Tile(128, 128, 16, 8, 8), Tile(128, 128, 8, 8, 8), Tile(128, 128, 8, 16, 8), Tile(128, 64, 16, 8, 8),
+    Tile(128, 128, 16, 8, 8), Tile(128, 128, 8, 8, 8), Tile(128, 64, 16, 8, 8),
     Tile(128, 64, 8, 8, 8), Tile(64, 128, 16, 8, 8), Tile(128, 96, 8, 8, 12), Tile(64, 64, 16, 8, 4),
     Tile(64, 64, 16, 4, 4), Tile(128, 32, 16, 8, 4), Tile(128, 32, 8, 8, 8), Tile(32, 32, 16, 4, 4),
     Tile(128, 16, 16, 4, 4), Tile(32, 16, 8, 4, 4), Tile(128, 4, 16, 4, 4),
 )  # fmt: skip
 
 
-class ImplicitGemm(Algorithm[ConvProblem, Tile]):
+class ImplicitGemm(Priced[Tile]):
     name = "implicit_gemm"
 
     def is_default_on(self, device: Capabilities) -> bool:
         return device.kind == "gpu"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
-        return None if any(self.candidates(problem, device)) else "needs groups of 32 work-items"
+        return None if any(self.settings(problem, device)) else "needs groups of 32 work-items"
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
-        itemsize = source.sum_type(problem.dtype).itemsize
-        words = itemsize // 4 * (2 if problem.depth > _LONGEST_PLAIN_SUM else 1)
-        for tile in _TILES:
-            fits = tile.threads <= device.max_group and _local_bytes(tile, itemsize) <= device.local_bytes
-            fits &= tile.own_rows * tile.own_columns * words <= (128 if device.has("ptx") else 64)
-            is_narrow = tile.columns * 4 <= problem.out_channels and tile.columns < 32 and tile.rows > 32
-            if (
-                fits
-                and not is_narrow
-                and not wastes_columns(problem, tile.columns, 4 if tile.rows > 32 else 16)
-            ):
-                tiling = _tiling(problem, tile)
-                for splits in useful_splits(
-                    tiling.tiles, tiling.steps, device.compute_units * 1024 // tile.threads
-                ):
-                    split = tile._replace(splits=splits)
-                    yield Candidate(split, _seconds(problem, device, split))
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        most_sums = 96 if device.has("ptx") else 64
+        possible = [
+            tile
+            for tile in _TILES
+            if tile.threads <= device.max_group
+            and _local_bytes(problem, tile) <= device.local_bytes
+            and _sum_registers(problem, tile) <= most_sums
+        ]
+        widths = useful_columns(problem, (tile.columns for tile in possible), 32)
+        for tile in (tile for tile in possible if tile.columns in widths):
+            tiling, slots = _tiling(problem, tile), device.compute_units * 768 // tile.threads
+            for splits in useful_splits(tiling.tiles, tiling.steps, slots):
+                yield tile._replace(splits=splits)
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        depth, warps, words = tiling.steps * tile.depth, tile.threads // WARP, _words(problem)
+        loads = tile.rows * depth / _gather_width(problem, device) / WARP
+        in_flight = (tile.rows + tile.columns) * tile.depth // tile.threads
+        registers = (
+            _sum_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * words + 28
+        )
+        reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
+        return tiling.demand(
+            resident=resident_groups(tile.threads, registers, _local_bytes(problem, tile)),
+            warps=warps,
+            multiplying=tile.rows * tile.columns * depth * words / 128,
+            instructions=reads + loads * (12 if problem.is_padded else 6) + warps * tiling.steps * 40,
+            local=2 * reads + 4 * loads + (tile.rows + tile.columns) * depth / WARP,
+            fetched=(tile.rows * problem.dtype.itemsize + tile.columns * 4 * words) * depth,
+            waits=tiling.steps,
+        )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         return Recipe(launches(problem, device, parameters, weights(problem, device, parameters)))
 
 
 def weights(
-    problem: ConvProblem, device: Capabilities, tile: Tile, *, origin: ConvProblem | None = None, view: str = ""
+    problem: ConvProblem,
+    device: Capabilities,
+    tile: Tile,
+    *,
+    origin: ConvProblem | None = None,
+    view: str = "",
 ) -> Packed:
     """The packed weights. They may be computed from those of `origin`, by a `view` that redefines `weight_at`."""
     tiling = _tiling(problem, tile)
@@ -105,14 +124,15 @@ def _gather_width(problem: ConvProblem, device: Capabilities) -> int:
     return math.gcd(4, problem.in_channels, lanes(problem.input, 1, device))
 
 
-def _local_bytes(tile: Tile, itemsize: int) -> int:
-    return 2 * tile.depth * (tile.rows + 4 + tile.columns) * itemsize
+def _words(problem: ConvProblem) -> int:
+    return source.sum_type(problem.dtype).itemsize // 4
 
 
-def _seconds(problem: ConvProblem, device: Capabilities, tile: Tile) -> float:
-    tiling = _tiling(problem, tile)
-    work = ceil_div(tiling.tiles, device.compute_units) * tile.rows * tile.columns * tiling.steps * tile.depth
-    overhead = 1 + 2 / tile.own_rows + 2 / tile.own_columns
-    return work / tile.splits * overhead * device.compute_units / device.fma_rate + 4e-6 * (
-        1 + (tile.splits > 1)
+def _sum_registers(problem: ConvProblem, tile: Tile) -> int:
+    return (
+        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.depth > _LONGEST_PLAIN_SUM else 1)
     )
+
+
+def _local_bytes(problem: ConvProblem, tile: Tile) -> int:
+    return 2 * tile.depth * (tile.rows + 4 + tile.columns) * 4 * _words(problem)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Recipe
 from ..problem import ConvProblem
-from . import costs, tensor_cores
-from .gemm import Tiling, useful_splits, wastes_columns
-from .relay import chunked_channels, chunked_input
+from . import tensor_cores
+from .costs import WARP, Demand, Priced, resident_groups
+from .gemm import Tiling, useful_columns, useful_splits
+from .relay import chunked_channels, chunked_input, relaid_bytes
 
 _ROW_BYTES = 64
 _LOCAL_BYTES = 48 * 1024
@@ -38,7 +38,7 @@ _TILES = (
 )  # fmt: skip
 
 
-class Mma(Algorithm[ConvProblem, Tile]):
+class Mma(Priced[Tile]):
     name = "mma"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -46,14 +46,31 @@ class Mma(Algorithm[ConvProblem, Tile]):
             return "takes float32 only with precision='high'"
         return tensor_cores.refusal(problem, device, "mma")
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
-        for tile in _TILES:
-            is_narrow = tile.columns * 4 <= problem.out_channels and tile.columns < 64 < tile.rows
-            if not is_narrow and not wastes_columns(problem, tile.columns, 16):
-                tiling = _tiling(problem, tile)
-                for splits in useful_splits(tiling.tiles, tiling.steps, 2 * device.compute_units):
-                    split = tile._replace(splits=splits)
-                    yield Candidate(split, costs.seconds("mma", _demand(problem, device, split), device))
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
+        for tile in (tile for tile in _TILES if tile.columns in widths):
+            tiling = _tiling(problem, tile)
+            for splits in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
+                yield tile._replace(splits=splits)
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
+        registers = (
+            tile.warp_rows * tile.warp_columns // WARP + (tile.warp_rows + tile.warp_columns) // 2 + 28
+        )
+        gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
+        rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
+        return tiling.demand(
+            relaid=relaid_bytes(problem),
+            resident=resident_groups(tile.threads, registers, tile.stages * stage),
+            warps=warps,
+            multiplying=steps * tile.rows * tile.columns / 64,
+            instructions=steps * (warps * 30 + gathering + rounding),
+            local=steps * (warps * (tile.warp_rows + tile.warp_columns) / 2 + stage / 64),
+            fetched=steps * stage,
+            waits=steps / (tile.stages - 1),
+        )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, tiling = parameters, _tiling(problem, parameters)
@@ -74,7 +91,3 @@ class Mma(Algorithm[ConvProblem, Tile]):
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
     step_depth = _ROW_BYTES // problem.dtype.itemsize
     return Tiling(problem, tile.rows, tile.columns, step_depth, chunked_channels(problem), tile.splits)
-
-
-def _demand(problem: ConvProblem, device: Capabilities, tile: Tile) -> costs.Demand:
-    return costs.Demand()

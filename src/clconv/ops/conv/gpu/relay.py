@@ -19,6 +19,10 @@ def needs_relay(problem: ConvProblem) -> bool:
     return chunked_channels(problem) != problem.in_channels or problem.input.vector_bytes(1) < CHUNK_BYTES
 
 
+def relaid_bytes(problem: ConvProblem) -> int:
+    return problem.input.nbytes // problem.in_channels * chunked_channels(problem) * needs_relay(problem)
+
+
 def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
     """The input as the kernel will read it, and the launch that makes it so if it is not so already."""
     if not needs_relay(problem):

@@ -10,13 +10,13 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe, Table, ints
 from ....core.source import FLOAT16
 from ..frame import frame
 from ..problem import ConvProblem
-from . import costs, tensor_cores
-from .gemm import wastes_columns
+from . import tensor_cores
+from .costs import WARP, Demand, Priced, resident_groups
+from .gemm import useful_columns
 from .tensor_cores import SUBSTEP_BYTES
 
 _MAX_CHANNELS = 16
@@ -38,9 +38,11 @@ class Tile(NamedTuple):
 
 
 _SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4), (8, 8, 2))
+_COLUMNS = (8, 16, 32, 64, 96)
+_MOST_SUMS = 128
 
 
-class Stem(Algorithm[ConvProblem, Tile]):
+class Stem(Priced[Tile]):
     name = "stem"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -51,9 +53,36 @@ class Stem(Algorithm[ConvProblem, Tile]):
         is_too_deep = tensor_cores.is_strict(problem) and problem.depth > _MAX_STRICT_DEPTH
         return "does not take so large a window" if is_too_deep or not any(_tiles(problem)) else None
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
-        for tile in _tiles(problem):
-            yield Candidate(tile, costs.seconds("stem", _demand(problem, tile), device))
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        return _tiles(problem)
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, itemsize, parts = parameters, problem.dtype.itemsize, tensor_cores.parts(problem)
+        patch, passes = math.prod(_patch(problem, tile)), ceil_div(problem.out_channels, tile.columns)
+        steps, outputs = (
+            passes * _steps(problem) * tile.warps,
+            tile.height * tile.width * passes * tile.columns,
+        )
+        reads = 4 * tile.blocks * (2 if itemsize == 2 and not _is_paired(problem) else 1)
+        # Neighbouring pixels that lie a multiple of eight words apart meet in the same banks.
+        conflicts = max(1, math.gcd(problem.stride[1] * problem.in_channels * itemsize // 4, 32) / 4)
+        registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
+        return Demand(
+            tiles=problem.batch * math.prod(_grid(problem, tile)),
+            resident=resident_groups(tile.warps * WARP, registers, patch * itemsize),
+            warps=tile.warps,
+            multiplying=steps * parts * tile.blocks * tile.columns / 8,
+            instructions=patch / 4
+            + outputs / 16
+            + steps * (reads * (2 if itemsize == 2 else 2 + 2 * parts) + 8),
+            local=patch / 12
+            + outputs * itemsize / 64
+            + steps * (reads * conflicts + parts * tile.columns / 4),
+            fetched=(patch + outputs) * itemsize,
+            waits=steps / tile.warps,
+            outputs=outputs / tile.warps / WARP,
+            memory=problem.least_bytes,
+        )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, common = parameters, frame(problem, device)
@@ -92,13 +121,10 @@ def _taps(problem: ConvProblem, tile: Tile) -> Table:
 
 
 def _tiles(problem: ConvProblem) -> Iterator[Tile]:
-    for shape, columns in product(_SHAPES, (8, 16, 32, 64, 96)):
+    for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
         tile = Tile(*shape, columns)
-        fits = (
-            tile.blocks * columns <= 256
-            and math.prod(_patch(problem, tile)) * problem.dtype.itemsize <= _LOCAL_BYTES
-        )
-        if fits and columns >= min(problem.out_channels, 32) and not wastes_columns(problem, columns, 8):
+        patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
+        if tile.blocks * columns <= _MOST_SUMS * 2 and patch_bytes <= _LOCAL_BYTES:
             yield tile
 
 
@@ -128,7 +154,3 @@ def _line(problem: ConvProblem) -> int:
 
 def _steps(problem: ConvProblem) -> int:
     return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, SUBSTEP_BYTES)
-
-
-def _demand(problem: ConvProblem, tile: Tile) -> costs.Demand:
-    return costs.Demand()

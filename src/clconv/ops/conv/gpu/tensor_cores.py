@@ -35,7 +35,9 @@ def refusal(problem: ConvProblem, device: Capabilities, feature: str) -> str | N
 
 def run_length(problem: ConvProblem, warp_columns: int) -> int:
     """The neighbouring channels that one lane holds."""
-    return next(run for run in (8, 4, 2) if run * problem.dtype.itemsize <= 16 and warp_columns % (4 * run) == 0)
+    return next(
+        run for run in (8, 4, 2) if run * problem.dtype.itemsize <= 16 and warp_columns % (4 * run) == 0
+    )
 
 
 def shared_source(problem: ConvProblem, warp_columns: int) -> str:
@@ -59,4 +61,6 @@ def weights(
         columns, run_length(problem, warp_columns), row_bytes // 4, parts(problem), steps, step_depth, channels,
         line or problem.taps[1] * channels, shares_rows,
     )  # fmt: skip
-    return packed_weights(problem, device, source.read(__file__, "tensor_pack.cl"), words * 4, words, *arguments)
+    return packed_weights(
+        problem, device, source.read(__file__, "tensor_pack.cl"), words * 4, words, *arguments
+    )

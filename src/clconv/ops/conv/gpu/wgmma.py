@@ -9,13 +9,13 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Recipe, longs
 from ....core.source import FLOAT16, SM_90A
 from ..problem import ConvProblem
-from . import costs, tensor_cores
-from .gemm import Tiling, useful_splits, wastes_columns
-from .relay import chunked_channels, chunked_input
+from . import tensor_cores
+from .costs import Demand, Priced
+from .gemm import Tiling, useful_columns, useful_splits
+from .relay import chunked_channels, chunked_input, relaid_bytes
 from .tensor_cores import SUBSTEP_BYTES
 
 _ROW_BYTES = 128
@@ -160,7 +160,7 @@ class _Budget:
         )
 
 
-class Wgmma(Algorithm[ConvProblem, Tile]):
+class Wgmma(Priced[Tile]):
     name = "wgmma"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -168,28 +168,36 @@ class Wgmma(Algorithm[ConvProblem, Tile]):
             return f"takes padded kernels whose height and width add up to {_MAX_TAPS} at most"
         return tensor_cores.refusal(problem, device, "wgmma")
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
-        lines_match = (
-            problem.stride[1] == 1 and problem.in_size[1] == problem.out_size[1] and problem.taps[1] > 1
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        for teams, blocks, resident in _SHAPES:
+            widths = useful_columns(problem, _COLUMNS, 64 if teams * blocks > 1 else 32)
+            for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
+                whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
+                for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units):
+                    budget = _Budget(problem, device, whole.tile._replace(splits=splits))
+                    if splits <= budget.input_steps and budget.fits:
+                        yield budget.tile
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, budget = parameters, _Budget(problem, device, parameters)
+        step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
+        products = budget.steps * step_bytes / SUBSTEP_BYTES * tile.teams * tile.blocks
+        reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
+        fetched = (
+            budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
         )
-        fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
-        sharing = (
-            (False,)
-            if not lines_match
-            else (True,)
-            if fills_rows and problem.dilation[1] <= 16
-            else (False, True)
+        gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
+        rounding = 0 if problem.dtype == FLOAT16 else products * 32 * parts
+        return budget.tiling.demand(
+            relaid=relaid_bytes(problem),
+            resident=tile.resident,
+            warps=4 * tile.teams,
+            multiplying=products * parts * tile.columns / 2,
+            instructions=budget.steps * tile.teams * 200 + gathering + rounding,
+            local=products * (16 + parts * tile.columns / 4) + fetched / 128,
+            fetched=fetched,
+            waits=budget.steps * step_bytes / SUBSTEP_BYTES / budget.burst,
         )
-        for (teams, blocks, resident), columns, shares_rows in product(_SHAPES, _COLUMNS, sharing):
-            tile = Tile(teams, blocks, columns, resident, shares_rows)
-            budget = _Budget(problem, device, tile)
-            is_narrow = columns < min(problem.out_channels, 64 if tile.rows > 64 else 32)
-            if is_narrow or wastes_columns(problem, columns, 8) or not budget.fits:
-                continue
-            for splits in useful_splits(budget.tiling.tiles, budget.input_steps, device.compute_units):
-                budget = _Budget(problem, device, tile._replace(splits=splits))
-                if budget.fits:
-                    yield Candidate(budget.tile, costs.seconds("wgmma", _demand(budget), device))
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, budget = parameters, _Budget(problem, device, parameters)
@@ -219,6 +227,15 @@ class Wgmma(Algorithm[ConvProblem, Tile]):
         return Recipe((*relay, *launches))
 
 
+def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
+    """The values of `shares_rows` that can work, and may win."""
+    overhang = (problem.taps[1] - 1) * problem.dilation[1]
+    if problem.stride[1] > 1 or problem.in_size[1] != problem.out_size[1] or not overhang:
+        return (False,)
+    fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
+    return (True,) if fills_rows and overhang <= 32 else (False, True)
+
+
 def _instruction(name: str, columns: int, kind: str) -> str:
     """A function around one wgmma, which must name each of its sums."""
     count = columns // 2
@@ -231,7 +248,3 @@ def _instruction(name: str, columns: int, kind: str) -> str:
         f'        "{{{sums}}}, {{{rows}}}, %{count + 4}, {flags};"\n'
         f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));\n}}\n'
     )
-
-
-def _demand(budget: _Budget) -> costs.Demand:
-    return costs.Demand()

@@ -8,17 +8,17 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
-from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
 from ..frame import frame
 from ..problem import ConvProblem
 from ..winograd_matrices import transforms
-from . import costs, implicit_gemm
+from . import implicit_gemm
+from .costs import Demand, Priced
 from .implicit_gemm import ImplicitGemm, Tile
 from .spacing import spaced_blocks, spacing_source
 
 #: For each number of taps, the sides of the output tiles.
-_OUTPUTS = {3: (4, 2), 5: (2,)}
+_OUTPUTS = {3: (4, 2), 5: (4, 2)}
 _MAX_SCRATCH_BYTES = 2**30
 _THREADS = 128
 _PRODUCT_TILES = 4
@@ -34,7 +34,7 @@ class Setting(NamedTuple):
     own_columns: int
 
 
-class GpuWinograd(Algorithm[ConvProblem, Setting]):
+class GpuWinograd(Priced[Setting]):
     name = "winograd"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -44,18 +44,27 @@ class GpuWinograd(Algorithm[ConvProblem, Setting]):
             return "takes 3×3 and 5×5 kernels at stride 1"
         if min(problem.in_channels, problem.out_channels) < 3:
             return "needs at least three input and output channels in a group"
-        return None if any(self.candidates(problem, device)) else "would need too much memory, or round too much"
+        return (
+            None if any(self.settings(problem, device)) else "would need too much memory, or round too much"
+        )
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Setting]]:
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Setting]:
         for outputs in _OUTPUTS[problem.taps[0]]:
             products = _products(problem, outputs)
-            largest = max(products.input.nbytes, products.output.nbytes)
-            if largest > min(_MAX_SCRATCH_BYTES, device.max_buffer) or _error(problem, outputs) > problem.tolerance:
-                continue
-            moved = problem.least_bytes + products.input.nbytes + products.output.nbytes
-            tiles = (c for c in ImplicitGemm().candidates(products, device) if c.parameters.splits == 1)
-            for tile, seconds in sorted(tiles, key=lambda c: c.seconds)[:_PRODUCT_TILES]:
-                yield Candidate(Setting(outputs, *tile[:-1]), seconds + costs.streaming_seconds(moved, 2, device))
+            fits = max(products.input.nbytes, products.output.nbytes) <= min(
+                _MAX_SCRATCH_BYTES, device.max_buffer
+            )
+            if fits and _error(problem, outputs) <= problem.tolerance:
+                tiles = (c for c in ImplicitGemm().candidates(products, device) if c.parameters.splits == 1)
+                for tile, _ in sorted(tiles, key=lambda c: c.seconds)[:_PRODUCT_TILES]:
+                    yield Setting(outputs, *tile[:-1])
+
+    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Demand:
+        products = _products(problem, parameters.outputs)
+        copied = problem.least_bytes + products.input.nbytes + products.output.nbytes
+        return (
+            ImplicitGemm().demand(products, device, Tile(*parameters[1:]))._replace(copied=copied, launches=3)
+        )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Recipe:
         outputs, tile = parameters.outputs, Tile(*parameters[1:])
@@ -71,12 +80,16 @@ class GpuWinograd(Algorithm[ConvProblem, Setting]):
         product = replace(product, arguments=tuple(wiring.get(a, a) for a in product.arguments))
 
         common, threads = frame(problem, device), min(_THREADS, device.max_group)
-        text = common.source + sizes + _rows("input_row", matrices.input) + _rows("output_row", matrices.output)
+        text = (
+            common.source + sizes + _rows("input_row", matrices.input) + _rows("output_row", matrices.output)
+        )
         text += spacing_source() + source.read(__file__, "winograd.cl")
 
         def transform(kernel: str, points: Scratch, channels: int) -> Launch:
             arguments = *common.arguments, points, *ints(*_grid(problem, outputs))
-            return Launch(text, kernel, arguments, (ceil_div(products.pixels * channels, threads),), (threads,))
+            return Launch(
+                text, kernel, arguments, (ceil_div(products.pixels * channels, threads),), (threads,)
+            )
 
         first = transform("transform_input", before, problem.input.shape[1])
         return Recipe((first, product, transform("transform_output", after, problem.output.shape[1])))
@@ -100,7 +113,9 @@ def _products(problem: ConvProblem, outputs: int) -> ConvProblem:
 def _error(problem: ConvProblem, outputs: int) -> float:
     """A safe bound on the error: the rounding of a plain sum over the channels, as the transforms magnify it."""
     rounding = 2.0**-24 if source.sum_type(problem.dtype).itemsize == 4 else 2.0**-53
-    return transforms(outputs, problem.taps[0]).error_growth ** 2 * rounding * math.sqrt(problem.in_channels) / 2
+    return (
+        transforms(outputs, problem.taps[0]).error_growth ** 2 * rounding * math.sqrt(problem.in_channels) / 2
+    )
 
 
 def _rows(name: str, matrix: Array) -> str:

@@ -1,0 +1,123 @@
+"""The pool, transfers, and the host's own memory on a CPU."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import clconv
+from clconv.runtime import memory, transfer
+from clconv.runtime.device import restricted
+from clconv.runtime.recent import Recent
+from clconv.runtime.tensor import empty
+
+BYTE = np.dtype(np.uint8)
+CHUNK = 4096
+
+
+def test_a_cpu_copies_no_host_array(cpu, monkeypatch):
+    x = np.random.default_rng(0).standard_normal((1, 2, 500, 500), np.float32)[:, :, ::-1, 1:]
+    x.flags.writeable = False
+    layer, out = clconv.Conv2d(np.ones((1, 2, 1, 1)), device=cpu), np.zeros((1, 1, 500, 499), np.float32)
+    layer(x, out=out)
+    out[:] = 0
+    monkeypatch.setattr(cpu._backend, "transfers", None)
+    tracemalloc.start()
+    try:
+        layer(x, out=out)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < out.nbytes / 10
+    np.testing.assert_allclose(out, x.sum(1, keepdims=True), atol=1e-6)
+    np.testing.assert_allclose(layer(x), out, atol=1e-6)
+
+
+def test_a_cpus_driver_works_in_the_hosts_own_memory(cpu):
+    array = np.zeros(4099, BYTE)[3:]
+    buffer = cpu._backend.memory.over(array, array.ctypes.data, array.nbytes)
+    cpu._backend.memory.fill(buffer, array.nbytes, 7)
+    cpu.synchronize()
+    assert (array == 7).all()
+
+
+@pytest.fixture
+def pinned(device, monkeypatch):
+    """A GPU's way of moving data, in small chunks."""
+    monkeypatch.setattr(transfer, "_CHUNK_BYTES", CHUNK)
+    variant = restricted(device)
+    variant._backend.shares_host_memory = False
+    assert isinstance(variant._backend.transfers, transfer.PinnedTransfers)
+    return variant
+
+
+def test_pinned_transfers_of_any_size(pinned):
+    rng = np.random.default_rng(0)
+    sizes = [max(chunks * CHUNK + odd, 0) for chunks in (0, 1, 2, 4, 5, 8, 9, 37) for odd in (-1, 0, 1)]
+    originals, tensors = [rng.integers(0, 256, size, BYTE) for size in sizes], []
+    for original in originals:
+        given = original.copy()
+        tensors.append(clconv.asarray(given, device=pinned))
+        given[:] = 0  # the caller may do this at once
+    for original, tensor in zip(originals, tensors, strict=True):
+        np.testing.assert_array_equal(tensor.numpy(), original)
+        np.testing.assert_array_equal(tensor[5:].numpy(), original[5:])
+
+
+def test_pinned_transfers_from_several_threads(pinned):
+    def round_trip(seed):
+        values = np.random.default_rng(seed).integers(0, 256, seed * 997 + 1, BYTE)
+        return np.array_equal(clconv.asarray(values, device=pinned).numpy(), values)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(round_trip, range(60)))
+
+
+def test_host_arrays_through_pinned_transfers(pinned):
+    x = np.random.default_rng(0).standard_normal((1, 2, 50, 60), np.float32)
+    whole = np.zeros((1, 1, 52, 62), np.float32)
+    clconv.conv2d(x, np.ones((1, 2, 1, 1)), out=whole[..., 1:-1, 1:-1], device=pinned)
+    np.testing.assert_allclose(whole[0, 0], np.pad(x[0].sum(0), 1), atol=1e-6)
+
+
+def test_steady_work_reuses_its_memory(device):
+    variant = restricted(device)
+    layer, held = clconv.Conv2d(np.ones((1, 2, 1, 1))), []
+    x = clconv.asarray(np.ones((1, 2, 50, 60), np.float32), device=variant)
+    for _ in range(30):
+        layer(x)
+        held.append(variant._backend.memory.held_bytes)
+    assert held[-1] == held[1]
+
+
+def test_changing_sizes_keep_the_pool_bounded(device, monkeypatch):
+    monkeypatch.setattr(memory, "_MAX_IDLE_BYTES", 2**22)
+    variant, sizes = restricted(device), np.geomspace(2**16, 2**21, 300).astype(int).tolist()
+    kept = clconv.asarray(np.arange(1000), device=variant)
+    for size in sizes:
+        empty(variant, (size,), BYTE)
+        assert variant._backend.memory.held_bytes < 2**22 + 3 * sizes[-1]
+    np.testing.assert_array_equal(kept, np.arange(1000))
+
+
+def test_too_much_is_refused_before_the_driver_sees_it(device):
+    with pytest.raises(MemoryError, match=r"shape \(1125899906842624,\) needs.*largest buffer") as caught:
+        clconv.asarray(np.broadcast_to(np.uint8(0), 2**50))
+    assert isinstance(caught.value, clconv.Error)
+    variant = restricted(device)
+    variant._backend.memory._total = 2**20
+    first = empty(variant, (700_000,), BYTE)
+    with pytest.raises(MemoryError, match="has no room for"):
+        empty(variant, (700_000,), BYTE)
+    del first
+    assert empty(variant, (700_000,), BYTE).size == 700_000
+
+
+def test_recent_forgets_its_oldest():
+    recent = Recent(3)
+    for number in range(5):
+        recent.remember(number, -number)
+    assert recent == {2: -2, 3: -3, 4: -4}
+    recent.forget(lambda number: number % 2 == 0)
+    assert recent == {3: -3}

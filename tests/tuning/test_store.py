@@ -1,0 +1,131 @@
+"""Tuning results on disk."""
+
+import json
+import multiprocessing
+import shutil
+from dataclasses import fields
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from clconv.core.capabilities import Capabilities
+from clconv.runtime.device import capabilities_of, restricted
+from clconv.tuning import planner, store, tuner
+from clconv.tuning.store import Entry, Measurement, Setting
+from tuning.toy import Knobs, toy
+from tuning.writer import write_entries
+
+#: Written by the first release. Every later one must find and use it, so it never changes.
+[VERSION_1] = (Path(__file__).parent / "version_1").glob("*.json")
+
+
+def chosen(problem, device):
+    return planner.choose(problem, device)[0].parameters.speed
+
+
+def test_version_1_is_found_and_used(results):
+    features = frozenset({"half", "float64"})
+    capabilities = Capabilities("gpu", 20, 1.5e9, 1, 16, 49152, 1024, 2**31, (16384, 16384), features)
+    backend = SimpleNamespace(capabilities=capabilities)
+    device = SimpleNamespace(name="Example GPU", driver="Example OpenCL 1.0", _backend=backend)
+    shutil.copytree(VERSION_1.parent, results)
+    assert planner.choose(toy(30, (1, "skip"), 10), device)[0].parameters == Knobs(10)
+    assert planner.choose(toy((1, "skip"), 30), device)[0].parameters == Knobs(30)
+    [entry] = store.entries()
+    assert store.as_json(entry) == json.loads(VERSION_1.read_text())
+
+
+def test_the_key_holds_every_capability():
+    """A new field must stay out of the key while it has the value that older results assumed."""
+    assert {field.name for field in fields(Capabilities)} == {*store.LIMITS, "features", "clock_hz"}
+
+
+def test_devices_drivers_features_and_limits_do_not_share_results(device, clock):
+    problem = toy(30, 10)
+    tuner.tune(problem, device)
+    assert chosen(problem, restricted(device, local_bytes=capabilities_of(device).local_bytes)) == 10
+    feature = min(capabilities_of(device).features)
+    others = [
+        restricted(device, hide=(feature,)),
+        restricted(device, max_group=32),
+        SimpleNamespace(name="Another", driver=device.driver, _backend=device._backend),
+        SimpleNamespace(name=device.name, driver="Another", _backend=device._backend),
+    ]
+    assert [chosen(problem, other) for other in others] == [30] * 4
+
+
+def edited(change):
+    def edit(data):
+        stored = json.loads(data)
+        change(stored)
+        return json.dumps(stored).encode()
+
+    return edit
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "cut short": lambda data: data[:-20],
+    "not text": lambda data: b"\xff\x00\xfe" * 9,
+    "a list": lambda data: b"[1]",
+    "nested": lambda data: b"[" * 100_000,
+    "newer": edited(lambda stored: stored.update(version=2)),
+    "another key": edited(lambda stored: stored["key"].update(device="Another")),
+    "no such winner": edited(lambda stored: stored.update(winner=-1)),
+    "a failed winner": edited(lambda stored: stored["candidates"][1].update(failure="wrong")),
+    "no time": edited(lambda stored: stored["candidates"][0].update(seconds=float("nan"))),
+    "text for parameters": edited(lambda stored: stored["candidates"][1].update(parameters="x")),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize("again", [False, True], ids=["on reading", "on writing"])
+def test_a_damaged_or_newer_file_is_set_aside(device, clock, results, damage, again):
+    problem = toy(30, 10)
+    tuner.tune(problem, device)
+    [path] = results.glob("*.json")
+    path.write_bytes(content := DAMAGE[damage](path.read_bytes()))
+    with pytest.warns(UserWarning, match="aside.*" + ("newer clconv" if damage == "newer" else "is damaged")):
+        tuner.tune(problem, device, again=again)
+    [aside] = results.glob("*.set-aside")
+    assert aside.read_bytes() == content
+    assert chosen(problem, device) == 10
+
+
+def test_stored_parameters_are_only_compared(device, clock, results):
+    problem = toy(30, 10)
+    tuner.tune(problem, device)
+    [path] = results.glob("*.json")
+    hostile = edited(lambda stored: stored["candidates"][1]["parameters"].update(speed="1\n#include <x>"))
+    path.write_bytes(hostile(path.read_bytes()))
+    assert chosen(problem, device) == 30
+
+
+def test_without_a_writable_folder_the_result_serves_this_process(device, clock, results):
+    results.write_text("a file is in the way")
+    with pytest.warns(UserWarning, match="cannot keep tuning results.*CLCONV_CACHE_DIR"):
+        tuner.tune(toy(30, 10), device)
+    assert chosen(toy(30, 10), device) == 10
+
+
+def test_an_interrupted_search_keeps_the_earlier_winner(device):
+    key, setting = store.key_for(toy(1), device, None), Setting("a", "A", 1, "{}")
+    store.save(Entry(key, {setting: Measurement("", 1.0, None)}, setting))
+    store.save(Entry(key, {}, None))
+    assert store.load(key).winner == setting
+    store.save(Entry(key, {setting: Measurement("", None, "wrong")}, None))
+    assert store.load(key).winner is None
+
+
+def test_processes_that_write_at_once_lose_nothing(device, results):
+    key, context = store.key_for(toy(1), device, None), multiprocessing.get_context("spawn")
+    start = context.Barrier(2)
+    writers = [context.Process(target=write_entries, args=(results.parent, key, n, start)) for n in "ab"]
+    for writer in writers:
+        writer.start()
+    while any(writer.is_alive() for writer in writers):
+        store.load(key)  # half a file would warn
+        writers[0].join(0.002)
+    assert [writer.exitcode for writer in writers] == [0, 0]
+    assert len(store.load(key).measured) == 80
