@@ -169,7 +169,7 @@ def gaussian_laplace(
     """The sum of a Gaussian's second derivatives along `axes`."""
     array = as_input("input", input)
     chosen = arguments.axes(axes, array.ndim)
-    if np.iterable(radius) and len(radii := list(radius)) == array.ndim:  # type: ignore[arg-type]
+    if np.iterable(radius) and len(radii := list(radius)) == array.ndim:
         radius = [radii[axis] for axis in chosen]
     parts = _derivatives(2, chosen, chosen, sigma, mode, cval, truncate, radius)
     what = Combined("add", parts) if parts else Separable(())

@@ -7,6 +7,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -194,7 +195,7 @@ def share_memory(array: Array, out: Array) -> bool:
     """Two maps of one file have different addresses."""
     files = _mapped_file(array), _mapped_file(out)
     try:
-        return overlaps(array, out) or (None not in files and os.path.samefile(*files))
+        return overlaps(array, out) or (None not in files and Path(files[0]).samefile(files[1]))
     except OSError:  # a file may be deleted while it is mapped
         return bool(files[0] == files[1])
 

@@ -11,7 +11,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import Array, DType, Layout, Shape, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate, Problem
-from ...core.recipe import Launch, Operand, Recipe, Table, ints
+from ...core.recipe import Argument, Launch, Operand, Recipe, Table, ints
 from . import elements
 from .axis import NOWHERE, border_sources, sources
 
@@ -124,7 +124,7 @@ class Dense(Algorithm[DenseProblem, Tile]):
         slabs, offsets, weights = _slabs(problem, tile, 1 if is_cpu else _COLUMN)
         with np.errstate(over="ignore"):
             fill = summed.type(problem.fill)
-        arguments = (
+        arguments: tuple[Argument, ...] = (
             Operand("input"),
             Operand("output"),
             Table(_geometry(problem).astype(index).tobytes()),

@@ -38,7 +38,10 @@ def saturated(values: Array, dtype: DType) -> Array:
     """float64 `values`, within the range of `dtype`."""
     if dtype.kind == "b":
         return np.asarray(np.rint(values) != 0, np.float64)
-    return values if dtype.kind == "f" else np.asarray(np.clip(values, *map(float, limits(dtype))))
+    if dtype.kind == "f":
+        return values
+    low, high = limits(dtype)
+    return np.asarray(np.clip(values, float(low), float(high)))
 
 
 def tolerance(result: DType) -> float:

@@ -179,7 +179,8 @@ class BoxStrips(_Strips):
         levels = terms[-1][0] + 1
         offsets = [level * level_pitch + pixel * sweep.problem.channels for level, pixel in terms]
         slot = (sweep.y.size + 3) * tiling.pitch + levels * level_pitch
-        rest = *ints(levels, level_pitch), Table(np.array(offsets, np.int32).tobytes()), *ints(len(terms))
+        table = Table(np.array(offsets, np.int32).tobytes())
+        rest: tuple[Argument, ...] = *ints(levels, level_pitch), table, *ints(len(terms))
         return _strip_launch(
             "box", sweep, device, tiling, slot, source.defines(EXACT=sweep.problem.exact), *rest
         )

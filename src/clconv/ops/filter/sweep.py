@@ -14,6 +14,7 @@ from .axis import IDENTITY, AxisFilter, border_sources
 from .problem import PlaneProblem
 
 LAUNCH_SECONDS = 5e-6
+_INPUT, _OUTPUT = Operand("input"), Operand("output")
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Sweep:
     counts: bool
     input: Layout
     output: Layout
-    reads: Argument = Operand("input")
-    writes: Argument = Operand("output")
+    reads: Argument = _INPUT
+    writes: Argument = _OUTPUT
 
     @classmethod
     def weighted(cls, problem: PlaneProblem, *, folds: bool = True) -> "Sweep":
