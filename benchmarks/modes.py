@@ -16,19 +16,17 @@ class Mode(NamedTuple):
     precision: str
     #: The features that clconv must do without, as in CLCONV_DISABLE.
     hidden: tuple[str, ...]
-    #: The algorithms that this mode adds to those of the others.
-    algorithms: tuple[str, ...]
 
     def device(self):
         return _without(self.hidden)
 
 
 MODES = {
-    "float16": Mode("float16", "highest", (), ("wgmma", "stem", "depthwise")),
-    "tf32": Mode("float32", "high", (), ("wgmma", "stem")),
-    "float32": Mode("float32", "highest", (), ("wgmma", "stem")),
-    "mma": Mode("float16", "highest", ("wgmma", "large_local"), ("mma",)),
-    "portable": Mode("float32", "highest", ("ptx",), ("implicit_gemm", "winograd", "depthwise")),
+    "float16": Mode("float16", "highest", ()),
+    "tf32": Mode("float32", "high", ()),
+    "float32": Mode("float32", "highest", ()),
+    "mma": Mode("float16", "highest", ("wgmma", "large_local")),
+    "portable": Mode("float32", "highest", ("ptx",)),
 }
 
 

@@ -1,96 +1,95 @@
-"""Checks and times every candidate of every algorithm on a list of layers: the data that cost models are fitted to.
+"""Checks and times the candidates of every algorithm on many layers: the data that `fit_costs.py` reads.
 
-    python benchmarks/sweep.py results.jsonl --modes float16 tf32 float32 portable
+    python benchmarks/sweep.py benchmarks/measurements/gpu.jsonl
 
-Worker processes compile side by side, and take turns on the device.
+The first line of the file is the device's capabilities. Each further one is a layer in one mode, with a row of
+parameters and microseconds for each candidate. Worker processes compile side by side, and take turns on a GPU.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import sys
 import time
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 import clconv
-from clconv.cli.layers import in_sets, read_layers
+from clconv.cli.layers import read_layers
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from clconv.runtime.tensor import copy_into, empty, view
+from clconv.tuning.building import build_all
 from clconv.tuning.choice import choices
+from clconv.tuning.operands import random_operands, within_poison
 from modes import MODES, conv_problem
 from timing import device_seconds
 
-POOL = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
-SAMPLES = 1000
-
-
-def operands_for(problem, device):
-    """Random operands on the host and on the device, in the problem's layouts."""
-    hosts = {}
-    for name, layout in problem.operands().items():
-        if name != "output":
-            scale = problem.depth**-0.5 if name == "weight" else 1
-            values = np.resize((np.roll(POOL, 1000 * len(hosts)) * scale).astype(layout.dtype), layout.size)
-            strides = [stride * values.itemsize for stride in layout.strides]
-            hosts[name] = np.ndarray(layout.shape, layout.dtype, values, 0, strides)
-    tensors = {name: clconv.asarray(array, device=device) for name, array in hosts.items()}
-    return hosts, tensors | {"output": empty(device, problem.output.shape, problem.dtype, (0, 2, 3, 1))}
+#: A mode, the algorithms to measure in it, a batch in place of the listed one, and one layer in how many.
+SURVEYS = {
+    "gpu": (
+        ("float16", ("wgmma", "stem", "depthwise"), None, 1),
+        ("mma", ("mma",), None, 1),
+        ("portable", ("implicit_gemm", "winograd", "depthwise"), None, 1),
+        ("float32", ("wgmma", "stem"), None, 1),
+        ("float16", ("wgmma", "stem", "depthwise"), 1, 1),
+        ("mma", ("mma",), 1, 1),
+        ("tf32", ("wgmma", "stem", "mma"), None, 2),
+        ("float32", ("wgmma", "stem"), 1, 3),
+        ("portable", ("implicit_gemm", "winograd", "depthwise"), 1, 3),
+        ("tf32", ("wgmma", "stem", "mma"), 1, 4),
+        ("float16", ("wgmma", "stem", "depthwise"), 8, 2),
+    ),
+    "cpu": tuple(
+        ("float32", ("direct", "winograd", "toom_cook", "depthwise", "planar"), batch, 1)
+        for batch in (None, 1)
+    ),
+}
+#: What is estimated to be this much slower than the best of its algorithm is not measured.
+HOPELESS = 2.0
+SAMPLES = 300
 
 
 def measure(job):
-    mode, layer, options = job
+    mode, algorithms, layer, options = job
     if time.time() > options.deadline:
-        return []
+        return None
     device = MODES[mode].device()
     capabilities, problem = capabilities_of(device), conv_problem(layer, MODES[mode])
-    wanted = options.algorithms or MODES[mode].algorithms
-    found = [c for c in choices(problem, capabilities) if c.algorithm.name in wanted][: options.limit]
-    started, plans, rows = time.time(), [], []
-    for choice in found:
-        if time.time() > options.deadline:
-            break
-        row = {
-            "mode": mode,
-            "layer": layer,
-            "algorithm": choice.algorithm.name,
-            "parameters": choice.parameters,
-        }
-        rows.append(row)
-        try:
-            plans.append((row, Plan(choice.recipe(problem, capabilities), device)))
-        except clconv.Error as error:
-            row["failure"] = str(error)[:1000]
-    compiling = time.time() - started
+    found, least = [], {}
+    for choice in choices(problem, capabilities):
+        name = choice.algorithm.name
+        if name in algorithms and choice.seconds <= HOPELESS * least.setdefault(name, choice.seconds):
+            found.append((choice, choice.recipe(problem, capabilities)))
+    if device.kind == "cpu":
+        build_all([source for _, recipe in found for source in recipe.sources], device)
+    plans = [(choice, Plan(recipe, device)) for choice, recipe in found if time.time() < options.deadline]
+    if options.compile_only or not plans or len(plans) < len(found):
+        return None
 
-    hosts, tensors = operands_for(problem, device)
-    output, poison = tensors["output"], clconv.asarray(np.full((), np.nan, problem.dtype), device=device)
-    rng, last = np.random.default_rng(1), problem.batch - 1
+    rng, times = np.random.default_rng(1), {}
     points = [rng.integers(length, size=SAMPLES) for length in problem.output.shape[1:]]
-    expected = problem.reference(hosts, [np.full(SAMPLES, last), *points])
     with turn:
-        for row, plan in plans:
-            copy_into(output[last], view(poison, lambda a: np.broadcast_to(a, output.shape[1:])))
-            packed = plan.pack(tensors)
-            row["seconds"] = device_seconds(
-                device,
-                lambda plan=plan, packed=packed: plan.run(tensors, packed),
-                batch_seconds=0.002,
-                batches=3,
+        hosts, tensors = random_operands(problem.operands(), device)
+        expected = problem.reference(hosts, [np.full(SAMPLES, problem.batch - 1), *points])
+        for choice, plan in plans:
+            operands = tensors | {"output": within_poison(problem.output, device)}
+            call = partial(plan.run, operands, plan.pack(operands))
+            seconds = device_seconds(
+                device, call, batch_seconds=0.001 if device.kind == "gpu" else 0.004, batches=3
             )
-            error = np.linalg.norm(output[last].numpy()[tuple(points)] - expected) / np.linalg.norm(expected)
-            row["error"] = float(error)
-            if not error <= problem.tolerance:
-                row["failure"] = f"error {error:.1e}"
-    good = [row for row in rows if "failure" not in row]
-    best = min(good, key=lambda row: row["seconds"], default=None)
-    summary = (
-        f"{best['seconds'] * 1e6:.1f} µs, {best['algorithm']}{tuple(best['parameters'])}" if best else "none"
-    )
-    print(f"{mode} {layer}: {summary}; {len(good)}/{len(rows)} right, {compiling:.0f} s to build", flush=True)
-    return rows
+            result = operands["output"][-1].numpy()[tuple(points)]
+            error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
+            if error <= problem.tolerance:
+                times.setdefault(choice.algorithm.name, []).append(
+                    [*choice.parameters, round(seconds * 1e6, 1)]
+                )
+            else:
+                print(f"WRONG: {choice} has an error of {error:.1e} on {mode} {layer}", file=sys.stderr)
+    return {"mode": mode, "layer": layer, "times": times}
 
 
 def share(lock):
@@ -100,24 +99,30 @@ def share(lock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("results", type=Path, help="a file of JSON lines, which is added to")
-    parser.add_argument("--modes", nargs="+", choices=MODES, default=["float32"])
+    parser.add_argument("results", type=Path, help="the file to write")
     parser.add_argument("--layers", type=Path, help="a CSV file; the 50 benchmark layers by default")
-    parser.add_argument("--set", nargs="+", default=[])
-    parser.add_argument("--only", nargs="+", type=int, help="the numbers of the layers, from 0")
-    parser.add_argument("--algorithms", nargs="+")
-    parser.add_argument("--limit", type=int, help="only this many of the cheapest candidates")
     parser.add_argument("--seconds", type=float, default=3600, help="start nothing after this long")
+    parser.add_argument("--compile-only", action="store_true", help="fill the kernel cache, and time nothing")
     options = parser.parse_args()
     options.deadline = time.time() + options.seconds
-    layers = in_sets(read_layers(options.layers), options.set)
-    layers = [layers[number] for number in options.only] if options.only else layers
-    jobs = [(mode, layer, options) for mode in options.modes for layer in layers]
-    context = multiprocessing.get_context("spawn")
-    with context.Pool(os.cpu_count(), share, (context.Lock(),)) as pool, options.results.open("a") as results:
-        for rows in pool.imap_unordered(measure, jobs):
-            results.writelines(json.dumps(row) + "\n" for row in rows)
-            results.flush()
+    device = clconv.device()
+    layers = [layer.on(device.kind) for layer in read_layers(options.layers)]
+    jobs = dict.fromkeys(
+        (mode, algorithms, layer._replace(batch=batch or layer.batch))
+        for mode, algorithms, batch, step in SURVEYS[device.kind]
+        for layer in layers[::step]
+    )
+    context, workers = multiprocessing.get_context("spawn"), 1 if device.kind == "cpu" else os.cpu_count() - 1
+    with context.Pool(workers or 1, share, (context.Lock(),)) as pool, options.results.open("w") as results:
+        print(
+            json.dumps({"device": device.name, **asdict(capabilities_of(device))}, default=sorted),
+            file=results,
+        )
+        for done, row in enumerate(pool.imap_unordered(measure, [(*job, options) for job in jobs]), 1):
+            if row:
+                print(json.dumps(row, separators=(",", ":")), file=results, flush=True)
+                if done % 25 == 0:
+                    print(f"{done} of {len(jobs)} layers", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -36,6 +36,9 @@ class Demand(NamedTuple):
     memory: float  # bytes
     copied: float = 0  # bytes that its other launches move
     launches: int = 1
+    #: Whether the depth is split, and the partial sums that one work-item then adds.
+    is_split: bool = False
+    merged: float = 0
 
 
 class Prices(NamedTuple):
@@ -53,6 +56,8 @@ class Prices(NamedTuple):
     own_outputs: float
     copied: float
     launch: float
+    split: float
+    merged: float
     #: 1 if the limits add up, and large if only the greatest counts.
     overlap: float
 
@@ -76,7 +81,8 @@ def clocks(demand: Any, prices: Prices, device: Capabilities) -> Any:
         (rounds / demand.resident + -(-rounds // demand.resident)) / 2 * own_path,
     )
     busy = sum(limit**prices.overlap for limit in limits) ** (1 / prices.overlap)
-    return busy + prices.copied * demand.copied / bytes_per_clock + prices.launch * demand.launches
+    merging = prices.split * demand.is_split + prices.merged * demand.merged
+    return busy + merging + prices.copied * demand.copied / bytes_per_clock + prices.launch * demand.launches
 
 
 def resident_groups(threads: int, registers: int, local_bytes: int = 0) -> int:

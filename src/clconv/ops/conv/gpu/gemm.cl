@@ -3,21 +3,23 @@
 //                     depth: (r, s, c)            columns: output channels of one group
 //     rows: pixels  [ x[window + tap] ]  times  [ packed weights ]
 //
-// The work is cut into tiles of TILE_M rows, TILE_N columns and one of SPLITS parts of the depth.
+// The work is cut into tiles of TILE_M rows and TILE_N columns. With IS_SPLIT, the launch's second axis also cuts the
+// depth into parts.
 
 #define DEPTH (TAPS_H * TAPS_W * GATHERED_C)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
+#define SPLITS (IS_SPLIT ? (uint)get_num_groups(1) : 1)
 
 typedef struct { pixel_t row; int column_tile, group, split; } Tile;
 
 // Tiles that read the same pixels are neighbours, so that they meet in the cache.
 inline Tile tile_at(pixel_t index) {
-    const Tile tile = {index / (SPLITS * COLUMN_TILES * GROUPS) * TILE_M, index % COLUMN_TILES,
-                       index / COLUMN_TILES % GROUPS, index / (COLUMN_TILES * GROUPS) % SPLITS};
+    const Tile tile = {index / (COLUMN_TILES * GROUPS) * TILE_M, index % COLUMN_TILES,
+                       index / COLUMN_TILES % GROUPS, IS_SPLIT ? (int)get_group_id(1) : 0};
     return tile;
 }
 
-inline int first_step(int split, int steps) { return (long)steps * split / SPLITS; }
+inline int first_step(uint split, uint steps) { return steps / SPLITS * split + min(split, steps % SPLITS); }
 
 // An output pixel's window in the input, and one place in every window. Offsets are in bytes.
 typedef struct { offset_t offset; int h, w; } Window;
@@ -46,9 +48,4 @@ inline Tap tap_at(const Frame f, uint depth) {
 inline bool is_inside(const Frame f, Window window, Tap tap) {
     return tap.exists && (!IS_PADDED || ((uint)(window.h + tap.r * DILATION_H) < (uint)f.in_h
                                          && (uint)(window.w + tap.s * DILATION_W) < (uint)f.in_w));
-}
-
-// Where a split leaves its sums for merge.cl: [split][pixel][group][column].
-inline global sum_t *partial_sums(global sum_t *partials, const Frame f, Tile tile, pixel_t pixel, int column) {
-    return partials + ((tile.split * (long)f.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
 }

@@ -18,6 +18,11 @@ inline void scatter1(sum1 v, local sum_t *to) { *to = v; }
 inline void scatter2(sum2 v, local sum_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
 inline void scatter4(sum4 v, local sum_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
+// Where a split leaves its sums for merge.cl: [split][pixel][group][column].
+inline global sum_t *partial_sums(global sum_t *partials, const Frame f, Tile tile, pixel_t pixel, int column) {
+    return partials + ((tile.split * (long)f.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
+}
+
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
     local sum4 pixels[2][STEP_DEPTH][PITCH / 4];
@@ -85,7 +90,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
 
     const int first_column = tile.column_tile * TILE_N + across * 4, first_channel = tile.group * OUT_C;
     UNROLL for (int n = 0; n < OWN_N / 4; n++) {
-        const sum4 offset = SPLITS > 1 ? (sum4)0 : bias4(f, first_channel + first_column + n * ACROSS * 4);
+        const sum4 offset = IS_SPLIT ? (sum4)0 : bias4(f, first_channel + first_column + n * ACROSS * 4);
         UNROLL for (int m = 0; m < OWN_M; m++) sums[m][n] += BLOCK_STEPS ? totals[m][n] + offset : offset;
     }
     UNROLL for (int m = 0; m < OWN_M; m++) {
@@ -94,7 +99,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
         const Place at = place(f, pixel);
         UNROLL for (int n = 0; n < OWN_N / 4; n++) {
             const int column = first_column + n * ACROSS * 4;
-            if (SPLITS > 1)
+            if (IS_SPLIT)
                 *(global sum4 *)partial_sums(partials, f, tile, pixel, column) = sums[m][n];
             else if (OUT_C % TILE_N == 0 || column < OUT_C)
                 emit4(f, at, first_channel + column, sums[m][n], OUT_C % 4 ? OUT_C - column : 4);

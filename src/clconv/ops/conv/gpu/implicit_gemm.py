@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.recipe import Launch, Packed, Recipe, ints
+from ....core.layout import ceil_div
+from ....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
 from ...vectors import lanes
+from ..frame import frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
 from .costs import WARP, Demand, Priced, resident_groups
@@ -113,7 +115,18 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
         UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
     )  # fmt: skip
     text = constants + source.read(__file__, "implicit_gemm.cl")
-    return tiling.launches(device, None, text, tiling.tiles, tile.threads, packed)
+    if tile.splits == 1:
+        return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
+    pitch, common = tiling.column_tiles * tile.columns, frame(problem, device)
+    partials = Scratch(
+        "partials", tile.splits * problem.pixels * problem.groups * pitch * 4 * _words(problem)
+    )
+    tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
+    merge = Launch(
+        common.source + source.read(__file__, "merge.cl"), "merge",
+        (*common.arguments, partials, *ints(tile.splits, pitch)), (ceil_div(tasks, WARP),), (WARP,),
+    )  # fmt: skip
+    return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), merge
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

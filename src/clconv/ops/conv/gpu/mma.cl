@@ -12,7 +12,7 @@
 inline uint swizzled(int row, int chunk) { return row * 64 + (chunk ^ row >> 1 & 3) * 16; }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, global float *partials, const global uint4 *weights) {
+void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
     local uchar stages[STAGES * STAGE_BYTES] __attribute__((aligned(128)));
     const uint base = (uint)(size_t)stages;
     const Frame f = FRAME;
@@ -64,5 +64,5 @@ void conv(CONV_PARAMETERS, global float *partials, const global uint4 *weights) 
         spent = stage;
         stage = stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;
     }
-    finish_tile(sums, f, tile, warp_row + lane / 4, warp_column + lane % 4 * RUN, partials);
+    finish_tile(sums, f, tile, warp_row + lane / 4, warp_column + lane % 4 * RUN, partials, arrivals);
 }

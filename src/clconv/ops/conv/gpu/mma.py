@@ -28,6 +28,10 @@ class Tile(NamedTuple):
         return 32 * self.rows // self.warp_rows * self.columns // self.warp_columns
 
     @property
+    def lane_sums(self) -> int:
+        return self.warp_rows * self.warp_columns // WARP
+
+    @property
     def stages(self) -> int:
         return min(4, _LOCAL_BYTES // ((self.rows + self.columns) * _ROW_BYTES))
 
@@ -56,9 +60,7 @@ class Mma(Priced[Tile]):
     def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, tiling = parameters, _tiling(problem, parameters)
         steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
-        registers = (
-            tile.warp_rows * tile.warp_columns // WARP + (tile.warp_rows + tile.warp_columns) // 2 + 28
-        )
+        registers = tile.lane_sums + (tile.warp_rows + tile.warp_columns) // 2 + 28
         gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
         return tiling.demand(
@@ -81,11 +83,12 @@ class Mma(Priced[Tile]):
         text = (
             source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=tile.stages)
             + tensor_cores.shared_source(problem, tile.warp_columns)
-            + source.read(__file__, "tensor_tiles.cl")
+            + tensor_cores.tile_source(tile.lane_sums)
             + source.read(__file__, "mma.cl")
         )
         x, relay = chunked_input(problem)
-        return Recipe((*relay, *tiling.launches(device, x, text, tiling.tiles, tile.threads, weights)))
+        merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums)
+        return Recipe((*relay, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights)))
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

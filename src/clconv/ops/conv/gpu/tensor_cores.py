@@ -3,10 +3,12 @@
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.recipe import Packed, ints
+from ....core.recipe import Argument, Packed, Scratch, Table, ints
 from ....core.source import FLOAT16, FLOAT32
 from ..packing import packed_weights
 from ..problem import ConvProblem
+from .costs import WARP
+from .gemm import Tiling
 
 #: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
 _MAX_DEPTH = 2**17
@@ -48,6 +50,20 @@ def shared_source(problem: ConvProblem, warp_columns: int) -> str:
         WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem), PREFETCH=prefetch
     )
     return f"{constants}#define OF_RUN(name) name##{run}\n{source.read(__file__, 'tensor_cores.cl')}"
+
+
+def tile_source(lane_sums: int) -> str:
+    """Few sums leave room for the loads of several splits to be on their way at once."""
+    unrolling = source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
+    return unrolling + source.read(__file__, "tensor_tiles.cl")
+
+
+def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argument, Argument]:
+    """Those of MERGE_PARAMETERS, for a launch with one group for each tile and split."""
+    if tiling.splits == 1:
+        return Table(b""), Table(b"")
+    lanes = tiling.tiles * threads
+    return Scratch("partials", lanes * tiling.splits * lane_sums * 4), Table(bytes(lanes // WARP * 4))
 
 
 def weights(

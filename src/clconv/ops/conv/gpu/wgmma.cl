@@ -149,7 +149,7 @@ inline void multiply_substeps(float (*sums)[SUMS], const uint *rows_at, ulong ma
     asm volatile("//sm_90a wgmma.wait_group.sync.aligned 1;" ::: "memory");
 }
 
-inline void multiply(const Frame f, global float *partials, pixel_t tiles, uint base, int thread) {
+inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, int thread) {
     const int lane = thread % 32, warp_row = thread / 128 * BLOCKS * 64 + thread / 32 % 4 * 16;
     Turn input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
@@ -199,12 +199,12 @@ inline void multiply(const Frame f, global float *partials, pixel_t tiles, uint 
             UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
                 UNROLL for (int i = 0; i < SUMS; i++) totals[block][i] += sums[block][i];
         } while (IS_STRICT && step < last);
-        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN, partials);
+        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN, partials, arrivals);
     }
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, global float *partials, const global uchar *weights, long tiles) {
+void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uchar *weights, long tiles) {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
     const uint base = (uint)(size_t)memory;
     const Frame f = FRAME;
@@ -221,6 +221,6 @@ void conv(CONV_PARAMETERS, global float *partials, const global uchar *weights, 
         fetch(f, weights, tiles, base, thread);
     } else {
         asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
-        multiply(f, partials, tiles, base, thread - 128);
+        multiply(f, partials, arrivals, tiles, base, thread - 128);
     }
 }

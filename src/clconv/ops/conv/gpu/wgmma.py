@@ -46,6 +46,10 @@ class Tile(NamedTuple):
         return (self.teams + 1) * 128
 
     @property
+    def lane_sums(self) -> int:
+        return self.blocks * self.columns // 2
+
+    @property
     def registers(self) -> int:
         """Each lane's share at the start."""
         return _REGISTERS // (self.threads * self.resident) // 8 * 8
@@ -124,6 +128,7 @@ class _Budget:
 
     @property
     def groups(self) -> int:
+        """For each split. Splits are only chosen where every tile has a group of its own."""
         slots = self.device.compute_units * self.tile.resident
         return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
 
@@ -173,7 +178,7 @@ class Wgmma(Priced[Tile]):
             widths = useful_columns(problem, _COLUMNS, 64 if teams * blocks > 1 else 32)
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
                 whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
-                for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units):
+                for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
                     budget = _Budget(problem, device, whole.tile._replace(splits=splits))
                     if splits <= budget.input_steps and budget.fits:
                         yield budget.tile
@@ -197,6 +202,7 @@ class Wgmma(Priced[Tile]):
             local=products * (16 + parts * tile.columns / 4) + fetched / 128,
             fetched=fetched,
             waits=budget.steps * step_bytes / SUBSTEP_BYTES / budget.burst,
+            steps=budget.input_steps,
         )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
@@ -217,14 +223,16 @@ class Wgmma(Priced[Tile]):
             + tensor_cores.shared_source(problem, tile.columns)
             + _instruction("multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32")
             + _instruction("correct_rows", tile.columns, "bf16")
-            + source.read(__file__, "tensor_tiles.cl")
+            + tensor_cores.tile_source(tile.lane_sums)
             + source.read(__file__, "wgmma.cl")
         )
         x, relay = chunked_input(problem)
-        launches = tiling.launches(
-            device, x, text, budget.groups, tile.threads, weights, *longs(tiling.tiles)
+        arguments = (
+            *tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums),
+            weights,
+            *longs(tiling.tiles),
         )
-        return Recipe((*relay, *launches))
+        return Recipe((*relay, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
 
 
 def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
