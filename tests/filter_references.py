@@ -22,7 +22,7 @@ def bell(sigma, radius):
 
 
 def separable(image, all_taps, mode, cval=0):
-    """The unrounded result of one filter for each leading axis."""
+    """The unrounded result of one filter for each leading axis. Each pass pads with `cval` anew."""
     result = np.asarray(image, np.float64)
     for axis, taps in enumerate(all_taps):
         taps = np.asarray(taps, np.float64)
