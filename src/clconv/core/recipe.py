@@ -25,6 +25,8 @@ class Operand:
     """One of the problem's arrays. It fills two parameters: `global T *name, long name_offset`."""
 
     name: str
+    #: Elements added to the offset, for a kernel that sees only a view of the array.
+    shift: int = 0
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class _Step:
         self.kernel = kernel = cl.Kernel(program, launch.kernel)
         size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
         self._launch = launcher(plan._backend.queue, kernel, size, launch.group_size)
-        self.operands: list[tuple[int, str]] = []
+        self.operands: list[tuple[int, str, int]] = []
         self.buffers: list[tuple[int, int]] = []
         self._tables = []
         #: The offset that the kernel holds for each operand.
@@ -35,7 +35,7 @@ class _Step:
         index = first
         for argument in launch.arguments:
             if isinstance(argument, Operand):
-                self.operands.append((index, argument.name))
+                self.operands.append((index, argument.name, argument.shift))
                 index += 1
             elif isinstance(argument, Packed):
                 self.buffers.append((index, plan._packed.index(argument)))
@@ -55,12 +55,12 @@ class _Step:
 
     def enqueue(self, queue: Any, operands: Mapping[str, Placed], buffers: list[Any]) -> None:
         kernel, offsets = self.kernel, self._offsets
-        for index, name in self.operands:
+        for index, name, shift in self.operands:
             tensor = operands[name]
             kernel.set_arg(index, tensor._buffer)
             if offsets[index] != tensor._offset:
                 offsets[index] = None  # in case Ctrl-C falls between the next two lines
-                kernel._set_arg_buf(index + 1, _as_long(tensor._offset))
+                kernel._set_arg_buf(index + 1, _as_long(tensor._offset + shift))
                 offsets[index] = tensor._offset
         for index, position in self.buffers:
             kernel.set_arg(index, buffers[position])

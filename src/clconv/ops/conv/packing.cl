@@ -4,20 +4,20 @@
 //         const Weights weights = WEIGHTS;
 //         ... = weight_at(weights, group, k, c, r, s);
 
-#define WEIGHT_PARAMETERS                                                          \
-    const global data_t *w, long w_offset, long w_k, long w_c, long w_r, long w_s, \
+#define WEIGHT_PARAMETERS                                                                    \
+    const global data_t *w, long w_offset, long w_g, long w_k, long w_c, long w_r, long w_s, \
     int groups, int out_c, int in_c, int taps_h, int taps_w
 
 typedef struct {
     const global data_t *w;
-    long w_k, w_c, w_r, w_s;
+    long w_g, w_k, w_c, w_r, w_s;
     int groups, out_c, in_c, taps_h, taps_w;
 } Weights;
 
-#define WEIGHTS {w + w_offset, w_k, w_c, w_r, w_s, groups, out_c, in_c, taps_h, taps_w}
+#define WEIGHTS {w + w_offset, w_g, w_k, w_c, w_r, w_s, groups, out_c, in_c, taps_h, taps_w}
 
 // Zero beyond the last of any index, which pads the packed tiles.
 inline sum_t weight_at(const Weights t, int group, int k, int c, int r, int s) {
     if (group >= t.groups || k >= t.out_c || c >= t.in_c || r >= t.taps_h || s >= t.taps_w) return 0;
-    return load(t.w + (group * t.out_c + k) * t.w_k + c * t.w_c + r * t.w_r + s * t.w_s);
+    return load(t.w + group * t.w_g + k * t.w_k + c * t.w_c + r * t.w_r + s * t.w_s);
 }

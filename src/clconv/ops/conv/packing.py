@@ -16,7 +16,9 @@ def packed_weights(
 ) -> Packed:
     """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
     sizes = ints(problem.groups, problem.out_channels, problem.in_channels, *problem.taps)
-    arguments = Operand("weight"), *longs(*problem.weight.strides), *sizes, *longs(tasks), *extra
+    strides, group_stride = problem.weight.strides, problem.weight_group_stride
+    group_stride = problem.out_channels * strides[0] if group_stride is None else group_stride
+    arguments = Operand("weight"), *longs(group_stride, *strides), *sizes, *longs(tasks), *extra
     text = source.float_types(problem.dtype) + source.read(__file__, "packing.cl") + text
     group = min(64, device.max_group)
     return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))

@@ -34,6 +34,8 @@ class ConvProblem(Problem):
     residual: Layout | None = None  # broadcast to the output's shape
     activation: Activation = IDENTITY
     allows_tf32: bool = False
+    #: From one group's weights to the next's, where that is not implied by `weight`, as in a transposed view.
+    weight_group_stride: int | None = None
 
     @property
     def dtype(self) -> DType:
