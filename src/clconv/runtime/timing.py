@@ -22,6 +22,8 @@ _DELAY_ROUNDS = 100_000
 #: A driver's queue holds only so many launches before the host must wait.
 _MAX_CALLS = 100
 _MAX_DELAYS = 50
+#: How much longer a delay takes when the GPU slows down to keep cool.
+_SLOWEST_CLOCK = 1.25
 
 
 def device_seconds(
@@ -40,7 +42,7 @@ def device_seconds(
     device.synchronize()
     seconds = time.perf_counter() - start
     calls = max(1, min(_MAX_CALLS, round(batch_seconds / seconds)))
-    delays = 0
+    delays, each = 0, 0.0
     if capabilities_of(device).vector_width == 1 and calls > 1:
         delay, each = _delay_plan(device)
         delays = min(int(calls * host_seconds / each), _MAX_DELAYS) + 1
@@ -54,8 +56,12 @@ def device_seconds(
         device.synchronize()
         return time.perf_counter() - start
 
-    idle = min(batch(0) for _ in range(2)) if delays else 0.0
-    measured = (statistics.median(batch(calls) for _ in range(batches)) - idle) / calls
+    # Another process can stretch the delays, and subtracting too much would flatter the call.
+    idle, times = _SLOWEST_CLOCK * delays * each, []
+    for _ in range(batches):
+        times.append(batch(calls))
+        idle = min(idle, batch(0), batch(0)) if delays else 0.0
+    measured = (statistics.median(times) - idle) / calls
     return measured if measured > 0 else seconds
 
 

@@ -91,8 +91,8 @@ def resident_groups(threads: int, registers: int, local_bytes: int = 0) -> int:
 
 
 @cache
-def prices(name: str) -> Prices:
-    return Prices(**json.loads(source.read(__file__, "prices.json"))[name])
+def price_lists() -> dict[str, Prices]:
+    return {name: Prices(**row) for name, row in json.loads(source.read(__file__, "prices.json")).items()}
 
 
 class Priced(Algorithm[ConvProblem, T]):
@@ -104,7 +104,11 @@ class Priced(Algorithm[ConvProblem, T]):
     @abstractmethod
     def demand(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Demand: ...
 
+    def price_list(self, problem: ConvProblem) -> str:
+        return self.name
+
     def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[T]]:
+        prices = price_lists()[self.price_list(problem)]
         for setting in self.settings(problem, device):
             demand = self.demand(problem, device, setting)
-            yield Candidate(setting, clocks(demand, prices(self.name), device) / device.clock_hz)
+            yield Candidate(setting, clocks(demand, prices, device) / device.clock_hz)

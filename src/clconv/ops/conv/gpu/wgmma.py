@@ -183,6 +183,9 @@ class Wgmma(Priced[Tile]):
                     if splits <= budget.input_steps and budget.fits:
                         yield budget.tile
 
+    def price_list(self, problem: ConvProblem) -> str:
+        return f"{self.name}, strict" if tensor_cores.is_strict(problem) else self.name
+
     def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, budget = parameters, _Budget(problem, device, parameters)
         step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)

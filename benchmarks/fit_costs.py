@@ -1,0 +1,111 @@
+"""Fits the prices of a cost model to what `sweep.py` measured, and rates them on layers left out of the fit.
+
+python benchmarks/fit_costs.py gpu --write
+"""
+
+import argparse
+import json
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from clconv.ops.conv.gpu import costs as gpu_costs
+from measurements import folds, read_sweeps, share_of_best
+from timing import geometric_mean
+
+#: How much more the order of one layer's candidates counts than their absolute times.
+ORDER_WEIGHT = 2.0
+#: The pull of each price toward its first guess, which keeps those that the data leave open sensible.
+GUESS_WEIGHT = 0.1
+
+
+class GpuModel:
+    module = gpu_costs
+    guess = gpu_costs.Prices(
+        multiplying=1.1, instructions=0.25, local=1, fetched=0.025, memory=0.7, own_start=2000, own_multiplying=0.8,
+        own_instructions=2, own_waits=100, own_outputs=10, copied=1, launch=3000, split=2000, merged=10, overlap=3,
+    )  # fmt: skip
+
+    @staticmethod
+    def count(sweep, choice):
+        """The price list that serves a choice, and what it charges for."""
+        algorithm = choice.algorithm
+        return algorithm.price_list(sweep.problem), algorithm.demand(
+            sweep.problem, sweep.device, choice.parameters
+        )
+
+    @staticmethod
+    def seconds(counts, prices, device):
+        return gpu_costs.clocks(counts, prices, device) / device.clock_hz
+
+
+MODELS = {"gpu": GpuModel}
+
+
+def fit(model, sweeps):
+    """Prices by list. Errors are ratios, and those of the fastest candidates matter most."""
+    samples = defaultdict(list)
+    for number, sweep in enumerate(sweeps):
+        for choice, seconds in sweep.times.items():
+            name, counts = model.count(sweep, choice)
+            samples[name].append((number, seconds, counts))
+    return {name: _fit_list(model, rows, sweeps[0].device) for name, rows in sorted(samples.items())}
+
+
+def _fit_list(model, rows, device):
+    numbers, seconds, counts = zip(*rows, strict=True)
+    counts = type(counts[0])(*np.array(counts, float).T)
+    layers, seconds = np.unique(numbers, return_inverse=True)[1], np.array(seconds)
+    typical_best = np.array([np.quantile(seconds[layers == n], 0.1) for n in range(layers.max() + 1)])
+    weights = np.minimum(typical_best[layers] / seconds, 1) ** 2 / np.bincount(layers)[layers] ** 0.25
+    start, prices = np.log(model.guess), type(model.guess)
+
+    def residuals(logs):
+        errors = np.log(model.seconds(counts, prices(*np.exp(logs)), device) / seconds)
+        shared = (np.bincount(layers, errors * weights) / np.bincount(layers, weights))[layers]
+        return np.hstack(
+            [weights * (shared + ORDER_WEIGHT * (errors - shared)), GUESS_WEIGHT * (logs - start)]
+        )
+
+    found = least_squares(
+        residuals, start, loss="soft_l1", f_scale=0.05, bounds=(start - 4, start + 2.2), ftol=1e-4
+    )
+    return prices(*(float(f"{price:.3g}") for price in np.exp(found.x)))
+
+
+def estimate(model, lists, sweep, choice):
+    name, counts = model.count(sweep, choice)
+    return model.seconds(counts, lists[name], sweep.device)
+
+
+def held_out_shares(model, sweeps):
+    """Each layer with its share of the best speed, under prices that were fitted without it."""
+    for fitted, left_out in folds(sweeps):
+        estimated = partial(estimate, model, fit(model, fitted))
+        yield from ((sweep, share_of_best(sweep, estimated)) for sweep in left_out)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("kind", choices=MODELS)
+    parser.add_argument("--write", action="store_true", help="replace the package's prices")
+    options = parser.parse_args()
+    model, sweeps = MODELS[options.kind], read_sweeps(options.kind)
+    shares = defaultdict(list)
+    for sweep, share in held_out_shares(model, sweeps):
+        shares[sweep.mode].append(share)
+    print("The pick's speed as a share of the best candidate's, on layers left out of the fit:")
+    for mode, values in shares.items():
+        print(
+            f"{mode:>10}: {geometric_mean(values):.1%} over {len(values)} layers, {min(values):.0%} at worst"
+        )
+    if options.write:
+        lists = {name: prices._asdict() for name, prices in fit(model, sweeps).items()}
+        Path(model.module.__file__).with_name("prices.json").write_text(json.dumps(lists, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
