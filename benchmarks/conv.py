@@ -98,7 +98,7 @@ def measure(name, layer, options, peer_times):
         for call, is_complete in peers.forms(device.kind, layer, x, weight, bias, problem.allows_tf32):
             result = call()
             # The peer's Winograd and FFT are not held to clconv's bound.
-            check(f"the peer on {layer}", lambda n, y=result: y[n].cpu().numpy(), 5e-3, is_complete)
+            check(f"the peer on {layer}", partial(peers.image_of, result), 5e-3, is_complete)
             peer_timers.append(partial(peers.seconds, device.kind, call))
         timers["peer"] = lambda: min(timer() for timer in peer_timers)
     # They take turns, so that a busy spell hits all alike.

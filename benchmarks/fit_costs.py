@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import least_squares
 
+from clconv.ops.conv.cpu import costs as cpu_costs
 from clconv.ops.conv.gpu import costs as gpu_costs
 from measurements import folds, read_sweeps, share_of_best
 from timing import geometric_mean
@@ -42,7 +43,24 @@ class GpuModel:
         return gpu_costs.clocks(counts, prices, device) / device.clock_hz
 
 
-MODELS = {"gpu": GpuModel}
+class CpuModel:
+    module = cpu_costs
+    guess = cpu_costs.Events(
+        multiply_add=0.45, load=0.05, unaligned_load=0.3, distant_load=0.5, stall=0.5, shuffle=0.5, loop=5, pixel=3,
+        store=1, scalar_store=1, copy=2, transposed_copy=4, scalar_copy=1, staged_row=30, input_transform=2,
+        output_transform=2, partial_sum=1, spilled_byte=0.02, task=300, near_byte=0.4, far_byte=1, launch=37500,
+    )  # fmt: skip
+
+    @staticmethod
+    def count(sweep, choice):
+        return "cpu", choice.algorithm.counts(sweep.problem, sweep.device, choice.parameters)
+
+    @staticmethod
+    def seconds(counts, prices, device):
+        return cpu_costs.cycles(counts, prices) / device.clock_hz
+
+
+MODELS = {"gpu": GpuModel, "cpu": CpuModel}
 
 
 def fit(model, sweeps):

@@ -1,6 +1,8 @@
 """The vendors' convolutions with bias and ReLU, each in every form that might be its fastest."""
 
-from functools import partial
+import ctypes
+import platform
+from functools import cache, partial
 
 import torch
 from torch.nn import functional
@@ -16,24 +18,46 @@ def name_of(kind):
 
 
 def forms(kind, layer, x, weight, bias, allows_tf32=False):
-    """Pairs of a call and whether its result has the bias and the ReLU."""
-    geometry = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2, layer.groups
-    x, weight, bias = (
-        torch.from_numpy(array).to("cuda" if kind == "gpu" else "cpu") for array in (x, weight, bias)
-    )
+    """Pairs of a call and whether its result has the bias and the ReLU. A form that is faster without goes without."""
+    x, weight, bias = (torch.from_numpy(a).to("cuda" if kind == "gpu" else "cpu") for a in (x, weight, bias))
     x, weight = (tensor.contiguous(memory_format=torch.channels_last) for tensor in (x, weight))
-    if kind == "gpu":
-        torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, allows_tf32
-        # cuDNN is often faster without the bias and the ReLU, and then it is timed without them.
-        return [
-            (partial(functional.conv2d, x, weight, None, *geometry), False),
-            (partial(torch.cudnn_convolution_relu, x, weight, bias, *geometry), True),
-        ]
-    stride, padding, dilation, groups = geometry
-    geometry = padding, stride, dilation, groups
+    stride, padding, dilation = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2
+    if kind == "cpu":
+        return _onednn_forms(x, weight, bias, padding, stride, dilation, layer.groups)
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, allows_tf32
+    geometry = stride, padding, dilation, layer.groups
+    return [
+        (partial(functional.conv2d, x, weight, None, *geometry), False),
+        (partial(torch.cudnn_convolution_relu, x, weight, bias, *geometry), True),
+    ]
+
+
+def _onednn_forms(x, weight, bias, *geometry):
+    """Channels-last, and in oneDNN's own blocks of channels. Both have their weights packed beforehand."""
+    _keep_freed_memory()
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
-    fused = torch.ops.mkldnn._convolution_pointwise.default
-    return [(partial(fused, x, packed, bias, *geometry, "relu", [], None), True)]
+    fused = partial(
+        torch.ops.mkldnn._convolution_pointwise.default, x, packed, bias, *geometry, "relu", [], None
+    )
+    channels, blocked = x.shape[1], x.contiguous().to_mkldnn()
+    if channels >= 8:  # only a convolution's result comes in blocks
+        ones = torch.ones(channels, 1, 1, 1).to_mkldnn()
+        blocked = torch.mkldnn_convolution(blocked, ones, None, [0, 0], [1, 1], [1, 1], channels)
+    packed = torch._C._nn.mkldnn_reorder_conv2d_weight(weight.contiguous().to_mkldnn(), *geometry)
+    return [(fused, True), (partial(torch.mkldnn_convolution, blocked, packed, None, *geometry), False)]
+
+
+@cache
+def _keep_freed_memory():
+    """glibc would return each large result to the system, and the peer would pay for fresh pages on every call."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+def image_of(result, index):
+    return (result.to_dense() if result.is_mkldnn else result)[index].cpu().numpy()
 
 
 def seconds(kind, call):

@@ -19,6 +19,10 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail unless the tests run on a GPU, with neither the tensor-core nor the real-data tests skipped",
     )
+    parser.addoption(
+        "--require-device", metavar="NAME", help="fail unless the default device's name holds this"
+    )
+    parser.addoption("--shard", metavar="K/N", help="run only every N-th test, starting from the K-th")
 
 
 def pytest_report_header():
@@ -28,6 +32,15 @@ def pytest_report_header():
 def pytest_sessionstart(session):
     if session.config.getoption("--gpu") and clconv.device().kind != "gpu":
         raise pytest.UsageError(f"--gpu was given, but the default device is {clconv.device()!r}")
+    if (name := session.config.getoption("--require-device")) and name not in clconv.device().name:
+        raise pytest.UsageError(f"the default device is {clconv.device()!r}, not {name}")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if shard := config.getoption("--shard"):
+        first, step = map(int, shard.split("/"))
+        items[:] = items[first::step]
 
 
 @pytest.fixture(scope="session")

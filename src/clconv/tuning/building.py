@@ -4,7 +4,6 @@ Some drivers compile one program at a time however many threads ask. So a large 
 processes, which run this module, and which hand their results over through the kernel cache.
 """
 
-import hashlib
 import json
 import os
 import subprocess
@@ -115,8 +114,7 @@ def _serve(index: int) -> None:
 
 
 def _is_on_disk(compiler: Compiler, source: str) -> bool:
-    key = hashlib.sha256((compiler._identity + source).encode()).hexdigest()
-    return os.access(kernel_folder() / f"{key}.bin", os.R_OK)
+    return os.access(compiler.path_of(source), os.R_OK)
 
 
 def _cache_is_writable() -> bool:

@@ -1,43 +1,55 @@
-"""The cost model of the CPU's kernels: each counts what it does, and each count has a fitted price."""
+"""The cost model of the CPU's kernels: each counts what it does, and each count has a fitted price.
 
+`benchmarks/fit_costs.py` writes the prices.
+"""
+
+import json
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple, Protocol
 
+from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.problem import Candidate, T
-
-#: Cycles of one core for each event. docs/cpu-performance.md says how they were fitted.
-CYCLES = {
-    "multiply_add": 0.45,  # of vectors
-    "load": 0.05,  # beside multiply-adds, which hide most of it
-    "unaligned_load": 0.3,
-    "distant_load": 0.5,  # from the second cache, unforeseen
-    "stall": 0.5,  # a multiply-add's turn that passes because too few sums are under way
-    "shuffle": 0.5,
-    "loop": 5.0,  # setting out on a row of taps
-    "pixel": 3.0,  # finding a pixel's place
-    "store": 1.0,
-    "scalar_store": 1.0,
-    "copy": 2.0,  # staging one vector
-    "transposed_copy": 4.0,
-    "scalar_copy": 1.0,
-    "staged_row": 30.0,
-    "input_transform": 2.0,  # for each vector that a pass reads or writes
-    "output_transform": 2.0,
-    "partial_sum": 1.0,  # a vector of one of Winograd's products
-    "spilled_byte": 0.02,  # one that is read again after it has left the core's own caches
-    "task": 300.0,
-}
-#: Time for a byte from the shared cache and from memory, in units of `1 / Capabilities.memory_rate`.
-BYTE_TIMES = {"near": 0.4, "far": 1.0}
-LAUNCH_SECONDS = 15e-6
+from ....core.problem import Algorithm, Candidate, T
+from ....core.recipe import Recipe
+from ..problem import ConvProblem
 
 #: OpenCL does not report caches reliably. These suit most processors of the last ten years.
 FIRST_CACHE, OWN_CACHE, SHARED_CACHE = 32 * 2**10, 512 * 2**10, 16 * 2**20
 
 #: The tuner need not measure what is estimated to be this much slower than the best.
 _HOPELESS = 1.5
+
+
+class Events(NamedTuple):
+    """Counts of what a launch does or, as prices, the cycles of one core for each."""
+
+    multiply_add: float = 0  # of vectors
+    load: float = 0  # beside multiply-adds, which hide most of it
+    unaligned_load: float = 0
+    distant_load: float = 0  # from the second cache, unforeseen
+    stall: float = 0  # a multiply-add's turn that passes because too few sums are under way
+    shuffle: float = 0
+    loop: float = 0  # setting out on a row of taps
+    pixel: float = 0  # finding a pixel's place
+    store: float = 0
+    scalar_store: float = 0
+    copy: float = 0  # staging one vector
+    transposed_copy: float = 0
+    scalar_copy: float = 0
+    staged_row: float = 0
+    input_transform: float = 0  # for each vector that a pass reads or writes
+    output_transform: float = 0
+    partial_sum: float = 0  # a vector of one of Winograd's products
+    spilled_byte: float = 0  # one that is read again after it has left the core's own caches
+    task: float = 0
+    # The rest is not computing, and partly overlaps with it.
+    near_byte: float = 0  # from the shared cache, in the cycles that `Capabilities.memory_rate` implies
+    far_byte: float = 0  # from memory, likewise
+    launch: float = 0
 
 
 @dataclass
@@ -54,14 +66,22 @@ class Work:
         for name, count in counts.items():
             self.events[name] = self.events.get(name, 0) + count
 
-    def seconds(self, device: Capabilities) -> float:
-        cycles = self.tasks * CYCLES["task"] + sum(CYCLES[name] * n for name, n in self.events.items())
-        computing = cycles / self.tasks * ceil_div(self.tasks, device.compute_units) / device.clock_hz
-        far = missed(self.footprint, SHARED_CACHE)
-        moving = (
-            self.traffic * (BYTE_TIMES["far"] * far + BYTE_TIMES["near"] * (1 - far)) / device.memory_rate
-        )
-        return LAUNCH_SECONDS + float((computing**2 + moving**2) ** 0.5)  # they overlap in part
+    def on_busiest_core(self, device: Capabilities) -> Events:
+        own_tasks, far = ceil_div(self.tasks, device.compute_units), missed(self.footprint, SHARED_CACHE)
+        own = {name: count * own_tasks / self.tasks for name, count in self.events.items()}
+        moving = self.traffic * device.clock_hz / device.memory_rate
+        return Events(**own, task=own_tasks, near_byte=moving * (1 - far), far_byte=moving * far, launch=1)
+
+
+def cycles(counts: Any, prices: Events) -> Any:
+    """Takes `Events` of numbers or, for fitting, of arrays."""
+    *computing, near, far, launch = (count * price for count, price in zip(counts, prices, strict=True))
+    return launch + (sum(computing) ** 2 + (near + far) ** 2) ** 0.5
+
+
+@cache
+def _prices() -> Events:
+    return Events(**json.loads(source.read(__file__, "prices.json"))["cpu"])
 
 
 def missed(nbytes: float, cache: int) -> float:
@@ -69,6 +89,32 @@ def missed(nbytes: float, cache: int) -> float:
     return nbytes**2 / (nbytes**2 + cache**2)
 
 
-def shortlist(candidates: Iterable[Candidate[T]], most: int) -> list[Candidate[T]]:
-    ranked = sorted(candidates, key=lambda candidate: candidate.seconds)
-    return [candidate for candidate in ranked[:most] if candidate.seconds <= _HOPELESS * ranked[0].seconds]
+class Scheduled(Protocol):
+    def recipe(self) -> Recipe: ...
+
+    def work(self) -> Work: ...
+
+
+class CpuAlgorithm(Algorithm[ConvProblem, T]):
+    """An algorithm whose estimates come from this model."""
+
+    @abstractmethod
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Scheduled: ...
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Recipe:
+        return self.schedule(problem, device, parameters).recipe()
+
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Events:
+        return self.schedule(problem, device, parameters).work().on_busiest_core(device)
+
+    def shortlist(
+        self, problem: ConvProblem, device: Capabilities, settings: Iterable[T], most: int
+    ) -> list[Candidate[T]]:
+        found = (
+            Candidate(s, cycles(self.counts(problem, device, s), _prices()) / device.clock_hz)
+            for s in settings
+        )
+        ranked = sorted(found, key=lambda candidate: candidate.seconds)
+        return [
+            candidate for candidate in ranked[:most] if candidate.seconds <= _HOPELESS * ranked[0].seconds
+        ]

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.problem import Algorithm, Candidate
+from ....core.problem import Candidate
 from ....core.recipe import Recipe, ints, longs
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from .costs import FIRST_CACHE, OWN_CACHE, Work, missed, shortlist
+from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_of
 from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
 
@@ -28,7 +28,7 @@ class Strip(NamedTuple):
     staged: bool
 
 
-class CpuDepthwise(Algorithm[ConvProblem, Strip]):
+class CpuDepthwise(CpuAlgorithm[Strip]):
     name = "depthwise"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -40,11 +40,10 @@ class CpuDepthwise(Algorithm[ConvProblem, Strip]):
         return refusal_of(device)
 
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Strip]]:
-        schedules = (Schedule(problem, device, strip) for strip in _strips(problem, device))
-        return shortlist((Candidate(s.strip, s.work().seconds(device)) for s in schedules), 6)
+        return self.shortlist(problem, device, _strips(problem, device), 6)
 
-    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Strip) -> Recipe:
-        return Schedule(problem, device, parameters).recipe()
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Strip) -> "Schedule":
+        return Schedule(problem, device, parameters)
 
 
 class Schedule:
@@ -110,12 +109,14 @@ class Schedule:
         work = Work(self.tasks, problem.least_bytes * (1 + is_scattered + 0.5 * staged), problem.least_bytes)
         pixel_bytes = self.staged_channels * sum_bytes(problem)
         band_bytes = (self.columns.length + problem.taps[1]) * problem.taps[0] * pixel_bytes
+        fills_vectors = self.bundle * problem.out_channels == self.lanes
+        stored_run = problem.output.shape[1] if fills_vectors else self.bundle * problem.out_channels
         work.add(
             multiply_add=strips * pixels * problem.depth, stall=strips * max(0, 8 - pixels) * problem.depth,
             load=loads + strips * problem.depth, loop=spans + strips,
             distant_load=(loads + strips * problem.depth) * missed(band_bytes, FIRST_CACHE),
             shuffle=loads * (problem.in_channels * problem.out_channels > 1),
-            **count_stores(problem, device, problem.output.shape[1] if self.bundle * problem.out_channels == self.lanes else self.bundle * problem.out_channels),
+            **count_stores(problem, device, stored_run),
         )  # fmt: skip
         if staged:
             window_bytes = self.rows.length * self.columns.length * pixel_bytes

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Layout, ceil_div, round_up
-from ....core.problem import Algorithm, Candidate
+from ....core.problem import Candidate
 from ....core.recipe import Packed, Recipe, ints, longs
 from ..frame import pixel_stride
 from ..packing import packed_weights
 from ..problem import MAX_AXIS, ConvProblem
-from .costs import OWN_CACHE, Work, missed, shortlist
+from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import Box, boxes_of, count_copies, even_part, stage_source, window_of
 from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
 
@@ -36,19 +36,17 @@ class Blocking(NamedTuple):
     staged: bool
 
 
-class Direct(Algorithm[ConvProblem, Blocking]):
+class Direct(CpuAlgorithm[Blocking]):
     name = "direct"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         return refusal_of(device)
 
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Blocking]]:
-        problem = _flattened(problem)
-        schedules = (Schedule(problem, device, blocking) for blocking in _blockings(problem, device))
-        return shortlist((Candidate(s.blocking, s.work().seconds(device)) for s in schedules), 4)
+        return self.shortlist(problem, device, _blockings(problem, device), 4)
 
-    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> Recipe:
-        return Schedule(_flattened(problem), device, parameters).recipe()
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> "Schedule":
+        return Schedule(_flattened(problem), device, parameters)
 
 
 class Schedule:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.problem import Algorithm, Candidate
+from ....core.problem import Candidate
 from ....core.recipe import Recipe, ints, longs
 from ...vectors import lanes
 from ..problem import ConvProblem
-from .costs import OWN_CACHE, Work, shortlist
+from .costs import OWN_CACHE, CpuAlgorithm, Work
 from .direct import packed_panels
 from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_axis
 from .workers import LONGEST_PLAIN_SUM, lanes_of, refusal_of, sum_bytes, worker_recipe
@@ -23,7 +23,7 @@ class Row(NamedTuple):
     vectors: int
 
 
-class Planar(Algorithm[ConvProblem, Row]):
+class Planar(CpuAlgorithm[Row]):
     name = "planar"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -39,10 +39,10 @@ class Planar(Algorithm[ConvProblem, Row]):
         most = {1: 8, 2: 4, 3: 3, 4: 2 if device.vector_registers < 32 else 4}[problem.out_channels]
         is_narrow = problem.out_size[1] < 2 * most * lanes_of(problem, device)
         rows = map(Row, (most, most // 2) if is_narrow else (most,))
-        return shortlist((Candidate(r, Schedule(problem, device, r).work().seconds(device)) for r in rows), 2)
+        return self.shortlist(problem, device, rows, 2)
 
-    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Row) -> Recipe:
-        return Schedule(problem, device, parameters).recipe()
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Row) -> "Schedule":
+        return Schedule(problem, device, parameters)
 
 
 class Schedule:

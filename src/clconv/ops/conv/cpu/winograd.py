@@ -10,12 +10,12 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
-from ....core.problem import Algorithm, Candidate
+from ....core.problem import Candidate
 from ....core.recipe import Packed, Recipe, Table, ints, longs
 from ..packing import packed_weights
 from ..problem import ConvProblem
 from ..winograd_matrices import MAX_PRODUCTS, transforms
-from .costs import OWN_CACHE, Work, missed, shortlist
+from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies, even_part, plain_axis, stage_source
 from .straight_line import product_source
 from .workers import count_stores, has_short_epilogue, lanes_of, refusal_of, sum_bytes, worker_recipe
@@ -37,7 +37,7 @@ class Tiles(NamedTuple):
     batch: int
 
 
-class _Transformed(Algorithm[ConvProblem, Tiles]):
+class _Transformed(CpuAlgorithm[Tiles]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if refusal := refusal_of(device):
             return refusal
@@ -46,14 +46,16 @@ class _Transformed(Algorithm[ConvProblem, Tiles]):
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Tiles]]:
         found = []
         for size in _tile_sizes(problem):
-            schedules = {
-                s.batches: s for n in (60, 30, 12) for s in [Schedule(problem, device, Tiles(*size, n))]
+            distinct = {
+                Schedule(problem, device, Tiles(*size, n)).batches: Tiles(*size, n) for n in (60, 30, 12)
             }
-            found += shortlist((Candidate(s.tiles, s.work().seconds(device)) for s in schedules.values()), 2)
-        return shortlist(found, 6)
+            found += [
+                candidate.parameters for candidate in self.shortlist(problem, device, distinct.values(), 2)
+            ]
+        return self.shortlist(problem, device, found, 6)
 
-    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tiles) -> Recipe:
-        return Schedule(problem, device, parameters).recipe()
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Tiles) -> "Schedule":
+        return Schedule(problem, device, parameters)
 
 
 class CpuWinograd(_Transformed):
@@ -182,12 +184,13 @@ class Schedule:
             (self.batches - 1) * self.weight_bytes * missed(self.weight_bytes / problem.groups, OWN_CACHE)
         )
         work = Work(self.tasks, footprint + rereads, footprint + cores * spectra)
+        out_vectors = parts * batch * ceil_div(problem.out_channels, self.lanes)
         work.add(
             multiply_add=steps * rows * self.vectors, load=steps * (rows + passes * self.vectors),
             stall=steps * max(0, 10 * passes - rows * self.vectors), loop=panels * passes,
             partial_sum=panels * rows * self.vectors * ceil_div(problem.in_channels, _SUM_DEPTH),
             input_transform=tiles * ceil_div(problem.in_channels, self.lanes) * reads * _crowding(window_h, window_w),
-            output_transform=parts * batch * ceil_div(problem.out_channels, self.lanes) * writes * _crowding(products_h, products_w),
+            output_transform=out_vectors * writes * _crowding(products_h, products_w),
             spilled_byte=self.tasks * (spectra + 2 * results) * missed(spectra + results, OWN_CACHE),
             **count_stores(problem, device, problem.out_channels),
         )  # fmt: skip
