@@ -61,6 +61,7 @@ class Packed:
 
 #: A NumPy scalar goes by value, as its own type.
 Argument: TypeAlias = "Operand | Scratch | Table | Packed | np.generic[Any]"
+Arguments: TypeAlias = tuple[Argument, ...]
 
 
 @dataclass(frozen=True)

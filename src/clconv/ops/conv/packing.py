@@ -3,7 +3,7 @@
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
-from ...core.recipe import Argument, Launch, Operand, Packed, Storage, Table, ints, longs
+from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Storage, Table, ints, longs
 from .problem import ConvProblem
 
 #: A tile may read this far beyond the last channel's bias or slope.
@@ -32,5 +32,5 @@ def packed_bias(problem: ConvProblem) -> Packed | Table:
     if problem.bias is None:
         return Table(bytes(nbytes))
     text = source.float_types(problem.dtype) + source.read(__file__, "pack_bias.cl")
-    arguments = Operand("bias"), *longs(*problem.bias.strides), *ints(channels)
+    arguments: Arguments = Operand("bias"), *longs(*problem.bias.strides), *ints(channels)
     return Packed(nbytes, Launch(text, "pack_bias", arguments, (groups,), (_BIAS_GROUP,)))

@@ -10,7 +10,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
-from ...core.recipe import Argument, Launch, Operand, Packed, Recipe, Table, ints, longs
+from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
 from ..vectors import WIDTHS, activation_source, lanes, vector_source
 from .problem import NormProblem
 
@@ -74,7 +74,7 @@ class Direct(Algorithm[NormProblem, Run]):
         pitch = round_up(problem.channels + max(WIDTHS), _TERMS_GROUP)
         channel_jump = (width if is_cpu else chunks * width) % problem.channels
         table = Table(np.array(outer, np.int64).tobytes())
-        arguments = (
+        arguments: Arguments = (
             Operand("input"), Operand("output"), _terms(problem, pitch), table,
             *longs(pitch, problem.channels, *inner[:3], chunks, lines, line_tasks, channel_jump, tasks),
         )  # fmt: skip

@@ -9,7 +9,7 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Layout, ceil_div, round_up
 from ....core.problem import Candidate
-from ....core.recipe import Packed, Recipe, ints, longs
+from ....core.recipe import Arguments, Packed, Recipe, ints, longs
 from ..frame import pixel_stride
 from ..packing import packed_weights
 from ..problem import MAX_AXIS, ConvProblem
@@ -98,7 +98,7 @@ class Schedule:
         image_pitch = self.rows.length * row_pitch
         slab = self.box.images * image_pitch if blocking.staged else 0
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
-        arguments = *ints(*self.box), weights, *ints(self.chunk), *longs(image_pitch, row_pitch)
+        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *longs(image_pitch, row_pitch)
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
 
     def work(self) -> Work:

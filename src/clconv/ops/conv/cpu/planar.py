@@ -6,7 +6,7 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
 from ....core.problem import Candidate
-from ....core.recipe import Recipe, ints, longs
+from ....core.recipe import Arguments, Recipe, ints, longs
 from ...vectors import lanes
 from ..problem import ConvProblem
 from .costs import OWN_CACHE, CpuAlgorithm, Work
@@ -79,7 +79,7 @@ class Schedule:
             problem, device, problem.out_channels, problem.in_channels * problem.taps[1], 1
         )
         plane_pitch = self.rows.length * self.columns.length
-        arguments = *ints(*self.box), weights, *longs(plane_pitch, self.columns.length)
+        arguments: Arguments = *ints(*self.box), weights, *longs(plane_pitch, self.columns.length)
         return worker_recipe(problem, device, text, self.tasks, self.planes * plane_pitch, *arguments)
 
     def work(self) -> Work:

@@ -11,7 +11,7 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Candidate
-from ....core.recipe import Packed, Recipe, Table, ints, longs
+from ....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
 from ..packing import packed_weights
 from ..problem import ConvProblem
 from ..winograd_matrices import MAX_PRODUCTS, transforms
@@ -140,12 +140,16 @@ class Schedule:
         for axis in map(_transforms_source, "hw", (height, width), problem.taps, problem.stride):
             text += axis
         text += source.read(__file__, "winograd.cl")
-        arguments = self._weights(), *ints(self.batches), *longs(product_pitch, results_offset, staged_offset)
+        arguments: Arguments = (
+            self._weights(),
+            *ints(self.batches),
+            *longs(product_pitch, results_offset, staged_offset),
+        )
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
 
     def _columns(self, tiles: int) -> int:
         """In the window of so many neighbouring tiles."""
-        return self.window[1] + (tiles - 1) * self.tiles.width * self.problem.stride[1]
+        return int(self.window[1]) + (tiles - 1) * self.tiles.width * self.problem.stride[1]
 
     def _weights(self) -> Packed:
         problem, sums = self.problem, source.sum_type(self.problem.dtype)

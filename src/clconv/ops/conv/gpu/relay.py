@@ -2,7 +2,7 @@
 
 from ....core import source
 from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
-from ....core.recipe import Launch, Operand, Scratch, ints, longs
+from ....core.recipe import Arguments, Launch, Operand, Scratch, ints, longs
 from ..frame import Input
 from ..problem import ConvProblem
 
@@ -38,6 +38,6 @@ def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
         THREADS=_THREADS,
     ) + source.read(__file__, "relay.cl")
     sizes = ints(problem.batch, *problem.in_size, problem.groups, problem.in_channels, span)
-    arguments = Operand("input"), *longs(*problem.input.strides), copy, *sizes
+    arguments: Arguments = Operand("input"), *longs(*problem.input.strides), copy, *sizes
     groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
     return Input(copy, layout), (Launch(text, "relay", arguments, (groups,), (_THREADS,)),)
