@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..core.layout import Array, DType
+from ..ops.filter.algorithms import PLANE_ALGORITHMS
+from ..ops.filter.dense import Dense
 from ..ops.filter.elements import sum_type
 from ..runtime.call import Call, as_array, overlaps
 from ..runtime.device import DeviceSpec
 from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor, element_type
+from ..tuning.choice import check_name
 from . import chunks, tiles
 from .filters import Filter
 from .routes import axis_order
@@ -34,6 +37,8 @@ def apply(
     what: Filter, array: Any, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
 ) -> Any:
     """`array` comes from `as_input`."""
+    if algorithm is not None:
+        check_name(algorithm, (*PLANE_ALGORITHMS, Dense()))
     if isinstance(array, Tensor):
         return _at_once(what, array, result, out, device, algorithm)
     if _is_dask(array):

@@ -41,6 +41,17 @@ inline void load_quad(const Plane p, const global input_t *image, uint fill_word
     }
 }
 
+// Asks for 16 rows of a strip, so that they are in the cache when their step comes.
+inline void prefetch_rows(const Plane p, const global input_t *image, index_t top, index_t first) {
+    const int share = THREADS / 16, thread = get_local_id(0);
+    const index_t y = clamp(top + thread / share, (index_t)0, p.y.length - 1);
+    UNROLL for (int i = 0; i < 4 * QUADS * CHANNELS; i += 64 * share) {
+        const int at = i + thread % share * 64;
+        if (at < 4 * QUADS * CHANNELS)
+            prefetch_line(image + y * p.input_row + clamp(first * CHANNELS + at, (index_t)0, p.x.length * CHANNELS - 1));
+    }
+}
+
 // Channel c of four pixels.
 inline uint channel_of(const uint words[CHANNELS], int c) {
     if (CHANNELS == 1) return words[0];
@@ -56,7 +67,9 @@ inline uint channel_of(const uint words[CHANNELS], int c) {
 #define RESULT_BYTE (SPLIT ? 3 : 0)
 inline float sum_of(uint total) { return SPLIT ? total * 0x1p-24f - 0.5f : as_float(total) - 0x1p23f; }
 inline uint inner_result(const Plane p, uint total) { return SPLIT ? total : bits_of(inner_mean(p, sum_of(total))); }
-inline uint edge_result(uint total, float divisor) { return bits_of(mean(sum_of(total), divisor)) << 8 * RESULT_BYTE; }
+inline uint edge_result(uint total, float count) {
+    return bits_of(quick_mean(sum_of(total), count, native_recip(count))) << 8 * RESULT_BYTE;
+}
 
 // With SPLIT, a scale brings the sum of that axis's taps to 2^24.
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
@@ -65,8 +78,12 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
     const Plane p = PLANE;
     const uint thread = get_local_id(0), warp = thread / 32, lane = thread % 32, group = get_group_id(0);
     const uint strips = (p.x.length + 16 * WARPS - 1) / (16 * WARPS), band_count = (p.y.length + rows - 1) / rows;
-    const index_t left = (index_t)(group % strips) * 16 * WARPS, top = (index_t)(group / strips % band_count) * rows;
-    const index_t plane = group / strips / band_count, x = left + 16 * warp + lane % 4 * 4;
+    // The strips at the two borders are slower, so they start first.
+    const uint outer = min(strips, 2u), outer_groups = get_num_groups(0) / strips * outer;
+    const uint band = group < outer_groups ? group / outer : (group - outer_groups) / (strips - 2);
+    const uint strip = group < outer_groups ? group % outer * (strips - 1) : 1 + (group - outer_groups) % (strips - 2);
+    const index_t left = (index_t)strip * 16 * WARPS, top = (index_t)(band % band_count) * rows;
+    const index_t plane = band / band_count, x = left + 16 * warp + lane % 4 * 4;
     const int steps = (min((index_t)rows, p.y.length - top) + 15) / 16 + Y_BLOCKS - 1;
     const global input_t *image = p.input + plane * p.input_plane;
 
@@ -103,6 +120,7 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
                 if (quad < 16 * QUADS) load_quad(p, image, fill_word, next + quad / QUADS, first + quad % QUADS * 4, quads[i]);
             }
         }
+        if (AHEAD && step + 1 + AHEAD < steps) prefetch_rows(p, image, next + 16 * AHEAD, first);
         if (step < 0) continue;
         barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -160,7 +178,9 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
                 UNROLL for (int i = 0; i < 4 * CHANNELS; i++) results[i] = inner_result(p, results[i]);
             }
             global output_t *to = p.output + plane * p.output_plane + y * p.output_row + x * CHANNELS;
-            store_elements(to, results, RESULT_BYTE, 4 * CHANNELS, (p.x.length - x) * CHANNELS);
+            uint words[CHANNELS];
+            UNROLL for (int w = 0; w < CHANNELS; w++) words[w] = pick_bytes(results + 4 * w, RESULT_BYTE);
+            store_words(to, words, CHANNELS, (p.x.length - x) * CHANNELS);
         }
     }
 }

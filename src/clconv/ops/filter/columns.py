@@ -6,8 +6,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import ceil_div
-from ...core.recipe import Launch, Recipe
+from ...core.recipe import Argument, Launch, Recipe
 from . import words
 from .axis import AxisFilter
 from .problem import PlaneProblem
@@ -34,10 +33,6 @@ def refusal(problem: PlaneProblem, device: Capabilities, max_radius: int) -> str
     return words.refusal(problem, device)
 
 
-def tile_count(problem: PlaneProblem, rows: int, span: int) -> int:
-    return problem.input.shape[0] * ceil_div(problem.input.shape[1], rows) * ceil_div(problem.line, span)
-
-
 def down_operations(problem: PlaneProblem, rows: int, word_count: int) -> float:
     """Instructions of the first pass, for each element."""
     radius, size = radii(problem).y, problem.input.dtype.itemsize
@@ -50,16 +45,13 @@ def recipe(
     problem: PlaneProblem,
     device: Capabilities,
     front: str,
-    *,
-    rows: int,
-    span: int,
+    groups: int,
     threads: int,
+    *rest: Argument,
 ) -> Recipe:
     sweep, (y_radius, x_radius) = Sweep.weighted(problem, folds=False), radii(problem)
     constants = source.defines(
         THREADS=threads,
-        ROWS=rows,
-        SPAN=span,
         Y_RADIUS=y_radius,
         X_RADIUS=x_radius,
         Y_SURE=_sure(problem, sweep.y, y_radius),
@@ -68,9 +60,15 @@ def recipe(
     text = sweep.source(
         "words.cl", "columns.cl", f"{kernel}.cl", front=words.front(problem, device) + constants + front
     )
-    taps = np.concatenate([centred(sweep.y, y_radius), centred(sweep.x, x_radius)]).astype(np.float32)
-    arguments = *sweep.arguments(), np.void(taps.tobytes()), words.fill_word(problem)
-    return Recipe((Launch(text, kernel, arguments, (tile_count(problem, rows, span),), (threads,)),))
+    y_scale, x_scale = (2.0**120, 2.0**29) if words.reads_denormals(problem, device) else (1.0, 1.0)
+    taps = np.concatenate([centred(sweep.y, y_radius) * y_scale, centred(sweep.x, x_radius) * x_scale])
+    arguments = (
+        *sweep.arguments(),
+        np.void(taps.astype(np.float32).tobytes()),
+        words.fill_word(problem),
+        *rest,
+    )
+    return Recipe((Launch(text, kernel, arguments, (groups,), (threads,)),))
 
 
 def centred(one: AxisFilter, radius: int) -> np.ndarray:

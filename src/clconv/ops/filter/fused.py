@@ -15,7 +15,7 @@ from .sweep import gpu_seconds
 
 #: With more, too few groups share a compute unit to hide each other's barrier.
 _MAX_LOCAL_BYTES = 48 * 1024
-_CANDIDATES = 8
+_CANDIDATES = 16
 
 
 class FusedTile(NamedTuple):
@@ -47,11 +47,14 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: FusedTile) -> Recipe:
         tile = parameters
-        front = source.defines(WORDS=tile.words, RUN=tile.run, HALO=_halo(problem, tile))
-        span = _span(problem, tile)
-        return columns.recipe(
-            "fused", problem, device, front, rows=tile.rows, span=span, threads=tile.threads
+        front = source.defines(
+            ROWS=tile.rows,
+            WORDS=tile.words,
+            RUN=tile.run,
+            HALO=_halo(problem, tile),
+            SPAN=_span(problem, tile),
         )
+        return columns.recipe("fused", problem, device, front, _groups(problem, tile), tile.threads)
 
 
 def _elements(problem: PlaneProblem, tile: FusedTile) -> int:
@@ -64,6 +67,11 @@ def _halo(problem: PlaneProblem, tile: FusedTile) -> int:
 
 def _span(problem: PlaneProblem, tile: FusedTile) -> int:
     return (tile.threads * _elements(problem, tile) - 2 * _halo(problem, tile)) // tile.run * tile.run
+
+
+def _groups(problem: PlaneProblem, tile: FusedTile) -> int:
+    planes, height, _, _ = problem.input.shape
+    return planes * ceil_div(height, tile.rows) * ceil_div(problem.line, _span(problem, tile))
 
 
 def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
@@ -87,5 +95,4 @@ def _seconds(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> fl
     across = ceil_div(tile.rows * span // tile.run, tile.threads) * (
         tile.run * (2 * radius + 1) + reads + stores + 40
     )
-    groups = columns.tile_count(problem, tile.rows, span)
-    return gpu_seconds(problem, device, groups, tile.threads * (down + across))
+    return gpu_seconds(problem, device, _groups(problem, tile), tile.threads * (down + across))

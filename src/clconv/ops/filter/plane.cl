@@ -55,6 +55,11 @@ inline vec corrected(vec sum, vec count, vec rough) {
 }
 inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum / count); }
 
+// `mean` without a division, where floats share one count.
+inline vec quick_mean(vec sum, vec count, vec inverse) {
+    return IS_EXACT ? corrected(sum, count, sum * inverse) : sum * inverse;
+}
+
 // The same in integers, whose division rounds toward zero.
 inline vec whole_mean(vec sum, vec count) {
     const vec shifted = sum + count / 2;

@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import ceil_div
+from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
-from ...core.recipe import Recipe
+from ...core.recipe import Recipe, ints, longs
 from . import columns
 from .problem import PlaneProblem
 from .sweep import gpu_seconds
 
-_MAX_RADIUS = 8
+_MAX_RADIUS = 4
+_MAX_REGISTERS = 180
 
 _PTX = """
 #define SUB_GROUP_ATTRIBUTE
@@ -54,6 +55,8 @@ class ShuffleTile(NamedTuple):
     #: A work-item's share, in rows and in words of a row.
     rows: int
     words: int
+    #: How many rows before its use each is asked into the cache.
+    ahead: int
 
 
 class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
@@ -71,31 +74,31 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
         )
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[ShuffleTile]]:
-        y_radius, x_radius = columns.radii(problem)
-        for tile in itertools.starmap(ShuffleTile, itertools.product((64, 128), (4, 8, 12), (2, 4))):
-            elements = _elements(problem, tile)
-            registers = (tile.rows + 2 * y_radius) * tile.words + (2 * y_radius + 4) * elements
-            if tile.threads > device.max_group or registers > 200:
-                continue
-            if 4 * _margin(problem, tile) > _least_size(device):
-                continue
-            shuffles = 2 * x_radius * problem.channels / elements
-            across = 2 * x_radius + 1 + 4 * shuffles + 2 + 16 / elements
-            operations = (
-                tile.rows * elements * (columns.down_operations(problem, tile.rows, tile.words) + across)
-            )
-            groups = columns.tile_count(problem, tile.rows, _span(problem, device, tile))
-            yield Candidate(tile, gpu_seconds(problem, device, groups, tile.threads * operations))
+        taps = 2 * columns.radii(problem).y + 1
+        for threads, rounds, word_count, ahead in itertools.product(
+            (64, 128), (2, 4, 8, 16), (2, 4), (0, 3, 8)
+        ):
+            tile = ShuffleTile(threads, rounds * taps, word_count, ahead)
+            fits = threads <= device.max_group and (taps + 4) * _elements(problem, tile) <= _MAX_REGISTERS
+            if fits and 4 * _margin(problem, tile) <= _least_size(device) and ahead < tile.rows:
+                yield Candidate(tile, _seconds(problem, device, tile))
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: ShuffleTile) -> Recipe:
         tile, form = parameters, next(filter(device.has, _FORMS))
-        front = _FORMS[form] + source.defines(WORDS=tile.words)
+        front = _FORMS[form] + source.defines(
+            WORDS=tile.words,
+            AHEAD=tile.ahead,
+            MARGIN=_margin(problem, tile),
+            FRAME=_frame(problem, tile),
+            SPAN=_span(problem, device, tile),
+        )
         if form != "ptx":
             required = "__attribute__((intel_reqd_sub_group_size(16)))"
             front += source.defines(SUB_GROUP_ATTRIBUTE=required * device.has("required_subgroup_size"))
-        span = _span(problem, device, tile)
+        frame_groups, band_groups = _groups(problem, device, tile)
+        rest = *ints(tile.rows), *longs(_inner(problem, tile)), *ints(frame_groups)
         return columns.recipe(
-            "shuffled", problem, device, front, rows=tile.rows, span=span, threads=tile.threads
+            "shuffled", problem, device, front, frame_groups + band_groups, tile.threads, *rest
         )
 
 
@@ -116,3 +119,32 @@ def _span(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> int
     """One piece for each sub-group, if they have the likeliest size."""
     size = 16 if _least_size(device) == 16 else 32
     return tile.threads // size * (size - 2 * _margin(problem, tile)) * _elements(problem, tile)
+
+
+def _frame(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    """The elements that the bands leave at the left, so that their stores start on a sector of 32 bytes."""
+    return round_up(_margin(problem, tile) * _elements(problem, tile), 32 // problem.input.dtype.itemsize)
+
+
+def _inner(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    """The elements of a row that the bands cover."""
+    elements = _elements(problem, tile)
+    return max((problem.line // elements - _margin(problem, tile)) * elements - _frame(problem, tile), 0)
+
+
+def _groups(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> tuple[int, int]:
+    """For the frame, and for the bands."""
+    (planes, height, _, _), inner = problem.input.shape, _inner(problem, tile)
+    bands = planes * ceil_div(height, tile.rows) * ceil_div(inner, _span(problem, device, tile))
+    return ceil_div(planes * height * (problem.line - inner), tile.threads), bands
+
+
+def _seconds(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> float:
+    (y_radius, x_radius), elements = columns.radii(problem), _elements(problem, tile)
+    row = elements * (2 * y_radius + 2 * x_radius + 4) + 4 * x_radius * problem.channels + 16
+    frame_groups, band_groups = _groups(problem, device, tile)
+    operations = (
+        band_groups * (tile.rows * row + 200) + frame_groups * (2 * y_radius + 3) * (2 * x_radius + 3) * 8
+    )
+    groups = frame_groups + band_groups
+    return gpu_seconds(problem, device, groups, tile.threads * operations / groups)

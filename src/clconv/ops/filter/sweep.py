@@ -80,6 +80,7 @@ class Sweep:
         types = self.input.dtype, self.output.dtype, self.summed, self.index
         is_exact = self.is_final and self.problem.exact
         constants = source.defines(
+            IS_EXACT=is_exact,
             DIVIDES=self.is_final and self.counts,
             # The mean of an odd count lies at least 1 / (2 * count) from a tie, and this product is nearer.
             PRODUCT_IS_MEAN=self.summed.kind == "f" and not (is_exact and self.problem.largest_sum > 2**22),

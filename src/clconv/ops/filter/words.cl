@@ -22,39 +22,54 @@ inline void load_words(const global input_t *from, int count, uint *words) {
 }
 
 // Element i of a word. Integers and floats meet in the mantissa: conversions run at a fraction of the rate.
+// With AS_DENORMALS the value is 2^149 times too small, and the taps make up for it.
 inline float unpack(uint word, int i) {
     if (PER_WORD == 1) return as_float(word);
     if (INPUT_IS_HALF) return vload_half(i, (const private half *)&word);
+    if (AS_DENORMALS) return as_float(permute(word, 0, PER_WORD == 4 ? 0x4440 + i : 0x4410 + 0x22 * i));
     const uint sign = INPUT_IS_SIGNED << (INPUT_BITS - 1), signs = sign * (PER_WORD == 4 ? 0x01010101u : 0x10001u);
     return as_float(permute(word ^ signs, 0x4B000000, PER_WORD == 4 ? 0x7440 + i : 0x7410 + 0x22 * i)) - (8388608.0f + sign);
 }
 
 // Byte `which` of each of four words.
-inline uint pick_bytes(uint a, uint b, uint c, uint d, int which) {
-    return permute(permute(a, b, 0x40 + 0x11 * which), permute(c, d, 0x40 + 0x11 * which), 0x5410);
+inline uint pick_bytes(const uint *four, int which) {
+    const uint picks = 0x40 + 0x11 * which;
+    return permute(permute(four[0], four[1], picks), permute(four[2], four[3], picks), 0x5410);
 }
 
-// Writes the first `wanted` of `count` elements, each from byte `which` on of its own word.
+#define OUTPUTS_PER_WORD (4 / (int)sizeof(output_t))
+
+// Writes the first `wanted` elements that `count` words hold.
 // OUTPUT_ALIGNMENT divides a row's length too, so no store straddles its end.
-inline void store_elements(global output_t *to, const uint *elements, int which, int count, index_t wanted) {
-    const int per_word = 4 / sizeof(output_t), word_count = count / per_word;
-    if (OUTPUT_ALIGNMENT < 4 || count % per_word) {
-        UNROLL for (int i = 0; i < count; i++)
-            if (i < wanted) ((global output_bits *)to)[i] = elements[i] >> 8 * which;
+inline void store_words(global output_t *to, const uint *words, int count, index_t wanted) {
+    if (OUTPUT_ALIGNMENT < 4) {
+        UNROLL for (int i = 0; i < count * OUTPUTS_PER_WORD; i++)
+            if (i < wanted) ((global output_bits *)to)[i] = words[i / OUTPUTS_PER_WORD] >> i * 8 * sizeof(output_t) % 32;
         return;
     }
-    uint words[32];
-    UNROLL for (int w = 0; w < word_count; w++) {
-        const uint *e = elements + w * per_word;
-        words[w] = per_word == 4 ? pick_bytes(e[0], e[1], e[2], e[3], which)
-                 : per_word == 2 ? permute(e[0], e[1], 0x5410) : e[0];
-    }
-    const int unit = OUTPUT_ALIGNMENT >= 16 && word_count % 4 == 0 ? 4 : OUTPUT_ALIGNMENT >= 8 && word_count % 2 == 0 ? 2 : 1;
-    UNROLL for (int w = 0; w < word_count; w += unit) {
-        if (w && w * per_word >= wanted) continue;
+    const int unit = OUTPUT_ALIGNMENT >= 16 && count % 4 == 0 ? 4 : OUTPUT_ALIGNMENT >= 8 && count % 2 == 0 ? 2 : 1;
+    UNROLL for (int w = 0; w < count; w += unit) {
+        if (w && w * OUTPUTS_PER_WORD >= wanted) continue;
         if (unit == 4) ((global uint4 *)to)[w / 4] = (uint4)(words[w], words[w + 1], words[w + 2], words[w + 3]);
         if (unit == 2) ((global uint2 *)to)[w / 2] = (uint2)(words[w], words[w + 1]);
         if (unit == 1) ((global uint *)to)[w] = words[w];
     }
+}
+
+// Rounds and writes the first `wanted` of `count` results.
+inline void store_results(global output_t *to, const float *results, int count, index_t wanted) {
+    if (count % OUTPUTS_PER_WORD) {
+        UNROLL for (int i = 0; i < count; i++) if (i < wanted) ((global output_bits *)to)[i] = bits_of(results[i]);
+        return;
+    }
+    uint words[32];
+    UNROLL for (int w = 0; w < count / OUTPUTS_PER_WORD; w++) {
+        const float *from = results + w * OUTPUTS_PER_WORD;
+        uint bits[4];
+        UNROLL for (int i = 0; i < OUTPUTS_PER_WORD; i++) bits[i] = bits_of(from[i]);
+        words[w] = OUTPUTS_PER_WORD == 4 ? four_bytes(from, bits)
+                 : OUTPUTS_PER_WORD == 2 ? permute(bits[0], bits[1], 0x5410) : bits[0];
+    }
+    store_words(to, words, count / OUTPUTS_PER_WORD, wanted);
 }
 

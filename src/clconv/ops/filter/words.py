@@ -25,6 +25,18 @@ _PORTABLE_PERMUTE = """inline uint permute(uint a, uint b, uint picks) {
     return picked;
 }
 """
+_PTX_PREFETCH = '#define prefetch_line(p) asm volatile("prefetch.global.L2 [%0];" : : "l"(p))\n'
+_NO_PREFETCH = "#define prefetch_line(p)\n"
+# From compute capability 8.6 on, each pair becomes one instruction.
+_PTX_BYTES = """inline uint push_bytes(float low, float high, uint above) {
+    uint bytes;
+    asm("{ .reg .s32 a, b; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.pack.sat.u8.s32.b32 %0, b, a, %3; }"
+        : "=r"(bytes) : "f"(low), "f"(high), "r"(above));
+    return bytes;
+}
+#define four_bytes(values, bits) push_bytes(values[0], values[1], push_bytes(values[2], values[3], 0))
+"""
+_PORTABLE_BYTES = "#define four_bytes(values, bits) pick_bytes(bits, 0)\n"
 _HALF_BITS = """inline uint bits_of(float v) {
     ushort bits;
     vstore_half(v, 0, (private half *)&bits);
@@ -47,13 +59,14 @@ def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
 
 
 def front(problem: PlaneProblem, device: Capabilities) -> str:
-    """Defines the layouts' constants, `permute`, which picks four of two words' bytes, and `bits_of`,
-    which gives a result in a word's low bytes."""
+    """Defines the layouts' constants, `prefetch_line`, `permute`, which picks four of two words' bytes,
+    `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four results."""
     given, result = problem.input.dtype, problem.output.dtype
     constants = source.defines(
         CHANNELS=problem.channels,
         INPUT_ALIGNMENT=row_alignment(problem.input),
         OUTPUT_ALIGNMENT=math.gcd(row_alignment(problem.output), problem.line * result.itemsize),
+        AS_DENORMALS=reads_denormals(problem, device),
         INPUT_IS_HALF=given == FLOAT16,
         INPUT_IS_SIGNED=given.kind == "i",
         input_bits=C_TYPES[f"uint{8 * given.itemsize}"],
@@ -65,7 +78,16 @@ def front(problem: PlaneProblem, device: Capabilities) -> str:
         bits = source.defines(bits_of="narrow")
     else:
         bits = f"#define bits_of(v) as_uint({'v' if result.kind == 'f' else 'in_mantissa(v)'})\n"
-    return constants + (_PTX_PERMUTE if device.has("ptx") else _PORTABLE_PERMUTE) + bits
+    helpers = _PTX_PERMUTE + _PTX_PREFETCH if device.has("ptx") else _PORTABLE_PERMUTE + _NO_PREFETCH
+    packing = (
+        _PTX_BYTES if device.has("ptx") and device.has("mma") and result == np.uint8 else _PORTABLE_BYTES
+    )
+    return constants + helpers + packing + bits
+
+
+def reads_denormals(problem: PlaneProblem, device: Capabilities) -> bool:
+    """An unsigned integer's bits are a denormal float as they stand. NVIDIA multiplies those at full rate."""
+    return device.has("ptx") and problem.input.dtype.kind == "u" and problem.stays_in_range
 
 
 def fill_word(problem: PlaneProblem) -> np.uint32:
