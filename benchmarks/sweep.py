@@ -10,6 +10,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import statistics
 import sys
 import time
 from dataclasses import asdict
@@ -50,7 +51,7 @@ SURVEYS = {
 }
 #: What is estimated to be this much slower than the best of its algorithm is not measured.
 HOPELESS = 2.0
-SAMPLES = 300
+SAMPLES, ROUNDS = 300, 3
 
 
 def measure(job):
@@ -70,26 +71,37 @@ def measure(job):
     if options.compile_only or not plans or len(plans) < len(found):
         return None
 
-    rng, times = np.random.default_rng(1), {}
-    points = [rng.integers(length, size=SAMPLES) for length in problem.output.shape[1:]]
     with turn:
-        hosts, tensors = random_operands(problem.operands(), device)
-        expected = problem.reference(hosts, [np.full(SAMPLES, problem.batch - 1), *points])
-        for choice, plan in plans:
-            operands = tensors | {"output": within_poison(problem.output, device)}
-            call = partial(plan.run, operands, plan.pack(operands))
-            seconds = device_seconds(
-                device, call, batch_seconds=0.001 if device.kind == "gpu" else 0.004, batches=3
-            )
-            result = operands["output"][-1].numpy()[tuple(points)]
-            error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
-            if error <= problem.tolerance:
-                times.setdefault(choice.algorithm.name, []).append(
-                    [*choice.parameters, round(seconds * 1e6, 1)]
-                )
-            else:
-                print(f"WRONG: {choice} has an error of {error:.1e} on {mode} {layer}", file=sys.stderr)
+        calls = dict(checked_calls(problem, device, plans))
+        # Whole rounds, so that a disturbance spoils one time of several candidates and not all the times of one.
+        batch_seconds = 0.001 if device.kind == "gpu" else 0.006
+        rounds = [
+            {
+                choice: device_seconds(device, call, batch_seconds=batch_seconds, batches=1)
+                for choice, call in calls.items()
+            }
+            for _ in range(ROUNDS)
+        ]
+    times = {}
+    for choice in calls:
+        seconds = statistics.median(one_round[choice] for one_round in rounds)
+        times.setdefault(choice.algorithm.name, []).append([*choice.parameters, round(seconds * 1e6, 1)])
     return {"mode": mode, "layer": layer, "times": times}
+
+
+def checked_calls(problem, device, plans):
+    hosts, tensors = random_operands(problem.operands(), device)
+    rng, shared_output = np.random.default_rng(1), within_poison(problem.output, device)
+    points = [rng.integers(length, size=SAMPLES) for length in problem.output.shape[1:]]
+    expected = problem.reference(hosts, [np.full(SAMPLES, problem.batch - 1), *points])
+    for choice, plan in plans:
+        output, packed = within_poison(problem.output, device), plan.pack(tensors)
+        plan.run(tensors | {"output": output}, packed)
+        error = np.linalg.norm(output[-1].numpy()[tuple(points)] - expected) / np.linalg.norm(expected)
+        if error <= problem.tolerance:
+            yield choice, partial(plan.run, tensors | {"output": shared_output}, packed)
+        else:
+            print(f"WRONG: {choice} has an error of {error:.1e} on {problem.tuning_key()}", file=sys.stderr)
 
 
 def share(lock):

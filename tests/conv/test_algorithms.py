@@ -16,6 +16,10 @@ def label(algorithm):
     return type(algorithm).__name__
 
 
+def is_hopper(device):
+    return device._handle.compute_capability_major_nv == 9
+
+
 def check_random_case(request, algorithm, seed, tiny):
     """Runs on the first kind of device whose kernels these are."""
     for fixture in ["nvidia"] if label(algorithm) in NEEDS_TENSOR_CORES else ["gpu", "cpu"]:
@@ -24,7 +28,7 @@ def check_random_case(request, algorithm, seed, tiny):
         if found := random_choice(rng, algorithm, device, tiny):
             check(found[0], algorithm, device, found[1], seed)
             return
-    if label(algorithm) in NEEDS_SUBGROUPS or label(algorithm) == "Wgmma":
+    if label(algorithm) in NEEDS_SUBGROUPS or (label(algorithm) == "Wgmma" and not is_hopper(device)):
         pytest.skip(f"no device here can run {algorithm.name}")
     pytest.fail(f"{label(algorithm)} refuses every case")
 

@@ -38,6 +38,9 @@ class Backend:
         self.memory = Memory(self.queue)
         self.shares_host_memory = quirks.kind_of(handle) == "cpu"
         self.plans: Recent[Any, Any] = Recent(_PLANS_KEPT)
+        #: The cost model's choice for each problem, and a hash of the sources of each.
+        self.choices: Recent[Any, Any] = Recent(4 * _PLANS_KEPT)
+        self.chosen_kernels: Recent[int, bool] = Recent(_PLANS_KEPT)
         self.forked = False
 
     @cached_property

@@ -79,5 +79,7 @@ def useful_splits(tiles: int, steps: int, slots: int) -> list[int]:
 
 def useful_columns(problem: ConvProblem, widths: Iterable[int], least: int) -> set[int]:
     """The tile widths that pad the output channels little. Those below `least` serve only layers that narrow."""
-    padded = {n: round_up(problem.out_channels, n) for n in widths if n >= min(least, problem.out_channels)}
+    widths = set(widths)
+    least = min(least, problem.out_channels, max(widths, default=0))
+    padded = {n: round_up(problem.out_channels, n) for n in widths if n >= least}
     return {n for n, total in padded.items() if total < 1.4 * min(padded.values())}

@@ -31,14 +31,11 @@ class Tile(NamedTuple):
     def lane_sums(self) -> int:
         return self.warp_rows * self.warp_columns // WARP
 
-    @property
-    def stages(self) -> int:
-        return min(4, _LOCAL_BYTES // ((self.rows + self.columns) * _ROW_BYTES))
-
 
 _TILES = (
     Tile(128, 128, 64, 64), Tile(128, 128, 32, 64), Tile(128, 96, 32, 96), Tile(128, 64, 32, 64),
-    Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(128, 32, 32, 32), Tile(32, 32, 16, 16), Tile(128, 16, 32, 16),
+    Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(128, 32, 32, 32), Tile(32, 64, 16, 32), Tile(32, 32, 16, 16),
+    Tile(128, 16, 32, 16),
 )  # fmt: skip
 
 
@@ -59,29 +56,31 @@ class Mma(Priced[Tile]):
 
     def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, tiling = parameters, _tiling(problem, parameters)
+        stages = _stages(tiling, device)
         steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
         registers = tile.lane_sums + (tile.warp_rows + tile.warp_columns) // 2 + 28
         gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
         return tiling.demand(
             relaid=relaid_bytes(problem),
-            resident=resident_groups(tile.threads, registers, tile.stages * stage),
+            resident=resident_groups(tile.threads, registers, stages * stage),
             warps=warps,
             multiplying=steps * tile.rows * tile.columns / 64,
             instructions=steps * (warps * 30 + gathering + rounding),
             local=steps * (warps * (tile.warp_rows + tile.warp_columns) / 2 + stage / 64),
             fetched=steps * stage,
-            waits=steps / (tile.stages - 1),
+            waits=steps / (stages - 1),
         )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, tiling = parameters, _tiling(problem, parameters)
+        stages = _stages(tiling, device)
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=tile.warp_columns, row_bytes=_ROW_BYTES,
             steps=tiling.steps, step_depth=tiling.step_depth, channels=tiling.channels,
         )  # fmt: skip
         text = (
-            source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=tile.stages)
+            source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=stages)
             + tensor_cores.shared_source(problem, tile.warp_columns)
             + tensor_cores.tile_source(tile.lane_sums)
             + source.read(__file__, "mma.cl")
@@ -89,6 +88,12 @@ class Mma(Priced[Tile]):
         x, relay = chunked_input(problem)
         merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums)
         return Recipe((*relay, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights)))
+
+
+def _stages(tiling: Tiling, device: Capabilities) -> int:
+    """Where groups are too few to hide each other's waits, each fetches further ahead."""
+    is_sparse = tiling.tiles * tiling.splits <= 2 * device.compute_units
+    return min(8 if is_sparse else 4, _LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

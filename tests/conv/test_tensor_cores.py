@@ -1,0 +1,96 @@
+"""Layers that stretch the tensor-core kernels. A GPU run fails without tensor cores, and other runs skip."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import clconv
+from clconv.ops.conv.gpu import Mma, Stem, Wgmma
+from clconv.runtime.device import capabilities_of, restricted
+from convolutions import Case, check, error, torch_conv
+
+pytestmark = pytest.mark.nvidia
+
+NONE = (0, 0), (0, 0)
+TYPES = {"float16": ("float16", "highest"), "tf32": ("float32", "high"), "strict": ("float32", "highest")}
+STEMS = {
+    "7x7": Case(2, 3, 64, (75, 62), (7, 7), (2, 2), ((3, 3), (3, 3)), input_layout="nchw"),
+    "11x11": Case(2, 3, 96, (83, 71), (11, 11), (4, 4), NONE),
+}
+LAYERS = STEMS | {
+    "odd channels": Case(3, 37, 131, (17, 23), residual="full"),
+    "many tiles to a group": Case(9, 64, 72, (97, 101), activation="relu", residual="out"),
+}
+SPLIT = Case(1, 328, 100, (7, 9), residual="out", activation="prelu")
+
+
+def typed(case, name):
+    return replace(case, dtype=TYPES[name][0], precision=TYPES[name][1])
+
+
+@pytest.fixture(scope="module")
+def hopper(nvidia):
+    if nvidia._handle.compute_capability_major_nv != 9:
+        pytest.skip("wgmma needs Hopper")
+    assert capabilities_of(nvidia).has("wgmma")
+    return nvidia
+
+
+@pytest.fixture(params=[f"{a} {t}" for a in ("mma", "wgmma") for t in TYPES if (a, t) != ("mma", "strict")])
+def unit(request, nvidia):
+    """An algorithm, a type, and a device for them."""
+    name, kind = request.param.split()
+    if name == "wgmma":
+        return Wgmma(), kind, request.getfixturevalue("hopper")
+    return Mma(), kind, restricted(nvidia, hide=("large_local",))
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_awkward_layers(unit, layer):
+    algorithm, kind, device = unit
+    check(typed(LAYERS[layer], kind), algorithm, device)
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("layer", STEMS)
+def test_stems(nvidia, layer, kind):
+    check(typed(STEMS[layer], kind), Stem(), nvidia)
+
+
+def test_a_split_depth_takes_one_launch_and_gives_the_same_bits(unit):
+    algorithm, kind, device = unit
+    case = typed(SPLIT, kind)
+    candidates = algorithm.candidates(case.problem(), capabilities_of(device))
+    tiles = {c.parameters.splits: c.parameters for c in candidates if c.parameters.splits > 1}
+    assert len(tiles) > 1
+    for tile in tiles[min(tiles)], tiles[max(tiles)]:
+        assert len(check(case, algorithm, device, tile).recipe.launches) == 1
+        check(replace(case, residual="full"), algorithm, device, tile)
+
+
+def test_a_deep_sum_keeps_its_bound(unit):
+    algorithm, kind, device = unit
+    case = typed(Case(1, 14_000, 16, (5, 5)), kind)
+    candidates = algorithm.candidates(case.problem(), capabilities_of(device))
+    check(case, algorithm, device, next(c.parameters for c in candidates if c.parameters.splits == 1))
+
+
+@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("name", ["stem", "wgmma"])
+def test_a_nan_reaches_only_its_windows(hopper, name, kind):
+    dtype, precision = TYPES[kind]
+    x, weight = np.ones((2, 3, 12, 13), dtype), np.ones((5, 3, 3, 3), dtype)
+    x[1, 2, 4, 0] = np.nan
+    result = clconv.conv2d(x, weight, padding=1, precision=precision, algorithm=name, device=hopper)
+    np.testing.assert_array_equal(result, torch_conv(x, weight, padding=((1, 1), (1, 1))))
+
+
+def test_strict_float32_is_not_tf32(hopper):
+    rng = np.random.default_rng(0)
+    x, weight = (rng.standard_normal(shape, np.float32) for shape in ((2, 64, 9, 9), (64, 64, 3, 3)))
+    strict, high = (
+        error(clconv.conv2d(x, weight, precision=p, algorithm="wgmma", device=hopper), torch_conv(x, weight))
+        for p in ("highest", "high")
+    )
+    assert strict < 3e-6 < 1e-4 < high < 1e-3
