@@ -68,7 +68,7 @@ inline uint channel_of(const uint words[CHANNELS], int c) {
 inline float sum_of(uint total) { return SPLIT ? total * 0x1p-24f - 0.5f : as_float(total) - 0x1p23f; }
 inline uint inner_result(const Plane p, uint total) { return SPLIT ? total : bits_of(inner_mean(p, sum_of(total))); }
 inline uint edge_result(uint total, float count) {
-    return bits_of(quick_mean(sum_of(total), count, native_recip(count))) << 8 * RESULT_BYTE;
+    return bits_of(quick_mean(sum_of(total), count, 1 / count)) << 8 * RESULT_BYTE;
 }
 
 // With SPLIT, a scale brings the sum of that axis's taps to 2^24.
