@@ -9,10 +9,19 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import Error
 
 if TYPE_CHECKING:
-    from . import activations, ndimage
+    from . import activations, grad, ndimage
     from .activations import Activation
     from .blur import box_blur, gaussian_blur, separable_filter
-    from .nn import Conv2d, avg_pool2d, batch_norm, conv2d, fold_batch_norm, linear, max_pool2d
+    from .nn import (
+        Conv2d,
+        avg_pool2d,
+        batch_norm,
+        conv2d,
+        conv_transpose2d,
+        fold_batch_norm,
+        linear,
+        max_pool2d,
+    )
     from .runtime.call import asarray
     from .runtime.device import Device, device, devices
     from .runtime.tensor import Tensor
@@ -31,21 +40,32 @@ __all__ = [
     "batch_norm",
     "box_blur",
     "conv2d",
+    "conv_transpose2d",
     "device",
     "devices",
     "fold_batch_norm",
     "gaussian_blur",
+    "grad",
     "linear",
     "max_pool2d",
     "ndimage",
     "separable_filter",
 ]
 
-_SUBMODULES = ("activations", "ndimage")
+_SUBMODULES = ("activations", "grad", "ndimage")
 _HOMES = {
     ".activations": ("Activation",),
     ".blur": ("box_blur", "gaussian_blur", "separable_filter"),
-    ".nn": ("Conv2d", "avg_pool2d", "batch_norm", "conv2d", "fold_batch_norm", "linear", "max_pool2d"),
+    ".nn": (
+        "Conv2d",
+        "avg_pool2d",
+        "batch_norm",
+        "conv2d",
+        "conv_transpose2d",
+        "fold_batch_norm",
+        "linear",
+        "max_pool2d",
+    ),
     ".runtime.call": ("asarray",),
     ".runtime.device": ("Device", "device", "devices"),
     ".runtime.tensor": ("Tensor",),

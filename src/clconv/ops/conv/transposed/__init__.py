@@ -1,0 +1,1 @@
+"""Transposed convolution, which is also the gradient of a convolution's input."""

@@ -1,0 +1,170 @@
+"""A transposed convolution as plain ones, with no work on inserted zeros.
+
+The outputs that lie a stride apart form a phase. They all meet the same few taps, so each phase is a convolution at
+stride 1, over a flipped and strided view of the weights, into a strided view of the output.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.layout import Layout, ceil_div
+from ....core.problem import Algorithm, Candidate
+from ....core.recipe import Launch, Recipe, Table, ints
+from .. import algorithms as forward
+from ..changing import Repacking, Wrapper
+from ..composing import in_sequence, on_views, repacking
+from ..frame import frame
+from ..problem import ConvProblem, Pair
+from .problem import TransposedProblem
+
+_FILL_GROUP = 128
+
+
+class Cut(NamedTuple):
+    """Some places along an axis."""
+
+    first: int
+    length: int
+    step: int = 1
+
+
+class AxisPhase(NamedTuple):
+    inputs: Cut
+    taps: Cut
+    outputs: Cut
+    padding: Pair
+    dilation: int
+
+
+class Phase(NamedTuple):
+    problem: ConvProblem
+    #: Where each of its operands starts in the whole one.
+    shifts: dict[str, int]
+
+
+class Phased(Wrapper[TransposedProblem]):
+    """The inner algorithm runs the largest phase. Each other phase gets the cost model's pick."""
+
+    def refusal(self, problem: TransposedProblem, device: Capabilities) -> str | None:
+        return self.inner.refusal(_largest(problem), device)
+
+    def candidates(self, problem: TransposedProblem, device: Capabilities) -> Iterator[Candidate[Any]]:
+        largest, counts = _largest(problem), Counter(phase.problem for phase in phases(problem))
+        others = sum(
+            count * cheapest(conv, device, problem.weights_change)[1].seconds
+            for conv, count in counts.items()
+            if conv != largest
+        )
+        for parameters, seconds in priced(self.inner, problem.weights_change).candidates(largest, device):
+            yield Candidate(parameters, others + seconds * max(counts[largest], 1))
+
+    def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Any) -> Recipe:
+        largest, recipes = _largest(problem), list(_filling(problem, device))
+        for conv, shifts in phases(problem):
+            algorithm, setting = priced(self.inner, problem.weights_change), parameters
+            if conv != largest:
+                algorithm, (setting, _) = cheapest(conv, device, problem.weights_change)
+            recipes.append(on_views(algorithm.recipe(conv, device, setting), shifts))
+        return in_sequence(recipes)
+
+
+def priced(algorithm: Algorithm[ConvProblem, Any], weights_change: bool) -> Algorithm[ConvProblem, Any]:
+    return Repacking(algorithm) if weights_change else algorithm
+
+
+@lru_cache(maxsize=256)
+def cheapest(
+    problem: ConvProblem, device: Capabilities, weights_change: bool
+) -> tuple[Algorithm[ConvProblem, Any], Candidate[Any]]:
+    able = (priced(a, weights_change) for a in forward.ALGORITHMS if a.refusal(problem, device) is None)
+    found = ((a, candidate) for a in able for candidate in a.candidates(problem, device))
+    return min(found, key=lambda pair: (not pair[0].is_default_on(device), pair[1].seconds))
+
+
+@lru_cache(maxsize=64)
+def phases(problem: TransposedProblem) -> list[Phase]:
+    """Those that some input reaches."""
+    whole, found = problem.dense, []
+    for down, across in product(_axis_phases(problem, 0), _axis_phases(problem, 1)):
+        cuts = {"input": (down.inputs, across.inputs), "weight": (down.taps, across.taps)}
+        cuts |= dict.fromkeys(("output", "residual"), (down.outputs, across.outputs))
+        views = {
+            name: _view(layout, *cuts[name]) for name, layout in whole.operands().items() if name in cuts
+        }
+        layouts: dict[str, Any] = {name: layout for name, (layout, _) in views.items()}
+        conv = replace(
+            whole,
+            padding=(down.padding, across.padding),
+            dilation=(down.dilation, across.dilation),
+            **layouts,
+        )
+        found.append(Phase(conv, {name: shift for name, (_, shift) in views.items()}))
+    return found
+
+
+def _largest(problem: TransposedProblem) -> ConvProblem:
+    """Where no input reaches any output, the choice does not matter, and the whole stands in for a phase."""
+    found = (phase.problem for phase in phases(problem))
+    return max(found, key=lambda conv: conv.multiply_adds, default=problem.dense)
+
+
+def _axis_phases(problem: TransposedProblem, axis: int) -> list[AxisPhase]:
+    stride, dilation, crop = problem.stride[axis], problem.dilation[axis], problem.crop[axis]
+    size, taps, out_size = (
+        layout.shape[2 + axis] for layout in (problem.input, problem.weight, problem.output)
+    )
+    common, found = math.gcd(stride, dilation), []
+    tap_step = stride // common
+    for first_tap in range(min(tap_step, taps)):
+        own_taps = range(first_tap, taps, tap_step)
+        outputs = range((first_tap * dilation - crop) % stride, out_size, stride)
+        spacing = dilation // common if len(own_taps) > 1 else 1
+        # The inputs that the phase's windows span, some of which may not exist.
+        start = (outputs.start + crop - own_taps[-1] * dilation) // stride
+        stop = start + len(outputs) + (len(own_taps) - 1) * spacing
+        inputs = range(max(start, 0), min(stop, size))
+        if outputs and inputs:
+            cuts = Cut(inputs.start, len(inputs)), Cut(own_taps[-1], len(own_taps), -tap_step)
+            padding = inputs.start - start, stop - inputs.stop
+            found.append(AxisPhase(*cuts, Cut(outputs.start, len(outputs), stride), padding, spacing))
+    return found
+
+
+def _view(layout: Layout, rows: Cut, columns: Cut) -> tuple[Layout, int]:
+    n, c, h, w = layout.strides
+    shift = rows.first * h + columns.first * w
+    steps = (stride * (cut.step if cut.length > 1 else 1) for stride, cut in ((h, rows), (w, columns)))
+    alignment = math.gcd(layout.alignment, shift * layout.dtype.itemsize)
+    return Layout(
+        (*layout.shape[:2], rows.length, columns.length), (n, c, *steps), layout.dtype, alignment
+    ), shift
+
+
+def _filling(problem: TransposedProblem, device: Capabilities) -> Iterator[Recipe]:
+    """The launch for the outputs that belong to no phase, if there are any."""
+    reached = [
+        np.zeros(min(problem.stride[axis], problem.output.shape[2 + axis]), np.uint8) for axis in (0, 1)
+    ]
+    for axis in (0, 1):
+        reached[axis][[phase.outputs.first for phase in _axis_phases(problem, axis)]] = 1
+    if all(flags.all() for flags in reached):
+        return
+    whole, channels = problem.dense, problem.output.shape[1]
+    common = frame(whole, device, across_groups=True)
+    run, group = (channels, 1) if device.kind == "cpu" else (8, min(_FILL_GROUP, device.max_group))
+    pixels = min(whole.out_size[1], 64) if device.kind == "cpu" else 1
+    text = common.source + source.defines(RUN=run) + source.read(__file__, "fill.cl")
+    flags = Table(np.concatenate(reached).tobytes())
+    arguments = *common.arguments, flags, *ints(*map(len, reached), pixels)
+    tasks = ceil_div(whole.pixels, pixels) * ceil_div(channels, run)
+    recipe = Recipe((Launch(text, "fill", arguments, (ceil_div(tasks, group),), (group,)),))
+    yield repacking(recipe) if problem.weights_change else recipe

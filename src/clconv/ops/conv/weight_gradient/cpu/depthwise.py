@@ -1,0 +1,73 @@
+"""The weight gradient of depthwise layers, with a vector of channels in each register."""
+
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div, round_up
+from .....core.problem import Algorithm, Candidate
+from .....core.recipe import Recipe, longs
+from ...cpu.stage import Box, boxes_of, even_part, stage_source, window_of
+from ...cpu.workers import lanes_of, refusal_of
+from ...problem import ConvProblem
+from ..form import Form
+from ..problem import WeightGradientProblem
+from . import tasks
+
+_BOX_PIXELS = 256
+_LONGEST_SPLIT = 4096
+
+
+class Share(NamedTuple):
+    #: Of one task.
+    channels: int
+    splits: int
+
+
+class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
+    name = "depthwise"
+
+    def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
+        conv = problem.forward
+        if (conv.in_channels, conv.out_channels) != (1, 1):
+            return "needs one input and one output channel in each group"
+        return refusal_of(device)
+
+    def candidates(self, problem: WeightGradientProblem, device: Capabilities) -> list[Candidate[Share]]:
+        conv, lanes = problem.forward, lanes_of(problem.forward, device)
+        vectors, boxes, found = ceil_div(conv.groups, lanes), _box(conv).count(conv), []
+        for most in 32, 128:
+            channels = lanes * even_part(vectors, most // lanes)
+            parts = ceil_div(conv.groups, channels)
+            # Memory serves whole pixels faster than parts of them.
+            copying = tasks.COPY * (1 + conv.stride[0] * conv.stride[1]) * (1 + (parts > 1) * 32 / channels)
+            cycles = conv.pixels * vectors * (conv.depth * tasks.MULTIPLY_ADD + copying)
+            for splits in tasks.useful_splits(parts, boxes, _LONGEST_SPLIT, device):
+                seconds = tasks.split_seconds(
+                    cycles, conv.weight.size * tasks.DELIVERY, parts, splits, device
+                )
+                found.append(Candidate(Share(channels, splits), seconds))
+        return tasks.best_few(found)
+
+    def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
+        conv, (channels, splits) = problem.forward, parameters
+        box, most = _box(conv), device.vector_registers - 3
+        rows, columns = window_of(conv, box)
+        run = _largest_factor(conv.taps[1], most)
+        text = stage_source(rows, columns, channels)
+        text += source.defines(RUN=run, ROWS=_largest_factor(conv.taps[0], most // run))
+        row_pitch = columns.length * channels
+        window = round_up(rows.length * row_pitch, 16)
+        return tasks.task_recipe(
+            Form(problem), device, text + source.read(__file__, "depthwise.cl"), *longs(row_pitch, window),
+            parts=ceil_div(conv.groups, channels), splits=splits, box=box, slab=window + channels * conv.depth,
+            across_groups=True,
+        )  # fmt: skip
+
+
+def _box(conv: ConvProblem) -> Box:
+    return min(boxes_of(conv, _BOX_PIXELS, 1), key=lambda box: box.count(conv))
+
+
+def _largest_factor(number: int, most: int) -> int:
+    return max(n for n in range(1, most + 1) if number % n == 0)

@@ -1,0 +1,53 @@
+// What the CPU's kernels share. A task sums some of the weights over one split of the pixels, in its worker's slab, with
+// a vector of output channels in each register. Where there are several splits, `merge` then adds them in order.
+
+#define CHANNEL_VECTORS CEIL_DIV(VECTOR_AXIS, LANES)
+#define VECTOR_GROUPS (ACROSS_GROUPS ? 1 : GROUPS)
+#define VECTOR_AXIS (ACROSS_GROUPS ? GROUPS : OUT_C)
+#define SPLIT_VECTORS ((long)VECTOR_GROUPS * CHANNEL_VECTORS * IN_C * TAPS_H * TAPS_W)
+
+#define TASK_PARAMETERS \
+    CONV_PARAMETERS, WORKER_PARAMETERS, RESULT_PARAMETERS, global vector *partials, uint splits, BOX_PARAMETERS, uint boxes
+#define FOR_EACH_BOX(index, split) \
+    for (uint index = (ulong)boxes * (split) / splits; index < (ulong)boxes * ((split) + 1) / splits; index++)
+
+// `e.k` is the first channel of the vector.
+inline void deliver_vector(const Result to, const Entry e, vector sums) {
+    sum_t values[LANES];
+    write_vector(sums, values);
+    if (BUNDLE == 1 && !ACROSS_GROUPS && e.k + LANES <= OUT_C) {
+        global result_t *first = address_of(to, e);
+        UNROLL for (int i = 0; i < LANES; i++) put_result(values[i], first + i * to.k);
+        return;
+    }
+    ROLLED for (int i = 0; i < LANES; i++) {
+        const Entry own = {ACROSS_GROUPS ? e.k + i : e.group, ACROSS_GROUPS ? 0 : e.k + i, e.c, e.r, e.s};
+        deliver(to, own, values[i]);
+    }
+}
+
+// `partials` is null where there is one split.
+inline void hand_over(const Result to, global vector *partials, const Entry e, vector sums) {
+    if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = sums;
+    else deliver_vector(to, e, sums);
+}
+#define OWN_PARTIALS(split) (splits > 1 ? partials + (split) * SPLIT_VECTORS : 0)
+
+// A work-item owns one vector of channels.
+WORKER merge(RESULT_PARAMETERS, const global vector *partials, uint splits) {
+    const Result result = RESULT;
+    const uint group = get_global_id(0) / CHANNEL_VECTORS, k = get_global_id(0) % CHANNEL_VECTORS * LANES;
+    partials += get_global_id(0) * (long)IN_C * TAPS_H * TAPS_W;
+    ROLLED for (uint tap = 0; tap < TAPS_H * TAPS_W; tap++)
+        ROLLED for (uint c = 0; c < IN_C; c++, partials++) {
+            vector sums = *partials;
+            ROLLED for (uint split = 1; split < splits; split++) sums += partials[split * SPLIT_VECTORS];
+            const Entry e = {group, k, c, tap / TAPS_W, tap % TAPS_W};
+            deliver_vector(result, e, sums);
+        }
+}
+
+// The gradient's channels from `channel` on, of which only `count` exist.
+inline vector gradient_at(const Frame f, const global data_t *pixel, int channel, int count) {
+    return WIDE(get_some)(pixel + channel * f.y_c, f.y_c, Y_LANES, VECTOR_AXIS % LANES ? count : LANES);
+}

@@ -1,0 +1,77 @@
+"""What the CPU's kernels share: the source and the arguments of `tasks.cl`, and their cost model."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.problem import Candidate, T
+from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
+from ...cpu.stage import Box
+from ...cpu.workers import lanes_of, sum_bytes, worker_recipe
+from ...problem import ConvProblem
+from ..form import Form
+
+#: Cycles of one core: for a multiply-add of vectors, a staged vector, a staged value that no vector could take,
+#: a weight's way to the output, and a launch.
+MULTIPLY_ADD, COPY, SCALAR_COPY, DELIVERY, _LAUNCH = 0.53, 4.0, 1.5, 2.0, 40000
+#: Cores seldom run at one pace, so the last task ends about this much of a task late.
+_STRAGGLING = 0.2
+
+
+class Registers(NamedTuple):
+    """The sums of the innermost loop."""
+
+    columns: int
+    vectors: int
+
+
+def registers_for(conv: ConvProblem, device: Capabilities) -> Registers:
+    """The shape that wastes least on the output channels."""
+    shapes = (
+        ((6, 4), (8, 3), (12, 2), (12, 1)) if device.vector_registers >= 32 else ((6, 2), (4, 3), (12, 1))
+    )
+    vectors = ceil_div(conv.out_channels, lanes_of(conv, device))
+    return Registers(*min(shapes, key=lambda s: ceil_div(vectors, s[1]) * (s[1] + 0.2 * (s[1] == 1))))
+
+
+def split_seconds(cycles: float, per_split: float, parts: int, splits: int, device: Capabilities) -> float:
+    """`cycles` is the work on all pixels, and `per_split` what each split adds."""
+    tasks, cores = parts * splits, device.compute_units
+    rounds = ceil_div(tasks, cores) + _STRAGGLING * (cores > 1)
+    merging = _LAUNCH + per_split / cores if splits > 1 else 0
+    return (_LAUNCH + (cycles + splits * per_split) / tasks * rounds + merging) / device.clock_hz
+
+
+def useful_splits(parts: int, boxes: int, longest: int, device: Capabilities) -> list[int]:
+    """Those that give each core a few tasks, and no task more than `longest` boxes."""
+    wanted = {1, *(ceil_div(n * device.compute_units, parts) for n in (1, 2, 4, 8))}
+    return sorted({min(boxes, max(splits, ceil_div(boxes, longest))) for splits in wanted})
+
+
+def best_few(candidates: Iterable[Candidate[T]]) -> list[Candidate[T]]:
+    return sorted(set(candidates), key=lambda candidate: (candidate.seconds, candidate.parameters))[:6]
+
+
+def task_recipe(
+    form: Form, device: Capabilities, text: str, *arguments: Argument, parts: int, splits: int, box: Box, slab: int,
+    across_groups: bool = False,
+) -> Recipe:  # fmt: skip
+    """`text` defines `conv(TASK_PARAMETERS, arguments...)`. With `across_groups` a vector holds one channel of each."""
+    conv, lanes = form.conv, lanes_of(form.conv, device)
+    vectors = (
+        ceil_div(conv.groups, lanes) if across_groups else conv.groups * ceil_div(conv.out_channels, lanes)
+    )
+    nbytes = splits * vectors * conv.depth * lanes * sum_bytes(conv)
+    shared = *form.arguments, Scratch("partials", nbytes) if splits > 1 else Table(b""), np.uint32(splits)
+    text = (
+        form.source + source.defines(ACROSS_GROUPS=across_groups) + source.read(__file__, "tasks.cl") + text
+    )
+    boxes = *ints(*box), np.uint32(box.count(conv))
+    launches = worker_recipe(conv, device, text, parts * splits, slab, *shared, *boxes, *arguments).launches
+    if splits > 1:
+        launches += (Launch(launches[0].source, "merge", shared, (vectors,), (1,)),)
+    return Recipe(tuple(map(form.wired, launches)))

@@ -1,0 +1,81 @@
+"""Restatements of a weight gradient that suit a kernel better, and the way back to its output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ....core import source
+from ....core.layout import Layout
+from ....core.recipe import Argument, Launch, Operand, longs
+from ..composing import rewired
+from ..problem import ConvProblem
+from .problem import WeightGradientProblem
+
+#: Sums of more terms than this are split, which keeps their rounding error from growing with the batch.
+LONGEST_PLAIN_SUM = 16384
+
+
+@dataclass(frozen=True)
+class Form:
+    problem: WeightGradientProblem
+    #: At stride 1 the input and the gradient may trade places, if the taps are flipped.
+    swapped: bool = False
+    #: So many narrow groups count as one. The products between them are computed and dropped.
+    bundle: int = 1
+
+    @cached_property
+    def conv(self) -> ConvProblem:
+        """What the kernel sees: its `input` meets its `output`, to give an array of its `weight`'s shape."""
+        conv = self.problem.forward
+        channels = conv.out_channels, conv.in_channels
+        if self.swapped:
+            (top, bottom), (left, right) = conv.padding
+            down, across = _reach(conv)
+            padding = (down - top, down - bottom), (across - left, across - right)
+            conv, channels = (
+                replace(conv, input=conv.output, output=conv.input, padding=padding),
+                channels[::-1],
+            )
+        weight = Layout.dense((channels[0] * conv.groups, channels[1] * self.bundle, *conv.taps), conv.dtype)
+        return replace(conv, weight=weight, groups=conv.groups // self.bundle)
+
+    @property
+    def source(self) -> str:
+        """`result.cl`, which follows `frame.cl`."""
+        conv, output = self.conv, self.problem.output
+        constants = source.defines(
+            BUNDLE=self.bundle, OWN_IN_C=conv.in_channels // self.bundle, OWN_OUT_C=conv.out_channels // self.bundle,
+            OWN_TAPS_W=conv.taps[1], result_t=source.C_TYPES[output.dtype.name],
+        )  # fmt: skip
+        put = "vstore_half(v, 0, p)" if output.dtype == source.FLOAT16 else "(*(p) = (v))"
+        return f"{constants}#define put_result(v, p) {put}\n{source.read(__file__, 'result.cl')}"
+
+    @property
+    def arguments(self) -> tuple[Argument, ...]:
+        """Those of RESULT_PARAMETERS."""
+        conv, (k, c, r, s) = self.problem.forward, self.problem.output.strides
+        if not self.swapped:
+            return Operand("result"), *longs(conv.out_channels * k, k, c, r, s)
+        last_tap = (conv.taps[0] - 1) * r + (conv.taps[1] - 1) * s
+        return Operand("result", last_tap), *longs(conv.out_channels * k, c, k, -r, -s)
+
+    def wired(self, launch: Launch) -> Launch:
+        """A launch in terms of `conv` and "result", in those of the problem."""
+        x, y = ("gradient", "input") if self.swapped else ("input", "gradient")
+        names = {"input": x, "output": y, "result": "output"}
+        return rewired(launch, lambda a: replace(a, name=names[a.name]) if isinstance(a, Operand) else a)
+
+
+def forms(problem: WeightGradientProblem, width: int) -> Iterator[Form]:
+    """Those worth trying on a kernel whose tiles are at least `width` channels wide."""
+    conv = problem.forward
+    narrowest = max(conv.in_channels, conv.out_channels)
+    bundle = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)
+    yield Form(problem, False, bundle)
+    stays_padded = all(max(sides) <= reach for sides, reach in zip(conv.padding, _reach(conv), strict=True))
+    if conv.stride == (1, 1) and stays_padded and conv.in_channels != conv.out_channels:
+        yield Form(problem, True, bundle)
+
+
+def _reach(conv: ConvProblem) -> list[int]:
+    return [(taps - 1) * dilation for taps, dilation in zip(conv.taps, conv.dilation, strict=True)]

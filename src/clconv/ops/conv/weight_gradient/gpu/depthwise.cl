@@ -1,0 +1,49 @@
+// The weight gradient where each channel has a filter of its own.
+//
+// A work-item owns four channels and ROWS rows of their taps. It is a split of its own: it takes every `splits`-th run of
+// RUN pixels along a line, whose windows overlap in its registers.
+
+#define QUADS ((GROUPS + 3) / 4)
+#define ROW_SETS (TAPS_H / ROWS)
+#define SPAN ((RUN - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1)
+
+// Slots run over [r][s][four channels].
+inline Entry entry_at(ulong slot, int i) {
+    const uint tap = slot / QUADS;
+    const Entry e = {slot % QUADS * 4 + i, 0, 0, tap / TAPS_W, tap % TAPS_W};
+    return e;
+}
+
+kernel void sum_pixels(SPLIT_PARAMETERS) {
+    const Frame f = FRAME;
+    const uint quad = get_global_id(0) % QUADS, top = get_global_id(0) / QUADS % ROW_SETS * ROWS;
+    const uint split = get_global_id(0) / (QUADS * ROW_SETS), runs = (f.out_w + RUN - 1) / RUN;
+    if (split >= splits) return;
+    const int count = GROUPS % 4 ? GROUPS - quad * 4 : 4;
+    const global data_t *inputs = f.x + quad * 4 * f.x_c;
+
+    sum4 sums[ROWS][TAPS_W];
+    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < TAPS_W; s++) sums[r][s] = 0;
+    ROLLED for (pixel_t index = split; index < (pixel_t)f.batch * f.out_h * runs; index += splits) {
+        const pixel_t line = index / runs;
+        const int n = quotient(line, f.out_h, f.h_magic, f.h_shift), h = line - (pixel_t)n * f.out_h, w = (index - line * runs) * RUN;
+        const global data_t *from = place_at(f, n, h, w).y + quad * 4 * f.y_c;
+        sum4 gradients[RUN];
+        UNROLL for (int i = 0; i < RUN; i++) gradients[i] = w + i < f.out_w ? get_some4(from + i * f.y_w, f.y_c, Y_LANES, count) : (sum4)0;
+        // Columns beyond the last window stay unread: a NaN there must not meet a zero.
+        const int left = w * STRIDE_W - f.pad_left;
+        const uint width = max(min(f.in_w, (f.out_w - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1 - f.pad_left), 0);
+        UNROLL for (int r = 0; r < ROWS; r++) {
+            const int row = h * STRIDE_H + (top + r) * DILATION_H - f.pad_top;
+            const global data_t *start = bytes_on(inputs, n * IN_BYTES(f.x_n) + row * IN_BYTES(f.x_h) + left * IN_BYTES(f.x_w));
+            sum4 values[SPAN];
+            UNROLL for (int j = 0; j < SPAN; j++)
+                values[j] = (uint)row < (uint)f.in_h && (uint)(left + j) < width
+                    ? get_some4(bytes_on(start, j * IN_BYTES(f.x_w)), f.x_c, X_LANES, count) : (sum4)0;
+            UNROLL for (int i = 0; i < RUN; i++)
+                UNROLL for (int s = 0; s < TAPS_W; s++) sums[r][s] += gradients[i] * values[i * STRIDE_W + s * DILATION_W];
+        }
+    }
+    UNROLL for (int r = 0; r < ROWS; r++)
+        UNROLL for (int s = 0; s < TAPS_W; s++) partials[split * slots + ((top + r) * TAPS_W + s) * (long)QUADS + quad] = sums[r][s];
+}

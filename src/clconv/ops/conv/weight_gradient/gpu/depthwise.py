@@ -1,0 +1,95 @@
+"""The weight gradient of depthwise layers, for any GPU."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.recipe import Recipe
+from ...frame import frame
+from ...gpu.costs import WARP, Demand, resident_groups
+from ...problem import ConvProblem
+from ..form import LONGEST_PLAIN_SUM, Form
+from ..problem import WeightGradientProblem
+from .costs import Priced, split_demand
+from .splits import split_launches, useful_splits
+
+_THREADS = 128
+#: Quads of sums, and of inputs, that a work-item may hold.
+_MAX_SUMS, _MAX_SPAN = 12, 32
+
+
+class Share(NamedTuple):
+    #: Rows of taps, and pixels along a line, that a work-item takes at once.
+    rows: int
+    run: int
+    splits: int
+
+
+class GpuDepthwise(Priced[Share]):
+    name = "depthwise"
+
+    def is_default_on(self, device: Capabilities) -> bool:
+        return device.kind == "gpu"
+
+    def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
+        conv = problem.forward
+        if device.kind != "gpu":
+            return "is for GPUs"
+        if (conv.in_channels, conv.out_channels) != (1, 1):
+            return "needs one input and one output channel in each group"
+        return (
+            None
+            if conv.taps[1] <= _MAX_SUMS and _span(conv, 1) <= _MAX_SPAN
+            else "does not take so wide a window"
+        )
+
+    def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Share]:
+        conv = problem.forward
+        for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
+            if rows * conv.taps[1] <= _MAX_SUMS and _span(conv, run) <= _MAX_SPAN:
+                room = device.compute_units * _THREADS * _resident(conv, rows, run)
+                least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
+                for splits in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
+                    yield Share(rows, run, splits)
+
+    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Demand:
+        conv, (rows, run, splits), warps = problem.forward, parameters, _THREADS // WARP
+        steps, groups = ceil_div(_runs(conv, run), splits), ceil_div(_items(conv, rows) * splits, _THREADS)
+        loads, sums = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
+        # Each group leaves sums of its own, as if it were a split of one tile.
+        return split_demand(
+            conv, device, 1, groups, sums * _THREADS, resident=_resident(conv, rows, run), warps=warps,
+            multiplying=steps * run * sums, instructions=8 * loads + 60 * steps * warps,
+            local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
+        )  # fmt: skip
+
+    def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
+        form, (rows, run, splits) = Form(problem), parameters
+        conv, threads = form.conv, min(_THREADS, device.max_group)
+        launches = split_launches(
+            form, device, frame(conv, device, across_groups=True),
+            source.defines(ROWS=rows, RUN=run) + source.read(__file__, "depthwise.cl"),
+            slots=_items(conv, 1) * conv.taps[1], splits=splits,
+            groups=ceil_div(_items(conv, rows) * splits, threads), threads=threads,
+        )  # fmt: skip
+        return Recipe(tuple(map(form.wired, launches)))
+
+
+def _span(conv: ConvProblem, run: int) -> int:
+    return (run - 1) * conv.stride[1] + (conv.taps[1] - 1) * conv.dilation[1] + 1
+
+
+def _items(conv: ConvProblem, rows: int) -> int:
+    """The work-items of one split."""
+    return ceil_div(conv.groups, 4) * conv.taps[0] // rows
+
+
+def _runs(conv: ConvProblem, run: int) -> int:
+    return conv.batch * conv.out_size[0] * ceil_div(conv.out_size[1], run)
+
+
+def _resident(conv: ConvProblem, rows: int, run: int) -> int:
+    return resident_groups(_THREADS, 4 * (rows * conv.taps[1] + run + _span(conv, run)) + 40)

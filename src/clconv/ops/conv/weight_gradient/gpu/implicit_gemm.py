@@ -1,0 +1,120 @@
+"""The portable matrix-product kernel, for any GPU and any convolution."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.recipe import Recipe
+from ....vectors import lanes
+from ...frame import frame
+from ...gpu.costs import WARP, Demand, resident_groups
+from ...problem import ConvProblem
+from ..form import LONGEST_PLAIN_SUM, Form, forms
+from ..problem import WeightGradientProblem
+from .costs import Priced, split_demand
+from .splits import is_matrix, split_launches, useful_splits
+
+
+class Tile(NamedTuple):
+    columns: int
+    channels: int
+    #: Pixels in a step, and the side of a work-item's square of sums.
+    step: int
+    own: int
+    swapped: bool = False
+    bundle: int = 1
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.columns * self.channels // self.own**2
+
+
+_TILES = (
+    Tile(128, 128, 8, 8), Tile(128, 64, 8, 8), Tile(64, 64, 8, 8), Tile(64, 64, 16, 4), Tile(64, 32, 16, 4),
+    Tile(32, 32, 16, 4), Tile(32, 16, 8, 4),
+)  # fmt: skip
+
+
+class ImplicitGemm(Priced[Tile]):
+    name = "implicit_gemm"
+
+    def is_default_on(self, device: Capabilities) -> bool:
+        return device.kind == "gpu"
+
+    def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
+        return None if any(self.settings(problem, device)) else "needs groups of 32 work-items"
+
+    def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Tile]:
+        for form in forms(problem, 16):
+            conv = form.conv
+            for tile in _TILES:
+                fits = tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.local_bytes
+                if fits and tile.own**2 * _words(conv) <= 64:
+                    room, steps = (
+                        device.compute_units * _resident(conv, tile),
+                        ceil_div(conv.pixels, tile.step),
+                    )
+                    least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
+                    for splits in useful_splits(_tiles(conv, tile), steps, room, least):
+                        yield tile._replace(swapped=form.swapped, bundle=form.bundle, splits=splits)
+
+    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, conv = parameters, Form(problem, parameters.swapped, parameters.bundle).conv
+        steps = ceil_div(ceil_div(conv.pixels, tile.step), tile.splits)
+        pixels, warps, (x_width, y_width) = steps * tile.step, tile.threads // WARP, _widths(conv, device)
+        loads, reads = (
+            pixels * (tile.columns / x_width + tile.channels / y_width) / WARP,
+            warps * pixels * tile.own / 2,
+        )
+        return split_demand(
+            conv, device, _tiles(conv, tile), tile.splits, tile.columns * tile.channels,
+            resident=_resident(conv, tile), warps=warps,
+            multiplying=pixels * tile.columns * tile.channels * _words(conv) / 128,
+            instructions=reads + 10 * loads + 50 * warps * steps, local=2 * reads + 8 * loads,
+            fetched=pixels * (tile.columns + tile.channels) * conv.dtype.itemsize, waits=steps,
+        )  # fmt: skip
+
+    def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, form = parameters, Form(problem, parameters.swapped, parameters.bundle)
+        conv = form.conv
+        (x_width, y_width), tiles = _widths(conv, device), _tiles(conv, tile)
+        constants = source.defines(
+            TILE_M=tile.columns, TILE_N=tile.channels, STEP=tile.step, OWN=tile.own, IS_MATRIX=is_matrix(conv),
+            IS_PADDED=conv.is_padded, X_WIDTH=x_width, x_run=f"sum{x_width}", GET_X=f"get{x_width}",
+            Y_WIDTH=y_width, y_run=f"sum{y_width}", GET_Y=f"get{y_width}",
+            # A CPU's compiler takes seconds over the unrolled step.
+            UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
+        )  # fmt: skip
+        launches = split_launches(
+            form, device, frame(conv, device), constants + source.read(__file__, "implicit_gemm.cl"),
+            slots=tiles * tile.columns * tile.channels // 4, splits=tile.splits, groups=tiles * tile.splits,
+            threads=tile.threads,
+        )  # fmt: skip
+        return Recipe(tuple(map(form.wired, launches)))
+
+
+def _tiles(conv: ConvProblem, tile: Tile) -> int:
+    return conv.groups * ceil_div(conv.depth, tile.columns) * ceil_div(conv.out_channels, tile.channels)
+
+
+def _widths(conv: ConvProblem, device: Capabilities) -> tuple[int, int]:
+    """The channels in one load of the input, and in one of the gradient."""
+    x_lanes, y_lanes = lanes(conv.input, 1, device), lanes(conv.output, 1, device)
+    return math.gcd(4, conv.in_channels, x_lanes), math.gcd(4, conv.out_channels, y_lanes)
+
+
+def _words(conv: ConvProblem) -> int:
+    return source.sum_type(conv.dtype).itemsize // 4
+
+
+def _local_bytes(conv: ConvProblem, tile: Tile) -> int:
+    return 2 * tile.step * (tile.columns + tile.channels + 8) * 4 * _words(conv)
+
+
+def _resident(conv: ConvProblem, tile: Tile) -> int:
+    registers = (tile.own**2 + 4 * tile.own) * _words(conv) + 32
+    return resident_groups(tile.threads, registers, _local_bytes(conv, tile))

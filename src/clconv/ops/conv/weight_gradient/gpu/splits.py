@@ -1,0 +1,61 @@
+"""What the GPU kernels share: the pixels are split across groups, whose sums a second launch merges."""
+
+import math
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.recipe import Launch, Scratch, ints, longs
+from ...frame import Frame, pixel_stride
+from ...problem import ConvProblem
+from ..form import Form
+
+_MERGE_GROUP = 256
+#: Work-items that keep one compute unit's loads busy.
+_BUSY_ITEMS = 1024
+
+
+def split_launches(
+    form: Form, device: Capabilities, common: Frame, text: str, *, slots: int, splits: int, groups: int,
+    threads: int,
+) -> list[Launch]:  # fmt: skip
+    """`text` follows splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
+
+    Each split has `slots` quads of sums.
+    """
+    merge_group = min(_MERGE_GROUP, 1 << device.max_group.bit_length() - 1)
+    text = (
+        common.source
+        + form.source
+        + source.defines(THREADS=threads, MERGE_GROUP=merge_group)
+        + source.read(__file__, "splits.cl")
+        + text
+        + source.read(__file__, "merge.cl")
+    )
+    partials = Scratch("partials", splits * slots * 4 * source.sum_type(form.conv.dtype).itemsize)
+    shared = partials, *longs(slots), *ints(splits)
+    ways = merging_ways(slots, splits, device)
+    merging = *form.arguments, *shared, *ints(ways)
+    return [
+        Launch(text, "sum_pixels", (*common.arguments, *shared), (groups,), (threads,)),
+        Launch(text, "merge", merging, (ceil_div(slots, merge_group // ways),), (merge_group,)),
+    ]
+
+
+def merging_ways(slots: int, splits: int, device: Capabilities) -> int:
+    """The work-items that share the merging of one quad: a power of two."""
+    most = min(_MERGE_GROUP, device.max_group) // 2
+    wanted = max(1, min(splits // 4, device.compute_units * _BUSY_ITEMS // slots, most))
+    return 1 << wanted.bit_length() - 1
+
+
+def useful_splits(tiles: int, steps: int, room: int, least: int) -> list[int]:
+    """Those that fill a device with `room` for so many tiles, half or in whole rounds."""
+    wanted = {rounds * room // (2 * tiles) for rounds in (1, 2, 4, 6)}
+    return sorted({max(1, least, min(splits, steps // 2)) for splits in wanted})
+
+
+def is_matrix(conv: ConvProblem) -> bool:
+    """Whether the input's pixels are the gradient's, at even steps."""
+    is_pointwise = math.prod(conv.taps + conv.stride) == 1 and not conv.is_padded
+    return is_pointwise and pixel_stride(conv.input) is not None

@@ -1,0 +1,125 @@
+// The weight gradient in float16 on tensor cores.
+//
+//     columns (r, s, c)  [ x[window + tap] ]  times  [ gradient ]  channels k,      summed over the pixels
+//
+// A group owns one tile for one split of the pixels. A team of four warps owns BLOCKS blocks of 64 columns by all
+// TILE_N channels. A stage holds STEP pixels of both operands, as panels of [pixel][64 values], swizzled. That is how
+// channels-last data lies in memory, and the transpose of what tensor cores take: they turn it as they read it.
+//
+// The input passes through registers, so a lane may take its pixel from anywhere. Where SHARED_TAPS > 1, one panel
+// therefore serves all the taps along a line, each from a shifted place or from the row of zeros.
+//
+// The unit that multiplies supplies `await_stage`, `multiply` and `finish_multiplying`.
+
+#define BLOCKS_IN_TILE (THREADS / 128 * BLOCKS)
+#define PANELS (BLOCKS_IN_TILE / SHARED_TAPS)
+#define FETCHED_TAPS_W (TAPS_W / SHARED_TAPS)
+#define COLUMN_TILES ((TAPS_H * FETCHED_TAPS_W * IN_C + PANELS * 64 - 1) / (PANELS * 64))
+#define CHANNEL_TILES ((OUT_C + TILE_N - 1) / TILE_N)
+#define TILES (COLUMN_TILES * CHANNEL_TILES * GROUPS)
+#define Y_PANELS ((TILE_N + 63) / 64)
+#define X_ROWS (STEP + (SHARED_TAPS - 1) * DILATION_W)
+#define ROWS_PER_PASS (THREADS / 8)
+
+// Local memory, in bytes from its start.
+#define Y_BYTES (Y_PANELS * STEP * 128)
+#define X_BYTES (PANELS * X_ROWS * 128)
+#define X_AT (STAGES * Y_BYTES)
+#define ZEROS_AT (X_AT + STAGES * X_BYTES)
+
+// Slots run over [tile][block][8 channels][work-item of the team], as the sums lie in registers. The operands may be
+// padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
+inline Entry entry_at(ulong slot, int i) {
+    const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
+    const uint block = within / (TILE_N * 16), lane = within % 32;
+    const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / 128 % (TILE_N / 8) * 8 + lane % 4 * 2 + i % 2;
+    const uint column = (tile % COLUMN_TILES * PANELS + block / SHARED_TAPS) * 64 + within / 32 % 4 * 16 + i / 2 * 8 + lane / 4;
+    const uint line = FETCHED_TAPS_W * IN_C, along = column % line;
+    const Entry e = {tile / (COLUMN_TILES * CHANNEL_TILES), k, along % TRUE_PITCH, column / line,
+                     along / TRUE_PITCH + block % SHARED_TAPS};
+    return e;
+}
+
+inline void fetch(const Frame f, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
+                  pixel_t first, uint x_slot, uint y_slot) {
+    const uint row = get_local_id(0) / 8;
+    UNROLL for (int pass = 0; pass < X_ROWS; pass += ROWS_PER_PASS) {
+        if (pass + ROWS_PER_PASS > X_ROWS && pass + row >= X_ROWS) break;
+        const pixel_t pixel = first + pass + row;
+        const int lead = SHARED_TAPS > 1 ? f.pad_left : 0;
+        Window window = window_at(f, pixel - lead, IS_MATRIX);  // before the first pixel, the index wraps around
+        window.offset += lead * IN_BYTES(f.x_w);
+        if (SHARED_TAPS > 1) window.w = 0;
+        UNROLL for (int i = 0; i < PANELS; i++)
+            copy_async(x_slot + (i * X_ROWS + pass) * 128, bytes_on(inputs, window.offset + taps[i].offset),
+                       is_inside(f, window, taps[i], IS_PADDED));
+        if (pass >= STEP || (pass + ROWS_PER_PASS > STEP && pass + row >= STEP)) break;
+        const global data_t *gradients = place(f, pixel).y + first_channel;
+        UNROLL for (int i = 0; i < Y_PANELS; i++)
+            copy_async(y_slot + (i * STEP + pass) * 128, gradients + i * 64,
+                       pixel < f.pixels & (OUT_C % TILE_N + TILE_N % 64 == 0 || i * 64 < channels));
+    }
+}
+
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void sum_pixels(SPLIT_PARAMETERS) {
+    local uint memory[ZEROS_AT / 4 + 32] __attribute__((aligned(1024)));
+    const uint base = LOCAL_ADDRESS(memory);
+    const Frame f = FRAME;
+    const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
+    const uint thread = get_local_id(0), lane = thread % 32, chunk = thread % 8, first_block = thread / 128 * BLOCKS;
+    const pixel_t steps = (f.pixels + STEP - 1) / STEP;
+    const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
+    if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
+
+    const int tile_k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N;
+    const uint slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
+    Tap taps[PANELS];
+    UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(f, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W);
+#define FETCH(step, stage) {                                                                                       \
+        if ((step) < last)                                                                                         \
+            fetch(f, f.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
+                  (step) * STEP, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES);                       \
+        commit_copies();                                                                                           \
+    }
+    ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) FETCH(first + ahead, ahead)
+
+    // For each block, the pixel and the eight columns whose address this lane gives to `load_transposed`.
+    const uint own_row = lane / 16 * 8 + lane % 8, own_chunk = thread / 32 % 4 * 2 + lane / 8 % 2;
+    uint rows_at[BLOCKS];
+    int shifts[BLOCKS];
+    float sums[BLOCKS][TILE_N / 2];
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+        shifts[block] = (first_block + block) % SHARED_TAPS * DILATION_W;
+        const uint row = own_row + shifts[block];
+        rows_at[block] = base + X_AT + ((first_block + block) / SHARED_TAPS * X_ROWS + row) * 128 + (own_chunk ^ row % 8) * 16;
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) sums[block][i] = 0;
+    }
+
+    uint stage = 0, filling = AHEAD;
+    ROLLED for (pixel_t step = first; step < last; step++) {
+        await_stage();
+        UNROLL for (int k = 0; k < STEP; k += 16) {
+            const pixel_t pixel = step * STEP + k + own_row;
+            const int left = locate(f, pixel).w - f.pad_left;
+            uint a[BLOCKS][4];
+            UNROLL for (int block = 0; block < BLOCKS; block++) {
+                const bool is_present = SHARED_TAPS == 1 || (pixel < f.pixels & (uint)(left + shifts[block]) < (uint)f.in_w);
+                // The same banks in the row of zeros, so that it conflicts with no other lane's.
+                load_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
+            }
+            multiply(sums, a, base + stage * Y_BYTES + k * 128);
+            if (k == 0) FETCH(step + AHEAD, filling)
+            await_multiplying();
+        }
+        stage = stage == STAGES - 1 ? 0 : stage + 1;
+        filling = filling == STAGES - 1 ? 0 : filling + 1;
+    }
+    finish_multiplying(sums);
+
+    UNROLL for (int block = 0; block < BLOCKS; block++)
+        UNROLL for (int j = 0; j < TILE_N / 8; j++) {
+            const ulong own = (ulong)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / 8) + j) * 128 + thread % 128;
+            if (IS_WHOLE || is_wanted(own)) partials[split * slots + own] = vload4(j, sums[block]);
+        }
+}

@@ -1,0 +1,230 @@
+"""The weight gradient in float16 on NVIDIA's tensor cores, by `mma.sync` or by Hopper's `wgmma`."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import ClassVar, NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.recipe import Operand, Recipe
+from .....core.source import FLOAT16, SM_90A
+from ...composing import rewired
+from ...frame import frame
+from ...gpu.costs import Demand, resident_groups
+from ...problem import ConvProblem
+from ..form import Form, forms
+from ..problem import WeightGradientProblem
+from .costs import Priced, split_demand
+from .relay import Chunked
+from .splits import is_matrix, split_launches, useful_splits
+
+#: Tensor cores truncate each addition, so their error grows with the pixels and not with their root.
+_LONGEST_SUM = 2**16
+_ROW_BYTES = 128
+_MAX_STAGES = 8
+_MAX_OVERHANG = 32
+#: Tiles that pad the weights this much more than the tightest one are not worth measuring.
+_WASTEFUL = 1.35
+
+
+class Tile(NamedTuple):
+    #: Sets of four warps, and the blocks of 64 columns that each owns.
+    teams: int
+    blocks: int
+    channels: int
+    #: Whether one fetch of the input serves all the taps along a line.
+    shares_rows: bool
+    swapped: bool
+    bundle: int
+    splits: int = 1
+
+
+@dataclass(frozen=True)
+class _Schedule:
+    """How one tile cuts one problem."""
+
+    chunked: Chunked
+    tile: Tile
+    step: int
+
+    @property
+    def conv(self) -> ConvProblem:
+        return self.chunked.conv
+
+    @property
+    def shared_taps(self) -> int:
+        return self.conv.taps[1] if self.tile.shares_rows else 1
+
+    @property
+    def panels(self) -> int:
+        return self.tile.teams * self.tile.blocks // self.shared_taps
+
+    @cached_property
+    def tiles(self) -> int:
+        column_tiles = ceil_div(self.conv.depth // self.shared_taps, self.panels * 64)
+        return self.conv.groups * column_tiles * ceil_div(self.conv.out_channels, self.tile.channels)
+
+    @property
+    def sums(self) -> int:
+        """In one tile."""
+        return self.tile.teams * self.tile.blocks * 64 * self.tile.channels
+
+    @property
+    def stage_bytes(self) -> int:
+        rows = self.step + (self.shared_taps - 1) * self.conv.dilation[1]
+        return (self.panels * rows + ceil_div(self.tile.channels, 64) * self.step) * _ROW_BYTES
+
+    @property
+    def registers(self) -> int:
+        return self.tile.blocks * (self.tile.channels // 2 + 9) + 2 * self.panels + 18
+
+
+class _TensorCores(Priced[Tile]):
+    #: Pixels in a stage, and the stages that are being multiplied rather than filled.
+    step: ClassVar[int]
+    busy_stages: ClassVar[int]
+    #: (teams, blocks), and the channels, of the tiles.
+    shapes: ClassVar[tuple[tuple[int, int], ...]]
+    widths: ClassVar[tuple[int, ...]]
+
+    @abstractmethod
+    def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
+        """What one group may use."""
+
+    @abstractmethod
+    def unit_source(self, schedule: _Schedule) -> str: ...
+
+    def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
+        if not device.has(self.name):
+            return f"needs an NVIDIA GPU with {self.name}"
+        return None if problem.input.dtype == FLOAT16 else "takes only float16"
+
+    def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Tile]:
+        for form in forms(problem, 64):
+            chunked, conv = Chunked(form.conv), Chunked(form.conv).conv
+            tiles = (
+                Tile(*shape, channels, shares_rows, form.swapped, form.bundle)
+                for shape, channels, shares_rows in product(self.shapes, self.widths, _ways_to_fetch(conv))
+            )
+            fitting = [s for tile in tiles if self._fits(s := _Schedule(chunked, tile, self.step), device)]
+            tightest = min(s.tiles * s.sums for s in fitting)
+            for s in (s for s in fitting if s.tiles * s.sums <= _WASTEFUL * tightest):
+                steps, room = (
+                    ceil_div(conv.pixels, self.step),
+                    device.compute_units * self._resident(s, device),
+                )
+                for splits in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
+                    yield s.tile._replace(splits=splits)
+
+    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, s = parameters, self._schedule(problem, parameters)
+        conv, warps, blocks = s.conv, 4 * tile.teams, tile.teams * tile.blocks
+        steps = ceil_div(ceil_div(conv.pixels, self.step), tile.splits)
+        substeps, copies = steps * self.step / 16, steps * s.stage_bytes / 512
+        locating = 4 * substeps * (8 if is_matrix(conv) else 24) + tile.shares_rows * substeps * (
+            8 * warps + 12 * blocks
+        )
+        gradient_reads = blocks if self.name == "wgmma" else warps
+        return split_demand(
+            conv, device, s.tiles, tile.splits, s.sums, relaid=s.chunked.copied_bytes,
+            resident=self._resident(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
+            instructions=locating + copies * (8 if conv.is_padded else 4) + substeps * warps * 10,
+            local=substeps * (16 * blocks + gradient_reads * tile.channels / 4) + 4 * copies,
+            fetched=steps * s.stage_bytes, waits=substeps,
+        )  # fmt: skip
+
+    def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, s = parameters, self._schedule(problem, parameters)
+        form, conv, stages = Form(problem, tile.swapped, tile.bundle), s.conv, self._stages(s, device)
+        constants = source.defines(
+            BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
+            SHARED_TAPS=s.shared_taps, IS_MATRIX=is_matrix(conv), IS_PADDED=conv.is_padded,
+            TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
+            IS_WHOLE=s.tiles * s.sums < _WASTEFUL * problem.output.size,
+        )  # fmt: skip
+        text = constants + self.unit_source(s) + source.read(__file__, "tensor_cores.cl")
+        summing, *merging = split_launches(
+            form, device, frame(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
+            groups=s.tiles * tile.splits, threads=128 * tile.teams,
+        )  # fmt: skip
+        copies = s.chunked.copies
+        summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
+        return Recipe(tuple(map(form.wired, (*map(s.chunked.launch, copies), summing, *merging))))
+
+    def _schedule(self, problem: WeightGradientProblem, tile: Tile) -> _Schedule:
+        return _Schedule(Chunked(Form(problem, tile.swapped, tile.bundle).conv), tile, self.step)
+
+    def _stages(self, s: _Schedule, device: Capabilities) -> int:
+        return min(_MAX_STAGES, (self.local_bytes(s, device) - _ROW_BYTES) // s.stage_bytes)
+
+    def _resident(self, s: _Schedule, device: Capabilities) -> int:
+        return resident_groups(128 * s.tile.teams, s.registers, self._stages(s, device) * s.stage_bytes)
+
+    def _fits(self, s: _Schedule, device: Capabilities) -> bool:
+        is_even = s.tile.teams * s.tile.blocks % s.shared_taps == 0
+        has_registers = s.registers <= min(232, 512 // s.tile.teams // 8 * 8)
+        return is_even and has_registers and self._stages(s, device) >= self.busy_stages + 2
+
+
+class Mma(_TensorCores):
+    name = "mma"
+    step, busy_stages = 32, 1
+    shapes = (1, 1), (1, 2), (1, 3), (1, 5), (2, 3)
+    widths = 16, 32, 64, 96
+
+    def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
+        return 48 * 1024
+
+    def unit_source(self, schedule: _Schedule) -> str:
+        return source.read(__file__, "ptx.cl") + source.read(__file__, "mma.cl")
+
+
+class Wgmma(_TensorCores):
+    name = "wgmma"
+    step, busy_stages = 64, 2
+    shapes = (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (7, 1), (2, 2), (3, 2), (3, 3), (5, 2)
+    widths = 32, 64, 96, 128, 192, 256
+
+    def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
+        return device.local_bytes // _sharing(schedule) - 1024
+
+    def unit_source(self, schedule: _Schedule) -> str:
+        residence = f'"{_sharing(schedule)}, of {128 * schedule.tile.teams}"'
+        return (
+            source.defines(RESIDENCE=residence)
+            + source.read(__file__, "ptx.cl")
+            + _instruction(schedule.tile.channels)
+            + source.read(__file__, "wgmma.cl")
+        )
+
+
+def _sharing(s: _Schedule) -> int:
+    """Small groups share a multiprocessor, so that it has more warps to turn to."""
+    return 2 if s.tile.teams <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024 else 1
+
+
+def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:
+    """The values of `shares_rows` that can work."""
+    keeps_width = conv.stride[1] == 1 and conv.in_size[1] == conv.out_size[1]
+    return (
+        (False, True)
+        if keeps_width and 0 < (conv.taps[1] - 1) * conv.dilation[1] <= _MAX_OVERHANG
+        else (False,)
+    )
+
+
+def _instruction(channels: int) -> str:
+    """A function around one wgmma, which must name each of its sums. Its last flag transposes the gradient."""
+    count = channels // 2
+    sums, rows = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
+    outputs = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
+    return (
+        "inline void multiply_rows(float *sums, const uint *a, ulong matrix) {\n"
+        f'    asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{channels}k16.f32.f16.f16 "\n'
+        f'        "{{{sums}}}, {{{rows}}}, %{count + 4}, 1, 1, 1, 1;"\n'
+        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));\n}}\n'
+    )

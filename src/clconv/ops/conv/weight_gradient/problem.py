@@ -1,0 +1,66 @@
+"""The description of one weight gradient."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ....core.layout import Array, Layout
+from ....core.problem import Algorithm, Problem
+from ..problem import ConvProblem, Padding, Pair
+
+
+@dataclass(frozen=True)
+class WeightGradientProblem(Problem):
+    """output[k, c, r, s] is the sum over all pixels of gradient[k] times the input[c] under tap (r, s)."""
+
+    input: Layout  # (N, C, H, W)
+    gradient: Layout  # (N, K, H, W), of the input's type
+    output: Layout  # (K, C / groups, R, S), of that type too, or float32 for float16
+    stride: Pair = (1, 1)
+    padding: Padding = ((0, 0), (0, 0))
+    dilation: Pair = (1, 1)
+    groups: int = 1
+
+    @property
+    def forward(self) -> ConvProblem:
+        """The convolution whose gradient this is."""
+        return ConvProblem(
+            self.input, self.output, self.gradient, self.stride, self.padding, self.dilation, self.groups
+        )
+
+    @property
+    def tolerance(self) -> float:
+        return self.forward.tolerance
+
+    def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
+        from .algorithms import ALGORITHMS
+
+        return ALGORITHMS
+
+    def operands(self) -> Mapping[str, Layout]:
+        return {"input": self.input, "gradient": self.gradient, "output": self.output}
+
+    def tuning_key(self) -> str:
+        return self.forward.tuning_key().replace("conv2d", "conv2d_weight")
+
+    def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
+        conv, total = self.forward, np.zeros(len(points[0]))
+        for i, (k, c, *tap) in enumerate(zip(*points, strict=True)):
+            (rows, out_rows), (columns, out_columns) = (
+                self._meeting(axis, int(tap[axis])) for axis in (0, 1)
+            )
+            x = operands["input"][:, k // conv.out_channels * conv.in_channels + c, rows, columns]
+            gradient = operands["gradient"][:, k, out_rows, out_columns]
+            total[i] = np.einsum("nhw,nhw->", x, gradient, dtype=np.float64)
+        return total
+
+    def _meeting(self, axis: int, tap: int) -> tuple[slice, slice]:
+        """The inputs that a tap touches, and the outputs for which it does."""
+        stride, shift = self.stride[axis], tap * self.dilation[axis] - self.padding[axis][0]
+        first = max(0, -(shift // stride))
+        end = max(
+            first, min(self.gradient.shape[2 + axis], (self.input.shape[2 + axis] - 1 - shift) // stride + 1)
+        )
+        return slice(first * stride + shift, end * stride + shift, stride), slice(first, end)

@@ -1,0 +1,24 @@
+// Where a weight gradient goes. In the frame, `x` is the input and `y` the gradient of the output.
+// The frame may describe padded copies; the OWN_ constants are those of one group of the weights themselves.
+
+#define RESULT_PARAMETERS global result_t *dw, long dw_offset, long dw_g, long dw_k, long dw_c, long dw_r, long dw_s
+#define RESULT {dw + dw_offset, dw_g, dw_k, dw_c, dw_r, dw_s}
+
+typedef struct { global result_t *first; long g, k, c, r, s; } Result;
+typedef struct { uint group, k, c, r, s; } Entry;
+
+// A tile overhangs the weights, and a bundle of groups holds pairs of channels that no weight joins.
+inline bool exists(const Entry e) {
+    return e.group < GROUPS && e.k < BUNDLE * OWN_OUT_C && e.c < BUNDLE * OWN_IN_C && e.r < TAPS_H && e.s < OWN_TAPS_W
+           && (BUNDLE == 1 || e.k / OWN_OUT_C == e.c / OWN_IN_C);
+}
+
+inline global result_t *address_of(const Result to, const Entry e) {
+    const uint own = BUNDLE == 1 ? 0 : e.k / OWN_OUT_C;
+    return to.first + (e.group * BUNDLE + own) * to.g + (e.k - own * OWN_OUT_C) * to.k + (e.c - own * OWN_IN_C) * to.c
+           + e.r * to.r + e.s * to.s;
+}
+
+inline void deliver(const Result to, const Entry e, sum_t value) {
+    if (exists(e)) put_result(value, address_of(to, e));
+}

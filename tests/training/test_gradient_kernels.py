@@ -1,0 +1,114 @@
+"""The properties that every algorithm for a gradient must have."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from clconv.core import source
+from clconv.core.recipe import Recipe
+from clconv.ops.conv.transposed import algorithms as transposed
+from clconv.ops.conv.weight_gradient import algorithms as weight_gradient
+from clconv.ops.conv.weight_gradient.gpu import tensor_cores
+from clconv.runtime.device import capabilities_of, restricted
+from convolutions import ROUNDS, Case
+from emulated_tensor_cores import emulated
+from gradients import case_for, check_gradient, input_problem, weight_problem
+
+ALGORITHMS = [("weight", a) for a in weight_gradient.ALGORITHMS] + [
+    ("input", a) for a in transposed.ALGORITHMS if a.name not in ("subgroup", "image")
+]
+TENSOR_CORES = "mma", "wgmma", "stem"
+
+#: What random cases seldom are: shared rows, bundles, folded taps, swapped operands and many splits.
+HALF = {"dtype": "float16", "batch": 3, "size": (13, 18)}
+TENSOR_CASES = [
+    Case(in_channels=72, out_channels=40, **HALF),
+    Case(in_channels=1, out_channels=1, groups=48, **HALF),
+    Case(in_channels=3, out_channels=24, taps=(5, 7), stride=(2, 2), padding=((2, 2), (3, 3)), **HALF),
+    Case(in_channels=136, out_channels=1, input_layout="nchw", **HALF),
+    Case(in_channels=128, out_channels=192, taps=(1, 1), padding=((0, 0), (0, 0)), **HALF),
+    Case(
+        in_channels=20,
+        out_channels=70,
+        stride=(2, 1),
+        dilation=(1, 2),
+        padding=((0, 1), (1, 3)),
+        groups=2,
+        **HALF,
+    ),
+]
+
+
+def label(value):
+    return value if isinstance(value, str) else type(getattr(value, "inner", value)).__name__
+
+
+def check_random_case(request, of, algorithm, seed, tiny):
+    """Runs on the kind of device whose kernels these are."""
+    is_gpus = ".gpu." in type(getattr(algorithm, "inner", algorithm)).__module__
+    device = request.getfixturevalue(
+        "nvidia" if algorithm.name in TENSOR_CORES else "gpu" if is_gpus else "cpu"
+    )
+    if algorithm.name == "wgmma" and not capabilities_of(device).has("wgmma"):
+        pytest.skip("needs a Hopper GPU")
+    rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])
+    case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny)
+    check_gradient(of, case, algorithm, device, lambda settings: settings[rng.integers(len(settings))])
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("of", "algorithm"), ALGORITHMS[: len(weight_gradient.ALGORITHMS)], ids=label)
+@pytest.mark.parametrize("seed", range(2))
+def test_weight_gradients_match_pytorch(request, of, algorithm, seed):
+    check_random_case(request, of, algorithm, seed, tiny=False)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("of", "algorithm"), ALGORITHMS, ids=label)
+@pytest.mark.parametrize("seed", range(2, 2 + 2 * ROUNDS))
+def test_more_gradients_match_pytorch(request, of, algorithm, seed):
+    check_random_case(request, of, algorithm, seed, tiny=False)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("of", "algorithm"), [*ALGORITHMS[:5], ALGORITHMS[len(weight_gradient.ALGORITHMS)]], ids=label
+)
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_tiny_gradients_match_pytorch(request, of, algorithm, seed):
+    check_random_case(request, of, algorithm, seed, tiny=True)
+
+
+@pytest.mark.parametrize("algorithm", [tensor_cores.Mma(), tensor_cores.Wgmma()], ids=label)
+@pytest.mark.parametrize("case", TENSOR_CASES, ids=range(len(TENSOR_CASES)))
+def test_every_tile_of_the_tensor_cores(nvidia, algorithm, case):
+    if algorithm.refusal(weight_problem(case), capabilities_of(nvidia)):
+        pytest.skip("needs a Hopper GPU")
+    for number in range(0, 12, 3):
+        check_gradient("weight", case, algorithm, nvidia, lambda found, n=number: found[-1 - n % len(found)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [tensor_cores.Mma(), tensor_cores.Wgmma()], ids=label)
+@pytest.mark.parametrize("case", TENSOR_CASES, ids=range(len(TENSOR_CASES)))
+def test_tensor_core_kernels_by_emulation(cpu, algorithm, case, monkeypatch):
+    if not capabilities_of(cpu).has("required_subgroup_size"):
+        pytest.skip("needs sub-groups of 32")
+    device = restricted(cpu, kind="gpu", compute_units=4, local_bytes=226 * 1024)
+    monkeypatch.setattr(type(algorithm), "refusal", lambda *_: None)
+
+    def change(recipe):
+        ptx = source.read(tensor_cores.__file__, "ptx.cl")
+        return Recipe(
+            tuple(replace(launch, source=emulated(launch.source, ptx)) for launch in recipe.launches)
+        )
+
+    for pick in (
+        min,
+        max,
+        lambda found: max(found, key=lambda tile: (tile.shares_rows, tile.swapped, tile.channels)),
+    ):
+        check_gradient("weight", case, algorithm, device, pick, change)
