@@ -30,13 +30,17 @@ inline float2 unpack_halves(uint bits) {
 _RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
+def half_source(device: Capabilities) -> str:
+    """`halves.cl`, for a GPU."""
+    return (_HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS) + source.read(__file__, "halves.cl")
+
+
 def vector_source(dtype: DType, device: Capabilities) -> str:
     """`source.float_types` and `vectors.cl`. A GPU's wide accesses must be aligned; a CPU's need not be."""
     text = source.float_types(dtype)
     is_packed = dtype == FLOAT16 and device.kind == "gpu"
     if is_packed:
-        text += _HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS
-        text += source.read(__file__, "halves.cl")
+        text += half_source(device)
     for n in WIDTHS:
         # A raw vector is what one access moves.
         raw, widen, narrow = (

@@ -28,13 +28,18 @@ def choose(problem: Problem, device: Device, algorithm: str | None = None) -> tu
     return _tuned(entry, ranked) or (_first_that_did_not_fail(entry, ranked), _untuned_reason(entry))
 
 
+def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -> Choice:
+    """The choice to run, after tuning if `CLCONV_TUNE` asks for it."""
+    if _tunes_every_call() and not is_tuned(problem, device, algorithm):
+        tune_with_bar(problem, device, algorithm)
+    return choose(problem, device, algorithm)[0]
+
+
 def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> Plan:
     plans, key = device._backend.plans, (problem, algorithm)
     plan: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None
     if plan is None:
-        if _tunes_every_call() and not is_tuned(problem, device, algorithm):
-            tune_with_bar(problem, device, algorithm)
-        choice, _ = choose(problem, device, algorithm)
+        choice = choice_for(problem, device, algorithm)
         plan = Plan(choice.recipe(problem, capabilities_of(device)), device)
         plans.remember(key, plan)
     return plan

@@ -88,14 +88,18 @@ DEFINE_TERMS(8, 4)
 DEFINE_TERMS(16, 8)
 
 // `emit` adds the residual to sums that hold their bias, activates them, and stores the first `count`.
+// With RESIDUAL_IS_LATE, the activation is a chain that takes the residual itself.
 // On a GPU, a vector must start at a multiple of its width within its group.
 #define DEFINE_EPILOGUE(N)                                                                                \
     inline sum##N bias##N(const Frame f, int channel) { return terms##N(f.bias + channel); }              \
     inline sum##N residual##N(const Frame f, Place at, int channel, int count) {                          \
+        if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding it is no instruction */                       \
         return get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count);                                \
     }                                                                                                     \
     inline void emit_summed##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
-        sums = activate##N(sums, HAS_SLOPES ? terms##N(f.slopes + channel) : (sum##N)0);                  \
+        sums = ending##N(sums, TERMS > 0 ? terms##N(f.slopes + channel) : (sum##N)0,                      \
+            TERMS > 1 ? terms##N(f.slopes + TERM_PITCH + channel) : (sum##N)0,                            \
+            RESIDUAL_IS_LATE ? get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count) : (sum##N)0);   \
         put_some##N(sums, at.y + channel * f.y_c, f.y_c, Y_LANES, count);                                 \
     }                                                                                                     \
     inline void emit##N(const Frame f, Place at, int channel, sum##N sums, int count) {                   \

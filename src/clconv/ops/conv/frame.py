@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import source
-from ...core.activation import BuiltIn
+from ...core.activation import Activation, BuiltIn
 from ...core.capabilities import Capabilities
-from ...core.layout import Layout
+from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs
-from ..vectors import activation_source, lanes, vector_source
+from ..vectors import WIDTHS, activation_source, lanes, vector_source
+from .chain import Chain
 from .packing import TERM_OVERHANG, packed_bias
 from .problem import ConvProblem
 
@@ -33,7 +34,7 @@ def frame(
 ) -> Frame:
     """`across_groups` is for a kernel whose vectors count from channel 0, and not from a group's first."""
     x = x or Input(Operand("input"), problem.input)
-    residual, slopes = problem.residual, _slopes(problem)
+    residual, terms = problem.residual, _terms(problem)
     sums = source.sum_type(problem.dtype)
     grouped = problem.groups > 1 and not across_groups
     out_starts = problem.out_channels if grouped else 0
@@ -49,10 +50,12 @@ def frame(
         *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]), packed_bias(problem),
     ]  # fmt: skip
     parameters, fields = "", "0, 0, 0, 0, 0"
-    if slopes:
+    term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)
+    if terms:
         parameters += ", const global sum_t *slopes"
-        padded = np.pad(np.broadcast_to(slopes, problem.output.shape[1]), (0, TERM_OVERHANG))
-        arguments.append(Table(padded.astype(sums).tobytes()))
+        padded = np.zeros((len(terms), term_pitch), sums)
+        padded[:, : problem.output.shape[1]] = terms
+        arguments.append(Table(padded.tobytes()))
     if residual:
         parameters += ", const global data_t *z, long z_offset, long z_n, long z_c, long z_h, long z_w"
         fields = f"z + z_offset, z_n, {1 if residual.strides[1] == 1 else 'z_c'}, z_h, z_w"
@@ -73,10 +76,11 @@ def frame(
         Y_LANES=lanes(problem.output, 1, device, out_starts),
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
         TERM_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
-        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, HAS_SLOPES=slopes is not None,
-        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if slopes else 0}, {fields}",
+        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, TERMS=len(terms), TERM_PITCH=term_pitch,
+        RESIDUAL_IS_LATE=isinstance(problem.activation, Chain) and problem.activation.takes_residual,
+        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if terms else 0}, {fields}",
     )  # fmt: skip
-    activation = activation_source(problem.activation, in_ptx=device.has("mma") and sums == source.FLOAT32)
+    activation = _ending(problem.activation, in_ptx=device.has("mma") and sums == source.FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
     return Frame(text + source.read(__file__, "frame.cl"), tuple(arguments))
 
@@ -104,5 +108,19 @@ def _dense_pitch(layout: Layout) -> int:
     return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
 
 
-def _slopes(problem: ConvProblem) -> tuple[float, ...] | None:
-    return problem.activation.slopes if isinstance(problem.activation, BuiltIn) else None
+def _terms(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
+    activation = problem.activation
+    if isinstance(activation, Chain):
+        return activation.terms
+    return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()
+
+
+def _ending(activation: Activation, *, in_ptx: bool) -> str:
+    """Defines `ending1` to `ending16`, each of `(x, slope, shift, z)`."""
+    text = "" if isinstance(activation, Chain) else activation_source(activation, in_ptx=in_ptx)
+    for n in (1, *WIDTHS):
+        body = f"return activate{n}(x, slope);"
+        if isinstance(activation, Chain):
+            body = f"typedef sum{n} T; {activation.expression}"
+        text += f"inline sum{n} ending{n}(sum{n} x, sum{n} slope, sum{n} shift, sum{n} z) {{ {body} }}\n"
+    return text

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from ...core.activation import IDENTITY, Activation
+from ...core.activation import IDENTITY, Activation, BuiltIn
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape, ceil_div
 from ...core.problem import Algorithm, Problem
@@ -125,8 +125,8 @@ class ConvProblem(Problem):
         return convolve_at(self, operands, points)
 
     def for_tuning(self) -> "ConvProblem":
-        """A user's expression has no NumPy form."""
-        return replace(self, activation=IDENTITY) if type(self.activation) is Activation else self
+        """A user's expression, or a graph's chain, has no NumPy form."""
+        return replace(self, activation=IDENTITY) if not isinstance(self.activation, BuiltIn) else self
 
 
 def same_padding(size: Sequence[int], taps: Sequence[int], stride: Pair, dilation: Pair) -> Padding:

@@ -12,8 +12,9 @@ inline void finish(const Frame f, vector sums[OUT_C][VECTORS], Place at, int cha
     ROLLED for (int k = 0; k < OUT_C; k++, channel++)
         ROLLED for (int v = 0, w = 0; w < min(pixels, STRIP); v++, w += LANES) {
             vector values = kept[k][v] + f.bias[channel];
-            if (HAS_RESIDUAL) values += WIDE(get_some)(at.z + channel * f.z_c + w * f.z_w, f.z_w, Z_ROW_LANES, pixels - w);
-            values = WIDE(activate)(values, (vector)(HAS_SLOPES ? f.slopes[channel] : 0));
+            const vector z = HAS_RESIDUAL ? WIDE(get_some)(at.z + channel * f.z_c + w * f.z_w, f.z_w, Z_ROW_LANES, pixels - w) : 0;
+            if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) values += z;
+            values = WIDE(ending)(values, TERMS > 0 ? f.slopes[channel] : 0, TERMS > 1 ? f.slopes[TERM_PITCH + channel] : 0, z);
             WIDE(put_some)(values, at.y + channel * f.y_c + w * f.y_w, f.y_w, Y_ROW_LANES, pixels - w);
         }
 }

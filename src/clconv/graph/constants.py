@@ -1,0 +1,70 @@
+"""Values that are known while a graph is built, with keys by which graphs share their copies on the device."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..core.layout import Array, DType, Shape
+
+#: Up to this many elements, a constant is worked out at once and known by its contents.
+_SMALL = 4096
+#: Lazy constants are worked out by recursion, so chains of them are kept short.
+_DEEPEST = 16
+
+
+class _Memory:
+    """Knows a large array by where it lies, and keeps it there."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._place = array, (array.ctypes.data, array.shape, array.strides, array.dtype)
+
+    def __hash__(self) -> int:
+        return hash(self._place)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Memory) and self._place == other._place
+
+
+class Constant:
+    """Equal keys mean equal contents. A large one is only worked out if the device does not hold it yet."""
+
+    def __init__(
+        self, shape: Shape, dtype: DType, key: Hashable, make: Callable[[], Array], depth: int = 0
+    ) -> None:
+        self.shape, self.dtype, self.key, self.make, self._depth = shape, dtype, key, make, depth
+
+    @cached_property
+    def array(self) -> Array:
+        return self.make()
+
+    @classmethod
+    def of(cls, array: Array) -> "Constant":
+        key = (array.shape, array.dtype, array.tobytes()) if array.size <= _SMALL else _Memory(array)
+        return cls(array.shape, array.dtype, key, lambda: array)
+
+    @classmethod
+    def derived(
+        cls,
+        how: Hashable,
+        function: Callable[..., Any],
+        parts: Sequence["Constant"],
+        shape: Shape,
+        dtype: DType,
+    ) -> "Constant":
+        """`function` of the parts' arrays. `how` tells it from other functions."""
+
+        def make() -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(function(*(part.make() for part in parts))).astype(dtype, copy=False)
+
+        # This counts every path, which also bounds the work of making it and of hashing its key.
+        depth = 1 + sum(part._depth for part in parts)
+        if math.prod(shape) <= _SMALL or depth > _DEEPEST:
+            return cls.of(make())
+        return cls(shape, dtype, (how, shape, dtype, *(part.key for part in parts)), make, depth)
+
+    def astype(self, dtype: DType) -> "Constant":
+        return self if dtype == self.dtype else self.derived("astype", np.asarray, [self], self.shape, dtype)

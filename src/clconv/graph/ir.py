@@ -1,0 +1,157 @@
+"""The IR: typed values, the nodes that make them, and the interface of a kind of node."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ..core.capabilities import Capabilities
+from ..core.layout import CHANNELS_LAST, Array, DType, Layout, Shape
+from ..core.problem import Problem
+from ..core.recipe import Recipe
+from .constants import Constant
+
+if TYPE_CHECKING:
+    from .builder import Graph
+
+
+class Value:
+    """An array of fixed shape and type: an input, a constant or a node's result. Layouts come later."""
+
+    __slots__ = ("constant", "dtype", "graph", "shape")
+    __array_ufunc__ = None  # so that `array * value` comes here
+
+    def __init__(self, graph: "Graph", shape: Shape, dtype: DType, constant: Constant | None = None) -> None:
+        self.graph, self.shape, self.dtype, self.constant = graph, shape, dtype, constant
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def array(self) -> Array | None:
+        """Its contents, if they are known while the graph is built."""
+        return self.constant.array if self.constant else None
+
+    def __repr__(self) -> str:
+        return f"<{'constant' if self.constant else 'value'} {self.shape} {self.dtype}>"
+
+    def __add__(self, other: Any) -> "Value":
+        return self.graph.apply("add", self, other)
+
+    def __radd__(self, other: Any) -> "Value":
+        return self.graph.apply("add", other, self)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.graph.apply("sub", self, other)
+
+    def __rsub__(self, other: Any) -> "Value":
+        return self.graph.apply("sub", other, self)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.graph.apply("mul", self, other)
+
+    def __rmul__(self, other: Any) -> "Value":
+        return self.graph.apply("mul", other, self)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.graph.apply("div", self, other)
+
+    def __rtruediv__(self, other: Any) -> "Value":
+        return self.graph.apply("div", other, self)
+
+    def __neg__(self) -> "Value":
+        return self.graph.apply("neg", self)
+
+
+class Target(NamedTuple):
+    """What a node is lowered for."""
+
+    device: Capabilities
+    allows_tf32: bool
+
+
+class Op:
+    """A kind of node. To add one, subclass this anywhere, write `lower`, and call `Graph.add`.
+
+    Operands are known by name, as in a recipe. No result is empty, and none shares memory with an input.
+    """
+
+    #: In a float16 run, True converts every float32 input to float16. Otherwise they all take the first's type.
+    #: Float32 results then take that type too, unless `keeps_float32`.
+    multiplies: ClassVar[bool] = False
+    keeps_float32: ClassVar[bool] = False
+
+    @property
+    def name(self) -> str:
+        """For profiles."""
+        return type(self).__name__.lower()
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem | Recipe:
+        """The work, given the layout of each input and result. A problem goes to the planner, and can be tuned.
+
+        The engine fills a recipe's `Packed` once if it reads only constants, and otherwise on each run.
+        """
+        raise NotImplementedError
+
+    def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
+        """The order in memory, outermost axis first, that suits an operand. `layouts` are the inputs'.
+
+        Results get it, and so do inputs that `accepts` refuses. By default it is the largest input's.
+        """
+        alike = [layout for layout in layouts.values() if len(layout.shape) == len(shape)]
+        return order_of(max(alike, key=stored_size)) if alike else tuple(range(len(shape)))
+
+    def accepts(self, name: str, layout: Layout) -> bool:
+        """Whether an operand may lie so, with any strides, zero and negative too. Dense in `order` always must."""
+        return True
+
+    def fold(self, *arrays: Array) -> Array:
+        """Optional: the one result, from constant inputs. An op that has it must be hashable."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Node:
+    op: Op
+    inputs: dict[str, Value]
+    outputs: dict[str, Value]
+    #: The model's name for the layer. It never reaches a kernel's source.
+    label: str = ""
+
+    @property
+    def output(self) -> Value:
+        return self.outputs["output"]
+
+
+class Output(NamedTuple):
+    value: Value
+    #: None leaves the order to the engine, and in a float16 run the type too.
+    order: Shape | None
+
+
+def stored_size(layout: Layout) -> int:
+    """Its elements, counting those of a broadcast axis once."""
+    return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+
+
+def order_of(layout: Layout) -> Shape:
+    """Its axes, outermost first. Where lengths of 1 leave a choice, images have their channels last."""
+    rank = len(layout.shape)
+    order = list(CHANNELS_LAST if rank == 4 else range(rank))
+    real = [axis for axis in order if layout.shape[axis] > 1 and layout.strides[axis]]
+    ranked = iter(sorted(real, key=lambda axis: -abs(layout.strides[axis])))
+    return tuple(next(ranked) if axis in real else axis for axis in order)
+
+
+def has_channels_last(layout: Layout) -> bool:
+    """For `Op.accepts`."""
+    return layout.is_contiguous_along(1) and min(layout.strides) >= 0

@@ -1,0 +1,66 @@
+"""From a graph to steps: each a recipe, with the places of its operands. This touches no device memory."""
+
+from typing import NamedTuple
+
+from ..core.errors import UnsupportedError
+from ..core.layout import Layout
+from ..core.problem import Problem
+from ..core.recipe import Recipe
+from ..core.source import FLOAT64
+from ..runtime.device import Device, capabilities_of
+from ..tuning import planner
+from ..tuning.choice import Choice, algorithm_names
+from .builder import Graph
+from .ir import Node, Target
+from .passes import optimise
+from .passes.placement import Place, place_values
+
+
+class Options(NamedTuple):
+    half: bool = False
+    allows_tf32: bool = False
+    #: The algorithm for every layer that it can run.
+    algorithm: str | None = None
+
+
+class Step(NamedTuple):
+    node: Node
+    places: dict[str, Place]
+    recipe: Recipe
+    #: For what went through the planner.
+    problem: Problem | None = None
+    choice: Choice | None = None
+
+
+def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], list[Layout]]:
+    """The steps, and the layouts of the outputs."""
+    optimise(graph, half=options.half)
+    target = Target(capabilities_of(device), options.allows_tf32)
+    for node in graph.nodes if not target.device.has("float64") else ():
+        if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
+            raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")
+    placed, outputs = place_values(graph)
+    steps = []
+    for node, places in placed:
+        for place in places.values():
+            device._backend.memory.check(place.block.nbytes, f"an array of {node.label or node.op.name!r}")
+        work = node.op.lower({name: place.layout for name, place in places.items()}, target)
+        if isinstance(work, Recipe):
+            steps.append(Step(node, places, work))
+        else:
+            choice, recipe = _chosen(work, device, options.algorithm)
+            steps.append(Step(node, places, recipe, work, choice))
+    return steps, outputs
+
+
+def _chosen(problem: Problem, device: Device, algorithm: str | None) -> tuple[Choice, Recipe]:
+    """Kept beside the device's plans, where the tuner drops what it outdates."""
+    kept, key = device._backend.plans, (problem, algorithm, "recipe")
+    found: tuple[Choice, Recipe] | None = kept.get(key)
+    if found is None:
+        if algorithm is not None and algorithm not in algorithm_names(problem, capabilities_of(device)):
+            algorithm = None
+        choice = planner.choice_for(problem, device, algorithm)
+        found = choice, choice.recipe(problem, capabilities_of(device))
+        kept.remember(key, found)
+    return found

@@ -1,0 +1,20 @@
+"""The passes that turn a graph into steps, in the order of `optimise`. They change the graph in place."""
+
+from ..builder import Graph
+from .epilogues import fold_into_weights, fuse_epilogues
+from .loops import fuse_loops
+from .precision import store_halves
+from .tidy import drop_dead_nodes, sink_views
+
+
+def optimise(graph: Graph, *, half: bool) -> None:
+    """Afterwards each node is a view, a concatenation, or something that can be lowered."""
+    drop_dead_nodes(graph)
+    sink_views(graph)
+    drop_dead_nodes(graph)
+    fold_into_weights(graph)
+    if half:
+        store_halves(graph)
+    fuse_epilogues(graph)
+    fuse_loops(graph)
+    drop_dead_nodes(graph)

@@ -1,0 +1,224 @@
+"""Gathers pointwise nodes and reductions into as few loops as it can.
+
+A loop runs over one shape. It may reduce some axes, and then go on with pointwise work on the totals: its late nodes.
+"""
+
+import heapq
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...core.layout import Shape
+from ...ops.pointwise.formula import Formula, Load, Number, Step, Store, Total
+from ..builder import Graph
+from ..elementwise import Apply, Loop, Reduce, is_cast
+from ..ir import Node, Value
+
+#: These keep a kernel's arguments within the 1 KB that every device takes, and its totals in registers.
+_MOST_NODES, _MOST_INPUTS, _MOST_TOTALS = 36, 16, 4
+#: A value that takes more nodes than this is stored, and not worked out again.
+_MOST_REPEATED = 6
+
+
+@dataclass(eq=False)
+class _Group:
+    """The nodes of one launch. Without a shape, it is one node of another kind."""
+
+    nodes: list[Node]
+    #: A bit for each of its nodes, and for each that they depend on, by its place in the graph.
+    members: int
+    ancestors: int
+    shape: Shape | None = None
+    axes: Shape = ()
+    #: The totals, and what follows from them.
+    late: set[Value] = field(default_factory=set)
+
+    @property
+    def reduced_shape(self) -> Shape | None:
+        return self.shape and tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
+
+    @property
+    def made(self) -> set[Value]:
+        return {value for node in self.nodes for value in node.outputs.values()}
+
+    @property
+    def inputs(self) -> list[Value]:
+        made = self.made
+        return list(dict.fromkeys(v for node in self.nodes for v in node.inputs.values() if v not in made))
+
+
+class _Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.places = graph, {node: place for place, node in enumerate(graph.nodes)}
+        self.groups: list[_Group] = []
+        self.owners: dict[Value, _Group] = {}
+        self.makers = {value: node for node in graph.nodes for value in node.outputs.values()}
+        #: The reductions whose loops read each value from memory.
+        self.reducers: dict[Value, list[Node]] = defaultdict(list)
+        #: What each loop that reads it works out for itself.
+        self.repeated: set[Value] = set()
+
+    def add(self, node: Node) -> None:
+        ancestors = 0
+        for value in node.inputs.values():
+            if owner := self.owners.get(value):
+                ancestors |= owner.members | owner.ancestors
+        group = _Group([node], 1 << self.places[node], ancestors)
+        self.groups.append(group)
+        self.owners |= dict.fromkeys(node.outputs.values(), group)
+        if isinstance(node.op, Reduce):
+            group.shape, group.axes, group.late = node.inputs["input"].shape, node.op.axes, {node.output}
+        elif isinstance(node.op, Apply):
+            group.shape = node.output.shape
+        else:
+            return
+        # The newest first: an older input's loop may be one that the newer must wait for.
+        for value in sorted(
+            filter(self.owners.get, node.inputs.values()), key=lambda v: -self.places[self.makers[v]]
+        ):
+            self._merge(self.owners[node.output], self.owners[value])
+        if isinstance(node.op, Reduce):
+            for value in self.owners[node.output].inputs:
+                if value.shape == node.inputs["input"].shape:
+                    for sibling in self.reducers[value][-_MOST_TOTALS:]:
+                        self._merge(self.owners[node.output], self.owners[sibling.output])
+                    self.reducers[value].append(node)
+
+    def _merge(self, one: _Group, other: _Group) -> None:
+        if one is other or other.shape is None:
+            return
+        main, guest = (one, other) if one.axes else (other, one)
+        if guest.shape == main.shape and guest.axes in ((), main.axes):
+            late = main.late | guest.late
+        elif not guest.axes and guest.shape == main.reduced_shape:
+            late = main.late | guest.made
+        else:
+            return
+        nodes = sorted(main.nodes + guest.nodes, key=self.places.__getitem__)
+        members, ancestors = main.members | guest.members, main.ancestors | guest.ancestors
+        merged = _Group(nodes, members, ancestors, main.shape, main.axes, late)
+        inputs, made = merged.inputs, merged.made
+        totals = sum(isinstance(node.op, Reduce) for node in nodes)
+        if len(nodes) > _MOST_NODES or len(inputs) > _MOST_INPUTS or totals > _MOST_TOTALS:
+            return
+        for node in nodes:
+            reads_late = node.output in late and not isinstance(node.op, Reduce)
+            if any(value in made and (value in late) != reads_late for value in node.inputs.values()):
+                return
+        if any(self.owners[value].ancestors & members for value in inputs if value in self.owners):
+            return  # another launch would have to run in the middle of this one
+        self.groups = [group for group in self.groups if group is not main and group is not guest]
+        for group in self.groups:
+            if group.ancestors & members:
+                group.ancestors |= members | ancestors
+        self.groups.append(merged)
+        self.owners |= dict.fromkeys(made, merged)
+
+    def finish(self) -> list[Node]:
+        readers: dict[Value, list[_Group | None]] = defaultdict(list)
+        for group in self.groups:
+            for value in group.inputs:
+                readers[value].append(group)
+        for output in self.graph.outputs:
+            readers[output.value].append(None)
+        for node in self.graph.nodes:
+            if isinstance(node.op, Apply) and self._is_cheaper_again(node.output, readers[node.output]):
+                self.repeated.add(node.output)
+        stored = {output.value for output in self.graph.outputs}
+        nodes = []
+        for group in reversed(self._in_order()):
+            if group.shape is None:
+                nodes.append(group.nodes[0])
+            elif results := [node.output for node in group.nodes if node.output in stored]:
+                nodes.append(self._loop(group, results))
+            else:
+                continue
+            stored.update(nodes[-1].inputs.values())
+        return nodes[::-1]
+
+    def _is_cheaper_again(self, value: Value, readers: list[_Group | None]) -> bool:
+        """Whether reading what it comes from moves fewer bytes than storing and loading it."""
+        if not readers or any(group is None or group.shape is None for group in readers):
+            return False
+        nodes, leaves = self._expression(value)
+        if len(nodes) > _MOST_REPEATED or any(isinstance(node.op, Reduce) for node in nodes):
+            return False
+        if any(len(group.inputs) + len(leaves) > _MOST_INPUTS for group in readers if group):
+            return False
+        if all(is_cast(node.op) for node in nodes):
+            return True
+        is_plain = all(isinstance(n.op, Apply) and n.op.function.is_cheap for n in nodes)
+        is_broadcast = any(group and value.shape != group.shape for group in readers)
+        moved = sum(leaf.nbytes for leaf in leaves if leaf.size * 4 > value.size)
+        return is_plain and not is_broadcast and moved * len(readers) < value.nbytes * (len(readers) + 1)
+
+    def _expression(self, value: Value) -> tuple[set[Node], set[Value]]:
+        """The nodes of its own loop that lead to a value, and what they read."""
+        group, nodes, leaves, waiting = self.owners[value], set[Node](), set[Value](), [value]
+        while waiting and len(nodes) <= _MOST_REPEATED:
+            found = waiting.pop()
+            if self.owners.get(found) is not group and found not in self.repeated:
+                leaves.add(found)
+            elif self.makers[found] not in nodes:
+                nodes.add(self.makers[found])
+                waiting += self.makers[found].inputs.values()
+        return nodes, leaves
+
+    def _in_order(self) -> list[_Group]:
+        """Each as near to the place of its last node as what it reads allows."""
+        followers: dict[_Group, list[_Group]] = defaultdict(list)
+        awaited = {}
+        for group in self.groups:
+            sources = {self.owners[value] for value in group.inputs if value in self.owners}
+            awaited[group] = len(sources)
+            for source in sources:
+                followers[source].append(group)
+        ready = sorted((group.members.bit_length(), group) for group in self.groups if not awaited[group])
+        ordered = []
+        while ready:
+            ordered.append(heapq.heappop(ready)[1])
+            for follower in followers[ordered[-1]]:
+                awaited[follower] -= 1
+                if not awaited[follower]:
+                    heapq.heappush(ready, (follower.members.bit_length(), follower))
+        assert len(ordered) == len(self.groups)
+        return ordered
+
+    def _loop(self, group: _Group, results: list[Value]) -> Node:
+        steps: list[Step] = []
+        inputs: dict[str, Value] = {}
+        places: dict[Value, int] = {}
+
+        def step_of(value: Value, within: _Group) -> int:
+            if value not in places:
+                owner = self.owners.get(value)
+                if owner and (owner is within or value in self.repeated):
+                    op, arguments = self.makers[value].op, self.makers[value].inputs.values()
+                    assert isinstance(op, Apply | Reduce)
+                    action = op.function if isinstance(op, Apply) else Total(op.kind)
+                    step = Step(
+                        action, value.dtype, tuple(step_of(argument, owner) for argument in arguments)
+                    )
+                elif value.constant and value.size == 1:
+                    step = Step(Number(value.constant.array.reshape(())[()]), value.dtype)
+                else:
+                    step = Step(Load(name := f"x{len(inputs)}"), value.dtype)
+                    inputs[name] = value
+                places[value] = len(steps)
+                steps.append(step)
+            return places[value]
+
+        outputs = {f"y{index}": value for index, value in enumerate(results)}
+        stores = {Store(name, step_of(value, group)): value in group.late for name, value in outputs.items()}
+        early, late = (
+            tuple(store for store in stores if stores[store] == is_late) for is_late in (False, True)
+        )
+        assert group.shape is not None
+        formula = Formula(group.shape, tuple(steps), early, group.axes, late)
+        return Node(Loop(formula), inputs, outputs, self.makers[results[-1]].label)
+
+
+def fuse_loops(graph: Graph) -> None:
+    fuser = _Fuser(graph)
+    for node in graph.nodes:
+        fuser.add(node)
+    graph.nodes = fuser.finish()

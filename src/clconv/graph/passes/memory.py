@@ -1,0 +1,33 @@
+"""Lets blocks of working memory share buffers when their lives do not overlap."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+#: A buffer up to this many times too large is still taken for being warm in the cache.
+_SLACK = 4
+
+
+def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashable, int], list[int]]:
+    """Takes the bytes of each block that each step touches. Gives each block's buffer, and their sizes, falling."""
+    last_use = {block: index for index, blocks in enumerate(steps) for block in blocks}
+    buffers: dict[Hashable, int] = {}
+    sizes: list[int] = []
+    idle: list[int] = []  # the latest first
+    for index, blocks in enumerate(steps):
+        for block in sorted((block for block in blocks if block not in buffers), key=lambda b: -blocks[b]):
+            nbytes = blocks[block]
+            fitting = [buffer for buffer in idle if sizes[buffer] >= nbytes]
+            if fitting:
+                warm = (buffer for buffer in fitting if sizes[buffer] <= _SLACK * nbytes)
+                chosen = next(warm, min(fitting, key=sizes.__getitem__))
+            elif idle:
+                chosen = max(idle, key=sizes.__getitem__)
+            else:
+                chosen = len(sizes)
+                sizes.append(0)
+                idle.append(chosen)
+            idle.remove(chosen)
+            buffers[block], sizes[chosen] = chosen, max(sizes[chosen], nbytes)
+        idle[:0] = [buffers[block] for block in blocks if last_use[block] == index]
+    # In this order, the programs of one workspace share their buffers well.
+    ranks = {buffer: rank for rank, buffer in enumerate(sorted(range(len(sizes)), key=lambda b: -sizes[b]))}
+    return {block: ranks[buffer] for block, buffer in buffers.items()}, sorted(sizes, reverse=True)

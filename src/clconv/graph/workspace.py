@@ -1,0 +1,79 @@
+"""One model on one device: its programs, and the memory that they share."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+
+from ..runtime.device import DeviceSpec
+from ..runtime.device import device as find_device
+from ..tuning import planner, tuner
+from .builder import Graph
+from .lowering import Options
+from .program import Program
+from .store import Store
+
+PROGRAMS_KEPT = 32
+
+
+class Workspace:
+    """Threads may share it. It cannot be pickled: make another.
+
+    Args:
+        half: run float32 graphs in float16. Their inputs and outputs keep their types.
+        allows_tf32: let float32 be multiplied as TF32.
+        algorithm: the algorithm for every layer that it can run.
+    """
+
+    def __init__(
+        self, device: DeviceSpec = None, *, half: bool = False, allows_tf32: bool = False,
+        algorithm: str | None = None,
+    ) -> None:  # fmt: skip
+        self.device = find_device(device)
+        self._store, self._options = Store(self.device), Options(half, allows_tf32, algorithm)
+        #: The one that was used last comes last.
+        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._lock, self._building = threading.Lock(), threading.RLock()
+
+    def program(self, key: Hashable, build: Callable[[Graph], object]) -> Program:
+        """The program for `key`, which stands for all that `build` depends on, such as the inputs' shapes."""
+        self.device._backend.check_process()  # after a fork, a lock may be held for ever
+        if found := self._found(key):
+            return found
+        with self._building:
+            if found := self._found(key):
+                return found
+            graph = Graph()
+            build(graph)
+            program = Program(graph, self._store, self._options)
+            with self._lock:
+                self._programs[key] = program
+                if len(self._programs) > PROGRAMS_KEPT:
+                    self._programs.popitem(last=False)
+        return program
+
+    def _found(self, key: Hashable) -> Program | None:
+        with self._lock:
+            if program := self._programs.get(key):
+                self._programs.move_to_end(key)
+        return program
+
+    def tune(
+        self, program: Program, budget: float | None = tuner.DEFAULT_BUDGET, limit: int | None = None,
+        progress: tuner.Progress | None = None,
+    ) -> None:  # fmt: skip
+        """Tunes the program's layers, and remembers the results on disk. Programs asked for afterwards use them.
+
+        Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` counts layers.
+        """
+        distinct = {problem.tuning_key(): problem for problem in program.problems}.values()
+        problems = [problem for problem in distinct if not planner.is_tuned(problem, self.device)]
+        try:
+            if limit is not None:
+                tuner.precompile(problems, self.device, limit)
+            for done, problem in enumerate(problems, 1):
+                tuner.tune(problem, self.device, budget=budget, limit=limit)
+                if progress:
+                    progress(done, len(problems))
+        finally:
+            with self._lock:
+                self._programs.clear()

@@ -1,0 +1,1 @@
+"""Kernels that pick elements: resampling by tables, gathering, and the top k."""

@@ -1,0 +1,6 @@
+// Copies the input from the place along one axis that `indices` give. One that is out of range gives zero.
+inline void evaluate(const Arrays a, const offset_t *at) {
+    const long given = a.indices[at[AT_INDICES]], place = given < 0 ? given + a.length : given;
+    const bool exists = place >= 0 && place < a.length;
+    write_output(a, at[AT_OUTPUT], exists ? read_input(a, at[AT_INPUT] + (offset_t)(place * a.step)) : (vector_t)0);
+}

@@ -1,0 +1,74 @@
+"""Resampling and gathering: maps whose input is read at places that other arrays give."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import Array as HostArray
+from ...core.layout import DType, Layout
+from ...core.recipe import Operand, Recipe, Table
+from ..pointwise import types
+from ..pointwise.nest import Array, Nest
+from .tables import Taps
+
+#: Tables with up to this many taps have that number compiled in.
+_MOST_FIXED_TAPS = 4
+_ONE_TAP = np.zeros((1, 1), np.int32)
+
+
+def resample_recipe(
+    x: Layout, y: Layout, taps: Mapping[int, Taps], fill: float, device: Capabilities
+) -> Recipe:
+    """`taps` is for one axis or two. Either all have weights, or none has."""
+    is_weighted = any(table.weights is not None for table in taps.values())
+    arrays = {"input": _looked_into(x, y, list(taps)), "output": Array(Operand("output"), y, True)}
+    with np.errstate(all="ignore"):
+        numbers: dict[str, np.generic[Any]] = {
+            "fill": types.computed(y.dtype).type(np.asarray(fill).astype(y.dtype))
+        }
+    counts: dict[str, int | str] = {}
+    for name, axis in zip(("rows", "columns"), [*sorted(taps, key=y.order.index), None], strict=False):
+        indices, weights = (_ONE_TAP, _ONE_TAP + 1) if axis is None else taps[axis]
+        arrays[name] = _table(indices, np.dtype(np.int32), axis, y)
+        if weights is not None and is_weighted:
+            arrays[f"{name}_weights"] = _table(weights, types.computed(y.dtype), axis, y)
+        numbers[f"{name}_step"] = np.int64(0 if axis is None else x.strides[axis])
+        numbers[f"{name}_taps"] = np.int32(count := indices.shape[1])
+        counts[f"{name.upper()}_TAPS"] = count if count <= _MOST_FIXED_TAPS else f"a.{name}_taps"
+    nest = _nest(arrays, x, device, ("rows", "columns"))
+    text = source.defines(vector_t=types.vector(y.dtype, nest.width), **counts)
+    text += source.read(__file__, "blend.cl" if is_weighted else "pick.cl")
+    return Recipe((nest.map(text, numbers),))
+
+
+def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capabilities) -> Recipe:
+    """`indices` are broadcast to the output's shape."""
+    arrays = {
+        "input": _looked_into(x, y, [axis]), "indices": Array(Operand("indices"), indices),
+        "output": Array(Operand("output"), y, True),
+    }  # fmt: skip
+    nest = _nest(arrays, x, device, ("indices",))
+    text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.read(__file__, "gather.cl")
+    return Recipe((nest.map(text, {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}),))
+
+
+def _nest(arrays: Mapping[str, Array], x: Layout, device: Capabilities, tables: tuple[str, ...]) -> Nest:
+    nest = Nest(arrays, device, looked_up=tables)
+    nest.is_small &= max(map(abs, x.extent)) < 2**30
+    return nest
+
+
+def _looked_into(x: Layout, y: Layout, axes: list[int]) -> Array:
+    """The input as the nest sees it, standing still along the axes that the kernel steps along itself."""
+    strides = tuple(0 if axis in axes else stride for axis, stride in enumerate(x.strides))
+    alignment = math.gcd(x.alignment, *(x.strides[axis] * x.dtype.itemsize for axis in axes))
+    return Array(Operand("input"), Layout(y.shape, strides, x.dtype, alignment))
+
+
+def _table(rows: HostArray, dtype: DType, axis: int | None, y: Layout) -> Array:
+    strides = tuple(rows.shape[1] * (index == axis) for index in range(len(y.shape)))
+    return Array(Table(rows.astype(dtype).tobytes()), Layout(y.shape, strides, dtype, dtype.itemsize))

@@ -1,0 +1,45 @@
+// A row is cut into runs, and each run lists the places of its best k elements, in order, where the run starts.
+// A work-item owns one element, finds how many come before it, and writes its place there. The last launch, whose
+// run is the whole row, writes to the output.
+
+#define PARAMETERS                                                                                        \
+    const global data_t *x, long x_offset, global long *y, long y_offset, const global int *lists,        \
+    global int *longer_lists, int length, int k, int run, long each_row, long items
+
+// A NaN is the largest, and of equals the earlier comes first.
+inline bool precedes(const global data_t *row, int i, int j) {
+    const key_t a = KEY(row + (LARGEST ? i : j)), b = KEY(row + (LARGEST ? j : i));
+    return a == b || (a != a && b != b) ? i < j : a > b || a != a;
+}
+
+inline void settle(global long *y, global int *list, bool is_last, int rank, int k, int place) {
+    if (rank >= k) return;
+    if (is_last) y[rank] = place;
+    else list[rank] = place;
+}
+
+kernel void sort_runs(PARAMETERS) {
+    const long row = get_global_id(0) / each_row;
+    const int place = get_global_id(0) % each_row, first = place / FIRST_RUN * FIRST_RUN;
+    if (get_global_id(0) >= items || place >= length) return;
+    int rank = 0;
+    for (int other = first; other < min(first + FIRST_RUN, length); other++)
+        rank += precedes(x + x_offset + row * length, other, place);
+    settle(y + y_offset + row * k, longer_lists + row * length + first, length <= FIRST_RUN, rank, k, place);
+}
+
+kernel void merge_runs(PARAMETERS) {
+    const long row = get_global_id(0) / each_row;
+    const int kept = min(run, k), index = get_global_id(0) % each_row, own = index / kept, rank = index % kept;
+    if (get_global_id(0) >= items || (long)own * run + rank >= length) return;
+    const long partner = (long)(own ^ 1) * run;
+    const global int *list = lists + row * length;
+    const int place = list[own * run + rank];
+    int low = 0, high = clamp(length - partner, 0L, (long)kept);
+    while (low < high) {
+        const int middle = (low + high) / 2;
+        if (precedes(x + x_offset + row * length, list[partner + middle], place)) low = middle + 1;
+        else high = middle;
+    }
+    settle(y + y_offset + row * k, longer_lists + row * length + (own & ~1) * run, length <= 2L * run, rank + low, k, place);
+}

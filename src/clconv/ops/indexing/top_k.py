@@ -1,0 +1,40 @@
+"""The places of the k largest or smallest elements of each row, in order, by a merge sort that drops the rest."""
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import DType, ceil_div
+from ...core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
+from ...core.source import C_TYPES, FLOAT16
+from ..pointwise import types
+
+#: Runs of this length are sorted by counting.
+_FIRST_RUN = 32
+_GROUP = 64
+
+
+def top_k_recipe(rows: int, length: int, k: int, dtype: DType, largest: bool, device: Capabilities) -> Recipe:
+    """ "input" is dense (rows, length), and "output" dense (rows, k) of int64."""
+    constants = source.defines(
+        data_t=C_TYPES[dtype.name], key_t=types.vector(dtype, 1), LARGEST=largest, FIRST_RUN=_FIRST_RUN
+    )
+    key = f"#define KEY(p) {'vload_half(0, p)' if dtype == FLOAT16 else '(*(p))'}\n"
+    text = types.prelude({dtype} - {FLOAT16}, 1, device) + constants + key + source.read(__file__, "top_k.cl")
+    lists = [Scratch(name, rows * length * np.dtype(np.int32).itemsize) for name in ("even", "odd")]
+    group, launches = min(_GROUP, device.max_group), []
+
+    def launch(kernel: str, run: int, kept: int) -> None:
+        each_row = ceil_div(length, run) * kept
+        arguments: tuple[Argument, ...] = (
+            Operand("input"), Operand("output"), *lists, *ints(length, k, run), *longs(each_row, rows * each_row)
+        )  # fmt: skip
+        launches.append(Launch(text, kernel, arguments, (ceil_div(rows * each_row, group),), (group,)))
+        lists.reverse()
+
+    run = _FIRST_RUN
+    launch("sort_runs", run, min(run, length))
+    while run < length:
+        launch("merge_runs", run, min(run, k))
+        run *= 2
+    return Recipe(tuple(launches))

@@ -1,0 +1,123 @@
+"""A formula is a list of steps from a kernel's inputs to its results. This module writes it as OpenCL C."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.layout import DType, Shape
+from ...core.source import C_TYPES, FLOAT64
+from . import types
+from .functions import CAST, ROUND_TO_HALF, WHERE, Function
+
+_NAMES = re.compile(r"\b(?:[xyzwT]|sum_t)\b|REAL\(([^()]*)\)")
+_INT64 = np.dtype(np.int64)
+
+
+class Load(NamedTuple):
+    name: str
+
+
+class Number(NamedTuple):
+    """It goes as an argument, so that formulas which differ only in their numbers share a kernel."""
+
+    value: "np.generic[Any]"
+
+
+class Total(NamedTuple):
+    #: One of `REDUCTIONS`.
+    kind: str
+
+
+class Step(NamedTuple):
+    action: Load | Number | Total | Function
+    dtype: DType
+    #: Earlier steps.
+    arguments: tuple[int, ...] = ()
+
+
+class Store(NamedTuple):
+    name: str
+    step: int
+
+
+@dataclass(frozen=True)
+class Formula:
+    #: What all arrays broadcast to.
+    shape: Shape
+    steps: tuple[Step, ...]
+    #: Results of that shape.
+    stores: tuple[Store, ...]
+    #: The axes that every `Total` reduces, and the results that follow from totals, which lack those axes.
+    reduced: Shape = ()
+    final_stores: tuple[Store, ...] = ()
+
+    @property
+    def totals(self) -> list[int]:
+        return [index for index, step in enumerate(self.steps) if isinstance(step.action, Total)]
+
+    @property
+    def dtypes(self) -> set[DType]:
+        return {step.dtype for step in self.steps}
+
+    @property
+    def numbers(self) -> dict[str, "np.generic[Any]"]:
+        return {
+            f"n{index}": types.computed(step.dtype).type(step.action.value)
+            for index, step in enumerate(self.steps)
+            if isinstance(step.action, Number)
+        }
+
+    def needed(self, results: Iterable[int]) -> list[int]:
+        """The steps behind these, back to loads and totals."""
+        found = set(results)
+        for index in reversed(range(len(self.steps))):
+            if index in found and not isinstance(self.steps[index].action, Total):
+                found.update(self.steps[index].arguments)
+        return sorted(found)
+
+    def statements(
+        self, stores: Sequence[Store], width: int, mark: str = "", also: Iterable[int] = ()
+    ) -> str:
+        """Works out each step i that is needed as `v{i}`, and stores. A total comes from `totals.v{i}`."""
+        lines = []
+        for index in self.needed([*also, *(store.step for store in stores)]):
+            action, dtype, arguments = self.steps[index]
+            if isinstance(action, Load):
+                value = f"read{mark}_{action.name}(a, at[AT_{action.name.upper()}])"
+            elif isinstance(action, Number):
+                value = f"a.n{index}"
+            elif isinstance(action, Total):
+                value = f"totals.v{index}"
+            else:
+                names = [f"v{argument}" for argument in arguments]
+                value = call(action, names, self.steps[arguments[-1]].dtype, dtype, width)
+            lines.append(f"const {types.vector(dtype, width)} v{index} = {value};")
+        lines += [f"write{mark}_{name}(a, at[AT_{name.upper()}], v{step});" for name, step in stores]
+        return "".join(f"    {line}\n" for line in lines)
+
+
+def call(function: Function, names: Sequence[str], given: DType, result: DType, width: int) -> str:
+    """`function` of the variables `names`, whose type is `given`."""
+    vector = types.vector(result, width)
+    if function is ROUND_TO_HALF:
+        return f"rounded{width}({names[0]})"
+    if function is WHERE:  # a vector's condition must be as wide as its choices
+        mask = types.vector(_INT64, width) if result.itemsize == 8 else "int" + types.suffix(width)
+        return f"convert_{mask}({names[0]}) != 0 ? {names[1]} : {names[2]}"
+    form = function.form(given)
+    assert form is not None
+    scalar = C_TYPES[(types.computed(given) if given.kind == "f" else given).name]
+    words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "sum_t": scalar}
+    ending = "" if given == FLOAT64 else "f"
+    value = _NAMES.sub(lambda found: found[1] + ending if found[1] else words[found[0]], form)
+    if result.kind == "b":  # a true comparison of vectors is -1
+        test = value if function.is_test else f"({value}) != ({words['T']})0"
+        return f"convert_{vector}({test}) & 1"
+    if function is CAST:
+        value = f"convert_{vector}({value})"
+    if result.kind != "f" and result != types.computed(result):
+        value = f"convert_{vector}(convert_{C_TYPES[result.name]}{types.suffix(width)}({value}))"
+    return value

@@ -1,0 +1,26 @@
+// Calls `evaluate` on every vector. A piece is `run` vectors of one line, and a work-item owns `each` pieces.
+// Pieces are numbered along axis 1 first, so that those of a transposition form tiles.
+
+KERNEL void map(PARAMETERS, long run, long pieces, long each) {
+    const Arrays a = ARRAYS_GIVEN;
+    const long vectors = vectors_of(a), runs = (vectors + run - 1) / run, lines = length_of(a, 1);
+    const long last = length_of(a, 0) - WIDTH, end = min((long)(get_global_id(0) + 1) * each, pieces);
+    offset_t down[ARRAYS];
+    EACH_ARRAY(i) down[i] = FIXED >> i & 1 ? 0 : stride(a, 1, i);
+    ROLLED for (long piece = get_global_id(0) * each; piece < end;) {
+        const long line = piece % lines, count = min(lines - line, end - piece);
+        // The last vector may overlap the one before. Both then write equal values.
+        const long first = piece / lines % runs * run * WIDTH, stop = min(first + run * WIDTH, vectors * WIDTH);
+        offset_t start[ARRAYS] = {0}, at[ARRAYS];
+        locate(a, start, piece / lines / runs, 2, AXES, 0);
+        move(a, start, start, 1, line, FIXED);
+        ROLLED for (long done = 0; done < count; done++) {
+            ROLLED for (long along = first; along < stop; along += WIDTH) {
+                move(a, at, start, 0, min(along, last), 0);
+                evaluate(a, at);
+            }
+            EACH_ARRAY(i) start[i] += down[i];
+        }
+        piece += count;
+    }
+}

@@ -1,0 +1,17 @@
+// Calls `evaluate` on every vector. Neighbouring work-items own neighbouring vectors.
+// Each takes the lines that lie `starts` apart along axis 1, for which it reads the FIXED arrays once.
+
+KERNEL void map(PARAMETERS, long starts, long items) {
+    const Arrays a = ARRAYS_GIVEN;
+    if (get_global_id(0) >= items) return;
+    const index_t item = get_global_id(0), line = item / vectors_of(a);
+    const index_t outer = AXES > 2 ? line / (index_t)starts : 0;
+    offset_t start[ARRAYS] = {0}, at[ARRAYS];
+    move(a, start, start, 0, start_of(a, item - line * vectors_of(a)), 0);
+    locate(a, start, outer, 2, AXES, 0);
+    index_t down = line - outer * (index_t)starts;
+    ROLLED do {
+        move(a, at, start, 1, down, FIXED);
+        evaluate(a, at);
+    } while (FIXED && (down += (index_t)starts) < length_of(a, 1));
+}

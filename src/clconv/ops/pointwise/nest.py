@@ -1,0 +1,194 @@
+"""A nest of loops over several arrays of one shape: which axes join, which has the vectors, and `nest.cl`.
+
+Lengths and strides go in a table, so the source depends only on types and on the kinds of access.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import FULL_ALIGNMENT, DType, Layout, Shape, ceil_div
+from ...core.recipe import Argument, Launch, Operand, Scratch, Table, longs
+from ...core.source import C_TYPES
+from . import types
+
+#: Keeps the driver from vectorising across work-items, and from halving our own vectors.
+CPU_KERNEL = (
+    "kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float4), min_vector_width(512)))"
+)
+#: A CPU's task is worth handing to another core from this many elements.
+CPU_TASK = 8192
+TASKS_PER_CORE = 4
+
+_GPU_GROUP = 128
+_GPU_ITEMS_PER_UNIT = 4096
+#: Where a CPU's vectors are gathered, it takes this many from each line before it turns to the next line.
+_TILE_VECTORS = 16
+_SHORT_AXIS, _LONG_AXIS = 4, 16
+
+
+class Array(NamedTuple):
+    """One of a kernel's arrays, broadcast to the nest's shape."""
+
+    argument: Operand | Scratch | Table
+    layout: Layout
+    is_written: bool = False
+
+
+class Axis(NamedTuple):
+    length: int
+    #: One for each array.
+    strides: Shape
+    is_reduced: bool = False
+
+
+class Nest:
+    """`axes[0]` has the vectors. Along the `looked_up` axes, each element must be taken alone."""
+
+    def __init__(
+        self, arrays: Mapping[str, Array], device: Capabilities, reduced: Collection[int] = (),
+        looked_up: Collection[str] = (),
+    ) -> None:  # fmt: skip
+        self.arrays, self.device = arrays, device
+        layouts = [array.layout for array in arrays.values()]
+        main = max(arrays.values(), key=lambda array: (_elements(array.layout), array.is_written)).layout
+        self.size, self.order = main.size, main.order
+        self.axes = _joined(layouts, self.order, reduced)
+        if device.kind == "cpu" and self.axes[0].length < _SHORT_AXIS:
+            longer = next((i for i, axis in enumerate(self.axes) if axis.length >= _LONG_AXIS), 0)
+            self.axes.insert(0, self.axes.pop(longer))
+        inner = self.axes[0]
+        if any(stride for name, stride in zip(arrays, inner.strides, strict=True) if name in looked_up):
+            self.width = 1
+        elif device.kind == "cpu":
+            self.width = min(device.vector_width, 1 << inner.length.bit_length() - 1)
+        else:
+            itemsize = min(
+                layout.dtype.itemsize for layout in layouts if _elements(layout) == _elements(main)
+            )
+            self.width = math.gcd(inner.length, min(FULL_ALIGNMENT // itemsize, 8))
+        farthest = max(self.size, *(abs(end) for layout in layouts for end in layout.extent))
+        self.is_small = device.kind == "gpu" and farthest < 2**30
+
+    @property
+    def spare_axis(self) -> Axis:
+        return Axis(1, (0,) * len(self.arrays))
+
+    def fixed_along(self, axes: Sequence[Axis]) -> int:
+        """A bit for each array that stays in place along all these axes, so that its loads can leave the loop."""
+        return sum(1 << i for i in range(len(self.arrays)) if not any(axis.strides[i] for axis in axes))
+
+    def head(
+        self, axes: Sequence[Axis], numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = (),
+        scalars: Collection[str] = (),
+    ) -> tuple[str, tuple[Argument, ...]]:  # fmt: skip
+        """The source up to and with `nest.cl`, and the arguments of its PARAMETERS.
+
+        Each array NAME has an index AT_NAME, and `read_NAME(a, offset)` or `write_NAME(a, offset, vector)`.
+        For those in `scalars`, `read1_NAME` or `write1_NAME` takes one element. A number is `a.NAME`.
+        """
+        parameters, fields, values, functions = [], [], [], []
+        arguments: list[Argument] = []
+        for index, (name, array) in enumerate(self.arrays.items()):
+            pointer = f"{'' if array.is_written else 'const '}global {C_TYPES[array.layout.dtype.name]} *"
+            parameters.append(f"{pointer}restrict {name}, long {name}_offset")
+            fields.append(f"{pointer}{name};")
+            values.append(f"{name} + {name}_offset")
+            arguments += (
+                [array.argument, *longs(0)] if isinstance(array.argument, Table) else [array.argument]
+            )
+            functions += [
+                f"#define AT_{name.upper()} {index}",
+                self._access(index, name, pointer, self.width, ""),
+            ]
+            if name in scalars:
+                functions.append(self._access(index, name, pointer, 1, "1"))
+        for name, number in numbers.items():
+            parameters.append(f"{C_TYPES[number.dtype.name]} {name}")
+            fields.append(f"{parameters[-1]};")
+            values.append(name)
+            arguments.append(number)
+        table = np.array(
+            [(axis.length, *axis.strides) for axis in axes], np.int32 if self.is_small else np.int64
+        )
+        inner = axes[0].strides
+        constants = source.defines(
+            offset_t="int" if self.is_small else "long", index_t="uint" if self.is_small else "ulong",
+            WIDTH=self.width, ARRAYS=len(self.arrays), AXES=len(axes), IS_CPU=self.device.kind == "cpu",
+            KERNEL=CPU_KERNEL if self.device.kind == "cpu" else "kernel",
+            BROADCAST=f"{sum(1 << i for i, stride in enumerate(inner) if stride == 0)}L",
+            CONTIGUOUS=f"{sum(1 << i for i, stride in enumerate(inner) if stride == 1)}L",
+            PARAMETERS=", ".join([*parameters, "const global offset_t *restrict table"]),
+            FIELDS=" ".join(fields), VALUES=", ".join(values),
+        )  # fmt: skip
+        every_type = {*dtypes, *(array.layout.dtype for array in self.arrays.values())}
+        text = (
+            types.prelude(every_type, self.width, self.device) + constants + source.read(__file__, "nest.cl")
+        )
+        return text + "\n".join([*functions, ""]), (*arguments, Table(table.tobytes()))
+
+    def _access(self, index: int, name: str, pointer: str, width: int, mark: str) -> str:
+        layout, stride = self.arrays[name].layout, self.axes[0].strides[index]
+        lanes = width if stride == 1 else 1
+        if self.device.kind == "gpu":
+            starts = (axis.strides[index] * layout.dtype.itemsize for axis in self.axes[1:])
+            lanes = min(lanes, math.gcd(layout.alignment, *starts) // layout.dtype.itemsize)
+        step = str(stride) if stride in (0, 1) else f"stride(a, 0, {index})"
+        vector, start = types.vector(layout.dtype, width), f"{pointer}p = a.{name} + offset;"
+        if self.arrays[name].is_written:
+            body = types.store(layout.dtype, width, lanes, step, self.device)
+            return f"inline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {start} {body} }}"
+        body = types.load(layout.dtype, width, lanes, step, self.device)
+        return (
+            f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} return {body}; }}"
+        )
+
+    def map(
+        self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = ()
+    ) -> Launch:
+        """The launch of `map.cl`. `evaluate` defines `evaluate(const Arrays a, const offset_t *at)`."""
+        device, (inner, *outer) = self.device, self.axes
+        is_cpu = device.kind == "cpu"
+        fixed = self.fixed_along(outer[:1]) if outer else 0
+        # Spare axes let one source serve a batch of one and of many.
+        outer += [self.spare_axis] * ((3 if is_cpu else 1) - len(outer))
+        vectors, lines = ceil_div(inner.length, self.width), self.size // inner.length
+        if is_cpu:
+            tasks = min(ceil_div(self.size, CPU_TASK), TASKS_PER_CORE * device.compute_units)
+            is_gathered = lines > 1 and any(stride not in (0, 1) for stride in inner.strides)
+            run = min(vectors, _TILE_VECTORS if is_gathered else ceil_div(vectors, ceil_div(tasks, lines)))
+            pieces = ceil_div(vectors, run) * lines
+            each = ceil_div(pieces, tasks)
+            sizes, groups, group = longs(run, pieces, each), ceil_div(pieces, each), 1
+        else:
+            crowding = vectors * lines // (_GPU_ITEMS_PER_UNIT * device.compute_units)
+            each = max(1, min(crowding, 4, outer[0].length)) if fixed else 1
+            starts = ceil_div(outer[0].length, each)
+            items, group = vectors * starts * (lines // outer[0].length), min(_GPU_GROUP, device.max_group)
+            sizes, groups = longs(starts, items), ceil_div(items, group)
+        text, arguments = self.head([inner, *outer], numbers, dtypes)
+        text += source.defines(FIXED=f"{fixed}L") + evaluate
+        text += source.read(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
+        return Launch(text, "map", (*arguments, *sizes), (groups,), (group,))
+
+
+def _elements(layout: Layout) -> int:
+    return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+
+
+def _joined(layouts: Sequence[Layout], order: Shape, reduced: Collection[int]) -> list[Axis]:
+    """Innermost first, without those of length 1, and joined where every array allows."""
+    axes: list[Axis] = []
+    for index in reversed(order):
+        axis = Axis(layouts[0].shape[index], tuple(x.strides[index] for x in layouts), index in reduced)
+        if axis.length == 1:
+            continue
+        if axes and axis[1:] == (tuple(axes[-1].length * s for s in axes[-1].strides), axes[-1].is_reduced):
+            axes[-1] = axes[-1]._replace(length=axes[-1].length * axis.length)
+        else:
+            axes.append(axis)
+    return axes or [Axis(1, (1,) * len(layouts))]
