@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 from clconv.ops.conv.algorithms import ALGORITHMS
-from convolutions import ROUNDS, check, random_choice
+from clconv.runtime.device import capabilities_of, restricted
+from clconv.runtime.drivers import cl
+from clconv.tuning.choice import choices
+from convolutions import ROUNDS, check, random_case, random_choice
 
 NEEDS_TENSOR_CORES = {"Mma", "Wgmma", "Stem"}
 NEEDS_SUBGROUPS = {"Subgroup"}
@@ -45,3 +48,27 @@ def test_random_cases_match_pytorch(request, algorithm, seed):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=label)
 def test_tiny_cases_match_pytorch(request, algorithm, seed):
     check_random_case(request, algorithm, seed, tiny=True)
+
+
+@pytest.fixture(scope="module", params=[(32 * 1024, 256), (16 * 1024, 64)], ids=["32 KB", "16 KB"])
+def small_gpu(request, gpu):
+    """Stands in for the GPUs that cannot be tried."""
+    local_bytes, max_group = request.param
+    hidden = "half", "images", "subgroups", "ptx", "float64"
+    return restricted(
+        gpu, hide=hidden, kind="gpu", local_bytes=local_bytes, max_group=max_group, compute_units=6
+    )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("seed", range(6 * ROUNDS))
+def test_a_small_gpu_runs_any_case_within_its_limits(small_gpu, seed):
+    rng, limits = np.random.default_rng(seed), capabilities_of(small_gpu)
+    case = next(case for case in iter(lambda: random_case(rng), None) if case.dtype != "float64")
+    plan = check(
+        case, choices(case.problem(), limits)[0].algorithm, small_gpu, int(rng.integers(1 << 30)), seed
+    )
+    for step, launch in zip(plan._steps, plan.recipe.launches, strict=True):
+        assert np.prod(launch.group_size) <= limits.max_group
+        used = step.kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, small_gpu._handle)
+        assert used <= limits.local_bytes + 128  # drivers add a little of their own

@@ -429,8 +429,8 @@ def test_threads_share_a_layer(layer):
         results = [layer(tensor) for _ in range(40)] + [conv2d(x, WEIGHT, BIAS, 1, 1) for _ in range(10)]
         return x, results
 
-    with ThreadPoolExecutor(6) as pool:
-        for x, results in list(pool.map(work, range(12))):
+    with ThreadPoolExecutor(8) as pool:
+        for x, results in list(pool.map(work, range(16))):
             expected = torch_conv(x, WEIGHT, BIAS, padding=ONE)
             assert max(error(result, expected) for result in results) < 1e-5
 

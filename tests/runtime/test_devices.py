@@ -3,11 +3,12 @@
 import os
 import pickle
 import platform
+from importlib import import_module
 
 import pytest
 
 import clconv
-from clconv.runtime import drivers
+from clconv.runtime import compiler, drivers
 from clconv.runtime.device import Device, capabilities_of
 
 
@@ -112,3 +113,14 @@ def test_signals_survive_and_a_forked_child_gets_an_error(python):
         os.wait()
     """
     assert python(code).split() == ["handled", "True", "True", "True"]
+
+
+def test_a_driver_that_cannot_compile_is_passed_over_with_a_warning(device, monkeypatch):
+    broken, module = Device(device._handle), import_module("clconv.runtime.device")
+    broken.name = "Broken"
+    monkeypatch.setattr(module, "devices", lambda: [broken, device])
+    monkeypatch.setattr(compiler, "_PRELUDE", "#error unknown target CPU\n")
+    with pytest.warns(UserWarning, match="(?s)passes over a device.*cannot compile.*unknown target CPU"):
+        assert module._first_usable.__wrapped__("") is device
+    with pytest.raises(clconv.Error, match=r"(?s)no usable device.*unknown target CPU"):
+        module._first_usable.__wrapped__("broken")

@@ -1,5 +1,9 @@
 """Compiled kernels on disk."""
 
+import errno
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import pytest
 
 from clconv.runtime.compiler import Compiler, kernel_folder
@@ -53,3 +57,54 @@ def test_a_folder_that_cannot_be_written_costs_only_a_warning(builds, tmp_path):
     (tmp_path / "a folder").write_text("a file is in the way, which stops even root")
     with pytest.warns(UserWarning, match="cannot keep compiled kernels.*CLCONV_CACHE_DIR"):
         assert builds() == 1
+
+
+def test_another_drivers_binary_is_not_loaded(builds, device):
+    builds()
+    [path] = kernel_folder().iterdir()
+    other = Compiler(device._backend.context, device._handle)
+    other._identity += "another driver"
+    path.rename(other.path_of(SOURCE))
+    other.program(SOURCE)
+    assert other.builds == 1
+
+
+def test_a_full_disk_costs_only_a_warning_and_leaves_no_file(builds, monkeypatch):
+    def fill_up(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    with pytest.warns(UserWarning, match="No space left on device"):
+        assert builds() == 1
+    assert not list(kernel_folder().iterdir())
+
+
+FILL = """
+    import numpy as np, clconv
+    x = np.ones((1, 2, 50, 60), np.float32)
+    means = [float(clconv.conv2d(x, np.ones((1, 2, 1, n))).mean()) for n in (1, 2)]
+    print(means, clconv.device()._backend.compiler.builds)
+"""
+
+
+@pytest.mark.thorough
+def test_four_processes_fill_one_cache(python, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        printed = list(pool.map(lambda _: python(FILL, CLCONV_CACHE_DIR=tmp_path), range(4)))
+    assert all(line.startswith("[2.0, 4.0] ") for line in printed)
+    assert python(FILL, CLCONV_CACHE_DIR=tmp_path) == "[2.0, 4.0] 0"
+
+
+@pytest.mark.thorough
+def test_a_death_in_the_middle_of_a_write_harms_no_later_process(python, tmp_path):
+    die = """
+        import os, pathlib, clconv
+        write = pathlib.Path.write_bytes
+        pathlib.Path.write_bytes = lambda path, data: (write(path, data[: len(data) // 2]), os._exit(0))
+        clconv.device()
+        print("survived")
+    """
+    assert python(die, CLCONV_CACHE_DIR=tmp_path) == ""
+    assert len(list(tmp_path.glob("kernels/*"))) == 1
+    assert python(FILL, CLCONV_CACHE_DIR=tmp_path).startswith("[2.0, 4.0] ")

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import clconv
 from clconv.runtime import memory, transfer
 from clconv.runtime.device import restricted
+from clconv.runtime.drivers import cl
 from clconv.runtime.recent import Recent
 from clconv.runtime.tensor import empty
 
@@ -121,3 +123,21 @@ def test_recent_forgets_its_oldest():
     assert recent == {2: -2, 3: -3, 4: -4}
     recent.forget(lambda number: number % 2 == 0)
     assert recent == {3: -3}
+
+
+def test_the_host_cannot_queue_launches_without_end(device, monkeypatch):
+    monkeypatch.setattr(import_module("clconv.runtime.device"), "_LAUNCHES_AHEAD", 8)
+    variant = restricted(device)
+    layer, x = clconv.Conv2d(np.ones((1, 2, 1, 1))), empty(variant, (1, 2, 500, 600), np.dtype(np.float32))
+    layer(x)
+    early = cl.enqueue_marker(variant._backend.queue)
+    for _ in range(16):
+        layer(x)
+    assert early.command_execution_status == cl.command_execution_status.COMPLETE
+
+
+def test_the_device_works_after_a_request_beyond_its_memory():
+    x, weight = np.ones((1, 2, 50, 60), np.float32), np.ones((1, 2, 1, 1))
+    with pytest.raises(MemoryError, match=r"\(1, 1, 2000050, 2000060\) needs 14.6 TiB"):
+        clconv.conv2d(x, weight, padding=10**6)
+    assert clconv.conv2d(x, weight).mean() == 2

@@ -2,13 +2,17 @@
 
 import json
 import multiprocessing
+import random
 import shutil
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+import clconv
+from clconv.cli import main
 from clconv.core.capabilities import Capabilities
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.tuning import planner, store, tuner
@@ -129,3 +133,38 @@ def test_processes_that_write_at_once_lose_nothing(device, results):
         writers[0].join(0.002)
     assert [writer.exitcode for writer in writers] == [0, 0]
     assert len(store.load(key).measured) == 80
+
+
+def mutated(data, rng):
+    """Either some bytes are changed, or one value anywhere in the JSON is."""
+    if rng.random() < 0.4:
+        start = rng.randrange(len(data))
+        return data[:start] + rng.randbytes(rng.randrange(3)) + data[start + rng.randrange(9) :]
+    parent = whole = json.loads(data)
+    while True:
+        key = rng.choice(list(parent) if isinstance(parent, dict) else range(len(parent)))
+        if not parent[key] or not isinstance(parent[key], dict | list) or rng.random() < 0.2:
+            break
+        parent = parent[key]
+    parent[key] = rng.choice(
+        [None, True, 0, -1, 1, 10**400, 1e308, float("inf"), "", "\ud800\x1b[2J", [], [[]], {}]
+    )
+    return json.dumps(whole).encode()
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:clconv set tuning results aside")
+def test_mutated_files_end_in_a_candidate_or_an_error(device, clock, results, capsys):
+    problem, rng, outcomes = toy(30, 10), random.Random(0), set()
+    tuner.tune(problem, device)
+    [path] = results.glob("*.json")
+    good = path.read_bytes()
+    for _ in range(400):
+        path.write_bytes(mutated(good, rng))
+        with suppress(clconv.Error):
+            outcomes.add(chosen(problem, device))
+        assert main(["cache"]) == 0
+        assert "\x1b" not in capsys.readouterr().out
+        for aside in results.glob("*.set-aside"):
+            aside.unlink()
+    assert outcomes == {10, 30}

@@ -19,6 +19,12 @@ from .recent import Recent
 from .transfer import PinnedTransfers, Transfers
 
 _PLANS_KEPT = 1024
+_LAUNCHES_AHEAD = 2048
+_FORKED = (
+    "this process was forked after clconv had used a driver, and drivers hang after a fork; "
+    "start it with multiprocessing's 'spawn' or 'forkserver' method"
+)
+_has_inherited_drivers = False
 _opening = threading.RLock()
 _opened: "list[Device]" = []
 
@@ -42,6 +48,8 @@ class Backend:
         self.choices: Recent[Any, Any] = Recent(4 * _PLANS_KEPT)
         self.chosen_kernels: Recent[int, bool] = Recent(_PLANS_KEPT)
         self.forked = False
+        self._unpaced = 0
+        self._marker: Any = None
 
     @cached_property
     def transfers(self) -> Transfers:
@@ -49,10 +57,15 @@ class Backend:
 
     def check_process(self) -> None:
         if self.forked:
-            raise DeviceError(
-                "this process was forked after clconv had used a driver, and drivers hang after a fork; "
-                "start it with multiprocessing's 'spawn' or 'forkserver' method"
-            )
+            raise DeviceError(_FORKED)
+
+    def pace(self, launches: int) -> None:
+        """Keeps the host within a few thousand launches of the device: a CPU's driver would queue without end."""
+        self._unpaced += launches
+        if self._unpaced >= _LAUNCHES_AHEAD:
+            self._unpaced, earlier, self._marker = 0, self._marker, cl.enqueue_marker(self.queue)
+            if earlier is not None:
+                earlier.wait()
 
 
 class Device:
@@ -96,8 +109,8 @@ class Device:
         return self._state
 
     def _open(self) -> None:
-        for other in _opened:
-            other._backend.check_process()
+        if _has_inherited_drivers:
+            raise DeviceError(_FORKED)
         try:
             self._state = Backend(self._handle, self._users_queue)
         except cl.Error as error:
@@ -147,6 +160,8 @@ def device(spec: DeviceSpec = None) -> Device:
 
 @cache
 def _first_usable(spec: str) -> Device:
+    if _has_inherited_drivers:
+        raise DeviceError(_FORKED)
     failures = []
     for candidate in _matching(spec):
         try:
@@ -212,8 +227,10 @@ def capabilities_of(chosen: Device) -> Capabilities:
 
 
 def _after_fork() -> None:
-    global _opening
+    """Listing the devices is enough to start a driver's threads, which the child lacks."""
+    global _opening, _has_inherited_drivers
     _opening = threading.RLock()
+    _has_inherited_drivers = bool(_opened or drivers.handles.cache_info().currsize)
     for opened in _opened:
         assert opened._state is not None
         opened._state.forked = True

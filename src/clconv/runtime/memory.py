@@ -12,8 +12,8 @@ from ..core.layout import Array, DType, Shape
 from ..core.recipe import Image, Storage, storage_bytes
 from .drivers import cl
 
-#: Idle blocks go back to the driver when they pass this size, or a quarter of the device's memory.
-_MAX_IDLE_BYTES = 2**30
+#: Idle blocks go back to the driver when they pass four times the most that was in use, kept within these sizes.
+_LEAST_IDLE_BYTES, _MAX_IDLE_BYTES = 2**26, 2**30
 #: Intel's driver copies a READ_ONLY buffer unless it is aligned to 128 bytes.
 _OVER_HOST = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
@@ -40,7 +40,7 @@ class Memory:
         self._largest = queue.device.max_mem_alloc_size
         self._max_idle = min(_MAX_IDLE_BYTES, self._total // 4)
         self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
-        self._seen = 0
+        self._seen = self._peak = 0
 
     @property
     def held_bytes(self) -> int:
@@ -67,7 +67,9 @@ class Memory:
             raise self._exhausted(nbytes)
         if pool.managed_bytes != self._seen:
             # The pool has grown, so sizes are changing. Steady work keeps all of its blocks.
-            if pool.managed_bytes - pool.active_bytes > max(self._max_idle, pool.active_bytes):
+            self._peak = max(self._peak, pool.active_bytes + nbytes)
+            allowed = min(self._max_idle, max(_LEAST_IDLE_BYTES, 4 * self._peak))
+            if pool.managed_bytes - pool.active_bytes > max(allowed, pool.active_bytes):
                 pool.free_held()
             self._seen = pool.managed_bytes
         try:

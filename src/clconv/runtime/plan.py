@@ -110,3 +110,4 @@ class Plan:
         with self._lock:
             for step in self._steps:
                 step.enqueue(backend.queue, operands, buffers)
+        backend.pace(len(self._steps))
