@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.layout import ceil_div
+from ....core.layout import ceil_div, round_up
 from ....core.recipe import Recipe, longs
 from ....core.source import FLOAT16, SM_90A
 from ..problem import ConvProblem
@@ -176,6 +176,7 @@ class Wgmma(Priced[Tile]):
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         for teams, blocks, resident in _SHAPES:
             widths = useful_columns(problem, _COLUMNS, 64 if teams * blocks > 1 else 32)
+            widths |= _width_for_one_wave(problem, teams * blocks * 64, device.compute_units * resident)
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
                 whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
                 for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
@@ -236,6 +237,13 @@ class Wgmma(Priced[Tile]):
             *longs(tiling.tiles),
         )
         return Recipe((*relay, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
+
+
+def _width_for_one_wave(problem: ConvProblem, rows: int, slots: int) -> set[int]:
+    """The narrowest tile that gives each slot one at most. It can fill a device that the usual widths cannot."""
+    across = slots // (ceil_div(problem.pixels, rows) * problem.groups)
+    columns = round_up(ceil_div(problem.out_channels, across), 16) if across else 0
+    return {columns} if 64 < columns < max(_COLUMNS) else set()
 
 
 def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
