@@ -126,6 +126,7 @@ class Tensor:
         return copy_into(empty(self._device, self.shape, element_type(dtype), self._layout.order), self)
 
     def copy(self) -> "Tensor":
+        """A copy without gaps, with its axes in the same memory order."""
         return self.astype(self.dtype)
 
     def numpy(self) -> Array:
