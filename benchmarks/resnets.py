@@ -69,6 +69,7 @@ def photographs(batch=1):
 def torch_module(depth, pretrained=True):
     """An ordinary module in evaluation mode, laid out as torchvision's is."""
     import torch
+
     from torch_resnet import ResNet
 
     module = ResNet(*SHAPES[depth])

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import Error
 
 if TYPE_CHECKING:
-    from . import activations, grad, ndimage
+    from . import activations, grad, leela, ndimage
+    from . import onnx as onnx  # not in __all__, since it needs an extra
     from .activations import Activation
     from .blur import box_blur, gaussian_blur, separable_filter
     from .nn import (
@@ -46,13 +47,14 @@ __all__ = [
     "fold_batch_norm",
     "gaussian_blur",
     "grad",
+    "leela",
     "linear",
     "max_pool2d",
     "ndimage",
     "separable_filter",
 ]
 
-_SUBMODULES = ("activations", "grad", "ndimage")
+_SUBMODULES = ("activations", "grad", "leela", "ndimage", "onnx")
 _HOMES = {
     ".activations": ("Activation",),
     ".blur": ("box_blur", "gaussian_blur", "separable_filter"),

@@ -18,6 +18,8 @@ from .bench import bench
 from .blur import blur
 from .cache import cache
 from .devices import devices
+from .leela import leela
+from .run import run
 from .tune import tune
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
@@ -30,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, bench, tune, cache, blur):
+for _command in (devices, bench, tune, cache, blur, run, leela):
     app.command()(_command)
 
 

@@ -1,0 +1,1 @@
+"""What `clconv leela` works out, prints and draws."""

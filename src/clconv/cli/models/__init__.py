@@ -1,0 +1,1 @@
+"""What `clconv run` reads, writes and prints."""

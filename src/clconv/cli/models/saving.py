@@ -1,0 +1,88 @@
+"""Writes a model's outputs."""
+
+import re
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...core.errors import ArgumentError
+from ...core.layout import Array
+from ..pictures import formats
+from ..pictures.atomic import replacing
+from ..pictures.model import Page, Picture
+from .feeding import Preparation, channel_axis
+
+_LONGEST_NAME = 100
+
+
+def destinations(
+    output: Path, names: list[str], jobs: list[dict[str, Path]], model: Path
+) -> list[dict[str, Path]]:
+    """The file for each output, in each run. It is settled before any work is done."""
+    if output.is_dir() or not (output.suffix.lower() == ".npz" or formats.by_suffix(output)):
+        if output.exists() and not output.is_dir():
+            raise ArgumentError(
+                f"{output} is a file, but its name ends in none of .npz, .npy and a picture's"
+            )
+        runs = [""] if len(jobs) == 1 else _file_names([next(iter(job.values())).stem for job in jobs])
+        files = dict(zip(names, _file_names(names), strict=True))
+        places = [{name: output / run / f"{file}.npy" for name, file in files.items()} for run in runs]
+    elif len(jobs) > 1:
+        raise ArgumentError(f"{len(jobs)} runs cannot share {output}; give a folder")
+    elif len(set(names)) > 1 and output.suffix.lower() != ".npz":
+        raise ArgumentError(
+            f"the model's {len(names)} outputs cannot share {output}; give a folder or an .npz file"
+        )
+    else:
+        places = [dict.fromkeys(names, output)]
+    sources = {path.resolve() for path in (model, *(path for job in jobs for path in job.values()))}
+    for path in (path for place in places for path in place.values()):
+        if path.resolve() in sources:
+            raise ArgumentError(f"{path} is an input, and would be overwritten; give another --output")
+    return places
+
+
+def _file_names(names: Sequence[str]) -> list[str]:
+    """A model's names may hold slashes, and some file systems ignore case."""
+    files: dict[str, str] = {}
+    for name in names:
+        plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).strip(".")[:_LONGEST_NAME] or "output"
+        file, number = plain, 1
+        while file.lower() in files:
+            number += 1
+            file = f"{plain}-{number}"
+        files[file.lower()] = file
+    return list(files.values())
+
+
+def write(arrays: dict[str, Array], place: dict[str, Path], preparation: Preparation) -> None:
+    for name, path in place.items():
+        if (format := formats.by_suffix(path)) is None:
+            _write_archive(arrays, path)
+            return
+        if format is formats.NPY:
+            with replacing(path) as file:
+                np.save(file, arrays[name])
+        else:
+            page = Page.from_channels(_pixels(name, arrays[name], preparation))
+            formats.write(Picture("", [page]), path, format)
+
+
+def _write_archive(arrays: dict[str, Array], path: Path) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in zip(_file_names(list(arrays)), arrays.values(), strict=True):
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+
+
+def _pixels(name: str, array: Array, preparation: Preparation) -> Array:
+    """(H, W, C) in 8 bits. Values from 0 to white cover the range."""
+    image = array[None] if array.ndim == 2 else array
+    if (axis := channel_axis(list(image.shape))) is None or not image.size:
+        raise ArgumentError(f"the output {name!r} of shape {array.shape} is no picture; write a .npy file")
+    image = np.moveaxis(image.reshape(image.shape[-3:]), axis, -1).astype(np.float32)
+    white = preparation.white or (1 if array.dtype.kind in "fb" else 255)
+    pixels = np.rint(np.clip(np.nan_to_num(image) / white, 0, 1) * 255).astype(np.uint8)
+    return np.ascontiguousarray(pixels[..., ::-1] if preparation.bgr and image.shape[2] == 3 else pixels)

@@ -1,0 +1,124 @@
+"""Reads a model's file, and the files beside it that hold its weights."""
+
+import math
+import os
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from ..core.errors import ArgumentTypeError, Error
+from ..core.layout import Array, DType
+from ..core.source import C_TYPES
+
+#: Protocol buffers end here. Larger models keep their weights in other files.
+_MAX_BYTES = 2**31
+#: ONNX's numbers for the types that a tensor can hold.
+TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(np.dtype(n)): np.dtype(n) for n in C_TYPES}
+
+
+class ModelError(Error, ValueError):
+    """A model breaks the rules of ONNX, or does not fit the shapes that it is given."""
+
+
+class ModelFileError(ModelError, OSError):
+    """A model's file is missing or damaged."""
+
+
+def type_name(number: int) -> str:
+    """As onnxruntime writes it: float, int64, double."""
+    is_known = number in onnx.TensorProto.DataType.values()
+    return str(onnx.TensorProto.DataType.Name(number)).lower() if is_known else f"type {number}"
+
+
+def text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
+def read_proto(source: object) -> tuple[onnx.ModelProto, Path | None]:
+    """The model, and its path if it has one."""
+    if isinstance(source, onnx.ModelProto):
+        return source, None
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _parse(bytes(source), "the model"), None
+    if not isinstance(source, str | os.PathLike):
+        raise ArgumentTypeError(f"path_or_bytes must be a path or bytes, not {type(source).__name__}")
+    path = Path(os.fsdecode(source))
+    try:
+        if path.stat().st_size >= _MAX_BYTES:
+            raise ValueError("an ONNX file is under 2 GiB, and keeps further weights beside it")
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise ModelFileError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return _parse(data, str(path)), path.absolute()
+
+
+def _parse(data: bytes, name: str) -> onnx.ModelProto:
+    model, reason = onnx.ModelProto(), "it is cut short, damaged or not an ONNX model"
+    try:
+        model.ParseFromString(data)
+        if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
+            return model
+    except (DecodeError, UnicodeError):
+        pass
+    if not data:
+        reason = "it is empty"
+    elif data[4:8] == b"ORTM":
+        reason = "it is in onnxruntime's own .ort format; pass the .onnx file that it was made from"
+    elif data.startswith(b"version https://git-lfs"):
+        reason = "it is only a Git LFS pointer; fetch the model with git lfs pull"
+    raise ModelFileError(f"cannot read {name}: {reason}")
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    """A read-only array. The tensor's type must be among `TYPES`."""
+    name, shape = text(tensor.name), tuple(tensor.dims)
+    try:
+        if min(shape, default=0) < 0:
+            raise ValueError
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            array = _external(tensor, model_path).reshape(shape)
+        else:
+            array = numpy_helper.to_array(tensor)
+    except Error:
+        raise
+    except (ValueError, TypeError, OverflowError):
+        raise ModelError(f"the data of the tensor {name!r} does not fill its shape {shape}") from None
+    array.flags.writeable = False
+    return array
+
+
+def _external(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
+    location, dtype = entries.get("location", ""), TYPES[tensor.data_type]
+    what = f"the weights {text(tensor.name)!r} are in {location!r}"
+    if model_path is None:
+        raise ModelFileError(f"{what}, beside the model; pass the model's path instead of its bytes")
+    count, offset = math.prod(tensor.dims), int(entries.get("offset") or 0)
+    nbytes = count * dtype.itemsize
+    if offset < 0 or int(entries.get("length") or 0) not in (0, nbytes):
+        raise ValueError
+    try:
+        path = _inside_folder(model_path, location)
+        if path is None:
+            raise ValueError("it is outside the model's folder")
+        if path.exists() and not path.is_file():
+            raise ValueError("it is not an ordinary file")
+        if (size := path.stat().st_size) < offset + nbytes:
+            raise ValueError(f"it is cut short, with {size:,} bytes of {offset + nbytes:,}")
+        return np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset).astype(dtype, copy=False)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ModelFileError(f"{what}, which cannot be read: {reason}") from None
+
+
+def _inside_folder(model_path: Path, location: str) -> Path | None:
+    """Links are followed. A model hub's cache links a model and its weights into one other folder."""
+    if PureWindowsPath(location).anchor or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
+        return None
+    path = Path(os.path.realpath(model_path.parent / location))
+    is_inside = path.is_relative_to(os.path.realpath(model_path.parent))
+    return path if is_inside or path.parent == Path(os.path.realpath(model_path)).parent else None

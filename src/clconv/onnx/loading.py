@@ -1,0 +1,233 @@
+"""Turns a model's protocol buffers into a `Model`, or says all that is unsupported in it."""
+
+import math
+from collections import ChainMap
+from collections.abc import Mapping
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper
+
+from ..core.errors import UnsupportedError
+from ..core.layout import Array
+from .dataflow import can_be_setting, host_needs, in_running_order
+from .files import TYPES, ModelError, read_proto, read_tensor, text, type_name
+from .metadata import describe_model, describe_value
+from .model import Body, Input, Model, Node
+from .operators import OPERATORS, Operator
+
+#: An operator that changed after the last opset is refused, and the others still run.
+FIRST_OPSET, LAST_OPSET = 7, 29
+
+_OWN_DOMAIN = "", "ai.onnx"
+_PLAIN_CONSTANTS = {
+    "value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64,
+}  # fmt: skip
+
+
+def load(source: object) -> Model:
+    proto, path = read_proto(source)
+    opset = max((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAIN), default=1)
+    newest = defs.onnx_opset_version()
+    if opset > newest:
+        raise UnsupportedError(
+            f"the model has opset {opset}, and the onnx package knows {newest}; upgrade it"
+        )
+    if opset < FIRST_OPSET and any(node.domain in _OWN_DOMAIN for node in proto.graph.node):
+        raise UnsupportedError(
+            f"the model has opset {opset}, and clconv reads {FIRST_OPSET} and later; "
+            "convert it with onnx.version_converter"
+        )
+    if proto.functions:
+        proto = _inlined(proto)
+
+    reader = _Reader(opset, path)
+    inputs = reader.inputs(proto)
+    body = reader.body(proto.graph, {})
+    if not body.outputs:
+        raise ModelError("the model has no outputs")
+    for output in proto.graph.output:
+        if output.type.WhichOneof("value"):
+            reader.check_type(output, "outputs")
+    made = {*inputs, *body.constants, *(name for node in body.nodes for name in node.outputs)}
+    if missing := sorted({*body.outputs, *(name for node in body.nodes for name in node.reads())} - made):
+        reader.finish()
+        raise ModelError(f"the model uses {missing[0]!r}, which nothing in it makes")
+    needs = host_needs(body, {})
+    for name in inputs.keys() & needs.keys():
+        if not can_be_setting(inputs[name]) and not inputs[name].is_optional:
+            for need in needs[name]:
+                reader.refuse(*need)
+    reader.finish()
+    outputs = {text(output.name): describe_value(output) for output in proto.graph.output}
+    return Model(body, opset, inputs, outputs, frozenset(inputs.keys() & needs.keys()), describe_model(proto))
+
+
+def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
+    from onnx import inliner
+
+    calls = {(f.domain, f.name): {(n.domain, n.op_type) for n in f.node} for f in proto.functions}
+    try:
+        TopologicalSorter(calls).prepare()
+        return inliner.inline_local_functions(proto)
+    except Exception as error:  # the inliner's errors come from C++, and are of many kinds
+        raise ModelError(f"cannot expand the model's functions: {error}") from None
+
+
+class _Reader:
+    """Goes on past what is unsupported, so that one message can name it all."""
+
+    def __init__(self, opset: int, path: Path | None) -> None:
+        self._opset, self._path = opset, path
+        self._refused: dict[str, set[str]] = {}
+
+    def refuse(self, what: str, detail: str = "") -> None:
+        self._refused.setdefault(what, set()).update([detail] if detail else [])
+
+    def finish(self) -> None:
+        if self._refused:
+            parts = [
+                f"{what} ({', '.join(sorted(why))})" if why else what for what, why in self._refused.items()
+            ]
+            raise UnsupportedError(f"clconv cannot run these parts of the model: {'; '.join(sorted(parts))}")
+
+    def check_type(self, value: onnx.ValueInfoProto, role: str) -> bool:
+        kind, number = value.type.WhichOneof("value") or "no_type", value.type.tensor_type.elem_type
+        if number not in TYPES:
+            self.refuse(role, type_name(number) if kind == "tensor_type" else kind.replace("_", " "))
+        return number in TYPES
+
+    def inputs(self, proto: onnx.ModelProto) -> dict[str, Input]:
+        stored, found = {tensor.name for tensor in proto.graph.initializer}, {}
+        for value in proto.graph.input:
+            if value.name in stored and proto.ir_version < 4:  # which had to list every weight as an input
+                continue
+            tensor = value.type.tensor_type
+            dtype = TYPES[tensor.elem_type if self.check_type(value, "inputs") else onnx.TensorProto.FLOAT]
+            described = describe_value(value)
+            found[described.name] = Input(described, dtype, tensor.HasField("shape"), value.name in stored)
+        return found
+
+    def body(self, graph: onnx.GraphProto, outer: Mapping[str, Array]) -> Body:
+        constants = {text(tensor.name): self._tensor(tensor) for tensor in graph.initializer}
+        if graph.sparse_initializer:
+            self.refuse("weights", "sparse")
+        protos = []
+        for proto in graph.node:
+            if proto.op_type == "Constant" and proto.domain in _OWN_DOMAIN:
+                constants[text(proto.output[0]) if proto.output else ""] = self._constant(proto)
+            else:
+                protos.append(proto)
+        visible = ChainMap(constants, dict(outer))
+        nodes = [self._node(proto, visible) for proto in protos]
+        outputs = tuple(text(output.name) for output in graph.output)
+        return Body(in_running_order(nodes, outputs), constants, outputs)
+
+    def _tensor(self, tensor: onnx.TensorProto) -> Array:
+        if tensor.data_type in TYPES:
+            return read_tensor(tensor, self._path)
+        self.refuse("weights", type_name(tensor.data_type))
+        return np.zeros(())
+
+    def _constant(self, proto: onnx.NodeProto) -> Array:
+        attributes = self._attributes(proto, defs.get_schema("Constant"), "a Constant node")
+        if len(attributes) != 1:
+            raise ModelError(f"the Constant node {text(proto.name)!r} must have one value")
+        ((name, value),) = attributes.items()
+        if name != "value" and name not in _PLAIN_CONSTANTS:
+            self.refuse("Constant", name)
+            return np.zeros(())
+        return np.asarray(value, _PLAIN_CONSTANTS.get(name))
+
+    def _node(self, proto: onnx.NodeProto, constants: Mapping[str, Array]) -> Node:
+        name, inputs, outputs = text(proto.op_type), _names(proto.input), _names(proto.output)
+        node = Node(name, text(proto.name) or next(iter(outputs), ""), inputs, outputs)
+        if proto.domain not in _OWN_DOMAIN:
+            node.operator = f"{text(proto.domain)}.{name}"
+        if node.operator != "If" and node.operator not in OPERATORS:
+            self.refuse(node.operator)
+            return node
+        try:
+            schema = defs.get_schema(name, self._opset)
+        except defs.SchemaError:
+            self.refuse(name, f"it is not in opset {self._opset}")
+            return node
+        if schema.since_version > LAST_OPSET:
+            self.refuse(name, f"as changed in opset {schema.since_version}")
+            return node
+        _check_arity(node, schema)
+        node.attributes = self._attributes(proto, schema, str(node))
+        if name == "If":
+            graphs = node.attributes.pop("else_branch"), node.attributes.pop("then_branch")
+            node.branches = tuple(self.body(graph, constants) for graph in graphs)
+        else:
+            self._check_support(node, OPERATORS[name], schema, constants)
+        return node
+
+    def _attributes(self, proto: onnx.NodeProto, schema: Any, where: str) -> dict[str, Any]:
+        found, declared = {}, schema.attributes
+        for attribute in proto.attribute:
+            name = text(attribute.name)
+            if name not in declared:
+                self.refuse(schema.name, f"the attribute {name}")
+                continue
+            if attribute.type != int(declared[name].type) or attribute.ref_attr_name:
+                raise ModelError(
+                    f"the attribute {name} of {where} must be of type {declared[name].type.name}"
+                )
+            value = helper.get_attribute_value(attribute)
+            if isinstance(value, onnx.TensorProto):
+                value = self._tensor(value)
+            elif attribute.type in (attribute.STRING, attribute.STRINGS):
+                value = text(value) if isinstance(value, bytes) else [text(part) for part in value]
+            found[name] = value
+        if lacking := [name for name, rule in declared.items() if rule.required and name not in found]:
+            raise ModelError(f"{where} lacks the attribute {lacking[0]}")
+        return found
+
+    def _check_support(
+        self, node: Node, operator: Operator, schema: Any, constants: Mapping[str, Array]
+    ) -> None:
+        if operator.objection:
+            known = {place: constants[name] for place, name in enumerate(node.inputs) if name in constants}
+            if objection := operator.objection(node.attributes, known):
+                self.refuse(operator.name, objection)
+        for name, value in list(node.attributes.items()):
+            if name in operator.ignored:
+                del node.attributes[name]
+            elif name not in (*operator.keywords, *operator.inputs):
+                self.refuse(operator.name, f"the attribute {name}")
+            elif (allowed := operator.keywords.get(name)) and value not in allowed:
+                self.refuse(operator.name, f"{name}={value!r}")
+        for place, name in enumerate(node.inputs):
+            if name and place >= len(operator.inputs) and not operator.is_variadic:
+                self.refuse(operator.name, f"the input {schema.inputs[place].name}")
+        for place, name in enumerate(node.outputs):
+            if name and place >= (operator.outputs or math.inf):
+                self.refuse(operator.name, f"the output {schema.outputs[place].name}")
+
+
+def _names(fields: Any) -> tuple[str, ...]:
+    names = list(map(text, fields))
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def _check_arity(node: Node, schema: Any) -> None:
+    counts = (len(node.inputs), schema.min_input, schema.max_input), (len(node.outputs), 0, schema.max_output)
+    for role, (count, least, most) in zip(("inputs", "outputs"), counts, strict=True):
+        if not least <= count <= most:
+            raise ModelError(f"{node} has {count} {role}, which is too {'few' if count < least else 'many'}")
+    for place, name in enumerate(node.inputs):
+        formal = schema.inputs[min(place, len(schema.inputs) - 1)]
+        # Exporters leave out Resize's roi and scales in opsets that do not allow it.
+        if (
+            not name
+            and formal.option != defs.OpSchema.FormalParameterOption.Optional
+            and node.operator != "Resize"
+        ):
+            raise ModelError(f"{node} lacks its input {formal.name}")

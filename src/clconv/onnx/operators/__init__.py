@@ -1,0 +1,20 @@
+"""Each ONNX operator, as a function that adds its work to a graph. Importing a family registers it."""
+
+from . import (
+    attention,
+    einsum,
+    indexing,
+    layers,
+    norms,
+    pointwise,
+    pools,
+    recurrent,
+    reductions,
+    resize,
+    shapes,
+)
+from .registry import OPERATORS, Operator
+
+FAMILIES = layers, pools, norms, resize, pointwise, reductions, shapes, indexing, attention, einsum, recurrent
+
+__all__ = ["FAMILIES", "OPERATORS", "Operator"]

@@ -1,0 +1,129 @@
+"""Convolutions and products"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import ArgumentError, UnsupportedError
+from ...core.layout import Array
+from ...graph.builder import Graph
+from ...graph.ir import Value
+from ...ops.indexing.tables import picking
+from .registry import operator
+from .windows import AutoPad, Axis, Numbers, given_windows, padded, shared
+
+
+def _too_many_axes(attributes: Mapping[str, Any], constants: Mapping[int, Array]) -> str | None:
+    count = constants[1].ndim - 2 if 1 in constants else len(attributes.get("kernel_shape", ()))
+    return f"a {count}-D kernel_shape" if count > 3 else None
+
+
+_UP_TO_3D: dict[str, Any] = {"objection": _too_many_axes, "limit": "1-D to 3-D."}
+
+
+def _kernel(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
+    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+        raise ArgumentError(f"kernel_shape is {kernel_shape}, but the weights have shape {weight.shape}")
+    if weight.ndim > 5:
+        raise UnsupportedError(f"weights of shape {weight.shape} have over three spatial axes")
+    return weight.shape[2:]
+
+
+def _as_row(g: Graph, x: Value) -> Value:
+    return g.reshape(x, (*x.shape[:2], 1, x.shape[2]))
+
+
+def _from_row(g: Graph, x: Value) -> Value:
+    return g.reshape(x, (*x.shape[:2], x.shape[3]))
+
+
+def _slabs(g: Graph, x: Value, sources: Array, groups: int) -> Value:
+    """Makes a volume's depth part of the batch. The planes under the taps, (depth, taps), become channels."""
+    (batch, channels, _, *plane), (depth, taps) = x.shape, sources.shape
+    picked = g.resample(x, {2: picking(sources)})
+    picked = g.reshape(picked, (batch, groups, channels // groups, depth, taps, *plane))
+    return g.reshape(g.transpose(picked, (0, 3, 1, 2, 4, 5, 6)), (batch * depth, channels * taps, *plane))
+
+
+def _from_slabs(g: Graph, x: Value, batch: int, depth: int) -> Value:
+    return g.transpose(g.reshape(x, (batch, depth, *x.shape[1:])), (0, 2, 1, 3, 4))
+
+
+@operator("Conv", **_UP_TO_3D)
+def conv(
+    g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
+    dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
+) -> Value:  # fmt: skip
+    windows = padded(x, given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads), auto_pad)
+    _, stride, dilation, padding = zip(*[Axis(), *windows][-2:], strict=True)
+
+    def planar(x: Value, w: Value) -> Value:
+        return g.conv(x, w, b, stride, padding, dilation, group)
+
+    if len(windows) < 3:
+        return planar(x, w) if len(windows) == 2 else _from_row(g, planar(_as_row(g, x), _as_row(g, w)))
+    first, length = windows[0], x.shape[2]
+    depth = (length + sum(first.padding) - first.span) // first.stride + 1
+    if depth < 1:
+        raise ArgumentError(f"weights of shape {w.shape} do not fit into an input of shape {x.shape}")
+    slabs = _slabs(g, x, first.places(length, depth), group)
+    return _from_slabs(g, planar(slabs, g.reshape(w, (w.shape[0], -1, *w.shape[3:]))), x.shape[0], depth)
+
+
+@operator("ConvTranspose", **_UP_TO_3D)
+def conv_transpose(
+    g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
+    dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
+    output_padding: Numbers = None, output_shape: Numbers = None,
+) -> Value:  # fmt: skip
+    windows = given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads)
+    count, sizes = len(windows), []
+    for axis, (window, extra) in enumerate(zip(windows, output_padding or [0] * count, strict=True)):
+        length = x.shape[2 + axis]
+        whole = (length - 1) * window.stride + window.span + extra
+        before, after = (0, 0) if auto_pad == "VALID" else window.padding
+        if output_shape or auto_pad.startswith("SAME"):
+            size = output_shape[axis - count] if output_shape else min(length * window.stride, whole)
+            before = shared(max(whole - size, 0), auto_pad)[0]
+            after = whole - size - before
+        windows[axis] = window._replace(padding=(before, after - extra))
+        sizes.append(whole - before - after)
+    _, stride, dilation, padding = zip(*[Axis(), *windows][-2:], strict=True)
+
+    def planar(x: Value, w: Value) -> Value:
+        return g.conv_transpose(x, w, b, stride, padding, dilation, group)
+
+    if count < 3:
+        return planar(x, w) if count == 2 else _from_row(g, planar(_as_row(g, x), _as_row(g, w)))
+    first = windows[0]
+    reached = np.arange(sizes[0])[:, None] + first.padding[0] - np.arange(first.size) * first.dilation
+    source, rest = np.divmod(reached, first.stride)
+    slabs = _slabs(g, x, np.where((rest == 0) & (source >= 0) & (source < x.shape[2]), source, -1), group)
+    weight = g.reshape(g.transpose(w, (0, 2, 1, 3, 4)), (-1, w.shape[1], *w.shape[3:]))
+    return _from_slabs(g, planar(slabs, weight), x.shape[0], sizes[0])
+
+
+@operator("MatMul")
+def mat_mul(g: Graph, a: Value, b: Value) -> Value:
+    return g.matmul(a, b)
+
+
+@operator("Gemm")
+def gemm(
+    g: Graph, a: Value, b: Value, c: Value | None = None,
+    *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Value:  # fmt: skip
+    if a.ndim != 2 or b.ndim != 2:
+        raise ArgumentError(f"it multiplies matrices, not tensors of shapes {a.shape} and {b.shape}")
+    left = g.transpose(a, (1, 0)) if transA else a
+    if a.dtype.kind == "f":
+        product = g.linear(left, b if transB else g.transpose(b, (1, 0)))
+    else:
+        product = g.matmul(left, g.transpose(b, (1, 0)) if transB else b)
+    result = product if alpha == 1 else product * alpha
+    if c is not None and beta:
+        result = result + (c if beta == 1 else c * beta)
+    if result.shape != product.shape:
+        raise ArgumentError(f"its third input does not broadcast to the product's shape {product.shape}")
+    return g.cast(result, a.dtype)

@@ -1,0 +1,102 @@
+"""Normalisation"""
+
+from typing import Literal
+
+import numpy as np
+
+from ...core.errors import ArgumentError
+from ...graph.builder import Graph
+from ...graph.ir import Value
+from ...ops.indexing.tables import Taps
+from .reductions import p_norm, wide
+from .registry import axis_of, operator
+
+
+@operator("BatchNormalization", ignored=("momentum", "spatial"), outputs=1)
+def batch_normalization(
+    g: Graph, x: Value, scale: Value, bias: Value, mean: Value, variance: Value,
+    *, epsilon: float = 1e-5, training_mode: Literal[0] = 0,
+) -> Value:  # fmt: skip
+    if mean.ndim > 1:  # opset 7 may hold statistics for each pixel
+        return (x - mean) * (scale / g.apply("sqrt", variance + epsilon)) + bias
+    if any(term.shape != (x.shape[1:2] or (1,)) for term in (scale, bias, mean, variance)):
+        raise ArgumentError(f"statistics of shape {mean.shape} do not suit an input of shape {x.shape}")
+    return g.batch_norm(x, mean, variance, scale, bias, epsilon)
+
+
+def _per_channel(g: Graph, x: Value, scale: Value, bias: Value) -> Value:
+    shape = x.shape[1], *[1] * (x.ndim - 2)
+    return x * g.reshape(scale, shape) + g.reshape(bias, shape)
+
+
+@operator("InstanceNormalization")
+def instance_normalization(
+    g: Graph, input: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
+) -> Value:
+    normal = g.normalize(wide(g, input), range(2, input.ndim), epsilon)
+    return g.cast(_per_channel(g, normal, scale, bias), input.dtype)
+
+
+@operator("GroupNormalization", ignored=("stash_type",))
+def group_normalization(
+    g: Graph, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5
+) -> Value:
+    batch, channels, *pixels = x.shape
+    groups = g.reshape(wide(g, x), (batch, num_groups, channels // num_groups, *pixels))
+    normal = g.normalize(groups, range(2, groups.ndim), epsilon)
+    if scale.size == channels:
+        return g.cast(_per_channel(g, g.reshape(normal, x.shape), scale, bias), x.dtype)
+    return g.cast(
+        g.reshape(_per_channel(g, normal, scale, bias), x.shape), x.dtype
+    )  # opset 18: for each group
+
+
+@operator("LayerNormalization", ignored=("stash_type",))
+def layer_normalization(
+    g: Graph, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> list[Value]:
+    mean, variance = g.moments(x, range(axis_of(axis, x.ndim), x.ndim))
+    inverse = g.apply("rsqrt", variance + epsilon)
+    scaled = (x - mean) * inverse * scale
+    statistics = [g.cast(term, np.float32) for term in (mean, inverse)]
+    return [g.cast(scaled if bias is None else scaled + bias, x.dtype), *statistics]
+
+
+@operator("RMSNormalization", ignored=("stash_type",))
+def rms_normalization(g: Graph, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
+    x = wide(g, x)
+    square = g.reduce("mean", x * x, range(axis_of(axis, x.ndim), x.ndim))
+    return g.cast(x * g.apply("rsqrt", square + epsilon) * scale, scale.dtype)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(
+    g: Graph, x: Value, *, axes: list[int] | None = None, epsilon: float = 1e-9
+) -> Value:
+    mean, variance = g.moments(x, [0, 2, 3] if axes is None else axes or None)
+    return g.cast((x - mean) / (g.apply("sqrt", variance) + epsilon), x.dtype)
+
+
+@operator("LpNormalization")
+def lp_normalization(g: Graph, input: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
+    norm = p_norm(g, input, [axis], p)
+    return g.cast(g.where(g.apply("equal", norm, 0), 0, input / norm), input.dtype)
+
+
+@operator("LRN")
+def local_response_normalization(
+    g: Graph, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    if size < 1:
+        raise ArgumentError(f"size must be at least 1, not {size}")
+    channels, real = x.shape[1], wide(g, x)
+    offsets = np.arange(-min((size - 1) // 2, channels), min(size // 2, channels) + 1)
+    places = np.arange(channels)[:, None] + offsets
+    window = Taps(
+        np.where((places >= 0) & (places < channels), places, -1), np.full(places.shape, alpha / size)
+    )
+    base = bias + g.resample(real * real, {1: window})
+    if beta == 0.75:  # nearly always, and far cheaper than a power
+        inverse = g.apply("rsqrt", base)
+        return g.cast(real * inverse * g.apply("sqrt", inverse), x.dtype)
+    return g.cast(real * g.apply("pow", base, -beta), x.dtype)

@@ -1,0 +1,120 @@
+"""Reductions and softmax"""
+
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ...core.source import sum_type
+from ...graph.builder import Graph
+from ...graph.ir import Value
+from .registry import Known, along, axes_of, axis_of, operator
+
+_Reduction: TypeAlias = Callable[[Graph, Value, list[int]], Value]
+
+
+def wide(g: Graph, x: Value) -> Value:
+    """Squares and sums of float16 soon overflow."""
+    return g.cast(x, sum_type(x.dtype)) if x.dtype.kind == "f" else x
+
+
+def p_norm(g: Graph, x: Value, axes: list[int], p: int) -> Value:
+    return root(g, g.reduce("sum", magnitude(g, x, p), axes), p)
+
+
+def magnitude(g: Graph, x: Value, p: int) -> Value:
+    """|x| to the power `p`."""
+    x = wide(g, x)
+    return x * x if p == 2 else g.apply("abs", x) if p == 1 else g.apply("pow", g.apply("abs", x), p)
+
+
+def root(g: Graph, x: Value, p: int) -> Value:
+    return g.apply("sqrt", x) if p == 2 else x if p == 1 else g.apply("pow", x, 1 / p)
+
+
+def _log_sum_exp(g: Graph, x: Value, axes: list[int]) -> Value:
+    x = g.cast(x, sum_type(x.dtype))
+    largest = g.reduce("max", x, axes)
+    largest = g.where(g.apply("isinf", largest), 0, largest)
+    return g.apply("log", g.reduce("sum", g.apply("exp", x - largest), axes)) + largest
+
+
+_REDUCTIONS: dict[str, _Reduction] = {
+    "ReduceSum": lambda g, x, axes: g.reduce("sum", x, axes),
+    "ReduceMean": lambda g, x, axes: g.reduce("mean", x, axes),
+    "ReduceProd": lambda g, x, axes: g.reduce("prod", x, axes),
+    "ReduceMax": lambda g, x, axes: g.reduce("max", x, axes),
+    "ReduceMin": lambda g, x, axes: g.reduce("min", x, axes),
+    "ReduceL1": lambda g, x, axes: p_norm(g, x, axes, 1),
+    "ReduceL2": lambda g, x, axes: p_norm(g, x, axes, 2),
+    "ReduceSumSquare": lambda g, x, axes: g.reduce("sum", magnitude(g, x, 2), axes),
+    "ReduceLogSum": lambda g, x, axes: g.apply("log", g.reduce("sum", wide(g, x), axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _register_reduction(name: str, reduction: _Reduction) -> None:
+    @operator(name)
+    def reduce(
+        g: Graph, data: Value, axes: Known | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        chosen = [] if axes is None else axes_of(axes, data.ndim)
+        if not chosen and not noop_with_empty_axes:
+            chosen = list(range(data.ndim))
+        result = g.cast(reduction(g, data, chosen), data.dtype)
+        kept = [length for axis, length in enumerate(data.shape) if axis not in chosen]
+        return result if keepdims else g.reshape(result, kept)
+
+
+def _register_arg(name: str, kind: Literal["max", "min"]) -> None:
+    @operator(name)
+    def arg(g: Graph, data: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        return g.arg_reduce(kind, data, axis, bool(keepdims), last=bool(select_last_index))
+
+
+def _register_softmax(name: str, function: Callable[[Graph, Value, int], Value]) -> None:
+    @operator(name)
+    def softmax(g: Graph, input: Value, *, axis: int | None = None, opset: int) -> Value:
+        first = axis_of((-1 if opset >= 13 else 1) if axis is None else axis, input.ndim)
+        if opset >= 13 or math.prod(input.shape[first + 1 :]) == 1:
+            return function(g, input, first)
+        # Older opsets take all the axes from `axis` on as one.
+        rows = g.reshape(input, (*input.shape[:first], math.prod(input.shape[first:])))
+        return g.reshape(function(g, rows, first), input.shape)
+
+
+def _hardmax(g: Graph, x: Value, axis: int) -> Value:
+    places = np.arange(x.shape[axis], dtype=np.int64).reshape(-1, *[1] * (x.ndim - axis - 1))
+    return g.cast(g.apply("equal", g.arg_reduce("max", x, axis), places), x.dtype)
+
+
+for _name, _reduction in _REDUCTIONS.items():
+    _register_reduction(_name, _reduction)
+_register_arg("ArgMax", "max")
+_register_arg("ArgMin", "min")
+_register_softmax("Softmax", lambda g, x, axis: g.softmax(x, axis))
+_register_softmax("LogSoftmax", lambda g, x, axis: g.softmax(x, axis, log=True))
+_register_softmax("Hardmax", _hardmax)
+
+
+@operator("CumSum")
+def cumulative_sum(g: Graph, x: Value, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    chosen = axis_of(int(axis.item()), x.ndim)
+    length = x.shape[chosen]
+
+    def shifted(value: Value, by: int) -> Value:
+        kept = g.slice(value, along(chosen, by, None) if reverse else along(chosen, None, length - by))
+        widths = (0, by) if reverse else (by, 0)
+        return g.pad(kept, [widths if a == chosen else (0, 0) for a in range(x.ndim)])
+
+    # After each round, an element holds the sum of twice as many.
+    total = shifted(wide(g, x), 1) if exclusive and length else wide(g, x)
+    for step in range(max(length - 1, 0).bit_length()):
+        total = total + shifted(total, 1 << step)
+    return g.cast(total, x.dtype)
+
+
+@operator("TopK", ignored=("sorted",))
+def top_k(g: Graph, x: Value, k: Known, *, axis: int = -1, largest: int = 1) -> list[Value]:
+    return list(g.top_k(x, int(k.item()), axis, largest=bool(largest)))

@@ -1,0 +1,216 @@
+"""Resizing, padding and sampling"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from ...core.errors import ArgumentError, UnsupportedError
+from ...core.layout import Array
+from ...graph.builder import Graph
+from ...graph.ir import Value
+from ...ops.indexing import tables
+from ...ops.indexing.tables import PadMode, Taps
+from .reductions import wide
+from .registry import Known, along, axes_of, operator, whole_numbers
+
+_Transform: TypeAlias = Literal[
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+    "tf_half_pixel_for_nn", "tf_crop_and_resize",
+]  # fmt: skip
+_Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
+_Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5), "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "floor": np.floor, "ceil": np.ceil,
+}  # fmt: skip
+
+
+@operator("Resize")
+def resize(
+    g: Graph, x: Value, roi: Known | None = None, scales: Known | None = None, sizes: Known | None = None, *,
+    mode: Literal["nearest", "linear", "cubic"] = "nearest", coordinate_transformation_mode: _Transform = "half_pixel",
+    nearest_mode: _Rounding = "round_prefer_floor", cubic_coeff_a: float = -0.75, exclude_outside: int = 0,
+    extrapolation_value: float = 0.0, antialias: int = 0, axes: Known | None = None,
+    keep_aspect_ratio_policy: _Policy = "stretch", opset: int,
+) -> Value:  # fmt: skip
+    transform = coordinate_transformation_mode
+    if opset < 11:  # it has no `roi`, so that its second input is the scales
+        roi, scales, transform = None, roi, "asymmetric"
+    chosen = list(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
+    targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
+    crops = transform == "tf_crop_and_resize"
+    bounds = (
+        roi.reshape(2, len(chosen)).T if crops and roi is not None and roi.size else [(0, 1)] * len(chosen)
+    )
+    if not crops and all(
+        x.shape[axis] == outputs for axis, (outputs, _) in zip(chosen, targets, strict=True)
+    ):
+        return x
+
+    taps, outside = {}, []
+    for axis, (outputs, scale), (start, end) in zip(chosen, targets, bounds, strict=True):
+        length = x.shape[axis]
+        if scale == 1 and (start, end) == (0, 1):
+            continue
+        positions = _positions(transform, length, outputs, scale, start, end)
+        if mode == "nearest":
+            rounding = nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"
+            taps[axis] = tables.picking(np.clip(_ROUNDINGS[rounding](positions), 0, length - 1))
+        else:
+            stretch = max(1 / float(scale), 1) if antialias else 1
+            cubic = cubic_coeff_a if mode == "cubic" else None
+            taps[axis] = _interpolation(positions, length, cubic, stretch, bool(exclude_outside))
+        if crops:
+            outside.append(
+                ((positions < 0) | (positions > length - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
+            )
+    if x.dtype.kind == "f" or mode == "nearest":
+        result = g.resample(x, taps)
+    else:
+        limits = np.iinfo(x.dtype)
+        blended = g.apply("round", g.resample(g.cast(x, np.float32), taps))
+        result = g.cast(g.clip(blended, float(limits.min), float(limits.max)), x.dtype)
+    for mask in outside:
+        result = g.where(mask, g.constant(np.float32(extrapolation_value), x.dtype), result)
+    return result
+
+
+@operator("Upsample")
+def upsample(
+    g: Graph, x: Value, scales: Known, *, mode: Literal["nearest", "linear", "bilinear"] = "nearest"
+) -> Value:
+    return resize(g, x, scales, mode="nearest" if mode == "nearest" else "linear", opset=10)
+
+
+def _targets(
+    lengths: list[int], scales: Array | None, sizes: Array | None, policy: _Policy
+) -> list[tuple[int, np.float32]]:
+    """The length and the scale of each axis."""
+    given = sizes if sizes is not None and sizes.size else scales
+    if given is None or given.shape != (len(lengths),) or not (given > 0).all():
+        raise ArgumentError(f"it needs a positive scale or size for each of {len(lengths)} axes, not {given}")
+    before = np.array(lengths, np.float32)
+    if given is not sizes:
+        factors = given.astype(np.float32)
+        after = np.floor(before * factors)
+    else:
+        factors, after = np.where(before > 0, given.astype(np.float32) / np.maximum(before, 1), 1), given
+        if policy != "stretch":
+            factors[:] = factors.min() if policy == "not_larger" else factors.max()
+            after = np.floor(before * factors + 0.5)
+    if not after.max(initial=0) <= tables.LONGEST:
+        raise ArgumentError(f"cannot resize {lengths} to {after.tolist()}; the limit is {tables.LONGEST:,}")
+    return list(zip(whole_numbers(after), factors, strict=True))
+
+
+def _positions(
+    transform: _Transform, length: int, outputs: int, scale: np.float32, start: float, end: float
+) -> Array:
+    """Where each output lies in the input. Float32, as in onnxruntime, settles ties between pixels alike."""
+    places, last = np.arange(outputs, dtype=np.float32), np.float32(length - 1)
+    match transform:
+        case "asymmetric":
+            found = places / scale
+        case "tf_half_pixel_for_nn":
+            found = (places + 0.5) / scale
+        case "align_corners" | "pytorch_half_pixel" if outputs == 1:
+            found = places
+        case "align_corners":
+            found = places * last / (outputs - 1)
+        case "tf_crop_and_resize" if outputs == 1:
+            found = places + (start + end) / 2 * last
+        case "tf_crop_and_resize":
+            found = start * last + places * (end - start) * last / (outputs - 1)
+        case "half_pixel_symmetric":
+            found = length / 2 * (1 - outputs / (scale * length)) + (places + 0.5) / scale - 0.5
+        case _:
+            found = (places + 0.5) / scale - 0.5
+    return found.astype(np.float64)
+
+
+def _interpolation(
+    positions: Array, length: int, cubic: float | None, stretch: float, excludes_outside: bool
+) -> Taps:
+    """A triangle, or Keys's cubic with that coefficient. Antialiasing stretches it."""
+    if cubic is None and stretch == 1:
+        return tables.linear(positions, length)
+    reach = math.ceil((1 if cubic is None else 2) * min(stretch, 2 * length))
+    places = np.floor(positions).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
+    d = np.abs(places - positions[:, None]) / stretch
+    if cubic is None:
+        weights = np.maximum(1 - d, 0)
+    else:
+        near, far = ((cubic + 2) * d - (cubic + 3)) * d * d + 1, cubic * (((d - 5) * d + 8) * d - 4)
+        weights = np.where(d <= 1, near, np.where(d < 2, far, 0))
+    if excludes_outside:
+        weights *= (places >= 0) & (places < length)
+    total = weights.sum(1, keepdims=True)
+    return Taps(
+        np.where(weights != 0, np.clip(places, 0, length - 1), -1), weights / np.where(total, total, 1)
+    )
+
+
+@operator("Pad")
+def pad(
+    g: Graph, data: Value, pads: Known, value: Known | None = None, axes: Known | None = None,
+    *, mode: PadMode = "constant",
+) -> Value:  # fmt: skip
+    chosen = list(range(data.ndim)) if axes is None else axes_of(axes, data.ndim)
+    numbers = whole_numbers(pads)
+    if len(numbers) != 2 * len(chosen):
+        raise ArgumentError(f"pads {numbers} do not suit {len(chosen)} axes")
+    widths = dict(zip(chosen, zip(numbers, numbers[len(chosen) :], strict=False), strict=True))
+    fill = 0 if value is None or not value.size else value.item()
+    return g.pad(data, [widths.get(axis, (0, 0)) for axis in range(data.ndim)], mode, fill)
+
+
+@operator("CenterCropPad")
+def center_crop_pad(g: Graph, input: Value, shape: Known, *, axes: list[int] | None = None) -> Value:
+    chosen = list(range(input.ndim)) if axes is None else axes_of(axes, input.ndim)
+    widths = [(0, 0)] * input.ndim
+    for axis, length in zip(chosen, whole_numbers(shape), strict=True):
+        change = length - input.shape[axis]
+        widths[axis] = int(change / 2), change - int(change / 2)
+    return g.pad(input, widths)
+
+
+@operator("GridSample")
+def grid_sample(
+    g: Graph, x: Value, grid: Value, *, mode: Literal["linear", "bilinear", "nearest"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros", align_corners: int = 0,
+) -> Value:  # fmt: skip
+    batch, channels, *lengths = x.shape
+    if grid.ndim != x.ndim or grid.shape[-1] != len(lengths) or grid.shape[0] != batch or len(lengths) > 3:
+        raise UnsupportedError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}")
+    points = g.reshape(wide(g, grid), (batch, 1, math.prod(grid.shape[1:-1]), len(lengths)))
+    neighbours = []
+    for axis, length in enumerate(lengths):
+        column = len(lengths) - 1 - axis  # a grid holds x first
+        normal = g.reshape(g.slice(points, along(3, column, column + 1)), points.shape[:3])
+        position = _grid_position(g, normal, length, padding_mode, bool(align_corners))
+        below = g.apply("round" if mode == "nearest" else "floor", position)
+        share = position - below
+        neighbours.append([(below, 1)] if mode == "nearest" else [(below, 1 - share), (below + 1, share)])
+
+    flat, total = g.reshape(x, (batch, channels, math.prod(lengths))), g.constant(0, points.dtype)
+    for corner in itertools.product(*neighbours):
+        index, weight = g.constant(0, np.int32), g.constant(1, points.dtype)
+        for (place, part), length in zip(corner, lengths, strict=True):
+            inside = g.clip(place, 0, length - 1)
+            index = index * length + g.cast(inside, np.int32)
+            weight = g.where(g.apply("equal", inside, place), weight * part, 0)
+        total = total + weight * g.gather_elements(flat, g.expand(index, (batch, channels, 1)), 2)
+    return g.reshape(g.cast(total, x.dtype), (batch, channels, *grid.shape[1:-1]))
+
+
+def _grid_position(g: Graph, normal: Value, length: int, padding_mode: str, aligns_corners: bool) -> Value:
+    """From -1 to 1 into pixels."""
+    low, span = (0.0, length - 1) if aligns_corners else (-0.5, length)
+    position = (normal + 1) * (span / 2)
+    if padding_mode == "reflection" and span:
+        position = span - g.apply("abs", g.apply("mod", position, 2 * span) - span)
+    return position + low if padding_mode == "zeros" else g.clip(position + low, 0, length - 1)

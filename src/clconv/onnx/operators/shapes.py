@@ -1,0 +1,211 @@
+"""Shapes, slices and sequences"""
+
+import itertools
+import math
+from typing import Literal
+
+import numpy as np
+
+from ...core.errors import ArgumentError
+from ...core.layout import Array, ceil_div
+from ...graph.builder import Graph
+from ...graph.ir import Value
+from ...ops.indexing.tables import LONGEST
+from ..files import TYPES
+from .pointwise import unknown_type
+from .registry import Known, along, axes_of, axis_of, operator, whole_numbers
+
+#: These read only the shapes and types of their inputs from this position on.
+SHAPE_READERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0, "CastLike": 1}
+_LONGEST_SEQUENCE = 65536
+
+
+@operator("Identity")
+def identity(g: Graph, input: Value) -> Value:
+    return input
+
+
+@operator("Shape")
+def shape_of(g: Graph, data: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return g.constant(np.array(data.shape[start:end], np.int64))
+
+
+@operator("Size")
+def size_of(g: Graph, data: Value) -> Value:
+    return g.constant(np.int64(data.size))
+
+
+@operator("ConstantOfShape")
+def constant_of_shape(g: Graph, shape: Known, *, value: Array | None = None) -> Value:
+    number = np.zeros((), np.float32) if value is None else value
+    return g.full(whole_numbers(shape), number.item(), number.dtype)
+
+
+@operator("Range", ignored=("stash_type",))
+def range_of(g: Graph, start: Known, limit: Known, delta: Known) -> Value:
+    first, end, step = start.item(), limit.item(), delta.item()
+    count = max(math.ceil((end - first) / step), 0) if step else math.inf
+    if count > LONGEST:
+        raise ArgumentError(f"the range from {first} to {end} by {step} has over {LONGEST:,} elements")
+    return g.constant((first + np.arange(count) * step).astype(start.dtype))
+
+
+@operator("EyeLike", objection=unknown_type)
+def eye_like(g: Graph, input: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    rows, columns = input.shape
+    is_diagonal = g.apply("equal", np.arange(rows)[:, None] + k, np.arange(columns))
+    return g.cast(is_diagonal, TYPES.get(dtype, input.dtype))
+
+
+@operator("Reshape")
+def reshape(g: Graph, data: Value, shape: Known, *, allowzero: int = 0) -> Value:
+    lengths = whole_numbers(shape)
+    return g.reshape(data, [n if n or allowzero else data.shape[axis] for axis, n in enumerate(lengths)])
+
+
+@operator("Flatten")
+def flatten(g: Graph, input: Value, *, axis: int = 1) -> Value:
+    cut = axis if axis == input.ndim else axis_of(axis, input.ndim)
+    return g.reshape(input, (math.prod(input.shape[:cut]), math.prod(input.shape[cut:])))
+
+
+@operator("Squeeze")
+def squeeze(g: Graph, data: Value, axes: Known | None = None) -> Value:
+    ones = [axis for axis, length in enumerate(data.shape) if length == 1]
+    dropped = ones if axes is None or not axes.size else axes_of(axes, data.ndim)
+    if not set(dropped) <= set(ones):
+        raise ArgumentError(f"the axes {dropped} of the shape {data.shape} are not all of length 1")
+    return g.reshape(data, [length for axis, length in enumerate(data.shape) if axis not in dropped])
+
+
+@operator("Unsqueeze")
+def unsqueeze(g: Graph, data: Value, axes: Known) -> Value:
+    shape = list(data.shape)
+    for axis in sorted(axes_of(axes, data.ndim + axes.size)):
+        shape.insert(axis, 1)
+    return g.reshape(data, shape)
+
+
+@operator("Transpose")
+def transpose(g: Graph, data: Value, *, perm: list[int] | None = None) -> Value:
+    return g.transpose(data, perm or range(data.ndim)[::-1])
+
+
+@operator("Expand")
+def expand(g: Graph, input: Value, shape: Known) -> Value:
+    return g.expand(input, whole_numbers(shape))
+
+
+@operator("Tile")
+def tile(g: Graph, input: Value, repeats: Known) -> Value:
+    if repeats.size != input.ndim:
+        raise ArgumentError(f"repeats {repeats.tolist()} do not suit an input of shape {input.shape}")
+    pairs = list(zip(whole_numbers(repeats), input.shape, strict=True))
+    spaced = g.reshape(input, [n for length in input.shape for n in (1, length)])
+    return g.reshape(g.expand(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
+
+
+@operator("Concat")
+def concat(g: Graph, *inputs: Value, axis: int) -> Value:
+    return g.concat([part for part in inputs if part.shape != (0,)] or inputs, axis)
+
+
+@operator("Slice")
+def strided_slice(
+    g: Graph, data: Value, starts: Known, ends: Known, axes: Known | None = None, steps: Known | None = None
+) -> Value:
+    chosen = axes_of(list(range(starts.size)) if axes is None else axes, data.ndim)
+    strides = [1] * starts.size if steps is None else whole_numbers(steps)
+    slices = [slice(None)] * data.ndim
+    for axis, start, end, step in zip(
+        chosen, whole_numbers(starts), whole_numbers(ends), strides, strict=True
+    ):
+        slices[axis] = slice(max(start, -data.shape[axis]), end, step)  # ONNX holds a start inside the axis
+    return g.slice(data, slices)
+
+
+def _pieces(g: Graph, x: Value, axis: int, lengths: list[int]) -> list[Value]:
+    if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
+        raise ArgumentError(f"cannot split axis {axis} of the shape {x.shape} into {lengths}")
+    edges = itertools.accumulate(lengths, initial=0)
+    return [g.slice(x, along(axis, start, stop)) for start, stop in itertools.pairwise(edges)]
+
+
+@operator("Split", ignored=("num_outputs",))
+def split(g: Graph, input: Value, split: Known | None = None, *, axis: int = 0, outputs: int) -> list[Value]:
+    axis = axis_of(axis, input.ndim)
+    if split is not None and split.size:
+        return _pieces(g, input, axis, whole_numbers(split))
+    length = input.shape[axis]
+    each = ceil_div(length, outputs)
+    return _pieces(g, input, axis, [max(min(each, length - index * each), 0) for index in range(outputs)])
+
+
+@operator("DepthToSpace")
+def depth_to_space(g: Graph, input: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    (n, c, h, w), b = input.shape, blocksize
+    depth = c // (b * b)
+    parts, order = (
+        ((b, b, depth), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((depth, b, b), (0, 1, 4, 2, 5, 3))
+    )
+    return g.reshape(g.transpose(g.reshape(input, (n, *parts, h, w)), order), (n, depth, h * b, w * b))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(g: Graph, input: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
+    (n, c, h, w), b = input.shape, blocksize
+    blocks = g.reshape(input, (n, c, h // b, b, w // b, b))
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return g.reshape(g.transpose(blocks, order), (n, c * b * b, h // b, w // b))
+
+
+# A sequence is a tuple while the graph is built, and leaves no trace in it.
+
+
+@operator("SequenceConstruct")
+def sequence_construct(g: Graph, *inputs: Value) -> tuple[Value, ...]:
+    return inputs
+
+
+@operator("SequenceEmpty", ignored=("dtype",))
+def sequence_empty(g: Graph) -> tuple[Value, ...]:
+    return ()
+
+
+@operator("SplitToSequence")
+def split_to_sequence(
+    g: Graph, input: Value, split: Known | None = None, *, axis: int = 0, keepdims: int = 1
+) -> tuple[Value, ...]:
+    axis = axis_of(axis, input.ndim)
+    if split is not None and split.ndim:
+        return tuple(_pieces(g, input, axis, whole_numbers(split)))
+    length, each = input.shape[axis], 1 if split is None else int(split.item())
+    if not 0 <= length / each <= _LONGEST_SEQUENCE:
+        raise ArgumentError(f"pieces of {each} from {length} are not a sequence of up to {_LONGEST_SEQUENCE}")
+    pieces = _pieces(g, input, axis, [min(each, length - start) for start in range(0, length, each)])
+    return tuple(
+        pieces if keepdims or split is not None else (squeeze(g, p, np.array([axis])) for p in pieces)
+    )
+
+
+@operator("SequenceAt")
+def sequence_at(g: Graph, sequence: tuple[Value, ...], position: Known) -> Value:
+    return sequence[int(position.item())]
+
+
+@operator("SequenceInsert")
+def sequence_insert(
+    g: Graph, sequence: tuple[Value, ...], tensor: Value, position: Known | None = None
+) -> tuple[Value, ...]:
+    place = len(sequence) if position is None else int(position.item())
+    return *sequence[:place], tensor, *sequence[place:]
+
+
+@operator("SequenceLength")
+def sequence_length(g: Graph, sequence: tuple[Value, ...]) -> Value:
+    return g.constant(np.int64(len(sequence)))
+
+
+@operator("ConcatFromSequence")
+def concat_from_sequence(g: Graph, sequence: tuple[Value, ...], *, axis: int, new_axis: int = 0) -> Value:
+    return g.concat([unsqueeze(g, part, np.array([axis])) if new_axis else part for part in sequence], axis)

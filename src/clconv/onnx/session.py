@@ -1,0 +1,192 @@
+"""`InferenceSession`: onnxruntime's interface on clconv's graph engine."""
+
+import copy
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..core.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
+from ..core.layout import Array
+from ..graph import Graph, LayerTime, Program, Workspace
+from ..graph.options import Options, memory_order
+from ..runtime.device import Device, DeviceSpec
+from ..runtime.tensor import Tensor
+from .feeds import checked_feed, checked_outputs
+from .loading import load
+from .metadata import ModelMetadata, NodeArg
+from .translation import translate
+
+#: Libraries look for the second to learn that a session takes arrays in host memory.
+_PROVIDERS = "OpenCLExecutionProvider", "CPUExecutionProvider"
+#: What else onnxruntime's constructor reads from its keywords.
+_IGNORED_KEYWORDS = "disabled_optimizers", "enable_fallback", "read_config_from_model"
+
+
+class InferenceSession:
+    """Runs an ONNX model, in the place of `onnxruntime.InferenceSession`.
+
+    `path_or_bytes` is a file's path, or its contents. `sess_options`, `providers` and `provider_options` are
+    accepted and ignored. `dtype="float16"` runs a float32 model in half precision, and its inputs and outputs stay
+    float32. `precision="high"` allows TF32.
+
+    A model with unsupported parts raises here, and the message names them all. Kernels are compiled by the first
+    run. Threads may share a session, and it can be pickled.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: str | os.PathLike[str] | bytes,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        *,
+        device: DeviceSpec = None,
+        dtype: DTypeLike | None = None,
+        precision: str = "highest",
+        **ignored: Any,
+    ) -> None:
+        if unknown := sorted(ignored.keys() - set(_IGNORED_KEYWORDS)):
+            raise ArgumentTypeError(f"InferenceSession has no argument named {unknown[0]!r}")
+        self._options = Options.checked(device, dtype, precision)
+        self._model = load(path_or_bytes)
+        self._sess_options = sess_options
+        self._workspace: Workspace = self._options.workspace()
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        return self._options.device
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[Any]:
+        """The named outputs, or all for None, given an array for each input's name.
+
+        They are NumPy arrays. If an input is a `Tensor`, they are `Tensor`s, and the call does not wait.
+        """
+        program, arrays = self._prepared(output_names, input_feed)
+        if any(isinstance(array, Tensor) for array in arrays):
+            return list(program.run(arrays))
+        return list(program.run_on_host(arrays))
+
+    def run_async(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object], user_data: Any, run_options: Any = None,
+    ) -> None:  # fmt: skip
+        """Runs in a thread, which then calls `callback(outputs, user_data, error)`. Without one, `error` is ""."""
+        names, feed = checked_outputs(self._model, output_names), self._checked(input_feed)
+
+        def work() -> None:
+            try:
+                outputs, failure = self.run(names, feed), ""
+            except Error as error:
+                outputs, failure = [], str(error)
+            callback(outputs, user_data, failure)
+
+        threading.Thread(target=work).start()
+
+    def profile(self, input_feed: Mapping[str, Any]) -> list[LayerTime]:
+        """The device's time for each fused layer, in running order.
+
+        A row has `label` (the node's name), `operator`, `shape`, `algorithm`, `launches` and `seconds`.
+        """
+        program, arrays = self._prepared(None, input_feed)
+        return list(program.profile(arrays))
+
+    def tune(
+        self, input_feed: Mapping[str, Any], *, budget: float = 10.0,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> None:  # fmt: skip
+        """Finds the fastest kernels for inputs of these shapes, and remembers them on disk.
+
+        `budget` is the seconds for each distinct layer. `progress` is called with the layers done and their total.
+        """
+        self._workspace.tune(self._prepared(None, input_feed)[0], budget=budget, progress=progress)
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each input that a feed must hold."""
+        return copy.deepcopy([x.described for x in self._model.inputs.values() if not x.is_optional])
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The weights that a feed may replace."""
+        return copy.deepcopy([x.described for x in self._model.inputs.values() if x.is_optional])
+
+    def get_outputs(self) -> list[NodeArg]:
+        """The `name`, `type` and `shape` of each output, as the model declares them."""
+        return copy.deepcopy([self._model.outputs[name] for name in self._model.body.outputs])
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, description and `custom_metadata_map`."""
+        return copy.deepcopy(self._model.metadata)
+
+    def get_providers(self) -> list[str]:
+        """The same on every device. It ends with "CPUExecutionProvider", as onnxruntime's always does."""
+        return list(_PROVIDERS)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """No provider has any."""
+        return {name: {} for name in _PROVIDERS}
+
+    def get_session_options(self) -> Any:
+        """The `sess_options` that were passed."""
+        return self._sess_options
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """Ignored, as the constructor's `providers` are."""
+
+    def disable_fallback(self) -> None:
+        """Ignored: nothing ever falls back."""
+
+    def enable_fallback(self) -> None:
+        """Ignored: nothing ever falls back."""
+
+    def io_binding(self) -> NoReturn:
+        """Raises. `run` keeps data on the device when it is given `Tensor`s."""
+        raise UnsupportedError(
+            "clconv has no IOBinding; pass clconv.asarray(x) to run, which then gives Tensors"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
+        del state["_workspace"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._workspace = self._options.workspace()
+
+    def _checked(self, input_feed: Any) -> dict[str, Tensor | Array]:
+        feed = checked_feed(self._model, input_feed, takes_half=self._options.half)
+        for name, array in feed.items():
+            if isinstance(array, Tensor) and array.device is not self.device:
+                raise ArgumentError(
+                    f"the input {name!r} is on {array.device!r}, but the session runs on {self.device!r}; "
+                    "move it with clconv.asarray(tensor, device=session.device)"
+                )
+        return feed
+
+    def _prepared(self, output_names: Any, input_feed: Any) -> tuple[Program, list[Tensor | Array]]:
+        """The program for this kind of feed, and its inputs."""
+        model = self._model
+        names, feed = checked_outputs(model, output_names), self._checked(input_feed)
+        settings = {
+            name: np.array(feed[name], model.inputs[name].dtype) for name in model.settings if name in feed
+        }
+        forms = {name: (array.shape, array.dtype, memory_order(array)) for name, array in feed.items()}
+
+        def build(g: Graph) -> None:
+            given = {name: g.cast(g.input(*form), model.inputs[name].dtype) for name, form in forms.items()}
+            values = translate(g, model.body, model.opset, given | settings)
+            for name in names:
+                if isinstance(values[name], tuple):
+                    raise UnsupportedError(
+                        f"the output {name!r} is a sequence, and clconv gives only tensors"
+                    )
+                g.output(values[name])
+
+        key = names, *forms.items(), *(array.tobytes() for array in settings.values())
+        return self._workspace.program(key, build), list(feed.values())
