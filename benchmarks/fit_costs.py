@@ -106,6 +106,11 @@ def held_out_shares(model, sweeps):
         yield from ((sweep, share_of_best(sweep, estimated)) for sweep in left_out)
 
 
+def write_prices(model, sweeps):
+    lists = {name: prices._asdict() for name, prices in fit(model, sweeps).items()}
+    Path(model.module.__file__).with_name("prices.json").write_text(json.dumps(lists, indent=1) + "\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("kind", choices=MODELS)
@@ -121,8 +126,7 @@ def main():
             f"{mode:>10}: {geometric_mean(values):.1%} over {len(values)} layers, {min(values):.0%} at worst"
         )
     if options.write:
-        lists = {name: prices._asdict() for name, prices in fit(model, sweeps).items()}
-        Path(model.module.__file__).with_name("prices.json").write_text(json.dumps(lists, indent=1) + "\n")
+        write_prices(model, sweeps)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The vendors' convolutions with bias and ReLU, each in every form that might be its fastest."""
+"""The vendors' convolutions, each in every form that might be its fastest."""
 
 import ctypes
 import platform
@@ -18,18 +18,14 @@ def name_of(kind):
 
 
 def forms(kind, layer, x, weight, bias, allows_tf32=False):
-    """Pairs of a call and whether its result has the bias and the ReLU. A form that is faster without goes without."""
+    """Pairs of a call and whether its result has the bias and the ReLU. Leaving them out spares the peer work."""
     x, weight, bias = (torch.from_numpy(a).to("cuda" if kind == "gpu" else "cpu") for a in (x, weight, bias))
     x, weight = (tensor.contiguous(memory_format=torch.channels_last) for tensor in (x, weight))
     stride, padding, dilation = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2
     if kind == "cpu":
         return _onednn_forms(x, weight, bias, padding, stride, dilation, layer.groups)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, allows_tf32
-    geometry = stride, padding, dilation, layer.groups
-    return [
-        (partial(functional.conv2d, x, weight, None, *geometry), False),
-        (partial(torch.cudnn_convolution_relu, x, weight, bias, *geometry), True),
-    ]
+    return [(partial(functional.conv2d, x, weight, None, stride, padding, dilation, layer.groups), False)]
 
 
 def _onednn_forms(x, weight, bias, *geometry):

@@ -50,7 +50,7 @@ SURVEYS = {
     ),
 }
 #: What is estimated to be this much slower than the best of its algorithm is not measured.
-HOPELESS = 2.0
+HOPELESS = 1.7
 SAMPLES, ROUNDS = 300, 3
 
 
