@@ -157,7 +157,7 @@ def main():
     peer_times = {}
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(store, "results_folder", lambda: Path(folder)),
+        mock.patch.object(store, "results_folder", return_value=Path(folder)),
     ):
         for name in names:
             problems = [conv_problem(layer, MODES[name]) for layer in layers]
