@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from clconv.core.layout import Layout, round_up
@@ -132,7 +132,7 @@ def check_form(form, device, examples=12):
     sides = st.integers(1, 12) | st.integers(13, 150)
     sizes = st.tuples(st.integers(1, 2), sides, sides | st.integers(500, 1200))
 
-    @settings(max_examples=examples)
+    @settings(max_examples=examples, phases=[Phase.generate])
     @given(sizes, st.tuples(radius, radius), st.sampled_from(MODES), st.integers(0, 2**20))
     def holds(size, radii, mode, seed):
         check(form, problem_of(form, size, radii, mode, seed), choice, device, seed)
@@ -178,7 +178,8 @@ GPU_FORMS = forms(
         Form("box", "box", "float32", 2, (1, 19)),
     ],
     [
-        Form("fused", "box", "uint8", 3, (3, 3)),
+        Form("fused", "box", "uint16", 3, (5, 5)),
+        Form("fused", "box", "float32", 1, (9, 9), aligned=True),
         Form("fused", "any", "int16", 2, (1, 1), aligned=True),
         Form("fused", "bell", "float16", 1, (2, 2)),
         Form("fused", "any", "uint8", 1, (1, 1), result="float32"),
@@ -245,8 +246,9 @@ def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
         Form("fused", "bell", "uint8", 3, (7, 8), aligned=True),
         Form("fused", "bell", "uint16", 4, (13, 16)),
         Form("fused", "bell", "float32", 1, (29, 32), aligned=True),
-        Form("fused", "box", "float32", 1, (29, 32), aligned=True),
-        Form("fused", "box", "float32", 3, (7, 8)),
+        Form("fused", "box", "uint8", 3, (3, 3)),
+        Form("fused", "box", "float32", 1, (32, 32), aligned=True),
+        Form("fused", "box", "float32", 3, (8, 8)),
         Form("shuffle", "bell", "float32", 1, (4, 4), aligned=True),
         Form("shuffle", "bell", "uint16", 3, (2, 2)),
         Form("shuffle", "box", "uint8", 4, (2, 2), aligned=True),

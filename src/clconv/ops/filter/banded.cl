@@ -9,7 +9,9 @@
 #define Y_BLOCKS (1 + Y_RADIUS / 8)
 #define QUADS (4 * WARPS + X_RADIUS / 2)  // of four pixels, in a staged row
 #define PITCH ((QUADS + 7) / 16 * 16 + 8)  // four rows then fall on different banks
-#define SHARE ((16 * QUADS + THREADS - 1) / THREADS)
+// A work-item stages SHARE quads of one row, STRIDE apart.
+#define STRIDE (2 * WARPS)
+#define SHARE ((QUADS + STRIDE - 1) / STRIDE)
 #define HIGH 0
 #define LOW 1
 
@@ -20,18 +22,14 @@ inline void multiply(uint sums[4], const uint band[][2], const uint *values, int
     if (blocks % 2) mma16(sums, band[blocks - 1][0], band[blocks - 1][1], values[blocks - 1], band_is_signed);
 }
 
-inline void load_quad(const Plane p, const global input_t *image, uint fill_word, index_t position, index_t x,
-                      uint words[CHANNELS]) {
-    const index_t y = source(p.y, position);
-    const global input_t *row = image + y * p.input_row;
-    if (y >= 0 && x >= 0 && x + 4 <= p.x.length) {
+// Four pixels near a border, from `x` on. `columns` holds their sources.
+inline void gather_quad(const Plane p, const global input_t *row, index_t x, const local index_t *columns, uint *words) {
+    if (x >= 0 && x + 4 <= p.x.length) {
         load_words(row + x * CHANNELS, CHANNELS, words);
         return;
     }
-    UNROLL for (int w = 0; w < CHANNELS; w++) words[w] = fill_word;
-    if (y < 0 || x >= p.x.length + X_RADIUS) return;
     UNROLL for (int pixel = 0; pixel < 4; pixel++) {
-        const index_t from = source(p.x, x + pixel);
+        const index_t from = columns[pixel];
         if (from < 0) continue;
         if (CHANNELS == 4) load_words(row + from * 4, 1, words + pixel);
         else UNROLL for (int c = 0; c < CHANNELS; c++) {
@@ -41,19 +39,28 @@ inline void load_quad(const Plane p, const global input_t *image, uint fill_word
     }
 }
 
-// Asks for 16 rows of a strip, so that they are in the cache when their step comes.
-inline void prefetch_rows(const Plane p, const global input_t *image, index_t top, index_t first) {
-    const int share = THREADS / 16, thread = get_local_id(0);
-    const index_t y = clamp(top + thread / share, (index_t)0, p.y.length - 1);
-    UNROLL for (int i = 0; i < 4 * QUADS * CHANNELS; i += 64 * share) {
-        const int at = i + thread % share * 64;
-        if (at < 4 * QUADS * CHANNELS)
-            prefetch_line(image + y * p.input_row + clamp(first * CHANNELS + at, (index_t)0, p.x.length * CHANNELS - 1));
+// A work-item's quads of the row at `position`, from `quad` on. The staged row starts at pixel `first`.
+inline void load_share(const Plane p, const global input_t *image, uint fill_word, index_t position, index_t first,
+                       int quad, const local index_t *columns, bool prefetches, uint *words) {
+    const index_t y = source(p.y, position), x = first + 4 * quad;
+    const global input_t *row = image + y * p.input_row;
+    if (y >= 0 && first >= 0 && first + 4 * QUADS <= p.x.length) {
+        const global input_t *from = row + x * CHANNELS, *later = from + 16 * p.input_row;
+        UNROLL for (int i = 0; i < SHARE; i++) {
+            if ((i + 1) * STRIDE > QUADS && quad + i * STRIDE >= QUADS) continue;
+            load_words(from + i * STRIDE * 4 * CHANNELS, CHANNELS, words + i * CHANNELS);
+            if (prefetches && y + 16 < p.y.length) prefetch_line(later + i * STRIDE * 4 * CHANNELS);
+        }
+        return;
     }
+    UNROLL for (int w = 0; w < SHARE * CHANNELS; w++) words[w] = fill_word;
+    if (y >= 0) UNROLL for (int i = 0; i < SHARE; i++)
+        if (quad + i * STRIDE < QUADS)
+            gather_quad(p, row, anew(x) + 4 * i * STRIDE, columns + 4 * (quad + i * STRIDE), words + i * CHANNELS);
 }
 
 // Channel c of four pixels.
-inline uint channel_of(const uint words[CHANNELS], int c) {
+inline uint channel_of(const uint *words, int c) {
     if (CHANNELS == 1) return words[0];
     if (CHANNELS == 2) return permute(words[0], words[1], 0x6420 + 0x1111 * c);
     if (CHANNELS == 3) return permute(permute(words[0], words[1], c == 0 ? 0x630 : c == 1 ? 0x741 : 0x52), words[2],
@@ -68,24 +75,33 @@ inline uint channel_of(const uint words[CHANNELS], int c) {
 inline float sum_of(uint total) { return SPLIT ? total * 0x1p-24f - 0.5f : as_float(total) - 0x1p23f; }
 inline uint inner_result(const Plane p, uint total) { return SPLIT ? total : bits_of(inner_mean(p, sum_of(total))); }
 inline uint edge_result(uint total, float count) {
-    return bits_of(quick_mean(sum_of(total), count, 1 / count)) << 8 * RESULT_BYTE;
+    return bits_of(quick_mean(sum_of(total), count, reciprocal(count))) << 8 * RESULT_BYTE;
 }
 
 // With SPLIT, a scale brings the sum of that axis's taps to 2^24.
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, uint x_scale, uint fill_word, int rows) {
     local uint staged[2][CHANNELS][16][PITCH] __attribute__((aligned(16)));
+    // What the borders need at every step. The stream of pixels would push it out of the cache.
+    local index_t columns[4 * QUADS];
+    local float column_divisors[16 * WARPS];
     const Plane p = PLANE;
-    const uint thread = get_local_id(0), warp = thread / 32, lane = thread % 32, group = get_group_id(0);
-    const uint strips = (p.x.length + 16 * WARPS - 1) / (16 * WARPS), band_count = (p.y.length + rows - 1) / rows;
-    // The strips at the two borders are slower, so they start first.
-    const uint outer = min(strips, 2u), outer_groups = get_num_groups(0) / strips * outer;
-    const uint band = group < outer_groups ? group / outer : (group - outer_groups) / (strips - 2);
-    const uint strip = group < outer_groups ? group % outer * (strips - 1) : 1 + (group - outer_groups) % (strips - 2);
-    const index_t left = (index_t)strip * 16 * WARPS, top = (index_t)(band % band_count) * rows;
-    const index_t plane = band / band_count, x = left + 16 * warp + lane % 4 * 4;
-    const int steps = (min((index_t)rows, p.y.length - top) + 15) / 16 + Y_BLOCKS - 1;
-    const global input_t *image = p.input + plane * p.input_plane;
+    const Tile t = own_tile(p, rows, 16 * WARPS, p.x.length);
+    const uint thread = get_local_id(0), warp = thread / 32, lane = thread % 32;
+    const uint own_row = thread / 8 % 16, own_quad = thread % 8 + thread / 128 * 8, own_pixel = 16 * warp + lane % 4 * 4;
+    const index_t first = t.left - X_RADIUS, x = t.left + own_pixel;
+    const int steps = (min((index_t)rows, p.y.length - t.top) + 15) / 16 + Y_BLOCKS - 1;
+    const global input_t *image = p.input + t.plane * p.input_plane;
+    global output_t *to = p.output + t.plane * p.output_plane + x * CHANNELS;
+    if (first < 0 || first + 4 * QUADS > p.x.length) {
+        for (int i = thread; i < 4 * QUADS; i += THREADS) columns[i] = source(p.x, first + i);
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    uint quads[SHARE * CHANNELS] = {0};
+    load_share(p, image, fill_word, t.top - Y_RADIUS + (int)own_row, first, own_quad, columns, steps > 1, quads);
+    if (thread < 16 * WARPS) column_divisors[thread] = divisor(p.x, t.left + thread);
+    const float inner_divisor = divisor(p.y, p.y.head);
+    const bool columns_lose_taps = in_margin(p.x, x, x + 4);
 
     uint across[1 + SPLIT][X_BLOCKS][2], down[1 + SPLIT][Y_BLOCKS][2];
     bands += lane;
@@ -95,33 +111,14 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
     }
     // For each channel, each half of the warp's pixels and each byte of the sums: the latest blocks of rows.
     uint lines[CHANNELS][2][2][Y_BLOCKS] = {0};
-    uint quads[SHARE][CHANNELS];
 
-    ROLLED for (int step = -1; step < steps; step++) {
-        if (step >= 0) {
-            UNROLL for (int i = 0; i < SHARE; i++) {
-                const uint quad = thread + i * THREADS;
-                if (quad < 16 * QUADS) UNROLL for (int c = 0; c < CHANNELS; c++)
-                    staged[step & 1][c][quad / QUADS][quad % QUADS] = channel_of(quads[i], c);
-            }
-        }
-        // The next step's input travels during this one.
-        const index_t next = top - Y_RADIUS + 16 * (step + 1), first = left - X_RADIUS;
-        const bool is_inside = next >= 0 && next + 16 <= p.y.length && first >= 0 && first + 4 * QUADS <= p.x.length;
-        if (step + 1 < steps && is_inside) {
-            const global input_t *corner = image + next * p.input_row + first * CHANNELS;
-            UNROLL for (int i = 0; i < SHARE; i++) {
-                const int quad = thread + i * THREADS;
-                if (quad < 16 * QUADS) load_words(corner + (quad / QUADS * p.input_row + quad % QUADS * 4 * CHANNELS), CHANNELS, quads[i]);
-            }
-        } else if (step + 1 < steps) {
-            UNROLL for (int i = 0; i < SHARE; i++) {
-                const int quad = anew(thread) + i * THREADS;
-                if (quad < 16 * QUADS) load_quad(p, image, fill_word, next + quad / QUADS, first + quad % QUADS * 4, quads[i]);
-            }
-        }
-        if (AHEAD && step + 1 + AHEAD < steps) prefetch_rows(p, image, next + 16 * AHEAD, first);
-        if (step < 0) continue;
+    ROLLED for (int step = 0; step < steps; step++) {
+        UNROLL for (int i = 0; i < SHARE; i++)
+            if ((i + 1) * STRIDE <= PITCH || own_quad + i * STRIDE < QUADS) UNROLL for (int c = 0; c < CHANNELS; c++)
+                staged[step & 1][c][own_row][own_quad + i * STRIDE] = channel_of(quads + i * CHANNELS, c);
+        // The next step's input travels during this one, and the one after it comes as far as the cache.
+        const index_t next = t.top - Y_RADIUS + 16 * (step + 1) + (int)own_row;
+        if (step + 1 < steps) load_share(p, image, fill_word, next, first, own_quad, columns, step + 2 < steps, quads);
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLL for (int c = 0; c < CHANNELS; c++) {
@@ -164,23 +161,21 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
                     totals[i / 2][(2 * side + i % 2) * CHANNELS + c] =
                         SPLIT ? high[i] * (y_scale << 8) + (low[i] * y_scale + 0x800000) : low[i];
             }
-        const index_t block_top = top + 16 * (step - Y_BLOCKS + 1);
-        const bool loses_taps = in_margin(p.y, block_top, block_top + 16) || in_margin(p.x, x, x + 4);
+        const index_t top = t.top + 16 * (step - Y_BLOCKS + 1);
+        const bool rows_lose_taps = in_margin(p.y, top, top + 16);
         UNROLL for (int eight = 0; eight < 2; eight++) {
-            const index_t y = block_top + 8 * eight + lane / 4;
-            if (y >= p.y.length || x >= p.x.length) continue;
-            uint *results = totals[eight];
-            if (loses_taps) {
-                const index_t column = x + anew(0);
+            const index_t y = top + 8 * eight + lane / 4;
+            uint *results = totals[eight], words[CHANNELS];
+            if (rows_lose_taps || columns_lose_taps) {
+                const float row_divisor = rows_lose_taps ? divisor(p.y, y) : inner_divisor;
                 UNROLL for (int i = 0; i < 4 * CHANNELS; i++)
-                    results[i] = edge_result(results[i], divisor(p.y, y) * divisor(p.x, column + i / CHANNELS));
+                    results[i] = edge_result(results[i], row_divisor * column_divisors[own_pixel + i / CHANNELS]);
             } else {
                 UNROLL for (int i = 0; i < 4 * CHANNELS; i++) results[i] = inner_result(p, results[i]);
             }
-            global output_t *to = p.output + plane * p.output_plane + y * p.output_row + x * CHANNELS;
-            uint words[CHANNELS];
             UNROLL for (int w = 0; w < CHANNELS; w++) words[w] = pick_bytes(results + 4 * w, RESULT_BYTE);
-            store_words(to, words, CHANNELS, (p.x.length - x) * CHANNELS);
+            if (y < p.y.length && x < p.x.length)
+                store_words(to + y * p.output_row, words, CHANNELS, (p.x.length - x) * CHANNELS);
         }
     }
 }

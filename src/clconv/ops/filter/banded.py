@@ -29,8 +29,6 @@ class Band(NamedTuple):
     warps: int
     #: About how many groups follow each other on each of the device's places for one.
     waves: int
-    #: How many steps before they are loaded rows are asked into the cache.
-    ahead: int
 
 
 class Banded(Algorithm[PlaneProblem, Band]):
@@ -55,11 +53,11 @@ class Banded(Algorithm[PlaneProblem, Band]):
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Band]]:
         y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
         y_products, x_products = (2, 1) if problem.exact else (3, 2)
-        for warps in (2, 4, 8):
+        for warps in (4, 8):
             # In the time of a lane's instructions, for each of a step's elements.
             across = 5 + 3.2 * x_products * x_blocks / 4 + (x_blocks - 1) * 3 / warps
             down = 6 + 3.2 * y_products * y_blocks / 4
-            for band in (Band(warps, waves, ahead) for waves in (1, 2, 4, 8) for ahead in (0, 1, 2)):
+            for band in (Band(warps, waves) for waves in (1, 2, 3, 4, 6, 8)):
                 rows = _rows(problem, device, band)
                 operations = 16 * warps * problem.channels * (rows * down + (rows + 16 * y_blocks) * across)
                 yield Candidate(band, gpu_seconds(problem, device, _groups(problem, warps, rows), operations))
@@ -68,7 +66,6 @@ class Banded(Algorithm[PlaneProblem, Band]):
         sweep, rows = Sweep.weighted(problem, folds=False), _rows(problem, device, parameters)
         constants = source.defines(
             WARPS=parameters.warps,
-            AHEAD=parameters.ahead,
             Y_RADIUS=_radius(sweep.y),
             X_RADIUS=_radius(sweep.x),
             SPLIT=not problem.exact,

@@ -9,7 +9,7 @@ typedef struct {
     float y[2 * Y_RADIUS + 1], x[2 * X_RADIUS + 1];
 } Taps;
 
-inline void unpack_row(const uint row[WORDS], float values[ELEMENTS]) {
+inline void unpack_row(const uint *row, float *values) {
     UNROLL for (int e = 0; e < ELEMENTS; e++) values[e] = unpack(row[e / PER_WORD], e % PER_WORD);
 }
 
@@ -20,16 +20,5 @@ inline void add_tap(const Axis a, int radius, int sure, int k, float tap, const 
     const bool counts = offset < -sure ? offset >= -a.before : offset <= sure || offset < a.taps - a.before;
     if (k == 0) UNROLL for (int i = 0; i < count; i++) sums[i] = counts ? tap * values[i] : 0;
     else if (counts) UNROLL for (int i = 0; i < count; i++) sums[i] += tap * values[i];
-}
-
-typedef struct {
-    index_t plane, top, left;
-} Tile;
-
-// Tiles are `rows` rows of `span` elements, and cover `width` elements of each row.
-inline Tile tile_at(const Plane p, uint number, int rows, int span, index_t width) {
-    const uint spans = (width + span - 1) / span, bands = (p.y.length + rows - 1) / rows, band = number / spans;
-    const Tile t = {band / bands, (index_t)(band % bands) * rows, (index_t)(number % spans) * span};
-    return t;
 }
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.layout import Array, round_up
 from ...core.recipe import Argument, Launch, Recipe
 from . import words
 from .axis import AxisFilter
@@ -14,8 +15,6 @@ from .sweep import Sweep
 
 #: A filter runs in the kernel of the next of these radii, so that a new sigma seldom compiles anything.
 RADII = (0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32)
-#: The most words that a work-item may load before it starts to add.
-MAX_LOADED_WORDS = 100
 
 
 class Radii(NamedTuple):
@@ -23,7 +22,15 @@ class Radii(NamedTuple):
     x: int
 
 
+def adds(problem: PlaneProblem) -> bool:
+    """Whether it is a box whose windows are worth building from shared sums. Its own radii are compiled in."""
+    is_centred = all(one.before == one.after for one in (problem.y, problem.x))
+    return problem.is_box and is_centred and max(problem.y.radius, problem.x.radius) > 4
+
+
 def radii(problem: PlaneProblem) -> Radii:
+    if adds(problem):
+        return Radii(problem.y.radius, problem.x.radius)
     return Radii(*(next(r for r in RADII if r >= one.radius) for one in (problem.y, problem.x)))
 
 
@@ -31,13 +38,6 @@ def refusal(problem: PlaneProblem, device: Capabilities, max_radius: int) -> str
     if max(problem.y.radius, problem.x.radius) > max_radius:
         return words.refusal(problem, device) or f"takes a radius of at most {max_radius}"
     return words.refusal(problem, device)
-
-
-def down_operations(problem: PlaneProblem, rows: int, word_count: int) -> float:
-    """Instructions of the first pass, for each element."""
-    radius, size = radii(problem).y, problem.input.dtype.itemsize
-    for_each_loaded = (2 if size < 4 else 0) + (2 + word_count) * size / (4 * word_count)
-    return 2 * radius + 1 + for_each_loaded * (rows + 2 * radius) / rows + 80 * size / (4 * word_count * rows)
 
 
 def recipe(
@@ -49,18 +49,20 @@ def recipe(
     threads: int,
     *rest: Argument,
 ) -> Recipe:
-    sweep, (y_radius, x_radius) = Sweep.weighted(problem, folds=False), radii(problem)
+    only_adds, (y_radius, x_radius) = adds(problem), radii(problem)
+    sweep = Sweep.boxed(problem, problem.summed) if only_adds else Sweep.weighted(problem, folds=False)
+    as_denormals = words.reads_denormals(problem, device) and not only_adds
     constants = source.defines(
         THREADS=threads,
+        ADDS=only_adds,
         Y_RADIUS=y_radius,
         X_RADIUS=x_radius,
         Y_SURE=_sure(problem, sweep.y, y_radius),
         X_SURE=_sure(problem, sweep.x, x_radius),
     )
-    text = sweep.source(
-        "words.cl", "columns.cl", f"{kernel}.cl", front=words.front(problem, device) + constants + front
-    )
-    y_scale, x_scale = (2.0**120, 2.0**29) if words.reads_denormals(problem, device) else (1.0, 1.0)
+    front = words.front(problem, device, as_denormals=as_denormals) + constants + front
+    text = sweep.source("words.cl", "columns.cl", f"{kernel}.cl", front=front)
+    y_scale, x_scale = (2.0**120, 2.0**29) if as_denormals else (1.0, 1.0)
     taps = np.concatenate([centred(sweep.y, y_radius) * y_scale, centred(sweep.x, x_radius) * x_scale])
     arguments = (
         *sweep.arguments(),
@@ -71,13 +73,24 @@ def recipe(
     return Recipe((Launch(text, kernel, arguments, (groups,), (threads,)),))
 
 
-def centred(one: AxisFilter, radius: int) -> np.ndarray:
+def resident_groups(threads: int, registers: int) -> int:
+    """How many groups a compute unit holds, if each work-item has so many registers."""
+    return max(min(65536 // (threads * round_up(registers, 8)), 2048 // threads), 1)
+
+
+def register_limit(device: Capabilities, threads: int, registers: int) -> str:
+    """Defines LIMIT_REGISTERS. Left alone, NVIDIA's compiler spends them on the borders' rare paths."""
+    note = f"{source.SM_90A}// resident groups: {resident_groups(threads, registers)}, of {threads}"
+    return source.defines(LIMIT_REGISTERS=f'asm volatile("{note}\\n")' * device.has("wgmma"))
+
+
+def centred(one: AxisFilter, radius: int) -> Array:
     return np.pad(one.taps, (radius - one.before, radius - one.after))
 
 
 def _sure(problem: PlaneProblem, one: AxisFilter, radius: int) -> int:
     """The distance within which the kernel need not ask whether a tap counts."""
-    if problem.input.dtype.kind != "f" or not radius:
+    if problem.input.dtype.kind != "f" or not radius or adds(problem):
         return radius
     smallest = RADII[RADII.index(radius) - 1] + 1
     return min(one.before, one.after, smallest)

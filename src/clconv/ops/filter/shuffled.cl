@@ -16,11 +16,13 @@ inline void filter_frame(const Plane p, const Taps taps, uint fill_word, index_t
     const index_t element = column < FRAME ? column : column + inner, pixel = element / CHANNELS;
     if (plane >= p.planes) return;
     const global input_bits *image = (const global input_bits *)p.input + plane * p.input_plane + element % CHANNELS;
-    index_t rows[TAPS];
+    const float count = divisor(p.y, y) * divisor(p.x, pixel);
+    index_t rows[TAPS], columns[2 * X_RADIUS + 1];
     UNROLL for (int k = 0; k < TAPS; k++) rows[k] = source(p.y, y - Y_RADIUS + k);
+    UNROLL for (int j = 0; j <= 2 * X_RADIUS; j++) columns[j] = source(p.x, pixel - X_RADIUS + j);
     float sum;
     UNROLL for (int j = 0; j <= 2 * X_RADIUS; j++) {
-        const index_t x = source(p.x, pixel - X_RADIUS + j);
+        const index_t x = columns[j];
         float down;
         UNROLL for (int k = 0; k < TAPS; k++) {
             const float value = unpack((x | rows[k]) < 0 ? fill_word : image[rows[k] * p.input_row + x * CHANNELS], 0);
@@ -28,12 +30,12 @@ inline void filter_frame(const Plane p, const Taps taps, uint fill_word, index_t
         }
         add_tap(p.x, X_RADIUS, X_SURE, j, taps.x[j], &down, &sum, 1);
     }
-    sum = mean(sum, divisor(p.y, y) * divisor(p.x, pixel));
+    sum = quick_mean(sum, count, reciprocal(count));
     store_results(p.output + plane * p.output_plane + y * p.output_row + element, &sum, 1, 1);
 }
 
 inline void load_row(const Plane p, const global input_t *column, uint fill_word, index_t position, bool is_inside,
-                     uint row[WORDS]) {
+                     uint *row) {
     const index_t y = is_inside ? position : source(p.y, position);
     if (is_inside || y >= 0) load_words(column + y * p.input_row, WORDS, row);
     else UNROLL for (int w = 0; w < WORDS; w++) row[w] = fill_word;
@@ -66,7 +68,7 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
             if (is_inside || !in_margin(p.y, y, y + 1)) {
                 UNROLL for (int e = 0; e < ELEMENTS; e++) sums[e] = inner_mean(p, sums[e]);
             } else {
-                const float count = divisor(p.y, y) * divisor(p.x, p.x.head), inverse = 1 / count;
+                const float count = divisor(p.y, y) * divisor(p.x, p.x.head), inverse = reciprocal(count);
                 UNROLL for (int e = 0; e < ELEMENTS; e++) sums[e] = quick_mean(sums[e], count, inverse);
             }
             if (writes && (is_inside || y < bottom)) store_results(to + y * p.output_row, sums, ELEMENTS, ELEMENTS);
@@ -76,12 +78,14 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) SUB_GROUP_ATTRIBUTE
 void shuffled(PLANE_PARAMETERS, const Taps taps, uint fill_word, int rows, long inner, int frame_groups) {
+    LIMIT_REGISTERS;
     const Plane p = PLANE;
     if (get_group_id(0) < frame_groups) {
         filter_frame(p, taps, fill_word, inner);
         return;
     }
-    const Tile t = tile_at(p, get_group_id(0) - frame_groups, rows, SPAN, inner);
+    const uint group = get_group_id(0) - frame_groups, spans = ((index_t)inner + SPAN - 1) / SPAN;
+    const Tile t = tile_at(p, group / spans, rows, (index_t)(group % spans) * SPAN);
     const int piece = (SUB_GROUP_SIZE - 2 * MARGIN) * ELEMENTS;
     const index_t end = FRAME + min(t.left + SPAN, (index_t)inner), bottom = min(t.top + rows, p.y.length);
     ROLLED for (index_t left = FRAME + t.left + SUB_GROUP * piece; left < end; left += SUB_GROUPS * piece) {

@@ -79,7 +79,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
             (64, 128), (2, 4, 8, 16), (2, 4), (0, 3, 8)
         ):
             tile = ShuffleTile(threads, rounds * taps, word_count, ahead)
-            fits = threads <= device.max_group and (taps + 4) * _elements(problem, tile) <= _MAX_REGISTERS
+            fits = threads <= device.max_group and _registers(problem, tile) <= _MAX_REGISTERS
             if fits and 4 * _margin(problem, tile) <= _least_size(device) and ahead < tile.rows:
                 yield Candidate(tile, _seconds(problem, device, tile))
 
@@ -92,6 +92,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
             FRAME=_frame(problem, tile),
             SPAN=_span(problem, device, tile),
         )
+        front += columns.register_limit(device, tile.threads, _registers(problem, tile))
         if form != "ptx":
             required = "__attribute__((intel_reqd_sub_group_size(16)))"
             front += source.defines(SUB_GROUP_ATTRIBUTE=required * device.has("required_subgroup_size"))
@@ -109,6 +110,14 @@ def _least_size(device: Capabilities) -> int:
 
 def _elements(problem: PlaneProblem, tile: ShuffleTile) -> int:
     return tile.words * 4 // problem.input.dtype.itemsize
+
+
+def _registers(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    """Roughly, for each work-item."""
+    y_radius, x_radius = columns.radii(problem)
+    return max(
+        (2 * y_radius + 1) * _elements(problem, tile) + 2 * x_radius * problem.channels + 32, 64
+    ) + 8 * (tile.words < 4)
 
 
 def _margin(problem: PlaneProblem, tile: ShuffleTile) -> int:

@@ -73,3 +73,23 @@ inline void store_results(global output_t *to, const float *results, int count, 
     store_words(to, words, count / OUTPUTS_PER_WORD, wanted);
 }
 
+typedef struct {
+    index_t plane, top, left;
+} Tile;
+
+// `band` counts on through the planes.
+inline Tile tile_at(const Plane p, uint band, int rows, index_t left) {
+    const uint bands = (p.y.length + rows - 1) / rows;
+    const Tile t = {band / bands, (index_t)(band % bands) * rows, left};
+    return t;
+}
+
+// This group's tile of `rows` by `span`. Those at the left and right borders are slower, so they start first.
+inline Tile own_tile(const Plane p, int rows, int span, index_t width) {
+    const uint spans = (width + span - 1) / span, outer = min(spans, 2u), group = get_group_id(0);
+    const uint outer_groups = (uint)get_num_groups(0) / spans * outer;
+    const bool is_outer = group < outer_groups;
+    const uint number = is_outer ? group : group - outer_groups, count = is_outer ? outer : spans - outer;
+    return tile_at(p, number / count, rows, (index_t)(is_outer ? number % count * (spans - 1) : 1 + number % count) * span);
+}
+

@@ -13,20 +13,23 @@ from .sweep import float_refusal
 
 MAX_CHANNELS = 4
 
-_PTX_PERMUTE = """inline uint permute(uint a, uint b, uint picks) {
+_PTX = """inline uint permute(uint a, uint b, uint picks) {
     uint picked;
     asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(a), "r"(b), "r"(picks));
     return picked;
 }
+#define prefetch_line(p) asm volatile("prefetch.global.L2 [%0];" : : "l"(p))
+#define reciprocal native_recip
 """
-_PORTABLE_PERMUTE = """inline uint permute(uint a, uint b, uint picks) {
+# Elsewhere native_recip may have only 12 bits.
+_PORTABLE = """inline uint permute(uint a, uint b, uint picks) {
     uint picked = 0;
     UNROLL for (int i = 0; i < 4; i++, picks >>= 4) picked |= ((picks & 4 ? b : a) >> 8 * (picks & 3) & 255) << 8 * i;
     return picked;
 }
+#define prefetch_line(p)
+#define reciprocal(x) (1 / (x))
 """
-_PTX_PREFETCH = '#define prefetch_line(p) asm volatile("prefetch.global.L2 [%0];" : : "l"(p))\n'
-_NO_PREFETCH = "#define prefetch_line(p)\n"
 # From compute capability 8.6 on, each pair becomes one instruction.
 _PTX_BYTES = """inline uint push_bytes(float low, float high, uint above) {
     uint bytes;
@@ -58,15 +61,15 @@ def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
     return float_refusal(problem)
 
 
-def front(problem: PlaneProblem, device: Capabilities) -> str:
-    """Defines the layouts' constants, `prefetch_line`, `permute`, which picks four of two words' bytes,
-    `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four results."""
+def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = False) -> str:
+    """Defines the layouts' constants, `prefetch_line`, `reciprocal`, `permute`, which picks four of two
+    words' bytes, `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four."""
     given, result = problem.input.dtype, problem.output.dtype
     constants = source.defines(
         CHANNELS=problem.channels,
         INPUT_ALIGNMENT=row_alignment(problem.input),
         OUTPUT_ALIGNMENT=math.gcd(row_alignment(problem.output), problem.line * result.itemsize),
-        AS_DENORMALS=reads_denormals(problem, device),
+        AS_DENORMALS=as_denormals,
         INPUT_IS_HALF=given == FLOAT16,
         INPUT_IS_SIGNED=given.kind == "i",
         input_bits=C_TYPES[f"uint{8 * given.itemsize}"],
@@ -78,7 +81,7 @@ def front(problem: PlaneProblem, device: Capabilities) -> str:
         bits = source.defines(bits_of="narrow")
     else:
         bits = f"#define bits_of(v) as_uint({'v' if result.kind == 'f' else 'in_mantissa(v)'})\n"
-    helpers = _PTX_PERMUTE + _PTX_PREFETCH if device.has("ptx") else _PORTABLE_PERMUTE + _NO_PREFETCH
+    helpers = _PTX if device.has("ptx") else _PORTABLE
     packing = (
         _PTX_BYTES if device.has("ptx") and device.has("mma") and result == np.uint8 else _PORTABLE_BYTES
     )
