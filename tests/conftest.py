@@ -75,6 +75,12 @@ def cpu(device):
     return clconv.device("cpu")
 
 
+@pytest.fixture
+def each_kind(request, kind):
+    """The fixture `cpu` or `gpu`, for a test with the parameter `kind`."""
+    return request.getfixturevalue(kind)
+
+
 @pytest.fixture(scope="session")
 def nvidia(device, lacking):
     if not capabilities_of(device).has("mma"):

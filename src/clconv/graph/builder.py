@@ -33,6 +33,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 _BOOL, _INT32, _INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
 _NO_PADDING = (0, 0), (0, 0)
 _MOST_AXES = 32
+_FEW_CHANNELS = 8
 #: Whole exponents up to this become products.
 _LARGEST_PLAIN_POWER = 4
 
@@ -137,7 +138,7 @@ class Graph:
         if function is FUNCTIONS["pow"] and values[1].size == 1 and values[1].ndim <= values[0].ndim:
             exponent = values[1].array
             if exponent is not None and exponent.item() in range(1, _LARGEST_PLAIN_POWER + 1):
-                return math.prod([values[0]] * (int(exponent.item()) - 1), start=values[0])  # type: ignore[type-var]
+                return math.prod([values[0]] * (int(exponent.item()) - 1), start=values[0])
         return self._pointwise(function, values, _BOOL if function.is_test else dtype)
 
     def where(self, condition: Like, x: Like, y: Like) -> Value:
@@ -309,6 +310,17 @@ class Graph:
             raise ArgumentError(
                 f"padding {padding} leaves no output, or the bias does not have {channels} values"
             )
+        is_tiled = weight.shape[2:] == stride and (padding, dilation, groups) == (_NO_PADDING, (1, 1), 1)
+        if is_tiled and channels < _FEW_CHANNELS and weight.constant:
+            # Too few channels to fill a vector: a 1×1 convolution makes whole tiles, which are then laid side by side.
+            filters = self.reshape(self.transpose(weight, (1, 2, 3, 0)), (-1, weight.shape[0], 1, 1))
+            tiles = self.reshape(
+                self.conv(value, filters), (value.shape[0], *weight.shape[1:], *value.shape[2:])
+            )
+            result = self.reshape(
+                self.transpose(tiles, (0, 1, 4, 2, 5, 3)), (value.shape[0], channels, *size)
+            )
+            return result if bias is None else result + self.reshape(bias, (channels, 1, 1))
         op = TransposedConvolution(IDENTITY, weight.constant is None, stride, padding, dilation, int(groups))
         inputs = {"input": value, "weight": weight, "bias": bias}
         return self.add(op, inputs, (value.shape[0], channels, *size), value.dtype)

@@ -7,12 +7,15 @@ from ..core.layout import Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..core.source import FLOAT64
+from ..ops.conv.gpu.image import ImageConv
+from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of
 from ..tuning import planner
 from ..tuning.choice import Choice, algorithm_names
 from .builder import Graph
 from .ir import Node, Target
 from .passes import optimise
+from .passes.images import linked_recipes
 from .passes.placement import Place, place_values
 
 
@@ -50,6 +53,15 @@ def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], l
         else:
             choice, recipe = _chosen(work, device, options.algorithm)
             steps.append(Step(node, places, recipe, work, choice))
+    layers = {
+        index: (step.problem, step.choice.parameters)
+        for index, step in enumerate(steps)
+        if isinstance(step.problem, ConvProblem)
+        and step.choice
+        and isinstance(step.choice.algorithm, ImageConv)
+    }
+    for index, recipe in linked_recipes(placed, layers, target.device).items():
+        steps[index] = steps[index]._replace(recipe=recipe)
     return steps, outputs
 
 

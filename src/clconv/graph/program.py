@@ -2,9 +2,9 @@
 
 import statistics
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,8 +15,9 @@ from ..core.layout import Array, Layout, Shape
 from ..core.problem import Problem
 from ..core.recipe import Image, Launch, Operand, Packed, Scratch, storage_bytes
 from ..runtime.replay import Binding, Bound, Replay
-from ..runtime.tensor import Tensor, copy_into, download, empty, host_empty, upload
+from ..runtime.tensor import Tensor, copy_into, empty, upload
 from ..runtime.timing import device_seconds
+from ..runtime.visit import Visit
 from ..tuning.building import build_all
 from .builder import Graph
 from .ir import order_of
@@ -25,6 +26,8 @@ from .passes.memory import share_buffers
 from .store import Held, Store
 
 _PROFILED_RUNS = 7
+
+_order = lru_cache(maxsize=1024)(order_of)
 
 
 class LayerTime(NamedTuple):
@@ -67,7 +70,9 @@ class Program:
         store.reserve(sizes)
         self._plugged: int | None = None
         #: The device memory that a run needs: weights, working memory, inputs and outputs.
-        self.peak_bytes = sum(sizes) + sum(item.nbytes for item in (*held, *self.inputs, *self.outputs))
+        self.peak_bytes = (
+            sum(sizes) + sum(h.nbytes for h in held) + sum(x.nbytes for x in self.inputs + self.outputs)
+        )
 
     def _bind(self, step: Step) -> list[Bound]:
         """Packs what is constant now, and what is not before each run."""
@@ -118,23 +123,26 @@ class Program:
 
     def run(self, inputs: Sequence[Tensor | Array]) -> list[Tensor]:
         """Enqueues the work, and gives new tensors. Host arrays are copied, and converted to the inputs' types."""
-        tensors, results = self._tensors(inputs)
+        return self._run(inputs, self._upload)
+
+    def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
+        """As `run`, but it waits, and gives NumPy arrays."""
+        with Visit(self.device) as visit:
+            return visit.fetch(self._run(inputs, visit.send))
+
+    def _upload(self, dense: Array) -> Tensor:
+        return upload(dense, self.device)
+
+    def _run(self, inputs: Sequence[Tensor | Array], send: Callable[[Array], Tensor]) -> list[Tensor]:
+        tensors, results = self._tensors(inputs, send)
         with self._store.lock:
             self._plug(tensors + results)
             self._replay.run()
         return results
 
-    def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
-        """As `run`, but it waits, and gives NumPy arrays."""
-        arrays = []
-        for result in self.run(inputs):
-            arrays.append(host_empty(result.shape, result.dtype, order_of(result._layout)))
-            download(arrays[-1], result)
-        return arrays
-
     def profile(self, inputs: Sequence[Tensor | Array]) -> list[LayerTime]:
         """The time of each step: on a GPU when it is repeated without a gap, and on a CPU within whole runs."""
-        tensors, results = self._tensors(inputs)
+        tensors, results = self._tensors(inputs, self._upload)
         ends = list(accumulate(layer.launches for layer in self.layers))
         calls = [partial(self._replay.run, slice(*part)) for part in zip([0, *ends], ends, strict=False)]
 
@@ -155,24 +163,26 @@ class Program:
                 seconds = [statistics.median(times) for times in zip(*runs, strict=True)]
         return [layer._replace(seconds=spent) for layer, spent in zip(self.layers, seconds, strict=True)]
 
-    def _tensors(self, inputs: Sequence[Tensor | Array]) -> tuple[list[Tensor], list[Tensor]]:
+    def _tensors(
+        self, inputs: Sequence[Tensor | Array], send: Callable[[Array], Tensor]
+    ) -> tuple[list[Tensor], list[Tensor]]:
         device, buffer = self.device, self.device._backend.memory.buffer
         if len(inputs) != len(self.inputs):
             raise ArgumentError(f"the graph takes {len(self.inputs)} inputs, not {len(inputs)}")
         tensors = [
             x
             if type(x) is Tensor and x._layout == layout and x._device is device
-            else self._conformed(x, layout)
+            else self._conformed(x, layout, send)
             for x, layout in zip(inputs, self.inputs, strict=True)
         ]
         return tensors, [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
 
-    def _conformed(self, x: Tensor | Array, layout: Layout) -> Tensor:
-        order = order_of(layout)
+    def _conformed(self, x: Tensor | Array, layout: Layout, send: Callable[[Array], Tensor]) -> Tensor:
+        order = _order(layout)
         if x.shape != layout.shape:
             raise ArgumentError(f"the graph was built for an input of shape {layout.shape}, not {x.shape}")
         if not isinstance(x, Tensor):
-            return upload(np.ascontiguousarray(x.transpose(order), layout.dtype), self.device)
+            return send(np.ascontiguousarray(x.transpose(order), layout.dtype))
         if x.device is not self.device:
             raise ArgumentError(
                 f"an input is on {x.device!r}, but the network runs on {self.device!r}; "

@@ -52,7 +52,7 @@ class Transpose(View):
         shape, strides = (tuple(values[axis] for axis in self.axes) for values in layout[:2])
         return layout._replace(shape=shape, strides=strides), 0
 
-    def inverse(self, shape: Shape) -> View:
+    def inverse(self, shape: Shape) -> "Transpose":
         return Transpose(tuple(map(self.axes.index, range(len(shape)))))
 
     def fold(self, *arrays: Array) -> Array:

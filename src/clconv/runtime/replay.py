@@ -74,6 +74,8 @@ class Replay:
 
     def run(self, part: slice = slice(None)) -> None:
         """Enqueues the launches, or some of them."""
-        for call in self._calls[part]:
+        calls = self._calls[part]
+        for call in calls:
             if status := call():
                 raise launch_failure(self._backend.queue, self._kernels[self._calls.index(call)], status)
+        self._backend.pace(len(calls))

@@ -4,7 +4,8 @@ from ..builder import Graph
 from .epilogues import fold_into_weights, fuse_epilogues
 from .loops import fuse_loops
 from .precision import store_halves
-from .tidy import drop_dead_nodes, sink_views
+from .sinking import sink_views
+from .tidy import drop_dead_nodes
 
 
 def optimise(graph: Graph, *, half: bool) -> None:

@@ -13,7 +13,7 @@ from ...ops.conv.chain import TERMS, Chain
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
 from ..builder import Graph
 from ..constants import Constant
-from ..elementwise import Apply
+from ..elementwise import Apply, Reduce
 from ..ir import Node, Value
 from ..products import Product
 from .tidy import readers
@@ -55,7 +55,7 @@ def fold_into_weights(graph: Graph) -> None:
             assert weight
             if (scale != 1).any():
                 parts = weight, Constant.of(scale.astype(sum_type(weight.dtype)))
-                how = type(op), op.groups
+                how = type(op).__name__, op.groups
                 node.inputs["weight"] = graph.known(
                     Constant.derived(how, op.scaled, parts, weight.shape, weight.dtype)
                 )
@@ -129,7 +129,10 @@ def _chains(
             return
         waiting.remove(follower)
         chain.append(follower)
-        if not waiting and follower.output.dtype == node.output.dtype:
+        # What is only summed, such as a square, may be too large for a half. The reduction's loop takes it.
+        is_only_reduced = all(reader and isinstance(reader.op, Reduce) for reader in uses[follower.output])
+        dtype = follower.output.dtype
+        if not waiting and dtype == node.output.dtype and not (dtype == FLOAT16 and is_only_reduced):
             yield list(chain)
         waiting.update(uses[follower.output])
 
@@ -158,9 +161,9 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
             else:
                 return None
         words, divisor = [names[value] for value in arguments], arguments[-1]
-        if function is FUNCTIONS["div"] and divisor.size == 1 and divisor.array is not None:
-            if 1e-30 < abs(number := float(divisor.array.item())) < 1e30:
-                function, words[1] = FUNCTIONS["mul"], f"((T){literal(1 / number)})"
+        number = float(divisor.constant.array.item()) if divisor.constant and divisor.size == 1 else 0
+        if function is FUNCTIONS["div"] and 1e-30 < abs(number) < 1e30:
+            function, words[1] = FUNCTIONS["mul"], f"((T){literal(1 / number)})"
         names[follower.output] = words[0] if function in _CONVERSIONS else f"v{len(calls)}"
         if function not in _CONVERSIONS:
             calls.append((function, names[follower.output], words))

@@ -199,7 +199,7 @@ class _Fuser:
                         action, value.dtype, tuple(step_of(argument, owner) for argument in arguments)
                     )
                 elif value.constant and value.size == 1:
-                    step = Step(Number(value.constant.array.reshape(())[()]), value.dtype)
+                    step = Step(Number(value.constant.array.flat[0]), value.dtype)
                 else:
                     step = Step(Load(name := f"x{len(inputs)}"), value.dtype)
                     inputs[name] = value

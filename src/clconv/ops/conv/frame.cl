@@ -96,10 +96,13 @@ DEFINE_TERMS(16, 8)
         if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding it is no instruction */                       \
         return get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count);                                \
     }                                                                                                     \
-    inline void emit_summed##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
-        sums = ending##N(sums, TERMS > 0 ? terms##N(f.slopes + channel) : (sum##N)0,                      \
+    inline sum##N activated##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
+        return ending##N(sums, TERMS > 0 ? terms##N(f.slopes + channel) : (sum##N)0,                      \
             TERMS > 1 ? terms##N(f.slopes + TERM_PITCH + channel) : (sum##N)0,                            \
             RESIDUAL_IS_LATE ? get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count) : (sum##N)0);   \
+    }                                                                                                     \
+    inline void emit_summed##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
+        sums = activated##N(f, at, channel, sums, count);                                                 \
         put_some##N(sums, at.y + channel * f.y_c, f.y_c, Y_LANES, count);                                 \
     }                                                                                                     \
     inline void emit##N(const Frame f, Place at, int channel, sum##N sums, int count) {                   \

@@ -7,7 +7,7 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import Layout, ceil_div
-from ...core.recipe import Launch, Operand, Recipe, Table, ints, longs
+from ...core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
 from ..pointwise.nest import CPU_KERNEL
 from ..vectors import lanes, vector_source
 
@@ -27,7 +27,7 @@ def matmul_recipe(left: Layout, right: Layout, output: Layout, device: Capabilit
     text = vector_source(output.dtype, device) + constants + source.read(__file__, "batched.cl")
     table = [(n, *(x.strides[axis] for x in (left, right, output))) for axis, n in enumerate(stack) if n > 1]
     tasks = math.prod(stack) * ceil_div(rows, _ROWS) * (1 if is_cpu else ceil_div(columns, width))
-    arguments = (
+    arguments: tuple[Argument, ...] = (
         Operand("left"), *longs(*left.strides[-2:]), Operand("right"), *longs(*right.strides[-2:]),
         Operand("output"), *longs(*output.strides[-2:], rows, left.shape[-1], columns, tasks),
         Table(np.array(table, np.int64).tobytes()), *ints(len(table)),

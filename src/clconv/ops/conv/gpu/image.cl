@@ -34,9 +34,9 @@ kernel void to_image(CONV_PARAMETERS, write_only image2d_t pixels) {
     write_imagef(pixels, (int2)(slice * in_w + w, line), get_some4(from, f.x_c, X_LANES, count));
 }
 
-// image_pack.cl gives the layout of `weights`.
+// image_pack.cl gives the layout of `weights`. In a graph, PUT_TEXEL may write the next layer's image.
 kernel __attribute__((reqd_work_group_size(ACROSS * DOWN, 1, 1)))
-void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weights) {
+void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weights TARGET_PARAMETER) {
     const Frame f = FRAME;
     const size_t index = get_group_id(0);
     const int thread = get_local_id(0), tile = index % TILE_GROUPS * ACROSS + thread % ACROSS;
@@ -82,8 +82,15 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
         if (count <= 0) continue;
         const float4 offset = bias4(f, channel);
         const bool is_whole = (IS_DEPTHWISE ? GROUPS : OUT_C) % 4 == 0;
-        UNROLL for (int column = 0; column < COLUMNS; column++)
-            if (w + column < out_w)
-                emit4(f, place_at(f, n, h, w + column), channel, sums[column][k] + offset, is_whole ? 4 : count);
+        const int lanes = is_whole ? 4 : count;
+        UNROLL for (int column = 0; column < COLUMNS; column++) {
+            if (w + column >= out_w) continue;
+            const Place at = place_at(f, n, h, w + column);
+            float4 values = sums[column][k] + offset;
+            if (HAS_RESIDUAL) values += residual4(f, at, channel, lanes);
+            values = activated4(f, at, channel, values, lanes);
+            if (WRITES_OUTPUT) put_some4(values, at.y + channel * f.y_c, f.y_c, Y_LANES, lanes);
+            PUT_TEXEL((int2)(channel / 4 * out_w + w + column, n * out_h + h), (int4)(0, 1, 2, 3) < lanes ? values : 0);
+        }
     }
 }

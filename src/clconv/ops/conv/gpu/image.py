@@ -32,6 +32,15 @@ class Block(NamedTuple):
     across: int
 
 
+class Links(NamedTuple):
+    """How a layer in a graph meets its neighbours."""
+
+    #: The image in which the layer before has left the input, and that for the layers after.
+    source: Scratch | None = None
+    target: Scratch | None = None
+    writes_output: bool = True
+
+
 class ImageConv(Algorithm[ConvProblem, Block]):
     name = "image"
 
@@ -48,7 +57,7 @@ class ImageConv(Algorithm[ConvProblem, Block]):
         if problem.stride[1] > _LONGEST_STRIDE:
             return f"takes strides up to {_LONGEST_STRIDE:,}"
         width, height = device.max_image
-        for what, image in (("input", _input_image(problem)), ("weights", _weight_image(problem, 1))):
+        for what, image in (("input", input_image(problem)), ("weights", _weight_image(problem, 1))):
             if not _is_possible(image, device):
                 return (
                     f"needs an image of {image.width}×{image.height} texels for the {what}, and this device "
@@ -68,25 +77,35 @@ class ImageConv(Algorithm[ConvProblem, Block]):
                         yield Candidate(block, _seconds(problem, device, block))
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
-        block, group, is_depthwise = parameters, _group(device), _is_depthwise(problem)
-        common = frame(problem, device, across_groups=is_depthwise)
-        pixels, filters = _input_image(problem), _weight_image(problem, block.own)
-        packer, sizes = source.read(__file__, "image_pack.cl"), ints(filters.width, block.own, is_depthwise)
-        weights = packed_weights(problem, device, packer, filters, filters.width * filters.height, *sizes)
-        constants = source.defines(
-            COLUMNS=block.columns, OWN=block.own, ACROSS=block.across, DOWN=group // block.across,
-            ROW_TAPS=_row_taps(problem, block), IS_DEPTHWISE=is_depthwise, BUNDLES=_bundles(problem),
-        )  # fmt: skip
-        text = common.source + constants + source.read(__file__, "image.cl")
-        arguments = *common.arguments, Scratch("pixels", pixels)
-        return Recipe(
-            (
-                Launch(
-                    text, "to_image", arguments, (ceil_div(pixels.width, group), pixels.height), (group, 1)
-                ),
-                Launch(text, "conv", (*arguments, weights), (_groups(problem, device, block),), (group,)),
-            )
-        )
+        return linked_recipe(problem, device, parameters, Links())
+
+
+def has_plain_slices(problem: ConvProblem) -> tuple[bool, bool]:
+    """Whether its input's slices, and its output's, are simply each four channels. Only those can be linked."""
+    is_one_run = problem.groups == 1 or _is_depthwise(problem)
+    return is_one_run or problem.in_channels % 4 == 0, is_one_run or problem.out_channels % 4 == 0
+
+
+def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, links: Links) -> Recipe:
+    group, is_depthwise = _group(device), _is_depthwise(problem)
+    common = frame(problem, device, across_groups=is_depthwise)
+    pixels, filters = input_image(problem), _weight_image(problem, block.own)
+    packer, sizes = source.read(__file__, "image_pack.cl"), ints(filters.width, block.own, is_depthwise)
+    weights = packed_weights(problem, device, packer, filters, filters.width * filters.height, *sizes)
+    constants = source.defines(
+        COLUMNS=block.columns, OWN=block.own, ACROSS=block.across, DOWN=group // block.across,
+        ROW_TAPS=_row_taps(problem, block), IS_DEPTHWISE=is_depthwise, BUNDLES=_bundles(problem),
+        WRITES_OUTPUT=links.writes_output, TARGET_PARAMETER=", write_only image2d_t target" if links.target else "",
+    )  # fmt: skip
+    constants += f"#define PUT_TEXEL(at, texel) {'write_imagef(target, at, texel)' if links.target else ''}\n"
+    text = common.source + constants + source.read(__file__, "image.cl")
+    arguments = *common.arguments, links.source or Scratch("pixels", pixels)
+    conversion = Launch(
+        text, "to_image", arguments, (ceil_div(pixels.width, group), pixels.height), (group, 1)
+    )
+    arguments = *arguments, weights, *filter(None, [links.target])
+    convolution = Launch(text, "conv", arguments, (_groups(problem, device, block),), (group,))
+    return Recipe((convolution,) if links.source else (conversion, convolution))
 
 
 def _is_depthwise(problem: ConvProblem) -> bool:
@@ -101,7 +120,7 @@ def _tiles(problem: ConvProblem, own: int) -> int:
     return _bundles(problem) * ceil_div(problem.out_channels, 4 * own)
 
 
-def _input_image(problem: ConvProblem) -> Image:
+def input_image(problem: ConvProblem) -> Image:
     height, width = problem.in_size
     slices = _bundles(problem) * ceil_div(problem.in_channels, 4)
     return Image(slices * width, problem.batch * height, problem.dtype)
@@ -149,4 +168,4 @@ def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     items = max(_groups(problem, device, block) * group, 256 * device.compute_units)
     emulation = 8 * device.vector_width if device.kind == "cpu" else 1
     work = items * (steps * per_step + 40 * block.columns * block.own + 100) * emulation / device.fma_rate
-    return work + (problem.least_bytes + 2 * storage_bytes(_input_image(problem))) / device.memory_rate + 8e-6
+    return work + (problem.least_bytes + 2 * storage_bytes(input_image(problem))) / device.memory_rate + 8e-6

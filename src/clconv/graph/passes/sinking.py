@@ -1,0 +1,101 @@
+"""Turns f(view(x)) into view(f(x)), where the kernel that makes x could then apply f."""
+
+from ...core.layout import Layout, Shape
+from ..builder import Graph
+from ..elementwise import Apply, Reduce
+from ..ir import Node, Value
+from ..products import Product
+from ..views import Reshape, Transpose, broadcast
+
+#: Longer chains of views, or of nodes that feed f, stay as they are.
+_LONGEST_CHAIN = 4
+#: Up to this many elements, a value may be spelled out or worked out twice.
+_SMALL = 2**14
+
+
+def sink_views(graph: Graph) -> None:
+    sinker = _Sinker(graph)
+    for node in graph.nodes:
+        sinker.add(node)
+    graph.nodes = sinker.nodes
+
+
+class _Sinker:
+    """It leaves behind nodes that nothing reads."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.nodes = graph, list[Node]()
+        #: For the results of such kernels, and for views of them: the node, and how many views lie between.
+        self.makers: dict[Value, tuple[Node, int]] = {}
+
+    def add(self, node: Node) -> None:
+        if isinstance(node.op, Apply):
+            node = self._sunk(node) or node
+        self.nodes.append(node)
+        if isinstance(node.op, Apply | Reduce | Product):
+            self.makers[node.output] = node, 0
+        elif isinstance(node.op, Reshape | Transpose) and node.inputs["input"] in self.makers:
+            views = self.makers[node.inputs["input"]][1] + 1
+            if views <= _LONGEST_CHAIN:
+                self.makers[node.output] = node, views
+
+    def _sunk(self, node: Node) -> Node | None:
+        known = (self.makers[value] for value in node.inputs.values() if value in self.makers)
+        view = next(
+            (maker for maker, views in known if views and maker.output.shape == node.output.shape), None
+        )
+        result = view and self._applied_before(node, view, _LONGEST_CHAIN)
+        return Node(view.op, {"input": result}, node.outputs, node.label) if view and result else None
+
+    def _applied_before(self, node: Node, view: Node, depth: int) -> Value | None:
+        inputs = {}
+        for name, value in node.inputs.items():
+            if (earlier := self._before(value, view, depth)) is None:
+                return None
+            inputs[name] = earlier
+        result = Value(self.graph, view.inputs["input"].shape, node.output.dtype)
+        self.add(Node(node.op, inputs, {"output": result}, node.label))
+        return result
+
+    def _before(self, value: Value, view: Node, depth: int) -> Value | None:
+        """What `value` would be on the other side of the view, if that costs next to nothing."""
+        maker, source = self.makers.get(value, (None, 0))[0], view.inputs["input"].shape
+        if maker and maker.op == view.op and maker.inputs["input"].shape == source:
+            return maker.inputs["input"]
+        if value.constant:
+            return self._constant_before(value, view)
+        if (
+            not isinstance(view.op, Reshape)
+            or value.shape != view.output.shape
+            or _long(value.shape) != _long(source)
+        ):
+            return None
+        is_repeatable = maker and isinstance(maker.op, Apply) and value.size <= _SMALL and depth
+        if maker and is_repeatable and (result := self._applied_before(maker, view, depth - 1)):
+            return result
+        self.nodes.append(
+            Node(Reshape(source), {"input": value}, {"output": Value(self.graph, source, value.dtype)})
+        )
+        return self.nodes[-1].output
+
+    def _constant_before(self, value: Value, view: Node) -> Value | None:
+        graph, source, shape = self.graph, view.inputs["input"].shape, view.output.shape
+        if value.size == 1:
+            return graph.reshape(value, ())
+        lengths = [1] * (len(shape) - value.ndim) + list(value.shape)
+        if isinstance(view.op, Transpose):
+            return graph.transpose(graph.reshape(value, lengths), view.op.inverse(source).axes)
+        # Where the view splits an axis, the constant must be spelled out along the later parts.
+        for axis in range(max(a for a, n in enumerate(lengths) if n > 1), len(shape)):
+            lengths[axis] = shape[axis]
+            layout = Layout.dense(lengths, value.dtype)
+            if layout.size > max(value.size, _SMALL):
+                break
+            if seen := Reshape(source).seen(broadcast(layout, shape)):
+                kept = [n if stride else 1 for n, stride in zip(source, seen[0].strides, strict=True)]
+                return graph.reshape(graph.expand(value, lengths), kept)
+        return None
+
+
+def _long(shape: Shape) -> list[int]:
+    return [length for length in shape if length > 1]

@@ -1,0 +1,112 @@
+"""Random graphs give on the device, after every pass, what NumPy gives when their inputs are constants."""
+
+import random
+
+import numpy as np
+import pytest
+
+from clconv.graph import Graph, Workspace
+from clconv.ops.indexing import tables
+from graphs import normal, on_each_kind
+
+LENGTHS = 1, 2, 3, 4, 5, 8, 12, 16, 19, 32
+
+
+class RandomGraph:
+    def __init__(self, g, seed, folds):
+        self.g, self.folds, self.random, self.feeds = g, folds, random.Random(seed), []
+        self.dtype = self.random.choice(["float32"] * 4 + ["int32", "int64", "uint8"])
+        self.values = [self.new(self.random.choices(LENGTHS, k=self.random.choice([1, 2, 3, 4, 4])))]
+        moves = (
+            [self.binary] * 4
+            + [self.reduce] * 2
+            + [self.unary, self.reshape, self.view, self.concat, self.pick]
+        )
+        for _ in range(self.random.randint(4, 14)):
+            x = self.random.choice(self.values[-3:])
+            if x.size < 10**6:
+                self.values.append(self.random.choice(moves)(x, self.random.randrange(x.ndim)))
+        self.outputs = [self.values[-1], *self.random.choices(self.values, k=self.random.randint(0, 3))]
+        for value in self.outputs:
+            g.output(value, any_layout=self.random.random() < 0.3)
+
+    def shuffled(self, rank):
+        return self.random.sample(range(rank), rank)
+
+    def new(self, shape, is_constant=False):
+        array = normal(*shape, seed=self.random.randrange(100))
+        array = array if self.dtype == "float32" else (5 * array).astype(int).astype(self.dtype)
+        order = self.random.choice([None, self.shuffled(len(shape))])
+        self.feeds += [] if is_constant else [array]
+        return self.g.constant(array) if is_constant or self.folds else self.g.input(shape, self.dtype, order)
+
+    def binary(self, x, axis):
+        fitting = [
+            v
+            for v in self.values
+            if v.ndim == x.ndim and all(np.equal(v.shape, x.shape) | np.equal(v.shape, 1))
+        ]
+        if self.random.random() < 0.4:
+            fitting = [self.new([self.random.choice([1, n, n]) for n in x.shape], self.random.random() < 0.5)]
+        return self.g.apply(self.random.choice(["add", "mul", "sub", "max"]), x, self.random.choice(fitting))
+
+    def unary(self, x, axis):
+        if self.dtype == "float32":
+            return self.random.choice(
+                [self.g.apply("silu", x), self.g.softmax(self.g.apply("tanh", x), axis)]
+            )
+        return self.g.where(
+            self.g.apply("less", x, 2), x, self.g.cast(self.g.arg_reduce("max", x, axis), x.dtype)
+        )
+
+    def reduce(self, x, axis):
+        return self.g.reduce(self.random.choice(["sum", "max", "min"]), x, self.shuffled(x.ndim)[axis:])
+
+    def reshape(self, x, axis):
+        if axis + 1 < x.ndim:
+            return self.g.reshape(x, [*x.shape[:axis], -1, *x.shape[axis + 2 :]])
+        return self.g.reshape(x, [*x.shape[:axis], 2 - x.shape[axis] % 2, -1])
+
+    def view(self, x, axis):
+        cut = self.random.choice(
+            [slice(x.shape[axis] // 3, None), slice(None, None, -1), slice(None, None, 2)]
+        )
+        views = [
+            self.g.transpose(x, self.shuffled(x.ndim)), self.g.slice(x, [slice(None)] * axis + [cut]),
+            self.g.expand(x, [3 if n == 1 else n for n in x.shape]),
+        ]  # fmt: skip
+        return self.random.choice(views)
+
+    def concat(self, x, axis):
+        def others(value):
+            return value.ndim, value.shape[:axis], value.shape[axis + 1 :]
+
+        return self.g.concat(
+            [x, self.random.choice([v for v in self.values if others(v) == others(x)])], axis
+        )
+
+    def pick(self, x, axis):
+        length, widths = x.shape[axis], [(2, 1) if a == axis else (0, 0) for a in range(x.ndim)]
+        picks = [self.g.pad(x, widths, "reflect"), self.g.gather(x, [-1, 0, length // 2], axis)]
+        if self.dtype == "float32":
+            picks.append(self.g.resample(x, {axis: tables.linear(np.linspace(-1, length, 7), length)}))
+        return self.random.choice(picks)
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        range(3),
+        pytest.param(range(3, 16), marks=pytest.mark.thorough),
+        *(pytest.param(range(first, first + 50), marks=pytest.mark.slow) for first in range(100, 400, 50)),
+    ],
+    ids=str,
+)
+def test_random_graphs(each_kind, seeds):
+    for seed in seeds:
+        folded = RandomGraph(Graph(), seed, folds=True)
+        program = Workspace(each_kind).program(None, lambda g, seed=seed: RandomGraph(g, seed, folds=False))
+        for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
+            slack = 1e-4 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
+            np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)

@@ -1,0 +1,57 @@
+"""Helpers for the tests of the graph engine and its kernels."""
+
+import numpy as np
+import pytest
+
+from clconv.graph import Graph, Workspace
+from clconv.graph.lowering import Options, lower
+
+#: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
+on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
+
+
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def channels_last(array):
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
+
+def error(found, wanted):
+    wanted = np.asarray(wanted, np.float64)
+    assert found.shape == wanted.shape
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+def builder(network, arrays, any_layout=False):
+    """`network(g, *inputs)` gives a value or several. Each input has its array's order in memory."""
+
+    def build(g):
+        orders = (np.argsort([-stride for stride in array.strides], kind="stable") for array in arrays)
+        results = network(
+            g, *(g.input(a.shape, a.dtype, o.tolist()) for a, o in zip(arrays, orders, strict=True))
+        )
+        for result in results if isinstance(results, list | tuple) else [results]:
+            g.output(result, any_layout=any_layout)
+
+    return build
+
+
+def compiled(device, network, *arrays, any_layout=True, **options):
+    return Workspace(device, **options).program(None, builder(network, arrays, any_layout))
+
+
+def run(device, network, *arrays, **options):
+    return compiled(device, network, *arrays, **options).run_on_host(arrays)
+
+
+def steps(device, network, *arrays, any_layout=True, **options):
+    """What would run, without compiling it."""
+    graph = Graph()
+    builder(network, arrays, any_layout)(graph)
+    return lower(graph, device, Options(**options))[0]
+
+
+def operators(program):
+    return [layer.operator for layer in program.layers]

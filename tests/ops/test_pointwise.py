@@ -1,0 +1,193 @@
+import numpy as np
+import pytest
+import scipy.special
+
+from clconv.core.activation import NAMED
+from clconv.graph import Graph
+from clconv.ops.pointwise.functions import FUNCTIONS
+from graphs import channels_last, error, normal, on_each_kind, run, steps
+
+pytestmark = pytest.mark.kernels
+thorough = pytest.mark.thorough
+
+UNARY = {
+    "neg": np.negative, "abs": np.abs, "sign": np.sign, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc,
+    "round": np.rint, "not": np.logical_not, "isnan": np.isnan, "isinf": np.isinf,
+}  # fmt: skip
+BINARY = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "fmod": np.fmod, "mod": np.mod, "max": np.maximum,
+    "min": np.minimum, "equal": np.equal, "not_equal": np.not_equal, "less": np.less, "greater": np.greater,
+    "less_equal": np.less_equal, "greater_equal": np.greater_equal,
+}  # fmt: skip
+REAL_UNARY = {
+    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "sin": np.sin,
+    "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh,
+    "cosh": np.cosh, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh, "erf": scipy.special.erf,
+    "rsqrt": lambda x: 1 / np.sqrt(x), "softplus": lambda x: np.logaddexp(0, x),
+    **{name: activation.apply for name, activation in NAMED.items()},
+}  # fmt: skip
+REAL_BINARY = {"div": np.divide, "pow": np.power, "prelu": lambda x, y: np.where(x < 0, x * y, x)}
+WHOLE_UNARY = {"invert": np.invert}
+WHOLE_BINARY = {
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "div": lambda x, y: np.where(y == 0, 0, np.trunc(x / y)).astype(x.dtype),
+    "shift_left": lambda x, y: np.where((y < 0) | (y >= 8 * x.itemsize), 0, x << y),
+    "shift_right": lambda x, y: np.where((y < 0) | (y >= 8 * x.itemsize), 0, x >> y),
+}  # fmt: skip
+
+
+def test_every_function_has_a_reference():
+    tables = UNARY, BINARY, REAL_UNARY, REAL_BINARY, WHOLE_UNARY, WHOLE_BINARY
+    assert FUNCTIONS.keys() == {name for table in tables for name in table}
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "float32",
+        "int32",
+        *(pytest.param(t, marks=thorough) for t in ("float16", "float64", "int64", "uint8", "int8")),
+    ],
+)
+def test_functions_match_numpy_on_the_device_and_when_folded(each_kind, dtype):
+    is_real = dtype.startswith("float")
+    numbers = [0, 1, -1, 2, -3, 7, -8, 9]
+    if is_real:
+        numbers += [0.5, -0.25, 2.5, -1.5, 0.9, np.inf, -np.inf, np.nan]
+    x, y = (grid.ravel() for grid in np.meshgrid(*[np.array(numbers).astype(dtype)] * 2))
+    unary, binary = (
+        UNARY | (REAL_UNARY if is_real else WHOLE_UNARY),
+        BINARY | (REAL_BINARY if is_real else WHOLE_BINARY),
+    )
+
+    def network(g, x, y):
+        x = x * 1  # what follows from one node shares a kernel
+        return [g.apply(name, x) for name in unary] + [g.apply(name, x, y) for name in binary]
+
+    wide = [values.astype(np.float64) if is_real else values for values in (x, y)]
+    with np.errstate(all="ignore"):
+        wanted = [f(wide[0]) for f in unary.values()] + [f(*wide) for f in binary.values()]
+        wanted = [values if values.dtype == bool else values.astype(dtype) for values in wanted]
+    g = Graph()
+    folded = [value.array for value in network(g, g.constant(x), g.constant(y))]
+    tolerance = {"float16": 4e-3, "float32": 1e-5, "float64": 1e-12}.get(dtype, 0)
+    for results in run(each_kind, network, x, y), folded:
+        for name, found, expected in zip([*unary, *binary], results, wanted, strict=True):
+            assert found.dtype == expected.dtype
+            np.testing.assert_allclose(found, expected, tolerance, tolerance / 10, err_msg=name)
+
+
+@on_each_kind
+@pytest.mark.oclgrind
+def test_casts_and_choices_between_types(each_kind):
+    x, types = (
+        40 * abs(normal(3, 24)) * (normal(3, 24, seed=1) > 0),
+        ["bool", "uint8", "int16", "int64", "float16"],
+    )
+
+    def network(g, x):
+        x = x * 1
+        choice = g.where(g.apply("greater", x, 20), g.cast(x, "int64"), -(2**40))
+        return [*(g.cast(x, dtype) for dtype in types), g.cast(g.cast(x, "float16"), "float32"), choice]
+
+    wanted = [
+        *(x.astype(dtype) for dtype in types),
+        x.astype("f2").astype("f4"),
+        np.where(x > 20, x.astype("i8"), -(2**40)),
+    ]
+    for found, expected in zip(run(each_kind, network, x), wanted, strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "shape",
+    [pytest.param((2, 12, 3, 5), marks=pytest.mark.oclgrind), pytest.param((3, 24, 67, 91), marks=thorough)],
+)
+def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
+    x, y, by_channel, by_row = (
+        channels_last(normal(*shape)),
+        normal(*shape, seed=1),
+        normal(shape[1], 1, 1),
+        normal(shape[2], 1),
+    )
+    [found] = run(each_kind, lambda g, x, y, c, r: (x * c + y) * r, x, y, by_channel, by_row)
+    assert error(found, (x * by_channel + y) * by_row) < 1e-6
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype"),
+    [
+        pytest.param((3, 5, 20), (0, 1), "float32", marks=pytest.mark.oclgrind),
+        pytest.param((3, 5, 21), (0, 2), "float32", marks=pytest.mark.oclgrind),
+        ((9000, 40), (0,), "float16"),
+        pytest.param((3, 700_001), (1,), "float32", marks=thorough),
+        pytest.param((5000, 2), (1,), "float32", marks=thorough),
+        pytest.param((4, 3, 6, 5, 300), (1, 3), "float64", marks=thorough),
+        pytest.param((70, 33), (0, 1), "int64", marks=thorough),
+    ],
+)
+def test_reductions_match_numpy(each_kind, shape, axes, dtype):
+    x = (5 * normal(*shape) + 1).astype(dtype)
+
+    def network(g, x):
+        return [g.reduce(kind, x, axes) for kind in ("sum", "max", "min")]
+
+    total, largest, least = run(each_kind, network, x)
+    assert error(total, x.sum(axes, np.float64, keepdims=True)) <= {"float16": 1e-3, "float32": 1e-6}.get(
+        dtype, 1e-14
+    )
+    np.testing.assert_array_equal(largest, x.max(axes, keepdims=True), strict=True)
+    np.testing.assert_array_equal(least, x.min(axes, keepdims=True), strict=True)
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "rows", [pytest.param(1100, marks=pytest.mark.oclgrind), pytest.param(2_000_000, marks=thorough)]
+)
+def test_moments_hold_for_a_large_mean_and_give_equal_bits(each_kind, rows):
+    x = normal(rows, 16) + 1000
+    mean, variance = run(each_kind, lambda g, x: g.moments(x, 0), x)
+    assert error(mean, x.mean(0, np.float64, keepdims=True)) < 1e-6
+    assert error(variance, x.astype(np.float64).var(0, keepdims=True)) < 1e-5
+    np.testing.assert_array_equal(variance, run(each_kind, lambda g, x: g.moments(x, 0), x)[1])
+
+
+@on_each_kind
+@thorough
+def test_extremes_find_nan_and_break_ties(each_kind):
+    x = np.round(normal(6, 19))
+    x[1, 18] = x[2, 0] = np.nan
+
+    def network(g, x):
+        return (
+            g.reduce("max", x, 1, False),
+            g.arg_reduce("max", x, 1, False),
+            g.arg_reduce("min", x, 1, False, last=True),
+        )
+
+    for found, wanted in zip(
+        run(each_kind, network, x), [x.max(1), x.argmax(1), 18 - x[:, ::-1].argmin(1)], strict=True
+    ):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@on_each_kind
+@thorough
+def test_softmax_takes_large_numbers(each_kind):
+    x = 100 * normal(4, 37)
+    plain, logs = run(each_kind, lambda g, x: (g.softmax(x, 1), g.softmax(x, 1, log=True)), x)
+    assert error(plain, scipy.special.softmax(x.astype(np.float64), 1)) < 1e-6
+    assert error(logs, scipy.special.log_softmax(x.astype(np.float64), 1)) < 1e-6
+
+
+@on_each_kind
+def test_new_sizes_and_numbers_share_kernels(each_kind):
+    def sources(*shape):
+        x = channels_last(normal(*shape))
+        found = steps(each_kind, lambda g, x: g.normalize(x, (2, 3), 1 / shape[3]) * normal(32, 1, 1), x)
+        return {text for step in found for text in step.recipe.sources}
+
+    assert sources(2, 32, 9, 11) == sources(3, 32, 14, 13)
