@@ -7,7 +7,7 @@
 KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void reduce(PARAMETERS, long terms, long results, int parts) {
     const Arrays a = ARRAYS_GIVEN;
-    local Totals shared[THREADS];
+    local Totals meeting[THREADS];
     const uint thread = get_local_id(0), across = THREADS / parts, splits = length_of(a, AXES - 1);
     const uint part = ALONG_ROWS ? thread % parts : thread / across, tiles = (uint)get_num_groups(0) / splits;
     const uint split = (uint)get_group_id(0) / tiles, tile = get_group_id(0) - split * tiles;
@@ -28,9 +28,9 @@ void reduce(PARAMETERS, long terms, long results, int parts) {
         }
     }
     for (uint apart = parts / 2; apart; apart /= 2) {
-        if (part >= apart && part < 2 * apart) shared[thread] = total;
+        if (part >= apart && part < 2 * apart) meeting[thread] = total;
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (part < apart) total = merged(total, shared[thread + apart * (ALONG_ROWS ? 1 : across)]);
+        if (part < apart) total = merged(total, meeting[thread + apart * (ALONG_ROWS ? 1 : across)]);
     }
     if (part == 0 && result < results) {
         move(a, corner, corner, AXES - 1, split, 0);
