@@ -35,6 +35,26 @@ def as_text(lines, version=1, ending="\n"):
     return ending.join([str(version), *rows, ""])
 
 
+def write(path, lines):
+    """Quickly, and to five decimals. It returns the lines as they were written."""
+    written = []
+    with path.open("wb") as file:
+        file.write(b"1\n")
+        for line in lines:
+            units = np.rint(np.clip(line, -9, 9) * 1e5).astype(np.int32)
+            text, left = (
+                np.tile(np.frombuffer(b"+0.00000 ", np.uint8), (units.size, 1)),
+                np.abs(units).ravel(),
+            )
+            text[:, 0] = np.where(units.ravel() < 0, ord("-"), ord("+"))
+            for column in (7, 6, 5, 4, 3, 1):
+                left, digit = np.divmod(left, 10)
+                text[:, column] = ord("0") + digit
+            file.write(text.tobytes() + b"\n")
+            written.append((units / 1e5).astype(np.float32))
+    return written
+
+
 def torch_network(lines, dtype, device="cpu", convolve=None):
     """A function from planes to the policy and the win rate. `convolve(x, weight, bias, skip)` ends in a ReLU."""
     import torch

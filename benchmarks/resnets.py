@@ -49,6 +49,25 @@ def weights(depth):
     return {name: array.astype(np.float32) for name, array in stored.items() if "num_batches" not in name}
 
 
+def seeded_weights(depth):
+    """Stand-ins where the real ones cannot be had. Their scales keep activations near 1."""
+    rng, arrays = np.random.default_rng(depth), {}
+    last_norm = f".bn{len(SHAPES[depth][1])}.weight"
+    for name, tensor in torch_module(depth, pretrained=False).state_dict().items():
+        shape = tuple(tensor.shape)
+        if len(shape) > 1:
+            arrays[name] = rng.standard_normal(shape, np.float32) * np.float32(
+                1.3 / np.prod(shape[1:]) ** 0.5
+            )
+        elif name.endswith(("bias", "mean")):
+            arrays[name] = rng.normal(0, 0.1, shape).astype(np.float32)
+        elif shape:
+            arrays[name] = (rng.uniform(0.7, 1.3, shape) * (0.3 if name.endswith(last_norm) else 1)).astype(
+                np.float32
+            )
+    return arrays
+
+
 def photographs(batch=1):
     """(batch, 3, 224, 224), as the networks take them: a cat first, then other subjects and other crops."""
     from PIL import Image
@@ -79,11 +98,11 @@ def torch_module(depth, pretrained=True):
     return module.eval()
 
 
-def onnx_model(depth):
+def onnx_model(depth, arrays=None):
     """A serialised model from "input" (batch, 3, 224, 224) to "logits" (batch, 1000). Nothing is folded."""
     from onnx import TensorProto, helper, numpy_helper
 
-    arrays, nodes = weights(depth), []
+    arrays, nodes = arrays or weights(depth), []
 
     def node(operator, name, *inputs, **attributes):
         nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))

@@ -12,7 +12,6 @@ from onnx import numpy_helper
 
 from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
-from clconv.onnx.loading import FIRST_OPSET
 from clconv.onnx.operators import OPERATORS
 from onnx_models import assert_matches, normal
 
@@ -27,6 +26,8 @@ OUTSIDE = re.compile(
     r"|reduction='|GridSample \(mode='(bi)?cubic'|Attention \(|the output running_|depends on the data"
     r"|precision=|activations=|the attribute clip|and the onnx package knows|as changed in opset"
 )
+#: It counts what lies past the padding, where onnxruntime and PyTorch do not.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 @cache
@@ -38,8 +39,8 @@ def cases_by_operator():
         cases = collect_testcases(None)
     found = {}
     for case in cases:
-        nodes, opset = case.model.graph.node, case.model.opset_import[0].version
-        if len(nodes) == 1 and "expanded" not in case.name and opset >= FIRST_OPSET:
+        nodes = case.model.graph.node
+        if len(nodes) == 1 and "expanded" not in case.name and case.name != DISPUTED:
             found.setdefault(nodes[0].op_type, []).append(case)
     return found
 
@@ -54,13 +55,8 @@ def check(case):
         feed = {x.name: as_array(array) for x, array in zip(case.model.graph.input, inputs, strict=True)}
         for found, expected in zip(session.run(None, feed), map(as_array, outputs), strict=True):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
-            # The cases' own absolute tolerance of 1e-7 asks for the reference's very order of summing.
-            slack = {"float16": 2e-3, "float32": 2e-6}.get(expected.dtype.name, 0)
-            scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) if slack else 0
             if expected.dtype.kind == "f":
-                np.testing.assert_allclose(
-                    found, expected, case.rtol, case.atol + slack * scale, err_msg=case.name
-                )
+                np.testing.assert_allclose(found, expected, case.rtol, case.atol, err_msg=case.name)
             else:
                 np.testing.assert_array_equal(found, expected, err_msg=case.name)
 

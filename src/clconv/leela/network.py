@@ -68,14 +68,17 @@ class Network:
         return results[0] if self.has_policy else None, results[-1]
 
     def tune(
-        self, planes: Any, symmetry: int | str = 0, *, budget: float = 10.0,
+        self, planes: Any, symmetry: int | str = 0, *, budget: float = 10.0, limit: int | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> None:  # fmt: skip
         """Finds the fastest kernels for batches of this size, and remembers them on disk.
 
-        `budget` is the seconds for each distinct layer. `progress` is called with the layers done and their total.
+        Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
+        layers done and their total.
         """
-        self._workspace.tune(self._prepared(planes, symmetry)[0], budget=budget, progress=progress)
+        self._workspace.tune(
+            self._prepared(planes, symmetry)[0], budget=budget, limit=limit, progress=progress
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._weights, self._options)

@@ -36,7 +36,7 @@ def load(source: object) -> Model:
         raise UnsupportedError(
             f"the model has opset {opset}, and the onnx package knows {newest}; upgrade it"
         )
-    if opset < FIRST_OPSET and any(node.domain in _OWN_DOMAIN for node in proto.graph.node):
+    if opset < FIRST_OPSET and not all(_is_unchanged(node, opset) for node in proto.graph.node):
         raise UnsupportedError(
             f"the model has opset {opset}, and clconv reads {FIRST_OPSET} and later; "
             "convert it with onnx.version_converter"
@@ -44,6 +44,7 @@ def load(source: object) -> Model:
     if proto.functions:
         proto = _inlined(proto)
 
+    opset = max(opset, FIRST_OPSET)
     reader = _Reader(opset, path)
     inputs = reader.inputs(proto)
     body = reader.body(proto.graph, {})
@@ -64,6 +65,14 @@ def load(source: object) -> Model:
     reader.finish()
     outputs = {text(output.name): describe_value(output) for output in proto.graph.output}
     return Model(body, opset, inputs, outputs, frozenset(inputs.keys() & needs.keys()), describe_model(proto))
+
+
+def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
+    """Whether it meant in that early opset what it means in the first that is read."""
+    try:
+        return defs.get_schema(text(node.op_type), FIRST_OPSET).since_version <= opset
+    except defs.SchemaError:  # it is refused later, by name
+        return True
 
 
 def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:

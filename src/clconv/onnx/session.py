@@ -98,14 +98,17 @@ class InferenceSession:
         return list(program.profile(arrays))
 
     def tune(
-        self, input_feed: Mapping[str, Any], *, budget: float = 10.0,
+        self, input_feed: Mapping[str, Any], *, budget: float = 10.0, limit: int | None = None,
         progress: Callable[[int, int], object] | None = None,
     ) -> None:  # fmt: skip
         """Finds the fastest kernels for inputs of these shapes, and remembers them on disk.
 
-        `budget` is the seconds for each distinct layer. `progress` is called with the layers done and their total.
+        Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
+        layers done and their total.
         """
-        self._workspace.tune(self._prepared(None, input_feed)[0], budget=budget, progress=progress)
+        self._workspace.tune(
+            self._prepared(None, input_feed)[0], budget=budget, limit=limit, progress=progress
+        )
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that a feed must hold."""

@@ -10,7 +10,12 @@ from ...graph.ir import Value
 from .registry import operator
 
 
-@operator("Attention", ignored=("softmax_precision", "qk_matmul_output_mode"), outputs=1)
+@operator(
+    "Attention",
+    ignored=("softmax_precision", "qk_matmul_output_mode"),
+    outputs=1,
+    limit="No cache of past keys, no windows, and only the first output.",
+)
 def attention(
     g: Graph, query: Value, key: Value, value: Value, mask: Value | None = None, *, q_num_heads: int = 0,
     kv_num_heads: int = 0, scale: float | None = None, softcap: float = 0.0, is_causal: int = 0,

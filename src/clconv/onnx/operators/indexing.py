@@ -54,15 +54,15 @@ def _replace(g: Graph, data: Value, places: list[Array], updates: Value) -> Valu
     return g.reshape(g.gather(both, sources, 0), data.shape)
 
 
-@operator("ScatterND")
+@operator("ScatterND", limit="No `reduction`.")
 def scatter_nd(
     g: Graph, data: Value, indices: Known, updates: Value, *, reduction: Literal["none"] = "none"
 ) -> Value:
     return _replace(g, data, list(np.moveaxis(indices, -1, 0)), updates)
 
 
-@operator("Scatter")
-@operator("ScatterElements")
+@operator("Scatter", limit="No `reduction`.")
+@operator("ScatterElements", limit="No `reduction`.")
 def scatter_elements(
     g: Graph,
     data: Value,

@@ -114,9 +114,9 @@ def gemm(
     g: Graph, a: Value, b: Value, c: Value | None = None,
     *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
-    if a.ndim != 2 or b.ndim != 2:
-        raise ArgumentError(f"it multiplies matrices, not tensors of shapes {a.shape} and {b.shape}")
-    left = g.transpose(a, (1, 0)) if transA else a
+    if b.ndim != 2:
+        raise ArgumentError(f"its second input must be a matrix, not of shape {b.shape}")
+    left = g.transpose(a, (*range(a.ndim - 2), -1, -2)) if transA and a.ndim > 1 else a
     if a.dtype.kind == "f":
         product = g.linear(left, b if transB else g.transpose(b, (1, 0)))
     else:

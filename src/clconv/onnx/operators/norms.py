@@ -12,7 +12,7 @@ from .reductions import p_norm, wide
 from .registry import axis_of, operator
 
 
-@operator("BatchNormalization", ignored=("momentum", "spatial"), outputs=1)
+@operator("BatchNormalization", ignored=("momentum", "spatial"), outputs=1, limit="Not in training mode.")
 def batch_normalization(
     g: Graph, x: Value, scale: Value, bias: Value, mean: Value, variance: Value,
     *, epsilon: float = 1e-5, training_mode: Literal[0] = 0,

@@ -16,7 +16,7 @@ _Direction: TypeAlias = Literal["forward", "reverse", "bidirectional"]
 _Step: TypeAlias = Callable[[int, Value, list[Value]], list[Value]]
 
 _MOST_STEPS = 4096
-_LIMIT = f"The default activations. Up to {_MOST_STEPS:,} steps."
+_LIMIT = f"The default activations, and no `clip` or `input_forget`. Up to {_MOST_STEPS:,} steps."
 
 
 def _only(*usual: str) -> Callable[[Mapping[str, Any], Mapping[int, Array]], str | None]:

@@ -84,6 +84,15 @@ def _register_softmax(name: str, function: Callable[[Graph, Value, int], Value])
         return g.reshape(function(g, rows, first), input.shape)
 
 
+def _log_softmax(g: Graph, x: Value, axis: int) -> Value:
+    """The largest term, 1, stays out of the sum, so that a probability next to 1 keeps its logarithm."""
+    shifted = wide(g, x) - g.reduce("max", x, axis)
+    is_largest = g.apply("equal", shifted, 0)
+    others = g.reduce("sum", g.where(is_largest, 0, g.apply("exp", shifted)), axis)
+    ties = g.reduce("sum", g.cast(is_largest, shifted.dtype), axis) - 1
+    return g.cast(shifted - g.apply("log1p", others + ties), x.dtype)
+
+
 def _hardmax(g: Graph, x: Value, axis: int) -> Value:
     places = np.arange(x.shape[axis], dtype=np.int64).reshape(-1, *[1] * (x.ndim - axis - 1))
     return g.cast(g.apply("equal", g.arg_reduce("max", x, axis), places), x.dtype)
@@ -94,7 +103,7 @@ for _name, _reduction in _REDUCTIONS.items():
 _register_arg("ArgMax", "max")
 _register_arg("ArgMin", "min")
 _register_softmax("Softmax", lambda g, x, axis: g.softmax(x, axis))
-_register_softmax("LogSoftmax", lambda g, x, axis: g.softmax(x, axis, log=True))
+_register_softmax("LogSoftmax", _log_softmax)
 _register_softmax("Hardmax", _hardmax)
 
 

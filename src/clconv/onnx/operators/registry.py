@@ -35,7 +35,7 @@ class Operator:
     #: How many of ONNX's outputs it makes, where not all.
     outputs: int | None = None
     objection: Objection | None = None
-    #: What `objection` refuses, for the docs.
+    #: What is refused, in words, for the docs.
     limit: str = ""
     inputs: list[str] = field(init=False)
     is_variadic: bool = field(init=False)

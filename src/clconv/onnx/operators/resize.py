@@ -178,7 +178,7 @@ def center_crop_pad(g: Graph, input: Value, shape: Known, *, axes: list[int] | N
     return g.pad(input, widths)
 
 
-@operator("GridSample")
+@operator("GridSample", limit="Linear and nearest.")
 def grid_sample(
     g: Graph, x: Value, grid: Value, *, mode: Literal["linear", "bilinear", "nearest"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros", align_corners: int = 0,
