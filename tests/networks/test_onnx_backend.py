@@ -56,7 +56,8 @@ def check(case):
         for found, expected in zip(session.run(None, feed), map(as_array, outputs), strict=True):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
             if expected.dtype.kind == "f":
-                np.testing.assert_allclose(found, expected, case.rtol, case.atol, err_msg=case.name)
+                rtol = max(case.rtol, 2e-3 * (expected.dtype == np.float16))  # the reference rounds each step
+                np.testing.assert_allclose(found, expected, rtol, case.atol, err_msg=case.name)
             else:
                 np.testing.assert_array_equal(found, expected, err_msg=case.name)
 

@@ -125,16 +125,19 @@ def test_against_onnxruntime(operator, inputs, options):
 
 @thorough
 def test_resizing_to_random_sizes_picks_onnxruntimes_pixels():
+    """The picture is a constant, so that the tables are applied without a kernel for each."""
     rng = random.Random(0)
     transforms = "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "half_pixel_symmetric"
     modes = [{"nearest_mode": name} for name in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")]
     modes += [{"mode": "linear"}, {"mode": "cubic"}]
-    for transform, mode, _ in itertools.product(transforms, modes, range(6)):
+    for transform, mode, _ in itertools.product(transforms, modes, range(12)):
         x = normal(1, 2, rng.randint(3, 40), rng.randint(3, 40))
         sizes = [None, [1, 2, rng.randint(2, 60), rng.randint(2, 60)]]
         scales = [np.float32([1, 1, rng.choice([0.7, 1.5, 2, 3]), rng.uniform(0.7, 3)])]
         inputs = [x, None, *rng.choice([sizes, scales])]
-        assert_matches(*one_node("Resize", inputs, 19, coordinate_transformation_mode=transform, **mode))
+        assert_matches(
+            *one_node("Resize", inputs, 19, fed=0, coordinate_transformation_mode=transform, **mode)
+        )
 
 
 @thorough

@@ -23,8 +23,10 @@ _Transform: TypeAlias = Literal[
 _Rounding: TypeAlias = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 _Policy: TypeAlias = Literal["stretch", "not_larger", "not_smaller"]
 
+#: A position this near the middle between two pixels counts as the middle.
+_TIE = 1e-6
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5), "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x - 0.5 - _TIE), "round_prefer_ceil": lambda x: np.floor(x + 0.5 + _TIE),
     "floor": np.floor, "ceil": np.ceil,
 }  # fmt: skip
 
@@ -126,7 +128,8 @@ def _positions(
         case "tf_crop_and_resize":
             found = start * last + places * (end - start) * last / (outputs - 1)
         case "half_pixel_symmetric":
-            found = length / 2 * (1 - outputs / (scale * length)) + (places + 0.5) / scale - 0.5
+            offset = length / 2 * (1 - outputs / (scale * length))
+            found = (offset + (np.arange(outputs) + 0.5) / scale - 0.5).astype(np.float32)
         case _:
             found = (places + 0.5) / scale - 0.5
     return found.astype(np.float64)
