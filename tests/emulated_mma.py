@@ -27,6 +27,7 @@ inline void mma32(uint sums[4], uint a0, uint a1, uint a2, uint a3, uint b0, uin
     mma16(sums, a0, a1, b0, is_signed);
     mma16(sums, a2, a3, b1, is_signed);
 }
+inline uint from_next_lane(uint value) { return sub_group_shuffle(value, (get_sub_group_local_id() + 1) % 32); }
 inline int anew(int value) { return value; }
 """
 

@@ -78,6 +78,20 @@ inline uint edge_result(uint total, float count) {
     return bits_of(quick_mean(sum_of(total), count, reciprocal(count))) << 8 * RESULT_BYTE;
 }
 
+// Writes the first `wanted` bytes of a lane's four pixels. Every lane of the warp must call it.
+inline void store_quad(global output_t *to, const uint *words, index_t wanted) {
+    if (CHANNELS != 3 || OUTPUT_ALIGNMENT < 16) {
+        if (wanted > 0) store_words(to, words, CHANNELS, wanted);
+        return;
+    }
+    // Stores of 12 bytes would write each sector three times, so three lanes write the 48 bytes of four.
+    const uint place = get_local_id(0) % 4;
+    uint both[6], gathered[4];
+    UNROLL for (int w = 0; w < 3; w++) both[w] = words[w], both[3 + w] = from_next_lane(words[w]);
+    UNROLL for (int w = 0; w < 4; w++) gathered[w] = place == 0 ? both[w] : place == 1 ? both[w + 1] : both[w + 2];
+    if (wanted > 0 && place < 3) store_words(to + 4 * place, gathered, 4, 16);
+}
+
 // With SPLIT, a scale brings the sum of that axis's taps to 2^24.
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, uint x_scale, uint fill_word, int rows) {
@@ -174,8 +188,7 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
                 UNROLL for (int i = 0; i < 4 * CHANNELS; i++) results[i] = inner_result(p, results[i]);
             }
             UNROLL for (int w = 0; w < CHANNELS; w++) words[w] = pick_bytes(results + 4 * w, RESULT_BYTE);
-            if (y < p.y.length && x < p.x.length)
-                store_words(to + y * p.output_row, words, CHANNELS, (p.x.length - x) * CHANNELS);
+            store_quad(to + y * p.output_row, words, y < p.y.length ? (p.x.length - x) * CHANNELS : 0);
         }
     }
 }

@@ -1,5 +1,6 @@
 """Blurs of bytes on tensor cores. On floats the zeros around the band would spread NaN."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,11 +12,11 @@ from ...core.capabilities import Capabilities
 from ...core.layout import Array, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, Table, ints
-from . import words
+from . import gpu_costs, words
 from .axis import AxisFilter
 from .columns import centred
 from .problem import PlaneProblem
-from .sweep import Sweep, gpu_seconds
+from .sweep import Sweep
 
 _MAX_RADIUS = 64
 _MAX_REGISTERS = 240
@@ -51,16 +52,8 @@ class Banded(Algorithm[PlaneProblem, Band]):
         return None
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Band]]:
-        y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
-        y_products, x_products = (2, 1) if problem.exact else (3, 2)
-        for warps in (4, 8):
-            # In the time of a lane's instructions, for each of a step's elements.
-            across = 5 + 3.2 * x_products * x_blocks / 4 + (x_blocks - 1) * 3 / warps
-            down = 6 + 3.2 * y_products * y_blocks / 4
-            for band in (Band(warps, waves) for waves in (1, 2, 3, 4, 6, 8)):
-                rows = _rows(problem, device, band)
-                operations = 16 * warps * problem.channels * (rows * down + (rows + 16 * y_blocks) * across)
-                yield Candidate(band, gpu_seconds(problem, device, _groups(problem, warps, rows), operations))
+        for band in itertools.starmap(Band, itertools.product((4, 8), (1, 2, 3, 4, 6))):
+            yield Candidate(band, gpu_costs.seconds(problem, device, _demand(problem, device, band)))
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Band) -> Recipe:
         sweep, rows = Sweep.weighted(problem, folds=False), _rows(problem, device, parameters)
@@ -90,13 +83,13 @@ def _registers(problem: PlaneProblem) -> int:
     """Roughly, for each work-item."""
     y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
     bands = (2 if problem.exact else 4) * (y_blocks + x_blocks)
-    return round_up(bands + problem.channels * (4 * y_blocks + 9) + 36, 8)
+    return round_up(bands + problem.channels * (6 * y_blocks + 12) + 16, 8)
 
 
 def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
     """The height of a group's band."""
     planes, height, width, _ = problem.input.shape
-    places = device.compute_units * max(2048 // _registers(problem) // band.warps, 1)
+    places = device.compute_units * gpu_costs.resident_groups(32 * band.warps, _registers(problem))
     bands = max(band.waves * places // (planes * ceil_div(width, 16 * band.warps)), 1)
     return min(round_up(ceil_div(height, bands), 16), 2**20)
 
@@ -104,6 +97,22 @@ def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
 def _groups(problem: PlaneProblem, warps: int, rows: int) -> int:
     planes, height, width, _ = problem.input.shape
     return planes * ceil_div(height, rows) * ceil_div(width, 16 * warps)
+
+
+def _demand(problem: PlaneProblem, device: Capabilities, band: Band) -> gpu_costs.Demand:
+    y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
+    y_products, x_products = (2, 1) if problem.exact else (3, 2)
+    rows, staged = _rows(problem, device, band), 1 + (x_blocks - 1) / band.warps
+    loading, storing = gpu_costs.piecemeal(problem)
+    # For each element of a step. A product of 16 terms takes the time of about one instruction.
+    across = 3 + (1 + loading) * staged + 0.8 * x_products * x_blocks
+    down = 4 + storing + 0.8 * y_products * y_blocks
+    steps = rows // 16 + y_blocks - 1
+    instructions = (
+        steps * (60 + 8 * problem.channels * across) + rows // 16 * 8 * problem.channels * down + 250
+    )
+    groups, reads = _groups(problem, band.warps, rows), staged * 16 * steps / rows
+    return gpu_costs.Demand(groups, 32 * band.warps, _registers(problem), instructions, steps, reads)
 
 
 def _bits(one: AxisFilter) -> int:

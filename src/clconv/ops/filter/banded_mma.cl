@@ -17,6 +17,11 @@ inline void mma16(uint sums[4], uint a0, uint a1, uint b0, bool is_signed) {
     else MMA16("u8");
 }
 
+inline uint from_next_lane(uint value) {
+    asm volatile("shfl.sync.down.b32 %0, %0, 1, 31, -1;" : "+r"(value));
+    return value;
+}
+
 // Keeps what follows from `value` inside its loop. Hoisted, the borders' addresses would crowd the registers.
 inline int anew(int value) {
     asm volatile("" : "+r"(value));

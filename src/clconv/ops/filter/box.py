@@ -29,7 +29,7 @@ class Box(Algorithm[PlaneProblem, GroupSize]):
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[GroupSize]]:
         scalar_penalty = 1 if device.kind == "gpu" else 8
         seconds = sum(
-            max(2.5 * sweep.memory_seconds(device), scalar_penalty * 60 * sweep.input.size / device.fma_rate)
+            max(2.5 * sweep.memory_seconds(device), scalar_penalty * 110 * sweep.input.size / device.fma_rate)
             + 3 * LAUNCH_SECONDS
             for sweep in _sweeps(problem)
         )

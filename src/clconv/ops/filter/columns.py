@@ -1,15 +1,17 @@
 """What the fused and the shuffle kernels share: radii that are compiled in, and taps that are not."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import Array, round_up
+from ...core.layout import Array
 from ...core.recipe import Argument, Launch, Recipe
 from . import words
 from .axis import AxisFilter
+from .gpu_costs import resident_groups
 from .problem import PlaneProblem
 from .sweep import Sweep
 
@@ -22,12 +24,14 @@ class Radii(NamedTuple):
     x: int
 
 
+@lru_cache(16)
 def adds(problem: PlaneProblem) -> bool:
     """Whether it is a box whose windows are worth building from shared sums. Its own radii are compiled in."""
     is_centred = all(one.before == one.after for one in (problem.y, problem.x))
     return problem.is_box and is_centred and max(problem.y.radius, problem.x.radius) > 4
 
 
+@lru_cache(16)
 def radii(problem: PlaneProblem) -> Radii:
     if adds(problem):
         return Radii(problem.y.radius, problem.x.radius)
@@ -71,11 +75,6 @@ def recipe(
         *rest,
     )
     return Recipe((Launch(text, kernel, arguments, (groups,), (threads,)),))
-
-
-def resident_groups(threads: int, registers: int) -> int:
-    """How many groups a compute unit holds, if each work-item has so many registers."""
-    return max(min(65536 // (threads * round_up(registers, 8)), 2048 // threads), 1)
 
 
 def register_limit(device: Capabilities, threads: int, registers: int) -> str:

@@ -1,7 +1,7 @@
 """Both passes in one GPU kernel, which meet in local memory."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ...core import source
@@ -9,13 +9,14 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Recipe, ints
-from . import columns
+from . import columns, gpu_costs
 from .problem import PlaneProblem
-from .sweep import gpu_seconds
 
 #: With more, too few groups share a compute unit to hide each other's barrier.
 _MAX_LOCAL_BYTES = 48 * 1024
-_CANDIDATES = 16
+_KERNELS = 8
+#: About what a compute unit must have to do for each step of a band to pay.
+_ELEMENTS_FOR_A_STEP = 2**14
 
 
 class FusedTile(NamedTuple):
@@ -34,19 +35,21 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
 
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         found = columns.refusal(problem, device, columns.RADII[-1])
-        return found or (
-            None if any(self.candidates(problem, device)) else "needs larger groups for this radius"
-        )
+        return found or (None if any(_fitting(problem, device)) else "needs larger groups for this radius")
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[FusedTile]]:
-        tiles = itertools.starmap(
-            FusedTile,
-            itertools.product((64, 128, 256, 512), (4, 8, 16), (1, 2, 4), (4, 8, 16), (1, 2, 4, 8, 16)),
-        )
-        found = [
-            Candidate(tile, _seconds(problem, device, tile)) for tile in tiles if _fits(problem, device, tile)
-        ]
-        return iter(sorted(found, key=lambda candidate: candidate.seconds)[:_CANDIDATES])
+        def priced(tile: FusedTile) -> Candidate[FusedTile]:
+            return Candidate(tile, gpu_costs.seconds(problem, device, _demand(problem, tile)))
+
+        def cheapest(tiles: Iterable[FusedTile]) -> list[Candidate[FusedTile]]:
+            return sorted(map(priced, tiles), key=lambda candidate: candidate.seconds)
+
+        # The steps are not compiled in, so each kernel is tried with several.
+        steps = min(max(problem.input.size // (device.compute_units * _ELEMENTS_FOR_A_STEP), 1), 4)
+        for kernel, _ in cheapest(tile._replace(steps=steps) for tile in _fitting(problem, device))[
+            :_KERNELS
+        ]:
+            yield from cheapest(kernel._replace(steps=count) for count in (1, 2, 4, 8, 16))[:3]
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: FusedTile) -> Recipe:
         tile = parameters
@@ -97,26 +100,46 @@ def _registers(problem: PlaneProblem, tile: FusedTile) -> int:
     return (tile.rows + 2 * columns.radii(problem).y) * tile.words + max(sums, 2 * tile.run) + 32
 
 
+def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]:
+    shapes = itertools.product((128, 256, 64), (8, 16, 4), (1, 2, 4), (8, 16, 4))
+    return (tile for shape in shapes if _fits(problem, device, tile := FusedTile(*shape, steps=1)))
+
+
 def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
     return (
         tile.threads <= device.max_group
         and _local_bytes(problem, tile) <= min(device.local_bytes, _MAX_LOCAL_BYTES)
         and _elements(problem, tile) <= tile.run <= tile.rows * _elements(problem, tile) <= 64
-        and _registers(problem, tile) <= min(240, 62000 // tile.threads)
+        and _registers(problem, tile) <= (240 if device.has("ptx") else 168)
         and _span(problem, tile) > 0
     )
 
 
-def _seconds(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> float:
-    (y_radius, x_radius), elements = columns.radii(problem), _elements(problem, tile)
+def _demand(problem: PlaneProblem, tile: FusedTile) -> gpu_costs.Demand:
+    (y_radius, x_radius), elements, span = (
+        columns.radii(problem),
+        _elements(problem, tile),
+        _span(problem, tile),
+    )
     sums, loaded, is_box = tile.rows * elements, tile.rows + 2 * y_radius, columns.adds(problem)
-    down = (loaded * elements + 2 * sums if is_box else sums * (2 * y_radius + 1)) + 40
-    down += loaded * (tile.words + elements * (problem.input.dtype.itemsize < 4)) + 3 * tile.rows + sums
+    loading, storing = gpu_costs.piecemeal(problem)
+    unpacking = 0 if problem.input.dtype.itemsize == 4 else 1 + is_box
+    down = loaded * elements + 2 * sums if is_box else sums * (2 * y_radius + 1)
+    down += loaded * (tile.words + elements * unpacking) + 3 * tile.rows + sums * (1 + loading) + 40
+    # Local memory gives a word for every four instructions.
     reads = tile.run + 2 * x_radius * problem.channels
+    across = max(reads + 2 * tile.run if is_box else tile.run * (2 * x_radius + 1), 3 * reads)
     # A work-item's stores lie apart from its neighbour's, so long runs of them waste the bus.
-    stores = tile.run * (1 + tile.run * problem.output.dtype.itemsize**2 / 16)
-    across = max(reads + 2 * tile.run if is_box else tile.run * (2 * x_radius + 1) + reads / 4, 4 * reads)
-    across = tile.rows * _span(problem, tile) / tile.run / tile.threads * (across + stores + 40)
-    operations = tile.steps * (down + across) + 8 * y_radius * tile.words + 150
-    groups = _groups(problem, tile)
-    return gpu_seconds(problem, device, groups + 4 * device.compute_units, tile.threads * operations)
+    apart = max(tile.run * problem.output.dtype.itemsize / 32 - 1, 0)
+    across += tile.run * (1 + storing * tile.run / 16 + 6 * problem.output.dtype.itemsize * apart) + 50
+    across *= tile.rows * span / tile.run / tile.threads
+    steps = min(tile.steps, ceil_div(problem.input.shape[1], tile.rows))
+    return gpu_costs.Demand(
+        _groups(problem, tile),
+        tile.threads,
+        _registers(problem, tile),
+        steps * (down + across) + 2 * y_radius * (3 + elements * loading) + 150,
+        steps,
+        (1 + 2 * y_radius / (tile.rows * steps)) * tile.threads * elements / span,
+        _local_bytes(problem, tile),
+    )

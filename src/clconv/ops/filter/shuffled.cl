@@ -2,7 +2,7 @@
 // neighbours' sums by shuffles. The MARGIN work-items at each end of a sub-group only lend theirs. A group owns
 // SPAN elements of each row, which its sub-groups share out, whatever their size.
 //
-// The bands keep clear of the left and right borders. The first groups filter what is left there, the frame,
+// The bands keep clear of the left and right borders. The last groups filter what is left there, the frame,
 // with a work-item for each element.
 //
 //     | frame | span | span | ... | frame |
@@ -10,8 +10,8 @@
 
 #define TAPS (2 * Y_RADIUS + 1)
 
-inline void filter_frame(const Plane p, const Taps taps, uint fill_word, index_t inner) {
-    const index_t width = p.x.length * CHANNELS - inner, task = get_global_id(0), column = task % width;
+inline void filter_frame(const Plane p, const Taps taps, uint fill_word, index_t inner, index_t task) {
+    const index_t width = p.x.length * CHANNELS - inner, column = task % width;
     const index_t y = task / width % p.y.length, plane = task / width / p.y.length;
     const index_t element = column < FRAME ? column : column + inner, pixel = element / CHANNELS;
     if (plane >= p.planes) return;
@@ -77,14 +77,15 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) SUB_GROUP_ATTRIBUTE
-void shuffled(PLANE_PARAMETERS, const Taps taps, uint fill_word, int rows, long inner, int frame_groups) {
+void shuffled(PLANE_PARAMETERS, const Taps taps, uint fill_word, int rows, long inner, int band_groups) {
     LIMIT_REGISTERS;
     const Plane p = PLANE;
-    if (get_group_id(0) < frame_groups) {
-        filter_frame(p, taps, fill_word, inner);
+    const uint group = get_group_id(0);
+    if (group >= band_groups) {
+        filter_frame(p, taps, fill_word, inner, (index_t)(group - band_groups) * THREADS + get_local_id(0));
         return;
     }
-    const uint group = get_group_id(0) - frame_groups, spans = ((index_t)inner + SPAN - 1) / SPAN;
+    const uint spans = ((index_t)inner + SPAN - 1) / SPAN;
     const Tile t = tile_at(p, group / spans, rows, (index_t)(group % spans) * SPAN);
     const int piece = (SUB_GROUP_SIZE - 2 * MARGIN) * ELEMENTS;
     const index_t end = FRAME + min(t.left + SPAN, (index_t)inner), bottom = min(t.top + rows, p.y.length);

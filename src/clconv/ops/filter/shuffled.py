@@ -9,12 +9,13 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Recipe, ints, longs
-from . import columns
+from . import columns, gpu_costs
 from .problem import PlaneProblem
-from .sweep import gpu_seconds
 
 _MAX_RADIUS = 4
-_MAX_REGISTERS = 180
+_FEW_REGISTERS, _MAX_REGISTERS = 80, 180
+#: With many registers, too few work-items run at once to hide a load. They prefetch so many rows.
+_AHEAD = 3
 
 _PTX = """
 #define SUB_GROUP_ATTRIBUTE
@@ -55,8 +56,6 @@ class ShuffleTile(NamedTuple):
     #: A work-item's share, in rows and in words of a row.
     rows: int
     words: int
-    #: How many rows before its use each is asked into the cache.
-    ahead: int
 
 
 class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
@@ -75,19 +74,17 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[ShuffleTile]]:
         taps = 2 * columns.radii(problem).y + 1
-        for threads, rounds, word_count, ahead in itertools.product(
-            (64, 128), (2, 4, 8, 16), (2, 4), (0, 3, 8)
-        ):
-            tile = ShuffleTile(threads, rounds * taps, word_count, ahead)
+        for threads, rounds, word_count in itertools.product((128, 64), (1, 2, 4, 8), (4, 2)):
+            tile = ShuffleTile(threads, rounds * taps, word_count)
             fits = threads <= device.max_group and _registers(problem, tile) <= _MAX_REGISTERS
-            if fits and 4 * _margin(problem, tile) <= _least_size(device) and ahead < tile.rows:
-                yield Candidate(tile, _seconds(problem, device, tile))
+            if fits and 4 * _margin(problem, tile) <= _least_size(device):
+                yield Candidate(tile, gpu_costs.seconds(problem, device, _demand(problem, device, tile)))
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: ShuffleTile) -> Recipe:
         tile, form = parameters, next(filter(device.has, _FORMS))
         front = _FORMS[form] + source.defines(
             WORDS=tile.words,
-            AHEAD=tile.ahead,
+            AHEAD=_AHEAD * (_registers(problem, tile) > _FEW_REGISTERS),
             MARGIN=_margin(problem, tile),
             FRAME=_frame(problem, tile),
             SPAN=_span(problem, device, tile),
@@ -97,7 +94,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
             required = "__attribute__((intel_reqd_sub_group_size(16)))"
             front += source.defines(SUB_GROUP_ATTRIBUTE=required * device.has("required_subgroup_size"))
         frame_groups, band_groups = _groups(problem, device, tile)
-        rest = *ints(tile.rows), *longs(_inner(problem, tile)), *ints(frame_groups)
+        rest = *ints(tile.rows), *longs(_inner(problem, tile)), *ints(band_groups)
         return columns.recipe(
             "shuffled", problem, device, front, frame_groups + band_groups, tile.threads, *rest
         )
@@ -115,9 +112,9 @@ def _elements(problem: PlaneProblem, tile: ShuffleTile) -> int:
 def _registers(problem: PlaneProblem, tile: ShuffleTile) -> int:
     """Roughly, for each work-item."""
     y_radius, x_radius = columns.radii(problem)
-    return max(
-        (2 * y_radius + 1) * _elements(problem, tile) + 2 * x_radius * problem.channels + 32, 64
-    ) + 8 * (tile.words < 4)
+    held = (2 * y_radius + 1) * _elements(problem, tile) + 2 * x_radius * problem.channels + 32
+    frame = 2 * (2 * y_radius + 1) * (2 * x_radius + 1) + 30
+    return max(held + 8 * (tile.words < 4), frame, _FEW_REGISTERS)
 
 
 def _margin(problem: PlaneProblem, tile: ShuffleTile) -> int:
@@ -148,12 +145,14 @@ def _groups(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> t
     return ceil_div(planes * height * (problem.line - inner), tile.threads), bands
 
 
-def _seconds(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> float:
+def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> gpu_costs.Demand:
     (y_radius, x_radius), elements = columns.radii(problem), _elements(problem, tile)
-    row = elements * (2 * y_radius + 2 * x_radius + 4) + 4 * x_radius * problem.channels + 16
+    for_each_element = 2 * y_radius + 2 * x_radius + 3.5 + problem.exact + sum(gpu_costs.piecemeal(problem))
+    row = elements * for_each_element + 4 * x_radius * problem.channels + 24
     frame_groups, band_groups = _groups(problem, device, tile)
-    operations = (
-        band_groups * (tile.rows * row + 200) + frame_groups * (2 * y_radius + 3) * (2 * x_radius + 3) * 8
-    )
-    groups = frame_groups + band_groups
-    return gpu_seconds(problem, device, groups, tile.threads * operations / groups)
+    frame = frame_groups * (12 * (2 * y_radius + 1) * (2 * x_radius + 1) + 200)
+    groups = band_groups or frame_groups
+    instructions = (band_groups * (tile.rows * row + 2 * y_radius * elements + 150) + frame) / groups
+    # Bands this short run side by side, so the cache serves most of the rows that they share.
+    reads = 1 + 0.5 * y_radius / tile.rows + (tile.rows > 4 * y_radius + 2) * 0.15
+    return gpu_costs.Demand(groups, tile.threads, _registers(problem, tile), instructions, tile.rows, reads)

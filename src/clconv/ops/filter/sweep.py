@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import DType, Layout, round_up
+from ...core.layout import DType, Layout
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs
 from . import elements
 from .axis import IDENTITY, AxisFilter, border_sources
@@ -130,10 +130,3 @@ def float_refusal(problem: PlaneProblem) -> str | None:
         return None
     area = math.prod((problem.y.size, problem.x.size))
     return f"cannot add up {area} values of {problem.input.dtype} exactly"
-
-
-def gpu_seconds(problem: PlaneProblem, device: Capabilities, groups: int, operations: float) -> float:
-    """The time of one launch that reads and writes the planes once, with `operations` in each group."""
-    busy = round_up(groups, device.compute_units) * operations / device.fma_rate
-    moving = (problem.input.nbytes + problem.output.nbytes) / device.memory_rate
-    return math.hypot(busy, moving) + LAUNCH_SECONDS

@@ -61,7 +61,7 @@ void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int r
     const int row_threads = THREADS / rows, thread = get_local_id(0) % row_threads;
     const index_t spans = (p.x.length + span - 1) / span, group = get_group_id(0), left = group % spans * span;
     const index_t row = group / spans * rows + get_local_id(0) / row_threads;
-    const index_t y = row % p.y.length, plane = row / p.y.length;
+    const index_t y = row % p.y.length, plane = row / p.y.length, length = p.x.length * p.channels;
     const bool has_row = plane < p.planes, has_run = has_row && thread < runs * p.channels;
     local sum_t *line = staged + get_local_id(0) / row_threads * pitch;
     local sum_t *mine = line + thread / p.channels * RUN * p.channels + thread % p.channels;
@@ -72,11 +72,13 @@ void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int r
         const int taps_now = min(segment, p.x.taps - done);
         const int wanted = has_row ? (span + taps_now - 1) * p.channels : 0;
         const index_t first = left - p.x.before + done, start = first * p.channels;
-        _Pragma("unroll 4") for (int i = thread; i < wanted; i += row_threads) {
-            index_t at = start + i;
-            if (at < 0 || at >= p.x.length * p.channels)
-                at = source(p.x, first + i / p.channels) * p.channels + i % p.channels;
-            line[i] = at < 0 ? p.fill : load1(from + at);
+        // Loads without a branch go out together. What lies beyond a border is put right afterwards.
+        _Pragma("unroll 8") for (int i = thread; i < wanted; i += row_threads)
+            line[i] = load1(from + clamp(start + i, (index_t)0, length - 1));
+        if (start < 0 || start + wanted > length) ROLLED for (int i = thread; i < wanted; i += row_threads) {
+            if (start + i >= 0 && start + i < length) continue;
+            const index_t x = source(p.x, first + i / p.channels);
+            line[i] = x < 0 ? p.fill : load1(from + x * p.channels + i % p.channels);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (has_run) {
@@ -94,10 +96,11 @@ void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int r
     barrier(CLK_LOCAL_MEM_FENCE);
     const int outputs = has_row ? min((index_t)span, p.x.length - left) * p.channels : 0;
     global output_t *to = p.output + plane * p.output_plane + y * p.output_row + left * p.channels;
-    if (in_margin(p.y, y, y + 1) || in_margin(p.x, left, left + span)) {
-        for (int i = thread; i < outputs; i += row_threads)
-            store(mean(line[i], divisor(p.y, y) * divisor(p.x, left + i / p.channels)), to + i);
-    } else {
-        for (int i = thread; i < outputs; i += row_threads) store(inner_mean(p, line[i]), to + i);
+    // The outputs between these two have all their taps.
+    const index_t inner = in_margin(p.y, y, y + 1) ? outputs : (p.x.head - left) * p.channels;
+    const index_t inner_end = (p.x.length - p.x.tail - left) * p.channels;
+    for (int i = thread; i < outputs; i += row_threads) {
+        if (i >= inner && i < inner_end) store(inner_mean(p, line[i]), to + i);
+        else store(mean(line[i], divisor(p.y, y) * divisor(p.x, left + i / p.channels)), to + i);
     }
 }

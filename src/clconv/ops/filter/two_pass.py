@@ -34,7 +34,7 @@ class TwoPass(Algorithm[PlaneProblem, GroupSize]):
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[GroupSize]]:
         seconds = 0.0
         for sweep in Sweep.weighted(problem).by_axis():
-            operations = problem.input.size * (1.3 * (sweep.y.size + sweep.x.size) + 30)
+            operations = problem.input.size * (2.1 * (sweep.y.size + sweep.x.size) + 100)
             seconds += max(operations / device.fma_rate, 1.2 * sweep.memory_seconds(device)) + LAUNCH_SECONDS
         for threads, penalty in ((128, 1.0), (64, 1.05), (256, 1.05), (32, 1.5)):
             if (
