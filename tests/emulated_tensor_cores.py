@@ -5,8 +5,8 @@ import re
 EMULATION = """
 #define LOCAL_ADDRESS(array) 0
 #define APART static __attribute__((noinline))
-inline void copy_async(local uint *memory, uint to, const global void *from, bool is_present) {
-    vstore4(is_present ? *(const global uint4 *)from : (uint4)0, 0, memory + to / 4);
+inline void copy_async(local uint *memory, uint to, const global void *from, bool is_present, bool is_needed) {
+    if (is_needed) vstore4(is_present ? *(const global uint4 *)from : (uint4)0, 0, memory + to / 4);
 }
 inline void commit_copies() {}
 inline void await_copies() {}

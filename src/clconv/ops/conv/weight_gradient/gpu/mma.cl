@@ -18,4 +18,4 @@ inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], uint gradients_at)
 }
 
 inline void await_multiplying() {}
-inline void finish_multiplying(float (*sums)[TILE_N / 2]) {}
+inline void finish_multiplying() {}

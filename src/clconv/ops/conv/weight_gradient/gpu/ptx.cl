@@ -2,9 +2,10 @@
 
 #define LOCAL_ADDRESS(array) ((uint)(size_t)(array))
 
-// Copies 16 bytes, or writes zeros when `is_present` is false: padding costs no branch.
-inline void copy_async(uint to, const global void *from, bool is_present) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" :: "r"(to), "l"(from), "r"(is_present ? 16 : 0) : "memory");
+// If it `is_needed`, copies 16 bytes, or writes zeros when `is_present` is false: padding costs no branch.
+inline void copy_async(uint to, const global void *from, bool is_present, bool is_needed) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+                 :: "r"(to), "l"(from), "r"(is_present ? 16 : 0), "r"((uint)is_needed) : "memory");
 }
 
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

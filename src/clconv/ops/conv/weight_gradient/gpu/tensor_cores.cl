@@ -9,7 +9,7 @@
 // The input passes through registers, so a lane may take its pixel from anywhere. Where SHARED_TAPS > 1, one panel
 // therefore serves all the taps along a line, each from a shifted place or from the row of zeros.
 //
-// The unit that multiplies supplies `await_stage`, `multiply` and `finish_multiplying`.
+// The unit that multiplies supplies `await_stage`, `multiply`, `await_multiplying` and `finish_multiplying`.
 
 #define BLOCKS_IN_TILE (THREADS / 128 * BLOCKS)
 #define PANELS (BLOCKS_IN_TILE / SHARED_TAPS)
@@ -20,6 +20,7 @@
 #define Y_PANELS ((TILE_N + 63) / 64)
 #define X_ROWS (STEP + (SHARED_TAPS - 1) * DILATION_W)
 #define ROWS_PER_PASS (THREADS / 8)
+#define PASSES ((X_ROWS + ROWS_PER_PASS - 1) / ROWS_PER_PASS)
 
 // Local memory, in bytes from its start.
 #define Y_BYTES (Y_PANELS * STEP * 128)
@@ -40,25 +41,29 @@ inline Entry entry_at(ulong slot, int i) {
     return e;
 }
 
+// Keeps the compiler from moving any touch of the sums to where a multiplication is under way.
+inline void pin(float (*sums)[TILE_N / 2]) {
+    UNROLL for (int block = 0; block < BLOCKS; block++)
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) asm volatile("" : "+f"(sums[block][i]) :: "memory");
+}
+
+// Starts to copy one pass of a step's rows. It has no branch: between multiplications, one would make them all wait.
 inline void fetch(const Frame f, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
-                  pixel_t first, uint x_slot, uint y_slot) {
-    const uint row = get_local_id(0) / 8;
-    UNROLL for (int pass = 0; pass < X_ROWS; pass += ROWS_PER_PASS) {
-        if (pass + ROWS_PER_PASS > X_ROWS && pass + row >= X_ROWS) break;
-        const pixel_t pixel = first + pass + row;
-        const int lead = SHARED_TAPS > 1 ? f.pad_left : 0;
-        Window window = window_at(f, pixel - lead, IS_MATRIX);  // before the first pixel, the index wraps around
-        window.offset += lead * IN_BYTES(f.x_w);
-        if (SHARED_TAPS > 1) window.w = 0;
-        UNROLL for (int i = 0; i < PANELS; i++)
-            copy_async(x_slot + (i * X_ROWS + pass) * 128, bytes_on(inputs, window.offset + taps[i].offset),
-                       is_inside(f, window, taps[i], IS_PADDED));
-        if (pass >= STEP || (pass + ROWS_PER_PASS > STEP && pass + row >= STEP)) break;
-        const global data_t *gradients = place(f, pixel).y + first_channel;
-        UNROLL for (int i = 0; i < Y_PANELS; i++)
-            copy_async(y_slot + (i * STEP + pass) * 128, gradients + i * 64,
-                       pixel < f.pixels & (OUT_C % TILE_N + TILE_N % 64 == 0 || i * 64 < channels));
-    }
+                  pixel_t first, bool is_needed, int pass, uint x_slot, uint y_slot) {
+    const int start = pass * ROWS_PER_PASS, lead = SHARED_TAPS > 1 ? f.pad_left : 0;
+    const uint row = start + get_local_id(0) / 8;
+    const pixel_t pixel = first + row;
+    Window window = window_at(f, pixel - lead, IS_MATRIX);  // before the first pixel, the index wraps around
+    window.offset += lead * IN_BYTES(f.x_w);
+    if (SHARED_TAPS > 1) window.w = 0;
+    UNROLL for (int i = 0; i < PANELS; i++)
+        copy_async(x_slot + (i * X_ROWS + start) * 128, bytes_on(inputs, window.offset + taps[i].offset),
+                   is_inside(f, window, taps[i], IS_PADDED), is_needed & (start + ROWS_PER_PASS <= X_ROWS || row < X_ROWS));
+    const global data_t *gradients = place(f, pixel).y + first_channel;
+    UNROLL for (int i = 0; i < Y_PANELS && start < STEP; i++)
+        copy_async(y_slot + (i * STEP + start) * 128, gradients + i * 64,
+                   pixel < f.pixels & (OUT_C % TILE_N + TILE_N % 64 == 0 || i * 64 < channels),
+                   is_needed & (start + ROWS_PER_PASS <= STEP || row < STEP));
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
@@ -76,13 +81,13 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const uint slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
     Tap taps[PANELS];
     UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(f, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W);
-#define FETCH(step, stage) {                                                                                       \
-        if ((step) < last)                                                                                         \
-            fetch(f, f.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
-                  (step) * STEP, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES);                       \
-        commit_copies();                                                                                           \
+#define FETCH(step, pass, stage)                                                                                 \
+    fetch(f, f.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
+          (step) * STEP, (step) < last, pass, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES)
+    ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
+        UNROLL for (int pass = 0; pass < PASSES; pass++) FETCH(first + ahead, pass, ahead);
+        commit_copies();
     }
-    ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) FETCH(first + ahead, ahead)
 
     // For each block, the pixel and the eight columns whose address this lane gives to `load_transposed`.
     const uint own_row = lane / 16 * 8 + lane % 8, own_chunk = thread / 32 % 4 * 2 + lane / 8 % 2;
@@ -97,7 +102,9 @@ void sum_pixels(SPLIT_PARAMETERS) {
     }
 
     uint stage = 0, filling = AHEAD;
-    ROLLED for (pixel_t step = first; step < last; step++) {
+    pixel_t step = first;
+    pin(sums);
+    ROLLED do {
         await_stage();
         UNROLL for (int k = 0; k < STEP; k += 16) {
             const pixel_t pixel = step * STEP + k + own_row;
@@ -109,13 +116,15 @@ void sum_pixels(SPLIT_PARAMETERS) {
                 load_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
             }
             multiply(sums, a, base + stage * Y_BYTES + k * 128);
-            if (k == 0) FETCH(step + AHEAD, filling)
+            UNROLL for (int pass = k / 16; pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
             await_multiplying();
         }
+        commit_copies();
         stage = stage == STAGES - 1 ? 0 : stage + 1;
         filling = filling == STAGES - 1 ? 0 : filling + 1;
-    }
-    finish_multiplying(sums);
+    } while (++step < last);
+    finish_multiplying();
+    pin(sums);
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int j = 0; j < TILE_N / 8; j++) {

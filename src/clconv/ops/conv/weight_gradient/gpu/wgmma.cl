@@ -17,10 +17,4 @@ inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], uint gradients_at)
 }
 
 inline void await_multiplying() { asm volatile("//sm_90a wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
-
-inline void finish_multiplying(float (*sums)[TILE_N / 2]) {
-    asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" ::: "memory");
-    // Keeps the compiler from moving any use of the sums ahead of the wait.
-    UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < TILE_N / 2; i++) asm volatile("" : "+f"(sums[block][i]) :: "memory");
-}
+inline void finish_multiplying() { asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" ::: "memory"); }

@@ -1,0 +1,278 @@
+"""Traces one call of a module, with its backward pass, into a graph of ATen operators."""
+
+import pickle
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import fx, nn
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._functorch.aot_autograd import aot_function
+from torch._subclasses import fake_tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from .errors import cannot_capture
+from .resampling import STAND_INS
+from .rules import DECOMPOSED, RULES, name_of
+from .survey import Survey, modules_of, survey
+
+#: Tracing swaps a module's tensors for stand-ins, so nothing else may look at it meanwhile.
+LOCK = threading.RLock()
+_thread = threading.local()
+
+_READS_DATA = {
+    "__bool__",
+    "__int__",
+    "__float__",
+    "__index__",
+    "__array__",
+    "item",
+    "tolist",
+    "numpy",
+    "is_nonzero",
+}
+_HOOKS = {"register_hook", "retain_grad"}
+_DIFFERENTIATES = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
+_DATA_FAULTS = (
+    fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException, GuardOnDataDependentSymNode,
+)  # fmt: skip
+_BRANCH = "a captured graph cannot branch on data, nor take shapes or Python numbers from it"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A module's tensors and a call's arguments, with each distinct tensor once."""
+
+    surveyed: Survey
+    leaves: list[Any]
+    structure: pytree.TreeSpec
+    tensors: list[torch.Tensor]
+    #: The index in `tensors` of each, by its id.
+    places: dict[int, int]
+
+    @classmethod
+    def of(cls, module: nn.Module, args: Any, kwargs: Any) -> "Call":
+        surveyed, (leaves, structure) = survey(module), pytree.tree_flatten((args, kwargs))
+        every = *surveyed.tensors.values(), *(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
+        distinct = {id(tensor): tensor for tensor in every}
+        return cls(
+            surveyed, leaves, structure, list(distinct.values()), {key: i for i, key in enumerate(distinct)}
+        )
+
+
+@dataclass(frozen=True)
+class Captured:
+    #: One placeholder for each of the call's tensors.
+    primals: list[fx.Node]
+    #: What the module returns: its leaves, with a node for each tensor, and their structure.
+    leaves: list[Any]
+    structure: pytree.TreeSpec
+    #: The new contents of the tensors that it writes to, by their index.
+    updates: dict[int, fx.Node]
+    #: For each result or update that has a gradient, the placeholder that stands for it.
+    tangents: dict[fx.Node, fx.Node]
+    #: By the index of the tensor.
+    gradients: dict[int, fx.Node]
+    graph: fx.GraphModule
+
+
+class _Traced(BaseException):
+    """Carries the graph out of PyTorch's compiler, which would go on to run it."""
+
+    def __init__(self, graph: fx.GraphModule) -> None:
+        self.graph = graph
+
+
+class _Watch(TorchFunctionMode):
+    """Refuses what would happen only once, while tracing."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in _READS_DATA:
+            raise cannot_capture(f"its forward reads a tensor's values (by {name}), and {_BRANCH}")
+        if name in _HOOKS:
+            raise cannot_capture(f"its forward calls {name}, and hooks cannot run inside a captured graph")
+        if func in _DIFFERENTIATES:
+            raise cannot_capture("its forward takes a gradient, and double backward cannot be captured")
+        if name == "__set__" and getattr(func.__self__, "__name__", "") == "data":
+            raise cannot_capture(
+                "its forward assigns to a tensor's .data, which a captured graph cannot repeat"
+            )
+        return STAND_INS.get(func, func)(*args, **(kwargs or {}))
+
+
+def is_capturing() -> bool:
+    return getattr(_thread, "is_capturing", False)
+
+
+def capture(module: nn.Module, call: Call) -> Captured:
+    """Needs `LOCK`."""
+    returned: dict[str, Any] = {}
+
+    def flat_forward(*primals: torch.Tensor) -> list[torch.Tensor]:
+        # Working on copies, and returning them all, leaves the tracer no writes or aliases to explain.
+        copies = [primal.clone() for primal in primals]
+        state = {name: copies[call.places[id(tensor)]] for name, tensor in call.surveyed.tensors.items()}
+        leaves = [copies[call.places[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
+        args, kwargs = pytree.tree_unflatten(leaves, call.structure)
+        with _holding(module, state), _Watch():
+            result = module(*args, **kwargs)
+            after = survey(module).tensors
+        _take_assignments(call, state, after, copies)
+        returned["leaves"], returned["structure"] = pytree.tree_flatten(result)
+        results = [leaf for leaf in returned["leaves"] if isinstance(leaf, torch.Tensor)]
+        outputs = [tensor.clone() for tensor in (*results, *copies)]
+        returned["differentiable"] = [tensor.requires_grad for tensor in outputs]
+        # The gradient of a copy that was never written to is nobody's concern.
+        for index, copy in enumerate(copies, len(results)):
+            if copy.requires_grad and not copy._version:
+                outputs[index], returned["differentiable"][index] = outputs[index].detach(), False
+        return outputs
+
+    with _no_other_randomness():
+        graph = _trace(flat_forward, call.tensors)
+    return _described(graph, call, **returned)
+
+
+def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
+    def leave(graph: fx.GraphModule, *_: Any, **__: Any) -> NoReturn:
+        raise _Traced(graph)
+
+    has_gradients = torch.is_grad_enabled()
+    try:
+        _thread.is_capturing = True
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+            examples = [
+                torch.empty(x.shape, dtype=x.dtype, requires_grad=x.requires_grad and has_gradients)
+                for x in tensors
+            ]
+            aot_function(function, leave, partition_fn=leave, decompositions=_decompositions())(*examples)
+    except _Traced as traced:
+        return traced.graph
+    except _DATA_FAULTS as fault:
+        raise cannot_capture(
+            f"{getattr(fault, 'func', 'an operator')} depends on values, and {_BRANCH}"
+        ) from None
+    except AssertionError as fault:
+        if "FakeTensor" not in str(fault):
+            raise
+        raise cannot_capture(
+            "its forward uses a tensor that is neither an argument nor an attribute of a module, whose changes "
+            "would go unseen; pass it in, or register it as a buffer"
+        ) from None
+    finally:
+        _thread.is_capturing = False
+    raise AssertionError("PyTorch ran the module without handing over its graph")
+
+
+@cache
+def _decompositions() -> dict[Any, Any]:
+    """PyTorch's own ways to write other operators in those that have rules."""
+    extra = get_decompositions(
+        [getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)]
+    )
+    found = dict(core_aten_decompositions().items()) | extra
+    return {op: function for op, function in found.items() if name_of(op) not in RULES}
+
+
+@contextmanager
+def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
+    """Gives the module these tensors for a while. Afterwards every attribute is as it was."""
+    kept = []
+    try:
+        for prefix, module in modules_of(root):
+            for table in vars(module), module._parameters, module._buffers:
+                kept.append((table, dict(table)))
+                table.update({name: state[prefix + name] for name in table if prefix + name in state})  # type: ignore[misc]
+        before = survey(root).settings
+        yield
+        for (prefix, _, old), (_, _, new) in zip(before, survey(root).settings, strict=False):
+            if old != new:
+                names = ", ".join(sorted({prefix + name for name, _ in old ^ new}))  # type: ignore[operator]
+                raise cannot_capture(f"its forward changes {names}, and a captured graph runs no Python")
+    finally:
+        for table, contents in reversed(kept):
+            table.clear()
+            table.update(contents)
+
+
+def _take_assignments(
+    call: Call, before: dict[str, torch.Tensor], after: dict[str, torch.Tensor], copies: list[torch.Tensor]
+) -> None:
+    """A buffer that was assigned to counts as one that was written to."""
+    for name in before.keys() | after.keys():
+        old, new = before.get(name), after.get(name)
+        if old is new:
+            continue
+        if (
+            old is None
+            or new is None
+            or new.requires_grad
+            or (old.shape, old.dtype) != (new.shape, new.dtype)
+        ):
+            raise cannot_capture(
+                f"its forward keeps a new tensor in {name}, and a captured graph runs no Python"
+            )
+        copies[call.places[id(call.surveyed.tensors[name])]] = new
+
+
+@contextmanager
+def _no_other_randomness() -> Iterator[None]:
+    def generators() -> bytes:
+        return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
+
+    before = generators()
+    yield
+    if generators() != before:
+        raise cannot_capture(
+            "its forward draws from Python's or NumPy's random numbers, which a captured graph would freeze; "
+            "draw from torch.rand"
+        )
+
+
+def _described(
+    graph: fx.GraphModule,
+    call: Call,
+    leaves: list[Any],
+    structure: pytree.TreeSpec,
+    differentiable: list[bool],
+) -> Captured:
+    """The graph takes the tensors and then the tangents. It gives the results, the copies, and then any gradients."""
+    placeholders, count = graph.graph.find_nodes(op="placeholder"), len(call.tensors)
+    outputs = pytree.tree_leaves(graph.graph.output_node().args[0])
+    made, gradients = outputs[: len(differentiable)], outputs[len(differentiable) :]
+    results, copies = iter(made), made[len(made) - count :]
+    for leaf in leaves:
+        if not isinstance(leaf, torch.Tensor | int | float | str | None):
+            raise cannot_capture(
+                f"its forward returns a {type(leaf).__name__}; return tensors, or tuples, lists or dicts of them"
+            )
+    primals, tangents = placeholders[:count], placeholders[count:]
+    updates = {index: node for index, node in enumerate(copies) if origin(node) is not primals[index]}
+    for index in updates:
+        if (
+            isinstance(call.tensors[index], nn.Parameter)
+            or updates[index].meta["val"].shape != call.tensors[index].shape
+        ):
+            raise cannot_capture("its forward writes to a parameter, or reshapes a tensor in place")
+    with_gradient = [node for node, has_one in zip(made, differentiable, strict=True) if has_one]
+    return Captured(
+        primals, [next(results) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], structure, updates,
+        dict(zip(with_gradient, tangents, strict=True)),
+        {index: node for index, node in enumerate(gradients) if node is not None}, graph,
+    )  # fmt: skip
+
+
+def origin(node: fx.Node) -> fx.Node:
+    """The node that this one merely copies."""
+    while node.op == "call_function" and name_of(node.target) in ("clone", "detach", "alias"):
+        node = node.all_input_nodes[0]
+    return node

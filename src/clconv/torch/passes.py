@@ -1,0 +1,193 @@
+"""Cuts a captured graph in two, and builds the engine's program for each pass."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import fx
+
+from ..core.errors import UnsupportedError
+from ..core.layout import Layout, Shape
+from ..core.source import FLOAT16, FLOAT32
+from ..graph import Graph, Program, Value, Workspace
+from ..graph.ir import order_of
+from ..graph.passes.tidy import drop_dead_nodes
+from .capture import Captured, origin
+from .rules import RANDOM, VIEWS, name_of
+from .survey import NUMPY_TYPES
+from .transfers import Delivery, order_in_memory
+from .translation import check_supported, inputs_of, needed_for, translate
+
+
+class Backward(NamedTuple):
+    program: Program
+    delivery: Delivery
+    #: The tensors, by their index, whose gradients it gives.
+    targets: list[int]
+
+
+class Passes:
+    """The forward program takes the tensors `read` and perhaps the seeds. It gives `results`, and then `saved`.
+
+    A backward program takes the tensors `reread`, then `saved`, and then the gradients of some results.
+    """
+
+    def __init__(
+        self, captured: Captured, tensors: Sequence[torch.Tensor], workspace: Workspace, half: bool
+    ) -> None:
+        self.captured, self._workspace = captured, workspace
+        self._orders = [order_in_memory(tensor) for tensor in tensors]
+        #: What is added to each counter, which is not worth a launch.
+        self.counters = {
+            i: step for i, node in captured.updates.items() if (step := _step(node, captured.primals[i]))
+        }
+        updates = [node for index, node in captured.updates.items() if index not in self.counters]
+        self.results = [leaf for leaf in captured.leaves if isinstance(leaf, fx.Node)] + updates
+        self._forward_nodes = _with_siblings(needed_for(self.results))
+        self._kept = _worth_keeping(self._forward_nodes)
+        backward_nodes = needed_for(captured.gradients.values(), self._kept.__contains__)
+        check_supported([*self._forward_nodes, *backward_nodes])
+
+        used = set(self._forward_nodes + backward_nodes)
+        self._types = [
+            FLOAT16 if half and _is_only_multiplied(node, used) else NUMPY_TYPES[tensor.dtype]
+            for node, tensor in zip(captured.primals, tensors, strict=True)
+        ]
+        self.read = [index for index, node in enumerate(captured.primals) if node in used]
+        self.seeds = sum(name_of(node.target) in RANDOM for node in self._forward_nodes)
+        self.forward = workspace.program(object(), self._build_forward)
+        self._backward: dict[tuple[fx.Node, ...], Backward] = {}
+
+    def _build_forward(self, g: Graph) -> None:
+        values = {self.captured.primals[index]: self._primal(g, index) for index in self.read}
+        seeds = g.input((self.seeds, 2), np.uint32) if self.seeds else None
+        unused = (g.slice(seeds, [slice(i, i + 1)]) for i in range(self.seeds))
+        translate(g, self._forward_nodes, values, unused.__next__)
+        self.delivery = Delivery(g, [values[node] for node in self.results])
+
+        # A rehearsal of the backward pass shows which values it really reads.
+        self._forms = {
+            node: (values[node].shape, values[node].dtype) for node in self._kept if node in values
+        }
+        rehearsal = Graph()
+        given = {node: rehearsal.input(*form) for node, form in self._forms.items()}
+        inputs = dict(given)
+        inputs |= {
+            self.captured.primals[i]: rehearsal.input(*_form(self.captured.primals[i])) for i in self.read
+        }
+        for gradient in self._gradients(rehearsal, dict(inputs), tuple(self.captured.tangents)).values():
+            rehearsal.output(gradient)
+        drop_dead_nodes(rehearsal)
+        wanted = {value for node in rehearsal.nodes for value in node.inputs.values()}
+        wanted.update(output.value for output in rehearsal.outputs)
+        self.reread = [index for index in self.read if inputs[self.captured.primals[index]] in wanted]
+        self.saved = sorted(node for node, value in given.items() if value in wanted)
+        for node in self.saved:
+            g.output(values[node], any_layout=True)
+
+    def backward(self, present: tuple[fx.Node, ...]) -> Backward:
+        """For the gradients of these results."""
+        if present not in self._backward:
+            built: list[Any] = []
+            program = self._workspace.program(
+                object(), lambda g: built.extend(self._build_backward(g, present))
+            )
+            self._backward[present] = Backward(program, *built)
+        return self._backward[present]
+
+    def _build_backward(self, g: Graph, present: tuple[fx.Node, ...]) -> tuple[Delivery, list[int]]:
+        values = {self.captured.primals[index]: self._primal(g, index) for index in self.reread}
+        layouts = self.forward.outputs[len(self.forward.outputs) - len(self.saved) :]
+        for node, layout in zip(self.saved, layouts, strict=True):
+            values[node] = g.cast(g.input(layout.shape, layout.dtype, order_of(layout)), self._forms[node][1])
+        # Rules may look at the shapes of values that they do not read.
+        unread = {node: _form(node) for node in self.captured.primals} | self._forms
+        values = {node: Value(g, *form) for node, form in unread.items()} | values
+        gradients = self._gradients(g, values, present)
+        return Delivery(g, list(gradients.values()), [self._orders[index] for index in gradients]), list(
+            gradients
+        )
+
+    def _gradients(
+        self, g: Graph, values: dict[fx.Node, Any], present: tuple[fx.Node, ...]
+    ) -> dict[int, Value]:
+        """Those that the results in `present` reach. As in PyTorch, the others are None and not zero."""
+        tangents = self.captured.tangents
+        values |= {tangent: g.full(_form(tangent)[0], 0, _form(tangent)[1]) for tangent in tangents.values()}
+        values |= {tangents[result]: g.input(*_form(result)) for result in present}
+        nodes = needed_for(self.captured.gradients.values(), self._kept.__contains__)
+        reached = {tangents[result] for result in present}
+        for node in self.captured.graph.graph.nodes:
+            if not reached.isdisjoint(node.all_input_nodes):
+                reached.add(node)
+        translate(g, nodes, values, _refuse_to_draw)
+        is_all = len(present) == len(tangents)
+        return {
+            index: values[node]
+            for index, node in self.captured.gradients.items()
+            if is_all or node in reached
+        }
+
+    def _primal(self, g: Graph, index: int) -> Value:
+        shape, dtype = _form(self.captured.primals[index])
+        return g.cast(g.input(shape, self._types[index], self._orders[index]), dtype)
+
+    @property
+    def input_layouts(self) -> Sequence[Layout]:
+        return self.forward.inputs[: len(self.read)]
+
+
+def _form(node: fx.Node) -> tuple[Shape, Any]:
+    example = node.meta["val"]
+    return tuple(example.shape), NUMPY_TYPES[example.dtype]
+
+
+def _step(update: fx.Node, primal: fx.Node) -> int:
+    """What the update adds, if that is all that it does to one whole number; else 0."""
+    update = origin(update)
+    if name_of(update.target) != "add" or _form(primal) != ((), np.int64) or update.kwargs:
+        return 0
+    counter, step = update.args[:2]
+    return step if type(step) is int and isinstance(counter, fx.Node) and origin(counter) is primal else 0
+
+
+def _with_siblings(nodes: list[fx.Node]) -> list[fx.Node]:
+    """Adds the other results of operators that have several, such as a norm's statistics."""
+    return sorted(
+        {*nodes, *(user for node in nodes for user in node.users if user.target is operator.getitem)}
+    )
+
+
+def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
+    """The forward pass's tensors, but for the views and constants that the backward pass can make for nothing."""
+    varying, kept = set(), set()
+    for node in forward:
+        name = name_of(node.target)
+        if node.op == "placeholder" or name in RANDOM or not varying.isdisjoint(inputs_of(node)):
+            varying.add(node)
+            is_part = node.target is operator.getitem and name_of(node.all_input_nodes[0].target) in VIEWS
+            is_made = node.op == "call_function" and name not in VIEWS and not is_part
+            if is_made and isinstance(node.meta.get("val"), torch.Tensor):
+                kept.add(node)
+    return kept
+
+
+def _is_only_multiplied(node: fx.Node, used: set[fx.Node]) -> bool:
+    """Whether mixed precision would only ever read this float32 tensor as float16, so that it may travel so."""
+
+    def is_fine(user: fx.Node) -> bool:
+        name = name_of(user.target)
+        if name in ("clone", "detach", "alias", "t", "permute", "transpose"):
+            return bool(user.users) and _is_only_multiplied(user, used)
+        return name in ("convolution", "convolution_backward", "mm", "addmm") and node.meta["val"].ndim > 1
+
+    users = [user for user in node.users if user in used]
+    return _form(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))
+
+
+def _refuse_to_draw() -> NoReturn:
+    raise UnsupportedError(
+        "in the backward pass, where checkpointing would draw random numbers a second time"
+    )

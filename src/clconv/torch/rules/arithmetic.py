@@ -1,0 +1,198 @@
+"""Pointwise operators and reductions."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...core import activation
+from ...core.errors import UnsupportedError
+from ...graph import Value
+from ...ops.pointwise.functions import Function
+from .registry import RULES, Site, rule
+
+_SAME_NAME = (
+    "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor",
+    "fmod", "hardsigmoid", "hardswish", "log", "log1p", "mul", "neg", "pow", "relu", "rsqrt", "sigmoid", "sign", "silu",
+    "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
+)  # fmt: skip
+_RENAMED = {
+    "maximum": "max", "minimum": "min", "remainder": "mod", "sgn": "sign", "_prelu_kernel": "prelu",
+    "logical_not": "not", "logical_and": "and", "logical_or": "or", "logical_xor": "xor", "bitwise_not": "invert",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+}  # fmt: skip
+_TESTS = {
+    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
+    "isnan": "isnan", "isinf": "isinf",
+}  # fmt: skip
+
+#: As one function and not a `where`, a gate fuses into the convolution that makes the gradient `y`.
+_ABOVE = Function("gate", "x <= z ? (T)0 : y", lambda x, y, z: np.where(x <= z, 0, y))
+_BETWEEN = Function(
+    "gate", "(x <= z) | (x >= w) ? (T)0 : y", lambda x, y, z, w: np.where((x <= z) | (x >= w), 0, y)
+)
+_LEAKING = Function("gate", "x > 0 ? y : y * z", lambda x, y, z: np.where(x > 0, y, y * z))
+
+
+def typed(site: Site, *arguments: Any) -> list[Value]:
+    """In the result's type. A Python number that meets float16 keeps its float32 digits."""
+    is_half = site.dtype == np.float16
+    return [
+        site.g.constant(x, np.float32 if is_half and not isinstance(x, Value) else site.dtype)
+        for x in arguments
+    ]
+
+
+def _apply(name: str, site: Site, *arguments: Any) -> Value:
+    return site.g.apply(name, *typed(site, *arguments))
+
+
+def _test(name: str, site: Site, *arguments: Any) -> Value:
+    return site.g.apply(name, *arguments)
+
+
+RULES |= {name: partial(_apply, _RENAMED.get(name, name)) for name in (*_SAME_NAME, *_RENAMED)}
+RULES |= {name: partial(_test, ours) for name, ours in _TESTS.items()}
+
+
+@rule("add")
+def _add(site: Site, x: Any, y: Any, alpha: float = 1) -> Value:
+    x, y = typed(site, x, y)
+    return site.g.apply("or" if site.dtype.kind == "b" else "add", x, y if alpha == 1 else y * alpha)
+
+
+@rule("sub")
+def _sub(site: Site, x: Any, y: Any, alpha: float = 1) -> Value:
+    x, y = typed(site, x, y)
+    return site.g.apply("sub", x, y if alpha == 1 else y * alpha)
+
+
+@rule("div")
+def _div(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
+    g, (x, y) = site.g, typed(site, x, y)
+    if rounding_mode is None:
+        return g.apply("div", x, y)
+    if rounding_mode == "trunc":
+        return g.apply("trunc", x / y)
+    return g.apply("round", (x - g.apply("mod", x, y)) / y)
+
+
+@rule("reciprocal")
+def _reciprocal(site: Site, x: Value) -> Value:
+    return 1 / typed(site, x)[0]
+
+
+@rule("round")
+def _round(site: Site, x: Value, decimals: int = 0) -> Value:
+    return (
+        site.g.apply("round", x * 10.0**decimals) / 10.0**decimals if decimals else site.g.apply("round", x)
+    )
+
+
+@rule("where")
+def _where(site: Site, condition: Value, x: Any, y: Any) -> Value:
+    return site.g.where(condition, *typed(site, x, y))
+
+
+@rule("clamp", "clamp_min")
+def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value:
+    return site.g.clip(*typed(site, x), min, max)
+
+
+@rule("clamp_max")
+def _clamp_max(site: Site, x: Value, max: Any) -> Value:
+    return site.g.clip(*typed(site, x), None, max)
+
+
+@rule("hardtanh")
+def _hardtanh(site: Site, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
+    return site.g.clip(x, min_val, max_val)
+
+
+@rule("leaky_relu")
+def _leaky_relu(site: Site, x: Value, negative_slope: float = 0.01) -> Value:
+    return site.g.apply(activation.leaky_relu(negative_slope), x)
+
+
+@rule("gelu")
+def _gelu(site: Site, x: Value, approximate: str = "none") -> Value:
+    if approximate == "none":
+        return site.g.apply("gelu", x)
+    return 0.5 * x * (1 + site.g.apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+@rule("threshold_backward")
+def _threshold_backward(site: Site, gradient: Value, x: Value, threshold: float) -> Value:
+    return site.g.apply(_ABOVE, x, gradient, threshold)
+
+
+@rule("hardtanh_backward")
+def _hardtanh_backward(site: Site, gradient: Value, x: Value, low: float, high: float) -> Value:
+    return site.g.apply(_BETWEEN, x, gradient, low, high)
+
+
+@rule("leaky_relu_backward")
+def _leaky_relu_backward(site: Site, gradient: Value, x: Value, slope: float, is_result: bool) -> Value:
+    return site.g.apply(_LEAKING, x, gradient, slope)
+
+
+def _axes(x: Value, dim: int | Sequence[int] | None) -> Any:
+    """PyTorch takes no axes to mean all, and lets a scalar have one."""
+    return None if not x.ndim or dim is None or (not isinstance(dim, int) and not dim) else dim
+
+
+def _reduce(
+    kind: Any, site: Site, x: Value, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Value:
+    return site.g.reduce(kind, site.g.cast(x, site.dtype), _axes(x, dim), keepdim)
+
+
+_REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "any": "max", "all": "min"}
+RULES |= {name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()}
+
+
+def _place_of(kind: Any, site: Site, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+    flat = site.g.reshape(x, (x.size,)) if _axes(x, dim) is None else x
+    return site.g.reshape(site.g.arg_reduce(kind, flat, dim or 0), site.shape)
+
+
+def _extreme(kind: Any, site: Site, x: Value, dim: Any = None, keepdim: bool = False) -> Any:
+    if isinstance(dim, Value):
+        return _apply(kind, site, x, dim)
+    value = _reduce(kind, site, x, dim, keepdim)
+    return value if dim is None else (value, _place_of(kind, site, x, dim))
+
+
+RULES |= {f"arg{kind}": partial(_place_of, kind) for kind in ("max", "min")}
+RULES |= {kind: partial(_extreme, kind) for kind in ("max", "min")}
+
+
+@rule("var_mean")
+def _var_mean(
+    site: Site, x: Value, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[Value, ...]:
+    mean, variance = site.g.moments(x, _axes(x, dim))
+    count = x.size / max(mean.size, 1)
+    freedom = count - (1 if correction is None else correction)
+    if freedom <= 0:
+        raise UnsupportedError(f"over only {count:.0f} values")
+    return tuple(
+        site.g.cast(site.g.reshape(v, site.shape), x.dtype) for v in (variance * (count / freedom), mean)
+    )
+
+
+@rule("var")
+def _var(site: Site, *args: Any, **kwargs: Any) -> Value:
+    return _var_mean(site, *args, **kwargs)[0]
+
+
+@rule("_softmax")
+def _softmax(site: Site, x: Value, dim: int, half_to_float: bool) -> Value:
+    return site.g.softmax(x, dim)
+
+
+@rule("_log_softmax")
+def _log_softmax(site: Site, x: Value, dim: int, half_to_float: bool) -> Value:
+    return site.g.softmax(x, dim, log=True)

@@ -1,0 +1,112 @@
+"""The normalisations. Instance norm arrives as batch norm.
+
+Terms for each channel keep all their axes, so that the engine works them out at the end of the reduction's kernel.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ...core.source import sum_type
+from ...graph import Graph, Value
+from .registry import Site, rule
+
+
+def _by_channel(g: Graph, term: Value, x: Value) -> Value:
+    return g.cast(g.reshape(term, (1, term.size, *[1] * (x.ndim - 2))), sum_type(x.dtype))
+
+
+def _other_axes(x: Value) -> tuple[int, ...]:
+    return 0, *range(2, x.ndim)
+
+
+def _flat(g: Graph, term: Value) -> Value:
+    return g.reshape(term, (term.size,))
+
+
+@rule("_native_batch_norm_legit_functional", "native_batch_norm")
+def _batch_norm(
+    site: Site, x: Value, weight: Value | None, bias: Value | None, running_mean: Any, running_var: Any,
+    is_training: bool, momentum: float, eps: float,
+) -> list[Any]:  # fmt: skip
+    """The result, the mean and the inverse deviation that made it, and the new running statistics."""
+    g, running = site.g, [running_mean, running_var]
+    if is_training:
+        mean, variance = g.moments(x, _other_axes(x))
+        count = x.size // x.shape[1]
+        if running_mean is not None and count:
+            latest = mean, variance * (count / max(count - 1, 1))
+            running = [
+                g.cast(_flat(g, _by_channel(g, old, x) * (1 - momentum) + new * momentum), old.dtype)
+                for old, new in zip(running, latest, strict=True)
+            ]
+    else:
+        mean, variance = (_by_channel(g, term, x) for term in running)
+    inverse = 1 / g.apply("sqrt", variance + eps)
+    result = (x - mean) * (inverse if weight is None else inverse * _by_channel(g, weight, x))
+    result = result if bias is None else result + _by_channel(g, bias, x)
+    return [g.cast(result, x.dtype), _flat(g, mean), _flat(g, inverse), *running]
+
+
+@rule("_native_batch_norm_legit")
+def _batch_norm_of_either_form(site: Site, x: Value, weight: Any, bias: Any, *rest: Any) -> list[Any]:
+    return _batch_norm(site, x, weight, bias, *(None, None, *rest)[-5:])
+
+
+@rule("_native_batch_norm_legit_no_training")
+def _batch_norm_in_evaluation(site: Site, x: Value, *rest: Any) -> list[Any]:
+    weight, bias, mean, variance, momentum, eps = rest
+    return _batch_norm(site, x, weight, bias, mean, variance, False, momentum, eps)
+
+
+@rule("native_batch_norm_backward")
+def _batch_norm_backward(
+    site: Site, gradient: Value, x: Value, weight: Value | None, running_mean: Any, running_var: Any, saved_mean: Any,
+    saved_inverse: Any, is_training: bool, eps: float, wanted: Any,
+) -> tuple[Value, Value, Value]:  # fmt: skip
+    g, axes, count = site.g, _other_axes(x), max(x.size // x.shape[1], 1)
+    if is_training:
+        mean, inverse = _by_channel(g, saved_mean, x), _by_channel(g, saved_inverse, x)
+    else:
+        mean, inverse = (
+            _by_channel(g, running_mean, x),
+            1 / g.apply("sqrt", _by_channel(g, running_var, x) + eps),
+        )
+    gradient = g.cast(gradient, mean.dtype)
+    of_bias = g.reduce("sum", gradient, axes)
+    of_weight = g.reduce("sum", gradient * (x - mean), axes) * inverse
+    scale = inverse if weight is None else inverse * _by_channel(g, weight, x)
+    if is_training:
+        # Written another way than above, the centred input is worked out again rather than stored.
+        gradient = gradient - of_bias / count + (mean - x) * (of_weight * inverse / count)
+    terms = (
+        g.cast(_flat(g, term), x.dtype if weight is None else weight.dtype) for term in (of_weight, of_bias)
+    )
+    return g.cast(gradient * scale, x.dtype), next(terms), next(terms)
+
+
+@rule("native_layer_norm")
+def _layer_norm(
+    site: Site, x: Value, shape: Sequence[int], weight: Value | None, bias: Value | None, eps: float
+) -> list[Value]:
+    mean, variance = site.g.moments(x, range(x.ndim - len(shape), x.ndim))
+    inverse = 1 / site.g.apply("sqrt", variance + eps)
+    result = (x - mean) * inverse
+    result = result if weight is None else result * weight
+    return [site.g.cast(result if bias is None else result + bias, x.dtype), mean, inverse]
+
+
+@rule("native_group_norm")
+def _group_norm(
+    site: Site, x: Value, weight: Value | None, bias: Value | None, batch: int, channels: int, pixels: int,
+    groups: int, eps: float,
+) -> list[Value]:  # fmt: skip
+    g, size = site.g, channels // groups
+    grouped = g.reshape(x, (batch, groups, size, *x.shape[2:]))
+    mean, variance = g.moments(grouped, range(2, grouped.ndim))
+    inverse = 1 / g.apply("sqrt", variance + eps)
+    terms = [
+        None if t is None else g.reshape(t, (1, groups, size, *[1] * (x.ndim - 2))) for t in (weight, bias)
+    ]
+    result = (grouped - mean) * (inverse if terms[0] is None else inverse * terms[0])
+    result = g.cast(result if terms[1] is None else result + terms[1], x.dtype)
+    return [g.reshape(result, x.shape), g.reshape(mean, (batch, groups)), g.reshape(inverse, (batch, groups))]

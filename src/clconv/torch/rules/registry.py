@@ -1,0 +1,51 @@
+"""The table of rules, and what each is told of its node."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from torch import fx
+
+from ...core.layout import DType, Shape
+from ...graph import Graph, Value
+from ..survey import NUMPY_TYPES
+
+#: It takes a `Site`, and then the operator's own arguments with a `Value` for each tensor.
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+#: By the operator's name, for all its overloads. A rule raises `UnsupportedError` with the end of a sentence.
+RULES: dict[str, Callable[..., Any]] = {}
+
+
+class Site(NamedTuple):
+    g: Graph
+    node: fx.Node
+    #: Gives a seed of two words that no other operator or run has.
+    draw: Callable[[], Value]
+
+    @property
+    def _example(self) -> Any:
+        example = self.node.meta["val"]
+        return example[0] if isinstance(example, list | tuple) else example
+
+    @property
+    def shape(self) -> Shape:
+        """Of the result, or of the first one."""
+        return tuple(self._example.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return NUMPY_TYPES[self._example.dtype]
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def name_of(target: Any) -> str:
+    """Without its namespace and overload, for PyTorch's operators and ours."""
+    namespace, _, name = str(getattr(target, "overloadpacket", "")).partition(".")
+    return name if namespace in ("aten", "clconv") else f"{namespace}:{name}" if name else ""

@@ -1,0 +1,159 @@
+"""Operators that make, move or pick elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core.errors import UnsupportedError
+from ...graph import Value
+from ...ops.indexing import tables
+from .registry import Site, rule
+
+_COPIES = "clone", "detach", "alias", "lift_fresh_copy", "lift_fresh"
+_RESHAPES = "view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "_reshape_alias"
+#: These cost nothing to repeat.
+VIEWS = frozenset(
+    {
+        *_COPIES,
+        *_RESHAPES,
+        "permute",
+        "t",
+        "transpose",
+        "expand",
+        "slice",
+        "select",
+        "flip",
+        "split_with_sizes",
+    }
+)
+
+
+@rule(*_COPIES, "_to_copy")
+def _same(site: Site, x: Value, **_: Any) -> Value:
+    return x
+
+
+@rule("copy")
+def _copy(site: Site, target: Value, source: Any, non_blocking: bool = False) -> Value:
+    return site.g.expand(source, site.shape)
+
+
+@rule(*_RESHAPES)
+def _reshape(site: Site, x: Value, *how: Any) -> Value:
+    if site.dtype != x.dtype:
+        raise UnsupportedError("to another type")
+    return site.g.reshape(x, site.shape)
+
+
+@rule("permute")
+def _permute(site: Site, x: Value, dims: Sequence[int]) -> Value:
+    return site.g.transpose(x, dims)
+
+
+@rule("t", "transpose")
+def _transpose(site: Site, x: Value, first: int = 0, second: int = -1) -> Value:
+    axes = list(range(x.ndim))
+    if axes:
+        axes[first], axes[second] = axes[second], axes[first]
+    return site.g.transpose(x, axes)
+
+
+@rule("expand")
+def _expand(site: Site, x: Value, size: Any, implicit: bool = False) -> Value:
+    return site.g.expand(x, site.shape)
+
+
+@rule("slice")
+def _slice(site: Site, x: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Value:
+    return site.g.slice(x, [slice(None)] * (dim % x.ndim) + [slice(start, end, step)])
+
+
+@rule("select")
+def _select(site: Site, x: Value, dim: int, index: int) -> Value:
+    return site.g.reshape(_slice(site, x, dim, index, index + 1 or None), site.shape)
+
+
+@rule("flip")
+def _flip(site: Site, x: Value, dims: Sequence[int]) -> Value:
+    flipped = {dim % max(x.ndim, 1) for dim in dims}
+    return site.g.slice(x, [slice(None, None, -1 if axis in flipped else 1) for axis in range(x.ndim)])
+
+
+@rule("split_with_sizes")
+def _split(site: Site, x: Value, sizes: Sequence[int], dim: int = 0) -> list[Value]:
+    ends = np.cumsum(sizes).tolist()
+    return [_slice(site, x, dim, end - size, end) for size, end in zip(sizes, ends, strict=True)]
+
+
+@rule("cat")
+def _cat(site: Site, parts: Sequence[Value], dim: int = 0) -> Value:
+    present = [site.g.cast(part, site.dtype) for part in parts if part.size]
+    return site.g.concat(present, dim) if present else _zeros(site)
+
+
+@rule("constant_pad_nd")
+def _pad(site: Site, x: Value, pad: Sequence[int], value: float = 0) -> Value:
+    widths = list(zip(pad[::2], pad[1::2], strict=True))[::-1]
+    return site.g.pad(x, [(0, 0)] * (x.ndim - len(widths)) + widths, "constant", value)
+
+
+@rule("slice_scatter")
+def _slice_scatter(
+    site: Site, base: Value, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Value:
+    axis = dim % base.ndim
+    places = np.full(base.shape[axis], -1)
+    places[start:end:step] = np.arange(part.shape[axis])
+    spread = site.g.resample(site.g.cast(part, base.dtype), {axis: tables.picking(places)})
+    if (places >= 0).all() or (base.array is not None and not base.array.any()):
+        return spread
+    return site.g.where((places >= 0).reshape(-1, *[1] * (base.ndim - axis - 1)), spread, base)
+
+
+@rule("select_scatter")
+def _select_scatter(site: Site, base: Value, part: Value, dim: int, index: int) -> Value:
+    shape = [1 if axis == dim % base.ndim else length for axis, length in enumerate(base.shape)]
+    return _slice_scatter(site, base, site.g.reshape(part, shape), dim, index, index + 1 or None)
+
+
+@rule("gather")
+def _gather(site: Site, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
+    return site.g.gather_elements(x, index, dim)
+
+
+@rule("scatter")
+def _scatter(site: Site, base: Value, dim: int, index: Value, source: Any, reduce: Any = None) -> Value:
+    """One element along the axis, as the gradient of a maximum has."""
+    axis = dim % base.ndim
+    wanted = tuple(1 if a == axis else length for a, length in enumerate(base.shape))
+    if reduce or index.shape != wanted or getattr(source, "shape", wanted) != wanted:
+        raise UnsupportedError("with other than one index along the axis")
+    places = np.arange(base.shape[axis]).reshape(-1, *[1] * (base.ndim - axis - 1))
+    return site.g.where(site.g.apply("equal", index, places), source, base)
+
+
+@rule(
+    "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "zeros", "zeros_like",
+    "new_zeros",
+)  # fmt: skip
+def _zeros(site: Site, *_: Any, **__: Any) -> Value:
+    return site.g.full(site.shape, 0, site.dtype)
+
+
+@rule("ones", "ones_like", "new_ones")
+def _ones(site: Site, *_: Any, **__: Any) -> Value:
+    return site.g.full(site.shape, 1, site.dtype)
+
+
+@rule("full", "full_like", "new_full", "fill", "scalar_tensor")
+def _full(site: Site, *args: Any, **_: Any) -> Value:
+    if isinstance(args[-1], Value):
+        return site.g.expand(args[-1], site.shape)
+    return site.g.full(site.shape, args[-1], site.dtype)
+
+
+@rule("arange")
+def _arange(site: Site, *bounds: Any, **_: Any) -> Value:
+    start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
+    return site.g.constant((start + step * np.arange(site.shape[0])).astype(site.dtype))

@@ -1,0 +1,126 @@
+"""All that a captured graph takes for granted of a module and its arguments, gathered anew on each call."""
+
+from collections.abc import Hashable, Iterator
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.modules import module as module_globals
+
+from ..core.errors import ArgumentError, ArgumentTypeError
+from .errors import cannot_capture
+
+_PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device})
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+#: What every module has. Of these only `training` bears on the result, besides the tensors and the children.
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+#: How far a snapshot follows containers and objects.
+_DEPTH = 4
+
+NUMPY_TYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+}
+
+
+class _Identity:
+    """Equal only for the same object, which it keeps alive so that its id is not reused."""
+
+    __slots__ = ("held",)
+
+    def __init__(self, held: object) -> None:
+        self.held = held
+
+    def __hash__(self) -> int:
+        return id(self.held)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.held is self.held
+
+
+def snapshot(value: Any, depth: int = _DEPTH) -> Hashable:
+    """Equal to an earlier one if the value has not changed, as far as Python shows."""
+    kind = type(value)
+    if kind in _PLAIN or isinstance(value, (np.generic, Enum)):
+        return kind, value
+    if depth and isinstance(value, (tuple, list, set, frozenset)):
+        return kind, *[snapshot(part, depth - 1) for part in value]
+    if depth and isinstance(value, dict):
+        return kind, *[(key, snapshot(part, depth - 1)) for key, part in value.items()]
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype, hash(value.tobytes())
+    if depth and hasattr(value, "__dict__") and not callable(value) and not isinstance(value, torch.Tensor):
+        # A configuration's numbers count, but not all that a logger or a trainer can reach.
+        return _Identity(value), *[(k, snapshot(v, 1)) for k, v in vars(value).items() if _is_setting(v)]
+    return _Identity(value)
+
+
+def _is_setting(value: Any) -> bool:
+    return type(value) in _PLAIN or type(value) is tuple
+
+
+class Survey(NamedTuple):
+    #: Parameters, buffers and other tensor attributes, under each of their names.
+    tensors: dict[str, torch.Tensor]
+    #: For each submodule, its name, itself and its other attributes.
+    settings: tuple[tuple[str, Hashable, Hashable], ...]
+
+
+def survey(root: nn.Module) -> Survey:
+    """Raises if a hook would have to run."""
+    if any(getattr(module_globals, f"_global{hooks}") for hooks in _HOOKS):
+        raise cannot_capture(
+            "a hook is registered for all modules, and hooks cannot run inside a captured graph"
+        )
+    tensors, settings = {}, []
+    for prefix, module in modules_of(root):
+        fields = vars(module)
+        if any(map(fields.get, _HOOKS)):
+            raise cannot_capture(_hook_fault(prefix, module))
+        attributes = []
+        for name in fields.keys() - _BOOKKEEPING:
+            if isinstance(value := fields[name], torch.Tensor):
+                tensors[prefix + name] = value
+            else:
+                attributes.append((name, snapshot(value)))
+        for name, tensor in (*fields["_parameters"].items(), *fields["_buffers"].items()):
+            if tensor is not None:
+                tensors[prefix + name] = tensor
+        settings.append((prefix, _Identity(module), frozenset(attributes)))
+    return Survey(tensors, tuple(settings))
+
+
+def modules_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
+    """Each under every one of its names, which end in a dot. One that is accelerated stands for its original."""
+    module = (
+        vars(module).get("_original", module) if type(module).__module__.startswith("clconv.") else module
+    )
+    yield prefix, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from modules_of(child, f"{prefix}{name}.")
+
+
+def _hook_fault(prefix: str, module: nn.Module) -> str:
+    where = f"{prefix[:-1] or 'the module'} ({type(module).__name__})"
+    if any(map(nn.parameter.is_lazy, module._parameters.values())):
+        return f"{where} is lazy and has no weights yet; run the original once first"
+    return (
+        f"{where} has a hook, and hooks cannot run inside a captured graph; they do run on the module that "
+        "accelerate returns"
+    )
+
+
+def check_tensor(name: str, tensor: torch.Tensor) -> None:
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}; keep the module and its inputs as dense CPU "
+            "tensors, and choose the OpenCL device with accelerate(module, device=...)"
+        )
+    if tensor.dtype not in NUMPY_TYPES:
+        raise ArgumentTypeError(
+            f"{name} has type {tensor.dtype}, which clconv cannot hold; use float32, with "
+            "accelerate(module, dtype='float16') for mixed precision"
+        )

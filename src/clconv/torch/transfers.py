@@ -1,0 +1,102 @@
+"""Moves PyTorch's tensors to a device and back, in few transfers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from ..core.layout import Layout, Shape, memory_order, round_up
+from ..graph import Graph, Value
+from ..runtime.call import Call
+from ..runtime.device import Device
+from ..runtime.tensor import Tensor, upload
+
+#: Results up to this size come back together, since a transfer costs as much as this many bytes.
+_SMALL_BYTES = 2**16
+_ALIGNMENT = 256
+
+
+def order_in_memory(tensor: torch.Tensor) -> Shape:
+    return tuple(range(tensor.ndim)) if tensor.is_contiguous() else memory_order(tensor.stride())
+
+
+def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Device) -> list[Tensor]:
+    """The tensors as they are now. Only a CPU's parameters are not copied, but read where they lie."""
+    sent: dict[int, Tensor] = {}
+    if device._backend.shares_host_memory:
+        call = Call(np.empty(0), device)
+        for index, (tensor, layout) in enumerate(zip(tensors, layouts, strict=True)):
+            if isinstance(tensor, torch.nn.Parameter) and layout.nbytes > _SMALL_BYTES:
+                sent[index] = call.read(tensor.detach().numpy(), layout.dtype)
+    for batch in _batches({i: layout for i, layout in enumerate(layouts) if i not in sent}, device):
+        sent |= _send_together(batch, tensors, device)
+    return [sent[index] for index in range(len(tensors))]
+
+
+def _batches(layouts: dict[int, Layout], device: Device) -> list[dict[int, Layout]]:
+    """As few as fit in one buffer each."""
+    batches: list[dict[int, Layout]] = []
+    room = 0
+    for index, layout in layouts.items():
+        if (nbytes := round_up(layout.nbytes + 1, _ALIGNMENT)) > room:
+            batches.append({})
+            room = device._backend.capabilities.max_buffer // 2
+        batches[-1][index], room = layout, room - nbytes
+    return batches
+
+
+def _send_together(
+    layouts: dict[int, Layout], tensors: Sequence[torch.Tensor], device: Device
+) -> dict[int, Tensor]:
+    starts = np.cumsum(
+        [0, *(round_up(layout.nbytes + 1, _ALIGNMENT) for layout in layouts.values())]
+    ).tolist()
+    staging = torch.empty(starts[-1], dtype=torch.uint8)
+    typed = {layout.dtype: staging.view(getattr(torch, layout.dtype.name)) for layout in layouts.values()}
+    offsets = {
+        i: start // layout.dtype.itemsize for (i, layout), start in zip(layouts.items(), starts, strict=False)
+    }
+    for index, layout in layouts.items():
+        typed[layout.dtype].as_strided(layout.shape, layout.strides, offsets[index]).copy_(
+            tensors[index].detach()
+        )
+    buffer = upload(staging.numpy(), device)._buffer
+    return {index: Tensor(device, buffer, layout, offsets[index]) for index, layout in layouts.items()}
+
+
+class Delivery:
+    """Makes some values the next outputs of a graph, and later turns those into PyTorch's tensors."""
+
+    def __init__(self, g: Graph, values: Sequence[Value], orders: Sequence[Shape] | None = None) -> None:
+        self._orders = orders or [tuple(range(value.ndim)) for value in values]
+        ordered = [g.transpose(value, order) for value, order in zip(values, self._orders, strict=True)]
+        self._shapes = [value.shape for value in ordered]
+        parcels: dict[str | int, list[int]] = defaultdict(list)
+        for index, value in enumerate(ordered):
+            parcels[f"{value.dtype}" if value.nbytes <= _SMALL_BYTES and value.ndim <= 1 else index].append(
+                index
+            )
+        self._parcels = list(parcels.values())
+        for parcel in self._parcels:
+            parts = [ordered[index] for index in parcel]
+            g.output(
+                g.concat([g.reshape(part, (part.size,)) for part in parts], 0) if len(parts) > 1 else parts[0]
+            )
+
+    def __len__(self) -> int:
+        """The graph's outputs that it takes."""
+        return len(self._parcels)
+
+    def receive(self, outputs: Sequence[Tensor]) -> list[torch.Tensor]:
+        """Waits for the device."""
+        received = {}
+        for parcel, output in zip(self._parcels, outputs, strict=False):
+            flat, start = output.numpy().reshape(-1), 0
+            for index in parcel:
+                size = int(np.prod(self._shapes[index]))
+                array = flat[start : (start := start + size)].reshape(self._shapes[index])
+                tensor = torch.from_numpy(array.transpose(np.argsort(self._orders[index])))
+                # Memory of its own keeps a small tensor from holding on to its neighbours.
+                received[index] = tensor.clone() if len(parcel) > 1 else tensor
+        return [received[index] for index in range(len(received))]

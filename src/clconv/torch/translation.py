@@ -1,0 +1,80 @@
+"""Writes the nodes of a captured graph as nodes of the engine's."""
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..core.errors import UnsupportedError
+from ..graph import Graph, Value
+from .errors import cannot_capture
+from .rules import RULES, Site, name_of
+from .survey import NUMPY_TYPES
+
+#: These read only the shape and the type of their tensor.
+_SHAPE_ONLY = frozenset(
+    {"empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like", "new_empty", "new_zeros",
+     "new_ones", "new_full", "new_empty_strided"}
+)  # fmt: skip
+
+
+def inputs_of(node: fx.Node) -> list[fx.Node]:
+    return [] if name_of(node.target) in _SHAPE_ONLY else node.all_input_nodes
+
+
+def needed_for(
+    results: Iterable[fx.Node], is_given: Callable[[fx.Node], bool] = lambda _: False
+) -> list[fx.Node]:
+    """In the graph's order. Nodes that are given come too, but not what they were made from."""
+    found, waiting = set(), list(results)
+    while waiting:
+        if (node := waiting.pop()) not in found:
+            found.add(node)
+            waiting += [] if is_given(node) else inputs_of(node)
+    return sorted(found)
+
+
+def check_supported(nodes: Iterable[fx.Node]) -> None:
+    """Names every operator that has no rule, in one error."""
+    calls = (
+        node.target for node in nodes if node.op == "call_function" and node.target is not operator.getitem
+    )
+    if missing := sorted({f"aten.{name_of(target)}" for target in calls if name_of(target) not in RULES}):
+        raise cannot_capture(f"clconv has no kernel for {', '.join(missing)}")
+
+
+def translate(
+    g: Graph, nodes: Iterable[fx.Node], values: dict[fx.Node, Any], draw: Callable[[], Value]
+) -> dict[fx.Node, Any]:
+    """Adds to `values` those of the nodes that it lacks. `draw` gives a fresh seed."""
+    for node in nodes:
+        if node in values:
+            continue
+        if node.op == "get_attr":
+            values[node] = g.constant(
+                getattr(node.graph.owning_module, str(node.target)).detach().numpy().copy()
+            )
+            continue
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)  # type: ignore[arg-type]
+        if node.target is operator.getitem:
+            values[node] = args[0][args[1]]  # type: ignore[index]
+            continue
+        g.label = node.name
+        try:
+            values[node] = _applied(Site(g, node, draw), args, kwargs)
+        except UnsupportedError as fault:
+            raise cannot_capture(f"clconv has no kernel for aten.{name_of(node.target)} {fault}") from None
+    return values
+
+
+def _applied(site: Site, args: Any, kwargs: Any) -> Any:
+    expected = site.node.meta["val"]
+    if isinstance(expected, torch.Tensor) and expected.dtype not in NUMPY_TYPES:
+        raise UnsupportedError(f"in {expected.dtype}")
+    result = RULES[name_of(site.node.target)](site, *args, **kwargs)
+    if not isinstance(expected, torch.Tensor):
+        return result
+    assert result.shape == site.shape, f"{site.node.format_node()} gave the shape {result.shape}"
+    return site.g.cast(result, site.dtype) if name_of(site.node.target) not in ("detach", "alias") else result
