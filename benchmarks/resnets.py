@@ -30,13 +30,12 @@ def weights_file(depth):
     variable = f"CLCONV_TEST_RESNET{depth}"
     if folder := os.environ.get(variable):
         return Path(folder, "model.safetensors")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     source = f"timm/resnet{depth}.a1_in1k", "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(*source), str):
-        return Path(cached)
     try:
-        return Path(hf_hub_download(*source))
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+        cached = try_to_load_from_cache(*source)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(*source))
     except Exception as error:  # which ones depends on the hub client's version and its HTTP library
         raise MissingWeightsError(
             f"cannot download {source[0]} ({type(error).__name__}); {variable} names a folder with {source[1]}"

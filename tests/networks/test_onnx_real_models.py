@@ -40,24 +40,22 @@ def test_the_text_detector_at_other_sizes(real_data):
     assert_matches(path, {"x": real_models.page(608, 320)}, {"x": real_models.page(672, 352)}, bound=BOUND)
 
 
-def pretrained(depth):
-    try:
-        return resnets.onnx_model(depth)
-    except resnets.MissingWeightsError as missing:
-        pytest.skip(str(missing))
-
-
 @pytest.mark.thorough
 @pytest.mark.parametrize("depth", [18, 50])
 def test_resnet(depth):
     feed = {"input": resnets.photographs(2)}
-    session = assert_matches(pretrained(depth), feed, bound=BOUND)
+    try:
+        model = resnets.onnx_model(depth)
+    except resnets.MissingWeightsError as missing:
+        assert_matches(resnets.onnx_model(depth, resnets.seeded_weights(depth)), feed, bound=BOUND)
+        pytest.skip(f"it matched only with seeded weights: {missing}")
+    session = assert_matches(model, feed, bound=BOUND)
     assert session.run(None, feed)[0][0].argmax() in resnets.CATS
 
 
 @pytest.mark.slow
 def test_resnet_in_half_precision():
-    model, feed = pretrained(18), {"input": resnets.photographs(2)}
+    model, feed = resnets.onnx_model(18, resnets.seeded_weights(18)), {"input": resnets.photographs(2)}
     (found,) = clconv.onnx.InferenceSession(model, dtype="float16").run(None, feed)
     assert found.dtype == np.float32
     assert 1e-5 < error(found, peer(model).run(None, feed)[0]) < 2e-3

@@ -202,7 +202,8 @@ def dropout(
 def unknown_type(attributes: Mapping[str, Any], constants: Mapping[int, Array]) -> str | None:
     """The attributes that name a type."""
     for name in ("to", "dtype", "output_dtype"):
-        if (number := attributes.get(name)) not in (*TYPES, None) and (number or name == "to"):
+        number = attributes.get(name)
+        if number is not None and number not in TYPES and (number or name == "to"):
             return f"{name}={type_name(number)}"
     return None
 

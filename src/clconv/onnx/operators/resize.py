@@ -45,7 +45,8 @@ def resize(
     chosen = list(range(x.ndim)) if axes is None else axes_of(axes, x.ndim)
     targets = _targets([x.shape[axis] for axis in chosen], scales, sizes, keep_aspect_ratio_policy)
     crops = transform == "tf_crop_and_resize"
-    bounds = (
+    whole = np.repeat(np.arange(2, dtype=np.float32), len(chosen))
+    bounds = (roi if crops and roi is not None and roi.size else whole).reshape(2, len(chosen)).T
         roi.reshape(2, len(chosen)).T if crops and roi is not None and roi.size else [(0, 1)] * len(chosen)
     )
     if not crops and all(
