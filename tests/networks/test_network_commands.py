@@ -62,7 +62,10 @@ def test_lists_a_model_and_writes_its_outputs(run):
 
 def test_several_inputs_outputs_and_runs(run):
     np.save("ones.npy", np.ones(5))  # float64, and without the batch
-    graph = '(float[n, 5] a, float[1, 5] b) => (float[n, 5] "../y", float[n, 5] "..:Y") { "../y" = Sub(a, b) "..:Y" = Neg(a) }'
+    graph = """(float[n, 5] a, float[1, 5] b) => (float[n, 5] "../y", float[n, 5] "..:Y") {
+        "../y" = Sub(a, b)
+        "..:Y" = Neg(a)
+    }"""
     run("run model.onnx b=ones.npy x.npy -o both.npz", graph)
     assert {name: array[0, 0] for name, array in np.load("both.npz").items()} == {
         "_y": normal(2, 5)[0, 0] - 1,

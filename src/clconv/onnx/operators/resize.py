@@ -47,8 +47,6 @@ def resize(
     crops = transform == "tf_crop_and_resize"
     whole = np.repeat(np.arange(2, dtype=np.float32), len(chosen))
     bounds = (roi if crops and roi is not None and roi.size else whole).reshape(2, len(chosen)).T
-        roi.reshape(2, len(chosen)).T if crops and roi is not None and roi.size else [(0, 1)] * len(chosen)
-    )
     if not crops and all(
         x.shape[axis] == outputs for axis, (outputs, _) in zip(chosen, targets, strict=True)
     ):
