@@ -36,7 +36,7 @@ def resize(
     g: Graph, x: Value, roi: Known | None = None, scales: Known | None = None, sizes: Known | None = None, *,
     mode: Literal["nearest", "linear", "cubic"] = "nearest", coordinate_transformation_mode: _Transform = "half_pixel",
     nearest_mode: _Rounding = "round_prefer_floor", cubic_coeff_a: float = -0.75, exclude_outside: int = 0,
-    extrapolation_value: float = 0.0, antialias: int = 0, axes: Known | None = None,
+    extrapolation_value: float = 0.0, antialias: int = 0, axes: list[int] | None = None,
     keep_aspect_ratio_policy: _Policy = "stretch", opset: int,
 ) -> Value:  # fmt: skip
     transform = coordinate_transformation_mode
