@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 from ..core.errors import ArgumentError
 from ..core.layout import Array, Layout, Shape
 from ..core.problem import Problem
-from ..core.recipe import Image, Launch, Operand, Packed, Scratch, storage_bytes
+from ..core.recipe import Image, Operand, Packed, Scratch, storage_bytes
 from ..runtime.replay import Binding, Bound, Replay
 from ..runtime.tensor import Tensor, copy_into, empty, upload
 from ..runtime.timing import device_seconds
@@ -23,7 +22,7 @@ from .builder import Graph
 from .ir import order_of
 from .lowering import Options, Step, lower
 from .passes.memory import share_buffers
-from .store import Held, Store
+from .store import Held, Store, packing
 
 _PROFILED_RUNS = 7
 
@@ -101,24 +100,15 @@ class Program:
                 self._images[key] = Held(memory.allocate(storage), storage_bytes(storage))
             return self._images[key]
 
-        def pack(wanted: Packed) -> Held:
-            packed[wanted] = held = Held(memory.allocate(wanted.storage), storage_bytes(wanted.storage))
-            packer = Replay([(_packing(wanted), binding_of)], self.device)
-            for socket in packer.sockets:
-                assert isinstance(socket, Held)
-                packer.plug(socket, socket.memory)
-            packer.run()
-            return held
-
         launches = []
         for wanted in step.recipe.packed:
             read = [step.places[a.name] for a in wanted.launch.arguments if isinstance(a, Operand)]
             keys = [(place.block.constant.key, place.layout) for place in read if place.block.constant]
             if len(keys) == len(read):
-                packed[wanted] = store.kept((wanted, *keys), partial(pack, wanted))
+                packed[wanted] = store.kept((wanted, *keys), partial(store.pack, wanted, step.places))
             else:
                 packed[wanted] = temporary(wanted, wanted.storage)
-                launches.append(_packing(wanted))
+                launches.append(packing(wanted))
         return [(launch, binding_of) for launch in (*launches, *step.recipe.launches)]
 
     def run(self, inputs: Sequence[Tensor | Array]) -> list[Tensor]:
@@ -200,10 +190,6 @@ class Program:
             self._plugged = store.generation
         for index, tensor in enumerate(tensors):
             plug(index, tensor._buffer, tensor._offset)
-
-
-def _packing(packed: Packed) -> Launch:
-    return replace(packed.launch, arguments=(packed, *packed.launch.arguments))
 
 
 def _working(launches: Sequence[Bound]) -> dict[Hashable, int]:

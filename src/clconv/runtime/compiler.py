@@ -8,7 +8,7 @@ import warnings
 from collections import OrderedDict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,10 @@ class Compiler:
         )  # fmt: skip
         self._programs: OrderedDict[str, Any] = OrderedDict()
         self._lock = threading.Lock()
+        # Oclgrind crashes when two threads build at once, and its compiler claims extensions that it lacks.
+        is_simulator = "Oclgrind" in handle.platform.name
+        self._building = threading.Lock() if is_simulator else nullcontext()
+        self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
         #: How many programs came from source rather than from a cache.
         self.builds = 0
 
@@ -52,7 +56,8 @@ class Compiler:
                 self._programs.move_to_end(source)
                 return self._programs[source]
         path = self.path_of(source)
-        program = self._load(path) or self._build(source, path)
+        with self._building:
+            program = self._load(path) or self._build(source, path)
         with self._lock:
             self._programs[source] = program
             if len(self._programs) > _PROGRAMS_IN_MEMORY:
@@ -81,7 +86,7 @@ class Compiler:
 
     def _build(self, source: str, path: Path) -> Any:
         try:
-            program = self._compile(_PRELUDE + source)
+            program = self._compile(self._prelude + source)
             binary = program.get_info(cl.program_info.BINARIES)[0]
             if SM_90A in source:
                 binary = retarget(binary.decode()).encode()

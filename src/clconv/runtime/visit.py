@@ -23,7 +23,7 @@ class Visit:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._lent and error:  # kernels may still be using the caller's memory
+        if self._lent:  # kernels may still be using the caller's memory
             self._backend.queue.finish()
 
     def send(self, dense: Array) -> Tensor:
@@ -52,6 +52,7 @@ class Visit:
                         cl.enqueue_copy(self._backend.queue, line, tensor._buffer, is_blocking=False)
                     )
             self._backend.queue.finish()
+            self._lent.clear()
         except cl.Error as error:
             raise driver_failure(self._device.name, "cannot deliver a result", error) from None
         return arrays
