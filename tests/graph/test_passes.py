@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from clconv.graph import Graph
+from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
 from clconv.runtime.device import capabilities_of
 from clconv.tuning.choice import algorithm_names
@@ -238,6 +239,20 @@ def test_image_layers_hand_on_images(gpu):
     names = ["convolution+sigmoid", "convolution", "convolution+residual"]
     program = check(gpu, network, [X], [wanted], names, algorithm="image")
     assert [layer.launches for layer in program.layers] == [2, 1, 1]
+
+
+def test_layers_of_large_arrays_take_turns_in_their_direction(gpu, monkeypatch):
+    def network(g, x):
+        return g.conv(g.conv(g.conv(x, W), V), W)
+
+    monkeypatch.setattr(directions, "LEAST_BYTES", 0)
+    x, algorithm = (
+        channels_last(normal(3, 8, 11, 13)),
+        "wgmma" if capabilities_of(gpu).has("wgmma") else "implicit_gemm",
+    )
+    first, second, third = (step.recipe for step in steps(gpu, network, x, algorithm=algorithm))
+    assert first == third != second
+    check(gpu, network, [x], [conv(conv(conv(x, W), V), W)], ["convolution"] * 3, algorithm=algorithm)
 
 
 def test_a_deep_network_takes_no_more_working_memory_than_a_shallow_one(device):

@@ -1,5 +1,6 @@
 """From a graph to steps: each a recipe, with the places of its operands. This touches no device memory."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..core.errors import UnsupportedError
@@ -15,8 +16,12 @@ from ..tuning.choice import Choice, algorithm_names
 from .builder import Graph
 from .ir import Node, Target
 from .passes import optimise
+from .passes.directions import running_backwards
 from .passes.images import linked_recipes
 from .passes.placement import Place, place_values
+
+#: The algorithms that heed `ConvProblem.runs_backwards`.
+_REVERSIBLE = "implicit_gemm", "mma", "wgmma"
 
 
 class Options(NamedTuple):
@@ -53,16 +58,24 @@ def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], l
         else:
             choice, recipe = _chosen(work, device, options.algorithm)
             steps.append(Step(node, places, recipe, work, choice))
-    layers = {
-        index: (step.problem, step.choice.parameters)
+    convolutions = {
+        index: (step.problem, step.choice)
         for index, step in enumerate(steps)
-        if isinstance(step.problem, ConvProblem)
-        and step.choice
-        and isinstance(step.choice.algorithm, ImageConv)
+        if isinstance(step.problem, ConvProblem) and step.choice
     }
-    for index, recipe in linked_recipes(placed, layers, target.device).items():
-        steps[index] = steps[index]._replace(recipe=recipe)
-    return steps, outputs
+    in_images = {
+        i: (p, c.parameters) for i, (p, c) in convolutions.items() if isinstance(c.algorithm, ImageConv)
+    }
+    recipes = linked_recipes(placed, in_images, target.device)
+    reversible = {
+        index for index, (_, choice) in convolutions.items() if choice.algorithm.name in _REVERSIBLE
+    }
+    for index in running_backwards(placed, reversible):
+        problem, choice = convolutions[index]
+        recipes[index] = choice.recipe(replace(problem, runs_backwards=True), target.device)
+    return [
+        step._replace(recipe=recipes.get(index, step.recipe)) for index, step in enumerate(steps)
+    ], outputs
 
 
 def _chosen(problem: Problem, device: Device, algorithm: str | None) -> tuple[Choice, Recipe]:

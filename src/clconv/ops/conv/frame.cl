@@ -14,7 +14,7 @@
     const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,                        \
     global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,                              \
     int batch, int in_h, int in_w, int out_h, int out_w, int pad_top, int pad_left,                       \
-    uint h_magic, uint h_shift, uint w_magic, uint w_shift, const global sum_t *bias EXTRA_PARAMETERS
+    uint h_magic, uint h_shift, uint w_magic, uint w_shift, int backwards, const global sum_t *bias EXTRA_PARAMETERS
 
 typedef struct {
     const global data_t *x;
@@ -24,6 +24,7 @@ typedef struct {
     int batch, in_h, in_w, out_h, out_w, pad_top, pad_left;
     uint h_magic, h_shift, w_magic, w_shift;
     pixel_t pixels;
+    int backwards;                      // a wish that the last pixels come first
     const global sum_t *bias, *slopes;  // padded with zeros far beyond the last channel
     const global data_t *z;             // the residual
     long z_n, z_c, z_h, z_w;
@@ -33,7 +34,7 @@ typedef struct {
     x + x_offset, x_n, X_CONTIGUOUS ? 1 : x_c, x_h, X_PITCH ? X_PITCH : x_w,                              \
     y + y_offset, y_n, Y_CONTIGUOUS ? 1 : y_c, y_h, Y_PITCH ? Y_PITCH : y_w,                              \
     batch, in_h, in_w, out_h, out_w, pad_top, pad_left, h_magic, h_shift, w_magic, w_shift,               \
-    (pixel_t)batch * out_h * out_w, bias, EXTRA_FIELDS }
+    (pixel_t)batch * out_h * out_w, backwards, bias, EXTRA_FIELDS }
 
 typedef struct { int n, h, w; } Pixel;
 typedef struct { global data_t *y; const global data_t *z; } Place;

@@ -47,7 +47,8 @@ def frame(
     arguments: list[Argument] = [
         x.argument, *strides(x.layout), Operand("output"), *strides(problem.output),
         *ints(problem.batch, *problem.in_size, *problem.out_size, problem.padding[0][0], problem.padding[1][0]),
-        *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]), packed_bias(problem),
+        *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
+        *ints(problem.runs_backwards), packed_bias(problem),
     ]  # fmt: skip
     parameters, fields = "", "0, 0, 0, 0, 0"
     term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)

@@ -36,6 +36,8 @@ class ConvProblem(Problem):
     allows_tf32: bool = False
     #: From one group's weights to the next's, where that is not implied by `weight`, as in a transposed view.
     weight_group_stride: int | None = None
+    #: Asks for the last pixels first, where the layer before has left those in the cache. The result is the same.
+    runs_backwards: bool = False
 
     @property
     def dtype(self) -> DType:

@@ -13,8 +13,9 @@
 typedef struct { pixel_t row; int column_tile, group, split; } Tile;
 
 // Tiles that read the same pixels are neighbours, so that they meet in the cache.
-inline Tile tile_at(pixel_t index) {
-    const Tile tile = {index / (COLUMN_TILES * GROUPS) * TILE_M, index % COLUMN_TILES,
+inline Tile tile_at(const Frame f, pixel_t index) {
+    const pixel_t row = index / (COLUMN_TILES * GROUPS) * TILE_M;
+    const Tile tile = {f.backwards ? (f.pixels - 1) / TILE_M * TILE_M - row : row, index % COLUMN_TILES,
                        index / COLUMN_TILES % GROUPS, IS_SPLIT ? (int)get_group_id(1) : 0};
     return tile;
 }

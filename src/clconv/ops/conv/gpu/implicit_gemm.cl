@@ -28,7 +28,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
     local sum4 pixels[2][STEP_DEPTH][PITCH / 4];
     local sum4 filters[2][WEIGHT_QUADS];
     const Frame f = FRAME;
-    const Tile tile = tile_at(get_group_id(0));
+    const Tile tile = tile_at(f, get_group_id(0));
     const int thread = get_local_id(0), across = thread % ACROSS, down = thread / ACROSS;
     const int first = first_step(tile.split, STEPS), last = first_step(tile.split + 1, STEPS);
 

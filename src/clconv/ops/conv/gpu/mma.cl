@@ -16,7 +16,7 @@ void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
     local uchar stages[STAGES * STAGE_BYTES] __attribute__((aligned(128)));
     const uint base = (uint)(size_t)stages;
     const Frame f = FRAME;
-    const Tile tile = tile_at(get_group_id(0));
+    const Tile tile = tile_at(f, get_group_id(0));
     const int thread = get_local_id(0), lane = thread % 32, warp = thread / 32;
     const int first = first_step(tile.split, STEPS), last = first_step(tile.split + 1, STEPS);
     const int warp_row = warp / (TILE_N / WARP_N) * BLOCKS * 16, warp_column = warp % (TILE_N / WARP_N) * WARP_N;

@@ -71,7 +71,7 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
     const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
     Turn input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(index);
+        const Tile tile = tile_at(f, index);
         const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
         const global data_t *channels = f.x + tile.group * GATHERED_C;
         const global uchar *filters = weights + WEIGHT_BYTES * SHARED_TAPS
@@ -153,7 +153,7 @@ inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, 
     const int lane = thread % 32, warp_row = thread / 128 * BLOCKS * 64 + thread / 32 % 4 * 16;
     Turn input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(index);
+        const Tile tile = tile_at(f, index);
         const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
         uint inside[BLOCKS];
         UNROLL for (int block = 0; block < BLOCKS; block++) {
