@@ -65,10 +65,16 @@ def _pad(
     return result
 
 
+def _adaptive_avg_pool2d(input: torch.Tensor, output_size: Any) -> torch.Tensor:
+    """On a channels-last input, PyTorch's own rewrites its result's strides in place."""
+    return functional.adaptive_avg_pool2d(input.contiguous(), output_size)
+
+
 #: What stands in for each of PyTorch's functions during capture.
 STAND_INS: dict[Any, Callable[..., torch.Tensor]] = {
     functional.interpolate: _interpolate,
     functional.pad: _pad,
+    functional.adaptive_avg_pool2d: _adaptive_avg_pool2d,
 }
 
 

@@ -29,8 +29,11 @@ class Priced(Algorithm[WeightGradientProblem, T]):
     @abstractmethod
     def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: T) -> Demand: ...
 
+    def price_list(self, problem: WeightGradientProblem) -> str:
+        return self.name
+
     def candidates(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Candidate[T]]:
-        prices = price_lists()[self.name]
+        prices = price_lists()[self.price_list(problem)]
         found = [
             Candidate(
                 setting, clocks(self.demand(problem, device, setting), prices, device) / device.clock_hz

@@ -116,7 +116,8 @@ void sum_pixels(SPLIT_PARAMETERS) {
                 load_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
             }
             multiply(sums, a, base + stage * Y_BYTES + k * 128);
-            UNROLL for (int pass = k / 16; pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
+            // A lone pass goes second. In the first place, ptxas makes each multiplication wait for the one before.
+            UNROLL for (int pass = k / 16 ^ (PASSES == 1); pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
             await_multiplying();
         }
         commit_copies();

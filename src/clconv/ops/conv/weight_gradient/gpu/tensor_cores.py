@@ -80,7 +80,7 @@ class _Schedule:
 
     @property
     def registers(self) -> int:
-        return self.tile.blocks * (self.tile.channels // 2 + 9) + 2 * self.panels + 18
+        return self.tile.blocks * (self.tile.channels // 2 + 10) + 2 * self.panels + 22
 
 
 class _TensorCores(Priced[Tile]):
@@ -166,7 +166,7 @@ class _TensorCores(Priced[Tile]):
 
     def _fits(self, s: _Schedule, device: Capabilities) -> bool:
         is_even = s.tile.teams * s.tile.blocks % s.shared_taps == 0
-        has_registers = s.registers <= min(232, 512 // s.tile.teams // 8 * 8)
+        has_registers = s.registers <= min(255, 512 // s.tile.teams // 8 * 8)
         return is_even and has_registers and self._stages(s, device) >= self.busy_stages + 2
 
 
@@ -186,7 +186,7 @@ class Mma(_TensorCores):
 class Wgmma(_TensorCores):
     name = "wgmma"
     step, busy_stages = 64, 2
-    shapes = (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (7, 1), (2, 2), (3, 2), (3, 3), (5, 2)
+    shapes = (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (7, 1), (2, 2), (2, 3), (3, 2), (3, 3), (5, 2)
     widths = 32, 64, 96, 128, 192, 256
 
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:

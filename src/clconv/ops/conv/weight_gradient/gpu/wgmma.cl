@@ -11,8 +11,10 @@ inline void await_stage() {
 inline ulong describe(uint at) { return (at & 0x3FFFF) >> 4 | (ulong)(STEP * 128 >> 4) << 16 | 64UL << 32 | 1UL << 62; }
 
 inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], uint gradients_at) {
+    ulong matrix = describe(gradients_at);
+    asm volatile("" : "+l"(matrix));
     asm volatile("//sm_90a wgmma.fence.sync.aligned;" ::: "memory");
-    UNROLL for (int block = 0; block < BLOCKS; block++) multiply_rows(sums[block], a[block], describe(gradients_at));
+    UNROLL for (int block = 0; block < BLOCKS; block++) multiply_rows(sums[block], a[block], matrix);
     asm volatile("//sm_90a wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 

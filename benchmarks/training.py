@@ -1,0 +1,77 @@
+"""Checks and times gradients and training steps, beside cuDNN on a GPU or oneDNN on a CPU.
+
+    python benchmarks/training.py                   # every part
+    python benchmarks/training.py input weight      # the gradients of the benchmark layers
+    python benchmarks/training.py network --profile
+
+A GPU runs the layers in float16 and ResNet-50 in mixed precision; a CPU runs them and ResNet-18 in float32.
+Ratios are the peer's time over clconv's.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import clconv
+import peers
+import training_layers
+import training_steps
+from clconv.cli.layers import in_sets, read_layers
+from clconv.tuning import tuner
+from timing import geometric_mean
+
+PARTS = "input", "weight", "network"
+
+
+def compare_layers(of, device, options):
+    layers = in_sets([layer.on(device.kind) for layer in read_layers()], options.set)
+    dtype, rows = "float16" if device.kind == "gpu" else "float32", []
+    tuner.precompile([training_layers.problem_for(of, layer, dtype) for layer in layers], device, 1)
+    print(f"\nThe {of} gradient in {dtype}\n{'layer':36}{'clconv µs':>11}{'peer µs':>11}{'ratio':>7}")
+    for layer in layers:
+        ours, theirs = training_layers.measure(of, layer, dtype, device, options.rounds)
+        rows.append({"set": layer.set, "layer": str(layer), "clconv": ours, "peer": theirs})
+        print(f"{layer!s:36}{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{theirs / ours:7.2f}", flush=True)
+    for name in (*dict.fromkeys(layer.set for layer in layers), "all"):
+        ratios = [row["peer"] / row["clconv"] for row in rows if name in (row["set"], "all")]
+        print(
+            f"{name}: geometric mean {geometric_mean(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+        )
+    return rows
+
+
+def compare_network(device, options):
+    compare = training_steps.on_gpu if device.kind == "gpu" else training_steps.on_cpu
+    figures, profile = compare(device, options.rounds, options.profile)
+    for layer in profile:
+        print(f"{layer.seconds * 1e6:9.1f} µs  {layer.operator[:40]:40} {layer.shape!s:22} {layer.algorithm}")
+    for name, (ours, theirs) in figures.items():
+        print(f"{name}: clconv {ours * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms, ratio {theirs / ours:.2f}")
+    return {"seconds": figures, "profile": profile}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
+    parser.add_argument("--set", nargs="+", default=[], help="only these sets of layers")
+    parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
+    parser.add_argument(
+        "--profile", action="store_true", help="print the time of each of the network's steps"
+    )
+    parser.add_argument("--json", type=Path, help="write every figure to this file")
+    options = parser.parse_args()
+    if set(options.parts) - set(PARTS):
+        parser.error(f"the parts are {', '.join(PARTS)}")
+    device = clconv.device()
+    results = {"device": f"{device.name} ({device.driver})", "peer": peers.name_of(device.kind)}
+    print(f"{results['device']} against {results['peer']}")
+    for part in options.parts or PARTS:
+        results[part] = (
+            compare_network(device, options) if part == "network" else compare_layers(part, device, options)
+        )
+        if options.json:
+            options.json.write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

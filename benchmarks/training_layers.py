@@ -1,0 +1,104 @@
+"""The gradients of single layers, for `training.py` and `fit_gradient_costs.py`."""
+
+import statistics
+from functools import partial
+
+import numpy as np
+
+import clconv
+from clconv.core.layout import CHANNELS_LAST, Layout
+from clconv.ops.conv.transposed.problem import TransposedProblem
+from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
+from timing import device_seconds, wall_seconds
+
+_VALUES = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
+_SAMPLES = {"input": 400, "weight": 24}
+
+
+def problem_for(of, layer, dtype):
+    """With every array channels-last, as the peer has them."""
+    shapes = layer.input_shape, layer.weight_shape, layer.output_shape
+    x, weight, gradient = (Layout.dense(shape, np.dtype(dtype), CHANNELS_LAST) for shape in shapes)
+    stride, dilation = (layer.stride,) * 2, (layer.dilation,) * 2
+    if of == "input":
+        return TransposedProblem(
+            gradient, weight, x, stride, layer.padding, dilation, layer.groups, weights_change=True
+        )
+    padding = (layer.pad_h,) * 2, (layer.pad_w,) * 2
+    return WeightGradientProblem(x, gradient, weight, stride, padding, dilation, layer.groups)
+
+
+def random_operands(problem):
+    operands = {}
+    for name, layout in problem.operands().items():
+        if name != "output":
+            values = np.resize(np.roll(_VALUES, 1000 * len(operands)).astype(layout.dtype), layout.size)
+            strides = [stride * values.itemsize for stride in layout.strides]
+            operands[name] = np.ndarray(layout.shape, layout.dtype, values, 0, strides)
+    return operands
+
+
+class Check:
+    """Holds a result to float64, at random points."""
+
+    def __init__(self, of, problem, operands):
+        rng = np.random.default_rng(1)
+        self.points = tuple(rng.integers(length, size=_SAMPLES[of]) for length in problem.output.shape)
+        self.expected = problem.reference(operands, self.points)
+
+    def error(self, result):
+        return float(np.linalg.norm(result[self.points] - self.expected) / np.linalg.norm(self.expected))
+
+
+def measure(of, layer, dtype, device, rounds):
+    """The seconds of clconv and of the peer. Both start from plain weights, so packing them counts."""
+    import torch
+
+    import peers
+
+    problem = problem_for(of, layer, dtype)
+    hosts = random_operands(problem)
+    check, geometry = Check(of, problem, hosts), (layer.stride, layer.padding, layer.dilation, layer.groups)
+    first, second = (clconv.asarray(array, device=device) for array in hosts.values())
+    if of == "input":
+        ours = partial(clconv.grad.conv2d_input, layer.input_shape, second, first, *geometry)
+    else:
+        ours = partial(clconv.grad.conv2d_weight, first, layer.weight_shape, second, *geometry)
+    if not (error := check.error(ours().numpy())) <= problem.tolerance:
+        raise SystemExit(f"clconv's {of} gradient of {layer} has an error of {error:.1e}")
+
+    theirs = list(_peer_forms(of, layer, hosts, device.kind))
+    for call in theirs:
+        if not (peer_error := check.error(call().to(torch.float64).cpu().numpy())) <= 2e-2:
+            raise SystemExit(f"the peer's {of} gradient of {layer} has an error of {peer_error:.1e}")
+    if device.kind == "gpu":
+        timer = partial(device_seconds, device, ours, batches=3)
+    else:  # each call waits, as the peer's does
+        timer = partial(wall_seconds, lambda: (ours(), device.synchronize()), batches=3)
+    # They take turns, so that a busy spell hits both alike.
+    times = [(timer(), min(peers.seconds(device.kind, call) for call in theirs)) for _ in range(rounds)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def _peer_forms(of, layer, hosts, kind):
+    """Channels-last, and on a CPU also channels-first, which oneDNN reorders into its own blocks."""
+    import torch
+
+    import peers
+
+    torch.backends.cudnn.benchmark = True
+    peers._keep_freed_memory()
+    place = "cuda" if kind == "gpu" else "cpu"
+    first, second = (torch.from_numpy(array).to(place) for array in hosts.values())
+    if of == "input":
+        tensors = first, first.new_zeros(layer.input_shape), second
+    else:
+        tensors = second, first, first.new_zeros(layer.weight_shape)
+    geometry = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2, False, [0, 0], layer.groups
+    wanted = [of == "input", of == "weight", False]
+
+    def gradient(*tensors):
+        return torch.ops.aten.convolution_backward(*tensors, None, *geometry, wanted)[of == "weight"]
+
+    for order in [torch.channels_last] + [torch.contiguous_format] * (kind == "cpu" or layer.groups > 1):
+        yield partial(gradient, *(tensor.contiguous(memory_format=order) for tensor in tensors))
