@@ -171,7 +171,9 @@ class _Reduction:
             units = self._units()
             tasks = min(ceil_div(nest.size // splits, CPU_TASK), TASKS_PER_CORE * device.compute_units)
             each = ceil_div(units, tasks)
-            text += source.defines(DEPTH=1 if along_rows else _CPU_DEPTH) + source.read(
+            # With more streams than this, addresses leave the registers and the processor stops fetching ahead.
+            rows = 4 if len(nest.arrays) - fixed.bit_count() == 1 else 1
+            text += source.defines(DEPTH=1 if along_rows else _CPU_DEPTH, ROWS=rows) + source.read(
                 __file__, "reduce_cpu.cl"
             )
             sizes = longs(self.terms, units, each)
