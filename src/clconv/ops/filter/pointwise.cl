@@ -1,30 +1,32 @@
-// The steps between filters that treat each element, or each pixel, alone. A work-item owns RUN elements.
-// All arrays are dense. The last of a pixel's channels is alpha.
+// The steps between filters that treat each element, or each pixel, alone. A group owns RUN vectors for each of
+// its work-items. All arrays are dense. The last of a pixel's channels is alpha.
 
-inline sum_t convert(sum_t value, sum_t other) { return value; }
-inline sum_t absolute(sum_t value, sum_t other) { return fabs(value); }
-inline sum_t add(sum_t value, sum_t other) { return value + other; }
-inline sum_t magnitude(sum_t value, sum_t other) { return hypot(value, other); }
+#define FOR_EACH_VECTOR(i, size) \
+    const long first = (get_group_id(0) * RUN * THREADS + get_local_id(0)) * LANES; \
+    for (long i = first, end = min(first + RUN * THREADS * LANES, size); i < end; i += THREADS * LANES)
+
+inline vec convert(vec value, vec other) { return value; }
+inline vec absolute(vec value, vec other) { return fabs(value); }
+inline vec add(vec value, vec other) { return value + other; }
+inline vec magnitude(vec value, vec other) { return hypot(value, other); }
 
 kernel void combine(const global input_t *x, long x_offset, const global input_t *other, long other_offset,
                     global output_t *y, long y_offset, long size) {
-    const long first = get_global_id(0) * RUN, end = min(first + RUN, size);
-    for (long i = first; i < end; i++)
-        store(COMBINE(load1(x + x_offset + i), load1(other + other_offset + i)), y + y_offset + i);
+    FOR_EACH_VECTOR(i, size) store(COMBINE(load(x + x_offset + i), load(other + other_offset + i)), y + y_offset + i);
 }
 
-inline sum_t premultiply(sum_t colour, sum_t alpha, sum_t unit) { return colour * (alpha / unit); }
-inline sum_t unpremultiply(sum_t colour, sum_t alpha, sum_t unit) { return alpha == 0 ? 0 : colour / alpha * unit; }
+inline vec premultiply(vec colour, sum_t alpha, sum_t inverse_unit) { return colour * (alpha * inverse_unit); }
+inline vec unpremultiply(vec colour, sum_t alpha, sum_t inverse_unit) {
+    return alpha == 0 ? (vec)0 : colour / (alpha * inverse_unit);
+}
 
-// Here a work-item owns RUN pixels.
-kernel void weigh(const global input_t *x, long x_offset, global output_t *y, long y_offset, long pixels,
-                  sum_t unit) {
-    const long first = get_global_id(0) * RUN, end = min(first + RUN, pixels);
-    for (long pixel = first; pixel < end; pixel++) {
-        const global input_t *from = x + x_offset + pixel * CHANNELS;
-        global output_t *to = y + y_offset + pixel * CHANNELS;
-        const sum_t alpha = load1(from + CHANNELS - 1);
-        for (int c = 0; c < CHANNELS - 1; c++) store(WEIGH(load1(from + c), alpha, unit), to + c);
-        store(alpha, to + CHANNELS - 1);
+// A vector is one element, or one whole pixel.
+kernel void weigh(const global input_t *restrict x, long x_offset, global output_t *restrict y, long y_offset,
+                  long size, sum_t inverse_unit) {
+    FOR_EACH_VECTOR(i, size) {
+        const int behind = LANES > 1 ? LANES - 1 : CHANNELS - 1 - (ulong)i % CHANNELS;
+        const vec value = load(x + x_offset + i);
+        const sum_t alpha = load1(x + x_offset + i + behind);
+        store(LANE_NUMBERS == (vec)behind ? value : WEIGH(value, alpha, inverse_unit), y + y_offset + i);
     }
 }

@@ -71,27 +71,32 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
         return None
 
     def candidates(self, problem: PointwiseProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
-        run = Run(8192, 1) if device.kind == "cpu" else Run(1, min(256, device.max_group))
+        run = Run(8192, 1) if device.kind == "cpu" else Run(4, min(256, device.max_group))
         yield Candidate(run, (problem.input.nbytes + problem.output.nbytes) / device.memory_rate)
 
     def recipe(self, problem: PointwiseProblem, device: Capabilities, parameters: Run) -> Recipe:
         given, result = problem.input.dtype, problem.output.dtype
         summed, by_alpha = elements.sum_type(given, result), problem.step in _BY_ALPHA
+        channels, size = problem.input.shape[1] if by_alpha else 1, problem.input.size
+        width = channels if device.kind == "cpu" and channels in (2, 4) else 1
         constants = source.defines(
             RUN=parameters.run,
-            CHANNELS=problem.input.shape[1] if by_alpha else 1,
+            THREADS=parameters.threads,
+            CHANNELS=channels,
+            LANE_NUMBERS=f"(vec)({', '.join(map(str, range(width)))})",
             COMBINE="convert" if by_alpha else problem.step,
             WEIGH=problem.step if by_alpha else "premultiply",
         )
-        text = elements.element_source(given, result, summed, elements.INT64) + constants
+        text = elements.element_source(given, result, summed, elements.INT64, width) + constants
         text += source.read(__file__, "pointwise.cl")
         arguments: tuple[Argument, ...]
         if by_alpha:
-            kernel, count = "weigh", problem.input.shape[0]
-            arguments = Operand("input"), Operand("output"), *longs(count), summed.type(problem.unit)
+            arguments = Operand("input"), Operand("output"), *longs(size), summed.type(1 / problem.unit)
         else:
-            kernel, count = "combine", problem.input.size
             other = Operand("other" if problem.step in _PAIRED else "input")
-            arguments = Operand("input"), other, Operand("output"), *longs(count)
-        groups = ceil_div(count, parameters.run * parameters.threads)
+            arguments = Operand("input"), other, Operand("output"), *longs(size)
+        kernel, groups = (
+            "weigh" if by_alpha else "combine",
+            ceil_div(size, parameters.run * parameters.threads * width),
+        )
         return Recipe((Launch(text, kernel, arguments, (groups,), (parameters.threads,)),))

@@ -1,9 +1,16 @@
 // For CPUs: a task is a band of rows within a strip of columns, narrow enough for its rows to stay in cache.
-// Each work-item takes tasks in turn, and has its own slot of scratch memory.
+// Each work-item takes tasks in turn, and has its own slot of scratch memory. Rows wait there as `kept_t`,
+// in vectors of `kept`; `keep` and `keep1` read the input as those.
 
 #define STRIP_PARAMETERS global sum_t *restrict scratch, long slot, long band, int strip, int pitch
-// The most elements that a kernel handles at once. Rows in scratch memory are padded to a multiple of it.
-#define BLOCK (12 * LANES)
+
+// OpenCL's own `prefetch` is nothing on PoCL and a slow call on Intel's runtime. Any address is harmless.
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
+#define fetch_soon(p, count) \
+    UNROLL for (int byte = 0; byte < (count) * (int)sizeof(*(p)); byte += 64) __builtin_prefetch((const global char *)(p) + byte)
+#else
+#define fetch_soon(p, count)
+#endif
 
 typedef struct {
     const global input_t *input;  // the plane
@@ -34,35 +41,45 @@ inline void fill_line(global sum_t *line, int count, sum_t value) {
     for (int i = 0; i < count; i += LANES) put((vec)value, line + i);
 }
 
-inline void load_border(const Plane p, const global input_t *row, index_t first, index_t end, global sum_t *to) {
-    for (index_t pixel = first; pixel < end; pixel++) {
-        const index_t from = source(p.x, pixel);
-        ROLLED for (int c = 0; c < p.channels; c++) *to++ = from < 0 ? p.fill : load1(row + from * p.channels + c);
-    }
+// About where `load_line` will read, for `fetch_soon`. What it reads in front of that is left out.
+inline const global input_t *row_start(const Plane p, const Task t, index_t position) {
+    return t.input + position * p.input_row + (t.left + p.x.taps - 1 - p.x.before) * p.channels;
+}
+
+inline void fill_kept(global kept_t *line, int count, sum_t value) {
+    for (int i = 0; i < count; i += LANES) put((kept)(kept_t)value, line + i);
+}
+
+inline void load_border(const Plane p, const global input_t *row, const global index_t *sources, int pixels,
+                        global kept_t *to) {
+    ROLLED for (int c = 0; c < p.channels && pixels > 0; c++)
+        ROLLED for (int i = 0; i < pixels; i++)
+            to[i * p.channels + c] = sources[i] < 0 ? (kept_t)p.fill : keep1(row + sources[i] * p.channels + c);
 }
 
 // Converts the strip's part of a row, with the pixels that its taps reach on either side.
-inline void load_line(const Plane p, const Task t, index_t position, global sum_t *line) {
+inline void load_line(const Plane p, const Task t, index_t position, global kept_t *line) {
     const index_t y = source(p.y, position), first = t.left - p.x.before, end = first + t.pixels + p.x.taps - 1;
     if (y < 0) {
-        fill_line(line, (end - first) * p.channels, p.fill);
+        fill_kept(line, (end - first) * p.channels, p.fill);
         return;
     }
     const global input_t *row = t.input + y * p.input_row;
     const index_t inner = max(first, (index_t)0), inner_end = min(end, p.x.length);
     const global input_t *from = row + inner * p.channels;
-    global sum_t *to = line + (inner - first) * p.channels;
+    global kept_t *to = line + (inner - first) * p.channels;
     const int count = (inner_end - inner) * p.channels;
     int i = 0;
     for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLL for (int v = 0; v < 4; v++) put(load(from + i + v * LANES), to + i + v * LANES);
+        UNROLL for (int v = 0; v < 4; v++) put(keep(from + i + v * LANES), to + i + v * LANES);
     if (count >= LANES) {
-        ROLLED for (; i < count; i += LANES) put(load(from + min(i, count - LANES)), to + min(i, count - LANES));
+        ROLLED for (; i < count; i += LANES) put(keep(from + min(i, count - LANES)), to + min(i, count - LANES));
     } else {
-        ROLLED for (; i < count; i++) to[i] = load1(from + i);
+        ROLLED for (; i < count; i++) to[i] = keep1(from + i);
     }
-    load_border(p, row, first, inner, line);
-    load_border(p, row, inner_end, end, to + count);
+    const global index_t *behind = p.x.border + p.x.before + 1;
+    load_border(p, row, behind - (inner - first), inner - first, line);
+    load_border(p, row, behind, end - inner_end, to + count);
 }
 
 // Which of a strip's elements have all their taps, and the divisors of all.

@@ -1,5 +1,6 @@
 """The separable filters of CPUs: vectors along a row, and strips of columns that stay in cache."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
@@ -11,12 +12,12 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Launch, Recipe, Scratch, Table, ints, longs
-from ...core.source import FLOAT64
+from ...core.source import FLOAT32, FLOAT64
 from . import elements
 from .problem import PlaneProblem
 from .sweep import LAUNCH_SECONDS, Sweep, float_refusal
 
-#: Vectors in the kernels' BLOCK.
+#: The most vectors that a kernel handles at once. Rows in scratch memory are padded to a multiple of it.
 _BLOCK_VECTORS = 12
 #: float32 sums of up to this many terms stay well within 1e-5.
 _SHORT_SUM = 160
@@ -25,6 +26,19 @@ _MAX_SCRATCH_BYTES = 2**28
 _MAX_SLOT = 2**30
 #: Starting a row of a strip takes about as long as this many vector operations.
 _ROW_OVERHEAD = 250
+
+_KEPT_AS_SUMS = """typedef sum_t kept_t;
+typedef vec kept;
+#define keep load
+#define keep1 load1
+#define as_sum(v) (v)
+"""
+_KEPT_AS_SHORTS = """typedef short kept_t;
+typedef short{n} kept;
+#define keep(p) convert_short{n}(get(p))
+#define keep1(p) ((short)*(p))
+#define as_sum convert_float{n}
+"""
 
 
 class StripSize(NamedTuple):
@@ -64,7 +78,7 @@ class _Strips(Algorithm[PlaneProblem, StripSize]):
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[StripSize]]:
         whole = self._whole(problem)
         for fused in self.fusions:
-            for cache_kib, penalty in ((256, 1.0), (128, 1.1), (768, 1.2)):
+            for cache_kib, penalty in ((128, 1.0), (256, 1.03), (768, 1.2)):
                 size = StripSize(cache_kib, fused)
                 sweeps = (whole,) if fused else whole.by_axis()
                 yield Candidate(size, penalty * sum(self._seconds(s, device, size) for s in sweeps))
@@ -84,12 +98,19 @@ class _Strips(Algorithm[PlaneProblem, StripSize]):
         return rounds * task / (2 * device.clock_hz) + sweep.memory_seconds(device) + LAUNCH_SECONDS
 
 
+def _keeps_shorts(sweep: Sweep) -> bool:
+    """Whether a box's sums across, and their differences, fit 16 bits."""
+    is_small = sweep.input.dtype.itemsize == 1 and sweep.x.size <= 128 and sweep.summed == FLOAT32
+    return sweep.only_adds and sweep.problem.exact and is_small
+
+
 def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> _Tiling:
     planes, height, width, channels = sweep.input.shape
     block = _BLOCK_VECTORS * elements.lanes(device, sweep.summed)
-    fitting = size.cache_kib * 1024 // sweep.summed.itemsize // (sweep.y.size + 4)
+    itemsize = 2 if _keeps_shorts(sweep) else sweep.summed.itemsize
+    fitting = size.cache_kib * 1024 // itemsize // (sweep.y.size + 4)
     strips = ceil_div(width * channels, max(fitting, block, channels))
-    whole_blocks = block // int(np.gcd(block, channels)) if channels <= block else 1
+    whole_blocks = block // math.gcd(block, channels) if channels <= block else 1
     strip = min(round_up(ceil_div(width, strips), whole_blocks), width)
     columns = planes * ceil_div(width, strip)
     # More bands balance the cores, but each filters the rows above it again.
@@ -98,7 +119,7 @@ def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> _Tiling:
     bands = round_up(cheap_bands, units) if cheap_bands > 1 else ceil_div(units, columns)
     band = round_up(ceil_div(height, bands), 4)
     # An odd number of cache lines keeps the ring's rows out of each other's sets.
-    cache_line = 64 // sweep.summed.itemsize
+    cache_line = 64 // itemsize
     pitch = (ceil_div(round_up(strip * channels, block), cache_line) | 1) * cache_line
     return _Tiling(strip, band, pitch, columns * ceil_div(height, band))
 
@@ -114,9 +135,12 @@ def _strip_launch(
     workers = min(tiling.tasks, 8 * device.compute_units, max(_MAX_SCRATCH_BYTES // slot_bytes, 1))
     scratch = Scratch(f"slots of {workers} by {slot_bytes}", workers * slot_bytes)
     width = elements.lanes(device, sweep.summed)
-    text = sweep.source(
-        "strips.cl", f"strips_{kernel}.cl", width=width, front=elements.cpu_kernel(device) + front
-    )
+    kept = _KEPT_AS_SUMS
+    if _keeps_shorts(sweep):
+        width = min(2 * width, 16)
+        kept = _KEPT_AS_SHORTS.format(n=width)
+    front = elements.cpu_kernel(device) + kept + front
+    text = sweep.source("strips.cl", f"strips_{kernel}.cl", width=width, front=front)
     arguments = (
         *sweep.arguments(),
         scratch,
@@ -135,14 +159,21 @@ class _WeightedStrips(_Strips):
         return Sweep.weighted(problem)
 
     def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
-        return 2, 0 if sweep.x.is_identity else 1.4 * sweep.x.size + 1, sweep.y.size + 4
+        return 2, 0 if sweep.x.is_identity else 1.2 * sweep.x.size + 1, sweep.y.size + 4
 
     def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
         slot = (sweep.y.size + 4) * tiling.pitch + _line_pitch(sweep, tiling)
-        front = source.defines(LONG_SUMS=max(sweep.y.size, sweep.x.size) > _SHORT_SUM)
-        return _strip_launch(
-            "weighted", sweep, device, tiling, slot, front, *map(sweep.taps, (sweep.y, sweep.x))
-        )
+        shift, period = _pairing(sweep, device)
+        front = source.defines(SHIFT=shift, LONG_SUMS=max(sweep.y.size, sweep.x.size) > _SHORT_SUM)
+        rest = sweep.taps(sweep.y), sweep.taps(sweep.x), *ints(period)
+        return _strip_launch("weighted", sweep, device, tiling, slot, front, *rest)
+
+
+def _pairing(sweep: Sweep, device: Capabilities) -> tuple[int, int]:
+    """How many vectors, and how many taps, lie between two taps that share their loads."""
+    channels, width = sweep.problem.channels, elements.lanes(device, sweep.summed)
+    shift = channels // math.gcd(channels, width)
+    return (shift, shift * width // channels) if shift <= 3 else (1, sweep.x.size)
 
 
 class FusedStrips(_WeightedStrips):
@@ -172,7 +203,8 @@ class BoxStrips(_Strips):
 
     def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
         terms = _terms(sweep.x.size)
-        return 2 + 5 * terms[-1][0], len(terms) + (6 if sweep.problem.exact else 10), 4
+        share = 0.5 if _keeps_shorts(sweep) else 1
+        return share * (2 + 5 * terms[-1][0]), share * len(terms) + (4 if sweep.problem.exact else 9), 4
 
     def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
         terms, level_pitch = _terms(sweep.x.size), _line_pitch(sweep, tiling)

@@ -30,11 +30,17 @@ class Sweep:
     output: Layout
     reads: Argument = _INPUT
     writes: Argument = _OUTPUT
+    #: Whether the kernel never multiplies by a tap.
+    only_adds: bool = False
 
     @classmethod
     def weighted(cls, problem: PlaneProblem, *, folds: bool = True) -> "Sweep":
         """The whole problem, for a kernel that multiplies by taps."""
-        whole = cls.boxed(problem, problem.summed) if problem.exact else cls._plain(problem)
+        whole = (
+            replace(cls.boxed(problem, problem.summed), only_adds=False)
+            if problem.exact
+            else cls._plain(problem)
+        )
         _, height, width, _ = problem.input.shape
         return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width)) if folds else whole
 
@@ -42,7 +48,7 @@ class Sweep:
     def boxed(cls, problem: PlaneProblem, summed: DType) -> "Sweep":
         """The whole problem, for a kernel that only adds."""
         y, x = problem.y.unscaled(), problem.x.unscaled()
-        return replace(cls._plain(problem), summed=summed, y=y, x=x, counts=True)
+        return replace(cls._plain(problem), summed=summed, y=y, x=x, counts=True, only_adds=True)
 
     @classmethod
     def _plain(cls, p: PlaneProblem) -> "Sweep":
