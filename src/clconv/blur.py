@@ -58,7 +58,7 @@ def box_blur(
     On integers of up to 16 bits the result is exactly (sum + n // 2) // n. The keywords are `gaussian_blur`'s.
     """
     image = _image(image)
-    blur = _box(radius, mode, cval, axes=2)
+    blur = _box(radius, mode, cval, image.shape[:2])
     if blur.cval and image.dtype.kind in "iu" and not holds(image.dtype, blur.cval):
         raise ArgumentError(f"cval must be a value that {image.dtype} can hold, not {cval!r}")
     return _apply(_weighed(blur, image, premultiply, axes=2), image, out, device, algorithm)
@@ -111,7 +111,11 @@ def blur_volume(
         raise ArgumentError(f"volume must have shape (Z, H, W, C), not {volume.shape}")
     if (sigma is None) == (box_radius is None):
         raise ArgumentError("give either sigma or box_radius")
-    blur = _box(box_radius, mode, 0, axes=3) if sigma is None else _gaussian(sigma, None, mode, 0, axes=3)
+    blur = (
+        _box(box_radius, mode, 0, volume.shape[:3])
+        if sigma is None
+        else _gaussian(sigma, None, mode, 0, axes=3)
+    )
     return _apply(_weighed(blur, volume, premultiply, axes=3), volume, None, device, None)
 
 
@@ -134,11 +138,13 @@ def _gaussian(sigma: Any, radius: Any, mode: Any, cval: Any, axes: int) -> Separ
     return Separable.of(passes, arguments.real("cval", cval))
 
 
-def _box(radius: Any, mode: Any, cval: Any, axes: int) -> Separable:
-    mode = arguments.mode(mode, MODES)
-    boxes = [
-        arguments.box(2 * arguments.radius(r) + 1, mode) for r in arguments.per_axis("radius", radius, axes)
-    ]
+def _box(radius: Any, mode: Any, cval: Any, lengths: Sequence[int]) -> Separable:
+    mode, boxes = arguments.mode(mode, MODES), []
+    for given, length in zip(arguments.per_axis("radius", radius, len(lengths)), lengths, strict=True):
+        reach = arguments.radius(given)
+        if mode == "renormalize" and reach > length:  # it would only drop more taps
+            reach = length
+        boxes.append(arguments.box(2 * reach + 1, mode))
     return Separable.of(enumerate(boxes), arguments.real("cval", cval), is_whole_mean=True)
 
 

@@ -150,6 +150,7 @@ def check_form(form, device, examples=12):
             Form("fused", "any", "float32", 1, (0, 20)),
             Form("box", "box", "uint8", 3, (1, 30)),
             Form("box", "box", "float32", 1, (1, 60)),
+            Form("running_box", "box", "uint8", 3, (1, 200)),
         ],
         [
             Form("fused", "bell", "uint8", 3, (10, 40), aligned=True),
@@ -162,7 +163,8 @@ def check_form(form, device, examples=12):
             Form("box", "box", "int16", 2, (1, 7)),
             Form("box", "box", "uint16", 1, (128, 140)),
             Form("box", "box", "uint8", 4, (1, 7), aligned=True),
-            Form("box", "box", "uint8", 1, (128, 140)),
+            Form("running_box", "box", "int16", 5, (0, 40)),
+            Form("running_box", "box", "uint16", 4, (128, 140)),
         ],
     ),
 )
@@ -274,6 +276,7 @@ def test_every_gpu_candidate(form, gpu):
         ("cpu", Form("fused", "bell", "uint8", 4, (2, 2))),
         ("cpu", Form("box", "box", "uint8", 3, (2, 2))),
         ("cpu", Form("box", "box", "float32", 1, (5, 5))),
+        ("cpu", Form("running_box", "box", "uint8", 3, (9, 9))),
         ("gpu", Form("fused", "bell", "uint8", 4, (2, 2), aligned=True)),
         ("gpu", Form("fused", "any", "float32", 1, (6, 6))),
         ("gpu", Form("two_pass", "any", "float32", 3, (9, 9))),

@@ -49,21 +49,21 @@ inline sum_t divisor(const Axis a, index_t i) {
 inline vec plain_mean(vec sum, vec count) { return sum / count; }
 
 // (sum + count // 2) // count, for whole numbers held in floats: the remainder corrects a rough quotient.
+// Its reciprocal leaves any loop in which the count stays the same.
 inline vec corrected(vec sum, vec count, vec rough) {
     const vec quotient = ROUND(rough), twice = 2 * (sum - quotient * count);
     return quotient + (twice >= count ? (vec)1 : twice < -count ? (vec)-1 : (vec)0);
 }
-inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum / count); }
+inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum * (1 / count)); }
 
 // `mean` without a division, where floats share one count.
 inline vec quick_mean(vec sum, vec count, vec inverse) {
     return IS_EXACT ? corrected(sum, count, sum * inverse) : sum * inverse;
 }
 
-// The same in integers, whose division rounds toward zero.
+// The same in integers, whose own division is many times slower.
 inline vec whole_mean(vec sum, vec count) {
-    const vec shifted = sum + count / 2;
-    return (shifted < 0 ? shifted - count + 1 : shifted) / count;
+    return corrected(sum, count, to_sums(to_floats(sum) * (1 / to_floats(count))));
 }
 
 // The result of an output that has all of its taps.

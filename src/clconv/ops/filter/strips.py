@@ -1,31 +1,28 @@
-"""The separable filters of CPUs: vectors along a row, and strips of columns that stay in cache."""
+"""What the separable filters of CPUs share: vectors along a row, and strips of columns that stay in cache."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
-import numpy as np
-
-from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
-from ...core.recipe import Argument, Launch, Recipe, Scratch, Table, ints, longs
-from ...core.source import FLOAT32, FLOAT64
+from ...core.recipe import Argument, Launch, Recipe, Scratch, ints, longs
+from ...core.source import FLOAT32
 from . import elements
 from .problem import PlaneProblem
-from .sweep import LAUNCH_SECONDS, Sweep, float_refusal
+from .sweep import LAUNCH_SECONDS, Sweep
 
 #: The most vectors that a kernel handles at once. Rows in scratch memory are padded to a multiple of it.
 _BLOCK_VECTORS = 12
 #: float32 sums of up to this many terms stay well within 1e-5.
-_SHORT_SUM = 160
+SHORT_SUM = 160
 _MAX_SCRATCH_BYTES = 2**28
 #: Positions within a slot are 32 bits wide.
 _MAX_SLOT = 2**30
 #: Starting a row of a strip takes about as long as this many vector operations.
-_ROW_OVERHEAD = 250
+ROW_OVERHEAD = 250
 
 _KEPT_AS_SUMS = """typedef sum_t kept_t;
 typedef vec kept;
@@ -48,14 +45,14 @@ class StripSize(NamedTuple):
     fused: bool
 
 
-class _Tiling(NamedTuple):
+class Tiling(NamedTuple):
     strip: int
     band: int
     pitch: int
     tasks: int
 
 
-class _Strips(Algorithm[PlaneProblem, StripSize]):
+class Strips(Algorithm[PlaneProblem, StripSize]):
     fusions: ClassVar[tuple[bool, ...]]
 
     @abstractmethod
@@ -66,7 +63,7 @@ class _Strips(Algorithm[PlaneProblem, StripSize]):
         """Vector operations for each element loaded, for each filtered across, and for each output."""
 
     @abstractmethod
-    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch: ...
+    def _launch(self, sweep: Sweep, device: Capabilities, tiling: Tiling) -> Launch: ...
 
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         if device.kind != "cpu":
@@ -92,22 +89,22 @@ class _Strips(Algorithm[PlaneProblem, StripSize]):
         tiling, width = _tiling(sweep, device, size), elements.lanes(device, sweep.summed)
         loading, across, down = self._operations(sweep)
         vectors, halo = tiling.pitch / width, (sweep.x.size - 1) * sweep.problem.channels / width
-        row = _ROW_OVERHEAD + (vectors + halo) * loading + vectors * across
+        row = ROW_OVERHEAD + (vectors + halo) * loading + vectors * across
         task = (tiling.band + sweep.y.size - 1) * row + tiling.band * vectors * down
         rounds = ceil_div(tiling.tasks, device.compute_units)
         return rounds * task / (2 * device.clock_hz) + sweep.memory_seconds(device) + LAUNCH_SECONDS
 
 
-def _keeps_shorts(sweep: Sweep) -> bool:
+def keeps_shorts(sweep: Sweep) -> bool:
     """Whether a box's sums across, and their differences, fit 16 bits."""
     is_small = sweep.input.dtype.itemsize == 1 and sweep.x.size <= 128 and sweep.summed == FLOAT32
     return sweep.only_adds and sweep.problem.exact and is_small
 
 
-def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> _Tiling:
+def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> Tiling:
     planes, height, width, channels = sweep.input.shape
     block = _BLOCK_VECTORS * elements.lanes(device, sweep.summed)
-    itemsize = 2 if _keeps_shorts(sweep) else sweep.summed.itemsize
+    itemsize = 2 if keeps_shorts(sweep) else sweep.summed.itemsize
     fitting = size.cache_kib * 1024 // itemsize // (sweep.y.size + 4)
     strips = ceil_div(width * channels, max(fitting, block, channels))
     whole_blocks = block // math.gcd(block, channels) if channels <= block else 1
@@ -121,22 +118,22 @@ def _tiling(sweep: Sweep, device: Capabilities, size: StripSize) -> _Tiling:
     # An odd number of cache lines keeps the ring's rows out of each other's sets.
     cache_line = 64 // itemsize
     pitch = (ceil_div(round_up(strip * channels, block), cache_line) | 1) * cache_line
-    return _Tiling(strip, band, pitch, columns * ceil_div(height, band))
+    return Tiling(strip, band, pitch, columns * ceil_div(height, band))
 
 
-def _line_pitch(sweep: Sweep, tiling: _Tiling) -> int:
+def padded_line(sweep: Sweep, tiling: Tiling) -> int:
     return tiling.pitch + round_up((sweep.x.size - 1) * sweep.problem.channels, 16) + 32
 
 
-def _strip_launch(
-    kernel: str, sweep: Sweep, device: Capabilities, tiling: _Tiling, slot: int, front: str, *rest: Argument
+def strip_launch(
+    kernel: str, sweep: Sweep, device: Capabilities, tiling: Tiling, slot: int, front: str, *rest: Argument
 ) -> Launch:
     slot_bytes = slot * sweep.summed.itemsize
     workers = min(tiling.tasks, 8 * device.compute_units, max(_MAX_SCRATCH_BYTES // slot_bytes, 1))
     scratch = Scratch(f"slots of {workers} by {slot_bytes}", workers * slot_bytes)
     width = elements.lanes(device, sweep.summed)
     kept = _KEPT_AS_SUMS
-    if _keeps_shorts(sweep):
+    if keeps_shorts(sweep):
         width = min(2 * width, 16)
         kept = _KEPT_AS_SHORTS.format(n=width)
     front = elements.cpu_kernel(device) + kept + front
@@ -149,83 +146,3 @@ def _strip_launch(
         *rest,
     )
     return Launch(text, f"{kernel}_strips", arguments, (workers,), (1,))
-
-
-class _WeightedStrips(_Strips):
-    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
-        return super().refusal(problem, device) or float_refusal(problem)
-
-    def _whole(self, problem: PlaneProblem) -> Sweep:
-        return Sweep.weighted(problem)
-
-    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
-        return 2, 0 if sweep.x.is_identity else 1.2 * sweep.x.size + 1, sweep.y.size + 4
-
-    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
-        slot = (sweep.y.size + 4) * tiling.pitch + _line_pitch(sweep, tiling)
-        shift, period = _pairing(sweep, device)
-        front = source.defines(SHIFT=shift, LONG_SUMS=max(sweep.y.size, sweep.x.size) > _SHORT_SUM)
-        rest = sweep.taps(sweep.y), sweep.taps(sweep.x), *ints(period)
-        return _strip_launch("weighted", sweep, device, tiling, slot, front, *rest)
-
-
-def _pairing(sweep: Sweep, device: Capabilities) -> tuple[int, int]:
-    """How many vectors, and how many taps, lie between two taps that share their loads."""
-    channels, width = sweep.problem.channels, elements.lanes(device, sweep.summed)
-    shift = channels // math.gcd(channels, width)
-    return (shift, shift * width // channels) if shift <= 3 else (1, sweep.x.size)
-
-
-class FusedStrips(_WeightedStrips):
-    name = "fused"
-    fusions = (True,)
-
-
-class TwoPassStrips(_WeightedStrips):
-    name = "two_pass"
-    fusions = (False,)
-
-
-class BoxStrips(_Strips):
-    name = "box"
-    fusions = (True, False)
-
-    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
-        if not problem.is_box:
-            return "takes only equal taps"
-        if self._whole(problem).summed == FLOAT64 and not device.has("float64"):
-            return "needs float64 for so large a box"
-        return super().refusal(problem, device)
-
-    def _whole(self, problem: PlaneProblem) -> Sweep:
-        is_short = problem.float_is_exact if problem.exact else problem.y.size <= _SHORT_SUM
-        return Sweep.boxed(problem, problem.summed if is_short else FLOAT64)
-
-    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
-        terms = _terms(sweep.x.size)
-        share = 0.5 if _keeps_shorts(sweep) else 1
-        return share * (2 + 5 * terms[-1][0]), share * len(terms) + (4 if sweep.problem.exact else 9), 4
-
-    def _launch(self, sweep: Sweep, device: Capabilities, tiling: _Tiling) -> Launch:
-        terms, level_pitch = _terms(sweep.x.size), _line_pitch(sweep, tiling)
-        levels = terms[-1][0] + 1
-        offsets = [level * level_pitch + pixel * sweep.problem.channels for level, pixel in terms]
-        slot = (sweep.y.size + 3) * tiling.pitch + levels * level_pitch
-        table = Table(np.array(offsets, np.int32).tobytes())
-        rest: tuple[Argument, ...] = *ints(levels, level_pitch), table, *ints(len(terms))
-        return _strip_launch(
-            "box", sweep, device, tiling, slot, source.defines(EXACT=sweep.problem.exact), *rest
-        )
-
-
-def _terms(size: int) -> list[tuple[int, int]]:
-    """(level, first pixel) of the sums that make up a window. The widest start it, and so stay aligned."""
-    top = 0
-    while size >= 10 * 4**top:
-        top += 1
-    terms, start = [], 0
-    for level in range(top, -1, -1):
-        while size - start >= 4**level:
-            terms.append((level, start))
-            start += 4**level
-    return terms[::-1]

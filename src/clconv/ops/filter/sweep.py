@@ -90,7 +90,7 @@ class Sweep:
             DIVIDES=self.is_final and self.counts,
             # The mean of an odd count lies at least 1 / (2 * count) from a tie, and this product is nearer.
             PRODUCT_IS_MEAN=self.summed.kind == "f" and not (is_exact and self.problem.largest_sum > 2**22),
-            mean="whole_mean" if self.summed.kind != "f" else "exact_mean" if is_exact else "plain_mean",
+            mean="plain_mean" if not is_exact else "exact_mean" if self.summed.kind == "f" else "whole_mean",
             ROUND="rint" if self.summed.kind == "f" else "",
         )
         texts = "".join(source.read(__file__, name) for name in ("plane.cl", *files))
