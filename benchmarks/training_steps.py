@@ -76,9 +76,9 @@ def _check(ours, peer, exact):
         (abs(found[0] / loss - 1), float((found[1] - gradients).norm() / gradients.norm()))
         for found in (ours.gradients(), peer.gradients())
     ]
-    print(
-        f"\nErrors of the loss and the gradients: clconv {errors[0][0]:.1e} and {errors[0][1]:.1e}, PyTorch {errors[1][0]:.1e} and {errors[1][1]:.1e}"
-    )
+    print()
+    for who, (of_loss, of_gradients) in zip(("clconv", "PyTorch"), errors, strict=True):
+        print(f"{who}'s error: {of_loss:.1e} in the loss, {of_gradients:.1e} in the gradients")
     if not (errors[0][0] <= 2e-3 and errors[0][1] <= 3 * errors[1][1] + 5e-3):
         raise SystemExit("clconv's training step is wrong")
 

@@ -59,7 +59,9 @@ RARE = {
         nn.ConvTranspose2d(4, 3, 1, 1, 0, 2, dilation=3),
     ),
     "unbatched": lambda: (IMAGES[1:], nn.Conv2d(4, 3, 3), nn.MaxPool2d(2), nn.AvgPool2d(2), nn.InstanceNorm2d(4)),
-    "products": lambda: (SIGNALS, nn.Linear(11, 5), nn.Linear(11, 2, False), lambda x: x @ x.mT, lambda x: x[0] @ x[1, 0]),
+    "products": lambda: (
+        SIGNALS, nn.Linear(11, 5), nn.Linear(11, 2, False), lambda x: x @ x.mT, lambda x: x[0] @ x[1, 0],
+    ),
     "batch norms": lambda: (
         SIGNALS, nn.BatchNorm1d(4, affine=False), nn.BatchNorm1d(4, track_running_stats=False),
         nn.BatchNorm1d(4).eval(), nn.InstanceNorm1d(4, track_running_stats=True), nn.GroupNorm(1, 4, affine=False),
@@ -75,7 +77,9 @@ RARE = {
         IMAGES, nn.AvgPool2d(3, 2, 1, True, False), nn.AvgPool2d((2, 3), 2, 1, True), nn.AdaptiveAvgPool2d((3, 4)),
         nn.AvgPool2d(2, divisor_override=3), nn.LPPool2d(2, 2),
     ),
-    "pools of signals": lambda: (SIGNALS, nn.MaxPool1d(3, 2), nn.AvgPool1d(2), nn.AdaptiveAvgPool1d(4), nn.AdaptiveMaxPool1d(1)),
+    "pools of signals": lambda: (
+        SIGNALS, nn.MaxPool1d(3, 2), nn.AvgPool1d(2), nn.AdaptiveAvgPool1d(4), nn.AdaptiveMaxPool1d(1),
+    ),
     "padding": lambda: (
         IMAGES, nn.ReflectionPad2d((3, 1, 0, 2)), nn.ReplicationPad2d(2), nn.CircularPad2d(1), nn.ConstantPad2d(1, 2.5),
     ),

@@ -76,12 +76,15 @@ def _batch_norm_backward(
     of_weight = g.reduce("sum", gradient * (x - mean), axes) * inverse
     scale = inverse if weight is None else inverse * _by_channel(g, weight, x)
     if is_training:
+        shift, slope = of_bias * scale / count, of_weight * scale * inverse / count
         # Written another way than above, the centred input is worked out again rather than stored.
-        gradient = gradient - of_bias / count + (mean - x) * (of_weight * inverse / count)
+        of_input = gradient * scale - shift + (mean - x) * slope
+    else:
+        of_input = gradient * scale
     terms = (
         g.cast(_flat(g, term), x.dtype if weight is None else weight.dtype) for term in (of_weight, of_bias)
     )
-    return g.cast(gradient * scale, x.dtype), next(terms), next(terms)
+    return g.cast(of_input, x.dtype), next(terms), next(terms)
 
 
 @rule("native_layer_norm")

@@ -72,11 +72,11 @@ def weights(
 ) -> Packed:  # fmt: skip
     """See tensor_pack.cl."""
     stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
-    words = stages * parts(problem) * columns * row_bytes // 4
+    chunks = stages * parts(problem) * columns * row_bytes // 16
     arguments = ints(
-        columns, run_length(problem, warp_columns), row_bytes // 4, parts(problem), steps, step_depth, channels,
+        columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, step_depth, channels,
         line or problem.taps[1] * channels, shares_rows,
     )  # fmt: skip
     return packed_weights(
-        problem, device, source.read(__file__, "tensor_pack.cl"), words * 4, words, *arguments
+        problem, device, source.read(__file__, "tensor_pack.cl"), chunks * 16, chunks, *arguments
     )
