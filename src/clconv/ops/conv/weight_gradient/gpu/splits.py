@@ -23,7 +23,10 @@ def split_launches(
 
     Each split has `slots` quads of sums.
     """
-    merge_group = min(_MERGE_GROUP, 1 << device.max_group.bit_length() - 1)
+    # Retargeting for wgmma fixes one group size for all of a program's kernels.
+    merge_group = (
+        threads if source.SM_90A in text else min(_MERGE_GROUP, 1 << device.max_group.bit_length() - 1)
+    )
     text = (
         common.source
         + form.source
