@@ -8,6 +8,8 @@ from clconv.graph.lowering import Options, lower
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
+#: For the smallest case of each kernel.
+TINY = [pytest.mark.kernels, pytest.mark.oclgrind]
 
 
 def normal(*shape, dtype=np.float32, seed=0):

@@ -77,6 +77,32 @@ def test_a_residual_block_is_one_step_for_each_convolution(device):
     check(device, network, [X], [wanted], ["convolution+relu", "convolution+relu+residual"])
 
 
+@pytest.mark.parametrize(("stride", "copies"), [(1, []), (2, ["copy"])])
+def test_a_shortcut_joins_the_convolution_that_it_is_added_to(device, stride, copies):
+    main, shortcut, bias = normal(16, 8, 1, 1), normal(16, 8, 1, 1, seed=1), normal(16)
+
+    def network(g, x):
+        x, strides = -x, (stride, stride)
+        return g.apply(
+            "relu", g.conv(g.conv(x, W, stride=strides), main) + g.conv(x, shortcut, bias, strides)
+        )
+
+    total = conv(conv(-X, W, stride=stride), main) + conv(-X, shortcut, stride=stride) + bias[:, None, None]
+    check(device, network, [X], [np.maximum(total, 0)], ["neg", "convolution", *copies, "convolution+relu"])
+
+
+def test_a_linear_layer_reads_flattened_images_where_they_lie(device):
+    weight = normal(24, 240)
+    wanted = conv(X, W).reshape(2, -1) @ weight.T
+    check(
+        device,
+        lambda g, x: g.linear(g.reshape(g.conv(x, W), (2, -1)), weight),
+        [X],
+        [wanted],
+        ["convolution", "linear"],
+    )
+
+
 def chain(g, x, z, weight=W):
     y = g.conv(x, weight, padding=((weight.shape[2] // 2,) * 2,) * 2, groups=x.shape[1] // weight.shape[1])
     scale, shift = (g.constant(terms[: y.shape[1]], x.dtype) for terms in (A, B))
@@ -119,6 +145,16 @@ def test_every_algorithm_applies_a_chain(each_kind, shape, half):
             algorithm=name,
         )
         assert program.layers[0].algorithm.startswith(name)
+
+
+def test_layers_that_differ_in_learned_numbers_share_a_kernel(device):
+    def network(g, x):
+        return g.apply("relu", g.conv(g.apply("relu", g.conv(x, W)) * A[0] + B[0], V)) * A[1] + B[1]
+
+    first, second = steps(device, network, X)
+    assert first.recipe.sources == second.recipe.sources
+    wanted = np.maximum(conv(np.maximum(conv(X, W), 0) * A[0] + B[0], V), 0) * A[1] + B[1]
+    check(device, network, [X], [wanted], ["convolution+chain"] * 2)
 
 
 def test_a_chain_stops_where_its_middle_is_read(device):

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from clconv.ops.indexing import tables
-from graphs import channels_last, error, normal, on_each_kind, run
+from graphs import TINY, channels_last, error, normal, on_each_kind, run
 
-pytestmark = pytest.mark.kernels
-thorough, oclgrind = pytest.mark.thorough, pytest.mark.oclgrind
+thorough = pytest.mark.thorough
 
 
 @on_each_kind
-@oclgrind
+@pytest.mark.kernels
+@pytest.mark.oclgrind
 def test_padding_matches_numpy(each_kind):
     x, widths = channels_last(normal(2, 12, 3, 4)), [(0, 0), (0, 0), (1, 5), (2, 0)]
     modes = ["constant", "reflect", "edge", "wrap"]
@@ -30,7 +30,7 @@ def test_padding_matches_numpy(each_kind):
 
 @on_each_kind
 @pytest.mark.parametrize(
-    "arrange", [pytest.param(channels_last, marks=oclgrind), pytest.param(np.array, marks=thorough)]
+    "arrange", [pytest.param(channels_last, marks=TINY), pytest.param(np.array, marks=thorough)]
 )
 def test_bilinear_resizing_and_its_gradient_match_torch(each_kind, arrange):
     torch = pytest.importorskip("torch")
@@ -46,7 +46,8 @@ def test_bilinear_resizing_and_its_gradient_match_torch(each_kind, arrange):
 
 
 @on_each_kind
-@oclgrind
+@pytest.mark.kernels
+@pytest.mark.oclgrind
 def test_gathering_gives_zero_out_of_range(each_kind):
     x, indices = normal(2, 5, 8), np.array([[4, -5], [5, -(2**40)]])
     [found] = run(each_kind, lambda g, x, i: g.gather(x, i, 1), x, indices)
@@ -58,7 +59,7 @@ def test_gathering_gives_zero_out_of_range(each_kind):
 @pytest.mark.parametrize(
     ("shape", "k", "largest"),
     [
-        pytest.param((2, 70), 40, True, marks=oclgrind),
+        pytest.param((2, 70), 40, True, marks=TINY),
         pytest.param((3, 8401), 300, True, marks=thorough),
         pytest.param((2, 131, 3), 3, False, marks=thorough),
         pytest.param((2, 9), 9, True, marks=thorough),
@@ -78,7 +79,7 @@ def test_top_k_is_a_stable_sort(each_kind, shape, k, largest):
 @pytest.mark.parametrize(
     ("left", "right", "dtype"),
     [
-        pytest.param((2, 1, 5, 7), (3, 7, 18), "float32", marks=oclgrind),
+        pytest.param((2, 1, 5, 7), (3, 7, 18), "float32", marks=TINY),
         pytest.param((2, 33, 700), (2, 700, 40), "float16", marks=thorough),
         pytest.param((6,), (2, 6, 3), "int32", marks=thorough),
     ],

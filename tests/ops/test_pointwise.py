@@ -5,9 +5,8 @@ import scipy.special
 from clconv.core.activation import NAMED
 from clconv.graph import Graph
 from clconv.ops.pointwise.functions import FUNCTIONS
-from graphs import channels_last, error, normal, on_each_kind, run, steps
+from graphs import TINY, channels_last, compiled, error, normal, on_each_kind, run, steps
 
-pytestmark = pytest.mark.kernels
 thorough = pytest.mark.thorough
 
 UNARY = {
@@ -79,6 +78,7 @@ def test_functions_match_numpy_on_the_device_and_when_folded(each_kind, dtype):
 
 
 @on_each_kind
+@pytest.mark.kernels
 @pytest.mark.oclgrind
 def test_casts_and_choices_between_types(each_kind):
     x, types = (
@@ -103,7 +103,7 @@ def test_casts_and_choices_between_types(each_kind):
 @on_each_kind
 @pytest.mark.parametrize(
     "shape",
-    [pytest.param((2, 12, 3, 5), marks=pytest.mark.oclgrind), pytest.param((3, 24, 67, 91), marks=thorough)],
+    [pytest.param((2, 12, 3, 5), marks=TINY), pytest.param((3, 24, 67, 91), marks=thorough)],
 )
 def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
     x, y, by_channel, by_row = (
@@ -120,8 +120,8 @@ def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
 @pytest.mark.parametrize(
     ("shape", "axes", "dtype"),
     [
-        pytest.param((3, 5, 20), (0, 1), "float32", marks=pytest.mark.oclgrind),
-        pytest.param((3, 5, 21), (0, 2), "float32", marks=pytest.mark.oclgrind),
+        pytest.param((3, 5, 20), (0, 1), "float32", marks=TINY),
+        pytest.param((3, 5, 21), (0, 2), "float32", marks=TINY),
         ((9000, 40), (0,), "float16"),
         pytest.param((3, 700_001), (1,), "float32", marks=thorough),
         pytest.param((5000, 2), (1,), "float32", marks=thorough),
@@ -144,9 +144,7 @@ def test_reductions_match_numpy(each_kind, shape, axes, dtype):
 
 
 @on_each_kind
-@pytest.mark.parametrize(
-    "rows", [pytest.param(1100, marks=pytest.mark.oclgrind), pytest.param(2_000_000, marks=thorough)]
-)
+@pytest.mark.parametrize("rows", [pytest.param(1100, marks=TINY), pytest.param(2_000_000, marks=thorough)])
 def test_moments_hold_for_a_large_mean_and_give_equal_bits(each_kind, rows):
     x = normal(rows, 16) + 1000
     mean, variance = run(each_kind, lambda g, x: g.moments(x, 0), x)
@@ -191,3 +189,17 @@ def test_new_sizes_and_numbers_share_kernels(each_kind):
         return {text for step in found for text in step.recipe.sources}
 
     assert sources(2, 32, 9, 11) == sources(3, 32, 14, 13)
+
+
+@on_each_kind
+@pytest.mark.slow
+def test_more_than_two_billion_elements(each_kind):
+    down, across = (np.arange(n).astype(np.uint8) for n in (2**16 + 3, 2**15))
+
+    def network(g, down, across):
+        table = down + across
+        return table, g.reduce("sum", g.cast(table, np.int64))
+
+    table, total = compiled(each_kind, network, down[:, None], across).run([down[:, None], across])
+    np.testing.assert_array_equal(table[-2:].numpy(), down[-2:, None] + across)
+    assert total.numpy() == table.size * 255 // 2

@@ -1,11 +1,12 @@
 """The passes that turn a graph into steps, in the order of `optimise`. They change the graph in place."""
 
 from ..builder import Graph
-from .epilogues import fold_into_weights, fuse_epilogues
+from .epilogues import fuse_epilogues
 from .loops import fuse_loops
 from .precision import store_halves
 from .sinking import sink_views
 from .tidy import drop_dead_nodes
+from .weights import flatten_channels_last, fold_into_weights, join_shortcuts
 
 
 def optimise(graph: Graph, *, half: bool) -> None:
@@ -14,8 +15,12 @@ def optimise(graph: Graph, *, half: bool) -> None:
     sink_views(graph)
     drop_dead_nodes(graph)
     fold_into_weights(graph)
+    join_shortcuts(graph)
+    flatten_channels_last(graph)
     if half:
         store_halves(graph)
+        sink_views(graph)
+    drop_dead_nodes(graph)
     fuse_epilogues(graph)
     fuse_loops(graph)
     drop_dead_nodes(graph)

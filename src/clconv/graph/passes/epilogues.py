@@ -1,4 +1,4 @@
-"""Moves the pointwise work that follows a convolution or a linear layer into its weights, or into its kernel."""
+"""Moves the pointwise work that follows a convolution or a linear layer into its kernel."""
 
 import math
 import re
@@ -8,80 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.layout import Array
-from ...core.source import FLOAT16, FLOAT32, literal, sum_type
+from ...core.source import FLOAT16, FLOAT32, literal
 from ...ops.conv.chain import TERMS, Chain
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
 from ..builder import Graph
-from ..constants import Constant
 from ..elementwise import Apply, Reduce
 from ..ir import Node, Value
 from ..products import Product
 from .tidy import readers
 
 _LONGEST_CHAIN = 16
-_CONVERSIONS = CAST, ROUND_TO_HALF
+CONVERSIONS = CAST, ROUND_TO_HALF
 
 
-def fold_into_weights(graph: Graph) -> None:
-    """Batch norm, and any other scaling and shifting by constants for each channel."""
-    uses, gone = readers(graph), set[Node]()
-    for node in graph.nodes:
-        op = node.op
-        if not isinstance(op, Product) or not all(v.constant for n, v in node.inputs.items() if n != "input"):
-            continue
-        result, channels = node.output, node.output.shape[op.channel_axis]
-        bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
-        scale, shift = np.ones(channels), np.asarray(bias, np.float64)
-        value, taken, best = result, [], None
-        while (
-            len(uses[value]) == 1
-            and (follower := uses[value][0])
-            and (function := _function(follower, result))
-        ):
-            if function not in _CONVERSIONS:
-                changed = _affine(follower, value, op, scale, shift)
-                if changed is None or not all(
-                    (abs(terms) <= np.finfo(result.dtype).max).all() for terms in changed
-                ):
-                    break
-                scale, shift = changed
-            value = follower.output
-            taken.append(follower)
-            if value.dtype == result.dtype:
-                best = len(taken), scale, shift
-        if best:
-            count, scale, shift = best
-            weight = node.inputs["weight"].constant
-            assert weight
-            if (scale != 1).any():
-                parts = weight, Constant.of(scale.astype(sum_type(weight.dtype)))
-                how = type(op).__name__, op.groups
-                node.inputs["weight"] = graph.known(
-                    Constant.derived(how, op.scaled, parts, weight.shape, weight.dtype)
-                )
-            node.inputs["bias"], node.outputs = graph.constant(shift, result.dtype), taken[count - 1].outputs
-            gone.update(taken[:count])
-    graph.nodes = [node for node in graph.nodes if node not in gone]
-
-
-def _affine(node: Node, value: Value, op: Product, scale: Array, shift: Array) -> tuple[Array, Array] | None:
-    """The scale and the shift after this node too, if it is such a one."""
-    assert isinstance(node.op, Apply)
-    function, (first, *others) = node.op.function, node.inputs.values()
-    terms = _by_channel(others[0] if first is value else first, value, op) if len(others) == 1 else None
-    if terms is None:
-        return None
-    with np.errstate(all="ignore"):
-        if function is FUNCTIONS["add"]:
-            return scale, shift + terms
-        if function is FUNCTIONS["sub"]:
-            return (scale, shift - terms) if first is value else (-scale, terms - shift)
-        if function is FUNCTIONS["mul"]:
-            return scale * terms, shift * terms
-        return (scale / terms, shift / terms) if function is FUNCTIONS["div"] and first is value else None
-
-
-def _by_channel(term: Value, result: Value, op: Product) -> Array | None:
+def by_channel(term: Value, result: Value, op: Product) -> Array | None:
     """A constant's value for each channel, if it varies along nothing else."""
     shape = (1,) * (result.ndim - term.ndim) + term.shape
     if term.constant is None or term.size != shape[op.channel_axis]:
@@ -89,7 +29,7 @@ def _by_channel(term: Value, result: Value, op: Product) -> Array | None:
     return np.broadcast_to(term.constant.array.reshape(-1).astype(np.float64), result.shape[op.channel_axis])
 
 
-def _function(node: Node, result: Value) -> Function | None:
+def fusable_function(node: Node, result: Value) -> Function | None:
     """What the node applies, if a kernel that holds `result` in its sums could apply it too."""
     if not isinstance(node.op, Apply) or node.output.shape != result.shape or node.op.function is WHERE:
         return None
@@ -125,7 +65,7 @@ def _chains(
     chain, waiting = list[Node](), set(uses[node.output])
     while waiting and None not in waiting and len(chain) < _LONGEST_CHAIN:
         follower = min(filter(None, waiting), key=places.__getitem__)
-        if follower in taken or not _function(follower, node.output):
+        if follower in taken or not fusable_function(follower, node.output):
             return
         waiting.remove(follower)
         chain.append(follower)
@@ -144,12 +84,13 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
     names, terms, residual = {result: "x"}, list[tuple[float, ...]](), None
     #: Each function, with the names of its result and of its arguments.
     calls: list[tuple[Function, str, list[str]]] = []
+    learned = _learned_numbers(chain)
     for follower in chain:
         assert isinstance(follower.op, Apply)
         function, arguments = follower.op.function, list(follower.inputs.values())
         for value in (value for value in arguments if value not in names):
-            values = _by_channel(value, result, op)
-            if values is not None and value.size == 1 and not math.isnan(values[0]):
+            values = by_channel(value, result, op)
+            if values is not None and value.size == 1 and value not in learned and not math.isnan(values[0]):
                 names[value] = f"((T){literal(values[0])})"
             elif values is not None and len(terms) < len(TERMS):
                 names[value] = TERMS[len(terms)]
@@ -164,8 +105,8 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
         number = float(divisor.constant.array.item()) if divisor.constant and divisor.size == 1 else 0
         if function is FUNCTIONS["div"] and 1e-30 < abs(number) < 1e30:
             function, words[1] = FUNCTIONS["mul"], f"((T){literal(1 / number)})"
-        names[follower.output] = words[0] if function in _CONVERSIONS else f"v{len(calls)}"
-        if function not in _CONVERSIONS:
+        names[follower.output] = words[0] if function in CONVERSIONS else f"v{len(calls)}"
+        if function not in CONVERSIONS:
             calls.append((function, names[follower.output], words))
 
     later = {word for _, _, words in calls[1:] for word in words}
@@ -181,6 +122,19 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
             op, activation=Chain(f"{statements}return {calls[-1][1]};", tuple(terms), takes_residual)
         )
     return Node(op, node.inputs | ({"residual": residual} if residual else {}), chain[-1].outputs, node.label)
+
+
+def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
+    """The single numbers that go as terms, where there is room, so that layers which differ in them share a kernel."""
+    constants = {value: value.constant for node in chain for value in node.inputs.values() if value.constant}
+    numbers = {
+        value: float(constant.array.item()) for value, constant in constants.items() if value.size == 1
+    }
+    room = len(TERMS) - (len(constants) - len(numbers))
+    is_round = {
+        value: math.isclose(number, round(number, 3), rel_tol=1e-7) for value, number in numbers.items()
+    }
+    return [value for value in reversed(numbers) if not is_round[value]][: max(room, 0)]
 
 
 def _written(function: Function, arguments: Sequence[str]) -> str:

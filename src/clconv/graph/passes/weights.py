@@ -1,0 +1,157 @@
+"""Changes constant weights, so that a network needs fewer launches and moves fewer bytes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ...core.layout import CHANNELS_LAST, Array
+from ...core.source import sum_type
+from ...ops.pointwise.functions import FUNCTIONS
+from ..builder import Graph
+from ..constants import Constant
+from ..elementwise import Apply
+from ..ir import Node, Value
+from ..products import Convolution, Linear, Product
+from ..views import Concat, Reshape, Slice, Transpose
+from .epilogues import CONVERSIONS, by_channel, fusable_function
+from .tidy import readers
+
+#: Parts of a concatenation stay aligned if their channels are a multiple of this.
+_ALIGNED = 8
+
+
+def fold_into_weights(graph: Graph) -> None:
+    """Batch norm, and any other scaling and shifting by constants for each channel."""
+    uses, gone = readers(graph), set[Node]()
+    for node in graph.nodes:
+        op = node.op
+        if not isinstance(op, Product) or not all(v.constant for n, v in node.inputs.items() if n != "input"):
+            continue
+        result, channels = node.output, node.output.shape[op.channel_axis]
+        bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
+        scale, shift = np.ones(channels), np.asarray(bias, np.float64)
+        value, taken, best = result, [], None
+        while (
+            len(uses[value]) == 1
+            and (follower := uses[value][0])
+            and (function := fusable_function(follower, result))
+        ):
+            if function not in CONVERSIONS:
+                changed = _affine(follower, value, op, scale, shift)
+                if changed is None or not all(
+                    (abs(terms) <= np.finfo(result.dtype).max).all() for terms in changed
+                ):
+                    break
+                scale, shift = changed
+            value = follower.output
+            taken.append(follower)
+            if value.dtype == result.dtype:
+                best = len(taken), scale, shift
+        if best:
+            count, scale, shift = best
+            weight = node.inputs["weight"].constant
+            assert weight
+            if (scale != 1).any():
+                parts = weight, Constant.of(scale.astype(sum_type(weight.dtype)))
+                how = type(op).__name__, op.groups
+                node.inputs["weight"] = graph.known(
+                    Constant.derived(how, op.scaled, parts, weight.shape, weight.dtype)
+                )
+            node.inputs["bias"], node.outputs = graph.constant(shift, result.dtype), taken[count - 1].outputs
+            gone.update(taken[:count])
+    graph.nodes = [node for node in graph.nodes if node not in gone]
+
+
+def _affine(node: Node, value: Value, op: Product, scale: Array, shift: Array) -> tuple[Array, Array] | None:
+    """The scale and the shift after this node too, if it is such a one."""
+    assert isinstance(node.op, Apply)
+    function, (first, *others) = node.op.function, node.inputs.values()
+    terms = by_channel(others[0] if first is value else first, value, op) if len(others) == 1 else None
+    if terms is None:
+        return None
+    with np.errstate(all="ignore"):
+        if function is FUNCTIONS["add"]:
+            return scale, shift + terms
+        if function is FUNCTIONS["sub"]:
+            return (scale, shift - terms) if first is value else (-scale, terms - shift)
+        if function is FUNCTIONS["mul"]:
+            return scale * terms, shift * terms
+        return (scale / terms, shift / terms) if function is FUNCTIONS["div"] and first is value else None
+
+
+def join_shortcuts(graph: Graph) -> None:
+    """The sum of two 1×1 convolutions is one of their concatenated inputs, with no residual to store and load."""
+    uses, makers, nodes = readers(graph), _makers(graph), list[Node]()
+    for node in graph.nodes:
+        is_sum = isinstance(node.op, Apply) and node.op.function is FUNCTIONS["add"]
+        terms = [value for value in set(node.inputs.values()) if is_sum and uses[value] == [node]]
+        pair = [makers[value] for value in node.inputs.values() if value in terms and value in makers]
+        if len(terms) == len(pair) == 2 and all(
+            _is_plain(part) and part.output.shape == node.output.shape for part in pair
+        ):
+            nodes += _joined(graph, pair, node) or [node]
+        else:
+            nodes.append(node)
+    graph.nodes = nodes
+
+
+def _is_plain(node: Node) -> bool:
+    if not isinstance(node.op, Convolution) or node.op != Convolution(stride=node.op.stride):
+        return False
+    _, channels, *taps = node.inputs["weight"].shape
+    is_constant = [value.constant is not None for value in node.inputs.values()]
+    return taps == [1, 1] and channels % _ALIGNED == 0 and all(is_constant[1:]) and not is_constant[0]
+
+
+def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
+    (batch, channels, *size), dtype = total.output.shape, total.output.dtype
+    weight = graph.concat([part.inputs["weight"] for part in pair], 1)
+    if weight.shape[1] > channels:  # copying the inputs could cost more than the residual does
+        return []
+    nodes, parts = [], {}
+    for index, part in enumerate(pair):
+        assert isinstance(part.op, Convolution)
+        x = part.inputs["input"]
+        if part.op.stride != (1, 1):
+            ranges = tuple(
+                range(0, n, step) for n, step in zip(x.shape, (1, 1, *part.op.stride), strict=True)
+            )
+            nodes.append(
+                Node(Slice(ranges), {"input": x}, {"output": Value(graph, (*x.shape[:2], *size), dtype)})
+            )
+            x = nodes[-1].output
+        parts[f"x{index}"] = x
+    both = Value(graph, (batch, weight.shape[1], *size), dtype)
+    biases = (part.inputs["bias"] for part in pair if "bias" in part.inputs)
+    inputs = {"input": both, "weight": weight, "bias": sum(biases, graph.full([channels], 0, dtype))}
+    label = pair[0].label
+    return [
+        *nodes,
+        Node(Concat(1), parts, {"output": both}, label),
+        Node(Convolution(), inputs, total.outputs, label),
+    ]
+
+
+def flatten_channels_last(graph: Graph) -> None:
+    """A linear layer reads flattened images as they lie, with its weights reordered to match."""
+    makers, nodes = _makers(graph), list[Node]()
+    for node in graph.nodes:
+        flattening = makers.get(node.inputs["input"]) if isinstance(node.op, Linear) else None
+        if flattening and isinstance(flattening.op, Reshape) and node.inputs["weight"].constant:
+            images, weight, flat = flattening.inputs["input"], node.inputs["weight"], flattening.output
+            is_whole = images.ndim == 4 and math.prod(images.shape[1:]) == flat.shape[-1]
+            is_view = images in makers and isinstance(makers[images].op, Reshape | Transpose)
+            if is_whole and images in makers and not is_view and 1 < images.shape[1] < flat.shape[-1]:
+                turned = Value(graph, tuple(images.shape[axis] for axis in CHANNELS_LAST), images.dtype)
+                nodes.append(Node(Transpose(CHANNELS_LAST), {"input": images}, {"output": turned}))
+                rows = Value(graph, flat.shape, flat.dtype)
+                nodes.append(replace(flattening, inputs={"input": turned}, outputs={"output": rows}))
+                filters = graph.transpose(graph.reshape(weight, (-1, *images.shape[1:])), CHANNELS_LAST)
+                node.inputs |= {"input": rows, "weight": graph.reshape(filters, weight.shape)}
+        nodes.append(node)
+    graph.nodes = nodes
+
+
+def _makers(graph: Graph) -> dict[Value, Node]:
+    return {value: node for node in graph.nodes for value in node.outputs.values()}
