@@ -27,7 +27,9 @@ OUTSIDE = re.compile(
     r"|precision=|activations=|the attribute clip|and the onnx package knows|as changed in opset"
 )
 #: It counts what lies past the padding, where onnxruntime and PyTorch do not.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # which corrected these
+    DISPUTED |= {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
 
 
 @cache
@@ -40,7 +42,7 @@ def cases_by_operator():
     found = {}
     for case in cases:
         nodes = case.model.graph.node
-        if len(nodes) == 1 and "expanded" not in case.name and case.name != DISPUTED:
+        if len(nodes) == 1 and "expanded" not in case.name and case.name not in DISPUTED:
             found.setdefault(nodes[0].op_type, []).append(case)
     return found
 

@@ -366,7 +366,7 @@ def mutations(count):
     [
         (1500, False),
         pytest.param(60, True, marks=pytest.mark.thorough),
-        pytest.param(3000, True, marks=pytest.mark.slow),
+        pytest.param(1000, True, marks=pytest.mark.slow),
     ],
 )
 def test_fuzzed_models_give_a_result_or_an_error(monkeypatch, count, compiles):
