@@ -224,9 +224,14 @@ def test_shuffles_without_the_relative_form(gpu, monkeypatch):
     check_form(Form("shuffle", "any", "float32", 1, (1, 1)), gpu)
 
 
-@thorough
 @pytest.mark.parametrize(
-    "form", [Form("mma", "bell", "uint8", 3, (12, 16)), Form("mma", "box", "uint8", 4, (1, 8), True)], ids=str
+    "form",
+    [
+        pytest.param(Form("mma", "bell", "uint8", 1, (8, 8)), marks=thorough),
+        pytest.param(Form("mma", "bell", "uint8", 3, (12, 16), aligned=True), marks=pytest.mark.slow),
+        pytest.param(Form("mma", "box", "uint8", 4, (1, 8), aligned=True), marks=pytest.mark.slow),
+    ],
+    ids=str,
 )
 def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
     if not capabilities_of(gpu).has("required_subgroup_size"):

@@ -124,11 +124,11 @@ def _demand(problem: PlaneProblem, tile: FusedTile) -> gpu_costs.Demand:
     sums, loaded, is_box = tile.rows * elements, tile.rows + 2 * y_radius, columns.adds(problem)
     loading, storing = gpu_costs.piecemeal(problem)
     unpacking = 0 if problem.input.dtype.itemsize == 4 else 1 + is_box
-    down = loaded * elements + 2 * sums if is_box else sums * (2 * y_radius + 1)
+    down: float = loaded * elements + 2 * sums if is_box else sums * (2 * y_radius + 1)
     down += loaded * (tile.words + elements * unpacking) + 3 * tile.rows + sums * (1 + loading) + 40
     # Local memory gives a word for every four instructions.
     reads = tile.run + 2 * x_radius * problem.channels
-    across = max(reads + 2 * tile.run if is_box else tile.run * (2 * x_radius + 1), 3 * reads)
+    across: float = max(reads + 2 * tile.run if is_box else tile.run * (2 * x_radius + 1), 3 * reads)
     # A work-item's stores lie apart from its neighbour's, so long runs of them waste the bus.
     apart = max(tile.run * problem.output.dtype.itemsize / 32 - 1, 0)
     across += tile.run * (1 + storing * tile.run / 16 + 6 * problem.output.dtype.itemsize * apart) + 50

@@ -8,7 +8,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
-from ...core.recipe import Recipe, ints, longs
+from ...core.recipe import Argument, Recipe, ints, longs
 from . import columns, gpu_costs
 from .problem import PlaneProblem
 
@@ -73,8 +73,8 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
         )
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[ShuffleTile]]:
-        taps = 2 * columns.radii(problem).y + 1
-        for threads, rounds, word_count in itertools.product((128, 64), (1, 2, 4, 8), (4, 2)):
+        taps, sizes = 2 * columns.radii(problem).y + 1, (128, 256) if device.max_group >= 128 else (64,)
+        for threads, rounds, word_count in itertools.product(sizes, (1, 2, 4, 8), (4, 2)):
             tile = ShuffleTile(threads, rounds * taps, word_count)
             fits = threads <= device.max_group and _registers(problem, tile) <= _MAX_REGISTERS
             if fits and 4 * _margin(problem, tile) <= _least_size(device):
@@ -94,7 +94,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
             required = "__attribute__((intel_reqd_sub_group_size(16)))"
             front += source.defines(SUB_GROUP_ATTRIBUTE=required * device.has("required_subgroup_size"))
         frame_groups, band_groups = _groups(problem, device, tile)
-        rest = *ints(tile.rows), *longs(_inner(problem, tile)), *ints(band_groups)
+        rest: tuple[Argument, ...] = *ints(tile.rows), *longs(_inner(problem, tile)), *ints(band_groups)
         return columns.recipe(
             "shuffled", problem, device, front, frame_groups + band_groups, tile.threads, *rest
         )
@@ -152,7 +152,7 @@ def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> g
     frame_groups, band_groups = _groups(problem, device, tile)
     frame = frame_groups * (12 * (2 * y_radius + 1) * (2 * x_radius + 1) + 200)
     groups = band_groups or frame_groups
-    instructions = (band_groups * (tile.rows * row + 2 * y_radius * elements + 150) + frame) / groups
+    instructions = (band_groups * (tile.rows * row + 2 * y_radius * elements + 300) + frame) / groups
     # Bands this short run side by side, so the cache serves most of the rows that they share.
     reads = 1 + 0.5 * y_radius / tile.rows + (tile.rows > 4 * y_radius + 2) * 0.15
     return gpu_costs.Demand(groups, tile.threads, _registers(problem, tile), instructions, tile.rows, reads)

@@ -1,6 +1,5 @@
 """A box on a CPU, from sums that windows share."""
 
-
 import numpy as np
 
 from ...core import source

@@ -4,7 +4,7 @@ import math
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.recipe import Launch, ints
+from ...core.recipe import Argument, Launch, ints
 from . import elements
 from .problem import PlaneProblem
 from .strips import SHORT_SUM, Strips, Tiling, padded_line, strip_launch
@@ -25,7 +25,7 @@ class _WeightedStrips(Strips):
         slot = (sweep.y.size + 4) * tiling.pitch + padded_line(sweep, tiling)
         shift, period = _pairing(sweep, device)
         front = source.defines(SHIFT=shift, LONG_SUMS=max(sweep.y.size, sweep.x.size) > SHORT_SUM)
-        rest = sweep.taps(sweep.y), sweep.taps(sweep.x), *ints(period)
+        rest: tuple[Argument, ...] = sweep.taps(sweep.y), sweep.taps(sweep.x), *ints(period)
         return strip_launch("weighted", sweep, device, tiling, slot, front, *rest)
 
 
