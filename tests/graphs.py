@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clconv.graph import Graph, Workspace
-from clconv.graph.lowering import Options, lower
+from clconv.graph.lowering import Settings, lower
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
@@ -52,7 +52,7 @@ def steps(device, network, *arrays, any_layout=True, **options):
     """What would run, without compiling it."""
     graph = Graph()
     builder(network, arrays, any_layout)(graph)
-    return lower(graph, device, Options(**options))[0]
+    return lower(graph, Settings(device, **options))[0]
 
 
 def operators(program):

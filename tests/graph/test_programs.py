@@ -113,6 +113,17 @@ def test_many_sizes_share_weights_and_leave_memory_bounded(device):
     assert (built.count(2), built.count(3)) == (1, 2)
 
 
+def test_a_nearby_size_keeps_its_choices_and_compiles_nothing(device, monkeypatch):
+    workspace, x = Workspace(device), normal(1210, 64)
+    first = program_for(workspace, x[:1200])
+    builds = device._backend.compiler.builds
+    monkeypatch.delattr(planner, "choice_for")
+    second = program_for(workspace, x)
+    assert [layer.algorithm for layer in second.layers] == [layer.algorithm for layer in first.layers]
+    assert device._backend.compiler.builds == builds
+    assert error(second.run_on_host([x])[0], reference(x)) < 1e-5
+
+
 def test_a_profile_names_each_layer_and_times_it(device):
     x = normal(20, 64)
 

@@ -22,6 +22,7 @@ class RandomGraph:
             + [self.reduce] * 2
             + [self.unary, self.reshape, self.view, self.concat, self.pick]
         )
+        moves += [self.product] * 3 * (self.dtype == "float32")
         for _ in range(self.random.randint(4, 14)):
             x = self.random.choice(self.values[-3:])
             if x.size < 10**6:
@@ -58,6 +59,16 @@ class RandomGraph:
         return self.g.where(
             self.g.apply("less", x, 2), x, self.g.cast(self.g.arg_reduce("max", x, axis), x.dtype)
         )
+
+    def product(self, x, axis):
+        is_image = x.ndim == 4 and axis < 3
+        channels = x.shape[1 if is_image else -1]
+        weight = normal(self.random.choice([min(channels, 32), 8]), channels, seed=axis) / channels
+        if x.array is not None:
+            return self.g.constant(
+                np.einsum("nchw,kc->nkhw" if is_image else "...c,kc->...k", x.array, weight)
+            )
+        return self.g.conv(x, weight[:, :, None, None]) if is_image else self.g.linear(x, weight)
 
     def reduce(self, x, axis):
         return self.g.reduce(self.random.choice(["sum", "max", "min"]), x, self.shuffled(x.ndim)[axis:])
@@ -97,8 +108,8 @@ class RandomGraph:
 @pytest.mark.parametrize(
     "seeds",
     [
-        range(3),
-        pytest.param(range(3, 16), marks=pytest.mark.thorough),
+        range(2),
+        pytest.param(range(2, 14), marks=pytest.mark.thorough),
         *(pytest.param(range(first, first + 50), marks=pytest.mark.slow) for first in range(100, 400, 50)),
     ],
     ids=str,

@@ -11,9 +11,9 @@ from ..core.source import FLOAT64
 from ..ops.conv.gpu.image import ImageConv
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of
-from ..tuning import planner
-from ..tuning.choice import Choice, algorithm_names
+from ..tuning.choice import Choice
 from .builder import Graph
+from .choosing import Chooser
 from .ir import Node, Target
 from .passes import optimise
 from .passes.directions import running_backwards
@@ -24,11 +24,14 @@ from .passes.placement import Place, place_values
 _REVERSIBLE = "implicit_gemm", "mma", "wgmma"
 
 
-class Options(NamedTuple):
-    half: bool = False
-    allows_tf32: bool = False
-    #: The algorithm for every layer that it can run.
-    algorithm: str | None = None
+class Settings:
+    """How one model is lowered. `algorithm` is for every layer that it can run."""
+
+    def __init__(
+        self, device: Device, *, half: bool = False, allows_tf32: bool = False, algorithm: str | None = None
+    ) -> None:
+        self.device, self.half = device, half
+        self.target, self.chooser = Target(capabilities_of(device), allows_tf32), Chooser(device, algorithm)
 
 
 class Step(NamedTuple):
@@ -40,10 +43,10 @@ class Step(NamedTuple):
     choice: Choice | None = None
 
 
-def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], list[Layout]]:
+def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
     """The steps, and the layouts of the outputs."""
-    optimise(graph, half=options.half)
-    target = Target(capabilities_of(device), options.allows_tf32)
+    optimise(graph, half=settings.half)
+    device, target = settings.device, settings.target
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
             raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")
@@ -56,7 +59,7 @@ def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], l
         if isinstance(work, Recipe):
             steps.append(Step(node, places, work))
         else:
-            choice, recipe = _chosen(work, device, options.algorithm)
+            choice, recipe = settings.chooser.choose(work)
             steps.append(Step(node, places, recipe, work, choice))
     convolutions = {
         index: (step.problem, step.choice)
@@ -76,16 +79,3 @@ def lower(graph: Graph, device: Device, options: Options) -> tuple[list[Step], l
     return [
         step._replace(recipe=recipes.get(index, step.recipe)) for index, step in enumerate(steps)
     ], outputs
-
-
-def _chosen(problem: Problem, device: Device, algorithm: str | None) -> tuple[Choice, Recipe]:
-    """Kept beside the device's plans, where the tuner drops what it outdates."""
-    kept, key = device._backend.plans, (problem, algorithm, "recipe")
-    found: tuple[Choice, Recipe] | None = kept.get(key)
-    if found is None:
-        if algorithm is not None and algorithm not in algorithm_names(problem, capabilities_of(device)):
-            algorithm = None
-        choice = planner.choice_for(problem, device, algorithm)
-        found = choice, choice.recipe(problem, capabilities_of(device))
-        kept.remember(key, found)
-    return found

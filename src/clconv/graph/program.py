@@ -20,7 +20,7 @@ from ..runtime.visit import Visit
 from ..tuning.building import build_all
 from .builder import Graph
 from .ir import order_of
-from .lowering import Options, Step, lower
+from .lowering import Settings, Step, lower
 from .passes.memory import share_buffers
 from .store import Held, Store, packing
 
@@ -51,9 +51,9 @@ class Program:
     Its sockets are an index for each input and output, a `Held` for what never changes, and a `_Working`.
     """
 
-    def __init__(self, graph: Graph, store: Store, options: Options) -> None:
+    def __init__(self, graph: Graph, store: Store, settings: Settings) -> None:
         self._store, self.device = store, store.device
-        steps, outputs = lower(graph, self.device, options)
+        steps, outputs = lower(graph, settings)
         self.inputs, self.outputs = tuple(graph.inputs.values()), tuple(outputs)
         self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
         build_all((text for step in steps for text in step.recipe.sources), self.device)

@@ -8,7 +8,7 @@ from ..runtime.device import DeviceSpec
 from ..runtime.device import device as find_device
 from ..tuning import planner, tuner
 from .builder import Graph
-from .lowering import Options
+from .lowering import Settings
 from .program import Program
 from .store import Store
 
@@ -29,7 +29,8 @@ class Workspace:
         algorithm: str | None = None,
     ) -> None:  # fmt: skip
         self.device = find_device(device)
-        self._store, self._options = Store(self.device), Options(half, allows_tf32, algorithm)
+        self._store = Store(self.device)
+        self._settings = Settings(self.device, half=half, allows_tf32=allows_tf32, algorithm=algorithm)
         #: The one that was used last comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._lock, self._building = threading.Lock(), threading.RLock()
@@ -44,7 +45,7 @@ class Workspace:
                 return found
             graph = Graph()
             build(graph)
-            program = Program(graph, self._store, self._options)
+            program = Program(graph, self._store, self._settings)
             with self._lock:
                 self._programs[key] = program
                 if len(self._programs) > PROGRAMS_KEPT:

@@ -35,6 +35,11 @@ def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -
     return choose(problem, device, algorithm)[0]
 
 
+def goes_by_estimates(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
+    """Whether no measurement has a say in the choice."""
+    return not _tunes_every_call() and store.load(store.key_for(problem, device, algorithm)) is None
+
+
 def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> Plan:
     plans, key = device._backend.plans, (problem, algorithm)
     plan: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None

@@ -85,14 +85,9 @@ def join_shortcuts(graph: Graph) -> None:
     uses, makers, nodes = readers(graph), _makers(graph), list[Node]()
     for node in graph.nodes:
         is_sum = isinstance(node.op, Apply) and node.op.function is FUNCTIONS["add"]
-        terms = [value for value in set(node.inputs.values()) if is_sum and uses[value] == [node]]
-        pair = [makers[value] for value in node.inputs.values() if value in terms and value in makers]
-        if len(terms) == len(pair) == 2 and all(
-            _is_plain(part) and part.output.shape == node.output.shape for part in pair
-        ):
-            nodes += _joined(graph, pair, node) or [node]
-        else:
-            nodes.append(node)
+        terms = [v for v in dict.fromkeys(node.inputs.values()) if is_sum and v.shape == node.output.shape]
+        pair = [makers[v] for v in terms if uses[v] == [node] and v in makers and _is_plain(makers[v])]
+        nodes += (_joined(graph, pair, node) if len(pair) == 2 else []) or [node]
     graph.nodes = nodes
 
 
