@@ -152,7 +152,7 @@ def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> g
     frame_groups, band_groups = _groups(problem, device, tile)
     frame = frame_groups * (12 * (2 * y_radius + 1) * (2 * x_radius + 1) + 200)
     groups = band_groups or frame_groups
-    instructions = (band_groups * (tile.rows * row + 2 * y_radius * elements + 300) + frame) / groups
+    instructions = (band_groups * (tile.rows * row + 6 * y_radius * elements + 100) + frame) / groups
     # Bands this short run side by side, so the cache serves most of the rows that they share.
     reads = 1 + 0.5 * y_radius / tile.rows + (tile.rows > 4 * y_radius + 2) * 0.15
     return gpu_costs.Demand(groups, tile.threads, _registers(problem, tile), instructions, tile.rows, reads)
