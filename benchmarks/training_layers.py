@@ -47,13 +47,13 @@ class Check:
         self.expected = problem.reference(operands, self.points)
 
     def error(self, result):
-        return float(np.linalg.norm(result[self.points] - self.expected) / np.linalg.norm(self.expected))
+        """`result` is a NumPy array, or a tensor of PyTorch's."""
+        found = np.array(result[self.points].tolist())
+        return float(np.linalg.norm(found - self.expected) / np.linalg.norm(self.expected))
 
 
 def measure(of, layer, dtype, device, rounds):
     """The seconds of clconv and of the peer. Both start from plain weights, so packing them counts."""
-    import torch
-
     import peers
 
     problem = problem_for(of, layer, dtype)
@@ -69,7 +69,7 @@ def measure(of, layer, dtype, device, rounds):
 
     theirs = list(_peer_forms(of, layer, hosts, device.kind))
     for call in theirs:
-        if not (peer_error := check.error(call().to(torch.float64).cpu().numpy())) <= 2e-2:
+        if not (peer_error := check.error(call())) <= 2e-2:
             raise SystemExit(f"the peer's {of} gradient of {layer} has an error of {peer_error:.1e}")
     if device.kind == "gpu":
         timer = partial(device_seconds, device, ours, batches=3)

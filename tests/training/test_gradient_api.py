@@ -46,14 +46,15 @@ def test_a_pixel_that_the_stride_skips_does_not_reach_the_weights():
 
 
 @pytest.mark.thorough
-def test_transposed_convolution_has_the_epilogue_and_takes_views():
-    options = {"stride": (2, 3), "padding": (1, 0), "output_padding": (1, 2), "groups": 2}
-    bias = rng.standard_normal(4, np.float32)
-    plain = torch_transposed(UPSTREAM[0], WEIGHT, bias, **options)
+@pytest.mark.parametrize(("groups", "algorithm"), [(2, None), (1, "shuffled")])
+def test_transposed_convolution_has_the_epilogue_and_takes_views(groups, algorithm):
+    options = {"stride": (2, 3), "padding": (1, 0), "output_padding": (1, 2), "groups": groups}
+    weight, bias = rng.standard_normal((6, 4 // groups, 3, 2), np.float32), rng.standard_normal(4, np.float32)
+    plain = torch_transposed(UPSTREAM[0], weight, bias, **options)
     whole = rng.standard_normal((6, *plain.shape[1:]), np.float32)
     out, before = whole[1:5], whole.copy()
     result = clconv.conv_transpose2d(
-        UPSTREAM[0], WEIGHT, bias, **options, activation="relu", residual=out, out=out
+        UPSTREAM[0], weight, bias, **options, algorithm=algorithm, activation="relu", residual=out, out=out
     )
     assert result is out
     assert error(out, np.maximum(plain + before[1:5], 0)) < 1e-5

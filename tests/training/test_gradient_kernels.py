@@ -47,7 +47,8 @@ def label(value):
 
 def check_random_case(request, of, algorithm, seed, tiny):
     """Runs on the kind of device whose kernels these are."""
-    is_gpus = ".gpu." in type(getattr(algorithm, "inner", algorithm)).__module__
+    home = type(getattr(algorithm, "inner", algorithm)).__module__
+    is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
     device = request.getfixturevalue(
         "nvidia" if algorithm.name in TENSOR_CORES else "gpu" if is_gpus else "cpu"
     )

@@ -11,22 +11,36 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
     const Weights weights = WEIGHTS;
     const uint task = get_global_id(0), per_chunk = 16 / sizeof(data_t);
     if (task >= tasks) return;
-    // Neighbouring work-items read neighbours in memory: along the depth, or else across the columns.
-    const uint adjoining = abs(w_k) < abs(w_c) ? 2 : chunks, panel = task / (chunks * columns), inside = task % (chunks * columns);
-    const uint row = inside / adjoining % columns, chunk = inside / (adjoining * columns) * adjoining + inside % adjoining;
-    const uint part = panel % parts, step = panel / parts % steps, tiles = (out_c + columns - 1) / columns;
-    const uint group = panel / parts / steps / tiles, tile = panel / parts / steps % tiles, within = row % (4 * run);
+    // Neighbouring work-items read neighbours in memory: along the depth, or else across the columns. `chunks` and `run`
+    // are powers of two, and `adjoining` and `sweeps` count bits.
+    const uint adjoining = abs(w_k) < abs(w_c) ? 1 : popcount(chunks - 1), sweeps = popcount(chunks - 1) - adjoining;
+    const uint sweep = (task >> adjoining) / columns, row = (task >> adjoining) - sweep * columns, panel = sweep >> sweeps;
+    const uint chunk = (sweep << adjoining | task & (1 << adjoining) - 1) & chunks - 1, part = panel & parts - 1;
+    const uint stage = panel >> parts - 1, step = stage % steps, tiles = (out_c + columns - 1) / columns;
+    const uint group = groups > 1 ? stage / steps / tiles : 0, tile = stage / steps - group * tiles, within = row & 4 * run - 1;
     const int k = tile * columns + row - within + within % 8 / 2 * run + within / 8 * 2 + within % 2;
 
-    const uint offset = chunk * per_chunk, depth = step * step_depth + offset, blocks = (channels + step_depth - 1) / step_depth;
-    uint along = depth % line, c = along % channels, r = depth / line, s = along / channels;
-    if (shares_rows) c = step / taps_w % blocks * step_depth + offset, r = step / taps_w / blocks, s = step % taps_w;
+    const uint offset = chunk * per_chunk, depth = step * step_depth + offset;
+    uint along = 0, c = depth, r = 0, s = 0;
+    if (shares_rows) {
+        const uint blocks = (channels + step_depth - 1) / step_depth;
+        c = step / taps_w % blocks * step_depth + offset, r = step / taps_w / blocks, s = step % taps_w;
+    } else if (depth >= channels) {
+        along = depth % line, c = along % channels, r = depth / line, s = along / channels;
+    } else {
+        along = depth;
+    }
     float values[8];
-    _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) {
-        values[i] = offset < step_depth ? weight_at(weights, group, k, c, r, s) : 0;
-        c++, along++;
-        if (!shares_rows && c == channels) c = 0, s++;
-        if (!shares_rows && along == line) c = s = along = 0, r++;
+    if (offset < step_depth && k < out_c && c + per_chunk <= in_c && r < taps_h && s < taps_w) {
+        const global data_t *from = weights.w + group * w_g + k * w_k + c * w_c + r * w_r + s * w_s;
+        _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) values[i] = load(from + i * w_c);
+    } else {
+        _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) {
+            values[i] = offset < step_depth ? weight_at(weights, group, k, c, r, s) : 0;
+            c++, along++;
+            if (!shares_rows && c == channels) c = 0, s++;
+            if (!shares_rows && along == line) c = s = along = 0, r++;
+        }
     }
     uint words[4];
     _Pragma("unroll") for (int i = 0; i < 4; i++) {

@@ -2,5 +2,6 @@
 
 from .. import algorithms as forward
 from .phases import Phased
+from .shuffled import Shuffled
 
-ALGORITHMS = tuple(map(Phased, forward.ALGORITHMS))
+ALGORITHMS = (*map(Phased, forward.ALGORITHMS), Shuffled())

@@ -60,7 +60,7 @@ class Phased(Wrapper[TransposedProblem]):
     def candidates(self, problem: TransposedProblem, device: Capabilities) -> Iterator[Candidate[Any]]:
         largest, counts = _largest(problem), Counter(phase.problem for phase in phases(problem))
         others = sum(
-            count * cheapest(conv, device, problem.weights_change)[1].seconds
+            count * ranked(conv, device, problem.weights_change)[0][1].seconds
             for conv, count in counts.items()
             if conv != largest
         )
@@ -72,7 +72,7 @@ class Phased(Wrapper[TransposedProblem]):
         for conv, shifts in phases(problem):
             algorithm, setting = priced(self.inner, problem.weights_change), parameters
             if conv != largest:
-                algorithm, (setting, _) = cheapest(conv, device, problem.weights_change)
+                algorithm, (setting, _) = ranked(conv, device, problem.weights_change)[0]
             recipes.append(on_views(algorithm.recipe(conv, device, setting), shifts))
         return in_sequence(recipes)
 
@@ -82,12 +82,13 @@ def priced(algorithm: Algorithm[ConvProblem, Any], weights_change: bool) -> Algo
 
 
 @lru_cache(maxsize=256)
-def cheapest(
+def ranked(
     problem: ConvProblem, device: Capabilities, weights_change: bool
-) -> tuple[Algorithm[ConvProblem, Any], Candidate[Any]]:
+) -> list[tuple[Algorithm[ConvProblem, Any], Candidate[Any]]]:
+    """Every forward candidate, with the cost model's pick first."""
     able = (priced(a, weights_change) for a in forward.ALGORITHMS if a.refusal(problem, device) is None)
     found = ((a, candidate) for a in able for candidate in a.candidates(problem, device))
-    return min(found, key=lambda pair: (not pair[0].is_default_on(device), pair[1].seconds))
+    return sorted(found, key=lambda pair: (not pair[0].is_default_on(device), pair[1].seconds))
 
 
 @lru_cache(maxsize=64)

@@ -46,6 +46,7 @@ class Form:
         constants = source.defines(
             BUNDLE=self.bundle, OWN_IN_C=conv.in_channels // self.bundle, OWN_OUT_C=conv.out_channels // self.bundle,
             OWN_TAPS_W=conv.taps[1], result_t=source.C_TYPES[output.dtype.name],
+            place_t="int" if max(map(abs, output.extent)) < 2**30 else "long",
         )  # fmt: skip
         put = "vstore_half(v, 0, p)" if output.dtype == source.FLOAT16 else "(*(p) = (v))"
         return f"{constants}#define put_result(v, p) {put}\n{source.read(__file__, 'result.cl')}"

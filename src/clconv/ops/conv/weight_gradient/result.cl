@@ -4,7 +4,7 @@
 #define RESULT_PARAMETERS global result_t *dw, long dw_offset, long dw_g, long dw_k, long dw_c, long dw_r, long dw_s
 #define RESULT {dw + dw_offset, dw_g, dw_k, dw_c, dw_r, dw_s}
 
-typedef struct { global result_t *first; long g, k, c, r, s; } Result;
+typedef struct { global result_t *first; place_t g, k, c, r, s; } Result;
 typedef struct { uint group, k, c, r, s; } Entry;
 
 // A tile overhangs the weights, and a bundle of groups holds pairs of channels that no weight joins.
@@ -15,8 +15,8 @@ inline bool exists(const Entry e) {
 
 inline global result_t *address_of(const Result to, const Entry e) {
     const uint own = BUNDLE == 1 ? 0 : e.k / OWN_OUT_C;
-    return to.first + (e.group * BUNDLE + own) * to.g + (e.k - own * OWN_OUT_C) * to.k + (e.c - own * OWN_IN_C) * to.c
-           + e.r * to.r + e.s * to.s;
+    const place_t group = e.group * BUNDLE + own, k = e.k - own * OWN_OUT_C, c = e.c - own * OWN_IN_C, r = e.r, s = e.s;
+    return to.first + (group * to.g + k * to.k + c * to.c + r * to.r + s * to.s);
 }
 
 inline void deliver(const Result to, const Entry e, sum_t value) {

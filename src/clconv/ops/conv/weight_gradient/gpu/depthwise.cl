@@ -8,10 +8,18 @@
 #define SPAN ((RUN - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1)
 
 // Slots run over [r][s][four channels].
-inline Entry entry_at(ulong slot, int i) {
+inline Entry entry_at(slot_t slot, int i) {
     const uint tap = slot / QUADS;
     const Entry e = {slot % QUADS * 4 + i, 0, 0, tap / TAPS_W, tap % TAPS_W};
     return e;
+}
+
+// Converting outside the condition lets all of a run's loads be under way at once.
+inline sum4 quad_if(bool is_present, const global data_t *p, long step, int lanes, int count) {
+    if (lanes < 4 || GROUPS % 4) return is_present ? get_some4(p, step, lanes, count) : (sum4)0;
+    raw4 raw = 0;
+    if (is_present) raw = LOAD_RAW4(p);
+    return FROM_RAW4(raw);
 }
 
 kernel void sum_pixels(SPLIT_PARAMETERS) {
@@ -29,7 +37,7 @@ kernel void sum_pixels(SPLIT_PARAMETERS) {
         const int n = quotient(line, f.out_h, f.h_magic, f.h_shift), h = line - (pixel_t)n * f.out_h, w = (index - line * runs) * RUN;
         const global data_t *from = place_at(f, n, h, w).y + quad * 4 * f.y_c;
         sum4 gradients[RUN];
-        UNROLL for (int i = 0; i < RUN; i++) gradients[i] = w + i < f.out_w ? get_some4(from + i * f.y_w, f.y_c, Y_LANES, count) : (sum4)0;
+        UNROLL for (int i = 0; i < RUN; i++) gradients[i] = quad_if(w + i < f.out_w, from + i * f.y_w, f.y_c, Y_LANES, count);
         // Columns beyond the last window stay unread: a NaN there must not meet a zero.
         const int left = w * STRIDE_W - f.pad_left;
         const uint width = max(min(f.in_w, (f.out_w - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1 - f.pad_left), 0);
@@ -38,8 +46,8 @@ kernel void sum_pixels(SPLIT_PARAMETERS) {
             const global data_t *start = bytes_on(inputs, n * IN_BYTES(f.x_n) + row * IN_BYTES(f.x_h) + left * IN_BYTES(f.x_w));
             sum4 values[SPAN];
             UNROLL for (int j = 0; j < SPAN; j++)
-                values[j] = (uint)row < (uint)f.in_h && (uint)(left + j) < width
-                    ? get_some4(bytes_on(start, j * IN_BYTES(f.x_w)), f.x_c, X_LANES, count) : (sum4)0;
+                values[j] = quad_if((uint)row < (uint)f.in_h & (uint)(left + j) < width, bytes_on(start, j * IN_BYTES(f.x_w)),
+                                    f.x_c, X_LANES, count);
             UNROLL for (int i = 0; i < RUN; i++)
                 UNROLL for (int s = 0; s < TAPS_W; s++) sums[r][s] += gradients[i] * values[i * STRIDE_W + s * DILATION_W];
         }

@@ -16,7 +16,7 @@
 #define Y_PASSES (TILE_N / Y_WIDTH / LOADERS)
 
 // Slots run over [tile][channel][four columns].
-inline Entry entry_at(ulong slot, int i) {
+inline Entry entry_at(slot_t slot, int i) {
     const uint tile = slot / (TILE_M / 4 * TILE_N), within = slot % (TILE_M / 4 * TILE_N);
     const uint column = tile % COLUMN_TILES * TILE_M + within % (TILE_M / 4) * 4 + i;
     const Entry e = {tile / (COLUMN_TILES * CHANNEL_TILES), tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / (TILE_M / 4),

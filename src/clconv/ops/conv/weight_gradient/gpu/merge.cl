@@ -5,8 +5,8 @@ void merge(RESULT_PARAMETERS, const global sum4 *restrict partials, long slots, 
     local sum4 shares[MERGE_GROUP];
     const Result result = RESULT;
     const uint thread = get_local_id(0), width = MERGE_GROUP / ways, way = thread / width;
-    const ulong slot = get_group_id(0) * (ulong)width + thread % width;
-    const bool is_own = slot < slots && is_wanted(slot);
+    const slot_t slot = get_group_id(0) * (slot_t)width + thread % width;
+    const bool is_own = slot < slots && (BUNDLE == 1 || is_wanted(slot));
     sum4 sums = 0;
     if (is_own) _Pragma("unroll 4") for (int split = way; split < splits; split += ways) sums += partials[split * slots + slot];
     for (uint rest = ways / 2; rest > 0; rest /= 2) {

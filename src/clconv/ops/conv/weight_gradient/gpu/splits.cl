@@ -3,9 +3,10 @@
 
 #define SPLIT_PARAMETERS CONV_PARAMETERS, global sum4 *partials, long slots, int splits
 
-inline Entry entry_at(ulong slot, int i);
+inline Entry entry_at(slot_t slot, int i);
 
-inline bool is_wanted(ulong slot) {
+// Most of a bundle's sums are not.
+inline bool is_wanted(slot_t slot) {
     return exists(entry_at(slot, 0)) || exists(entry_at(slot, 1)) || exists(entry_at(slot, 2)) || exists(entry_at(slot, 3));
 }
 

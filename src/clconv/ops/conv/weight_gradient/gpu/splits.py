@@ -30,7 +30,9 @@ def split_launches(
     text = (
         common.source
         + form.source
-        + source.defines(THREADS=threads, MERGE_GROUP=merge_group)
+        + source.defines(
+            THREADS=threads, MERGE_GROUP=merge_group, slot_t="uint" if slots < 2**31 else "ulong"
+        )
         + source.read(__file__, "splits.cl")
         + text
         + source.read(__file__, "merge.cl")

@@ -30,7 +30,7 @@
 
 // Slots run over [tile][block][8 channels][work-item of the team], as the sums lie in registers. The operands may be
 // padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
-inline Entry entry_at(ulong slot, int i) {
+inline Entry entry_at(slot_t slot, int i) {
     const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
     const uint block = within / (TILE_N * 16), lane = within % 32;
     const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / 128 % (TILE_N / 8) * 8 + lane % 4 * 2 + i % 2;
@@ -129,7 +129,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int j = 0; j < TILE_N / 8; j++) {
-            const ulong own = (ulong)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / 8) + j) * 128 + thread % 128;
-            if (IS_WHOLE || is_wanted(own)) partials[split * slots + own] = vload4(j, sums[block]);
+            const slot_t own = (slot_t)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / 8) + j) * 128 + thread % 128;
+            if (BUNDLE == 1 || is_wanted(own)) partials[split * slots + own] = vload4(j, sums[block]);
         }
 }

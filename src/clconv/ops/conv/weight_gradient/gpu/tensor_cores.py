@@ -144,7 +144,6 @@ class _TensorCores(Priced[Tile]):
             BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
             SHARED_TAPS=s.shared_taps, IS_MATRIX=is_matrix(conv), IS_PADDED=conv.is_padded,
             TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
-            IS_WHOLE=s.tiles * s.sums < _WASTEFUL * problem.output.size,
         )  # fmt: skip
         text = constants + self.unit_source(s) + source.read(__file__, "tensor_cores.cl")
         summing, *merging = split_launches(

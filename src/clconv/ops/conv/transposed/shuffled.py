@@ -1,0 +1,122 @@
+"""A transposed convolution with few output channels, as one plain convolution whose channels hold all the phases.
+
+The input is then read once and not once for each phase, and the tiles are fuller. A last launch puts the phases in
+their places.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ....core import source
+from ....core.capabilities import Capabilities
+from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
+from ....core.problem import Algorithm, Candidate
+from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
+from ..composing import in_sequence, repacking, rewired
+from ..frame import frame
+from ..problem import ConvProblem
+from .phases import ranked
+from .problem import TransposedProblem
+
+_MAX_CHANNELS = 32
+_MAX_STRIDE = 8
+_GPU_GROUP = 128
+_CPU_RUN = 256
+_CANDIDATES = 4
+#: What the two extra launches take, and each pixel of the last.
+_LAUNCHES_SECONDS = {"cpu": 40e-6, "gpu": 5e-6}
+_PIXEL_CYCLES = {"cpu": 15, "gpu": 1}
+
+
+class Inner(NamedTuple):
+    """The choice for the plain convolution."""
+
+    algorithm: str
+    parameters: str
+
+
+class Shuffled(Algorithm[TransposedProblem, Inner]):
+    name = "shuffled"
+
+    def refusal(self, problem: TransposedProblem, device: Capabilities) -> str | None:
+        if problem.groups > 1 or problem.output.shape[1] > _MAX_CHANNELS:
+            return f"takes one group of at most {_MAX_CHANNELS} output channels"
+        if problem.dilation != (1, 1) or not 1 < max(problem.stride) <= _MAX_STRIDE:
+            return f"needs a stride from 2 to {_MAX_STRIDE}, and no dilation"
+        return "does not crop so much" if min(map(min, _merged(problem, device).padding)) < 0 else None
+
+    def candidates(self, problem: TransposedProblem, device: Capabilities) -> Iterator[Candidate[Inner]]:
+        conv, pixels = _merged(problem, device), problem.dense.pixels
+        extra = (
+            _LAUNCHES_SECONDS[device.kind] + (conv.output.nbytes + problem.output.nbytes) / device.memory_rate
+        )
+        extra += pixels * _PIXEL_CYCLES[device.kind] / (device.compute_units * device.clock_hz)
+        for algorithm, (parameters, seconds) in ranked(conv, device, True)[:_CANDIDATES]:
+            yield Candidate(_named(algorithm, parameters), seconds + extra)
+
+    def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Inner) -> Recipe:
+        conv = _merged(problem, device)
+        algorithm, setting = next(
+            (a, s) for a, (s, _) in ranked(conv, device, True) if _named(a, s) == parameters
+        )
+        weights = Scratch("merged weights", conv.weight.nbytes, like_operand=True)
+        phases = Scratch("phases", conv.output.nbytes, like_operand=True)
+        wiring: dict[Argument, Argument] = {Operand("weight"): weights, Operand("output"): phases}
+        product = (
+            rewired(launch, lambda a: wiring.get(a, a))
+            for launch in algorithm.recipe(conv, device, setting).launches
+        )
+
+        common, is_cpu = frame(replace(problem.dense, stride=problem.stride), device), device.kind == "cpu"
+        run, group = (_CPU_RUN, 1) if is_cpu else (1, min(_GPU_GROUP, device.max_group))
+        text = (
+            common.source
+            + source.defines(RUN=run, MERGED_C=conv.out_channels)
+            + source.read(__file__, "shuffled.cl")
+        )
+
+        def launch(kernel: str, tasks: int, *arguments: Argument) -> Launch:
+            return Launch(text, kernel, arguments, (ceil_div(tasks, run * group),), (group,))
+
+        # The tap that the first phase applies to the first input of its window.
+        firsts = (problem.crop[axis] + conv.padding[axis][0] * problem.stride[axis] for axis in (0, 1))
+        strides = longs(*problem.weight.strides)
+        merging = launch(
+            "merge_weights",
+            conv.weight.size,
+            Operand("weight"),
+            *strides,
+            weights,
+            *ints(*conv.taps, *firsts),
+        )
+        placing = Recipe((launch("place_phases", problem.dense.pixels, *common.arguments, phases),))
+        return in_sequence(
+            [Recipe((merging, *product)), repacking(placing) if problem.weights_change else placing]
+        )
+
+
+def _named(algorithm: Algorithm[Any, Any], parameters: Any) -> Inner:
+    return Inner(algorithm.name, str(tuple(parameters)))
+
+
+def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
+    """Its pixel j holds the outputs from `j * stride` on. Its window spans the inputs that any of those meets."""
+    sizes, taps, padding = [], [], []
+    for axis in 0, 1:
+        stride, crop = problem.stride[axis], problem.crop[axis]
+        first, last = (
+            ceil_div(crop - problem.weight.shape[2 + axis] + 1, stride),
+            (crop + stride - 1) // stride,
+        )
+        sizes.append(ceil_div(problem.output.shape[2 + axis], stride))
+        taps.append(last - first + 1)
+        padding.append((-first, sizes[-1] + last - problem.input.shape[2 + axis]))
+    (batch, inputs, *_), dtype = problem.input.shape, problem.input.dtype
+    channels = round_up(problem.output.shape[1] * math.prod(problem.stride), 1 if device.kind == "cpu" else 8)
+    return ConvProblem(
+        problem.input, Layout.dense((channels, inputs, *taps), dtype, CHANNELS_LAST),
+        Layout.dense((batch, channels, *sizes), dtype, CHANNELS_LAST), padding=(padding[0], padding[1]),
+        allows_tf32=problem.allows_tf32,
+    )  # fmt: skip
