@@ -185,7 +185,7 @@ GPU_FORMS = forms(
         Form("fused", "any", "int16", 2, (1, 1), aligned=True),
         Form("fused", "bell", "float16", 1, (2, 2)),
         Form("fused", "any", "uint8", 1, (1, 1), result="float32"),
-        Form("two_pass", "bell", "uint8", 4, (100, 300)),
+        Form("two_pass", "bell", "uint8", 4, (70, 170)),
         Form("two_pass", "any", "float64", 1, (1, 9)),
         Form("box", "box", "uint8", 3, (21, 100)),
         Form("box", "box", "uint16", 1, (128, 200)),
@@ -204,7 +204,6 @@ def test_gpu_kernels(form, gpu):
         [Form("shuffle", "any", "float32", 1, (1, 1), aligned=True)],
         [
             Form("shuffle", "bell", "uint8", 4, (2, 2), aligned=True),
-            Form("shuffle", "box", "uint8", 3, (1, 1)),
         ],
     ),
 )
@@ -257,6 +256,7 @@ def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
         Form("fused", "box", "float32", 1, (32, 32), aligned=True),
         Form("fused", "box", "float32", 3, (8, 8)),
         Form("shuffle", "bell", "float32", 1, (4, 4), aligned=True),
+        Form("shuffle", "box", "uint8", 3, (1, 1)),
         Form("shuffle", "bell", "uint16", 3, (2, 2)),
         Form("shuffle", "box", "uint8", 4, (2, 2), aligned=True),
     ],

@@ -52,7 +52,8 @@ inline vec plain_mean(vec sum, vec count) { return sum / count; }
 // Its reciprocal leaves any loop in which the count stays the same.
 inline vec corrected(vec sum, vec count, vec rough) {
     const vec quotient = ROUND(rough), twice = 2 * (sum - quotient * count);
-    return quotient + (twice >= count ? (vec)1 : twice < -count ? (vec)-1 : (vec)0);
+    // Oclgrind would take a vector comparison that is added as 1 for 255.
+    return twice >= count ? quotient + 1 : twice < -count ? quotient - 1 : quotient;
 }
 inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum * (1 / count)); }
 
