@@ -9,6 +9,7 @@ Ratios are the peer's time over clconv's.
 """
 
 import argparse
+import gc
 import json
 from pathlib import Path
 
@@ -62,6 +63,7 @@ def main():
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
         parser.error(f"the parts are {', '.join(PARTS)}")
+    gc.freeze()  # each capture of a CUDA graph collects garbage, which would walk all of PyTorch
     device = clconv.device()
     results = {"device": f"{device.name} ({device.driver})", "peer": peers.name_of(device.kind)}
     print(f"{results['device']} against {results['peer']}")

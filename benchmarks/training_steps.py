@@ -60,7 +60,6 @@ def resident_passes(model, images):
 
 def _setting(counts, sizes, batch):
     torch.manual_seed(0)
-    peers._keep_freed_memory()
     module = ResNet(counts, sizes)
     # As in the usual recipes, blocks start near the identity. Else rounding alone changes the gradients wholly.
     for name, parameter in module.named_parameters():
@@ -94,6 +93,7 @@ def _profile(runs):
 
 def on_cpu(device, rounds, wants_profile):
     """Eager PyTorch gets the faster of its two memory formats."""
+    peers._keep_freed_memory()
     module, images, labels = _setting((2, 2, 2, 2), (3, 3), 16)
     ours = Trainer(clconv.torch.accelerate(copy.deepcopy(module), device=device), images, labels)
     eager = [

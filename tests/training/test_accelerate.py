@@ -164,14 +164,17 @@ def test_threads_share_a_module():
         assert_close(gradient, torch.autograd.grad(loss_of(original(x)), original.weight)[0], TOLERANCE)
 
 
-def test_a_changed_attribute_is_followed():
+def test_changed_attributes_and_variables_are_followed():
     def routine(model):
         x = torch.randn(3, 6)
         before = model(x)
         model.factor = 5.0
-        return before, model(x)
+        changed = model(x)
+        outside["factor"] = -1.0
+        return before, changed, model(x), outside.update(factor=1.0)
 
-    assert_alike(routine, scaling())
+    outside = {"factor": 1.0}
+    assert_alike(routine, Forward(lambda self, x: x * self.weight * (self.factor * outside["factor"])))
 
 
 def test_structured_arguments_and_results_and_unused_gradients():
@@ -284,6 +287,7 @@ UNCAPTURABLE = {
     "three dimensions": lambda self, x: nn.functional.conv3d(
         x.view(1, 1, 1, 3, 6), self.weight.view(1, 1, 1, 1, 6)
     ),
+    "other processes": lambda self, x: torch.distributed.all_reduce(x),
     "register_hook": hooking,
     "changes factor": counting,
     "keeps a new tensor in last": keeping,

@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
+from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: E402
 
 import clconv.torch  # noqa: E402
 from networks_to_train import assert_same_step  # noqa: E402
@@ -67,7 +68,8 @@ RARE = {
         nn.BatchNorm1d(4).eval(), nn.InstanceNorm1d(4, track_running_stats=True), nn.GroupNorm(1, 4, affine=False),
         nn.RMSNorm(11),
     ),
-    "batch norm of rows": lambda: (ROWS, nn.BatchNorm1d(6, momentum=0.3), nn.LayerNorm(6, elementwise_affine=False)),
+    "parametrised": lambda: (ROWS, weight_norm(nn.Linear(6, 4)), spectral_norm(nn.Linear(6, 4))),
+    "batch norm of rows": lambda: (ROWS, nn.BatchNorm1d(6, momentum=0.3), *[nn.BatchNorm1d(6, momentum=None)] * 2, nn.LayerNorm(6, elementwise_affine=False)),
     "max pools": lambda: (
         IMAGES, nn.MaxPool2d((3, 2), (2, 3), 1, ceil_mode=True), nn.MaxPool2d(2, 1, dilation=(2, 3)),
         nn.AdaptiveMaxPool2d((1, 5)), lambda x: functional.max_pool2d(x.round(), 3, 1, 1) + 0 * x,
@@ -75,7 +77,7 @@ RARE = {
     ),
     "average pools": lambda: (
         IMAGES, nn.AvgPool2d(3, 2, 1, True, False), nn.AvgPool2d((2, 3), 2, 1, True), nn.AdaptiveAvgPool2d((3, 4)),
-        nn.AvgPool2d(2, divisor_override=3), nn.LPPool2d(2, 2),
+        nn.AvgPool2d(2, divisor_override=3), nn.LPPool2d(2, 2), nn.LocalResponseNorm(3, 0.5),
     ),
     "pools of signals": lambda: (
         SIGNALS, nn.MaxPool1d(3, 2), nn.AvgPool1d(2), nn.AdaptiveAvgPool1d(4), nn.AdaptiveMaxPool1d(1),

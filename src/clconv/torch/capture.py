@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._functorch.aot_autograd import aot_function
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
@@ -100,6 +101,10 @@ class _Watch(TorchFunctionMode):
             raise cannot_capture(f"its forward reads a tensor's values (by {name}), and {_BRANCH}")
         if name in _HOOKS:
             raise cannot_capture(f"its forward calls {name}, and hooks cannot run inside a captured graph")
+        if str(getattr(func, "__module__", "")).startswith("torch.distributed") or "c10d" in str(func):
+            raise cannot_capture(
+                f"its forward talks to other processes (by {name}), which a captured graph cannot"
+            )
         if func in _DIFFERENTIATES:
             raise cannot_capture("its forward takes a gradient, and double backward cannot be captured")
         if name == "__set__" and getattr(func.__self__, "__name__", "") == "data":
@@ -143,8 +148,8 @@ def capture(module: nn.Module, call: Call) -> Captured:
 
 
 def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
-    def leave(graph: fx.GraphModule, *_: Any, **__: Any) -> NoReturn:
-        raise _Traced(graph)
+    def leave(gm: fx.GraphModule, *_: Any, **__: Any) -> NoReturn:
+        raise _Traced(gm)
 
     has_gradients = torch.is_grad_enabled()
     try:
@@ -179,7 +184,7 @@ def _decompositions() -> dict[Any, Any]:
     extra = get_decompositions(
         [getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)]
     )
-    found = dict(core_aten_decompositions().items()) | extra
+    found = dict(core_aten_decompositions().items()) | extra  # type: ignore[no-untyped-call]
     return {op: function for op, function in found.items() if name_of(op) not in RULES}
 
 
@@ -192,16 +197,35 @@ def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
             for table in vars(module), module._parameters, module._buffers:
                 kept.append((table, dict(table)))
                 table.update({name: state[prefix + name] for name in table if prefix + name in state})  # type: ignore[misc]
+            if (
+                isinstance(module, _BatchNorm)
+                and module.momentum is None
+                and module.training
+                and module.track_running_stats
+            ):
+                vars(module).update(momentum=1.0, forward=partial(_averaging_forward, module))
         before = survey(root).settings
         yield
         for (prefix, _, old), (_, _, new) in zip(before, survey(root).settings, strict=False):
             if old != new:
                 names = ", ".join(sorted({prefix + name for name, _ in old ^ new}))  # type: ignore[operator]
-                raise cannot_capture(f"its forward changes {names}, and a captured graph runs no Python")
+                raise cannot_capture(
+                    f"its forward changes {names}, or a variable named there, and a captured graph runs no Python"
+                )
     finally:
         for table, contents in reversed(kept):
             table.clear()
             table.update(contents)
+
+
+def _averaging_forward(norm: Any, x: torch.Tensor) -> Any:
+    """Batch norm with `momentum=None`, whose own forward takes a Python number from its counter."""
+    statistics = norm.running_mean, norm.running_var
+    earlier = [statistic.clone() for statistic in statistics]
+    result = type(norm).forward(norm, x)
+    for latest, mean in zip(statistics, earlier, strict=True):
+        latest.copy_(mean + (latest - mean) / norm.num_batches_tracked)
+    return result
 
 
 def _take_assignments(

@@ -88,7 +88,7 @@ class _OnDevice(torch.autograd.Function):
                 "Trying to backward through the graph a second time, but its saved values have been freed. "
                 "Specify retain_graph=True the first time."
             )
-        if not torch._C._autograd._get_current_graph_task_keep_graph():  # type: ignore[attr-defined]
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.kept = None
         pairs = zip(passes.results, upstream, strict=True)
         given = {

@@ -57,9 +57,8 @@ class Accelerated(nn.Module):
         vars(self).update(vars(nn.Module()), **{name: getattr(original, name) for name in _SHARED})
         del vars(self)["training"]
         vars(self).update(
-            _original=original, _options=options, _workspace=options.workspace(), _captures=OrderedDict(),
-            _version=original._version,
-        )  # fmt: skip
+            _original=original, _options=options, _workspace=options.workspace(), _captures=OrderedDict()
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if is_capturing():  # as part of another accelerated module
@@ -125,11 +124,11 @@ class Accelerated(nn.Module):
         self._original._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
         return self
 
-    def _save_to_state_dict(self, *args: Any) -> None:
-        self._original._save_to_state_dict(*args)  # type: ignore[no-untyped-call]
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._original.state_dict(*args, **kwargs)
 
     def _load_from_state_dict(self, *args: Any) -> None:
-        self._original._load_from_state_dict(*args)  # type: ignore[no-untyped-call]
+        self._original._load_from_state_dict(*args)
 
 
 def _key(call: Call) -> Hashable:

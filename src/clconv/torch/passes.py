@@ -162,7 +162,7 @@ def _with_siblings(nodes: list[fx.Node]) -> list[fx.Node]:
 
 def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
     """The forward pass's tensors, but for the views and constants that the backward pass can make for nothing."""
-    varying, kept = set(), set()
+    varying, kept = set[fx.Node](), set[fx.Node]()
     for node in forward:
         name = name_of(node.target)
         if node.op == "placeholder" or name in RANDOM or not varying.isdisjoint(inputs_of(node)):

@@ -84,7 +84,10 @@ def tables_for(how: str, before: Sequence[int], after: Sequence[int], is_double:
     if "pad" not in settings:
         return {axis: _probed(settings, axis, before, after, is_double) for axis in range(2, rank)}
     widths = zip(range(rank - 1, -1, -1), settings["pad"][::2], settings["pad"][1::2], strict=False)
-    return {axis: tables.padding(before[axis], *pair, _PAD_MODES[settings["mode"]]) for axis, *pair in widths}
+    return {
+        axis: tables.padding(before[axis], first, last, _PAD_MODES[settings["mode"]])
+        for axis, first, last in widths
+    }
 
 
 def _probed(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from enum import Enum
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class _Identity:
 
 def snapshot(value: Any, depth: int = _DEPTH) -> Hashable:
     """Equal to an earlier one if the value has not changed, as far as Python shows."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN or isinstance(value, (np.generic, Enum)):
         return kind, value
     if depth and isinstance(value, (tuple, list, set, frozenset)):
@@ -51,10 +52,27 @@ def snapshot(value: Any, depth: int = _DEPTH) -> Hashable:
         return kind, *[(key, snapshot(part, depth - 1)) for key, part in value.items()]
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, hash(value.tobytes())
-    if depth and hasattr(value, "__dict__") and not callable(value) and not isinstance(value, torch.Tensor):
+    if depth > 1 and kind is FunctionType and not _is_pytorchs(value):
+        outside = [cell.cell_contents for cell in value.__closure__ or () if not _is_empty(cell)]
+        outside += [value.__globals__.get(name) for name in value.__code__.co_names]
+        return value, *[snapshot(part, 1) for part in outside]
+    if (
+        depth
+        and hasattr(value, "__dict__")
+        and not callable(value)
+        and not isinstance(value, (torch.Tensor, ModuleType))
+    ):
         # A configuration's numbers count, but not all that a logger or a trainer can reach.
         return _Identity(value), *[(k, snapshot(v, 1)) for k, v in vars(value).items() if _is_setting(v)]
     return _Identity(value)
+
+
+def _is_pytorchs(definition: Any) -> bool:
+    return (definition.__module__ or "").startswith(("torch.", "builtins"))
+
+
+def _is_empty(cell: CellType) -> bool:
+    return cell == CellType()
 
 
 def _is_setting(value: Any) -> bool:
@@ -74,12 +92,14 @@ def survey(root: nn.Module) -> Survey:
         raise cannot_capture(
             "a hook is registered for all modules, and hooks cannot run inside a captured graph"
         )
-    tensors, settings = {}, []
+    tensors, settings, classes = {}, [], {}
     for prefix, module in modules_of(root):
         fields = vars(module)
         if any(map(fields.get, _HOOKS)):
             raise cannot_capture(_hook_fault(prefix, module))
-        attributes = []
+        if type(module) not in classes:
+            classes[type(module)] = _class_attributes(type(module))
+        attributes = [*classes[type(module)]]
         for name in fields.keys() - _BOOKKEEPING:
             if isinstance(value := fields[name], torch.Tensor):
                 tensors[prefix + name] = value
@@ -90,6 +110,17 @@ def survey(root: nn.Module) -> Survey:
                 tensors[prefix + name] = tensor
         settings.append((prefix, _Identity(module), frozenset(attributes)))
     return Survey(tensors, tuple(settings))
+
+
+def _class_attributes(kind: type) -> list[tuple[str, Hashable]]:
+    """Its constants, and the global and enclosed variables that its methods name."""
+    own = (base for base in kind.__mro__ if not _is_pytorchs(base))
+    return [
+        (name, snapshot(value))
+        for base in own
+        for name, value in vars(base).items()
+        if not name.startswith("__")
+    ]
 
 
 def modules_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
@@ -105,7 +136,7 @@ def modules_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Mo
 
 def _hook_fault(prefix: str, module: nn.Module) -> str:
     where = f"{prefix[:-1] or 'the module'} ({type(module).__name__})"
-    if any(map(nn.parameter.is_lazy, module._parameters.values())):
+    if any(map(nn.parameter.is_lazy, module.parameters(recurse=False))):
         return f"{where} is lazy and has no weights yet; run the original once first"
     return (
         f"{where} has a hook, and hooks cannot run inside a captured graph; they do run on the module that "

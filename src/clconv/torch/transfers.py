@@ -1,5 +1,6 @@
 """Moves PyTorch's tensors to a device and back, in few transfers."""
 
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -10,11 +11,13 @@ from ..core.layout import Layout, Shape, memory_order, round_up
 from ..graph import Graph, Value
 from ..runtime.call import Call
 from ..runtime.device import Device
-from ..runtime.tensor import Tensor, upload
+from ..runtime.tensor import Tensor
 
 #: Results up to this size come back together, since a transfer costs as much as this many bytes.
 _SMALL_BYTES = 2**16
 _ALIGNMENT = 256
+_MOST_STAGED_BYTES = 2**28
+_thread = threading.local()
 
 
 def order_in_memory(tensor: torch.Tensor) -> Shape:
@@ -52,7 +55,8 @@ def _send_together(
     starts = np.cumsum(
         [0, *(round_up(layout.nbytes + 1, _ALIGNMENT) for layout in layouts.values())]
     ).tolist()
-    staging = torch.empty(starts[-1], dtype=torch.uint8)
+    is_shared = device._backend.shares_host_memory
+    staging = torch.empty(starts[-1], dtype=torch.uint8, device="cpu") if is_shared else _staging(starts[-1])
     typed = {layout.dtype: staging.view(getattr(torch, layout.dtype.name)) for layout in layouts.values()}
     offsets = {
         i: start // layout.dtype.itemsize for (i, layout), start in zip(layouts.items(), starts, strict=False)
@@ -61,8 +65,18 @@ def _send_together(
         typed[layout.dtype].as_strided(layout.shape, layout.strides, offsets[index]).copy_(
             tensors[index].detach()
         )
-    buffer = upload(staging.numpy(), device)._buffer
+    buffer = Call(staging.numpy(), device).read(staging.numpy())._buffer
     return {index: Tensor(device, buffer, layout, offsets[index]) for index, layout in layouts.items()}
+
+
+def _staging(nbytes: int) -> torch.Tensor:
+    """Memory that is free again once it is uploaded. Each thread keeps its own, since fresh pages are slow."""
+    kept: torch.Tensor | None = getattr(_thread, "staging", None)
+    if kept is None or len(kept) < nbytes:
+        with torch.inference_mode(False):
+            kept = torch.empty(nbytes, dtype=torch.uint8, device="cpu")
+        _thread.staging = kept if nbytes <= _MOST_STAGED_BYTES else None
+    return kept[:nbytes]
 
 
 class Delivery:

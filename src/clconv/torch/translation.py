@@ -57,7 +57,7 @@ def translate(
                 getattr(node.graph.owning_module, str(node.target)).detach().numpy().copy()
             )
             continue
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)  # type: ignore[arg-type]
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
         if node.target is operator.getitem:
             values[node] = args[0][args[1]]  # type: ignore[index]
             continue

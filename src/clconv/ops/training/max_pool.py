@@ -9,7 +9,7 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import DType, Layout, ceil_div
-from ...core.recipe import Launch, Operand, Recipe, ints, longs
+from ...core.recipe import Argument, Launch, Operand, Recipe, ints, longs
 from ..pool.problem import Window
 from ..vectors import lanes, vector_source
 
@@ -54,7 +54,7 @@ def max_pool_recipe(
         KERNEL=_CPU_KERNEL if is_cpu else "kernel",
     )  # fmt: skip
     text = vector_source(x.dtype, device) + constants + source.read(__file__, "max_pool.cl")
-    arguments = (
+    arguments: tuple[Argument, ...] = (
         Operand(large), *longs(*x.strides), Operand(small), *longs(*y.strides), Operand("taps"),
         *ints(batch, *x.shape[2:], *y.shape[2:]),
     )  # fmt: skip

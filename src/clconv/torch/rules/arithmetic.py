@@ -98,12 +98,12 @@ def _where(site: Site, condition: Value, x: Any, y: Any) -> Value:
 
 @rule("clamp", "clamp_min")
 def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value:
-    return site.g.clip(*typed(site, x), min, max)
+    return site.g.clip(site.g.cast(x, site.dtype), min, max)
 
 
 @rule("clamp_max")
 def _clamp_max(site: Site, x: Value, max: Any) -> Value:
-    return site.g.clip(*typed(site, x), None, max)
+    return site.g.clip(site.g.cast(x, site.dtype), None, max)
 
 
 @rule("hardtanh")

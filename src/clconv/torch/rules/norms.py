@@ -49,7 +49,8 @@ def _batch_norm(
 
 @rule("_native_batch_norm_legit")
 def _batch_norm_of_either_form(site: Site, x: Value, weight: Any, bias: Any, *rest: Any) -> list[Any]:
-    return _batch_norm(site, x, weight, bias, *(None, None, *rest)[-5:])
+    mean, variance, is_training, momentum, eps = rest if len(rest) == 5 else (None, None, *rest)
+    return _batch_norm(site, x, weight, bias, mean, variance, is_training, momentum, eps)
 
 
 @rule("_native_batch_norm_legit_no_training")
@@ -113,3 +114,13 @@ def _group_norm(
     result = (grouped - mean) * (inverse if terms[0] is None else inverse * terms[0])
     result = g.cast(result if terms[1] is None else result + terms[1], x.dtype)
     return [g.reshape(result, x.shape), g.reshape(mean, (batch, groups)), g.reshape(inverse, (batch, groups))]
+
+
+@rule("_weight_norm_interface_backward")
+def _weight_norm_backward(
+    site: Site, gradient: Value, direction: Value, length: Value, norm: Value, dim: int
+) -> tuple[Value, Value]:
+    of_length = (
+        site.g.reduce("sum", gradient * direction, [a for a in range(direction.ndim) if a != dim]) / norm
+    )
+    return (gradient - direction * (of_length / norm)) * (length / norm), of_length

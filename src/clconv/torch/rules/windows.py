@@ -129,6 +129,35 @@ def _avg_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) 
     return site.g.resample(gradient, _transposed(taps, x.shape))
 
 
+def _volume_means(
+    before: Shape,
+    after: Shape,
+    size: Any,
+    stride: Any = (),
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
+) -> dict[int, Taps]:
+    """Local response norm arrives as this."""
+    sizes, strides, sides = (np.broadcast_to(v, 3).tolist() for v in (size, stride or size, padding))
+    planes = _means(before, after, _window(sizes[1:], strides[1:], sides[1:]), counts_padding, divisor)
+    depths = _means(
+        before[:-1], after[:-1], _window(sizes[:2], strides[:2], sides[:2]), counts_padding, divisor
+    )
+    return {-3: depths[-2], **planes}
+
+
+@rule("avg_pool3d")
+def _avg_pool3d(site: Site, x: Value, *settings: Any) -> Value:
+    return site.g.resample(x, _volume_means(x.shape, site.shape, *settings))
+
+
+@rule("avg_pool3d_backward")
+def _avg_pool3d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
+    return site.g.resample(gradient, _transposed(_volume_means(x.shape, gradient.shape, *settings), x.shape))
+
+
 def _adaptive_means(before: Shape, after: Shape) -> dict[int, Taps]:
     taps = {}
     for axis in -2, -1:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from .....core import source
 from .....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
-from .....core.recipe import Launch, Operand, Scratch, ints, longs
+from .....core.recipe import Argument, Launch, Operand, Scratch, ints, longs
 from ...problem import ConvProblem
 
 _CHUNK = 8
@@ -63,7 +63,7 @@ class Chunked:
         ) + source.read(__file__, "relay.cl")  # fmt: skip
         sizes = ints(conv.batch, *before.shape[2:], after.shape[3], pad_left)
         groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
-        arguments = Operand(name), *longs(*before.strides), self.copies[name], *sizes
+        arguments: tuple[Argument, ...] = Operand(name), *longs(*before.strides), self.copies[name], *sizes
         return Launch(text, "relay", arguments, (groups,), (_THREADS // span * span,))
 
     def _chunked(self, layout: Layout, channels: int) -> Layout:

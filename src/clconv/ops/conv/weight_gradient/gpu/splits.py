@@ -5,7 +5,7 @@ import math
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
-from .....core.recipe import Launch, Scratch, ints, longs
+from .....core.recipe import Argument, Launch, Scratch, ints, longs
 from ...frame import Frame, pixel_stride
 from ...problem import ConvProblem
 from ..form import Form
@@ -38,7 +38,7 @@ def split_launches(
         + source.read(__file__, "merge.cl")
     )
     partials = Scratch("partials", splits * slots * 4 * source.sum_type(form.conv.dtype).itemsize)
-    shared = partials, *longs(slots), *ints(splits)
+    shared: tuple[Argument, ...] = partials, *longs(slots), *ints(splits)
     ways = merging_ways(slots, splits, device)
     merging = *form.arguments, *shared, *ints(ways)
     return [
