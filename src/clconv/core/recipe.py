@@ -111,3 +111,8 @@ def ints(*values: int) -> tuple[np.int32, ...]:
 
 def longs(*values: int) -> tuple[np.int64, ...]:
     return tuple(np.int64(value) for value in values)
+
+
+def struct_of(*fields: "np.generic[Any]") -> np.bytes_:
+    """One argument for a C struct of these fields, which must leave no gaps."""
+    return np.bytes_(b"".join(field.tobytes() for field in fields))

@@ -40,7 +40,8 @@ class Replay:
             index = 0
             for argument in launch.arguments:
                 if isinstance(argument, Table):
-                    self._tables.append(backend.memory.table(argument.data))
+                    # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
+                    self._tables.append(backend.memory.table(argument.data) if argument.data else None)
                     kernel.set_arg(index, self._tables[-1])
                 elif isinstance(argument, Operand | Scratch | Packed):
                     socket, offset = binding_of(argument)

@@ -10,11 +10,16 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
+// One parameter, since NVIDIA's driver spends host time on each parameter of each launch.
+typedef struct {
+    long x_n, x_c, x_h, x_w, y_n, y_c, y_h, y_w, z_n, z_c, z_h, z_w;
+    int batch, in_h, in_w, out_h, out_w, pad_top, pad_left, backwards;
+    uint h_magic, h_shift, w_magic, w_shift;
+} Sizes;
+
 #define CONV_PARAMETERS                                                                                   \
-    const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,                        \
-    global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,                              \
-    int batch, int in_h, int in_w, int out_h, int out_w, int pad_top, int pad_left,                       \
-    uint h_magic, uint h_shift, uint w_magic, uint w_shift, int backwards, const global sum_t *bias EXTRA_PARAMETERS
+    const global data_t *x, long x_offset, global data_t *y, long y_offset, const Sizes given,            \
+    const global sum_t *bias EXTRA_PARAMETERS
 
 typedef struct {
     const global data_t *x;
@@ -31,10 +36,11 @@ typedef struct {
 } Frame;
 
 #define FRAME {                                                                                           \
-    x + x_offset, x_n, X_CONTIGUOUS ? 1 : x_c, x_h, X_PITCH ? X_PITCH : x_w,                              \
-    y + y_offset, y_n, Y_CONTIGUOUS ? 1 : y_c, y_h, Y_PITCH ? Y_PITCH : y_w,                              \
-    batch, in_h, in_w, out_h, out_w, pad_top, pad_left, h_magic, h_shift, w_magic, w_shift,               \
-    (pixel_t)batch * out_h * out_w, backwards, bias, EXTRA_FIELDS }
+    x + x_offset, given.x_n, X_CONTIGUOUS ? 1 : given.x_c, given.x_h, X_PITCH ? X_PITCH : given.x_w,      \
+    y + y_offset, given.y_n, Y_CONTIGUOUS ? 1 : given.y_c, given.y_h, Y_PITCH ? Y_PITCH : given.y_w,      \
+    given.batch, given.in_h, given.in_w, given.out_h, given.out_w, given.pad_top, given.pad_left,         \
+    given.h_magic, given.h_shift, given.w_magic, given.w_shift,                                           \
+    (pixel_t)given.batch * given.out_h * given.out_w, given.backwards, bias, EXTRA_FIELDS }
 
 typedef struct { int n, h, w; } Pixel;
 typedef struct { global data_t *y; const global data_t *z; } Place;

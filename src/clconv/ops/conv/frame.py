@@ -9,7 +9,7 @@ from ...core import source
 from ...core.activation import Activation, BuiltIn
 from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
-from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs
+from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
 from ..vectors import WIDTHS, activation_source, lanes, vector_source
 from .chain import Chain
 from .packing import TERM_OVERHANG, packed_bias
@@ -44,12 +44,12 @@ def frame(
         step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
         return longs(*layout.strides[:3], layout.strides[3] if step is None else step)
 
-    arguments: list[Argument] = [
-        x.argument, *strides(x.layout), Operand("output"), *strides(problem.output),
+    sizes = struct_of(
+        *strides(x.layout), *strides(problem.output), *strides(residual or problem.output),
         *ints(problem.batch, *problem.in_size, *problem.out_size, problem.padding[0][0], problem.padding[1][0]),
-        *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
-        *ints(problem.runs_backwards), packed_bias(problem),
-    ]  # fmt: skip
+        *ints(problem.runs_backwards), *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
+    )  # fmt: skip
+    arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem)]
     parameters, fields = "", "0, 0, 0, 0, 0"
     term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)
     if terms:
@@ -58,9 +58,11 @@ def frame(
         padded[:, : problem.output.shape[1]] = terms
         arguments.append(Table(padded.tobytes()))
     if residual:
-        parameters += ", const global data_t *z, long z_offset, long z_n, long z_c, long z_h, long z_w"
-        fields = f"z + z_offset, z_n, {1 if residual.strides[1] == 1 else 'z_c'}, z_h, z_w"
-        arguments += [Operand("residual"), *strides(residual)]
+        parameters += ", const global data_t *z, long z_offset"
+        fields = (
+            f"z + z_offset, given.z_n, {1 if residual.strides[1] == 1 else 'given.z_c'}, given.z_h, given.z_w"
+        )
+        arguments.append(Operand("residual"))
 
     reach = max(abs(end) for end in x.layout.extent) + sum(
         sum(problem.padding[axis]) * abs(x.layout.strides[2 + axis]) for axis in (0, 1)

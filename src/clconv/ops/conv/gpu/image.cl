@@ -25,13 +25,13 @@ constant sampler_t always_inside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NON
 kernel void to_image(CONV_PARAMETERS, write_only image2d_t pixels) {
     const Frame f = FRAME;
     const int index = get_global_id(0), line = get_global_id(1);
-    if (index >= BUNDLES * IN_SLICES * in_w) return;
-    const int slice = X_CONTIGUOUS ? index % (BUNDLES * IN_SLICES) : index / in_w;
-    const int w = X_CONTIGUOUS ? index / (BUNDLES * IN_SLICES) : index % in_w;
+    if (index >= BUNDLES * IN_SLICES * f.in_w) return;
+    const int slice = X_CONTIGUOUS ? index % (BUNDLES * IN_SLICES) : index / f.in_w;
+    const int w = X_CONTIGUOUS ? index / (BUNDLES * IN_SLICES) : index % f.in_w;
     const int within = slice % IN_SLICES * 4, channel = slice / IN_SLICES * BUNDLE_IN + within;
     const int count = IS_DEPTHWISE ? GROUPS - channel : IN_C - within;
-    const global data_t *from = f.x + line / in_h * f.x_n + line % in_h * f.x_h + w * f.x_w + channel * f.x_c;
-    write_imagef(pixels, (int2)(slice * in_w + w, line), get_some4(from, f.x_c, X_LANES, count));
+    const global data_t *from = f.x + line / f.in_h * f.x_n + line % f.in_h * f.x_h + w * f.x_w + channel * f.x_c;
+    write_imagef(pixels, (int2)(slice * f.in_w + w, line), get_some4(from, f.x_c, X_LANES, count));
 }
 
 // image_pack.cl gives the layout of `weights`. In a graph, PUT_TEXEL may write the next layer's image.
@@ -40,25 +40,25 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
     const Frame f = FRAME;
     const size_t index = get_group_id(0);
     const int thread = get_local_id(0), tile = index % TILE_GROUPS * ACROSS + thread % ACROSS;
-    const pixel_t spot = index / TILE_GROUPS * DOWN + thread / ACROSS, spots_in_row = (out_w + COLUMNS - 1) / COLUMNS;
-    const pixel_t line = spot / spots_in_row, n = quotient(line, out_h, h_magic, h_shift);
-    if (n >= batch || tile >= BUNDLES * TILES) return;
-    const int h = line - n * out_h, w = (spot - line * spots_in_row) * COLUMNS, bundle = tile / TILES;
+    const pixel_t spot = index / TILE_GROUPS * DOWN + thread / ACROSS, spots_in_row = (f.out_w + COLUMNS - 1) / COLUMNS;
+    const pixel_t line = spot / spots_in_row, n = quotient(line, f.out_h, f.h_magic, f.h_shift);
+    if (n >= f.batch || tile >= BUNDLES * TILES) return;
+    const int h = line - n * f.out_h, w = (spot - line * spots_in_row) * COLUMNS, bundle = tile / TILES;
 
     float4 sums[COLUMNS][OWN];
     UNROLL for (int column = 0; column < COLUMNS; column++)
         UNROLL for (int k = 0; k < OWN; k++) sums[column][k] = 0;
 
     ROLLED for (int tap = 0; tap < TAPS_H * TAPS_W; tap += ROW_TAPS) {
-        const uint row = (uint)h * STRIDE_H + tap / TAPS_W * DILATION_H - pad_top;
-        const uint left = (uint)w * STRIDE_W + tap % TAPS_W * DILATION_W - pad_left;
-        const int texel_y = row < (uint)in_h ? (int)(n * in_h + row) : -1;
+        const uint row = (uint)h * STRIDE_H + tap / TAPS_W * DILATION_H - f.pad_top;
+        const uint left = (uint)w * STRIDE_W + tap % TAPS_W * DILATION_W - f.pad_left;
+        const int texel_y = row < (uint)f.in_h ? (int)(n * f.in_h + row) : -1;
         ROLLED for (int slice = 0; slice < IN_SLICES; slice++) {
-            const int origin = (bundle * IN_SLICES + slice) * in_w;
+            const int origin = (bundle * IN_SLICES + slice) * f.in_w;
             float4 inputs[SLOTS];
             UNROLL for (int slot = 0; slot < SLOTS; slot++) {
                 const uint column = left + (uint)slot * (STRIDE_W / SLOT_STEP);
-                const int texel_x = column < (uint)in_w ? origin + (int)column : -1;
+                const int texel_x = column < (uint)f.in_w ? origin + (int)column : -1;
                 inputs[slot] = read_imagef(pixels, zero_outside, (int2)(texel_x, texel_y));
             }
             UNROLL for (int s = 0; s < ROW_TAPS; s++)
@@ -84,13 +84,13 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
         const bool is_whole = (IS_DEPTHWISE ? GROUPS : OUT_C) % 4 == 0;
         const int lanes = is_whole ? 4 : count;
         UNROLL for (int column = 0; column < COLUMNS; column++) {
-            if (w + column >= out_w) continue;
+            if (w + column >= f.out_w) continue;
             const Place at = place_at(f, n, h, w + column);
             float4 values = sums[column][k] + offset;
             if (HAS_RESIDUAL) values += residual4(f, at, channel, lanes);
             values = activated4(f, at, channel, values, lanes);
             if (WRITES_OUTPUT) put_some4(values, at.y + channel * f.y_c, f.y_c, Y_LANES, lanes);
-            PUT_TEXEL((int2)(channel / 4 * out_w + w + column, n * out_h + h), (int4)(0, 1, 2, 3) < lanes ? values : 0);
+            PUT_TEXEL((int2)(channel / 4 * f.out_w + w + column, n * f.out_h + h), (int4)(0, 1, 2, 3) < lanes ? values : 0);
         }
     }
 }
