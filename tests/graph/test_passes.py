@@ -54,19 +54,16 @@ def test_a_division_by_zero_is_not_folded(device):
     assert step.node.op.name == "convolution+chain"
 
 
-@pytest.mark.parametrize(
-    ("shape", "groups", "names"),
-    [((8, 4, 3, 3), 2, ["transposedconvolution+relu"]), ((8, 2, 2, 2), 1, ["convolution+relu", "copy"])],
-)
+@pytest.mark.parametrize(("shape", "groups"), [((8, 4, 3, 3), 2), ((8, 2, 2, 2), 1)])
 @thorough
-def test_scales_fold_into_a_transposed_convolution(device, shape, groups, names):
+def test_scales_fold_into_a_transposed_convolution(device, shape, groups):
     weight, scale = normal(*shape), A[: shape[1] * groups]
 
     def network(g, x):
         return g.apply("relu", g.conv_transpose(x, weight, None, (2, 2), groups=groups) * scale + 1)
 
     wanted = np.maximum(conv(X, weight, True, stride=2, groups=groups) * scale + 1, 0)
-    check(device, network, [X], [wanted], names)
+    check(device, network, [X], [wanted], ["transposedconvolution+relu"])
 
 
 def test_a_residual_block_is_one_step_for_each_convolution(device):
@@ -333,4 +330,5 @@ def test_a_folded_constant_is_not_worked_out_until_it_is_needed():
     g = Graph()
     huge = g.full((2**20, 2**20), 3, np.float32) * 2
     assert huge.constant is not None
-    assert huge.shape == (2**20, 2**20)
+    with pytest.raises(MemoryError, match="beyond the limit"):
+        g.reduce("sum", huge)

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.errors import OutOfMemoryError
 from ..core.layout import Array, DType, Shape
 
 #: Up to this many elements, a constant is worked out at once and known by its contents.
 _SMALL = 4096
 #: Lazy constants are worked out by recursion, so chains of them are kept short.
 _DEEPEST = 16
+#: A few bytes of a model can ask for a constant of any size.
+_MOST_BYTES = 2**32
 
 
 class _Memory:
@@ -57,6 +60,8 @@ class Constant:
         """`function` of the parts' arrays. `how` tells it from other functions."""
 
         def make() -> Array:
+            if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
+                raise OutOfMemoryError(f"a {dtype} constant of shape {shape} is beyond the limit of 4 GiB")
             with np.errstate(all="ignore"):
                 return np.asarray(function(*(part.make() for part in parts))).astype(dtype, copy=False)
 

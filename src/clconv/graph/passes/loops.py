@@ -148,8 +148,9 @@ class _Fuser:
             return True
         is_plain = all(isinstance(n.op, Apply) and n.op.function.is_cheap for n in nodes)
         is_broadcast = any(group and value.shape != group.shape for group in readers)
-        moved = sum(leaf.nbytes for leaf in leaves if leaf.size * 4 > value.size)
-        return is_plain and not is_broadcast and moved * len(readers) < value.nbytes * (len(readers) + 1)
+        large = {leaf for leaf in leaves if leaf.size * 4 > value.size}
+        moved = sum(leaf.nbytes for group in readers if group for leaf in large.difference(group.inputs))
+        return is_plain and not is_broadcast and moved < value.nbytes * (len(readers) + 1)
 
     def _expression(self, value: Value) -> tuple[set[Node], set[Value]]:
         """The nodes of its own loop that lead to a value, and what they read."""

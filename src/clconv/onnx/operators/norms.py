@@ -11,6 +11,9 @@ from ...ops.indexing.tables import Taps
 from .reductions import p_norm, wide
 from .registry import axis_of, operator
 
+#: Up to this many channels, LRN adds shifted views, which keeps its vectors; a table reads each element alone.
+_SHORT_WINDOW = 9
+
 
 @operator("BatchNormalization", ignored=("momentum", "spatial"), outputs=1, limit="Not in training mode.")
 def batch_normalization(
@@ -90,12 +93,18 @@ def local_response_normalization(
     if size < 1:
         raise ArgumentError(f"size must be at least 1, not {size}")
     channels, real = x.shape[1], wide(g, x)
-    offsets = np.arange(-min((size - 1) // 2, channels), min(size // 2, channels) + 1)
-    places = np.arange(channels)[:, None] + offsets
-    window = Taps(
-        np.where((places >= 0) & (places < channels), places, -1), np.full(places.shape, alpha / size)
-    )
-    base = bias + g.resample(real * real, {1: window})
+    squares, before, after = real * real, min((size - 1) // 2, channels), min(size // 2, channels)
+    if size <= _SHORT_WINDOW:
+        zeros = [g.full((x.shape[0], count, *x.shape[2:]), 0, real.dtype) for count in (before, after)]
+        padded = g.concat([zeros[0], squares, zeros[1]], 1)
+        shifted = [g.slice(padded, [slice(None), slice(i, i + channels)]) for i in range(before + after + 1)]
+        base = bias + sum(shifted[1:], shifted[0]) * (alpha / size)
+    else:
+        places = np.arange(channels)[:, None] + np.arange(-before, after + 1)
+        window = Taps(
+            np.where((places >= 0) & (places < channels), places, -1), np.full(places.shape, alpha / size)
+        )
+        base = bias + g.resample(squares, {1: window})
     if beta == 0.75:  # nearly always, and far cheaper than a power
         inverse = g.apply("rsqrt", base)
         return g.cast(real * inverse * g.apply("sqrt", inverse), x.dtype)

@@ -119,7 +119,7 @@ class _Reduction:
         widest = max(
             types.computed(self.formula.steps[index].dtype).itemsize for index in self.formula.totals
         )
-        room = device.local_bytes // (len(self.formula.totals) * widest * self.nest.width)
+        room = device.local_bytes // (2 * len(self.formula.totals) * widest * self.nest.width)
         self.group = _power_below(min(_GPU_GROUP, device.max_group, room))
         # Neighbours read neighbours: whole cache lines of many rows, or sectors where groups would be too few.
         across = (

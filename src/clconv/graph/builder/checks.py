@@ -1,0 +1,46 @@
+"""What the builder's methods take, and checks of shapes and axes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...core.errors import ArgumentError
+from ...core.layout import Shape
+
+#: A value, or anything that NumPy reads, which becomes a constant.
+Like: TypeAlias = Any
+Axes: TypeAlias = int | Sequence[int] | None
+
+BOOL, INT32, INT64 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.int64)
+_MOST_AXES = 32
+
+
+def checked_shape(lengths: Sequence[int]) -> Shape:
+    shape = tuple(map(int, lengths))
+    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        raise ArgumentError(f"no array can have the shape {shape}")
+    return shape
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    columns = [
+        set(lengths) - {1} for lengths in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
+    ]
+    if any(len(lengths) > 1 for lengths in columns):
+        raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+    return tuple(lengths.pop() if lengths else 1 for lengths in columns)
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ArgumentError(f"an array with {rank} axes has no axis {axis}")
+    return int(axis) % rank
+
+
+def checked_axes(axes: Axes, rank: int) -> Shape:
+    if axes is None:
+        return tuple(range(rank))
+    return tuple(sorted({checked_axis(axis, rank) for axis in np.asarray(axes).reshape(-1).tolist()}))

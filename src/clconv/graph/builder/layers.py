@@ -1,0 +1,217 @@
+"""Products, windows and tables. Constant weights are packed once, and others on each run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import numpy as np
+
+from ...core.activation import IDENTITY
+from ...core.errors import ArgumentError
+from ...core.layout import DType, ceil_div
+from ...core.source import FLOAT32
+from ...ops.conv.problem import MAX_AXIS, Padding, Pair, output_shape
+from ...ops.conv.transposed.problem import transposed_size
+from ...ops.indexing import tables
+from ...ops.indexing.tables import PadMode, Taps
+from ...ops.pool.problem import Window
+from ..ir import Value
+from ..kinds import MatMul, Pool, Resample
+from ..products import Convolution, Linear, TransposedConvolution
+from .arithmetic import Arithmetic
+from .checks import Like, broadcast_shapes, checked_axis, checked_shape
+
+_NO_PADDING = (0, 0), (0, 0)
+
+
+class Layers(Arithmetic):
+    def conv(
+        self, x: Like, weight: Like, bias: Like | None = None, stride: Pair = (1, 1),
+        padding: Padding = _NO_PADDING, dilation: Pair = (1, 1), groups: int = 1,
+    ) -> Value:  # fmt: skip
+        """(N, C, H, W) with (K, C / groups, R, S) and (K,). `padding` is ((top, bottom), (left, right))."""
+        value = self._real(x, "a convolution")
+        weight, bias = self._weights(weight, bias, value.dtype)
+        if value.ndim != 4 or weight.ndim != 4 or not weight.size or 0 in value.shape[1:]:
+            raise ArgumentError(
+                f"cannot convolve an input of shape {value.shape} with weights {weight.shape}"
+            )
+        stride, padding, dilation = _geometry(stride, padding, dilation)
+        if groups < 1 or weight.shape[0] % groups:
+            raise ArgumentError(f"groups={groups} does not divide the {weight.shape[0]} output channels")
+        shape = output_shape(value.shape, weight.shape, stride, padding, dilation, groups)
+        op = Convolution(IDENTITY, weight.constant is None, stride, padding, dilation, int(groups))
+        return self.add(op, {"input": value, "weight": weight, "bias": bias}, shape, value.dtype)
+
+    def conv_transpose(
+        self, x: Like, weight: Like, bias: Like | None = None, stride: Pair = (1, 1),
+        padding: Padding = _NO_PADDING, dilation: Pair = (1, 1), groups: int = 1,
+    ) -> Value:  # fmt: skip
+        """(N, C, H, W) with (C, K / groups, R, S) and (K,). `padding` crops the result; a negative one adds to it.
+
+        So PyTorch's `output_padding` is taken off the padding at the bottom and the right.
+        """
+        value = self._real(x, "a transposed convolution")
+        weight, _ = self._weights(weight, None, value.dtype)
+        is_possible = value.ndim == weight.ndim == 4 and weight.size and all(value.shape[1:])
+        if not is_possible or value.shape[1] != weight.shape[0] or groups < 1 or weight.shape[0] % groups:
+            raise ArgumentError(
+                f"cannot spread an input of shape {value.shape} with weights {weight.shape} and groups={groups}"
+            )
+        (top, bottom), (left, right) = ((int(before), int(after)) for before, after in padding)
+        stride, _, dilation = _geometry(stride, ((abs(top), abs(bottom)), (abs(left), abs(right))), dilation)
+        padding, channels = ((top, bottom), (left, right)), weight.shape[1] * groups
+        size = transposed_size(value.shape[2:], weight.shape[2:], stride, padding, dilation)
+        bias = None if bias is None else self.constant(bias, value.dtype)
+        if min(size) < 1 or (bias is not None and bias.shape != (channels,)):
+            raise ArgumentError(
+                f"padding {padding} leaves no output, or the bias does not have {channels} values"
+            )
+        op = TransposedConvolution(IDENTITY, weight.constant is None, stride, padding, dilation, int(groups))
+        inputs = {"input": value, "weight": weight, "bias": bias}
+        return self.add(op, inputs, (value.shape[0], channels, *size), value.dtype)
+
+    def linear(self, x: Like, weight: Like, bias: Like | None = None) -> Value:
+        """(..., C) times the transpose of (K, C), plus (K,), on the convolution's kernels."""
+        value = self._real(x, "a linear layer")
+        weight, bias = self._weights(weight, bias, value.dtype)
+        if weight.ndim != 2 or value.shape[-1:] != weight.shape[1:]:
+            raise ArgumentError(f"cannot multiply shape {value.shape} by the transpose of {weight.shape}")
+        shape = *value.shape[:-1], weight.shape[0]
+        if not weight.size:
+            return self.full(shape, 0, value.dtype) + (0 if bias is None else bias)
+        op = Linear(weights_change=weight.constant is None)
+        return self.add(op, {"input": value, "weight": weight, "bias": bias}, shape, value.dtype)
+
+    def matmul(self, a: Like, b: Like) -> Value:
+        """As `numpy.matmul`."""
+        dtype = self._common_type((a, b))
+        x, y = self.constant(a, dtype), self.constant(b, dtype)
+        if not x.ndim or not y.ndim or x.shape[-1] != y.shape[max(y.ndim - 2, 0)]:
+            raise ArgumentError(f"cannot multiply matrices of shapes {x.shape} and {y.shape}")
+        if y.ndim == 1:
+            product = self.matmul(x, self.reshape(y, (*y.shape, 1)))
+            return self.reshape(product, product.shape[:-1])
+        if x.ndim == 1:
+            product = self.matmul(self.reshape(x, (1, *x.shape)), y)
+            return self.reshape(product, product.shape[:-2] + product.shape[-1:])
+        batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
+        if dtype.kind != "f" or not x.size or not y.size:
+            rows, columns = self.reshape(x, (*x.shape, 1)), self.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
+            return self.reduce("sum", rows * columns, -2, keepdims=False)
+        if y.ndim == 2:
+            return self.linear(x, self.transpose(y, (1, 0)))
+        return self.add(MatMul(), {"left": x, "right": y}, (*batch, x.shape[-2], y.shape[-1]), dtype)
+
+    def _weights(self, weight: Like, bias: Like | None, dtype: DType) -> tuple[Value, Value | None]:
+        weight, bias = self.constant(weight, dtype), None if bias is None else self.constant(bias, dtype)
+        if bias is not None and bias.shape != weight.shape[:1]:
+            raise ArgumentError(f"a bias of shape {bias.shape} does not suit weights of shape {weight.shape}")
+        return weight, bias
+
+    def pool(
+        self, kind: Literal["max", "avg"], x: Like, size: Pair, stride: Pair, padding: Padding = _NO_PADDING,
+        dilation: Pair = (1, 1), *, ceil_mode: bool = False, counts_padding: bool = False,
+    ) -> Value:  # fmt: skip
+        """Over the last two axes of (N, C, H, W). For a global pool, use `reduce`."""
+        value = self.constant(x)
+        if value.ndim != 4 or len(size) != 2 or min(size) < 1:
+            raise ArgumentError(f"cannot pool an input of shape {value.shape} with a window of {size}")
+        if value.dtype.kind != "f":
+            wide = self.cast(value, FLOAT32 if value.dtype.itemsize < 4 else np.float64)
+            pooled = self.pool(
+                kind,
+                wide,
+                size,
+                stride,
+                padding,
+                dilation,
+                ceil_mode=ceil_mode,
+                counts_padding=counts_padding,
+            )
+            return self.cast(pooled, value.dtype)
+        window = Window((int(size[0]), int(size[1])), *_geometry(stride, padding, dilation))
+        lengths = [_windows(window, axis, value.shape[2 + axis], ceil_mode) for axis in (0, 1)]
+        if window.size == value.shape[2:] and window.padding == _NO_PADDING:
+            return self.reduce("max" if kind == "max" else "mean", value, (2, 3))
+        if kind == "avg" and window.dilation != (1, 1):
+            means = [
+                tables.window_means(window, a, value.shape[2 + a], lengths[a], counts_padding) for a in (0, 1)
+            ]
+            return self.resample(value, dict(enumerate(means, 2)))
+        shape = *value.shape[:2], *lengths
+        return self.add(Pool(kind, window, counts_padding), {"input": value}, shape, value.dtype)
+
+    def resample(self, x: Like, taps: Mapping[int, Taps], fill: float = 0) -> Value:
+        """Applies a table along each of some axes: every kind of resizing, adaptive pooling, and their gradients.
+
+        `ops.indexing.tables` makes the usual tables, and transposes them.
+        """
+        value = self.constant(x)
+        along = {checked_axis(axis, value.ndim): table for axis, table in taps.items()}
+        for axis, table in list(along.items()):
+            length, (outputs, count) = value.shape[axis], table.indices.shape
+            if table.indices.size and not -1 <= table.indices.min() <= table.indices.max() < length:
+                raise ArgumentError(f"an index lies outside axis {axis} of an array of shape {value.shape}")
+            if length > MAX_AXIS:
+                raise ArgumentError(
+                    f"cannot resample an axis of {length:,} elements; the limit is {MAX_AXIS:,}"
+                )
+            is_copy = count == 1 and (table.weights is None or (table.weights == 1).all())
+            if is_copy and outputs == length and (table.indices[:, 0] == np.arange(length)).all():
+                del along[axis]
+        if value.dtype.kind != "f" and any(table.weights is not None for table in along.values()):
+            return self.cast(
+                self.apply("round", self.resample(self.cast(value, FLOAT32), along)), value.dtype
+            )
+        for weighted in (True, False):
+            axes = sorted(axis for axis, table in along.items() if (table.weights is not None) == weighted)
+            for pair in (axes[first : first + 2] for first in range(0, len(axes), 2)):
+                shape = [
+                    len(along[axis].indices) if axis in pair else n for axis, n in enumerate(value.shape)
+                ]
+                if not value.size:
+                    value = self.full(shape, 0 if weighted else fill, value.dtype)
+                    continue
+                op = Resample({axis: along[axis] for axis in pair}, fill)
+                value = self.add(op, {"input": value}, shape, value.dtype)
+        return value
+
+    def pad(self, x: Like, widths: Sequence[Pair], mode: PadMode = "constant", fill: float = 0) -> Value:
+        """`widths` is (before, after) for every axis. A negative one crops."""
+        value = self.constant(x)
+        if len(widths) != value.ndim or any(n + sum(w) < 0 for n, w in zip(value.shape, widths, strict=True)):
+            raise ArgumentError(f"cannot pad an array of shape {value.shape} by {widths}")
+        checked_shape([n + sum(pair) for n, pair in zip(value.shape, widths, strict=True)])
+        taps = {}
+        for axis, (before, after) in enumerate(widths):
+            length = value.shape[axis]
+            if max(abs(before), abs(after)) > tables.LONGEST:
+                raise ArgumentError(f"cannot pad by {(before, after)}; the limit is {tables.LONGEST:,}")
+            if mode != "constant" or max(before, after) <= 0:
+                kept = slice(max(-before, 0), max(length - max(-after, 0), 0))
+                value = self.slice(value, [slice(None)] * axis + [kept])
+                before, after, length = max(before, 0), max(after, 0), value.shape[axis]
+            if max(before, after) > 0:
+                if not length and mode != "constant":
+                    raise ArgumentError(f"cannot pad an empty axis in the mode {mode!r}")
+                taps[axis] = tables.padding(length, before, after, mode)
+        return self.resample(value, taps, fill)
+
+
+def _geometry(stride: Pair, padding: Padding, dilation: Pair) -> tuple[Pair, Padding, Pair]:
+    pairs = [(int(first), int(second)) for first, second in (stride, dilation, *padding)]
+    if min(pairs[0] + pairs[1]) < 1 or min(pairs[2] + pairs[3]) < 0 or max(map(max, pairs)) > MAX_AXIS:
+        raise ArgumentError(f"stride {stride}, dilation {dilation} or padding {padding} is out of range")
+    return pairs[0], (pairs[2], pairs[3]), pairs[1]
+
+
+def _windows(window: Window, axis: int, length: int, ceil_mode: bool) -> int:
+    """With `ceil_mode` the last window may pass the padding, but must start before the input's end."""
+    padding, stride = window.padding[axis], window.stride[axis]
+    room = length + sum(padding) - window.span(axis)
+    last = ceil_div(room, stride) if ceil_mode else room // stride
+    if last < 0 or not length or max(padding) >= window.span(axis):
+        raise ArgumentError(
+            f"a window that spans {window.span(axis)} does not suit an axis of {length} with padding {padding}"
+        )
+    return last + (last * stride < length + padding[0])

@@ -1,0 +1,125 @@
+"""Inputs, outputs, constants, types, and nodes of any kind."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...core.errors import UnsupportedError
+from ...core.layout import DType, Layout, Shape
+from ...core.source import FLOAT16, FLOAT32
+from ...ops.pointwise.functions import CAST, ROUND_TO_HALF, Function
+from ...runtime.tensor import element_type
+from ..constants import Constant
+from ..elementwise import Apply
+from ..ir import Node, Op, Output, Value
+from .checks import Like, broadcast_shapes, checked_shape
+
+if TYPE_CHECKING:
+    from . import Graph
+
+
+class Nodes:
+    def __init__(self) -> None:
+        self.inputs: dict[Value, Layout] = {}
+        self.outputs: list[Output] = []
+        self.nodes: list[Node] = []
+        #: Set it to the model's name for the layer that the next nodes belong to. Profiles show it.
+        self.label = ""
+        self._known: dict[Hashable, Value] = {}
+
+    def input(self, shape: Sequence[int], dtype: DTypeLike, order: Sequence[int] | None = None) -> Value:
+        """The next input. A run takes any strides, but copies a tensor that is not dense in `order`."""
+        value = self._value(checked_shape(shape), element_type(dtype))
+        self.inputs[value] = Layout.dense(value.shape, value.dtype, order)
+        return value
+
+    def output(self, value: Like, *, any_layout: bool = False) -> None:
+        """The next output, in C order and in memory of its own.
+
+        `any_layout` is for what only another graph reads. It leaves the order to the engine, and in a float16 run
+        the type too: `Program.outputs` has both.
+        """
+        value = self.constant(value)
+        self.outputs.append(Output(value, None if any_layout else tuple(range(value.ndim))))
+
+    def constant(self, array: Like, dtype: DTypeLike | None = None) -> Value:
+        """Graphs of one workspace share the device's copy of a large array if they pass the same memory.
+
+        It must never change. A value comes back as it is, or cast to `dtype`.
+        """
+        if not isinstance(array, Value):
+            found = np.asarray(array, dtype if isinstance(array, int | float) else None)
+            array = self.known(Constant.of(found.astype(element_type(found.dtype), copy=False)))
+        return array if dtype is None else self.cast(array, dtype)
+
+    def known(self, constant: Constant) -> Value:
+        return self._known.setdefault(constant.key, self._value(constant.shape, constant.dtype, constant))
+
+    def full(self, shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
+        filled = np.broadcast_to(np.asarray(number, element_type(dtype)), checked_shape(shape))
+        return self.known(
+            Constant.derived(("full", repr(number)), lambda: filled, [], filled.shape, filled.dtype)
+        )
+
+    def add(self, op: Op, inputs: Mapping[str, Like | None], shape: Sequence[int], dtype: DTypeLike) -> Value:
+        """A node with one result, which its recipe calls "output". Inputs that are None are left out."""
+        shape, dtype = checked_shape(shape), element_type(dtype)
+        values = {name: self.constant(x) for name, x in inputs.items() if x is not None}
+        if not math.prod(shape):
+            return self.full(shape, 0, dtype)
+        if type(op).fold is Op.fold:
+            return self.add_many(op, values, {"output": (shape, dtype)})[0]
+        parts = [value.constant for value in values.values() if value.constant]
+        if len(parts) == len(values):
+            return self.known(Constant.derived(op, op.fold, parts, shape, dtype))
+        key = op, dtype, *values.values()
+        if key not in self._known:
+            self._known[key] = self.add_many(op, values, {"output": (shape, dtype)})[0]
+        return self._known[key]
+
+    def add_many(
+        self,
+        op: Op,
+        inputs: Mapping[str, Like | None],
+        outputs: Mapping[str, tuple[Sequence[int], DTypeLike]],
+    ) -> list[Value]:
+        """A node with several results, each named and given its shape and type. None may be empty."""
+        values = {name: self.constant(x) for name, x in inputs.items() if x is not None}
+        results = {
+            name: self._value(checked_shape(shape), element_type(t)) for name, (shape, t) in outputs.items()
+        }
+        self.nodes.append(Node(op, values, results, self.label))
+        return list(results.values())
+
+    def cast(self, x: Like, dtype: DTypeLike) -> Value:
+        """Within a fused kernel, float16 is computed as float32, and rounded only here and when it is stored."""
+        value, dtype = self.constant(x), element_type(dtype)
+        if value.dtype == dtype:
+            return value
+        if value.constant:
+            return self.known(value.constant.astype(dtype))
+        value = self._pointwise(CAST, [value], dtype)
+        return self._pointwise(ROUND_TO_HALF, [value], dtype) if dtype == FLOAT16 else value
+
+    def _pointwise(self, function: Function, values: Sequence[Value], dtype: DType) -> Value:
+        inputs = {f"x{index}": value for index, value in enumerate(values)}
+        return self.add(Apply(function), inputs, broadcast_shapes(*(value.shape for value in values)), dtype)
+
+    def _common_type(self, arguments: Sequence[Like]) -> DType:
+        numbers = [x for x in arguments if type(x) in (bool, int, float)]
+        types = [self.constant(x).dtype for x in arguments if type(x) not in (bool, int, float)]
+        if reals := [dtype for dtype in types if dtype.kind == "f"]:
+            return np.result_type(*reals)
+        return FLOAT32 if any(type(x) is float for x in numbers) else np.result_type(*types, *numbers)
+
+    def _value(self, shape: Shape, dtype: DType, constant: Constant | None = None) -> Value:
+        return Value(cast("Graph", self), shape, dtype, constant)
+
+    def _real(self, x: Like, what: str) -> Value:
+        value = self.constant(x)
+        if value.dtype.kind != "f":
+            raise UnsupportedError(f"{what} takes float16, float32 or float64, not {value.dtype}")
+        return value
