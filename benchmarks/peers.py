@@ -25,7 +25,13 @@ def forms(kind, layer, x, weight, bias, allows_tf32=False):
     if kind == "cpu":
         return _onednn_forms(x, weight, bias, padding, stride, dilation, layer.groups)
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, allows_tf32
-    return [(partial(functional.conv2d, x, weight, None, stride, padding, dilation, layer.groups), False)]
+    layouts = [(x, weight)]
+    if (
+        x.dtype == torch.float32 and not allows_tf32
+    ):  # without tensor cores, channels first is often the faster
+        layouts.append((x.contiguous(), weight.contiguous()))
+    geometry = stride, padding, dilation, layer.groups
+    return [(partial(functional.conv2d, *operands, None, *geometry), False) for operands in layouts]
 
 
 def _onednn_forms(x, weight, bias, *geometry):

@@ -37,7 +37,7 @@ class Tile(NamedTuple):
         return self.height * self.width // self.warps // 16
 
 
-_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4), (8, 8, 2))
+_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4))
 _COLUMNS = (8, 16, 32, 64, 96)
 _MOST_SUMS = 128
 

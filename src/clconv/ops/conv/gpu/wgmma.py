@@ -175,7 +175,7 @@ class Wgmma(Priced[Tile]):
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         for teams, blocks, resident in _SHAPES:
-            widths = useful_columns(problem, _COLUMNS, 64 if teams * blocks > 1 else 32)
+            widths = useful_columns(problem, _COLUMNS, 64)
             widths |= _width_for_one_wave(problem, teams * blocks * 64, device.compute_units * resident)
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
                 whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
