@@ -69,7 +69,10 @@ RARE = {
         nn.RMSNorm(11),
     ),
     "parametrised": lambda: (ROWS, weight_norm(nn.Linear(6, 4)), spectral_norm(nn.Linear(6, 4))),
-    "batch norm of rows": lambda: (ROWS, nn.BatchNorm1d(6, momentum=0.3), *[nn.BatchNorm1d(6, momentum=None)] * 2, nn.LayerNorm(6, elementwise_affine=False)),
+    "batch norm of rows": lambda: (
+        ROWS, *[nn.BatchNorm1d(6, momentum=0.3), nn.BatchNorm1d(6, momentum=None)] * 2,
+        nn.LayerNorm(6, elementwise_affine=False),
+    ),
     "max pools": lambda: (
         IMAGES, nn.MaxPool2d((3, 2), (2, 3), 1, ceil_mode=True), nn.MaxPool2d(2, 1, dilation=(2, 3)),
         nn.AdaptiveMaxPool2d((1, 5)), lambda x: functional.max_pool2d(x.round(), 3, 1, 1) + 0 * x,

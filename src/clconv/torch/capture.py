@@ -220,11 +220,10 @@ def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
 
 def _averaging_forward(norm: Any, x: torch.Tensor) -> Any:
     """Batch norm with `momentum=None`, whose own forward takes a Python number from its counter."""
-    statistics = norm.running_mean, norm.running_var
-    earlier = [statistic.clone() for statistic in statistics]
+    earlier = {name: getattr(norm, name).clone() for name in ("running_mean", "running_var")}
     result = type(norm).forward(norm, x)
-    for latest, mean in zip(statistics, earlier, strict=True):
-        latest.copy_(mean + (latest - mean) / norm.num_batches_tracked)
+    for name, mean in earlier.items():
+        setattr(norm, name, mean + (getattr(norm, name) - mean) / norm.num_batches_tracked)
     return result
 
 
