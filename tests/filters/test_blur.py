@@ -252,3 +252,12 @@ def test_tuning_a_blur(device, tmp_path, monkeypatch):
     choice, reason = choose(problem, device)
     assert (choice, reason[:5]) == (report.winner.choice, "tuned")
     np.testing.assert_array_equal(box_blur(image, 3), exact_box(image, (3, 3), "renormalize"))
+
+
+@pytest.mark.slow
+def test_more_than_two_billion_elements():
+    rows = random_array((64, 16384, 4), "uint8")
+    image = np.tile(rows, (513, 1, 1))
+    result = gaussian_blur(clconv.asarray(image), 2)[-40:].numpy()
+    assert image.size > 2**31
+    assert_rounds_to(result, blurred(rows, 2)[-40:], 500)

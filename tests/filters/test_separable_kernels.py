@@ -12,6 +12,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from clconv.core.layout import Layout, round_up
+from clconv.ops.filter import elements
 from clconv.ops.filter.axis import AxisFilter
 from clconv.ops.filter.problem import PlaneProblem
 from clconv.runtime.device import capabilities_of
@@ -264,6 +265,26 @@ def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
 )
 def test_wide_kernels_on_nvidia(form, nvidia):
     check_form(form, nvidia)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        ("cpu", Form("fused", "bell", "uint8", 4, (1, 9))),
+        ("cpu", Form("box", "box", "uint8", 3, (1, 9))),
+        ("cpu", Form("running_box", "box", "uint8", 3, (1, 9))),
+        ("gpu", Form("fused", "bell", "float32", 3, (1, 1))),
+        ("gpu", Form("shuffle", "bell", "float32", 1, (1, 1))),
+        ("gpu", Form("two_pass", "bell", "float32", 3, (1, 9))),
+        ("gpu", Form("box", "box", "float32", 3, (21, 30))),
+        ("nvidia", Form("mma", "bell", "uint8", 3, (8, 8), aligned=True)),
+    ],
+    ids=str,
+)
+def test_with_the_indices_of_a_huge_array(kind, form, request, monkeypatch):
+    monkeypatch.setattr(elements, "index_type", lambda *layouts: elements.INT64)
+    check_form(form, request.getfixturevalue(kind), examples=4)
 
 
 @pytest.mark.slow
