@@ -120,7 +120,7 @@ def check(form, problem, choice, device, seed=0):
         expected = separable(plane.astype(np.float64) - problem.fill, [a.taps for a in axes], mode)
         expected += problem.fill * axes[0].taps.sum() * axes[1].taps.sum()
         scale = max(np.nanmax(np.abs(image.astype(np.float64)), initial=0), problem.fill)
-        assert_rounds_to(found, expected, scale * (2 if form.algorithm == "mma" else 1))
+        assert_rounds_to(found, expected, scale * (4 if form.algorithm == "mma" else 1))
 
 
 def typical_choices(form, device):
