@@ -8,6 +8,7 @@ Every library repeats the edge pixels, the one border that they all have, and ev
 import argparse
 import itertools
 import json
+import math
 import sys
 import time
 from functools import partial
@@ -135,11 +136,11 @@ def gpu_row(case, device):
     if "NVIDIA" not in device.name:
         return row | with_transfers
     times, theirs = cuda_peers(case)
-    npp_way = min((name for name in times if name != "CuPy"), key=times.get)
+    npp_way = min((name for name in times if name != "CuPy"), key=times.get, default="none")
     row |= {
-        "NPP ms": times[npp_way] * 1e3,
+        "NPP ms": times.get(npp_way, math.nan) * 1e3,
         "NPP's way": npp_way.removeprefix("NPP "),
-        "CuPy ms": times["CuPy"] * 1e3,
+        "CuPy ms": times.get("CuPy", math.nan) * 1e3,
     }
     return (
         row

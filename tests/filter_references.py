@@ -3,6 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+import clconv
+from clconv.runtime.device import capabilities_of
+
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap", "renormalize")
 
 
@@ -62,4 +65,6 @@ def assert_rounds_to(result, expected, scale=None):
         limits = np.iinfo(result.dtype)
         expected = np.clip(expected, limits.min, limits.max)
         slack = 0.5 + (1e-5 if result.itemsize <= 2 else 1e-12) * scale
+        if result.dtype == np.uint8 and capabilities_of(clconv.device()).has("mma"):
+            slack = max(slack, 0.51)  # tensor cores hold taps and sums in 16 bits
     np.testing.assert_allclose(result.astype(np.float64), expected, rtol=0, atol=slack)

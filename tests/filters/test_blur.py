@@ -260,4 +260,4 @@ def test_more_than_two_billion_elements():
     image = np.tile(rows, (513, 1, 1))
     result = gaussian_blur(clconv.asarray(image), 2)[-40:].numpy()
     assert image.size > 2**31
-    assert_rounds_to(result, blurred(rows, 2)[-40:], 1000)
+    assert_rounds_to(result, blurred(rows, 2)[-40:])
