@@ -208,7 +208,8 @@ def gpu_rows(name, device, options):
             row["untuned"] = device_seconds(device, call, batch_seconds=0.02)
         measure(row, model, prepared, options)
         row["seconds"] = device_seconds(device, call, batch_seconds=0.02)
-        row["wall"] = wall_seconds(call, device.synchronize, batch_seconds=0.05)
+        # Where the host cannot enqueue as fast as the device works, this is the longer time.
+        row["walls"] = sorted(wall_seconds(call, device.synchronize) for _ in range(5))
 
         torch.backends.cudnn.benchmark = False
         expected = [y.double().cpu().numpy() for y in exact(theirs.float())]
@@ -218,6 +219,7 @@ def gpu_rows(name, device, options):
             found = [y.cpu().numpy() for y in peer(theirs)]
             row[f"{kind}_error"] = checked_error("PyTorch", found, expected, 10 * BOUNDS["float16"])
             row[kind] = cuda_graph_seconds(partial(peer, theirs), calls=3)
+        row["eager_peer"] = wall_seconds(partial(peers[0], theirs), torch.cuda.synchronize)
         yield row
 
 
@@ -229,9 +231,11 @@ def show(row):
         f"{row['peak_bytes'] / 2**20:6.1f} MiB  first result after {row['load']:.2f} s"
     )
     if "floor" in row:
+        least, _, wall, _, most = row["walls"]
         line += (
-            f"\n{'':17}floor {row['floor']}×; by the host's clock {row['wall'] * 1e3:.3f} ms; "
-            f"fused peer {row['fused_peer'] * 1e3:.3f} ms {row['fused_peer'] / seconds:.2f}×"
+            f"\n{'':17}floor {row['floor']}×; by the host's clock {wall * 1e3:.3f} ms {row['peer'] / wall:.2f}× "
+            f"({least * 1e3:.3f} to {most * 1e3:.3f}); fused peer {row['fused_peer'] * 1e3:.3f} ms "
+            f"{row['fused_peer'] / seconds:.2f}×; peer without a graph {row['eager_peer'] * 1e3:.3f} ms"
         )
     print(line + (f"; untuned {row['untuned'] * 1e3:.3f} ms" if "untuned" in row else ""), flush=True)
     return row
