@@ -165,7 +165,7 @@ def test_a_chain_stops_where_its_middle_is_read(device):
         network,
         [X],
         [y * y.mean((2, 3), keepdims=True)],
-        ["convolution+relu", "reduce_sum+div", "mul"],
+        ["convolution+relu", "reduce_sum+div+mul"],
     )
 
 
@@ -179,7 +179,7 @@ def test_pointwise_work_passes_views_to_reach_the_kernel_before(device):
 
 @on_each_kind
 @pytest.mark.kernels
-def test_batch_norm_trains_in_two_passes_each_way(each_kind):
+def test_batch_norm_trains_in_one_loop_each_way(each_kind):
     def forward(g, x, running):
         mean, variance = g.moments(x, (0, 2, 3))
         factor = g.apply("rsqrt", variance + 1e-5)
@@ -199,7 +199,7 @@ def test_batch_norm_trains_in_two_passes_each_way(each_kind):
     y, mean, factor, running = ahead.run_on_host([X, C.ravel()])
     behind = compiled(each_kind, backward, Z, X, y, mean, factor)
     dx, dscale = behind.run_on_host([Z, X, y, mean, factor])
-    assert len(ahead.layers) == len(behind.layers) == 2
+    assert len(ahead.layers) == len(behind.layers) == 1
 
     x, scale, shift = (
         torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in (X, A.ravel(), B.ravel())
@@ -216,8 +216,8 @@ def test_a_cheap_value_is_worked_out_again_and_not_stored(device):
         centred = x - g.reduce("mean", x, 1)
         return centred / g.reduce("sum", centred * centred, 1)
 
-    found = steps(device, network, X)
-    assert [max(value.size for value in step.node.outputs.values()) for step in found] == [60, 60, X.size]
+    [step] = steps(device, network, X)
+    assert [value.size for value in step.node.outputs.values()] == [60, 60, X.size]
 
 
 def test_concatenations_are_written_in_place(device):

@@ -173,12 +173,20 @@ def test_extremes_find_nan_and_break_ties(each_kind):
 
 
 @on_each_kind
-@thorough
-def test_softmax_takes_large_numbers(each_kind):
-    x = 100 * normal(4, 37)
-    plain, logs = run(each_kind, lambda g, x: (g.softmax(x, 1), g.softmax(x, 1, log=True)), x)
-    assert error(plain, scipy.special.softmax(x.astype(np.float64), 1)) < 1e-6
-    assert error(logs, scipy.special.log_softmax(x.astype(np.float64), 1)) < 1e-6
+@pytest.mark.parametrize(
+    ("shape", "log", "is_one_launch"),
+    [
+        pytest.param((4, 37), False, True, marks=TINY),
+        pytest.param((2, 9, 20), True, True, marks=TINY),
+        pytest.param((1, 600_000), False, False, marks=thorough),
+    ],
+)
+def test_softmax_takes_large_numbers(each_kind, shape, log, is_one_launch):
+    x = 100 * normal(*shape)
+    program = compiled(each_kind, lambda g, x: g.softmax(x, 1, log=log), x)
+    assert (sum(layer.launches for layer in program.layers) == 1) == is_one_launch
+    wanted = (scipy.special.log_softmax if log else scipy.special.softmax)(x.astype(np.float64), 1)
+    assert error(program.run_on_host([x])[0], wanted) < 1e-6
 
 
 @on_each_kind

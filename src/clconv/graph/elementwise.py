@@ -36,25 +36,27 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Loop(Op):
-    formula: Formula
+    #: Each may read what those before it store.
+    stages: tuple[Formula, ...]
 
     @property
     def name(self) -> str:
         words = [
             f"reduce_{step.action.kind}" if isinstance(step.action, Total) else step.action.name
-            for step in self.formula.steps
+            for stage in self.stages
+            for step in stage.steps
             if isinstance(step.action, Total | Function)
         ]
         return "+".join(dict.fromkeys(words)) or "copy"
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
-        spread = {name: broadcast(layout, self.formula.shape) for name, layout in layouts.items()}
-        return formula_recipe(self.formula, spread, target.device)
+        spread = {name: broadcast(layout, self.stages[0].shape) for name, layout in layouts.items()}
+        return formula_recipe(self.stages, spread, target.device)
 
 
 def copying(value: Value) -> Loop:
     """From "x0" to "output"."""
-    return Loop(Formula(value.shape, (Step(Load("x0"), value.dtype),), (Store("output", 0),)))
+    return Loop((Formula(value.shape, (Step(Load("x0"), value.dtype),), (Store("output", 0),)),))
 
 
 def is_cast(op: Op) -> bool:

@@ -5,6 +5,7 @@ from .epilogues import fuse_epilogues
 from .loops import fuse_loops
 from .precision import store_halves
 from .sinking import sink_views
+from .stages import chain_stages
 from .tidy import drop_dead_nodes
 from .weights import flatten_channels_last, fold_into_weights, join_shortcuts
 
@@ -24,3 +25,4 @@ def optimise(graph: Graph, *, half: bool) -> None:
     fuse_epilogues(graph)
     fuse_loops(graph)
     drop_dead_nodes(graph)
+    chain_stages(graph)

@@ -215,7 +215,7 @@ class _Fuser:
         )
         assert group.shape is not None
         formula = Formula(group.shape, tuple(steps), early, group.axes, late)
-        return Node(Loop(formula), inputs, outputs, self.makers[results[-1]].label)
+        return Node(Loop((formula,)), inputs, outputs, self.makers[results[-1]].label)
 
 
 def fuse_loops(graph: Graph) -> None:

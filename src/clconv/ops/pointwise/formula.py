@@ -1,8 +1,9 @@
 """A formula is a list of steps from a kernel's inputs to its results. This module writes it as OpenCL C."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from . import types
 from .functions import CAST, ROUND_TO_HALF, WHERE, Function
 
 _NAMES = re.compile(r"\b(?:[xyzwT]|sum_t)\b|REAL\(([^()]*)\)")
-_INT64 = np.dtype(np.int64)
 
 
 class Load(NamedTuple):
@@ -53,6 +53,8 @@ class Formula:
     #: The axes that every `Total` reduces, and the results that follow from totals, which lack those axes.
     reduced: Shape = ()
     final_stores: tuple[Store, ...] = ()
+    #: Its place among the formulas that share a kernel.
+    stage: int = 0
 
     @property
     def totals(self) -> list[int]:
@@ -65,10 +67,34 @@ class Formula:
     @property
     def numbers(self) -> dict[str, "np.generic[Any]"]:
         return {
-            f"n{index}": types.computed(step.dtype).type(step.action.value)
+            self.number_name(index): types.computed(step.dtype).type(step.action.value)
             for index, step in enumerate(self.steps)
             if isinstance(step.action, Number)
         }
+
+    def number_name(self, step: int) -> str:
+        return f"n{self.stage}_{step}"
+
+    @cached_property
+    def arrays(self) -> set[str]:
+        """The names of those that it loads or stores."""
+        stores = self.stores + self.final_stores
+        results = [
+            *(store.step for store in stores),
+            *(self.steps[total].arguments[0] for total in self.totals),
+        ]
+        actions = (self.steps[index].action for index in self.needed(results))
+        return {action.name for action in (*stores, *actions) if isinstance(action, Store | Load)}
+
+    def renamed(self, names: Mapping[str, str], stage: int) -> "Formula":
+        steps = (
+            s._replace(action=Load(names[s.action.name])) if isinstance(s.action, Load) else s
+            for s in self.steps
+        )
+        early, late = (
+            tuple(Store(names[n], step) for n, step in stores) for stores in (self.stores, self.final_stores)
+        )
+        return Formula(self.shape, tuple(steps), early, self.reduced, late, stage)
 
     def needed(self, results: Iterable[int]) -> list[int]:
         """The steps behind these, back to loads and totals."""
@@ -88,7 +114,7 @@ class Formula:
             if isinstance(action, Load):
                 value = f"read{mark}_{action.name}(a, at[AT_{action.name.upper()}])"
             elif isinstance(action, Number):
-                value = f"a.n{index}"
+                value = f"a.{self.number_name(index)}"
             elif isinstance(action, Total):
                 value = f"totals.v{index}"
             else:
@@ -104,9 +130,8 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
     vector = types.vector(result, width)
     if function is ROUND_TO_HALF:
         return f"rounded{width}({names[0]})"
-    if function is WHERE:  # a vector's condition must be as wide as its choices
-        mask = types.vector(_INT64, width) if result.itemsize == 8 else "int" + types.suffix(width)
-        return f"convert_{mask}({names[0]}) != 0 ? {names[1]} : {names[2]}"
+    if function is WHERE:
+        return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"
     form = function.form(given)
     assert form is not None
     scalar = C_TYPES[(types.computed(given) if given.kind == "f" else given).name]

@@ -47,7 +47,7 @@ class Axis(NamedTuple):
 
 
 class Nest:
-    """`axes[0]` has the vectors. Along the `looked_up` axes, each element must be taken alone."""
+    """`axes[0]` has the vectors. Where an array in `looked_up` moves along it, each element is taken alone."""
 
     def __init__(
         self, arrays: Mapping[str, Array], device: Capabilities, reduced: Collection[int] = (),
@@ -84,12 +84,12 @@ class Nest:
 
     def head(
         self, axes: Sequence[Axis], numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = (),
-        scalars: Collection[str] = (),
+        *, has_scalars: bool = False,
     ) -> tuple[str, tuple[Argument, ...]]:  # fmt: skip
         """The source up to and with `nest.cl`, and the arguments of its PARAMETERS.
 
-        Each array NAME has an index AT_NAME, and `read_NAME(a, offset)` or `write_NAME(a, offset, vector)`.
-        For those in `scalars`, `read1_NAME` or `write1_NAME` takes one element. A number is `a.NAME`.
+        Each array NAME has an index AT_NAME, `read_NAME(a, offset)`, and perhaps `write_NAME(a, offset, vector)`.
+        With `has_scalars`, `read1_NAME` and `write1_NAME` take one element. A number is `a.NAME`.
         """
         parameters, fields, values, functions = [], [], [], []
         arguments: list[Argument] = []
@@ -98,15 +98,13 @@ class Nest:
             parameters.append(f"{pointer}restrict {name}, long {name}_offset")
             fields.append(f"{pointer}{name};")
             values.append(f"{name} + {name}_offset")
-            arguments += (
-                [array.argument, *longs(0)] if isinstance(array.argument, Table) else [array.argument]
-            )
+            arguments += [array.argument, *longs(0) * isinstance(array.argument, Table)]
             functions += [
                 f"#define AT_{name.upper()} {index}",
-                self._access(index, name, pointer, self.width, ""),
+                self._accesses(index, name, pointer, self.width),
             ]
-            if name in scalars:
-                functions.append(self._access(index, name, pointer, 1, "1"))
+            if has_scalars:
+                functions.append(self._accesses(index, name, pointer, 1, "1"))
         for name, number in numbers.items():
             parameters.append(f"{C_TYPES[number.dtype.name]} {name}")
             fields.append(f"{parameters[-1]};")
@@ -131,7 +129,7 @@ class Nest:
         )
         return text + "\n".join([*functions, ""]), (*arguments, Table(table.tobytes()))
 
-    def _access(self, index: int, name: str, pointer: str, width: int, mark: str) -> str:
+    def _accesses(self, index: int, name: str, pointer: str, width: int, mark: str = "") -> str:
         layout, stride = self.arrays[name].layout, self.axes[0].strides[index]
         lanes = width if stride == 1 else 1
         if self.device.kind == "gpu":
@@ -139,13 +137,14 @@ class Nest:
             lanes = min(lanes, math.gcd(layout.alignment, *starts) // layout.dtype.itemsize)
         step = str(stride) if stride in (0, 1) else f"stride(a, 0, {index})"
         vector, start = types.vector(layout.dtype, width), f"{pointer}p = a.{name} + offset;"
+        body = f"return {types.load(layout.dtype, width, lanes, step, self.device)};"
+        text = f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} {body} }}"
         if self.arrays[name].is_written:
-            body = types.store(layout.dtype, width, lanes, step, self.device)
-            return f"inline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {start} {body} }}"
-        body = types.load(layout.dtype, width, lanes, step, self.device)
-        return (
-            f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} return {body}; }}"
-        )
+            body = f"{start} {types.store(layout.dtype, width, lanes, step, self.device)}"
+            text += (
+                f"\ninline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {body} }}"
+            )
+        return text
 
     def map(
         self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = ()

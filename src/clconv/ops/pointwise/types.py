@@ -24,6 +24,11 @@ def vector(dtype: DType, width: int) -> str:
     return C_TYPES[computed(dtype).name] + suffix(width)
 
 
+def mask(dtype: DType, width: int) -> str:
+    """The type of a condition that chooses between vectors, which must be as wide as they are."""
+    return ("long" if dtype.itemsize == 8 else "int") + suffix(width)
+
+
 def load(dtype: DType, width: int, lanes: int, step: str, device: Capabilities, at: str = "0") -> str:
     """Reads `width` elements that lie `step` apart, from `p + at`. One access takes `lanes` of them."""
     name = vector(dtype, width)

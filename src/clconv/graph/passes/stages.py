@@ -1,0 +1,45 @@
+"""Makes one loop of a reduction and the loops that then go over the same rows again, as in softmax or layer norm."""
+
+from ..builder import Graph
+from ..elementwise import Loop
+from ..ir import Node
+
+_MOST_STAGES = 3
+#: An array takes two arguments of 8 bytes, and every device takes 1 KB of them.
+_MOST_ARGUMENTS = 100
+
+
+def chain_stages(graph: Graph) -> None:
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if nodes and (joined := _joined(nodes[-1], node)):
+            nodes[-1] = joined
+        else:
+            nodes.append(node)
+    graph.nodes = nodes
+
+
+def _joined(first: Node, second: Node) -> Node | None:
+    """No view stands between the two, so the second reads the first's results at the places where they were stored."""
+    if not isinstance(first.op, Loop) or not isinstance(second.op, Loop):
+        return None
+    stages, (last,) = first.op.stages, second.op.stages
+    if not stages[-1].totals or len(stages) == _MOST_STAGES:
+        return None
+    if last.shape != stages[0].shape or last.reduced not in ((), stages[0].reduced):
+        return None
+    if set(first.outputs.values()).isdisjoint(second.inputs.values()):
+        return None
+    inputs, outputs = dict(first.inputs), dict(first.outputs)
+    names = {value: name for name, value in (inputs | outputs).items()}
+    for prefix, joined, own in ("x", inputs, second.inputs), ("y", outputs, second.outputs):
+        for value in own.values():
+            if value not in names:
+                names[value] = f"{prefix}{len(joined)}"
+                joined[names[value]] = value
+    stages += (
+        last.renamed({old: names[v] for old, v in (second.inputs | second.outputs).items()}, len(stages)),
+    )
+    if 2 * len(names) + sum(len(stage.numbers) + len(stage.totals) for stage in stages) > _MOST_ARGUMENTS:
+        return None
+    return Node(Loop(stages), inputs, outputs, second.label)

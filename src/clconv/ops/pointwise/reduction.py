@@ -1,0 +1,133 @@
+"""How a reduction's launch shares out its work."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.layout import ceil_div
+from ...core.recipe import Launch, Scratch, longs
+from . import types
+from .formula import Formula
+from .nest import CPU_TASK, TASKS_PER_CORE, Array, Axis, Nest
+from .totals import neutrals, stage_source
+
+#: The most values that a work-item adds to one total, which bounds the rounding error. A CPU adds them in blocks.
+_LONGEST_SUM = {"cpu": 65536, "gpu": 2048}
+#: The vectors of totals that a CPU's task keeps.
+_CPU_DEPTH = 32
+#: A second launch costs a CPU as much as this many elements.
+_CPU_LAUNCH = 2**17
+_GPU_GROUP = 256
+_GPU_GROUPS_PER_UNIT = 4
+#: A GPU's work-item waits about as long for this many values as for a second launch.
+_GPU_SHORT_SUM = 32
+
+
+class Reduction:
+    """The kernels' table has axis 0, then the other reduced axes, the other kept ones, and that of the splits.
+
+    Of several stages, each may read what those before it have stored. They cannot be split.
+    """
+
+    def __init__(
+        self,
+        stages: Sequence[Formula],
+        arrays: Mapping[str, Array],
+        device: Capabilities,
+        *,
+        is_last: bool = False,
+    ) -> None:
+        used = {
+            name: array for name, array in arrays.items() if any(name in stage.arrays for stage in stages)
+        }
+        self.stages, self.nest = stages, Nest(used, device, stages[0].reduced)
+        self.inner, *outer = self.nest.axes
+        self.along_rows = self.inner.is_reduced
+        self.reduced = [axis for axis in outer if axis.is_reduced]
+        self.kept = [axis for axis in outer if not axis.is_reduced]
+        vectors = ceil_div(self.inner.length, self.nest.width)
+        along, across = (vectors, 1) if self.along_rows else (1, vectors)
+        lines = math.prod(axis.length for axis in self.kept)
+        #: The vectors in one total, the totals, and the units that a CPU's tasks are made of.
+        self.terms = along * math.prod(axis.length for axis in self.reduced)
+        self.results, self.units = across * lines, ceil_div(across, _CPU_DEPTH) * lines
+        if device.kind == "gpu":
+            # Neighbours read neighbours: whole cache lines of many rows, or sectors where groups would be too few.
+            self._share_out(device, min(_power_above(across), 2 if is_last else 8))
+
+    def _share_out(self, device: Capabilities, neighbours: int) -> None:
+        """A group's work-items form `parts` that share each result."""
+        sizes = [types.computed(stage.steps[i].dtype).itemsize for stage in self.stages for i in stage.totals]
+        room = device.local_bytes // (2 * len(sizes) * max(sizes) * self.nest.width)
+        self.group = _power_below(min(_GPU_GROUP, device.max_group, room))
+        self.parts = min(max(self.group // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
+        plenty = 4 * _GPU_GROUPS_PER_UNIT * device.compute_units
+        while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
+            self.parts //= 2
+
+    def _groups(self) -> int:
+        return ceil_div(self.results, self.group // self.parts)
+
+    def useful_splits(self) -> int:
+        device, terms = self.nest.device, self.terms
+        if device.kind == "cpu":
+            wanted = (
+                ceil_div(2 * device.compute_units, self.units) if self.units % device.compute_units else 1
+            )
+            wanted = min(wanted, self.nest.size // _CPU_LAUNCH)
+        else:
+            terms = ceil_div(terms, self.parts)
+            wanted = _GPU_GROUPS_PER_UNIT * device.compute_units // self._groups()
+            wanted = min(wanted, terms // 4) if terms > _GPU_SHORT_SUM else 1
+        return min(max(wanted, ceil_div(terms, _LONGEST_SUM[device.kind])), terms)
+
+    def launch(self, splits: int = 1, pitch: int = 0) -> Launch:
+        """Scratch arrays take each split's results, `pitch` apart."""
+        nest, device = self.nest, self.nest.device
+        is_cpu, fixed = device.kind == "cpu", nest.fixed_along([self.inner] * self.along_rows + self.reduced)
+        if is_cpu:
+            tasks = min(ceil_div(nest.size // splits, CPU_TASK), TASKS_PER_CORE * device.compute_units)
+            each = ceil_div(self.units, tasks)
+            groups, group, sizes = ceil_div(self.units, each), 1, longs(self.terms, self.units, each)
+            # With more streams than this, addresses leave the registers and the processor stops fetching ahead.
+            rows = 4 if len(nest.arrays) - fixed.bit_count() == 1 else 1
+            constants = source.defines(DEPTH=1 if self.along_rows else _CPU_DEPTH, ROWS=rows)
+        else:
+            groups, group, sizes = self._groups(), self.group, longs(self.terms, self.results, self.parts)
+            constants = source.defines(THREADS=group)
+
+        kept = self.kept + [nest.spare_axis] * ((2 if is_cpu else 1) - len(self.kept))
+        apart = tuple(pitch * isinstance(array.argument, Scratch) for array in nest.arrays.values())
+        numbers: dict[str, np.generic[Any]] = {}
+        for stage in self.stages:
+            numbers |= stage.numbers | neutrals(stage)
+        dtypes = {dtype for stage in self.stages for dtype in stage.dtypes}
+        axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
+        text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows)
+        text += constants + source.defines(
+            ALONG_ROWS=self.along_rows, FIRST_KEPT=1 + len(self.reduced), FIXED=f"{fixed}L"
+        )
+        text += source.read(__file__, "stages.cl")
+        for index, stage in enumerate(self.stages):
+            text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
+                STAGE=index, HAS_TOTALS=bool(stage.totals)
+            )
+            text += stage_source(stage, nest.width, self.along_rows, skips_lanes=is_cpu and self.along_rows)
+            text += source.read(__file__, f"stage_{device.kind}.cl")
+        text += source.defines(
+            RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(self.stages)))
+        )
+        text += source.read(__file__, f"reduce_{device.kind}.cl")
+        return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group,))
+
+
+def _power_below(value: int) -> int:
+    return 1 << value.bit_length() - 1
+
+
+def _power_above(value: int) -> int:
+    return 1 << (value - 1).bit_length()
