@@ -60,7 +60,9 @@ def _public_constructor(kind):
 def _attributes(kind):
     """Properties, fields and attributes, each with its docstring or its `#:` comment."""
     text = textwrap.dedent(inspect.getsource(kind))
-    for comment, name in re.findall(r"((?:^ *#: .*\n)+) *(?:self\.)?(?!self\b)([a-z]\w*)\b", text, re.MULTILINE):
+    for comment, name in re.findall(
+        r"((?:^ *#: .*\n)+) *(?:self\.)?(?!self\b)([a-z]\w*)\b", text, re.MULTILINE
+    ):
         yield f"- `{name}`: {' '.join(comment.replace('#:', '').split())}"
     for node in ast.parse(text).body[0].body:
         if isinstance(getattr(kind, getattr(node, "name", ""), None), property) and not node.name.startswith(

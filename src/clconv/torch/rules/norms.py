@@ -49,7 +49,8 @@ def _batch_norm(
 
 @rule("_native_batch_norm_legit")
 def _batch_norm_of_either_form(site: Site, x: Value, weight: Any, bias: Any, *rest: Any) -> list[Any]:
-    mean, variance, is_training, momentum, eps = rest if len(rest) == 5 else (None, None, *rest)
+    mean, variance = rest[:-3] or (None, None)
+    is_training, momentum, eps = rest[-3:]
     return _batch_norm(site, x, weight, bias, mean, variance, is_training, momentum, eps)
 
 

@@ -106,7 +106,9 @@ class Schedule:
         )
         # The processor's own fetching cannot follow a slice of each pixel.
         is_scattered = self.slices > 1 and problem.input.strides[1] == 1
-        work = Work(self.tasks, problem.least_bytes * (1 + 3 * is_scattered + 0.5 * staged), problem.least_bytes)
+        work = Work(
+            self.tasks, problem.least_bytes * (1 + 3 * is_scattered + 0.5 * staged), problem.least_bytes
+        )
         pixel_bytes = self.staged_channels * sum_bytes(problem)
         band_bytes = (self.columns.length + problem.taps[1]) * problem.taps[0] * pixel_bytes
         fills_vectors = self.bundle * problem.out_channels == self.lanes

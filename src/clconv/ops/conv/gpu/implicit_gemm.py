@@ -47,7 +47,11 @@ class ImplicitGemm(Priced[Tile]):
         return device.kind == "gpu"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
-        return None if any(self.settings(problem, device)) else "needs groups of 32 work-items and 7 KB of local memory"
+        return (
+            None
+            if any(self.settings(problem, device))
+            else "needs groups of 32 work-items and 7 KB of local memory"
+        )
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         most_sums = 96 if device.has("ptx") else 64
