@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from clconv.runtime import compiler as compiler_module
 from clconv.runtime.compiler import Compiler, kernel_folder
 
 SOURCE = "kernel void one(global int *x) { *x = 1; }"
@@ -14,11 +15,11 @@ SOURCE = "kernel void one(global int *x) { *x = 1; }"
 @pytest.fixture
 def builds(device, tmp_path, monkeypatch):
     """How many builds a compiler that has just started needs for a source."""
-    context = device._backend.context
+    queue = device._backend.queue
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path / "a folder" / "é"))
 
     def count(source=SOURCE):
-        compiler = Compiler(context, device._handle)
+        compiler = Compiler(queue)
         assert compiler.program(source) is compiler.program(source)
         return compiler.builds
 
@@ -62,7 +63,7 @@ def test_a_folder_that_cannot_be_written_costs_only_a_warning(builds, tmp_path):
 def test_another_drivers_binary_is_not_loaded(builds, device):
     builds()
     [path] = kernel_folder().iterdir()
-    other = Compiler(device._backend.context, device._handle)
+    other = Compiler(device._backend.queue)
     other._identity += "another driver"
     path.rename(other.path_of(SOURCE))
     other.program(SOURCE)
@@ -78,6 +79,31 @@ def test_a_full_disk_costs_only_a_warning_and_leaves_no_file(builds, monkeypatch
     with pytest.warns(UserWarning, match="No space left on device"):
         assert builds() == 1
     assert not list(kernel_folder().iterdir())
+
+
+def test_a_fragile_driver_frees_no_program_during_a_build(device, monkeypatch):
+    """Freeing one then makes Intel's CPU runtime hang, but only after thousands of tries."""
+    monkeypatch.setattr(compiler_module, "_PROGRAMS_IN_MEMORY", 0)
+    compiler, events = Compiler(device._backend.queue), []
+    compiler._is_fragile = True
+
+    class Handle:
+        def __del__(self):
+            events.append("freed")
+
+    def load(path):
+        events.append("began")
+        in_use.clear()  # as another thread might
+        events.append("ended")
+        return Handle()
+
+    monkeypatch.setattr(compiler, "_load", load)
+    in_use = []
+    in_use.append(compiler.program("first"))
+    second = compiler.program("second")
+    assert events == ["began", "ended"] * 2
+    assert compiler.program("third") is not second
+    assert events[4:] == ["freed", "began", "ended"]
 
 
 FILL = """

@@ -5,10 +5,11 @@ import os
 import re
 import threading
 import warnings
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,10 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 # `inline` alone is only a hint, and may leave a call to a function that was never emitted.
 _PRELUDE = "#undef inline\n#define inline static __attribute__((always_inline))\n"
 
+# Intel's CPU runtime keeps a thread's programs in one LLVM context, which a release corrupts during any other build
+# of that thread; a later build then hangs. Oclgrind crashes when two threads build at once. Neither builds in parallel.
+_fragile_compiler = threading.Lock()
+
 
 class CompileError(DeviceError):
     """The driver refused a kernel."""
@@ -33,31 +38,50 @@ def kernel_folder() -> Path:
     return cache_folder() / "kernels"
 
 
+class Program:
+    """Keep it for as long as its kernels, so that the compiler decides when the driver frees it."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+
+    def kernel(self, name: str) -> Any:
+        return cl.Kernel(self._handle, name)
+
+
 class Compiler:
-    def __init__(self, context: Any, handle: Any) -> None:
-        self._context, self._handle = context, handle
+    def __init__(self, queue: Any) -> None:
+        self._queue, self._context, handle = queue, queue.context, queue.device
+        self._handle = handle
         # Intel's runtime gives one name to a CPU whichever instructions it is told to use.
         self._identity = repr(
             (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,
              os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"), _OPTIONS, _PRELUDE)
         )  # fmt: skip
-        self._programs: OrderedDict[str, Any] = OrderedDict()
+        self._programs: OrderedDict[str, Program] = OrderedDict()
         self._lock = threading.Lock()
-        # Oclgrind crashes when two threads build at once, and its compiler claims extensions that it lacks.
         is_simulator = "Oclgrind" in handle.platform.name
-        self._building = threading.Lock() if is_simulator else nullcontext()
+        self._is_fragile = is_simulator or (
+            "Intel" in handle.platform.name and handle.type == cl.device_type.CPU
+        )
+        #: The driver's programs that nothing uses any more.
+        self._unused: deque[Any] = deque()
+        # Oclgrind's compiler claims extensions that it lacks.
         self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
         #: How many programs came from source rather than from a cache.
         self.builds = 0
 
-    def program(self, source: str) -> Any:
+    def program(self, source: str) -> Program:
         with self._lock:
             if source in self._programs:
                 self._programs.move_to_end(source)
                 return self._programs[source]
-        path = self.path_of(source)
-        with self._building:
-            program = self._load(path) or self._build(source, path)
+        if self._is_fragile:
+            with _fragile_compiler:
+                self._release_unused()
+                program = self._load_or_build(source)
+                weakref.finalize(program, self._unused.append, program._handle).atexit = False
+        else:
+            program = self._load_or_build(source)
         with self._lock:
             self._programs[source] = program
             if len(self._programs) > _PROGRAMS_IN_MEMORY:
@@ -67,13 +91,23 @@ class Compiler:
     def path_of(self, source: str) -> Path:
         return kernel_folder() / f"{hashlib.sha256((self._identity + source).encode()).hexdigest()}.bin"
 
-    def programs(self, sources: Iterable[str]) -> dict[str, Any]:
+    def programs(self, sources: Iterable[str]) -> dict[str, Program]:
         """Builds in parallel: drivers release the GIL."""
         distinct = list(dict.fromkeys(sources))
         if sum(source not in self._programs for source in distinct) < 2:
             return {source: self.program(source) for source in distinct}
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             return dict(zip(distinct, pool.map(self.program, distinct), strict=True))
+
+    def _release_unused(self) -> None:
+        if count := len(self._unused):
+            self._queue.finish()  # a launch that still waits would free its program later
+            for _ in range(count):
+                self._unused.popleft()
+
+    def _load_or_build(self, source: str) -> Program:
+        path = self.path_of(source)
+        return Program(self._load(path) or self._build(source, path))
 
     def _load(self, path: Path) -> Any:
         """None for a missing or damaged file. A damaged binary could crash the driver."""

@@ -37,7 +37,7 @@ class Backend:
             # Intel's queue does not keep its context alive.
             self.context = queue.context if queue else cl.Context([handle])
             self.queue = queue or cl.CommandQueue(self.context)
-            self.compiler = Compiler(self.context, handle)
+            self.compiler = Compiler(self.queue)
             # Some drivers list a device and then fail every build.
             self.compiler.program("kernel void nothing(global int *x) { *x = 0; }")
             self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from ..core.recipe import Image, Launch, Operand, Packed, Recipe, Scratch, Table, storage_bytes
+from .compiler import Program
 from .device import Device
-from .drivers import cl
 from .enqueue import launch_failure, launcher
 
 _as_long = struct.Struct("=q").pack
@@ -23,8 +23,9 @@ class Placed(Protocol):
 class _Step:
     """One launch. Scalars and tables are bound for good, and buffers for each run."""
 
-    def __init__(self, launch: Launch, program: Any, plan: "Plan", first: int = 0) -> None:
-        self.kernel = kernel = cl.Kernel(program, launch.kernel)
+    def __init__(self, launch: Launch, program: Program, plan: "Plan", first: int = 0) -> None:
+        self.kernel = kernel = program.kernel(launch.kernel)
+        self._program = program
         size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
         self._launch = launcher(plan._backend.queue, kernel, size, launch.group_size)
         self.operands: list[tuple[int, str, int]] = []

@@ -91,8 +91,8 @@ def _passes(feature: str, queue: Any, compiler: Compiler) -> bool:
     constants = source.defines(THREADS=_TEST_THREADS, LOCAL_BYTES=_HOPPER_LOCAL_BYTES)
     verdicts = np.zeros(_TEST_THREADS, np.int32)
     try:
-        kernel = cl.Kernel(
-            compiler.program(constants + source.read(__file__, f"self_tests/{feature}.cl")), "test"
+        kernel = compiler.program(constants + source.read(__file__, f"self_tests/{feature}.cl")).kernel(
+            "test"
         )
         buffer = cl.Buffer(
             queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=verdicts

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..core.recipe import Launch, Operand, Packed, Scratch, Table
 from .device import Device
-from .drivers import cl
 from .enqueue import launch_failure, launcher
 
 _as_long = struct.Struct("=q").pack
@@ -30,7 +29,8 @@ class Replay:
     def __init__(self, launches: Sequence[Bound], device: Device) -> None:
         self._backend = backend = device._backend
         programs = backend.compiler.programs(launch.source for launch, _ in launches)
-        self._kernels = [cl.Kernel(programs[launch.source], launch.kernel) for launch, _ in launches]
+        self._kernels = [programs[launch.source].kernel(launch.kernel) for launch, _ in launches]
+        self._programs = programs
         self._calls: list[Callable[[], int]] = []
         self._tables: list[Any] = []
         #: For each socket: a kernel, the place of the parameter, and the offset that follows it, if one does.

@@ -109,7 +109,7 @@ def _serve(index: int) -> None:
         with suppress(Error):
             # The second loads the binary. NVIDIA's is PTX, whose translation the driver then keeps on disk.
             for _ in range(2):
-                Compiler(device._backend.context, device._handle).program(json.loads(line))
+                Compiler(device._backend.queue).program(json.loads(line))
         print(_ANSWER, flush=True)
 
 
