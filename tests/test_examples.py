@@ -78,7 +78,9 @@ def test_quickstart_writes_its_picture(tmp_path):
     np.testing.assert_allclose(picture[512:, 512:, 0], rightward.clip(0, 255), atol=0.51)
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 1e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float32", 1e-4), pytest.param("float16", 1e-2, marks=pytest.mark.thorough)]
+)
 def test_logits_match_pytorch(classify, model_files, device, dtype, tolerance):
     x = classify.prepare(Image.fromarray(data.chelsea()))
     logits = classify.read_network(model_files[0], dtype, device)(clconv.asarray(x, dtype))

@@ -37,13 +37,16 @@ def check_random_case(request, algorithm, seed, tiny):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("seed", range(8 * ROUNDS))
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 8 * ROUNDS))]
+)
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=label)
 def test_random_cases_match_pytorch(request, algorithm, seed):
     check_random_case(request, algorithm, seed, tiny=False)
 
 
 @pytest.mark.oclgrind
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2 * ROUNDS))
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=label)
 def test_tiny_cases_match_pytorch(request, algorithm, seed):

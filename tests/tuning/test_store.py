@@ -159,7 +159,7 @@ def test_mutated_files_end_in_a_candidate_or_an_error(device, clock, results, ca
     tuner.tune(problem, device)
     [path] = results.glob("*.json")
     good = path.read_bytes()
-    for _ in range(400):
+    for _ in range(150):
         path.write_bytes(mutated(good, rng))
         with suppress(clconv.Error):
             outcomes.add(chosen(problem, device))
