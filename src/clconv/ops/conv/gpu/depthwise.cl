@@ -21,7 +21,7 @@ inline read_t read_if(bool exists, const global data_t *from, const Frame f, int
 
 // Lanewise, each output channel reads its own input channel. Otherwise all of a vector lies in one group.
 inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const Frame f, bool has_line, int left,
-                     int count, const global vector_t *restrict weights, int i) {
+                     int count, const global vector_t *weights, int i) {
     union { read_t whole; sum_t parts[READ]; } inputs[SPAN];
     UNROLL for (int j = 0; j < SPAN; j++)
         inputs[j].whole = read_if(has_line && (uint)(left + j * DILATION_W) < (uint)f.in_w,

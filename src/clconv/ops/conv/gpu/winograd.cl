@@ -16,14 +16,15 @@ kernel void transform_input(CONV_PARAMETERS, global sum_t *points, long offset, 
     const Task task = task_at(GROUPS * IN_C, tiles_h, tiles_w);
     if (task.n >= f.batch) return;
     const global data_t *plane = f.x + task.n * f.x_n + task.channel * f.x_c;
-    sum_t window[POINTS][POINTS], down[POINTS][POINTS];
+    sum_t window[POINTS * POINTS], down[POINTS][POINTS];
     UNROLL for (int i = 0; i < POINTS; i++)
         UNROLL for (int j = 0; j < POINTS; j++) {
             const int h = task.h + i * DILATION_H - f.pad_top, w = task.w + j * DILATION_W - f.pad_left;
-            window[i][j] = (uint)h < (uint)f.in_h && (uint)w < (uint)f.in_w ? load(plane + h * f.x_h + w * f.x_w) : 0;
+            const bool is_inside = (uint)h < (uint)f.in_h && (uint)w < (uint)f.in_w;
+            window[i * POINTS + j] = is_inside ? load(plane + h * f.x_h + w * f.x_w) : 0;
         }
     UNROLL for (int i = 0; i < POINTS; i++)
-        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = input_row(i, &window[0][j], POINTS);
+        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = input_row(i, window + j, POINTS);
     UNROLL for (int i = 0; i < POINTS; i++)
         UNROLL for (int j = 0; j < POINTS; j++)
             points[task.at + (i * POINTS + j) * GROUPS * IN_C] = input_row(j, down[i], 1);
@@ -33,12 +34,11 @@ kernel void transform_output(CONV_PARAMETERS, const global sum_t *points, long o
     const Frame f = FRAME;
     const Task task = task_at(GROUPS * OUT_C, tiles_h, tiles_w);
     if (task.n >= f.batch) return;
-    sum_t products[POINTS][POINTS], down[OUTPUTS][POINTS];
-    UNROLL for (int i = 0; i < POINTS; i++)
-        UNROLL for (int j = 0; j < POINTS; j++) products[i][j] = points[task.at + (i * POINTS + j) * GROUPS * OUT_C];
+    sum_t products[POINTS * POINTS], down[OUTPUTS][POINTS];
+    UNROLL for (int i = 0; i < POINTS * POINTS; i++) products[i] = points[task.at + i * GROUPS * OUT_C];
     const sum_t start = bias1(f, task.channel);
     UNROLL for (int i = 0; i < OUTPUTS; i++)
-        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = output_row(i, &products[0][j], POINTS);
+        UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = output_row(i, products + j, POINTS);
     UNROLL for (int i = 0; i < OUTPUTS; i++)
         UNROLL for (int j = 0; j < OUTPUTS; j++) {
             const int h = task.h + i * DILATION_H, w = task.w + j * DILATION_W;
