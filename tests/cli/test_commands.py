@@ -76,7 +76,7 @@ def test_version(run):
         ("tune --image 9x0 --sigma 1", 1, "--image is '9x0'"),
         ("tune --image 9x9 --sigma -1", 1, "sigma"),
         ("tune --image 999999999x999999999 --sigma 1", 1, "largest buffer"),
-        ("tune small.csv --algorithm depthwise", 1, "depthwise runs none"),
+        ("tune small.csv --algorithm stem --dtype float64", 1, "stem runs none"),
         ("bench --set vgg", 1, "'vgg' is unknown; use all or some of resnet50"),
         ("bench --dtype int8", 1, "--dtype is 'int8'"),
         ("bench --precision low", 1, "'low'"),

@@ -256,7 +256,7 @@ ERRORS = [
     ({"precision": "low"}, ValueError, "precision must be.*'low'"),
     ({"algorithm": "fft"}, ValueError, "'fft' is unknown; use one of"),
     ({"algorithm": ["direct"]}, TypeError, "algorithm must be a name"),
-    ({"algorithm": "depthwise"}, NotImplementedError, "depthwise .*leave algorithm= out"),
+    ({"algorithm": "winograd"}, NotImplementedError, "winograd .*leave algorithm= out"),
     ({"device": "abacus"}, ValueError, "'abacus' matches none of"),
     ({"residual": RESIDUAL}, ValueError, r"residual of shape \(2, 8, 7, 10\).*\(2, 8, 5, 8\)"),
     ({"residual": np.zeros((1, *OUT))}, ValueError, "does not broadcast"),
