@@ -24,7 +24,7 @@ def test_a_cpu_copies_no_host_array(cpu, monkeypatch):
     layer, out = clconv.Conv2d(np.ones((1, 2, 1, 1)), device=cpu), np.zeros((1, 1, 500, 499), np.float32)
     layer(x, out=out)
     out[:] = 0
-    monkeypatch.setattr(cpu._backend, "transfers", None)
+    monkeypatch.setattr(cpu._backend, "_transfers", object())
     tracemalloc.start()
     try:
         layer(x, out=out)
@@ -81,6 +81,38 @@ def test_host_arrays_through_pinned_transfers(pinned):
     whole = np.zeros((1, 1, 52, 62), np.float32)
     clconv.conv2d(x, np.ones((1, 2, 1, 1)), out=whole[..., 1:-1, 1:-1], device=pinned)
     np.testing.assert_allclose(whole[0, 0], np.pad(x[0].sum(0), 1), atol=1e-6)
+
+
+def test_threads_that_all_start_on_a_new_device(device):
+    """They allocate while the queue is busy, and each is the first to need pinned memory."""
+    x, weight = np.ones((1, 2, 50, 60), np.float32), np.ones((1, 2, 1, 1))
+    for _ in range(3):
+        variant, layer = restricted(device), clconv.Conv2d(weight)
+
+        def work(_, variant=variant, layer=layer):
+            tensor = clconv.asarray(x, device=variant)
+            results = [layer(tensor) for _ in range(20)] + [clconv.conv2d(tensor, weight)]
+            return all((result.numpy() == 2).all() for result in results), variant._backend.transfers
+
+        with ThreadPoolExecutor(8) as pool:
+            are_right, transfers = zip(*pool.map(work, range(8)), strict=True)
+        assert all(are_right)
+        assert len(set(transfers)) == 1
+
+
+def test_idle_blocks_make_way_for_a_new_one(device, monkeypatch):
+    pool = restricted(device)._backend.memory
+    pool.buffer(2**20)
+
+    def fill(buffer, nbytes, byte):
+        if pool.held_bytes > 2**21 + 2**19:
+            raise cl.MemoryError("the device is full")
+
+    monkeypatch.setattr(pool, "fill", fill)
+    block = pool.buffer(2**21)
+    assert block.size <= pool.held_bytes < 2**21 + 2**19
+    with pytest.raises(MemoryError, match="has no room for"):
+        pool.buffer(2**20)
 
 
 def test_steady_work_reuses_its_memory(device):

@@ -4,7 +4,7 @@ import os
 import threading
 import warnings
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -50,10 +50,16 @@ class Backend:
         self.forked = False
         self._unpaced = 0
         self._marker: Any = None
+        self._transfers: Transfers | None = None
 
-    @cached_property
+    @property
     def transfers(self) -> Transfers:
-        return Transfers(self.queue) if self.shares_host_memory else PinnedTransfers(self.queue)
+        """Made only once: pinned memory must outlive the copies that use it."""
+        if self._transfers is None:
+            with _opening:
+                if self._transfers is None:
+                    self._transfers = (Transfers if self.shares_host_memory else PinnedTransfers)(self.queue)
+        return self._transfers
 
     def check_process(self) -> None:
         if self.forked:

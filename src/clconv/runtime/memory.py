@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import warnings
 from functools import lru_cache
 from typing import Any
 
@@ -39,7 +40,10 @@ class Memory:
         self._total = queue.device.global_mem_size
         self._largest = queue.device.max_mem_alloc_size
         self._max_idle = min(_MAX_IDLE_BYTES, self._total // 4)
-        self._pool = cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue))
+        # ImmediateAllocator migrates each new buffer, which on a busy queue crashes a thread of NVIDIA's driver.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
+            self._pool = cl.tools.MemoryPool(cl.tools.DeferredAllocator(queue.context))
         self._seen = self._peak = 0
 
     @property
@@ -75,9 +79,20 @@ class Memory:
         try:
             if nbytes > self._largest * 0.9:  # the pool rounds up
                 return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-            return pool.allocate(nbytes or 1)
+            block = pool.allocate(max(nbytes, 4))
+            if pool.managed_bytes != self._seen:
+                self._claim(block)
+            return block
         except cl.Error:
             raise self._exhausted(nbytes) from None
+
+    def _claim(self, block: Any) -> None:
+        """Drivers find a buffer its memory only when it is first used, and idle blocks may then be in the way."""
+        try:
+            self.fill(block, 4, 0)
+        except cl.Error:
+            self._pool.free_held()
+            self.fill(block, 4, 0)
 
     def allocate(self, storage: Storage) -> Any:
         if not isinstance(storage, Image):
