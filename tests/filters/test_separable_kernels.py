@@ -256,7 +256,7 @@ def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
         Form("fused", "box", "uint8", 3, (3, 3)),
         Form("fused", "box", "float32", 1, (32, 32), aligned=True),
         Form("fused", "box", "float32", 3, (8, 8)),
-        Form("shuffle", "bell", "float32", 1, (4, 4), aligned=True),
+        Form("shuffle", "bell", "float32", 1, (3, 3), aligned=True),
         Form("shuffle", "box", "uint8", 3, (1, 1)),
         Form("shuffle", "bell", "uint16", 3, (2, 2)),
         Form("shuffle", "box", "uint8", 4, (2, 2), aligned=True),

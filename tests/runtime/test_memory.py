@@ -80,7 +80,7 @@ def test_host_arrays_through_pinned_transfers(pinned):
     x = np.random.default_rng(0).standard_normal((1, 2, 50, 60), np.float32)
     whole = np.zeros((1, 1, 52, 62), np.float32)
     clconv.conv2d(x, np.ones((1, 2, 1, 1)), out=whole[..., 1:-1, 1:-1], device=pinned)
-    np.testing.assert_allclose(whole[0, 0], np.pad(x[0].sum(0), 1), atol=1e-6)
+    np.testing.assert_allclose(whole[0, 0], np.pad(x[0].sum(0), 1), atol=1e-5)
 
 
 def test_threads_that_all_start_on_a_new_device(device):

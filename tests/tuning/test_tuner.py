@@ -166,17 +166,18 @@ def test_a_layer_uses_what_it_has_tuned(device, two_candidates):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x: clconv.gaussian_blur((x[0, 0] * 100).astype(np.int16), 1.0),
-        lambda x: clconv.max_pool2d(x.astype(np.float16), 2),
+        lambda x, device: clconv.gaussian_blur((x[0, 0] * 100).astype(np.int16), 1.0, device=device),
+        lambda x, device: clconv.max_pool2d(x.astype(np.float16), 2, device=device),
     ],
     ids=["blur", "pool"],
 )
-def test_other_operators_are_tuned_too(monkeypatch, two_candidates, device, call):
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_other_operators_are_tuned_too(monkeypatch, two_candidates, each_kind, call):
     x = np.random.default_rng(0).standard_normal((1, 4, 40, 33), np.float32)
-    untuned = call(x)
-    device._backend.plans.forget_all()
+    untuned = call(x, each_kind)
+    each_kind._backend.plans.forget_all()
     monkeypatch.setenv("CLCONV_TUNE", "1")
-    np.testing.assert_allclose(call(x), untuned, atol=1 if untuned.dtype == np.int16 else 0)
+    np.testing.assert_allclose(call(x, each_kind), untuned, atol=1 if untuned.dtype == np.int16 else 0)
     [entry] = store.entries()
     assert entry.winner
     assert not any(measurement.failure for measurement in entry.measured.values())

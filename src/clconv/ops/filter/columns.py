@@ -8,7 +8,7 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import Array
-from ...core.recipe import Argument, Launch, Recipe
+from ...core.recipe import Argument, Launch, Recipe, struct_of
 from . import words
 from .axis import AxisFilter
 from .gpu_costs import resident_groups
@@ -70,7 +70,7 @@ def recipe(
     taps = np.concatenate([centred(sweep.y, y_radius) * y_scale, centred(sweep.x, x_radius) * x_scale])
     arguments = (
         *sweep.arguments(),
-        np.void(taps.astype(np.float32).tobytes()),
+        struct_of(*taps.astype(np.float32)),
         words.fill_word(problem),
         *rest,
     )

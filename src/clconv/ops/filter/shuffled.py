@@ -12,7 +12,7 @@ from ...core.recipe import Argument, Recipe, ints, longs
 from . import columns, gpu_costs
 from .problem import PlaneProblem
 
-_MAX_RADIUS = 4
+_MAX_RADIUS = 3
 _FEW_REGISTERS, _MAX_REGISTERS = 80, 180
 #: With many registers, too few work-items run at once to hide a load. They prefetch so many rows.
 _AHEAD = 3
