@@ -24,7 +24,7 @@ import numpy as np
 import clconv
 from clconv.cli.layers import in_sets, read_layers
 from clconv.tuning import store, tuner
-from conv_report import draw, print_row, print_summary
+from conv_report import draw, print_row, summary
 from modes import MODES, conv_problem
 from timing import device_seconds, wall_seconds
 
@@ -169,11 +169,12 @@ def main():
                 if options.json:
                     options.json.write_text(json.dumps(results))
     results["host"] = host_seconds(device)
-    print_summary(results)
+    table = summary(results)
+    print(f"\n{table}\n\nHost time for a warm layer(tensor): {results['host'] * 1e6:.1f} µs")
     if options.json:
         options.json.write_text(json.dumps(results))
     if options.chart:
-        draw([results], options.chart)
+        draw(table, options.chart)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def forms(kind, layer, x, weight, bias, allows_tf32=False):
 
 def _onednn_forms(x, weight, bias, *geometry):
     """Channels-last, and in oneDNN's own blocks of channels. Both have their weights packed beforehand."""
-    _keep_freed_memory()
+    keep_freed_memory()
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, list(x.shape))
     fused = partial(
         torch.ops.mkldnn._convolution_pointwise.default, x, packed, bias, *geometry, "relu", [], None
@@ -50,7 +50,7 @@ def _onednn_forms(x, weight, bias, *geometry):
 
 
 @cache
-def _keep_freed_memory():
+def keep_freed_memory():
     """glibc would return each large result to the system, and the peer would pay for fresh pages on every call."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max = -1, -4

@@ -87,7 +87,7 @@ def _peer_forms(of, layer, hosts, kind):
     import peers
 
     torch.backends.cudnn.benchmark = True
-    peers._keep_freed_memory()
+    peers.keep_freed_memory()
     place = "cuda" if kind == "gpu" else "cpu"
     first, second = (torch.from_numpy(array).to(place) for array in hosts.values())
     if of == "input":

@@ -93,7 +93,7 @@ def _profile(runs):
 
 def on_cpu(device, rounds, wants_profile):
     """Eager PyTorch gets the faster of its two memory formats."""
-    peers._keep_freed_memory()
+    peers.keep_freed_memory()
     module, images, labels = _setting((2, 2, 2, 2), (3, 3), 16)
     ours = Trainer(clconv.torch.accelerate(copy.deepcopy(module), device=device), images, labels)
     eager = [

@@ -60,7 +60,7 @@ class Product(Op):
         fields: dict[str, Any] = dict(layouts)
         if "residual" in layouts:
             fields["residual"] = broadcast(layouts["residual"], layouts["output"].shape)
-        fields |= {name: _tidied(fields[name]) for name in ("input", "output", "residual") if name in fields}
+        fields |= {name: tidied(fields[name]) for name in ("input", "output", "residual") if name in fields}
         return fields | {
             "stride": self.stride, "dilation": self.dilation, "groups": self.groups, "activation": self.activation,
             "allows_tf32": target.allows_tf32 and layouts["input"].dtype == FLOAT32,
@@ -124,7 +124,7 @@ def _as_row(layout: Layout) -> Layout | None:
     return layout._replace(shape=(1, shape[1], 1, shape[0]), strides=(0, channel, 0, row))
 
 
-def _tidied(layout: Layout) -> Layout:
+def tidied(layout: Layout) -> Layout:
     """An axis of length 1 may have any stride, so give it that of a channels-last array."""
     strides, span = list(layout.strides), 1
     for axis in reversed(CHANNELS_LAST):

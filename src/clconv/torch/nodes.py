@@ -7,7 +7,7 @@ from ..core.layout import CHANNELS_LAST, FULL_ALIGNMENT, Layout, Shape
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..graph.ir import Op, Target
-from ..graph.products import Convolution, _tidied
+from ..graph.products import Convolution, tidied
 from ..ops.conv.problem import check_limits
 from ..ops.conv.weight_gradient.problem import WeightGradientProblem
 from ..ops.pool.problem import Window
@@ -34,7 +34,7 @@ class WeightGradient(Op):
         return name == "output" or self.of.accepts("input", layout)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
-        x, gradient, of = _tidied(layouts["input"]), _tidied(layouts["gradient"]), self.of
+        x, gradient, of = tidied(layouts["input"]), tidied(layouts["gradient"]), self.of
         problem = WeightGradientProblem(
             x, gradient, layouts["output"], of.stride, of.padding, of.dilation, of.groups
         )
