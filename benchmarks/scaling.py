@@ -6,6 +6,7 @@ Every input is all ones, so each result is checked at its centre against a numbe
 """
 
 import re
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import numpy as np
 
 import clconv
 from timing import wall_seconds
+
+FACTORS = 1, 10
 
 
 def ones(*shape, dtype=np.float32):
@@ -56,21 +59,32 @@ def peak_bytes():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def measure(call, expected):
-    """Seconds, and the host memory that a call takes beyond its result."""
+def seconds(name, factor):
+    call, expected = CASES[name](factor)
     result = call()
     np.testing.assert_allclose(result[tuple(n // 2 for n in result.shape)], expected, rtol=1e-3)
+    return wall_seconds(call, batches=3)
+
+
+def extra_bytes(name, factor):
+    """The host memory that a first call takes beyond its result. Later calls would reuse pooled blocks."""
+    call, _ = CASES[name](factor)
+    clconv.conv2d(ones(1, 1, 1, 1), ones(1, 1, 1, 1))  # loads the driver
     Path("/proc/self/clear_refs").write_text("5")
     before = peak_bytes()
-    seconds = wall_seconds(call, batches=3)
-    return seconds, max(peak_bytes() - before - result.nbytes, 0)
+    result = call()
+    return peak_bytes() - before - result.nbytes
 
 
 def main():
-    print(f"{clconv.device()!r}\n\n| Ten times the | Time | Memory beyond the result |\n|---|---|---|")
-    for name, make in CASES.items():
-        (usual, _), (large, extra) = (measure(*make(factor)) for factor in (1, 10))
-        print(f"| {name} | {large / usual:.1f}× | {extra / 2**20:.0f} MiB |")
+    print(f"{clconv.device()!r}\n\n| Ten times the | Time | Extra memory, MiB |\n|---|---|---|")
+    for name in CASES:
+        usual, large = (seconds(name, factor) for factor in FACTORS)
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_processes:
+            for _ in range(2):  # the first round may count a compiler's memory
+                found = list(fresh_processes.map(partial(extra_bytes, name), FACTORS))
+        extras = (f"{count / 2**20:.0f}" for count in found)
+        print(f"| {name} | {large / usual:.1f}× | {' → '.join(extras)} |")
 
 
 if __name__ == "__main__":

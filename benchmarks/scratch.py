@@ -32,7 +32,7 @@ def main():
         device = max((sweep.device for sweep in read_sweeps(kind)), key=lambda device: len(device.features))
         for name, sizes in sorted(scratch_bytes(device).items()):
             print(
-                f"| {kind} | `{name}` | {statistics.median(sizes) / 2**20:.2g} | {max(sizes) / 2**20:.3g} |"
+                f"| {kind} | `{name}` | {statistics.median(sizes) / 2**20:.1f} | {max(sizes) / 2**20:.1f} |"
             )
 
 
