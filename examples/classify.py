@@ -3,6 +3,7 @@
 python examples/classify.py [IMAGE]
 
 The first run downloads the weights (47 MB, Apache-2.0) and the class names from the Hugging Face hub.
+It needs the `examples` extra.
 """
 
 import argparse

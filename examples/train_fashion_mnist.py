@@ -4,7 +4,7 @@
 
 The data is Zalando Research's (MIT licence): four *-ubyte.gz files, from Debian's dataset-fashion-mnist package or
 from https://github.com/zalandoresearch/fashion-mnist. It writes a plot of the loss, and a checkpoint for
-`network().load_state_dict(torch.load(...))`.
+`network().load_state_dict(torch.load(...))`. It needs the `torch` and `examples` extras.
 """
 
 import argparse
@@ -14,11 +14,15 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-import torch
-from matplotlib.figure import Figure
 from rich.console import Console
 from rich.progress import track
-from torch import nn
+
+try:
+    import torch
+    from matplotlib.figure import Figure
+    from torch import nn
+except ModuleNotFoundError as missing:
+    sys.exit(f"train_fashion_mnist: {missing}: run pip install '.[torch,examples]' in clconv's folder")
 
 import clconv.torch
 
