@@ -79,7 +79,8 @@ def extra_bytes(name, factor):
 def main():
     print(f"{clconv.device()!r}\n\n| Ten times the | Time | Extra memory, MiB |\n|---|---|---|")
     for name in CASES:
-        usual, large = (seconds(name, factor) for factor in FACTORS)
+        # The sizes take turns, so that a busy spell favours neither.
+        usual, large = np.min([[seconds(name, factor) for factor in FACTORS] for _ in range(5)], 0)
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_processes:
             for _ in range(2):  # the first round may count a compiler's memory
                 found = list(fresh_processes.map(partial(extra_bytes, name), FACTORS))
