@@ -9,6 +9,7 @@ Ratios are the peer's time over clconv's. Tuning results go to a folder of their
 """
 
 import argparse
+import gc
 import json
 import os
 import statistics
@@ -146,6 +147,7 @@ def main():
         )
     import peers
 
+    gc.freeze()  # each capture of a CUDA graph collects garbage, which would walk all of PyTorch
     device = clconv.device()
     layers = [layer if options.layers else layer.on(device.kind) for layer in read_layers(options.layers)]
     layers, names = (

@@ -6,6 +6,7 @@ import scipy.ndimage
 
 from clconv import ndimage
 from clconv.runtime.device import restricted
+from convolutions import ROUNDS
 from filter_references import MODES, assert_rounds_to, random_array
 
 DEVICES = {
@@ -18,7 +19,7 @@ DEVICES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(12 * ROUNDS))
 @pytest.mark.parametrize("name", DEVICES)
 def test_every_algorithm_that_takes_it(name, seed, request):
     kind, limits = DEVICES[name]

@@ -42,13 +42,13 @@ def test_the_text_detector_at_other_sizes(real_data):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("depth", [18, 50])
-def test_resnet(depth):
+def test_resnet(depth, lacking):
     feed = {"input": resnets.photographs(2)}
     try:
         model = resnets.onnx_model(depth)
     except resnets.MissingWeightsError as missing:
         assert_matches(resnets.onnx_model(depth, resnets.seeded_weights(depth)), feed, bound=BOUND)
-        pytest.skip(f"it matched only with seeded weights: {missing}")
+        lacking(f"it matched only with seeded weights: {missing}")
     session = assert_matches(model, feed, bound=BOUND)
     assert session.run(None, feed)[0][0].argmax() in resnets.CATS
 
