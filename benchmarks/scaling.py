@@ -6,6 +6,8 @@ Every input is all ones, so each result is checked at its centre against a numbe
 """
 
 import re
+import statistics
+import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,8 @@ import clconv
 from timing import wall_seconds
 
 FACTORS = 1, 10
+#: More than the caches of a processor hold.
+EVICTING_BYTES = 2**29
 
 
 def ones(*shape, dtype=np.float32):
@@ -59,11 +63,22 @@ def peak_bytes():
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def cold_seconds(call):
+    """Repeated calls find a small case in the caches and a large one in memory. These find both in memory."""
+    other, times = np.zeros(EVICTING_BYTES, np.uint8), []
+    for _ in range(5):
+        other += 1
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def seconds(name, factor):
     call, expected = CASES[name](factor)
     result = call()
     np.testing.assert_allclose(result[tuple(n // 2 for n in result.shape)], expected, rtol=1e-3)
-    return wall_seconds(call, batches=3)
+    return wall_seconds(call, batches=3), cold_seconds(call)
 
 
 def extra_bytes(name, factor):
@@ -77,15 +92,16 @@ def extra_bytes(name, factor):
 
 
 def main():
-    print(f"{clconv.device()!r}\n\n| Ten times the | Time | Extra memory, MiB |\n|---|---|---|")
+    print(f"{clconv.device()!r}\n")
+    print("| Ten times the | Time | Time, from empty caches | Extra memory, MiB |\n|---|---|---|---|")
     for name in CASES:
         # The sizes take turns, so that a busy spell favours neither.
         usual, large = np.min([[seconds(name, factor) for factor in FACTORS] for _ in range(5)], 0)
         with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh_processes:
             for _ in range(2):  # the first round may count a compiler's memory
                 found = list(fresh_processes.map(partial(extra_bytes, name), FACTORS))
-        extras = (f"{count / 2**20:.0f}" for count in found)
-        print(f"| {name} | {large / usual:.1f}× | {' → '.join(extras)} |")
+        extras, (warm, cold) = (f"{count / 2**20:.0f}" for count in found), large / usual
+        print(f"| {name} | {warm:.1f}× | {cold:.1f}× | {' → '.join(extras)} |", flush=True)
 
 
 if __name__ == "__main__":
