@@ -17,6 +17,7 @@ from queue import SimpleQueue
 from ..core.errors import Error
 from ..runtime.compiler import Compiler, kernel_folder
 from ..runtime.device import Device, devices
+from ..runtime.files import remove_partial_files
 
 #: Starting a process costs about as much as two builds.
 _BUILDS_FOR_A_PROCESS = 6
@@ -70,6 +71,8 @@ def build_all(
             progress(done, len(distinct))
     finally:
         deadline = 0.0
+        for builder in builders:
+            builder.stop()  # first, since the pool's threads wait for their answers
         pool.shutdown(cancel_futures=True)
         for builder in builders:
             builder.close()
@@ -96,11 +99,15 @@ class _Builder:
                 print(json.dumps(source), file=self._process.stdin, flush=True)
                 any(_ANSWER in line for line in self._process.stdout)
 
-    def close(self) -> None:
+    def stop(self) -> None:
         if self._process:
             self._process.kill()
+
+    def close(self) -> None:
+        if self._process:
             with suppress(OSError):
                 self._process.communicate()
+                remove_partial_files(kernel_folder(), self._process.pid)
 
 
 def _serve(index: int) -> None:
