@@ -78,7 +78,7 @@ class Device:
     """A GPU or a CPU under one OpenCL driver. Get one from `clconv.device` or `clconv.devices`."""
 
     def __init__(self, handle: Any, queue: Any = None) -> None:
-        self._handle, self._users_queue = handle, queue
+        self._handle, self._given_queue = handle, queue
         self._state: Backend | None = None
         #: The name that the driver gives it.
         self.name: str = handle.name.strip()
@@ -118,7 +118,7 @@ class Device:
         if _has_inherited_drivers:
             raise DeviceError(_FORKED)
         try:
-            self._state = Backend(self._handle, self._users_queue)
+            self._state = Backend(self._handle, self._given_queue)
         except cl.Error as error:
             raise DeviceError(f"{self.name} ({self.driver}) cannot be opened: {error}") from None
         _opened.append(self)
@@ -219,7 +219,8 @@ def device_of_queue(queue: Any) -> Device:
 
 def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -> Device:
     """The same hardware with fewer features or other limits, for tests and benchmarks."""
-    variant = Device(original._handle)
+    # A context of its own would never be freed, and NVIDIA's driver runs out of them.
+    variant = Device(original._handle, cl.CommandQueue(original._backend.context))
     backend = variant._backend
     features = backend.capabilities.features - quirks.with_dependents(set(hide))
     if "large_local" not in features:
