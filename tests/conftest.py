@@ -59,6 +59,8 @@ def gpu(device):
     """A GPU, or else the CPU's driver made to run GPU kernels within a small GPU's limits."""
     if device.kind == "gpu":
         return device
+    if not capabilities_of(device).has_barriers:
+        pytest.skip("PoCL runs a GPU's kernels rightly only from version 7")
     return restricted(device, kind="gpu", local_bytes=32 * 1024, max_group=256, compute_units=4)
 
 

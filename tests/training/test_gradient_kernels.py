@@ -96,8 +96,8 @@ def test_every_tile_of_the_tensor_cores(nvidia, algorithm, case):
 @pytest.mark.parametrize("algorithm", [tensor_cores.Mma(), tensor_cores.Wgmma()], ids=label)
 @pytest.mark.parametrize("case", TENSOR_CASES, ids=range(len(TENSOR_CASES)))
 def test_tensor_core_kernels_by_emulation(cpu, algorithm, case, monkeypatch):
-    if not capabilities_of(cpu).has("required_subgroup_size"):
-        pytest.skip("needs sub-groups of 32")
+    if not (capabilities_of(cpu).has("required_subgroup_size") and capabilities_of(cpu).has_barriers):
+        pytest.skip("needs sub-groups of 32, and barriers")
     device = restricted(cpu, kind="gpu", compute_units=4, local_bytes=226 * 1024)
     monkeypatch.setattr(type(algorithm), "refusal", lambda *_: None)
 

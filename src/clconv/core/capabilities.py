@@ -33,6 +33,9 @@ DEPENDENTS = {
     "large_local": ("wgmma",),
 }
 
+#: Why a GPU's algorithm, which a CPU may otherwise run when it is named, declines without `has_barriers`.
+NO_BARRIERS = "needs barriers, which PoCL miscompiles before version 7"
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -49,6 +52,8 @@ class Capabilities:
     #: The largest image2d_t, as (width, height).
     max_image: tuple[int, int]
     features: frozenset[str]
+    #: False for a CPU's driver that miscompiles them, and with them the operations of sub-groups.
+    has_barriers: bool = True
 
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import DeviceError
-from ..core.source import SM_90A
-from .drivers import cl
+from ..core.source import SM_90A, read
+from .drivers import cl, is_pocl_cpu
 from .files import cache_folder, write_by_rename
 
 _PROGRAMS_IN_MEMORY = 512
@@ -52,21 +52,22 @@ class Compiler:
     def __init__(self, queue: Any) -> None:
         self._queue, self._context, handle = queue, queue.context, queue.device
         self._handle = handle
+        is_simulator = "Oclgrind" in handle.platform.name
+        # Oclgrind's compiler claims extensions that it lacks.
+        self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
+        self._prelude += read(__file__, "pocl.cl") * is_pocl_cpu(handle)
         # Intel's runtime gives one name to a CPU whichever instructions it is told to use.
         self._identity = repr(
             (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,
-             os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"), _OPTIONS, _PRELUDE)
+             os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"), _OPTIONS, self._prelude)
         )  # fmt: skip
         self._programs: OrderedDict[str, Program] = OrderedDict()
         self._lock = threading.Lock()
-        is_simulator = "Oclgrind" in handle.platform.name
         self._is_fragile = is_simulator or (
             "Intel" in handle.platform.name and handle.type == cl.device_type.CPU
         )
         #: The driver's programs that nothing uses any more.
         self._unused: deque[Any] = deque()
-        # Oclgrind's compiler claims extensions that it lacks.
-        self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
         #: How many programs came from source rather than from a cache.
         self.builds = 0
 

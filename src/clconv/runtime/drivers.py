@@ -1,8 +1,10 @@
 """Finds the OpenCL drivers, and loads them without disturbing the process."""
 
 import ctypes
+import math
 import os
 import platform
+import re
 import signal
 import sys
 from collections.abc import Iterator
@@ -79,6 +81,12 @@ def handles() -> list[Any]:
                 for position, handle in enumerate(driver.get_devices()):
                     found.setdefault((driver.name, driver.version, handle.name, position), handle)
     return list(found.values())
+
+
+def is_pocl_cpu(handle: Any, before: float = math.inf) -> bool:
+    """Whether it is a CPU under PoCL, of a major version below `before`."""
+    found = re.search(r"\bpocl (\d+)", handle.platform.version, re.IGNORECASE)
+    return found is not None and int(found[1]) < before and bool(handle.type & cl.device_type.CPU)
 
 
 def driver_failure(device_name: str, what: str, error: Exception) -> Error:

@@ -12,7 +12,7 @@ from ..core import source
 from ..core.capabilities import DEPENDENTS, FEATURES, Capabilities
 from ..core.errors import ArgumentError, DeviceError
 from .compiler import Compiler
-from .drivers import cl
+from .drivers import cl, is_pocl_cpu
 
 _EXTENSIONS = {
     "cl_khr_fp64": ("float64",),
@@ -83,6 +83,7 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         max_buffer=handle.max_mem_alloc_size,
         max_image=(handle.image2d_max_width, handle.image2d_max_height) if "images" in features else (0, 0),
         features=frozenset(features),
+        has_barriers=not is_pocl_cpu(handle, before=7),
     )
 
 

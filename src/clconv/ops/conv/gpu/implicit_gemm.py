@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....core import source
-from ....core.capabilities import Capabilities
+from ....core.capabilities import NO_BARRIERS, Capabilities
 from ....core.layout import ceil_div
 from ....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
 from ...vectors import lanes
@@ -47,6 +47,8 @@ class ImplicitGemm(Priced[Tile]):
         return device.kind == "gpu"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if not device.has_barriers:
+            return NO_BARRIERS
         return (
             None
             if any(self.settings(problem, device))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....core import source
-from ....core.capabilities import Capabilities
+from ....core.capabilities import NO_BARRIERS, Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe, ints
@@ -45,6 +45,8 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         return False
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if not device.has_barriers:
+            return NO_BARRIERS
         if not device.has("subgroups"):
             return "needs sub-groups"
         if not _teams(device):
