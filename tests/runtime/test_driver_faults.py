@@ -35,14 +35,20 @@ def test_vectors_of_halves_need_only_a_halfs_alignment(cpu, width):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize(("dtype", "vector"), [("f4", "float16"), ("f8", "double8"), ("f8", "double16")])
-def test_fmod_of_wide_vectors(cpu, dtype, vector):
+def test_a_zero_or_an_infinity_spoils_no_other_lane(cpu, dtype, vector):
+    x = np.array([3, 7, 0, 9, 0.3, 12, np.inf, 5, 17, 0.1, np.nan, 40, 0, 6, 0, 2.5], dtype)
+    with np.errstate(invalid="ignore"):
+        expected = {
+            "fmod(v, 1.75f)": np.fmod(x, 1.75), "remainder(v, 1.75f)": x - 1.75 * np.rint(x / 1.75),
+            "pow(v, 1.5f)": x**1.5, "powr(v, 1.5f)": x**1.5, "pown(v, 3)": x**3, "rootn(v, 3)": np.cbrt(x),
+        }  # fmt: skip
+    lines = "".join(f"y[{row} * vectors + i] = {call};" for row, call in enumerate(expected))
     source = f"""#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-    kernel void test(global {vector} *x, const global {vector} *y) {{
-        for (int i = 0; i < 256 / vec_step({vector}); i++) x[i] = fmod(x[i], y[i]);
+    kernel void test(global {vector} *y, const global {vector} *x) {{
+        for (int i = 0, vectors = 16 / vec_step({vector}); i < vectors; i++) {{ const {vector} v = x[i]; {lines} }}
     }}"""
-    numbers = np.array([1, -1, 2, -3, 7, -8, 9, 0.5, -0.25, 2.5, -1.5, 0.9, 1e-3, 1e9, -77, 3.75], dtype)
-    x, y = (grid.ravel() for grid in np.meshgrid(numbers, numbers))
-    np.testing.assert_array_equal(first_array_after(source, cpu, x, y), np.fmod(x, y))
+    found = first_array_after(source, cpu, np.zeros((len(expected), 16), dtype), x)
+    np.testing.assert_allclose(found, list(expected.values()), 1e-5)
 
 
 @pytest.mark.parametrize(

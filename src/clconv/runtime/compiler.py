@@ -55,7 +55,8 @@ class Compiler:
         is_simulator = "Oclgrind" in handle.platform.name
         # Oclgrind's compiler claims extensions that it lacks.
         self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
-        self._prelude += read(__file__, "pocl.cl") * is_pocl_cpu(handle)
+        self._prelude += read(__file__, "pocl_halves.cl") * is_pocl_cpu(handle)
+        self._prelude += read(__file__, "pocl_exponents.cl") * is_pocl_cpu(handle, before=7)
         # Intel's runtime gives one name to a CPU whichever instructions it is told to use.
         self._identity = repr(
             (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,

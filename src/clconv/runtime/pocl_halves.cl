@@ -1,6 +1,6 @@
-// Replaces the built-in functions that PoCL gets wrong.
+// PoCL's vectors of halves must be aligned as a whole, or the process may crash. OpenCL asks only for a half's
+// alignment, so these go through an aligned copy.
 
-// Its vectors of halves must be aligned as a whole, or the process may crash. OpenCL asks only for a half's alignment.
 #define POCL_LOAD_HALVES(n, i, p) \
     ({ ushort##n pocl_bits; __builtin_memcpy(&pocl_bits, (p) + n * (i), 2 * n); vloada_half##n(0, (private half *)&pocl_bits); })
 #define POCL_STORE_HALVES(n, v, i, p) \
@@ -17,19 +17,5 @@
 #define vstore_half4(v, i, p) POCL_STORE_HALVES(4, v, i, p)
 #define vstore_half8(v, i, p) POCL_STORE_HALVES(8, v, i, p)
 #define vstore_half16(v, i, p) POCL_STORE_HALVES(16, v, i, p)
-
-// Its fmod is wrong on vectors of doubles under AVX-512, so it gets one lane at a time.
-#define POCL_FMOD(T) inline __attribute__((overloadable)) T fmod_by_lane(T x, T y)
-#define POCL_FMOD_OF_VECTORS(T) POCL_FMOD(T) { return (T)(fmod_by_lane(x.lo, y.lo), fmod_by_lane(x.hi, y.hi)); }
-#define POCL_FMODS(T) \
-    POCL_FMOD(T) { return fmod(x, y); } \
-    POCL_FMOD_OF_VECTORS(T##2) POCL_FMOD_OF_VECTORS(T##4) POCL_FMOD_OF_VECTORS(T##8) POCL_FMOD_OF_VECTORS(T##16)
-POCL_FMODS(float)
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-POCL_FMODS(double)
-#endif
-#undef fmod
-#define fmod fmod_by_lane
 
 #line 1
