@@ -8,6 +8,7 @@ import pytest
 import clconv
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl, is_pocl_cpu
+from convolutions import error, torch_conv
 
 
 def first_array_after(source, device, *arrays):
@@ -67,7 +68,13 @@ def test_which_drivers_miscompile_barriers(version, kind, expected):
 
 
 @pytest.mark.parametrize("algorithm", ["implicit_gemm", "subgroup"])
-def test_such_a_driver_declines_kernels_with_barriers(cpu, algorithm):
-    x, weight = np.ones((1, 8, 8, 8), np.float32), np.ones((8, 8, 3, 3), np.float32)
-    with pytest.raises(NotImplementedError, match="PoCL miscompiles"):
-        clconv.conv2d(x, weight, algorithm=algorithm, device=restricted(cpu, has_barriers=False))
+def test_such_a_driver_runs_the_default_with_a_warning(cpu, algorithm):
+    rng, device = np.random.default_rng(0), restricted(cpu, has_barriers=False)
+    x, weight = (
+        rng.standard_normal((1, 19, 5, 6), np.float32),
+        rng.standard_normal((37, 19, 3, 3), np.float32),
+    )
+    with pytest.warns(UserWarning, match=f"in place of {algorithm}.*PoCL miscompiles"):
+        y = clconv.conv2d(x, weight, padding=1, algorithm=algorithm, device=device)
+    assert error(y, torch_conv(x, weight, padding=((1, 1), (1, 1)))) < 1e-5
+    np.testing.assert_array_equal(y, clconv.conv2d(x, weight, padding=1, device=device))

@@ -33,7 +33,7 @@ DEPENDENTS = {
     "large_local": ("wgmma",),
 }
 
-#: Why a GPU's algorithm, which a CPU may otherwise run when it is named, declines without `has_barriers`.
+#: The refusal of an algorithm that goes wrong without `has_barriers`. A call that names it gets the default.
 NO_BARRIERS = "needs barriers, which PoCL miscompiles before version 7"
 
 

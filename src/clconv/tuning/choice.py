@@ -1,10 +1,11 @@
 """A choice is an algorithm with its parameters."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..core.capabilities import Capabilities
+from ..core.capabilities import NO_BARRIERS, Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.problem import Algorithm, Problem
 from ..core.recipe import Recipe
@@ -51,6 +52,9 @@ def choices(problem: Problem, device: Capabilities, name: str | None = None) -> 
         if refusal is None
         for candidate in algorithm.candidates(problem, device)
     ]
+    if not found and name and NO_BARRIERS in refusals:
+        warnings.warn(f"clconv runs its default in place of {name}, since that {NO_BARRIERS}", stacklevel=1)
+        return choices(problem, device)
     if not found:
         reasons = dict.fromkeys(f"{a.name} {why}" for a, why in zip(algorithms, refusals, strict=True))
         way_out = "; leave algorithm= out to let clconv choose" if name else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .....core import source
-from .....core.capabilities import NO_BARRIERS, Capabilities
+from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....vectors import lanes
@@ -46,8 +46,6 @@ class ImplicitGemm(Priced[Tile]):
         return device.kind == "gpu"
 
     def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
-        if not device.has_barriers:
-            return NO_BARRIERS
         return None if any(self.settings(problem, device)) else "needs groups of 32 work-items"
 
     def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Tile]:
