@@ -126,8 +126,9 @@ def _sum(
 @lru_cache(maxsize=1024)
 def _problem(s: Settings, x: Layout, gradient: Layout, output: Layout) -> WeightGradientProblem:
     problem = WeightGradientProblem(
-        _batched(x), _batched(gradient), output, s.stride, s.padding_for(x.shape), s.dilation, s.groups
-    )
+        _batched(x), _batched(gradient), output, s.stride, s.padding_for(x.shape), s.dilation, s.groups,
+        s.is_exact,
+    )  # fmt: skip
     check_limits(problem.forward)
     return problem
 

@@ -20,7 +20,8 @@ SetsOption = Annotated[
     ),
 ]
 PrecisionOption = Annotated[
-    str, typer.Option("--precision", metavar="NAME", help="highest, or high, which allows TF32.")
+    str,
+    typer.Option("--precision", metavar="NAME", help="exact (plain sums only), highest, or high (allows TF32)."),
 ]
 AlgorithmOption = Annotated[
     str | None, typer.Option("--algorithm", metavar="NAME", help="Use this algorithm alone.")

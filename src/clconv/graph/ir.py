@@ -77,6 +77,7 @@ class Target(NamedTuple):
 
     device: Capabilities
     allows_tf32: bool
+    is_exact: bool
 
 
 class Op:

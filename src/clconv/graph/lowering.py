@@ -28,10 +28,12 @@ class Settings:
     """How one model is lowered. `algorithm` is for every layer that it can run."""
 
     def __init__(
-        self, device: Device, *, half: bool = False, allows_tf32: bool = False, algorithm: str | None = None
-    ) -> None:
+        self, device: Device, *, half: bool = False, allows_tf32: bool = False, is_exact: bool = False,
+        algorithm: str | None = None,
+    ) -> None:  # fmt: skip
         self.device, self.half = device, half
-        self.target, self.chooser = Target(capabilities_of(device), allows_tf32), Chooser(device, algorithm)
+        self.target = Target(capabilities_of(device), allows_tf32, is_exact)
+        self.chooser = Chooser(device, algorithm)
 
 
 class Step(NamedTuple):

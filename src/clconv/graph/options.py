@@ -6,6 +6,7 @@ import numpy as np
 
 from ..core.errors import ArgumentError
 from ..core.layout import CHANNELS_LAST, Array, Shape
+from ..core.precision import precision_named
 from ..core.source import FLOAT16, FLOAT32
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.device import device as find_device
@@ -19,6 +20,8 @@ class Options(NamedTuple):
     device: Device
     half: bool
     allows_tf32: bool
+    #: It has a default, since older pickles end before it.
+    is_exact: bool = False
 
     @classmethod
     def checked(cls, device: DeviceSpec = None, dtype: Any = None, precision: Any = "highest") -> "Options":
@@ -28,14 +31,11 @@ class Options(NamedTuple):
             wanted = np.dtype(object)
         if wanted not in (FLOAT16, FLOAT32):
             raise ArgumentError(f"dtype must be 'float32' or 'float16', not {dtype!r}")
-        if not isinstance(precision, str) or precision not in ("highest", "high"):
-            raise ArgumentError(
-                f"precision must be 'highest' or 'high' (which allows TF32), not {precision!r}"
-            )
-        return cls(find_device(device), wanted == FLOAT16, precision == "high")
+        allowed = precision_named(precision)
+        return cls(find_device(device), wanted == FLOAT16, *allowed)
 
     def workspace(self) -> Workspace:
-        return Workspace(self.device, half=self.half, allows_tf32=self.allows_tf32)
+        return Workspace(self.device, half=self.half, allows_tf32=self.allows_tf32, is_exact=self.is_exact)
 
 
 def memory_order(array: Tensor | Array) -> Shape | None:

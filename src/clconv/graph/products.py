@@ -64,6 +64,7 @@ class Product(Op):
         return fields | {
             "stride": self.stride, "dilation": self.dilation, "groups": self.groups, "activation": self.activation,
             "allows_tf32": target.allows_tf32 and layouts["input"].dtype == FLOAT32,
+            "is_exact": target.is_exact,
         }  # fmt: skip
 
 

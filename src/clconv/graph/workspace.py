@@ -21,16 +21,19 @@ class Workspace:
     Args:
         half: run float32 graphs in float16. Their inputs and outputs keep their types.
         allows_tf32: let float32 be multiplied as TF32.
+        is_exact: allow only plain sums, and no rewrite that rounds differently.
         algorithm: the algorithm for every layer that it can run.
     """
 
     def __init__(
         self, device: DeviceSpec = None, *, half: bool = False, allows_tf32: bool = False,
-        algorithm: str | None = None,
+        is_exact: bool = False, algorithm: str | None = None,
     ) -> None:  # fmt: skip
         self.device = find_device(device)
         self._store = Store(self.device)
-        self._settings = Settings(self.device, half=half, allows_tf32=allows_tf32, algorithm=algorithm)
+        self._settings = Settings(
+            self.device, half=half, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
+        )
         #: The one that was used last comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._lock, self._building = threading.Lock(), threading.RLock()

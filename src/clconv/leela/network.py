@@ -46,7 +46,8 @@ class Network:
     ) -> "Network":  # fmt: skip
         """Reads Leela Zero's weights (version 1 or 2, plain or gzipped), or the earlier engine's `.npz`.
 
-        `dtype="float16"` computes in half precision, and `precision="high"` allows TF32.
+        `dtype="float16"` computes in half precision. `precision="exact"` allows only plain sums, and `"high"`
+        allows TF32.
         """
         options = Options.checked(device, dtype, precision)
         return cls(read_weights(path), options)

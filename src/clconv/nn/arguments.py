@@ -53,12 +53,6 @@ def check_images(input: AnyArray) -> None:
         raise ArgumentError(f"input must have shape (N, C, H, W) or (C, H, W), not {input.shape}")
 
 
-def allows_tf32(precision: Any) -> bool:
-    if not isinstance(precision, str) or precision not in ("highest", "high"):
-        raise ArgumentError(f"precision must be 'highest' or 'high' (which allows TF32), not {precision!r}")
-    return precision == "high"
-
-
 def activation_for(activation: object, channels: int) -> Activation:
     record = resolve(activation)
     if isinstance(record, BuiltIn) and record.slopes and len(record.slopes) not in (1, channels):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ..core.activation import Activation
 from ..core.errors import ArgumentError
 from ..core.layout import CHANNELS_LAST, DType, Layout, Shape
+from ..core.precision import precision_named
 from ..core.recipe import Packed
 from ..core.source import FLOAT32
 from ..ops.conv.algorithms import ALGORITHMS
@@ -40,6 +41,8 @@ class Settings(NamedTuple):
     groups: int
     activation: Activation
     allows_tf32: bool
+    #: It has a default, since older pickles end before it.
+    is_exact: bool = False
 
     @classmethod
     def check(
@@ -61,7 +64,7 @@ class Settings(NamedTuple):
         return cls(
             weight.shape, arguments.pair("stride", stride, 1), _padding(padding),
             arguments.pair("dilation", dilation, 1), groups, arguments.activation_for(activation, channels),
-            arguments.allows_tf32(precision),
+            *precision_named(precision),
         )  # fmt: skip
 
     def padding_for(self, input: Shape) -> Padding:
@@ -106,7 +109,7 @@ def _problem(
     s = settings
     problem = ConvProblem(
         _batched(x), weight, _batched(y), s.stride, s.padding_for(x.shape), s.dilation, s.groups, bias,
-        residual and _batched(residual), s.activation, s.allows_tf32 and x.dtype == FLOAT32,
+        residual and _batched(residual), s.activation, s.allows_tf32 and x.dtype == FLOAT32, s.is_exact,
     )  # fmt: skip
     check_limits(problem)
     return problem
@@ -152,7 +155,7 @@ def conv2d(
         padding: an int, `(h, w)`, `((top, bottom), (left, right))`, "valid" or "same".
         activation: a name such as "relu", or an `Activation`.
         residual: any array that broadcasts to the output.
-        precision: "high" lets float32 be multiplied as TF32.
+        precision: "exact" allows only plain sums, and "high" lets float32 be multiplied as TF32.
         algorithm: one of `Conv2d.algorithms`; it runs or raises.
         out: an array or view of the result's shape and type. It may be the residual.
     """

@@ -35,7 +35,7 @@ def linear(
         weight: (K, C).
         bias: (K,).
         activation: a name such as "relu", or an `Activation`. PReLU's slopes run along the last axis.
-        precision: "high" lets float32 be multiplied as TF32.
+        precision: "exact" allows only plain sums, and "high" lets float32 be multiplied as TF32.
         algorithm: one of `conv2d`'s; it runs or raises.
         out: an array or view of shape (..., K) and the result's type.
     """

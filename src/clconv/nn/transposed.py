@@ -106,7 +106,7 @@ def _problem(
     problem = TransposedProblem(
         **layouts, stride=s.stride, crop=(padding[0][0], padding[1][0]), dilation=s.dilation, groups=s.groups,
         activation=s.activation, allows_tf32=s.allows_tf32 and layouts["input"].dtype == FLOAT32,
-        weights_change=True,
+        is_exact=s.is_exact, weights_change=True,
     )  # fmt: skip
     reach = [((taps - 1) * d,) * 2 for taps, d in zip(s.weight_shape[2:], s.dilation, strict=True)]
     check_limits(replace(problem.dense, stride=s.stride, padding=(reach[0], reach[1]), dilation=s.dilation))

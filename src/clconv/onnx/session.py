@@ -31,7 +31,7 @@ class InferenceSession:
 
     `path_or_bytes` is a file's path, or its contents. `sess_options`, `providers` and `provider_options` are
     accepted and ignored. `dtype="float16"` runs a float32 model in half precision, and its inputs and outputs stay
-    float32. `precision="high"` allows TF32.
+    float32. `precision="exact"` allows only plain sums and folds nothing into weights, and `"high"` allows TF32.
 
     A model with unsupported parts raises here, and the message names them all. Kernels are compiled by the first
     run. Threads may share a session, and it can be pickled.

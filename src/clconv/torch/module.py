@@ -34,7 +34,8 @@ def accelerate(
 
     Args:
         dtype: "float16" gives mixed precision over float32 parameters; use it with `torch.amp.GradScaler("cpu")`.
-        precision: "high" lets float32 be multiplied as TF32.
+        precision: "exact" allows only plain sums and folds nothing into weights; "high" lets float32 be
+            multiplied as TF32.
     """
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise ArgumentTypeError(f"accelerate takes a plain torch.nn.Module, not {type(module).__name__}")

@@ -36,7 +36,7 @@ class WeightGradient(Op):
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
         x, gradient, of = tidied(layouts["input"]), tidied(layouts["gradient"]), self.of
         problem = WeightGradientProblem(
-            x, gradient, layouts["output"], of.stride, of.padding, of.dilation, of.groups
+            x, gradient, layouts["output"], of.stride, of.padding, of.dilation, of.groups, target.is_exact
         )
         check_limits(problem.forward)
         return problem

@@ -34,6 +34,8 @@ class ConvProblem(Problem):
     residual: Layout | None = None  # broadcast to the output's shape
     activation: Activation = IDENTITY
     allows_tf32: bool = False
+    #: Whether only plain sums are allowed.
+    is_exact: bool = False
     #: From one group's weights to the next's, where that is not implied by `weight`, as in a transposed view.
     weight_group_stride: int | None = None
     #: Asks for the last pixels first, where the layer before has left those in the cache. The result is the same.
@@ -120,7 +122,7 @@ class ConvProblem(Problem):
             f"conv2d {'tf32' if self.allows_tf32 else self.dtype} input={joined(self.input.shape)} "
             f"weight={joined(self.weight.shape)} stride={joined(self.stride)} "
             f"padding={joined(self.padding[0] + self.padding[1])} dilation={joined(self.dilation)} "
-            f"{kind(self.input)}>{kind(self.output)}"
+            f"{kind(self.input)}>{kind(self.output)}{' exact' * self.is_exact}"
         )
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:

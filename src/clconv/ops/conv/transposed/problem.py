@@ -31,6 +31,7 @@ class TransposedProblem(Problem):
     residual: Layout | None = None
     activation: Activation = IDENTITY
     allows_tf32: bool = False
+    is_exact: bool = False
     #: Whether each run packs the weights anew.
     weights_change: bool = False
 
@@ -42,7 +43,8 @@ class TransposedProblem(Problem):
         weight = self.weight._replace(shape=(outputs * self.groups, inputs, *taps), strides=(k, c, r, s))
         return ConvProblem(
             self.input, weight, self.output, groups=self.groups, bias=self.bias, residual=self.residual,
-            activation=self.activation, allows_tf32=self.allows_tf32, weight_group_stride=inputs * c,
+            activation=self.activation, allows_tf32=self.allows_tf32, is_exact=self.is_exact,
+            weight_group_stride=inputs * c,
         )  # fmt: skip
 
     @property

@@ -118,5 +118,5 @@ def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
     return ConvProblem(
         problem.input, Layout.dense((channels, inputs, *taps), dtype, CHANNELS_LAST),
         Layout.dense((batch, channels, *sizes), dtype, CHANNELS_LAST), padding=(padding[0], padding[1]),
-        allows_tf32=problem.allows_tf32,
+        allows_tf32=problem.allows_tf32, is_exact=problem.is_exact,
     )  # fmt: skip

@@ -22,13 +22,15 @@ class WeightGradientProblem(Problem):
     padding: Padding = ((0, 0), (0, 0))
     dilation: Pair = (1, 1)
     groups: int = 1
+    is_exact: bool = False
 
     @property
     def forward(self) -> ConvProblem:
         """The convolution whose gradient this is."""
         return ConvProblem(
-            self.input, self.output, self.gradient, self.stride, self.padding, self.dilation, self.groups
-        )
+            self.input, self.output, self.gradient, self.stride, self.padding, self.dilation, self.groups,
+            is_exact=self.is_exact,
+        )  # fmt: skip
 
     @property
     def tolerance(self) -> float:
