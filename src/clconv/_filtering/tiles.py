@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType, Shape, ceil_div
 from ..runtime.call import overlaps
 from ..runtime.device import Device, capabilities_of
+from ..runtime.threads import ThreadPool
 from .filters import Filter, Reach
 from .routes import axis_order
 
@@ -103,7 +104,7 @@ def _write_all(produce: Callable[[Box], Array], boxes: Sequence[Box], out: Any) 
         box, tile = pending.popleft()
         out[box] = tile.result()
 
-    with ThreadPoolExecutor(_IN_FLIGHT) as pool:
+    with ThreadPool(_IN_FLIGHT) as pool:
         try:
             for box in boxes:
                 pending.append((box, pool.submit(produce, box)))

@@ -8,7 +8,6 @@ import warnings
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from ..core.errors import DeviceError
 from ..core.source import SM_90A, read
 from .drivers import cl, is_pocl_cpu
 from .files import cache_folder, write_by_rename
+from .threads import ThreadPool
 
 _PROGRAMS_IN_MEMORY = 512
 _OPTIONS = b"-w"
@@ -98,7 +98,7 @@ class Compiler:
         distinct = list(dict.fromkeys(sources))
         if sum(source not in self._programs for source in distinct) < 2:
             return {source: self.program(source) for source in distinct}
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPool(os.cpu_count() or 1) as pool:
             return dict(zip(distinct, pool.map(self.program, distinct), strict=True))
 
     def _release_unused(self) -> None:

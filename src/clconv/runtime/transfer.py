@@ -1,13 +1,13 @@
 """Moves bytes between the host and a device."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from ..core.layout import Array
 from .drivers import cl
+from .threads import ThreadPool
 
 _CHUNK_BYTES = 4 * 2**20
 #: One thread copies at about 10 GB/s, and the bus carries several times that.
@@ -85,5 +85,5 @@ class PinnedTransfers(Transfers):
             if len(starts) < 2:
                 serve(0)
             else:
-                with ThreadPoolExecutor(_LANES) as pool:
+                with ThreadPool(_LANES) as pool:
                     list(pool.map(serve, range(_LANES)))

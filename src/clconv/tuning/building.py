@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -18,6 +17,7 @@ from ..core.errors import Error
 from ..runtime.compiler import Compiler, kernel_folder
 from ..runtime.device import Device, devices
 from ..runtime.files import remove_partial_files
+from ..runtime.threads import ThreadPool
 
 #: Starting a process costs about as much as two builds.
 _BUILDS_FOR_A_PROCESS = 6
@@ -65,7 +65,7 @@ def build_all(
             except Error as error:
                 tried[source] = str(error)
 
-    pool = ThreadPoolExecutor(cores)
+    pool = ThreadPool(cores)
     try:
         for done, _ in enumerate(pool.map(build, distinct), 1):
             progress(done, len(distinct))

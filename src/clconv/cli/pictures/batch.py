@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Generator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from clconv.cli.pictures.blurring import Blur
 from clconv.cli.pictures.jobs import Job, identity
 from clconv.cli.pictures.model import Reading
 from clconv.core.errors import Error, FileError, OutOfMemoryError, UnsupportedError
+from clconv.runtime.threads import ThreadPool
 
 _MAX_WORKERS = 4
 
@@ -38,7 +39,7 @@ class Batch:
         # Names that differ only in case may be one file, which shows only once the first is written.
         may_collide = len({job.target.name.casefold() for job in jobs}) < len(jobs)
         in_turn = may_collide or self.max_pixels > DEFAULT_MAX_PIXELS
-        pool = ThreadPoolExecutor(1 if in_turn else min(_MAX_WORKERS, os.cpu_count() or 1))
+        pool = ThreadPool(1 if in_turn else min(_MAX_WORKERS, os.cpu_count() or 1))
         try:
             yield from pool.map(self._attempt, jobs)
         finally:
