@@ -36,6 +36,9 @@ DEPENDENTS = {
 #: The refusal of an algorithm that goes wrong without `has_barriers`. A call that names it gets the default.
 NO_BARRIERS = "needs barriers, which PoCL miscompiles before version 7"
 
+#: A source that holds this line is built with -cl-fp32-correctly-rounded-divide-sqrt. It needs `has_rounded_division`.
+ROUNDED_DIVISION = "// correctly rounded division and square roots\n"
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -54,6 +57,8 @@ class Capabilities:
     features: frozenset[str]
     #: False for a CPU's driver that miscompiles them, and with them the operations of sub-groups.
     has_barriers: bool = True
+    #: Whether the driver offers correctly rounded float32 division and square roots (`ROUNDED_DIVISION`).
+    has_rounded_division: bool = False
 
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError
 from ..core.source import SM_90A, read
 from .drivers import cl, is_pocl_cpu
@@ -109,24 +110,25 @@ class Compiler:
 
     def _load_or_build(self, source: str) -> Program:
         path = self.path_of(source)
-        return Program(self._load(path) or self._build(source, path))
+        options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
+        return Program(self._load(path, options) or self._build(source, path, options))
 
-    def _load(self, path: Path) -> Any:
+    def _load(self, path: Path, options: bytes) -> Any:
         """None for a missing or damaged file. A damaged binary could crash the driver."""
         with suppress(OSError, cl.Error):
             stored = path.read_bytes()
             digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == _checksum(path, binary):
-                return self._compile([self._handle], [binary])
+                return self._compile(options, [self._handle], [binary])
         return None
 
-    def _build(self, source: str, path: Path) -> Any:
+    def _build(self, source: str, path: Path, options: bytes) -> Any:
         try:
-            program = self._compile(self._prelude + source)
+            program = self._compile(options, self._prelude + source)
             binary = program.get_info(cl.program_info.BINARIES)[0]
             if SM_90A in source:
                 binary = retarget(binary.decode()).encode()
-                program = self._compile([self._handle], [binary])
+                program = self._compile(options, [self._handle], [binary])
         except cl.Error as error:
             raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {error}") from None
         with self._lock:
@@ -141,11 +143,11 @@ class Compiler:
             )
         return program
 
-    def _compile(self, *origin: Any) -> Any:
+    def _compile(self, options: bytes, *origin: Any) -> Any:
         # pyopencl's public Program adds a cache that stalls on a stale lock and raises on a read-only folder.
         program = cl._cl._Program(self._context, *origin)
         try:
-            program._build(_OPTIONS, [self._handle])
+            program._build(options, [self._handle])
         except cl.Error as error:
             log = program.get_build_info(self._handle, cl.program_build_info.LOG).strip()
             if len(origin) == 1 and log:

@@ -84,6 +84,9 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         max_image=(handle.image2d_max_width, handle.image2d_max_height) if "images" in features else (0, 0),
         features=frozenset(features),
         has_barriers=not is_pocl_cpu(handle, before=7),
+        has_rounded_division=bool(
+            handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        ),
     )
 
 
