@@ -6,6 +6,7 @@ import queue
 import random
 import subprocess
 import sys
+import threading
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
@@ -121,6 +122,25 @@ def test_run_async(session):
     outputs, *rest = answers.get(timeout=60)
     assert rest == ["mine", ""]
     assert_alike(outputs, EXPECTED)
+
+
+@pytest.mark.parametrize("place", [np.array, clconv.asarray])
+def test_run_async_has_read_its_inputs_when_it_returns(session, place, monkeypatch):
+    started, answers, x = [], queue.SimpleQueue(), place(X)
+    with monkeypatch.context() as patched:
+        patched.setattr(threading.Thread, "start", lambda thread: started.append(thread))
+        session.run_async(None, {"x": x}, lambda outputs, *_: answers.put(outputs), None)
+    clconv.gaussian_blur(place(-X[0]), 0, out=x[0])
+    np.testing.assert_array_equal(np.asarray(x)[0], -X[0])
+    started[0].start()
+    assert_alike([np.asarray(y) for y in answers.get(timeout=60)], EXPECTED)
+
+
+def test_run_async_reports_any_failure_to_the_callback(monkeypatch):
+    session, answers = InferenceSession(MODEL), queue.SimpleQueue()
+    monkeypatch.setattr(session, "run", lambda *_: bytearray(2**62))
+    session.run_async(None, {"x": X}, lambda *answer: answers.put(answer), "mine")
+    assert answers.get(timeout=60) == ([], "mine", "MemoryError()")
 
 
 def test_inputs_that_decide_shapes_and_weights_that_a_feed_replaces():

@@ -102,7 +102,7 @@ def _external(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     if offset < 0 or int(entries.get("length") or 0) not in (0, nbytes):
         raise ValueError
     try:
-        path = _inside_folder(model_path, location)
+        path = inside_folder(model_path, location)
         if path is None:
             raise ValueError("it is outside the model's folder")
         if path.exists() and not path.is_file():
@@ -115,7 +115,7 @@ def _external(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         raise ModelFileError(f"{what}, which cannot be read: {reason}") from None
 
 
-def _inside_folder(model_path: Path, location: str) -> Path | None:
+def inside_folder(model_path: Path, location: str) -> Path | None:
     """Links are followed. A model hub's cache links a model and its weights into one other folder."""
     if PureWindowsPath(location).anchor or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
         return None

@@ -18,6 +18,7 @@ from .files import TYPES, ModelError, read_proto, read_tensor, text, type_name
 from .metadata import describe_model, describe_value
 from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
+from .overrides import session_overrides
 
 #: An operator that changed after the last opset is refused, and the others still run.
 FIRST_OPSET, LAST_OPSET = 7, 29
@@ -28,7 +29,7 @@ _PLAIN_CONSTANTS = {
 }  # fmt: skip
 
 
-def load(source: object) -> Model:
+def load(source: object, sess_options: Any = None) -> Model:
     proto, path = read_proto(source)
     opset = max((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAIN), default=1)
     newest = defs.onnx_opset_version()
@@ -45,7 +46,7 @@ def load(source: object) -> Model:
         proto = _inlined(proto)
 
     opset = max(opset, FIRST_OPSET)
-    reader = _Reader(opset, path)
+    reader = _Reader(opset, path, session_overrides(sess_options, proto.graph))
     inputs = reader.inputs(proto)
     body = reader.body(proto.graph, {})
     if not body.outputs:
@@ -89,8 +90,8 @@ def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
 class _Reader:
     """Goes on past what is unsupported, so that one message can name it all."""
 
-    def __init__(self, opset: int, path: Path | None) -> None:
-        self._opset, self._path = opset, path
+    def __init__(self, opset: int, path: Path | None, overrides: Mapping[str, Array]) -> None:
+        self._opset, self._path, self._overrides = opset, path, overrides
         self._refused: dict[str, set[str]] = {}
 
     def refuse(self, what: str, detail: str = "") -> None:
@@ -121,13 +122,17 @@ class _Reader:
         return found
 
     def body(self, graph: onnx.GraphProto, outer: Mapping[str, Array]) -> Body:
-        constants = {text(tensor.name): self._tensor(tensor) for tensor in graph.initializer}
+        constants = {}
+        for tensor in graph.initializer:
+            name = text(tensor.name)
+            constants[name] = self._overrides[name] if name in self._overrides else self._tensor(tensor)
         if graph.sparse_initializer:
             self.refuse("weights", "sparse")
         protos = []
         for proto in graph.node:
             if proto.op_type == "Constant" and proto.domain in _OWN_DOMAIN:
-                constants[text(proto.output[0]) if proto.output else ""] = self._constant(proto)
+                name = text(proto.output[0]) if proto.output else ""
+                constants[name] = self._overrides[name] if name in self._overrides else self._constant(proto)
             else:
                 protos.append(proto)
         visible = ChainMap(constants, dict(outer))

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
+from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array
 from ..graph import Graph, LayerTime, Program, Workspace
 from ..graph.options import Options, memory_order
@@ -18,6 +18,7 @@ from ..runtime.tensor import Tensor
 from .feeds import checked_feed, checked_outputs
 from .loading import load
 from .metadata import ModelMetadata, NodeArg
+from .overrides import run_overrides
 from .translation import translate
 
 #: Libraries look for the second to learn that a session takes arrays in host memory.
@@ -29,9 +30,11 @@ _IGNORED_KEYWORDS = "disabled_optimizers", "enable_fallback", "read_config_from_
 class InferenceSession:
     """Runs an ONNX model, in the place of `onnxruntime.InferenceSession`.
 
-    `path_or_bytes` is a file's path, or its contents. `sess_options`, `providers` and `provider_options` are
-    accepted and ignored. `dtype="float16"` runs a float32 model in half precision, and its inputs and outputs stay
-    float32. `precision="exact"` allows only plain sums and folds nothing into weights, and `"high"` allows TF32.
+    `path_or_bytes` is a file's path, or its contents. Weights that were added to `sess_options` replace the
+    model's. Its other settings, `providers` and `provider_options` are accepted and ignored.
+
+    `dtype="float16"` runs a float32 model in half precision, and its inputs and outputs stay float32.
+    `precision="exact"` allows only plain sums and folds nothing into weights, and `"high"` allows TF32.
 
     A model with unsupported parts raises here, and the message names them all. Kernels are compiled by the first
     run. Threads may share a session, and it can be pickled.
@@ -52,7 +55,7 @@ class InferenceSession:
         if unknown := sorted(ignored.keys() - set(_IGNORED_KEYWORDS)):
             raise ArgumentTypeError(f"InferenceSession has no argument named {unknown[0]!r}")
         self._options = Options.checked(device, dtype, precision)
-        self._model = load(path_or_bytes)
+        self._model = load(path_or_bytes, sess_options)
         self._sess_options = sess_options
         self._workspace: Workspace = self._options.workspace()
 
@@ -67,7 +70,10 @@ class InferenceSession:
         """The named outputs, or all for None, given an array for each input's name.
 
         They are NumPy arrays. If an input is a `Tensor`, they are `Tensor`s, and the call does not wait.
+        Of `run_options`, only active LoRA adapters count.
         """
+        if run_options is not None:
+            input_feed = self._with_adapters(input_feed, run_options)
         program, arrays = self._prepared(output_names, input_feed)
         if any(isinstance(array, Tensor) for array in arrays):
             return list(program.run(arrays))
@@ -77,17 +83,25 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any],
         callback: Callable[[list[Any], Any, str], object], user_data: Any, run_options: Any = None,
     ) -> None:  # fmt: skip
-        """Runs in a thread, which then calls `callback(outputs, user_data, error)`. Without one, `error` is ""."""
-        names, feed = checked_outputs(self._model, output_names), self._checked(input_feed)
+        """Runs in a thread, which then calls `callback(outputs, user_data, error)`. Without one, `error` is "".
+
+        It copies the inputs before it returns, so they may be changed at once. Python does not exit before the
+        callback has run.
+        """
+        names = checked_outputs(self._model, output_names)
+        feed = {
+            name: array.copy() if isinstance(array, Tensor) else array.copy("K")
+            for name, array in self._checked(self._with_adapters(input_feed, run_options)).items()
+        }
 
         def work() -> None:
             try:
                 outputs, failure = self.run(names, feed), ""
-            except Error as error:
-                outputs, failure = [], str(error)
+            except Exception as error:  # whatever it is, the caller is waiting for the callback
+                outputs, failure = [], str(error) or repr(error)
             callback(outputs, user_data, failure)
 
-        threading.Thread(target=work).start()
+        threading.Thread(target=work, daemon=False).start()
 
     def profile(self, input_feed: Mapping[str, Any]) -> list[LayerTime]:
         """The device's time for each fused layer, in running order.
@@ -161,6 +175,13 @@ class InferenceSession:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._workspace = self._options.workspace()
+
+    def _with_adapters(self, input_feed: Any, run_options: Any) -> Any:
+        """The feed, with the weights of the active LoRA adapters. They can replace only optional inputs."""
+        optional = tuple((name, x.dtype) for name, x in self._model.inputs.items() if x.is_optional)
+        if not optional or not isinstance(input_feed, Mapping):
+            return input_feed
+        return {**input_feed, **run_overrides(run_options, optional)}
 
     def _checked(self, input_feed: Any) -> dict[str, Tensor | Array]:
         feed = checked_feed(self._model, input_feed, takes_half=self._options.half)

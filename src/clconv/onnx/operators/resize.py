@@ -13,6 +13,7 @@ from ...graph.builder import Graph
 from ...graph.ir import Value
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
+from . import integer_resize
 from .reductions import wide
 from .registry import Known, along, axes_of, operator, whole_numbers
 
@@ -52,12 +53,12 @@ def resize(
     ):
         return x
 
-    taps, outside = {}, []
+    places, taps, outside = {}, {}, []
     for axis, (outputs, scale), (start, end) in zip(chosen, targets, bounds, strict=True):
         length = x.shape[axis]
         if scale == 1 and (start, end) == (0, 1):
             continue
-        positions = _positions(transform, length, outputs, scale, start, end)
+        places[axis] = positions = _positions(transform, length, outputs, scale, start, end)
         if mode == "nearest":
             rounding = nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"
             taps[axis] = tables.picking(np.clip(_ROUNDINGS[rounding](positions), 0, length - 1))
@@ -69,12 +70,14 @@ def resize(
             outside.append(
                 ((positions < 0) | (positions > length - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
             )
-    if x.dtype.kind == "f" or mode == "nearest":
+    if x.dtype.kind == "f" or mode == "nearest" or not taps:
         result = g.resample(x, taps)
+    elif x.dtype not in integer_resize.ONNXRUNTIME_TYPES:
+        result = integer_resize.rounded(g, x, taps)
+    elif mode == "linear" and not antialias:
+        result = integer_resize.truncated_linear(g, x, places)
     else:
-        limits = np.iinfo(x.dtype)
-        blended = g.apply("round", g.resample(g.cast(x, np.float32), taps))
-        result = g.cast(g.clip(blended, float(limits.min), float(limits.max)), x.dtype)
+        result = integer_resize.rounded_by_axis(g, x, taps)
     for mask in outside:
         result = g.where(mask, g.constant(np.float32(extrapolation_value), x.dtype), result)
     return result

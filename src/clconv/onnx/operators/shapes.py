@@ -18,6 +18,9 @@ from .registry import Known, along, axes_of, axis_of, operator, whole_numbers
 #: These read only the shapes and types of their inputs from this position on.
 SHAPE_READERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0, "CastLike": 1}
 _LONGEST_SEQUENCE = 65536
+#: onnxruntime reads these ends of a Slice as "to the end" in either direction, and exporters write flips with them.
+#: By the specification a backward slice to there is empty.
+_OPEN_ENDS = 2**31 - 1, 2**63 - 1
 
 
 @operator("Identity")
@@ -120,7 +123,8 @@ def strided_slice(
     for axis, start, end, step in zip(
         chosen, whole_numbers(starts), whole_numbers(ends), strides, strict=True
     ):
-        slices[axis] = slice(max(start, -data.shape[axis]), end, step)  # ONNX holds a start inside the axis
+        first = max(start, -data.shape[axis])  # ONNX holds a start inside the axis
+        slices[axis] = slice(first, None if end in _OPEN_ENDS else end, step)
     return g.slice(data, slices)
 
 
