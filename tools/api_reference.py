@@ -20,7 +20,8 @@ _SECTION = re.compile(r"^(Args|Returns|Raises|Attributes):\n((?: {4}.*\n?)+)", r
 def public_modules():
     import clconv
 
-    return ["clconv", *(f"clconv.{name}" for name in clconv._SUBMODULES)]
+    # `clconv.torch` is imported by name, and is not one of the package's lazy attributes.
+    return ["clconv", *(f"clconv.{name}" for name in sorted({*clconv._SUBMODULES, "torch"}))]
 
 
 def page():
