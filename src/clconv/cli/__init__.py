@@ -13,6 +13,7 @@ import typer
 
 import clconv
 
+from ..runtime.partial_files import removed_on_termination
 from . import terminal
 from .bench import bench
 from .blur import blur
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may be beyond the terminal's encoding
     try:
-        with warnings.catch_warnings():
+        with removed_on_termination(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = app(args=argv, prog_name="clconv", standalone_mode=False)
     except _UsageError as error:

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Any
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
+from .foreign_caches import keep_invokers_in_memory, writable_pocl_cache
 
 _INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 _USERS_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGPIPE", "SIGQUIT", "SIGXFSZ")
@@ -68,6 +69,7 @@ with _own_loader():
     import pyopencl.tools
 
 cl: Any = pyopencl
+keep_invokers_in_memory(cl)
 
 
 @cache
@@ -75,7 +77,7 @@ def handles() -> list[Any]:
     """Every driver's devices, once each: a driver that is named twice is listed twice."""
     found: dict[tuple[object, ...], Any] = {}
     # With no driver at all the loader reports an error, as does a driver with no device.
-    with keeping_signal_handlers(), suppress(cl.Error):
+    with keeping_signal_handlers(), writable_pocl_cache(), suppress(cl.Error):
         for driver in cl.get_platforms():
             with suppress(cl.Error):
                 for position, handle in enumerate(driver.get_devices()):

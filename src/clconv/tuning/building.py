@@ -16,7 +16,8 @@ from queue import SimpleQueue
 from ..core.errors import Error
 from ..runtime.compiler import Compiler, kernel_folder
 from ..runtime.device import Device, devices
-from ..runtime.files import remove_partial_files
+from ..runtime.files import cache_folder, is_writable, remove_partial_files
+from ..runtime.partial_files import removed_on_termination
 from ..runtime.threads import ThreadPool
 
 #: Starting a process costs about as much as two builds.
@@ -42,7 +43,7 @@ def build_all(
     distinct = list(dict.fromkeys(sources))
     missing = {source for source in distinct if not _is_on_disk(compiler, source)}
     count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
-    builders = [_Builder(device) for _ in range(count)] if count > 2 and _cache_is_writable() else []
+    builders = [_Builder(device) for _ in range(count)] if count > 2 and is_writable(kernel_folder()) else []
     idle: SimpleQueue[_Builder] = SimpleQueue()
     for builder in builders:
         idle.put(builder)
@@ -91,6 +92,7 @@ class _Builder:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__, str(index)], stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="ascii", errors="replace",
+                    env=os.environ | {"CLCONV_CACHE_DIR": str(cache_folder())},
                 )  # fmt: skip
 
     def build(self, source: str) -> None:
@@ -124,15 +126,10 @@ def _is_on_disk(compiler: Compiler, source: str) -> bool:
     return os.access(compiler.path_of(source), os.R_OK)
 
 
-def _cache_is_writable() -> bool:
-    with suppress(OSError):
-        kernel_folder().mkdir(parents=True, exist_ok=True)
-    return os.access(kernel_folder(), os.W_OK | os.X_OK)
-
-
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    with removed_on_termination():
+        _serve(int(sys.argv[1]))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from clconv.core.errors import FileError
+from clconv.runtime.partial_files import renamed_when_complete
 
 
 @contextmanager
@@ -26,14 +27,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not from `tempfile`, whose files ignore the umask.
     partial = path.with_name(f".clconv-{secrets.token_hex(8)}.part")
-    try:
-        with partial.open("x+b") as file:
-            if old:
-                with suppress(OSError):  # FAT and some network drives have no permissions
-                    partial.chmod(stat.S_IMODE(old.st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with renamed_when_complete(partial, path) as file:
+        if old:
+            with suppress(OSError):  # FAT and some network drives have no permissions
+                partial.chmod(stat.S_IMODE(old.st_mode))
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
