@@ -28,8 +28,35 @@ OUTSIDE = re.compile(
 )
 #: It counts what lies past the padding, where onnxruntime and PyTorch do not.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}
-if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):  # which corrected these
+ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
+if ONNX_VERSION < (1, 24):  # which corrected these
     DISPUTED |= {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
+
+#: How many cases of each operator pass with this version of onnx, so that none turns into a refusal unnoticed.
+COUNTED_VERSION = (1, 24)
+PASSING = {
+    "Abs": 1, "Acos": 2, "Acosh": 2, "Add": 8, "And": 8, "ArgMax": 16, "ArgMin": 16, "Asin": 2, "Asinh": 2,
+    "Atan": 2, "Atanh": 2, "Attention": 44, "AveragePool": 23, "BatchNormalization": 2, "BitShift": 28,
+    "BitwiseAnd": 4, "BitwiseNot": 3, "BitwiseOr": 4, "BitwiseXor": 4, "Cast": 6, "CastLike": 6, "Ceil": 2,
+    "Celu": 2, "CenterCropPad": 6, "Clip": 12, "Concat": 12, "Constant": 1, "ConstantOfShape": 3, "Conv": 6,
+    "ConvTranspose": 11, "Cos": 2, "Cosh": 2, "CumSum": 9, "DepthToSpace": 2, "DequantizeLinear": 5, "Div": 10,
+    "Dropout": 12, "Einsum": 6, "Elu": 3, "Equal": 8, "Erf": 1, "Exp": 2, "Expand": 2, "Expm1": 11, "EyeLike": 3,
+    "Flatten": 9, "Floor": 2, "GRU": 6, "Gather": 4, "GatherElements": 3, "GatherND": 4, "GeGLU": 5, "Gelu": 4,
+    "Gemm": 22, "GlobalAveragePool": 2, "GlobalLpPool": 3, "GlobalMaxPool": 3, "Greater": 8, "GreaterOrEqual": 8,
+    "GridSample": 15, "GroupNormalization": 2, "HardSigmoid": 3, "HardSwish": 1, "Hardmax": 7, "Identity": 1,
+    "If": 1, "InstanceNormalization": 3, "IsInf": 4, "IsNaN": 2, "LRN": 3, "LSTM": 6, "LayerNormalization": 19,
+    "LeakyRelu": 3, "Less": 8, "LessOrEqual": 8, "Log": 2, "Log1p": 14, "LogSoftmax": 20, "LpNormalization": 7,
+    "LpPool": 8, "MatMul": 7, "Max": 14, "MaxPool": 19, "Mean": 3, "MeanVarianceNormalization": 3, "Min": 14,
+    "Mish": 1, "Mod": 19, "Mul": 9, "Neg": 2, "NonZero": 1, "Not": 3, "OneHot": 5, "Or": 8, "PRelu": 2, "Pad": 11,
+    "Pow": 12, "QuantizeLinear": 6, "RMSNormalization": 19, "RNN": 6, "Range": 3, "Reciprocal": 2, "ReduceL1": 9,
+    "ReduceL2": 9, "ReduceLogSum": 5, "ReduceLogSumExp": 10, "ReduceMax": 11, "ReduceMean": 8, "ReduceMin": 10,
+    "ReduceProd": 9, "ReduceSum": 12, "ReduceSumSquare": 9, "Relu": 1, "Reshape": 10, "Resize": 39, "Round": 1,
+    "Scatter": 2, "ScatterElements": 3, "ScatterND": 1, "Selu": 3, "Shape": 12, "Shrink": 2, "Sigmoid": 2,
+    "Sign": 1, "Sin": 2, "Sinh": 2, "Size": 2, "Slice": 8, "Softmax": 7, "Softplus": 2, "Softsign": 2,
+    "SpaceToDepth": 4, "Split": 16, "Sqrt": 2, "Squeeze": 2, "Sub": 9, "Sum": 3, "SwiGLU": 3, "Swish": 1, "Tan": 2,
+    "Tanh": 2, "ThresholdedRelu": 3, "Tile": 2, "TopK": 7, "Transpose": 7, "Trilu": 18, "Unsqueeze": 7,
+    "Upsample": 1, "Where": 2, "Xor": 8,
+}  # fmt: skip
 
 
 @cache
@@ -77,9 +104,12 @@ def test_backend_cases(operator):
         except UnsupportedError as error:
             if not OUTSIDE.search(str(error)):
                 raise
-    if operator not in cases_by_operator():
-        pytest.skip("this version of onnx has no case for it")
-    assert passed
+    if ONNX_VERSION < COUNTED_VERSION:
+        pytest.skip(f"{passed} cases passed, but this version of onnx has fewer than were counted")
+    assert passed >= PASSING[operator]
+    assert passed == PASSING[operator] or ONNX_VERSION > COUNTED_VERSION, (
+        "more cases pass now: raise the count"
+    )
 
 
 @pytest.mark.slow

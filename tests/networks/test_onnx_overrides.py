@@ -15,6 +15,10 @@ X = np.float32([1, 2, 3])
 GAIN, SHIFT, OTHER = np.float32([2, 2, 2]), np.float32([10, 20, 30]), np.float32([0, -5, 7])
 as_value = onnxruntime.OrtValue.ortvalue_from_numpy
 VALUE = as_value(OTHER)
+needs_files_in_memory = pytest.mark.skipif(
+    not hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory"),
+    reason="this version of onnxruntime takes no files in memory",
+)
 
 
 def affine(inputs="float[3] x"):
@@ -74,6 +78,7 @@ def test_a_weight_that_does_not_fit_is_refused(wrong):
         InferenceSession(serialized(affine()), options_after("add_initializer", "gain", value))
 
 
+@needs_files_in_memory
 def test_external_weights_come_from_the_options_or_else_from_the_models_folder(external, monkeypatch):
     (elsewhere := external.parent / "elsewhere").mkdir()
     monkeypatch.chdir(elsewhere)
@@ -90,6 +95,7 @@ def test_external_weights_come_from_the_options_or_else_from_the_models_folder(e
             assert result(InferenceSession(source, options)) == [0, -15, 28]
 
 
+@needs_files_in_memory
 def test_external_weights_in_part_are_refused(external):
     data = OTHER.tobytes()
     for options in (
