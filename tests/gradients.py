@@ -8,7 +8,19 @@ from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from convolutions import CANARY, error, random_case, surrounded
+from convolutions import (
+    CANARY,
+    TILE,
+    TILED,
+    assert_sums,
+    data_for,
+    factors_for,
+    kinds_for,
+    largest_nearby,
+    random_case,
+    run_within_canaries,
+    surrounded,
+)
 
 
 def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dilation=1, groups=1):
@@ -26,7 +38,7 @@ def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dil
 def weight_problem(case, x=None, gradient=None, output=None):
     plain = case.problem()
     layouts = _batched(x or plain.input), _batched(gradient or plain.output), output or plain.weight
-    return WeightGradientProblem(*layouts, case.stride, case.padding, case.dilation, case.groups)
+    return WeightGradientProblem(*layouts, *case.geometry, plain.is_exact)
 
 
 def input_problem(case, gradient=None, weight=None, output=None):
@@ -34,7 +46,7 @@ def input_problem(case, gradient=None, weight=None, output=None):
     layouts = _batched(gradient or plain.output), weight or plain.weight, _batched(output or plain.input)
     return TransposedProblem(
         *layouts, case.stride, crop, case.dilation, case.groups, allows_tf32=plain.allows_tf32,
-        weights_change=case.bias,
+        is_exact=plain.is_exact, weights_change=case.bias,
     )  # fmt: skip
 
 
@@ -50,46 +62,70 @@ def case_for(rng, algorithm, describe, device, tiny=False):
 
 
 def check_gradient(of, case, algorithm, device, pick, change=lambda recipe: recipe):
-    """Runs the candidate that `pick` takes from a list, on a poisoned output within canaries."""
-    rng, dtype = np.random.default_rng(0), np.dtype(case.dtype)
-    x, weight, upstream = (
-        rng.standard_normal(shape).astype(dtype)
-        for shape in (case.input_shape, case.weight_shape, case.output_shape)
-    )
-    gradients = torch_gradients(x, weight, upstream, case.stride, case.padding, case.dilation, case.groups)
-    expected = gradients[of == "weight"]
-
-    # NaN around an operand shows any read beyond it, even one that is multiplied by zero.
-    around_upstream, upstream_view = surrounded(upstream, case.output_layout, device, np.nan)
-    around_result, result_view = surrounded(
-        np.full(expected.shape, np.nan, dtype), case.input_layout, device, CANARY
-    )
-    if of == "weight":
-        around_x, x_view = surrounded(x, case.input_layout, device, np.nan)
-        operands = {"input": x_view(around_x), "gradient": upstream_view(around_upstream)}
+    """Runs the candidate that `pick` takes from a list on each kind of data, within canaries."""
+    rng, dtype, plan = np.random.default_rng(0), np.dtype(case.dtype), None
+    capabilities, is_weight = capabilities_of(device), of == "weight"
+    # The gradient is a sum of products of two arrays: "input", which holds the hard data, and the other.
+    if is_weight:
+        shape, layout, other_name, other_shape = (
+            case.input_shape,
+            case.input_layout,
+            "gradient",
+            case.output_shape,
+        )
     else:
-        operands = {"input": upstream_view(around_upstream), "weight": clconv.asarray(weight, device=device)}
-    operands["output"] = result_view(around_result)
-    problem = (weight_problem if of == "weight" else input_problem)(
-        case, *(t._layout for t in operands.values())
-    )
+        shape, layout, other_name, other_shape = (
+            case.output_shape,
+            case.output_layout,
+            "weight",
+            case.weight_shape,
+        )
 
-    capabilities = capabilities_of(device)
-    assert algorithm.refusal(problem, capabilities) is None, f"{algorithm.name} refuses a layout: {case}"
-    parameters = pick([candidate.parameters for candidate in algorithm.candidates(problem, capabilities)])
-    plan = Plan(change(algorithm.recipe(problem, capabilities, parameters)), device)
-    plan.run(operands)
+    def reference(data, other):
+        if is_weight:
+            return torch_gradients(data, np.zeros(case.weight_shape), other, *case.geometry)[1]
+        return torch_gradients(np.zeros(case.input_shape), other, data, *case.geometry)[0]
 
-    whole, label = around_result.numpy(), f"{algorithm.name} {parameters} on {case}"
-    result = result_view(whole).copy()
-    measured = error(result, expected) if expected.any() else np.abs(result).max()
-    assert measured <= problem.tolerance, f"error {measured:.2e} from {label}"
-    result_view(whole)[...] = CANARY
-    assert (whole == dtype.type(CANARY)).all(), f"{label} wrote outside its output"
-    plan.run(operands)
-    assert np.array_equal(result_view(around_result.numpy()), result), f"{label} is not repeatable"
+    for kind in kinds_for(case, device):
+        data = data_for(rng, shape, kind, dtype)
+        other = factors_for(rng, other_shape, kind, dtype, np.prod(other_shape) / other_shape[1])
+        expected = reference(data, other)
 
-    # The tuner's own reference must agree too.
-    points = [rng.integers(length, size=20) for length in expected.shape]
-    hosts = {"input": x, "gradient": upstream} if of == "weight" else {"input": upstream, "weight": weight}
-    np.testing.assert_allclose(problem.reference(hosts, points), expected[tuple(points)], atol=1e-9)
+        # NaN around an operand shows any read beyond it, even one that is multiplied by zero.
+        around_data, data_view = surrounded(data, layout, device, np.nan)
+        operands = {"input": data_view(around_data), other_name: clconv.asarray(other, device=device)}
+        if is_weight:
+            around_other, other_view = surrounded(other, case.output_layout, device, np.nan)
+            operands[other_name] = other_view(around_other)
+        around_result, result_view = surrounded(
+            np.full(expected.shape, np.nan, dtype), case.input_layout, device, CANARY
+        )
+        operands["output"] = result_view(around_result)
+
+        if plan is None:
+            problem = (weight_problem if is_weight else input_problem)(
+                case, *(t._layout for t in operands.values())
+            )
+            assert algorithm.refusal(problem, capabilities) is None, (
+                f"{algorithm.name} refuses a layout: {case}"
+            )
+            parameters = pick([found.parameters for found in algorithm.candidates(problem, capabilities)])
+            plan = Plan(change(algorithm.recipe(problem, capabilities, parameters)), device)
+            label = f"{algorithm.name} {parameters}"
+
+            # The tuner's own reference must agree too.
+            points = [rng.integers(length, size=20) for length in expected.shape]
+            own = problem.reference({"input": data, other_name: other}, points)
+            np.testing.assert_allclose(own, expected[tuple(points)], atol=1e-9)
+        result = run_within_canaries(
+            plan, operands, around_result, result_view, f"{label} on {case}", twice=kind == "normal"
+        )
+
+        magnitudes = reference(np.abs(data), np.abs(other))
+        if is_weight and algorithm.name in TILED:  # the transforms mix all the taps
+            nearby = largest_nearby(data, [TILE * stride for stride in case.stride])
+            magnitudes = reference(nearby, np.abs(other)).max((2, 3), keepdims=True)
+        elif not is_weight and case.precision != "exact":  # any phase may go to a tiled algorithm
+            nearby = largest_nearby(data, [TILE * dilation for dilation in case.dilation])
+            magnitudes = (magnitudes > 0) * reference(nearby, largest_nearby(other, case.taps))
+        assert_sums(result, expected, magnitudes, case, kind, label)

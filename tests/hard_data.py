@@ -35,5 +35,8 @@ def _box(rng, shape):
     """True in one box, which spans at most about half of each of the last two axes."""
     box = np.zeros(shape, bool)
     starts = [rng.integers(max(length, 1)) for length in shape[-2:]]
-    box[..., *[slice(start, start + 1 + length // 2) for start, length in zip(starts, shape[-2:], strict=True)]] = True
+    box[
+        ...,
+        *[slice(start, start + 1 + length // 2) for start, length in zip(starts, shape[-2:], strict=True)],
+    ] = True
     return box

@@ -21,7 +21,9 @@ SetsOption = Annotated[
 ]
 PrecisionOption = Annotated[
     str,
-    typer.Option("--precision", metavar="NAME", help="exact (plain sums only), highest, or high (allows TF32)."),
+    typer.Option(
+        "--precision", metavar="NAME", help="exact (plain sums only), highest, or high (allows TF32)."
+    ),
 ]
 AlgorithmOption = Annotated[
     str | None, typer.Option("--algorithm", metavar="NAME", help="Use this algorithm alone.")

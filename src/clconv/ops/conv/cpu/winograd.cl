@@ -7,6 +7,9 @@
 //     results -> outputs
 //
 // With dilation, a tile's outputs lie that far apart, which makes its filter a dense one.
+//
+// The transforms mix a whole tile, so an output whose window holds only zeros would get its neighbours' rounding
+// errors. The input transform notes such outputs in a bit mask, and the output transform sets them to zero.
 
 #define PRODUCTS (PRODUCTS_H * PRODUCTS_W)
 #define BLOCK (VECTORS * LANES)
@@ -55,9 +58,45 @@ inline void transform_window(const global sum_t *from, long row_pitch, long colu
     }
 }
 
+// Whether any channel of a pixel is other than zero. On most data the first vector settles it.
+inline bool is_occupied(const global sum_t *pixel) {
+    if (IN_C < LANES) {
+        ROLLED for (int c = 0; c < IN_C; c++)
+            if (pixel[c] != 0) return true;
+        return false;
+    }
+    ROLLED for (int next = 0; next < IN_C; next += LANES)
+        if (any(read_vector(pixel + min(next, IN_C - LANES)) != 0)) return true;
+    return false;
+}
+
+// The outputs of a tile whose windows hold only zeros: bit `i * TILE_W + j` is for row i and column j.
+inline ulong zero_windows(const global sum_t *from, long row_pitch, long column_pitch) {
+    // Every window holds one pixel of a sparse lattice. Where all of those are occupied, no other need be read.
+    bool is_covered = true;
+    ROLLED for (int i = 0; i < TILE_H && is_covered; i += CEIL_DIV(TAPS_H, STRIDE_H))
+        ROLLED for (int j = 0; j < TILE_W && is_covered; j += CEIL_DIV(TAPS_W, STRIDE_W))
+            is_covered = is_occupied(from + (i * STRIDE_H + TAPS_H - 1) * row_pitch + (j * STRIDE_W + TAPS_W - 1) * column_pitch);
+    if (is_covered) return 0;
+
+    uint occupied[WINDOW_H];  // a bit for each column
+    ROLLED for (int i = 0; i < WINDOW_H; i++) {
+        occupied[i] = 0;
+        ROLLED for (int j = 0; j < WINDOW_W; j++) occupied[i] |= (uint)is_occupied(from + i * row_pitch + j * column_pitch) << j;
+    }
+    ulong zeros = 0;
+    ROLLED for (int i = 0; i < TILE_H; i++) {
+        uint columns = 0;
+        UNROLL for (int r = 0; r < TAPS_H; r++) columns |= occupied[i * STRIDE_H + r];
+        UNROLL for (int j = 0; j < TILE_W; j++)
+            zeros |= (ulong)((columns >> j * STRIDE_W & (1u << TAPS_W) - 1) == 0) << (i * TILE_W + j);
+    }
+    return zeros;
+}
+
 // Windows that cannot be read in place are staged, up to STAGED_TILES neighbours at once.
 inline void transform_inputs(const Frame f, const Grid grid, pixel_t first, int tiles, int group, global sum_t *staged,
-                             global sum_t *spectra, long product_pitch) {
+                             global sum_t *spectra, long product_pitch, ulong *zeros) {
     ROLLED for (int t = 0; t < tiles;) {
         const Tile tile = tile_at(grid, first + t);
         const int count = min(min(tiles - t, tile.in_line), STAGED_TILES);
@@ -72,8 +111,10 @@ inline void transform_inputs(const Frame f, const Grid grid, pixel_t first, int 
         } else {
             stage(f, window, staged, row_pitch);
         }
-        ROLLED for (int i = 0; i < count; i++, t++, from += TILE_W * STRIDE_W * column_pitch)
+        ROLLED for (int i = 0; i < count; i++, t++, from += TILE_W * STRIDE_W * column_pitch) {
             transform_window(from, row_pitch, column_pitch, spectra + (long)t * SPECTRUM_PITCH, product_pitch);
+            zeros[t] = zero_windows(from, row_pitch, column_pitch);
+        }
     }
 }
 
@@ -129,7 +170,8 @@ inline void fetch_row(const Frame f, const Grid grid, pixel_t index, int tiles, 
     if (CAN_READ_IN_PLACE) ROLLED for (int i = 0; i < STRIDE_H; i++) fetch_run(x + i * f.x_h, TILE_W * STRIDE_W * IN_C);
 }
 
-inline void transform_results(const Frame f, const Tile tile, const global vector *results, int channel, int channels) {
+inline void transform_results(const Frame f, const Tile tile, const global vector *results, ulong zeros, int channel,
+                              int channels) {
     const int rows = min(CEIL_DIV(f.out_h - tile.h, DILATION_H), (long)TILE_H);
     const int columns = min(CEIL_DIV(f.out_w - tile.w, DILATION_W), (long)TILE_W);
     const Place corner = place_at(f, tile.n, tile.h, tile.w);
@@ -145,6 +187,8 @@ inline void transform_results(const Frame f, const Tile tile, const global vecto
             vector row[PRODUCTS_W], sums[TILE_W];
             UNROLL for (int j = 0; j < PRODUCTS_W; j++) row[j] = halfway[j][i];
             output_along_w(row, sums);
+            if (zeros)
+                UNROLL for (int j = 0; j < TILE_W; j++) sums[j] = zeros >> (i * TILE_W + j) & 1 ? (vector)0 : sums[j];
             Place at = {corner.y + i * f.y_h * DILATION_H, corner.z + i * f.z_h * DILATION_H};
             UNROLL_EPILOGUE for (int j = 0; j < TILE_W; j++, at.y += DILATION_W * f.y_w, at.z += DILATION_W * f.z_w)
                 if (j < columns) WIDE(emit)(f, at, channel + k, sums[j] + bias, OUT_C % LANES ? channels - k : LANES);
@@ -161,13 +205,14 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, ui
     global sum_t *spectra = OWN_SLAB;
     global vector *results = (global vector *)(spectra + results_offset);
     uint prepared = UINT_MAX;
+    ulong zeros[MAX_BATCH];  // `zero_windows` of each tile of the prepared batch
     FOR_EACH_TASK(task) {
         const uint part = task / chunks, index = part % batches;
         const pixel_t first = all_tiles * index / batches;
         const int tiles = all_tiles * (index + 1) / batches - first, group = part / batches;
         const int chunk = task % chunks, block = chunk * CHUNK_BLOCKS;
         if (part != prepared)
-            transform_inputs(f, grid, first, tiles, group, spectra + staged_offset, spectra, product_pitch);
+            transform_inputs(f, grid, first, tiles, group, spectra + staged_offset, spectra, product_pitch, zeros);
         prepared = part;
         const int blocks = min(BLOCKS - block, CHUNK_BLOCKS), rows_each = CEIL_DIV(tiles * TILE_H, PRODUCTS * chunks);
         const global vector *panels = weights + ((long)group * BLOCKS + block) * PRODUCTS * PANEL;
@@ -180,7 +225,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, ui
         ROLLED for (int t = 0; t < tiles; t++) {
             const Tile tile = tile_at(grid, first + t);
             if (tile.h < f.out_h && tile.w < f.out_w)
-                transform_results(f, tile, results + t * TILE_PITCH, group * OUT_C + block * BLOCK,
+                transform_results(f, tile, results + t * TILE_PITCH, zeros[t], group * OUT_C + block * BLOCK,
                                   min(OUT_C - block * BLOCK, CHUNK_BLOCKS * BLOCK));
         }
     }

@@ -10,6 +10,7 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
+from ....core.precision import NOT_EXACT
 from ....core.problem import Candidate
 from ....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
 from ..packing import packed_weights
@@ -24,6 +25,7 @@ from .workers import count_stores, has_short_epilogue, lanes_of, refusal_of, sum
 _ROWS, _SUM_DEPTH, _CHUNK_CHANNELS = 6, 128, 32
 _MAX_STRIDE, _MAX_PHASE_TAPS, _MAX_VECTORS = 2, 7, 4
 _STAGED_TILES = 8
+_BATCHES = 60, 30, 12
 _MAX_SPECTRA_BYTES = 4 * 2**20
 #: The share of the tolerance that the expected error may take.
 _SAFE_SHARE = 0.5
@@ -41,14 +43,14 @@ class _Transformed(CpuAlgorithm[Tiles]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if refusal := refusal_of(device):
             return refusal
+        if problem.is_exact:
+            return NOT_EXACT
         return None if any(_tile_sizes(problem)) else f"is too inexact over {problem.in_channels} channels"
 
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Tiles]]:
         found = []
         for size in _tile_sizes(problem):
-            distinct = {
-                Schedule(problem, device, Tiles(*size, n)).batches: Tiles(*size, n) for n in (60, 30, 12)
-            }
+            distinct = {Schedule(problem, device, Tiles(*size, n)).batches: Tiles(*size, n) for n in _BATCHES}
             found += [
                 candidate.parameters for candidate in self.shortlist(problem, device, distinct.values(), 2)
             ]
@@ -130,7 +132,7 @@ class Schedule:
             TILE_H=height, TILE_W=width, WINDOW_H=self.window[0], WINDOW_W=self.window[1],
             PRODUCTS_H=len(self.down.input), PRODUCTS_W=len(self.across.input), ROWS=_ROWS, VECTORS=self.vectors,
             CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch, TILE_PITCH=tile_pitch // self.lanes,
-            STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place,
+            STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place, MAX_BATCH=max(_BATCHES),
             SUM_DEPTH=even_part(problem.in_channels, _SUM_DEPTH), UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
             # With more channels, the products dwarf the wait for memory.
             FETCHES_AHEAD=is_whole and min(problem.in_channels, problem.out_channels) < 128,

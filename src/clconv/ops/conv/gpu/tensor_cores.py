@@ -3,6 +3,7 @@
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
+from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Packed, Scratch, Table, ints
 from ....core.source import FLOAT16, FLOAT32
 from ..packing import packed_weights
@@ -30,6 +31,8 @@ def refusal(problem: ConvProblem, device: Capabilities, feature: str) -> str | N
         return f"needs an NVIDIA GPU with {feature}"
     if problem.dtype not in (FLOAT16, FLOAT32):
         return f"does not take {problem.dtype}"
+    if problem.is_exact and is_strict(problem):
+        return NOT_EXACT
     if problem.depth > _MAX_DEPTH:
         return f"sums at most {_MAX_DEPTH} products accurately"
     return None

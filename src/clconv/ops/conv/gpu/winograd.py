@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
+from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
 from ..frame import frame
 from ..problem import ConvProblem
@@ -40,6 +41,8 @@ class GpuWinograd(Priced[Setting]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.kind != "gpu":
             return "is for GPUs in this form"
+        if problem.is_exact:
+            return NOT_EXACT
         if problem.stride != (1, 1) or problem.taps not in [(taps, taps) for taps in _OUTPUTS]:
             return "takes 3×3 and 5×5 kernels at stride 1"
         if min(problem.in_channels, problem.out_channels) < 3:
@@ -72,6 +75,7 @@ class GpuWinograd(Priced[Setting]):
         sizes = source.defines(OUTPUTS=outputs, POINTS=len(matrices.input), TAPS=problem.taps[0])
         before = Scratch("transformed", products.input.nbytes, like_operand=True)
         after = Scratch("products", products.output.nbytes, like_operand=True)
+        zeros = Scratch("zero windows", products.pixels * problem.input.shape[1] * 2)
 
         view = sizes + _rows("weight_row", matrices.weight) + source.read(__file__, "winograd_pack.cl")
         weights = implicit_gemm.weights(products, device, tile, origin=problem, view=view)
@@ -86,7 +90,7 @@ class GpuWinograd(Priced[Setting]):
         text += spacing_source() + source.read(__file__, "winograd.cl")
 
         def transform(kernel: str, points: Scratch, channels: int) -> Launch:
-            arguments = *common.arguments, points, *ints(*_grid(problem, outputs))
+            arguments = *common.arguments, points, zeros, *ints(*_grid(problem, outputs))
             return Launch(
                 text, kernel, arguments, (ceil_div(products.pixels * channels, threads),), (threads,)
             )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
+from ....core.precision import NOT_EXACT
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
 from ..composing import in_sequence, repacking, rewired
@@ -45,7 +46,10 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             return f"takes one group of at most {_MAX_CHANNELS} output channels"
         if problem.dilation != (1, 1) or not 1 < max(problem.stride) <= _MAX_STRIDE:
             return f"needs a stride from 2 to {_MAX_STRIDE}, and no dilation"
-        return "does not crop so much" if min(map(min, _merged(problem, device).padding)) < 0 else None
+        conv = _merged(problem, device)
+        if problem.is_exact and _pads_weights(problem, conv):
+            return NOT_EXACT  # a NaN times a zero of that padding would reach too many outputs
+        return "does not crop so much" if min(map(min, conv.padding)) < 0 else None
 
     def candidates(self, problem: TransposedProblem, device: Capabilities) -> Iterator[Candidate[Inner]]:
         conv, pixels = _merged(problem, device), problem.dense.pixels
@@ -71,9 +75,11 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
 
         common, is_cpu = frame(replace(problem.dense, stride=problem.stride), device), device.kind == "cpu"
         run, group = (_CPU_RUN, 1) if is_cpu else (1, min(_GPU_GROUP, device.max_group))
+        is_plain_sum = algorithm.refusal(replace(conv, is_exact=True), device) is None
+        restores_zeros = _pads_weights(problem, conv) and not is_plain_sum
         text = (
             common.source
-            + source.defines(RUN=run, MERGED_C=conv.out_channels)
+            + source.defines(RUN=run, MERGED_C=conv.out_channels, RESTORES_ZEROS=restores_zeros)
             + source.read(__file__, "shuffled.cl")
         )
 
@@ -91,7 +97,8 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             weights,
             *ints(*conv.taps, *firsts),
         )
-        placing = Recipe((launch("place_phases", problem.dense.pixels, *common.arguments, phases),))
+        crop = longs(*problem.crop)
+        placing = Recipe((launch("place_phases", problem.dense.pixels, *common.arguments, phases, *crop),))
         return in_sequence(
             [Recipe((merging, *product)), repacking(placing) if problem.weights_change else placing]
         )
@@ -99,6 +106,11 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
 
 def _named(algorithm: Algorithm[Any, Any], parameters: Any) -> Inner:
     return Inner(algorithm.name, str(tuple(parameters)))
+
+
+def _pads_weights(problem: TransposedProblem, merged: ConvProblem) -> bool:
+    """Whether some phase has fewer taps than the merged window, so that zeros fill its weights up."""
+    return any(merged.taps[axis] * problem.stride[axis] > problem.weight.shape[2 + axis] for axis in (0, 1))
 
 
 def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:

@@ -74,7 +74,9 @@ def forms(problem: WeightGradientProblem, width: int) -> Iterator[Form]:
     bundle = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)
     yield Form(problem, False, bundle)
     stays_padded = all(max(sides) <= reach for sides, reach in zip(conv.padding, _reach(conv), strict=True))
-    if conv.stride == (1, 1) and stays_padded and conv.in_channels != conv.out_channels:
+    # Swapped, a NaN at the input's edge would meet the gradient's padding, and so reach taps that it should not.
+    may_swap = conv.stride == (1, 1) and stays_padded and not problem.is_exact
+    if may_swap and conv.in_channels != conv.out_channels:
         yield Form(problem, True, bundle)
 
 

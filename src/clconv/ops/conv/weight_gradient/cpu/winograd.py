@@ -12,6 +12,7 @@ import numpy as np
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
+from .....core.precision import NOT_EXACT
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe
 from ...cpu.stage import Box, boxes_of, even_part, plain_axis, stage_source
@@ -49,6 +50,8 @@ class Winograd(Algorithm[WeightGradientProblem, Tiles]):
         conv = problem.forward
         if refusal := refusal_of(device):
             return refusal
+        if problem.is_exact:
+            return NOT_EXACT
         if conv.dilation != (1, 1) or max(conv.stride) > _MAX_STRIDE:
             return f"needs a stride of at most {_MAX_STRIDE}, and no dilation"
         if not 2 <= max(_phase_taps(conv)) <= _MAX_PHASE_TAPS:
