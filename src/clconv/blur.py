@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from ._filtering import arguments
 from ._filtering.apply import apply, as_input
 from ._filtering.filters import Filter, Premultiplied, Separable
+from ._filtering.nodata import WithoutNodata, border_without
 from .core.errors import ArgumentError
 from .ops.filter.axis import MODES, AxisFilter
 from .ops.filter.elements import holds
+from .ops.filter.nodata import as_element
 from .runtime.device import DeviceSpec
 from .runtime.tensor import element_type
 
@@ -27,6 +29,8 @@ def gaussian_blur(
     mode: str = "renormalize",
     cval: float = 0.0,
     premultiply: bool = False,
+    nodata: float | None = None,
+    precision: str = "highest",
     algorithm: str | None = None,
     out: Any = None,
     device: DeviceSpec = None,
@@ -36,10 +40,13 @@ def gaussian_blur(
     `mode` says what lies beyond the border: one of SciPy's five, with `cval` for "constant", or
     "renormalize", which drops those taps and scales the rest. `premultiply` treats the last channel as
     alpha, so that hidden colour does not bleed. Integers are rounded once, with ties to even.
+
+    Values equal to `nodata`, which may be NaN, take no part and stay as they are, each channel on its own.
+    No other value becomes `nodata` through rounding. `precision="exact"` allows only plain sums.
     """
     image = _image(image)
-    blur = _gaussian(sigma, radius, mode, cval, axes=2)
-    return _apply(_weighed(blur, image, premultiply, axes=2), image, out, device, algorithm)
+    blur = _gaussian(sigma, radius, mode, cval, axes=2).at(precision)
+    return _apply(_weighed(blur, image, premultiply, nodata, axes=2), image, out, device, algorithm)
 
 
 def box_blur(
@@ -49,6 +56,8 @@ def box_blur(
     mode: str = "renormalize",
     cval: float = 0.0,
     premultiply: bool = False,
+    nodata: float | None = None,
+    precision: str = "highest",
     algorithm: str | None = None,
     out: Any = None,
     device: DeviceSpec = None,
@@ -58,10 +67,10 @@ def box_blur(
     On integers of up to 16 bits the result is exactly (sum + n // 2) // n. The keywords are `gaussian_blur`'s.
     """
     image = _image(image)
-    blur = _box(radius, mode, cval, image.shape[:2])
+    blur = _box(radius, mode, cval, image.shape[:2]).at(precision)
     if blur.cval and image.dtype.kind in "iu" and not holds(image.dtype, blur.cval):
         raise ArgumentError(f"cval must be a value that {image.dtype} can hold, not {cval!r}")
-    return _apply(_weighed(blur, image, premultiply, axes=2), image, out, device, algorithm)
+    return _apply(_weighed(blur, image, premultiply, nodata, axes=2), image, out, device, algorithm)
 
 
 def separable_filter(
@@ -71,6 +80,7 @@ def separable_filter(
     *,
     mode: str = "reflect",
     cval: float = 0.0,
+    precision: str = "highest",
     algorithm: str | None = None,
     out: Any = None,
     device: DeviceSpec = None,
@@ -93,7 +103,8 @@ def separable_filter(
     if any(arguments.is_derivative(one.taps) for _, one in passes):
         way_out = "convert the image to float32, or use clconv.ndimage with output=np.float32"
         arguments.warn_if_unsigned(image.dtype, way_out, stacklevel=2)
-    return _apply(Separable.of(passes, arguments.real("cval", cval)), image, out, device, algorithm)
+    what = Separable.of(passes, arguments.real("cval", cval)).at(precision)
+    return _apply(what, image, out, device, algorithm)
 
 
 def blur_volume(
@@ -103,6 +114,7 @@ def blur_volume(
     box_radius: int | Sequence[int] | None = None,
     mode: str = "renormalize",
     premultiply: bool = False,
+    nodata: float | None = None,
     device: DeviceSpec = None,
 ) -> Any:
     """Internal: blurs (Z, H, W, C) by a Gaussian or a box, given for (z, y, x), and rounds once."""
@@ -116,7 +128,7 @@ def blur_volume(
         if sigma is None
         else _gaussian(sigma, None, mode, 0, axes=3)
     )
-    return _apply(_weighed(blur, volume, premultiply, axes=3), volume, None, device, None)
+    return _apply(_weighed(blur, volume, premultiply, nodata, axes=3), volume, None, device, None)
 
 
 def _image(value: Any) -> Any:
@@ -148,11 +160,16 @@ def _box(radius: Any, mode: Any, cval: Any, lengths: Sequence[int]) -> Separable
     return Separable.of(enumerate(boxes), arguments.real("cval", cval), is_whole_mean=True)
 
 
-def _weighed(blur: Separable, image: Any, premultiply: bool, axes: int) -> Filter:
+def _weighed(blur: Separable, image: Any, premultiply: bool, nodata: Any, axes: int) -> Filter:
     if premultiply and (image.ndim == axes or image.shape[-1] < 2):
         raise ArgumentError(
             f"premultiply needs colour and then alpha along the last axis, but the image has shape {image.shape}"
         )
+    if nodata is not None:
+        nodata, dtype = arguments.nodata(nodata), element_type(image.dtype)
+        blur, element = border_without(blur, nodata, dtype), as_element(nodata, dtype)
+        if element is not None and blur.passes:  # otherwise no pixel is nodata, or none changes
+            return WithoutNodata(blur, element.tobytes(), axes if premultiply else None)
     return Premultiplied(blur, axes) if premultiply and blur.passes else blur
 
 

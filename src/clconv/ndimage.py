@@ -1,6 +1,6 @@
 """SciPy's linear filters, with SciPy's arguments: `from clconv import ndimage`.
 
-Each also takes `device` and `algorithm`, and a `Tensor`, a Zarr array or a Dask array as its input.
+Each also takes `precision`, `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input.
 Unlike SciPy's, integer results are rounded once, with ties to even, and saturated.
 """
 
@@ -48,123 +48,130 @@ _Radii: TypeAlias = int | Sequence[int | None] | None
 def gaussian_filter(
     input: Any, sigma: _Floats, order: _Ints = 0, output: Any = None, mode: _Modes = "reflect",
     cval: float = 0.0, truncate: float = 4.0, *, radius: _Radii = None, axes: _Ints | None = None,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Smooths with a Gaussian, or with its derivative of the given `order` along each axis."""
     array = as_input("input", input)
     chosen = arguments.axes(axes, array.ndim)
     orders = [arguments.order(one) for one in arguments.per_axis("order", order, len(chosen))]
     what = _gaussian(chosen, sigma, orders, mode, cval, truncate, radius)
-    return _apply(what, array, output, algorithm, device, is_derivative=any(orders))
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=any(orders))
 
 
 def gaussian_filter1d(
     input: Any, sigma: float, axis: int = -1, order: int = 0, output: Any = None, mode: str = "reflect",
     cval: float = 0.0, truncate: float = 4.0, *, radius: int | None = None,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
     array, order = as_input("input", input), arguments.order(order)
     what = _gaussian([arguments.axis(axis, array.ndim)], sigma, [order], mode, cval, truncate, radius)
-    return _apply(what, array, output, algorithm, device, is_derivative=order > 0)
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=order > 0)
 
 
 def uniform_filter(
     input: Any, size: _Ints = 3, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None, algorithm: str | None = None, device: DeviceSpec = None,
+    origin: _Ints = 0, *, axes: _Ints | None = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Takes the mean of each window. A NaN spoils only the windows that hold it."""
     array = as_input("input", input)
     what = _uniform(arguments.axes(axes, array.ndim), size, mode, cval, origin, smallest=0)
-    return _apply(what, array, output, algorithm, device)
+    return _apply(what, array, output, precision, algorithm, device)
 
 
 def uniform_filter1d(
     input: Any, size: int, axis: int = -1, output: Any = None, mode: str = "reflect", cval: float = 0.0,
-    origin: int = 0, *, algorithm: str | None = None, device: DeviceSpec = None,
+    origin: int = 0, *,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
     array = as_input("input", input)
     what = _uniform([arguments.axis(axis, array.ndim)], size, mode, cval, origin, smallest=1)
-    return _apply(what, array, output, algorithm, device)
+    return _apply(what, array, output, precision, algorithm, device)
 
 
 def correlate(
     input: Any, weights: ArrayLike, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None, algorithm: str | None = None, device: DeviceSpec = None,
+    origin: _Ints = 0, *, axes: _Ints | None = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Correlates with `weights`, which has one axis for each of `axes`, in ascending order."""
     array = as_input("input", input)
     what, is_derivative = _dense(array.ndim, weights, mode, cval, origin, axes, flipped=False)
-    return _apply(what, array, output, algorithm, device, is_derivative=is_derivative)
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=is_derivative)
 
 
 def convolve(
     input: Any, weights: ArrayLike, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None, algorithm: str | None = None, device: DeviceSpec = None,
+    origin: _Ints = 0, *, axes: _Ints | None = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`correlate` with the weights reversed along every axis."""
     array = as_input("input", input)
     what, is_derivative = _dense(array.ndim, weights, mode, cval, origin, axes, flipped=True)
-    return _apply(what, array, output, algorithm, device, is_derivative=is_derivative)
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=is_derivative)
 
 
 def correlate1d(
     input: Any, weights: ArrayLike, axis: int = -1, output: Any = None, mode: str = "reflect",
-    cval: float = 0.0, origin: int = 0, *, algorithm: str | None = None, device: DeviceSpec = None,
+    cval: float = 0.0, origin: int = 0, *,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Correlates with `weights` along one axis."""
     array, taps = as_input("input", input), arguments.weights("weights", weights, 1)
     what = _along(arguments.axis(axis, array.ndim), taps, mode, cval, arguments.origin(origin, len(taps)))
-    return _apply(what, array, output, algorithm, device, is_derivative=arguments.is_derivative(taps))
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=arguments.is_derivative(taps))
 
 
 def convolve1d(
     input: Any, weights: ArrayLike, axis: int = -1, output: Any = None, mode: str = "reflect",
-    cval: float = 0.0, origin: int = 0, *, algorithm: str | None = None, device: DeviceSpec = None,
+    cval: float = 0.0, origin: int = 0, *,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`correlate1d` with the weights reversed."""
     array, taps = as_input("input", input), arguments.weights("weights", weights, 1)
     origin = _flipped(arguments.origin(origin, len(taps)), len(taps))
     what = _along(arguments.axis(axis, array.ndim), taps[::-1], mode, cval, origin)
-    return _apply(what, array, output, algorithm, device, is_derivative=arguments.is_derivative(taps))
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=arguments.is_derivative(taps))
 
 
 def sobel(
     input: Any, axis: int = -1, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 2, 1) along every other axis."""
     array = as_input("input", input)
     what = _edges(array.ndim, axis, np.array([1, 2, 1]), mode, cval)
-    return _apply(what, array, output, algorithm, device, is_derivative=True)
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=True)
 
 
 def prewitt(
     input: Any, axis: int = -1, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 1, 1) along every other axis."""
     array = as_input("input", input)
     what = _edges(array.ndim, axis, np.ones(3), mode, cval)
-    return _apply(what, array, output, algorithm, device, is_derivative=True)
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=True)
 
 
 def laplace(
     input: Any, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    axes: _Ints | None = None, algorithm: str | None = None, device: DeviceSpec = None,
+    axes: _Ints | None = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of the second differences along `axes`."""
     array = as_input("input", input)
     chosen = arguments.axes(axes, array.ndim)
     what = _cross(array.ndim, chosen, mode, cval) if chosen else Separable(())
-    return _apply(what, array, output, algorithm, device, is_derivative=bool(chosen))
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=bool(chosen))
 
 
 def gaussian_laplace(
     input: Any, sigma: _Floats, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
     axes: _Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of a Gaussian's second derivatives along `axes`."""
     array = as_input("input", input)
@@ -173,13 +180,13 @@ def gaussian_laplace(
         radius = [radii[axis] for axis in chosen]
     parts = _derivatives(2, chosen, chosen, sigma, mode, cval, truncate, radius)
     what = Combined("add", parts) if parts else Separable(())
-    return _apply(what, array, output, algorithm, device, is_derivative=bool(parts))
+    return _apply(what, array, output, precision, algorithm, device, is_derivative=bool(parts))
 
 
 def gaussian_gradient_magnitude(
     input: Any, sigma: _Floats, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
     axes: _Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
-    algorithm: str | None = None, device: DeviceSpec = None,
+    precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The length of the vector of a Gaussian's first derivatives along `axes`.
 
@@ -189,7 +196,8 @@ def gaussian_gradient_magnitude(
     chosen = arguments.axes(axes, array.ndim)
     is_partial = np.ndim(sigma) == 1 and np.size(sigma) == len(chosen) < array.ndim
     parts = _derivatives(1, chosen, chosen if is_partial else range(array.ndim), sigma, mode, cval, truncate, radius)
-    return _apply(Combined("magnitude", parts) if parts else Separable(()), array, output, algorithm, device)
+    what = Combined("magnitude", parts) if parts else Separable(())
+    return _apply(what, array, output, precision, algorithm, device)
 
 
 # fmt: on
@@ -300,6 +308,7 @@ def _apply(
     what: Filter,
     array: Any,
     output: Any,
+    precision: str,
     algorithm: str | None,
     device: DeviceSpec,
     *,
@@ -315,7 +324,7 @@ def _apply(
         raise ArgumentError(f"output has shape {output.shape}, but the input has shape {array.shape}")
     if is_derivative:
         arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=3)
-    return apply(what, array, result, output if is_array else None, device, algorithm)
+    return apply(what.at(precision), array, result, output if is_array else None, device, algorithm)
 
 
 class _MissingAttributeError(UnsupportedError, AttributeError):

@@ -43,6 +43,12 @@ def real(name: str, value: Any) -> float:
         raise ArgumentError(f"{name} is too large for a float") from None
 
 
+def nodata(value: Any) -> float:
+    """A number. An integer stays one, since a float cannot hold every value of a 64-bit type."""
+    number = real("nodata", value)
+    return int(value) if np.asarray(value).dtype.kind in "iu" else number
+
+
 def non_negative(name: str, value: Any) -> float:
     number = real(name, value)
     if not 0 <= number < math.inf:

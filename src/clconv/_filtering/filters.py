@@ -4,11 +4,12 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from ..core.layout import Array, DType, Layout, Shape
+from ..core.precision import precision_named
 from ..ops.filter.axis import IDENTITY, AxisFilter
 from ..ops.filter.elements import holds, sum_type
 from ..ops.filter.pointwise import PointwiseProblem, Step
@@ -39,6 +40,14 @@ class Filter(ABC):
     def work(self) -> int:
         """Multiply-adds for each element, roughly."""
 
+    def at(self, precision: str) -> Self:
+        """The filter under the caller's `precision=`. No filter uses TF32, so "high" changes nothing."""
+        return self.with_plain_sums() if precision_named(precision).is_exact else self
+
+    def with_plain_sums(self) -> Self:
+        """A filter that forms nothing but plain sums stays as it is."""
+        return self
+
 
 @dataclass(frozen=True)
 class Separable(Filter):
@@ -48,6 +57,7 @@ class Separable(Filter):
     cval: float = 0.0
     #: Whether the passes are centred boxes of odd size, whose mean of integers rounds half up.
     is_whole_mean: bool = False
+    plain_sums: bool = False
 
     @classmethod
     def of(
@@ -65,7 +75,8 @@ class Separable(Filter):
     def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
         if self.passes:
             exact = self.is_exact(x.dtype, y.dtype)
-            _follow(separable_route(self.passes, self.cval, exact, x._layout, y._layout), x, y, algorithm)
+            route = separable_route(self.passes, self.cval, exact, self.plain_sums, x._layout, y._layout)
+            _follow(route, x, y, algorithm)
         elif x.dtype == y.dtype:
             copy_into(y, x)
         else:
@@ -78,6 +89,9 @@ class Separable(Filter):
     @property
     def work(self) -> int:
         return sum(16 + (min(one.size, 64) if one.is_box else one.size) for _, one in self.passes)
+
+    def with_plain_sums(self) -> Self:
+        return replace(self, plain_sums=True)
 
 
 @dataclass(frozen=True)
@@ -133,6 +147,9 @@ class Combined(Filter):
     @property
     def work(self) -> int:
         return sum(part.work for part in self.parts)
+
+    def with_plain_sums(self) -> Self:
+        return replace(self, parts=tuple(part.with_plain_sums() for part in self.parts))
 
 
 @dataclass(frozen=True)

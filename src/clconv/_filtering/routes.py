@@ -101,7 +101,7 @@ class _Route:
 
 @lru_cache(1024)
 def separable_route(
-    passes: Passes, cval: float, exact: bool, given: Layout, wanted: Layout
+    passes: Passes, cval: float, exact: bool, plain_sums: bool, given: Layout, wanted: Layout
 ) -> tuple[Leg, ...]:
     """`passes` holds at least one filter, and no identity. An exact box has at most two, on adjacent axes."""
     filters = dict(passes)
@@ -110,7 +110,8 @@ def separable_route(
         order.sort()
     # SciPy pads with cval anew before each pass, so the order shows unless every pass keeps cval as it is.
     pads = cval != 0 and any(one.mode == "constant" for one in filters.values())
-    may_reorder = not pads or all(one.keeps_level for one in filters.values())
+    are_sums = all(one.is_sum for one in filters.values())
+    may_reorder = not pads or are_sums or all(one.keeps_level for one in filters.values())
     pending = [axis for axis in order if axis in filters] if may_reorder else list(filters)
 
     def is_across(axis: int) -> bool:
@@ -132,7 +133,11 @@ def separable_route(
             y, x = IDENTITY, y
             groups = [order[: max(at - 1, 0)], order[max(at - 1, 0) : at], [axis], order[at + 1 :]]
         fill = cval if "constant" in (y.mode, x.mode) else 0.0
-        route.add(PlaneProblem(*route.operands(groups, not pending), y, x, fill, exact))
+        route.add(
+            PlaneProblem(*route.operands(groups, not pending), y, x, fill, exact, plain_sums and not exact)
+        )
+        if are_sums:  # the passes make one sum over the window, so the border is summed too
+            cval *= y.size * x.size
     return route.finished()
 
 

@@ -39,7 +39,7 @@ class AxisFilter(NamedTuple):
     data: bytes
     before: int
     mode: str
-    #: Whether it is a plain mean.
+    #: Whether it is a plain mean, or after `unscaled` a plain sum.
     is_box: bool = False
 
     @classmethod
@@ -83,6 +83,11 @@ class AxisFilter(NamedTuple):
     def unscaled(self) -> "AxisFilter":
         """A box with taps of one."""
         return self._replace(data=np.ones(self.size).tobytes())
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it is a box with taps of one."""
+        return self.is_box and bool(self.taps[0] == 1)
 
     def folded(self, length: int) -> "AxisFilter":
         """The same filter for an axis of this length, with taps that always meet one element added up."""

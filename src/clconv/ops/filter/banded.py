@@ -10,6 +10,7 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import Array, ceil_div, round_up
+from ...core.precision import NOT_EXACT
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, Table, ints
 from . import gpu_costs, words
@@ -38,6 +39,8 @@ class Banded(Algorithm[PlaneProblem, Band]):
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         if not device.has("mma"):
             return "needs NVIDIA's tensor cores"
+        if problem.plain_sums:
+            return NOT_EXACT
         if not (problem.input.dtype == np.uint8 and problem.stays_in_range):
             return "takes only blurs of uint8"
         if found := words.refusal(problem, device):

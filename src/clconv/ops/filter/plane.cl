@@ -46,7 +46,11 @@ inline sum_t divisor(const Axis a, index_t i) {
     return a.divisors[min(i, (index_t)a.head) + max(i - middle_end, (index_t)0)];
 }
 
+#if PLAIN_SUMS
+#define plain_mean divided
+#else
 inline vec plain_mean(vec sum, vec count) { return sum / count; }
+#endif
 
 // (sum + count // 2) // count, for whole numbers held in floats: the remainder corrects a rough quotient.
 // Its reciprocal leaves any loop in which the count stays the same.
@@ -59,7 +63,7 @@ inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum * (
 
 // `mean` without a division, where floats share one count.
 inline vec quick_mean(vec sum, vec count, vec inverse) {
-    return IS_EXACT ? corrected(sum, count, sum * inverse) : sum * inverse;
+    return IS_EXACT ? corrected(sum, count, sum * inverse) : PLAIN_SUMS ? plain_mean(sum, count) : sum * inverse;
 }
 
 // The same in integers, whose own division is many times slower.
@@ -70,6 +74,6 @@ inline vec whole_mean(vec sum, vec count) {
 // The result of an output that has all of its taps.
 inline vec inner_mean(const Plane p, vec sum) {
     if (!DIVIDES) return sum;
-    return PRODUCT_IS_MEAN ? sum * p.inverse : mean(sum, (vec)p.count);
+    return PRODUCT_IS_MEAN && !PLAIN_SUMS ? sum * p.inverse : mean(sum, (vec)p.count);
 }
 

@@ -63,6 +63,10 @@ class Run(NamedTuple):
     run: int
     threads: int
 
+    @classmethod
+    def on(cls, device: Capabilities) -> "Run":
+        return cls(8192, 1) if device.kind == "cpu" else cls(4, min(256, device.max_group))
+
 
 class Pointwise(Algorithm[PointwiseProblem, Run]):
     name = "pointwise"
@@ -71,8 +75,7 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
         return None
 
     def candidates(self, problem: PointwiseProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
-        run = Run(8192, 1) if device.kind == "cpu" else Run(4, min(256, device.max_group))
-        yield Candidate(run, (problem.input.nbytes + problem.output.nbytes) / device.memory_rate)
+        yield Candidate(Run.on(device), (problem.input.nbytes + problem.output.nbytes) / device.memory_rate)
 
     def recipe(self, problem: PointwiseProblem, device: Capabilities, parameters: Run) -> Recipe:
         given, result = problem.input.dtype, problem.output.dtype

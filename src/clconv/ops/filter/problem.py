@@ -25,13 +25,15 @@ class PlaneProblem(Problem):
     fill: float = 0.0
     #: Two boxes of odd size over integers of up to 16 bits, whose result is (sum + n // 2) // n.
     exact: bool = False
+    #: precision="exact": the taps are used as they are, and a box is a sum followed by a true division.
+    plain_sums: bool = False
 
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
-        return hash((self.input, self.output, self.y, self.x, self.fill, self.exact))
+        return hash((self.input, self.output, self.y, self.x, self.fill, self.exact, self.plain_sums))
 
     @property
     def summed(self) -> DType:
@@ -80,7 +82,8 @@ class PlaneProblem(Problem):
         shape = "x".join(map(str, self.input.shape))
         windows = f"{self.y.before}+{self.y.after} by {self.x.before}+{self.x.after}"
         aligned = f"aligned {row_alignment(self.input)} and {row_alignment(self.output)}"
-        return f"{kind} {windows} of {shape} {self.input.dtype} to {self.output.dtype}, {aligned}"
+        plain = ", plain sums" * self.plain_sums
+        return f"{kind} {windows} of {shape} {self.input.dtype} to {self.output.dtype}, {aligned}{plain}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         image = operands["input"]

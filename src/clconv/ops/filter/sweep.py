@@ -38,11 +38,13 @@ class Sweep:
         """The whole problem, for a kernel that multiplies by taps."""
         whole = (
             replace(cls.boxed(problem, problem.summed), only_adds=False)
-            if problem.exact
+            if problem.exact or (problem.plain_sums and problem.is_box)
             else cls._plain(problem)
         )
         _, height, width, _ = problem.input.shape
-        return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width)) if folds else whole
+        if not folds or problem.plain_sums:
+            return whole
+        return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width))
 
     @classmethod
     def boxed(cls, problem: PlaneProblem, summed: DType) -> "Sweep":
@@ -85,7 +87,9 @@ class Sweep:
         in_range = self.is_final and self.problem.stays_in_range
         types = self.input.dtype, self.output.dtype, self.summed, self.index
         is_exact = self.is_final and self.problem.exact
+        plain_sums = self.is_final and self.problem.plain_sums
         constants = source.defines(
+            PLAIN_SUMS=plain_sums,
             IS_EXACT=is_exact,
             DIVIDES=self.is_final and self.counts,
             # The mean of an odd count lies at least 1 / (2 * count) from a tie, and this product is nearer.
@@ -93,13 +97,16 @@ class Sweep:
             mean="plain_mean" if not is_exact else "exact_mean" if self.summed.kind == "f" else "whole_mean",
             ROUND="rint" if self.summed.kind == "f" else "",
         )
-        texts = "".join(source.read(__file__, name) for name in ("plane.cl", *files))
+        texts = "".join(
+            source.read(__file__, name) for name in (*["division.cl"] * plain_sums, "plane.cl", *files)
+        )
         return elements.element_source(*types, width, in_range=in_range) + constants + front + texts
 
     def arguments(self) -> tuple[Argument, ...]:
         """What PLANE_PARAMETERS receives."""
         planes, height, width, channels = self.input.shape
-        count = self.problem.y.size * self.problem.x.size if self.counts else 1
+        boxes = (self.problem.y, self.problem.x) if self.counts else ()
+        count = math.prod(one.size for one in boxes if not one.is_sum)
         with np.errstate(over="ignore"):
             scalars = np.array([self.fill, count, 1 / count]).astype(self.summed)
         return (
@@ -113,7 +120,7 @@ class Sweep:
         )
 
     def _axis_arguments(self, applied: AxisFilter, whole: AxisFilter, length: int) -> tuple[Argument, ...]:
-        if not self.is_final:
+        if not self.is_final or (whole.is_sum and whole.margins == (0, 0)):
             margins, divisors = (0, 0), np.ones(1)
         elif self.counts:
             margins, divisors = whole.margins, whole.unscaled().kept(length)

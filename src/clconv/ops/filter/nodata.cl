@@ -1,0 +1,67 @@
+// The steps before and after the two blurs of a normalised convolution. All arrays are dense, and input_t is the
+// image's type. A group owns RUN elements for each of its work-items.
+// Expects elements.py's definitions for one lane, division.cl, and:
+//   IS_HALF      the image is float16, held as its bits
+//   NODATA_IS_NAN, PLAIN_SUMS, and whole_t, an integer type that holds a whole sum
+//   CHANNELS     above 1 where the last channel is alpha, by which the others are weighted
+//   STEP         WEIGHTS, VALUES, MEAN or WHOLE_MEAN
+
+#define WEIGHTS 0
+#define VALUES 1
+#define MEAN 2
+#define WHOLE_MEAN 3
+
+#define FOR_EACH_ELEMENT(i, size) \
+    const long first = get_group_id(0) * RUN * THREADS + get_local_id(0); \
+    for (long i = first, end = min(first + RUN * THREADS, size); i < end; i += THREADS)
+
+// Compares in the image's own type, since a sum_t cannot hold every 64-bit integer.
+inline bool is_nodata(input_t value, input_t nodata) {
+#if IS_HALF
+    const int magnitude = value & 0x7fff;
+    return NODATA_IS_NAN ? magnitude > 0x7c00 : value == nodata || (magnitude | (nodata & 0x7fff)) == 0;
+#else
+    return NODATA_IS_NAN ? value != value : value == nodata;
+#endif
+}
+
+#if STEP == WEIGHTS || STEP == VALUES
+
+// Writes each element's weight, or its value times that weight. Both are zero where the element is nodata.
+kernel void mask(const global input_t *restrict x, long x_offset, global output_t *restrict y, long y_offset,
+                 long size, input_t nodata) {
+    x += x_offset;
+    FOR_EACH_ELEMENT(i, size) {
+        const sum_t weight = CHANNELS > 1 ? load1(x + i + (CHANNELS - 1 - (ulong)i % CHANNELS)) : 1;
+        const sum_t result = STEP == VALUES ? weight * load1(x + i) : weight;
+        y[y_offset + i] = weight > 0 && !is_nodata(x[i], nodata) ? result : 0;
+    }
+}
+
+#else
+
+// (total + count // 2) // count, where C's division would round towards zero.
+inline sum_t whole_mean(sum_t total, sum_t count) {
+    const whole_t divisor = max((whole_t)count, (whole_t)1), dividend = (whole_t)total + divisor / 2;
+    return dividend / divisor - (dividend % divisor < 0);
+}
+
+// Divides the blurred values by the blurred weights, and puts nodata back. A valid result that would be stored as
+// nodata becomes `below` or `above`, its neighbours in the type. `level` is nodata as a sum_t.
+kernel void take_mean(const global input_t *restrict x, long x_offset, const global sum_t *restrict totals,
+                      long totals_offset, const global sum_t *restrict weights, long weights_offset,
+                      global output_t *restrict y, long y_offset, long size, input_t nodata, input_t below,
+                      input_t above, sum_t level) {
+    x += x_offset;
+    FOR_EACH_ELEMENT(i, size) {
+        const sum_t total = totals[totals_offset + i], weight = weights[weights_offset + i];
+        const sum_t mean = weight == 0 ? 0 : PLAIN_SUMS ? divided(total, weight) : total / weight;
+        output_t result;
+        store_in(private, STEP == WHOLE_MEAN ? whole_mean(total, weight) : mean, &result);
+        const bool goes_up = (mean == level ? load1(x + i) : mean) > level;
+        if (!NODATA_IS_NAN && is_nodata(result, nodata)) result = goes_up ? above : below;
+        y[y_offset + i] = is_nodata(x[i], nodata) ? x[i] : result;
+    }
+}
+
+#endif
