@@ -202,8 +202,8 @@ def test_sharp_previews_and_unknown_tags_go_aloud(copy):
     assert len(described("out.tif")[3]) == 1
 
 
-@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}, {"metadata": None}])
-def test_a_stack_that_has_lost_planes_is_an_error(copy, tmp_path, options):
+@pytest.mark.parametrize("options", [{"ome": True}, {"metadata": None}])
+def test_a_stack_that_has_lost_planes_and_has_no_description_is_an_error(copy, tmp_path, options):
     tifffile.imwrite("in.tif", noise(6, 30, 30), **options)
     (tmp_path / "in.tif").write_bytes((tmp_path / "in.tif").read_bytes()[:6000])
     with pytest.raises(FileError, match="cannot read this TIFF"):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -48,6 +48,15 @@ def blur(
     mode: Annotated[
         str, typer.Option("--mode", metavar="MODE", help=f"What lies past the edges: {', '.join(_MODES)}.")
     ] = "renormalize",
+    nodata: Annotated[
+        str | None,
+        typer.Option(
+            "--nodata",
+            metavar="VALUE",
+            help="Pixels with this value, or nan, take no part and stay as they are. "
+            "By default a GeoTIFF's own; none ignores that.",
+        ),
+    ] = None,
     device: terminal.DeviceOption = None,
     max_pixels: Annotated[
         int,
@@ -68,8 +77,9 @@ def blur(
         raise ArgumentError(f"--mode is {mode!r}: use one of {', '.join(_MODES)}")
     if max_pixels < 1:
         raise ArgumentError(f"--max-pixels is {max_pixels}: it must be at least 1")
+    missing = _nodata(nodata)
     planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
-    chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device))
+    chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device), missing)
 
     failures = 0
     with _quiet_codecs(), terminal.progress() as bar:
@@ -102,6 +112,17 @@ def _sizes(sigma: str | None, box: str | None) -> tuple[float, ...]:
             f"{flag} is {text!r}: give a {number} that is 0 or more, or several as Y,X or Z,Y,X"
         )
     return sizes * 2 if len(sizes) == 1 else sizes
+
+
+def _nodata(text: str | None) -> float | Literal["none"] | None:
+    from clconv.cli.pictures.nodata import parse
+
+    if text is None:
+        return None
+    try:
+        return "none" if text.lower() == "none" else parse(text)
+    except ValueError:
+        raise ArgumentError(f"--nodata is {text!r}: give a number, nan, or none") from None
 
 
 @contextmanager

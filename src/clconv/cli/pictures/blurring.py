@@ -1,16 +1,17 @@
 """Blurs a picture's pages, each alone or together in depth."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import clconv
-from clconv.cli.pictures.model import Page, Picture, Pixels
+from clconv.cli.pictures import nodata
+from clconv.cli.pictures.model import MISSING, Page, Picture, Pixels
 from clconv.core.errors import FileError
-
-_FILTERED_TYPES = {np.dtype(name) for name in ("uint8", "uint16", "int16", "float16", "float32", "float64")}
+from clconv.ops.filter.nodata import as_element
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Blur:
     box: bool
     mode: str
     device: Any
+    #: Replaces each file's own nodata value. "none" removes it.
+    nodata: float | Literal["none"] | None = None
 
     @property
     def in_depth(self) -> bool:
@@ -26,6 +29,7 @@ class Blur:
 
     def apply(self, picture: Picture, advance: Callable[[float], None]) -> None:
         """Changes the picture in place, and reports each share of it that is done."""
+        self._settle_nodata(picture)
         alone = dict(enumerate(picture.pages))
         if self.in_depth and self.sizes[0]:
             for column in _depth_columns(picture):
@@ -40,31 +44,42 @@ class Blur:
             page.pixels = self._channels(page.pixels, page)
             advance(1 / len(picture.pages))
 
+    def _settle_nodata(self, picture: Picture) -> None:
+        for page in picture.pages:
+            if self.nodata is not None:
+                given = None if isinstance(self.nodata, str) else nodata.meant_by(self.nodata, page.pixels)
+                if page.nodata is not None and given != page.nodata and repr(given) != repr(page.nodata):
+                    picture.note(f"--nodata replaces its own nodata value, {page.nodata}")
+                page.nodata = given
+            if page.nodata is not None and as_element(page.nodata, page.pixels.dtype) is None:
+                picture.note(
+                    f"{page.pixels.dtype} cannot hold the nodata value {page.nodata}, so no pixel is left out"
+                )
+
     def _channels(self, pixels: Pixels, page: Page) -> Pixels:
         """Alpha weights the colours, and leaves other channels alone."""
         if page.alpha is None or page.premultiplied:
-            return self._values(pixels, premultiply=False)
+            return self._values(pixels, page.nodata, premultiply=False)
         weighted = [*range(page.colour.channels), page.alpha]
         if len(weighted) == pixels.shape[-1]:
-            return self._values(pixels, premultiply=True)
+            return self._values(pixels, page.nodata, premultiply=True)
         others = [channel for channel in range(pixels.shape[-1]) if channel not in weighted]
         blurred = np.empty_like(pixels)
-        blurred[..., weighted] = self._values(pixels[..., weighted], premultiply=True)
-        blurred[..., others] = self._values(pixels[..., others], premultiply=False)
+        blurred[..., weighted] = self._values(pixels[..., weighted], page.nodata, premultiply=True)
+        blurred[..., others] = self._values(pixels[..., others], page.nodata, premultiply=False)
         return blurred
 
-    def _values(self, pixels: Pixels, *, premultiply: bool) -> Pixels:
-        if pixels.dtype in _FILTERED_TYPES:
-            return self._filter(pixels, premultiply=premultiply)
-        if pixels.dtype == np.int8:
-            return self._filter(pixels.astype(np.int16), premultiply=premultiply).astype(np.int8)
-        if max(int(pixels.max()), -int(pixels.min())) > 2**53:
-            raise FileError("it holds integers past 2^53, which float64 cannot blur exactly")
-        blurred: Pixels = np.rint(self._filter(pixels.astype(np.float64), premultiply=premultiply))
-        return blurred.astype(pixels.dtype)
-
-    def _filter(self, pixels: Pixels, *, premultiply: bool) -> Pixels:
-        options: dict[str, Any] = {"mode": self.mode, "premultiply": premultiply, "device": self.device}
+    def _values(self, pixels: Pixels, missing: float | None, *, premultiply: bool) -> Pixels:
+        if pixels.dtype.kind in "iu" and pixels.itemsize == 8:
+            valid = ~nodata.holes(pixels, missing)
+            if max(int(pixels.max(where=valid, initial=0)), -int(pixels.min(where=valid, initial=0))) > 2**53:
+                raise FileError("it holds integers past 2^53, which float64 cannot blur exactly")
+        options: dict[str, Any] = {
+            "mode": self.mode,
+            "premultiply": premultiply,
+            "nodata": missing,
+            "device": self.device,
+        }
         if pixels.ndim == 4:
             from clconv.blur import blur_volume
 
@@ -75,15 +90,21 @@ class Blur:
 
 
 def _depth_columns(picture: Picture) -> list[list[int]]:
-    """The pages along Z, for each time, channel and position."""
+    """The pages along Z, for each time, channel and position. A missing plane ends a column."""
     columns: list[list[int]] = []
     for axes, pages in picture.stacks:
         if "Z" in axes:
             depth = axes.index("Z")
-            columns += np.moveaxis(pages, depth, -1).reshape(-1, pages.shape[depth]).tolist()
+            for column in np.moveaxis(pages, depth, -1).reshape(-1, pages.shape[depth]).tolist():
+                runs = itertools.groupby(column, lambda index: index != MISSING)
+                columns += [list(run) for is_recorded, run in runs if is_recorded]
     if not columns:
         axes = f" (its axes are {picture.stacks[0].axes}YX)" if picture.stacks else ""
         raise FileError(f"it has no Z axis to blur in depth{axes}: give one value, or Y,X")
-    if any(len({picture.pages[index].layout for index in column}) > 1 for column in columns):
-        raise FileError("its pages differ in size or type, so it cannot be blurred in depth")
+    if not all(
+        picture.pages[index].is_like(picture.pages[column[0]]) for column in columns for index in column
+    ):
+        raise FileError(
+            "its pages differ in size or type, or in their nodata value, so it cannot be blurred in depth"
+        )
     return columns

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from clconv.cli.pictures import nodata
 from clconv.cli.pictures.model import Colour, Page, Picture, Pixels
 from clconv.core.errors import FileError
 
@@ -16,6 +17,7 @@ _METADATA = {
     "xmp": "XMP data",
     "iptc": "IPTC data",
     "resolution": "resolution",
+    "nodata": "nodata value",
 }
 _PAGE_MILLISECONDS = 100
 
@@ -67,7 +69,7 @@ def _fit_metadata(picture: Picture, name: str, capacity: Capacity) -> None:
     lost = list(picture.native_contents)
     for field, label in _METADATA.items():
         values = [getattr(page, field) for page in picture.pages]
-        if field not in capacity.metadata and any(values):
+        if field not in capacity.metadata and any(value not in (None, b"") for value in values):
             lost.append(label)
         elif capacity.pages == "frames" and any(value not in (None, values[0]) for value in values):
             lost.append(f"later pages' {label}")
@@ -106,7 +108,7 @@ def _black_and_white(pages: list[Page]) -> tuple[float, float]:
     low, high = np.inf, -np.inf
     for page in pages:
         colours = page.pixels[..., : page.colour.channels]
-        if (finite := colours[np.isfinite(colours)]).size:
+        if (finite := colours[np.isfinite(colours) & ~nodata.holes(colours, page.nodata)]).size:
             low, high = min(low, float(finite.min())), max(high, float(finite.max()))
     if low >= -1e-3 and high <= 1 + 1e-3:
         return 0, 1
@@ -126,10 +128,13 @@ def _fit_type(picture: Picture, name: str, bits: int) -> None:
             picture.note(
                 f"{name} cannot hold {pixels.dtype}: {black:g} to {white:g} becomes 0 to {2**bits - 1}"
             )
-            fractions = (pixels.astype(np.float64) - black) / (white - black)
+            holes = nodata.holes(pixels, page.nodata)
+            if holes.any():
+                picture.note(f"its nodata pixels become 0 in {name}")
+            fractions = (np.where(holes, 0, pixels).astype(np.float64) - black) / (white - black)
             if page.alpha is not None:
                 fractions[..., -1] = pixels[..., -1] / _opaque(pixels)
-            page.pixels = _rounded(fractions, target)
+            page.pixels = _rounded(np.where(holes, 0, fractions), target)
 
 
 def _fit_colour(page: Page, picture: Picture, name: str, capacity: Capacity) -> None:

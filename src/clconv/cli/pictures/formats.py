@@ -53,7 +53,7 @@ TIFF = Format(
     "TIFF",
     (".tif", ".tiff", ".btf", ".tf8"),
     rb"II[*+]\0|MM\0[*+]",
-    Capacity(bits=None, pages="any", metadata=("icc", "exif", "xmp", "iptc", "resolution")),
+    Capacity(bits=None, pages="any", metadata=("icc", "exif", "xmp", "iptc", "resolution", "nodata")),
 )
 WEBP = Format(
     "WebP",

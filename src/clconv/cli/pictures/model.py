@@ -1,5 +1,7 @@
 """A picture in memory, whatever file it came from."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from fractions import Fraction
@@ -12,6 +14,9 @@ from clconv.cli.pictures import DEFAULT_MAX_PIXELS
 from clconv.core.errors import FileError
 
 Pixels = NDArray[Any]
+#: In a stack, the place of a plane that was never recorded.
+MISSING = -1
+_MAX_PLANNED = 2**26
 
 
 class Colour(Enum):
@@ -55,6 +60,7 @@ class Page:
     exif: bytes | None = None  # from its TIFF header on
     xmp: bytes | None = None
     iptc: bytes | None = None
+    nodata: float | None = None  # the value that marks a missing pixel, in any channel
     native: object = None  # what only the format that it was read from understands
 
     @classmethod
@@ -69,12 +75,23 @@ class Page:
         """Equal for pages that can share an array."""
         return self.pixels.shape, self.pixels.dtype, self.colour, self.alpha, self.premultiplied
 
+    def is_like(self, other: "Page") -> bool:
+        """Whether the two have one layout and one nodata value, which may be NaN."""
+        return self.layout == other.layout and repr(self.nodata) == repr(other.nodata)
+
 
 class Stack(NamedTuple):
-    """Pages arranged along axes, such as "TZC". The axis named Z is depth."""
+    """Pages arranged along axes, such as "TZC". The axis named Z is depth. A page may be MISSING."""
 
     axes: str
     pages: NDArray[np.intp]
+
+
+def check_planned(shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape of a stack that a description promises, if it is within the limit."""
+    if (planes := math.prod(shape)) > _MAX_PLANNED:
+        raise FileError(f"its description promises {planes:,} planes, and the limit is {_MAX_PLANNED:,}")
+    return tuple(shape)
 
 
 @dataclass

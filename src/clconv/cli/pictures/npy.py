@@ -51,7 +51,7 @@ def read(file: BinaryIO, reading: Reading) -> Picture:
 def write(picture: Picture, file: BinaryIO, name: str) -> None:
     pages = picture.pages
     order = np.arange(len(pages)) if len(pages) > 1 else np.array(0)
-    if len(picture.stacks) == 1 and picture.stacks[0].pages.size == len(pages):
+    if len(picture.stacks) == 1 and sorted(picture.stacks[0].pages.flat) == list(range(len(pages))):
         order = picture.stacks[0].pages
     first = pages[0].pixels
     stored = _Stored(order.shape + (first.shape if first.shape[2] > 1 else first.shape[:2]), first.dtype)

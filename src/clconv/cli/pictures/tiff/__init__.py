@@ -1,6 +1,7 @@
 """TIFF, page by page.
 
-Pages keep their order and descriptions, so ImageJ's and OME's metadata stay true as they stand.
+Pages keep their order and descriptions, so ImageJ's and OME's metadata stay true as they stand,
+unless the recording was stopped early.
 """
 
 from clconv.cli.pictures.tiff.reader import read

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any, BinaryIO, cast
@@ -14,11 +14,13 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, RESUNIT
 
+from clconv.cli.pictures import nodata
 from clconv.cli.pictures.exif import ORIENTATION, X_RESOLUTION, Y_RESOLUTION
-from clconv.cli.pictures.model import Page, Picture, Pixels, Reading, Resolution, Stack
-from clconv.cli.pictures.tiff import exif_directories, ome, samples, tags
+from clconv.cli.pictures.model import MISSING, Page, Picture, Pixels, Reading, Resolution, Stack
+from clconv.cli.pictures.tiff import exif_directories, ome, recordings, samples, tags
 from clconv.cli.pictures.tiff.tags import FileStorage, PageStorage, Tag
 from clconv.core.errors import FileError
+from clconv.ops.filter.nodata import as_element
 
 _KEPT_COMPRESSIONS = {
     COMPRESSION[name] for name in ("NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "ZSTD", "LZMA")
@@ -40,15 +42,17 @@ class _Complaints(logging.Handler):
 
 
 @contextmanager
-def _heeding_complaints(picture: Picture) -> Iterator[None]:
+def _heeding_complaints(picture: Picture) -> Iterator[list[logging.LogRecord]]:
     logger, complaints = logging.getLogger("tifffile"), _Complaints()
     logger.addHandler(complaints)
     try:
-        yield
+        yield complaints.records
     finally:
         logger.removeHandler(complaints)
     for record in complaints.records:
         message = re.sub(r"^<tifffile\.[^>]*> ", "", record.getMessage())
+        if "GDAL_NODATA" in message:  # `_nodata` reads more of its values than tifffile does
+            continue
         spares_pixels = re.search("TiffTag|shaped series", message)
         if "zeroed" in message or (record.levelno >= logging.ERROR and not spares_pixels):
             raise ValueError(message)
@@ -59,24 +63,41 @@ def read(file: BinaryIO, reading: Reading) -> Picture:
     picture = Picture("TIFF", [])
     # These flags keep tifffile from following a data set into the files beside this one.
     alone = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
-    with _heeding_complaints(picture), tifffile.TiffFile(file, **alone) as tiff:
-        sources = _full_pages(tiff, picture, reading)
+    with _heeding_complaints(picture) as complaints, tifffile.TiffFile(file, **alone) as tiff:
+        is_part = tiff.is_ome and ome.spans_files(tiff.pages.first.description.encode())
+        pages, stopped = tiff.pages, None
+        if (tiff.is_ome or tiff.is_imagej) and not is_part:
+            whole = recordings.whole_pages(tiff)
+            stopped = recordings.stopped_early(tiff, whole)
+            pages = whole if stopped or len(whole) == len(pages) else pages
+        if stopped:
+            complaints.clear()  # they are about the end that the file lacks
+            pages = pages[:1] if stopped.block else pages
+        sources = _full_pages(tiff, pages, picture, reading)
         picture.native = FileStorage(tiff.byteorder, tiff.is_bigtiff, tiff.is_imagej, tiff.is_ome)
         # ImageJ past 4 GiB and MetaMorph store a whole stack behind one page.
-        packed = {series.keyframe.index: series for series in tiff.series if series.is_truncated}
+        packed: dict[int, Any] = (
+            {0: stopped.block}
+            if stopped
+            else {series.keyframe.index: series for series in tiff.series if series.is_truncated}
+        )
         reading.admit(sum(_pixel_count(source, packed.get(source.index)) for source in sources))
         planes_of: dict[int, range] = {}
         for source in sources:
             start = len(picture.pages)
-            data = _decoded(source, packed.get(source.index))
-            picture.pages += _pages(data, source, file, picture)
+            missing = _nodata(source.keyframe)
+            data = _decoded(source, packed.get(source.index), missing)
+            picture.pages += _pages(data, source, missing, file, picture)
             planes_of[source.index] = range(start, len(picture.pages))
-        if tiff.is_ome and ome.spans_files(tiff.pages.first.description.encode()):
+        if stopped:
+            recordings.settle(picture, stopped, tiff)
+        elif is_part:
             picture.note(
                 "it is one file of an OME data set: blur them all into one folder, under their own names"
             )
         else:
             picture.stacks = _stacks(tiff, planes_of, picture)
+        _share_nodata(picture)
         _describe_contents(tiff, picture)
     return picture
 
@@ -87,11 +108,11 @@ def _pixel_count(source: Any, packed: Any = None) -> int:
     return int(values // key.samplesperpixel * -(-key.samplesperpixel // 4))
 
 
-def _full_pages(tiff: Any, picture: Picture, reading: Reading) -> list[Any]:
+def _full_pages(tiff: Any, pages: Iterable[Any], picture: Picture, reading: Reading) -> list[Any]:
     """The pages, without the previews and masks that would show the sharp picture."""
     sources: list[Any] = []
     total = 0
-    for source in tiff.pages:
+    for source in pages:
         key = source.keyframe
         if key.is_dng or (key.is_reduced and key.subifds and not sources):
             raise FileError("it is a camera's raw file: develop it into a TIFF first")
@@ -111,9 +132,28 @@ def _full_pages(tiff: Any, picture: Picture, reading: Reading) -> list[Any]:
     return sources
 
 
-def _decoded(source: Any, packed: Any) -> Pixels:
+def _nodata(key: Any) -> float | None:
+    """The value of a page's GDAL_NODATA tag."""
+    text = str(key.tags.valueof(tags.NODATA, "")).strip()
+    try:
+        return nodata.parse(text.replace(",", ".")) if text else None  # GDAL takes either decimal mark
+    except ValueError:
+        raise FileError(f"its GDAL_NODATA tag is {text[:40]!r}, which is not a number") from None
+
+
+def _share_nodata(picture: Picture) -> None:
+    """Writers often tag only the first page of a stack."""
+    for stack in picture.stacks:
+        first, *others = (picture.pages[index] for index in stack.pages[stack.pages != MISSING])
+        for page in others:
+            page.nodata = first.nodata if page.nodata is None else page.nodata
+
+
+def _decoded(source: Any, packed: Any, missing: float | None) -> Pixels:
     """(planes, H, W, C)."""
     key = source.keyframe
+    if missing is not None and (element := as_element(missing, key.dtype)) is not None:
+        key.nodata = element  # it fills the tiles that a sparse file leaves out
     ends = (offset + count for offset, count in zip(source.dataoffsets, source.databytecounts, strict=False))
     if key.compression != COMPRESSION.NONE and max(ends, default=0) > source.parent.filehandle.size:
         raise ValueError("it is cut short")
@@ -153,7 +193,9 @@ def _resolution(key: Any) -> Resolution | None:
     return None if across == down == 1 else Resolution(across, down, None)
 
 
-def _pages(planes: Pixels, source: Any, file: BinaryIO, picture: Picture) -> Iterator[Page]:
+def _pages(
+    planes: Pixels, source: Any, missing: float | None, file: BinaryIO, picture: Picture
+) -> Iterator[Page]:
     key, tiff = source.keyframe, source.parent
     copied = [_copy(tag) for tag in key.tags if tag.code in tags.COPIED]
     unknown = [tag for tag in key.tags if tag.code not in tags.COPIED | tags.REMADE]
@@ -181,7 +223,7 @@ def _pages(planes: Pixels, source: Any, file: BinaryIO, picture: Picture) -> Ite
             planar=key.shaped[0] > 1,
             tile=(key.tilelength, key.tilewidth) if key.is_tiled else None,
         )
-        page = samples.interpret(pixels, key, storage, picture)
+        page = samples.interpret(pixels, key, missing, storage, picture)
         page.icc, page.exif, page.xmp, page.iptc, page.resolution = icc, exif, xmp, iptc, _resolution(key)
         if key.is_shaped and (orientation >= 5 or page.pixels.shape != pixels.shape):
             # The description states the old shape.

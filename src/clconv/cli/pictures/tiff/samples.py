@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
+from clconv.cli.pictures import nodata
 from clconv.cli.pictures.model import Colour, Page, Picture, Pixels
 from clconv.cli.pictures.tiff.tags import PageStorage, flip_lab_signs
 from clconv.core.errors import FileError
@@ -55,8 +56,10 @@ def planar_axis(source: Any) -> str:
     return named[1] if named else "S"
 
 
-def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Picture) -> Page:
-    """Makes a page of one (H, W, C) plane of the tifffile page `source`."""
+def interpret(
+    pixels: Pixels, source: Any, missing: float | None, storage: PageStorage, picture: Picture
+) -> Page:
+    """Makes a page of one (H, W, C) plane of the tifffile page `source`, whose nodata value is `missing`."""
     photometric, bits = source.photometric, source.bitspersample
     if _PHOTOMETRIC_TAG not in source.tags or planar_axis(source) not in "SC":
         photometric = PHOTOMETRIC.MINISBLACK
@@ -69,17 +72,24 @@ def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Pictur
         np.uint8 if pixels.dtype.kind == "b" else pixels.dtype.newbyteorder("="), copy=False
     )
 
-    colour_map = source.colormap
+    colour_map, clear = source.colormap, None
+    if missing is not None:
+        missing = nodata.meant_by(missing, pixels)
     if photometric == PHOTOMETRIC.PALETTE:
         channels = (tiff.imagej_metadata or {}).get("channels", 1)
         if bits >= 8 and (tiff.is_ome or (tiff.is_imagej and (channels > 1 or _is_ramp(colour_map)))):
             storage.lookup_table = colour_map
         else:
+            if missing is not None:
+                picture.note("its palette becomes RGB, and its nodata pixels become transparent")
+                clear, missing = nodata.holes(pixels[..., :1], missing), None
             colours = _looked_up(pixels[..., 0], colour_map)
             extras = pixels[..., 1:].astype(colours.dtype) * (np.iinfo(colours.dtype).max // (2**bits - 1))
             pixels, colour = np.concatenate([colours, extras], axis=2), Colour.RGB
     elif isinstance(bits, int) and pixels.dtype.kind == "u" and bits < 8:
-        pixels = np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)[pixels]
+        widened = np.rint(np.arange(2**bits) * 255 / (2**bits - 1)).astype(np.uint8)
+        pixels = widened[pixels]
+        missing = int(widened[int(missing)]) if missing is not None and missing in range(2**bits) else None
     elif isinstance(bits, int) and bits != 8 * pixels.itemsize:
         picture.note(f"its {bits}-bit values are stored unscaled in {8 * pixels.itemsize} bits")
     elif photometric == PHOTOMETRIC.CIELAB:
@@ -92,9 +102,23 @@ def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Pictur
     elif tiff.is_imagej and colour is Colour.GREY:
         storage.lookup_table = colour_map
 
-    page = Page(pixels, colour, native=storage)
-    if planar_axis(source) != "S":
-        return page
+    page = Page(pixels, colour, nodata=missing, native=storage)
+    if planar_axis(source) == "S":
+        _find_alpha(page, source)
+    if clear is not None:
+        _make_clear(page, clear)
+    return page
+
+
+def _make_clear(page: Page, where: Pixels) -> None:
+    if page.alpha is None:
+        opaque = np.full_like(page.pixels[..., :1], np.iinfo(page.pixels.dtype).max)
+        page.alpha, page.pixels = page.pixels.shape[2], np.concatenate([page.pixels, opaque], axis=2)
+    page.pixels[where[..., 0], page.alpha] = 0
+
+
+def _find_alpha(page: Page, source: Any) -> None:
+    pixels, colour = page.pixels, page.colour
     kinds = list(source.extrasamples)
     if not kinds and colour is Colour.RGB and pixels.shape[2] == 4:  # as OpenCV writes RGBA
         kinds = [EXTRASAMPLE.UNASSALPHA]
@@ -102,4 +126,3 @@ def interpret(pixels: Pixels, source: Any, storage: PageStorage, picture: Pictur
         if kind != EXTRASAMPLE.UNSPECIFIED and channel >= colour.channels:
             page.alpha, page.premultiplied = channel, kind == EXTRASAMPLE.ASSOCALPHA
             break
-    return page

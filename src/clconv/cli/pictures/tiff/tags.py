@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 from clconv.cli.pictures.model import Pixels
 
 DESCRIPTION, COLOUR_MAP, XMP, IPTC, ICC = 270, 320, 700, 33723, 34675
+NODATA, IMAGEJ_COUNTS, IMAGEJ_DATA = 42113, 50838, 50839
 BYTE, ASCII, SHORT, LONG, RATIONAL, UNDEFINED, SIGNED_RATIONAL = 1, 2, 3, 4, 5, 7, 10
 
 # Make, model, software, date, artist and copyright: the tags that a page shares with EXIF.
@@ -27,8 +28,8 @@ COPIED = {
         *range(40091, 40096),
     ),  # names, places, ratings
     *(301, 318, 319, 332, 333, 334, 336, 337),  # colorimetry and inks
-    *(33550, 33922, 34264, 34735, 34736, 34737, 42112, 42113),  # GeoTIFF and GDAL
-    *(50838, 50839),  # ImageJ's labels, colour tables and overlays
+    *(33550, 33922, 34264, 34735, 34736, 34737, 42112),  # GeoTIFF and GDAL
+    *(IMAGEJ_COUNTS, IMAGEJ_DATA),  # ImageJ's labels, colour tables and overlays
 }
 
 # Tags that the writer makes anew, that `Page` carries, or that describe the old pixels.
@@ -48,7 +49,7 @@ REMADE = {
         COLOUR_MAP,
     ),
     *(*range(322, 329), 330, *range(338, 342), 347, *range(512, 522), *range(529, 533), 32997, 32998),
-    *(XMP, IPTC, ICC, 34665, 34853, 50674),
+    *(XMP, IPTC, ICC, NODATA, 34665, 34853, 50674),
 }
 
 

@@ -64,7 +64,7 @@ def _runs(pages: list[Page]) -> dict[int, list[Page]]:
     runs: dict[int, list[Page]] = {}
     start = 0
     for index, page in enumerate(pages):
-        if not (_storage(page).follows and page.layout == pages[start].layout):
+        if not (_storage(page).follows and page.is_like(pages[start])):
             start = index
         runs.setdefault(start, []).append(page)
     return runs
@@ -97,6 +97,8 @@ def _tags(page: Page, name: str, *, is_ome: bool) -> list[Tag]:
     for code, kind, data in (tags.XMP, tags.BYTE, page.xmp), (tags.IPTC, tags.UNDEFINED, page.iptc):
         if data:
             found.append(Tag(code, kind, len(data), data))
+    if page.nodata is not None:
+        found.append(Tag(tags.NODATA, tags.ASCII, 0, repr(page.nodata), first_page_only=False))
     return found
 
 
