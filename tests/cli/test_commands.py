@@ -217,9 +217,42 @@ def test_a_list_is_read_however_it_was_saved(tmp_path, separator, newline, encod
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        f"{HEADER},stride\n3.0,20.0,30.00,8.,3,5,2.0\n",
+        f"# {HEADER},stride\n3.000000e+00,2.0e+01,3e1,8,3,5,2\n",
+        f",{HEADER},stride\n0,3,20,30,8,3,5,2\n",
+        f"sep=|\n{HEADER},stride\n3,20,30,8,3,5,2\n".replace(",", "|"),
+        f'"sep=;"\r\n{HEADER.replace(",", ";")};stride\r\n3,0;20,00;30;8;3;5;2\r\n',
+        f"Layers; measured today\n\n{HEADER.replace('_', ' ')},stride\n3,20,30,8,3,5,2\n",
+    ],
+    ids=["pandas", "numpy", "index", "sep", "decimal commas", "title"],
+)
+def test_a_list_from_another_program(tmp_path, text):
+    (tmp_path / "net.csv").write_bytes(text.encode())
+    assert read_layers(tmp_path / "net.csv") == [Layer("net", 1, 3, 20, 30, 8, 3, 5, 2, 0, 0, 1, 1)]
+
+
+def test_further_columns_are_ignored_aloud(tmp_path, capsys):
+    text = f'name,{HEADER},remarks,out_h,batchnorm\nstem,3,20,30,8,3,5,"café, wide",18,yes\n'
+    (tmp_path / "net.csv").write_bytes(text.encode("cp1252"))
+    assert read_layers(tmp_path / "net.csv") == [Layer("net", 1, 3, 20, 30, 8, 3, 5, 1, 0, 0, 1, 1)]
+    assert "ignored: name, remarks, out_h, batchnorm" in capsys.readouterr().err
+    (tmp_path / "net.csv").write_bytes(f"set,{HEADER}\ncafé,3,20,30,8,3,5".encode("cp1252"))
+    with pytest.raises(ValueError, match="line 2: the name of the set is not UTF-8"):
+        read_layers(tmp_path / "net.csv")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "lists no layers"),
+        (f"{HEADER},padding\n1,1,1,1,1,1,same", "unknown or repeated column 'padding'"),
+        (f"{HEADER},num_groups\n1,1,1,1,1,1,1", "unknown or repeated column 'num_groups'"),
+        (f"{HEADER},width\n1,1,1,1,1,1,1", "unknown or repeated column 'width'"),
+        (f"sep=,\n{HEADER}\n4.5,1,1,1,1,1", "line 3: in_channels is '4.5', not a whole number"),
+        (f"{HEADER}\n1.000,1,1,1,1,1", "'1.000', whose mark may part thousands or decimals"),
+        (f"{HEADER}\n1e999,1,1,1,1,1", "in_channels is '1e999'"),
         ("height,width\n1,1", "no column 'in_channels'"),
         (f"{HEADER},strides\n1,1,1,1,1,1,2", "unknown or repeated column 'strides'"),
         (f"{HEADER}\n1,1,1,1,1,1\n1,1,0,1,1,1", "line 3: width is '0'"),

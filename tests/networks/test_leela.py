@@ -1,9 +1,11 @@
 """Leela's weights, SGF records and networks."""
 
 import gzip
+import io
 import pickle
 import random
 import re
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -149,6 +151,13 @@ def test_bad_arguments(network, x, symmetry, message):
 # Weight files.
 
 
+def zipped(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize(
     "content",
     [
@@ -156,8 +165,11 @@ def test_bad_arguments(network, x, symmetry, message):
         gzip.compress(as_text(LINES, ending=" \r\n").encode()),
         as_text(LINES).rstrip().encode("utf-8-sig"),
         (as_text(LINES).replace(" ", "\t") + "\n\n").encode(),
+        zipped({"weights.txt": as_text(LINES)}),
+        zipped({"a/": "", "a/README": "1\nnet", "a/best": as_text(LINES), "__MACOSX/a/._best": b"\0\5\26\7"}),
+        zipped({"weights.gz": gzip.compress(as_text(LINES).encode())}),
     ],
-    ids=["crlf", "gzip", "bom", "tabs"],
+    ids=["crlf", "gzip", "bom", "tabs", "zip", "zipped folder", "zipped gzip"],
 )
 def test_however_it_was_saved(network, saved, content):
     assert pickle.dumps(weights.read_weights(saved(content))) == pickle.dumps(network._weights)
@@ -171,6 +183,9 @@ def changed(index, line):
     ("content", "message"),
     [
         ("", "must be the version"),
+        (zipped({}), "no file in this zip archive"),
+        (zipped({"a": as_text(LINES), "b": as_text(LINES)}), r"2 networks \(a, b\)"),
+        (zipped({"a": as_text(LINES)})[:-30], "not a zip file"),
         (as_text(LINES, version=3), "1 or 2, but is '3'"),
         (as_text(LINES[:-1]), "25 lines of numbers.*cut short"),
         (gzip.compress(as_text(LINES).encode())[:-100], "ended before"),
@@ -229,7 +244,13 @@ def mutated(data, rng):
 def test_fuzzed_files_give_a_result_or_an_error(saved, tmp_path):
     text = as_text([line.round(1) for line in random_lines(1, 2, 2)]).encode()
     record = b"(;GM[1]CA[UTF-8]SZ[9]HA[2]PL[W]AB[cc][gg];W[aa];B[ab](;W[];B[ba];AW[ee:ff])(;W[hh]))"
-    originals = [text, gzip.compress(text), elu_archive(tmp_path / "elu.npz").read_bytes(), record]
+    originals = [
+        text,
+        gzip.compress(text),
+        zipped({"a": text}),
+        elu_archive(tmp_path / "elu.npz").read_bytes(),
+        record,
+    ]
     rng = random.Random(0)
     for original in originals:
         outcomes = set()

@@ -104,6 +104,29 @@ def test_pictures_are_resized_and_written(run):
         np.testing.assert_allclose(np.asarray(Image.open("larger.png"), float), larger, atol=1)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_labels_may_end_in_blank_lines(run, encoding):
+    Path("labels.txt").write_bytes("café\r\n\r\nsea lion \r\n犬\r\ne\r\n\r\n \t\r\n".encode(encoding))
+    (report,) = run("run model.onnx x.npy --top 5 --labels labels.txt --json")["runs"]
+    assert {x["class"]: x["label"] for x in report["top"][0]} == dict(
+        enumerate(["café", "", "sea lion", "犬", "e"])
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("café".encode("cp1252"), "save it as UTF-8"),
+        ("café".encode("utf-16"), "save it as UTF-8"),
+        ("dog".encode("utf-16-le"), "save it as UTF-8"),
+        (b" \n", "holds no labels"),
+    ],
+)
+def test_other_labels_are_refused(run, content, message):
+    Path("labels.txt").write_bytes(content)
+    assert message in run("run model.onnx x.npy --top 1 --labels labels.txt", status=1)
+
+
 def test_top_and_profile_write_no_files(run):
     Path("labels.txt").write_text("a\r\nb\r\nc\r\nd\r\ne\x1b[2J\r\n")
     (report,) = run("run model.onnx x.npy --top 2 --labels labels.txt --profile --json")["runs"]

@@ -1,17 +1,28 @@
 """Lists of convolution layers, as `clconv bench`, `clconv tune` and the benchmarks read them."""
 
 import csv
+import difflib
 import io
 import os
+import re
 from collections.abc import Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import ArgumentError, FileError
+from . import terminal
 
 _CPU_BATCH = 4
 _MAX_FILE_BYTES = 2**20
 _DEFAULTS = {"batch": 1, "stride": 1, "pad_h": 0, "pad_w": 0, "dilation": 1, "groups": 1}
+_REQUIRED = "in_channels", "height", "width", "out_channels", "kernel_h", "kernel_w"
+#: Other programs' names for what the optional columns hold.
+_SHAPING_NAMES = r"(stride|pad|padding|dilation)s?(_?[hwxy]|_height|_width)?|batch_?size|n"
+_MAX_TITLE_ROWS = 20
+
+#: A row's line number and cells.
+_Row = tuple[int, list[str]]
 
 
 class Layer(NamedTuple):
@@ -72,27 +83,20 @@ class Layer(NamedTuple):
 def read_layers(path: str | os.PathLike[str] | None = None) -> list[Layer]:
     """The layers of a CSV file, or the built-in ones."""
     path = Path(__file__).with_name("layers.csv") if path is None else Path(path)
-    text = _text(path)
-    # Spreadsheets separate with semicolons where the comma marks decimals.
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
-    try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise ArgumentError(f"{path}, line {reader.line_num}: {error}") from None
-    if len(rows) < 2:
-        raise ArgumentError(
-            f"{path} lists no layers; give a header, {','.join(Layer._fields)}, and a row each"
-        )
-    header = [name.lower() for name in rows[0][1]]
-    if missing := [name for name in Layer._fields[1:] if name not in header and name not in _DEFAULTS]:
+    header, rows = _table(path)
+    if missing := [name for name in _REQUIRED if name not in header]:
         raise ArgumentError(f"{path} has no column {missing[0]!r}; the columns are {','.join(Layer._fields)}")
-    # A misspelt column would quietly take its default.
-    if odd := [name for name in header if name and (name not in Layer._fields or header.count(name) > 1)]:
+    extra = [name for name in dict.fromkeys(header) if name and name not in Layer._fields]
+    repeated = [name for name in Layer._fields if header.count(name) > 1]
+    if odd := repeated or [name for name in extra if _looks_misspelt(name, header, rows)]:
         raise ArgumentError(
-            f"{path} has an unknown or repeated column {odd[0]!r}; the columns are {','.join(Layer._fields)}"
+            f"{path} has an unknown or repeated column {odd[0]!r}; the columns are {','.join(Layer._fields)}, "
+            "and others are ignored if their names are unlike these"
         )
-    return [_layer(f"{path}, line {line}", header, cells, path.stem) for line, cells in rows[1:]]
+    layers = [_layer(f"{path}, line {line}", header, cells, path.stem) for line, cells in rows]
+    if extra:
+        terminal.complain(f"{path}: note: these columns are ignored: {', '.join(extra)}")
+    return layers
 
 
 def in_sets(layers: list[Layer], names: Sequence[str]) -> list[Layer]:
@@ -102,6 +106,59 @@ def in_sets(layers: list[Layer], names: Sequence[str]) -> list[Layer]:
     if unknown := [name for name in wanted if name not in known and name != "all"]:
         raise ArgumentError(f"--set {unknown[0]!r} is unknown; use all or some of {', '.join(known)}")
     return [layer for layer in layers if not wanted or "all" in wanted or layer.set in wanted]
+
+
+def _table(path: Path) -> tuple[list[str], list[_Row]]:
+    """The columns' names, and the rows below them. A title, or Excel's `sep=` line, may stand above the header."""
+    text = _text(path)
+    declared = re.match(r'"?sep=([^\r\n"])', text, re.IGNORECASE)
+    # Spreadsheets separate with semicolons where the comma marks decimals.
+    tables = [_rows(path, text, delimiter) for delimiter in (declared[1] if declared else ",;\t")]
+    headers = [(rows, at, _names(row[1])) for rows in tables for at, row in enumerate(rows[:_MAX_TITLE_ROWS])]
+    rows, at, header = max(
+        headers, key=lambda found: len(set(found[2]) & set(_REQUIRED)), default=([], 0, [])
+    )
+    if not rows[at + 1 :]:
+        raise ArgumentError(
+            f"{path} lists no layers; give a header, {','.join(Layer._fields)}, and a row each"
+        )
+    return header, rows[at + 1 :]
+
+
+def _rows(path: Path, text: str, delimiter: str) -> list[_Row]:
+    reader = csv.reader(
+        io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=delimiter != " "
+    )
+    try:
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise ArgumentError(f"{path}, line {reader.line_num}: {error}") from None
+
+
+def _names(cells: list[str]) -> list[str]:
+    """Reads "In Channels" as in_channels, and drops the "#" with which NumPy starts a header."""
+    return [re.sub(r"[\s-]+", "_", cell.lstrip("# ").lower()) for cell in cells]
+
+
+def _looks_misspelt(name: str, header: list[str], rows: list[_Row]) -> bool:
+    """Whether an unknown column, such as "strides" or "padding", may be meant to shape the layers.
+
+    Ignoring such a column would quietly measure other layers than the user's.
+    """
+    absent = [column for column in _DEFAULTS if column not in header]
+    if difflib.get_close_matches(name, absent, cutoff=0.75) or re.fullmatch(_SHAPING_NAMES, name):
+        return True
+    at = header.index(name)
+    has_counts = any(_whole_number(cells[at]) is not None for _, cells in rows if at < len(cells))
+    return has_counts and any(column.partition("_")[0].rstrip("s") in name for column in absent)
+
+
+def _whole_number(text: str) -> int | None:
+    """Takes 4, 4.0, 4,0 and 4.0e+00, up to nine digits."""
+    if not re.fullmatch(r"\+?\d+([.,]\d*)?([eE][+-]?\d{1,3})?", text):
+        return None
+    number = Decimal(text.replace(",", "."))
+    return int(number) if number < 10**9 and number == int(number) else None
 
 
 def _text(path: Path) -> str:
@@ -122,11 +179,17 @@ def _layer(where: str, header: list[str], cells: list[str], default_set: str) ->
     numbers = []
     for name in Layer._fields[1:]:
         text, least = row.get(name) or str(_DEFAULTS.get(name, "")), 0 if name.startswith("pad") else 1
-        if not (text.isdecimal() and len(text) < 10 and int(text) >= least):
+        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+            raise ArgumentError(
+                f"{where}: {name} is {text!r}, whose mark may part thousands or decimals; write it without one"
+            )
+        if (number := _whole_number(text)) is None or number < least:
             raise ArgumentError(
                 f"{where}: {name} is {text[:40]!r}, not a whole number from {least} to 999999999"
             )
-        numbers.append(int(text))
+        numbers.append(number)
+    if "\N{REPLACEMENT CHARACTER}" in row.get("set", ""):
+        raise ArgumentError(f"{where}: the name of the set is not UTF-8 text; save the file as UTF-8")
     layer = Layer(row.get("set") or default_set, *numbers)
     if layer.in_channels % layer.groups or layer.out_channels % layer.groups:
         raise ArgumentError(

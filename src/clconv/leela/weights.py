@@ -9,7 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,8 @@ MAX_NUMBERS = 500_000_000
 _MAX_LINE = 2**28
 _MAX_LINES = 20_000
 _EPSILON = 1e-5
+#: gzip's signature, or the line with the version and then a number.
+_START_OF_WEIGHTS = rb"\x1f\x8b|(\xef\xbb\xbf)?[12][ \t]*[\r\n]\s*[-+.\d]"
 #: The lines of the input convolution, of a residual block, and of both heads.
 _STEM_LINES, _BLOCK_LINES, _HEAD_LINES = 4, 8, 14
 
@@ -65,17 +67,42 @@ def read_weights(path: str | os.PathLike[str]) -> ZeroWeights | EluWeights:
         raise ArgumentTypeError(f"path must name a file of weights, not be a {type(path).__name__}")
     try:
         with Path(path).open("rb") as file:
-            start = file.peek(2)[:2]
-            if start == b"PK":
-                return _elu_weights(_archived_arrays(file))
-            stream = gzip.GzipFile(fileobj=file) if start == b"\x1f\x8b" else file
-            with io.TextIOWrapper(stream, "utf-8-sig", "replace") as text:
-                return _zero_weights(text)
+            if file.peek(2)[:2] != b"PK":
+                return _text_weights(file)
+            with zipfile.ZipFile(file) as archive:
+                if any(name.endswith(".npy") for name in archive.namelist()):
+                    return _elu_weights(_archived_arrays(archive))
+                with archive.open(_weights_in(archive)) as member:
+                    return _text_weights(member)
     except MemoryError:
         raise
     except Exception as error:  # on damaged data, gzip, zipfile and NumPy raise errors of many kinds
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise FileError(f"cannot read Leela weights from {path}: {reason}") from None
+
+
+def _weights_in(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
+    """The one member that starts as weights do, among folders, a README or macOS's resource forks."""
+
+    def starts_as_weights(member: zipfile.ZipInfo) -> bool:
+        with archive.open(member) as file:
+            return re.match(_START_OF_WEIGHTS, file.read(64)) is not None
+
+    files = [member for member in archive.infolist() if not member.is_dir()]
+    found = files if len(files) == 1 else list(filter(starts_as_weights, files))
+    if not found:
+        raise _Malformed("no file in this zip archive starts with a line that holds the version, 1 or 2")
+    if len(found) > 1:
+        names = ", ".join(member.filename for member in found[:3])
+        raise _Malformed(f"this zip archive holds {len(found)} networks ({names}); unpack it and name one")
+    return found[0]
+
+
+def _text_weights(file: Any) -> ZeroWeights:
+    """`file` is binary and has `peek`. Its text may be gzipped."""
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    with io.TextIOWrapper(stream, "utf-8-sig", "backslashreplace") as text:
+        return _zero_weights(text)
 
 
 def _zero_weights(text: io.TextIOWrapper) -> ZeroWeights:
@@ -153,22 +180,21 @@ class _Lines:
         return values.reshape(shape)
 
 
-def _archived_arrays(file: BinaryIO) -> dict[str, Array]:
-    with zipfile.ZipFile(file) as archive:
-        members = [m for m in archive.infolist() if re.fullmatch(r"val_(conv|ip)\d+_[wb]\.npy", m.filename)]
-        _check_count(sum(member.file_size for member in members) // 4)
-        arrays = {}
-        for member in members:
-            name = member.filename.removesuffix(".npy")
-            try:
-                array = np.lib.format.read_array(archive.open(member), allow_pickle=False)
-            except MemoryError:
-                raise _Malformed(f"{name} claims more numbers than it holds") from None
-            if array.dtype.kind != "f":
-                raise _Malformed(f"{name} holds {array.dtype}, not floats")
-            with np.errstate(over="ignore"):
-                arrays[name] = _finite(array.astype(np.float32), name)
-        return arrays
+def _archived_arrays(archive: zipfile.ZipFile) -> dict[str, Array]:
+    members = [m for m in archive.infolist() if re.fullmatch(r"val_(conv|ip)\d+_[wb]\.npy", m.filename)]
+    _check_count(sum(member.file_size for member in members) // 4)
+    arrays = {}
+    for member in members:
+        name = member.filename.removesuffix(".npy")
+        try:
+            array = np.lib.format.read_array(archive.open(member), allow_pickle=False)
+        except MemoryError:
+            raise _Malformed(f"{name} claims more numbers than it holds") from None
+        if array.dtype.kind != "f":
+            raise _Malformed(f"{name} holds {array.dtype}, not floats")
+        with np.errstate(over="ignore"):
+            arrays[name] = _finite(array.astype(np.float32), name)
+    return arrays
 
 
 def _elu_weights(arrays: dict[str, Array]) -> EluWeights:

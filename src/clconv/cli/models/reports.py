@@ -19,10 +19,19 @@ _PROBABILITY_SLACK = 0.01
 
 
 def read_labels(path: Path) -> list[str]:
+    """One class name to a line. Blank lines count as classes, except at the end."""
+    not_utf8 = f"{path} is not UTF-8 text; save it as UTF-8, with one class name to a line"
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace").rstrip("\n").split("\n")
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise FileError(not_utf8) from None
+    if "\0" in text:  # UTF-16 without a byte order mark decodes without an error
+        raise FileError(not_utf8)
+    if not text.strip():
+        raise FileError(f"{path} holds no labels; give one class name to a line")
+    return [line.strip() for line in text.rstrip().split("\n")]
 
 
 def show_model(session: InferenceSession, as_json: bool) -> None:
