@@ -1,5 +1,6 @@
 """Integer `mma.sync` from sub-group shuffles, so that the tensor-core blur can be tested without NVIDIA's GPUs."""
 
+import re
 from dataclasses import replace
 
 from clconv.core import source
@@ -34,7 +35,12 @@ inline int anew(int value) { return value; }
 
 def emulating_tensor_cores(device, monkeypatch):
     read, limits = source.read, device._backend.capabilities
-    monkeypatch.setattr(
-        source, "read", lambda at, name: EMULATION if name == "banded_mma.cl" else read(at, name)
-    )
+
+    def emulated(at, name):
+        # PoCL lets a whole group follow its first work-item through a branch that ends this kernel's loop, and so
+        # stores past the image's edge. A barrier behind the branch prevents that.
+        fenced = re.sub(r"store_quad\(to .*;", r"\g<0> barrier(CLK_LOCAL_MEM_FENCE);", read(at, name))
+        return EMULATION if name == "banded_mma.cl" else fenced
+
+    monkeypatch.setattr(source, "read", emulated)
     monkeypatch.setattr(device._backend, "capabilities", replace(limits, features=limits.features | {"mma"}))

@@ -7,7 +7,8 @@ import scipy.ndimage
 from clconv import ndimage
 from clconv.runtime.device import restricted
 from convolutions import ROUNDS
-from filter_references import MODES, assert_rounds_to, random_array
+from filter_references import MODES, assert_rounds_to, hard_array
+from hard_data import KINDS
 
 DEVICES = {
     "cpu": ("cpu", {}),
@@ -28,18 +29,18 @@ def test_every_algorithm_that_takes_it(name, seed, request):
     dtype = rng.choice(
         ["uint8", "uint8", "int8", "uint16", "int16", "float16", "float32", "float32", "float64"]
     )
-    image = random_array(
-        (rng.integers(1, 90), rng.integers(1, 700), rng.choice([1, 2, 3, 4, 7])), dtype, seed
-    )
+    shape = rng.integers(1, 90), rng.integers(1, 700), rng.choice([1, 2, 3, 4, 7])
+    image = hard_array(shape, dtype, KINDS[seed // 2 % len(KINDS)], seed)
     if image.dtype.kind == "f":
         image.flat[rng.integers(image.size)] = np.nan
     sizes = rng.integers(1, rng.choice([6, 14, 90]), 2) | rng.integers(2)
     origins = [rng.integers(-(size // 2), (size + 1) // 2) * (seed % 2) for size in sizes]
     modes = list(rng.choice(MODES[:5], 2))
-    expected = image.astype(np.float64)
+    expected, scale = image.astype(np.float64), np.abs(image.astype(np.float64))
     for axis, size in enumerate(sizes):
         options = {"mode": modes[axis], "cval": 3, "origin": origins[axis]}
         expected = scipy.ndimage.correlate1d(expected, np.ones(size) / size, axis, **options)
+        scale = scipy.ndimage.correlate1d(scale, np.ones(size) / size, axis, **options)
 
     ran = 0
     for algorithm in "fused", "shuffle", "mma", "two_pass", "box", "running_box":
@@ -48,6 +49,6 @@ def test_every_algorithm_that_takes_it(name, seed, request):
             result = ndimage.uniform_filter(image, sizes, **options, device=device, algorithm=algorithm)
         except NotImplementedError:
             continue
-        assert_rounds_to(result, expected, max(np.nanmax(np.abs(image.astype(np.float64))), 3))
+        assert_rounds_to(result, expected, scale)
         ran += 1
     assert ran

@@ -14,7 +14,17 @@ from clconv import box_blur, gaussian_blur, separable_filter
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.tuning import tuner
 from clconv.tuning.planner import choose, problems_of
-from filter_references import MODES, assert_rounds_to, bell, exact_box, random_array, separable
+from filter_references import (
+    MODES,
+    assert_rounds_to,
+    bell,
+    exact_box,
+    hard_array,
+    magnitudes,
+    random_array,
+    separable,
+)
+from hard_data import KINDS
 
 thorough = pytest.mark.thorough
 RARER_TYPES = [pytest.param(name, marks=thorough) for name in ("int16", "float16", "float64")]
@@ -27,14 +37,18 @@ def blurred(image, sigma, mode="renormalize", cval=0):
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32", *RARER_TYPES])
 @pytest.mark.parametrize("mode", MODES)
-def test_each_type_and_mode(dtype, mode):
-    image = random_array((37, 52, 3), dtype)
+@pytest.mark.parametrize("data", KINDS)
+def test_each_type_and_mode(dtype, mode, data):
+    image = hard_array((37, 52, 3), dtype, data)
     result = gaussian_blur(image, (1.9, 2), mode=mode, cval=5)
     assert (type(result), result.dtype) == (np.ndarray, image.dtype)
-    assert_rounds_to(result, blurred(image, (1.9, 2), mode, 5))
+    assert_rounds_to(
+        result, blurred(image, (1.9, 2), mode, 5), blurred(np.abs(image * 1.0), (1.9, 2), mode, 5)
+    )
     result = box_blur(image, (5, 6), mode=mode, cval=5)
     if image.dtype.kind == "f":
-        assert_rounds_to(result, separable(image, [np.ones(11) / 11, np.ones(13) / 13], mode, 5))
+        taps = [np.ones(11) / 11, np.ones(13) / 13]
+        assert_rounds_to(result, separable(image, taps, mode, 5), magnitudes(image, taps, mode, 5))
     else:
         np.testing.assert_array_equal(result, exact_box(image, (5, 6), mode, 5))
 
@@ -45,11 +59,15 @@ def test_each_type_and_mode(dtype, mode):
     st.tuples(st.integers(1, 40), st.integers(1, 40), st.sampled_from([1, 2, 5, 17, 40])),
     st.tuples(st.integers(0, 12), st.integers(0, 12)),
     st.sampled_from(MODES),
+    st.integers(0, 2**20),
 )
-def test_any_taps_and_channels(shape, radii, mode):
-    image, rng = random_array(shape, "float32"), np.random.default_rng(radii)
+def test_any_taps_and_channels(shape, radii, mode, seed):
+    rng = np.random.default_rng(radii)
     taps = [rng.uniform(0.1 if mode == "renormalize" else -1, 1, 2 * radius + 1) for radius in radii]
-    assert_rounds_to(separable_filter(image, *taps, mode=mode, cval=2), separable(image, taps, mode, 2), 20)
+    for data in KINDS:
+        image = hard_array(shape, "float32", data, seed)
+        result = separable_filter(image, *taps, mode=mode, cval=2)
+        assert_rounds_to(result, separable(image, taps, mode, 2), magnitudes(image, taps, mode, 2))
 
 
 def test_it_correlates_and_taps_x_defaults_to_taps_y():

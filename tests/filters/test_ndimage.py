@@ -1,6 +1,7 @@
 """`clconv.ndimage` against `scipy.ndimage` in float64."""
 
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -10,10 +11,12 @@ from hypothesis import strategies as st
 
 import clconv
 from clconv import ndimage
-from filter_references import MODES, assert_rounds_to, random_array
+from filter_references import MODES, assert_rounds_to, hard_array, random_array
+from hard_data import KINDS
 
 thorough = pytest.mark.thorough
 modes = st.sampled_from(MODES[:5])
+seeds = st.integers(0, 2**20)
 shapes = st.lists(st.integers(1, 9), min_size=1, max_size=5).map(tuple)
 
 
@@ -23,6 +26,26 @@ def agrees(name, array, *arguments, device=None, gain=1, **options):
     expected = getattr(scipy.ndimage, name)(array.astype(np.float64), *arguments, **options)
     magnitude = max(np.nanmax(np.abs(array.astype(np.float64))), abs(options.get("cval", 0)))
     assert_rounds_to(result, expected, magnitude * gain)
+
+
+def agrees_on_hard_data(name, shape, seed, *arguments, reach, gain=1, device=None, **options):
+    """Bounds each element by the largest value within `reach` of it along each axis, so zeros must give zero."""
+    for data in KINDS:
+        array = hard_array(shape, "float32", data, seed)
+        result = getattr(ndimage, name)(array, *arguments, device=device, **options)
+        expected = getattr(scipy.ndimage, name)(array.astype(np.float64), *arguments, **options)
+        if name == "uniform_filter":  # SciPy's running sums leave a residue
+            expected[np.abs(expected) < 1e-12] = 0
+        nearby, sizes = np.abs(array), np.minimum(2 * np.array(reach) + 1, 2 * np.array(shape))
+        used = set(np.atleast_1d(options["mode"]))
+        border = {"mode": "wrap"} if "wrap" in used else {"mode": "nearest"}
+        nearby = scipy.ndimage.maximum_filter(nearby, sizes, **border)
+        if "constant" in used:
+            nearby = (
+                scipy.ndimage.maximum_filter(np.zeros(shape), sizes, mode="constant", cval=options["cval"])
+                + nearby
+            )
+        assert_rounds_to(result, expected, gain * nearby)
 
 
 def each_axis(draw, count, values):
@@ -82,27 +105,36 @@ def test_each_function(name, arguments, options):
 @settings(max_examples=30)
 @given(shapes, st.data())
 def test_gaussians_with_any_arguments(shape, data):
-    draw, array = data.draw, random_array(shape, "float32")
+    draw, seed = data.draw, data.draw(seeds)
     axes = some_axes(draw, len(shape))
     sigma = each_axis(draw, len(axes), st.sampled_from([0, 0.7, 1, 2.6]))
     order, mode = each_axis(draw, len(axes), st.integers(0, 2)), each_axis(draw, len(axes), modes)
-    agrees("gaussian_filter", array, sigma, order, mode=mode, cval=1.5, axes=axes, gain=4)
+    reach = np.zeros(len(shape), int)
+    reach[axes] = 4 * np.array(sigma) + 0.5
+    agrees_on_hard_data(
+        "gaussian_filter", shape, seed, sigma, order, mode=mode, cval=1.5, axes=axes, reach=reach, gain=4
+    )
     for name in ("gaussian_laplace", "gaussian_gradient_magnitude"):
-        agrees(name, array, 1.1, mode=draw(modes), cval=1.5, axes=axes)
+        agrees_on_hard_data(name, shape, seed, 1.1, mode=draw(modes), cval=1.5, axes=axes, reach=4)
 
 
 @thorough
 @settings(max_examples=30)
 @given(shapes, st.data())
 def test_boxes_and_edges_with_any_arguments(shape, data):
-    draw, array = data.draw, random_array(shape, "float32")
+    draw, seed = data.draw, data.draw(seeds)
     axes = some_axes(draw, len(shape))
     sizes = [draw(st.integers(1, 24)) for _ in axes]
     origin, mode = [draw(origin_for(size)) for size in sizes], each_axis(draw, len(axes), modes)
-    agrees("uniform_filter", array, sizes, mode=mode, cval=1.5, origin=origin, axes=axes)
-    agrees("laplace", array, mode=mode, cval=1.5, axes=axes)
+    reach = np.zeros(len(shape), int)
+    reach[axes] = np.array(sizes) // 2 + np.abs(origin)
+    agrees_on_hard_data(
+        "uniform_filter", shape, seed, sizes, mode=mode, cval=1.5, origin=origin, axes=axes, reach=reach
+    )
+    agrees_on_hard_data("laplace", shape, seed, mode=mode, cval=1.5, axes=axes, reach=1)
     name = draw(st.sampled_from(["sobel", "prewitt"]))
-    agrees(name, array, axes[0], mode=each_axis(draw, len(shape), modes), cval=1.5, gain=3 ** len(shape))
+    mode = each_axis(draw, len(shape), modes)
+    agrees_on_hard_data(name, shape, seed, axes[0], mode=mode, cval=1.5, reach=1, gain=3 ** len(shape))
 
 
 @pytest.mark.kernels
@@ -110,18 +142,27 @@ def test_boxes_and_edges_with_any_arguments(shape, data):
 def test_the_dense_kernels(kind, request):
     device = request.getfixturevalue(kind)
 
+    kinds = itertools.cycle(KINDS)
+
     @settings(max_examples=30)
     @given(shapes | st.tuples(st.integers(40, 80), st.integers(60, 300)), modes, st.data())
     def holds(shape, mode, data):
-        array = random_array(shape, "float32")
+        array = hard_array(shape, "float32", next(kinds), data.draw(seeds))
         # SciPy misreads an axis that is several times shorter than the window.
         sizes = [data.draw(st.integers(1, min(2 * length, 40 // len(shape) ** 2 + 2))) for length in shape]
         origin = [data.draw(origin_for(size)) for size in sizes]
         window = random_array(sizes, "float64") * (random_array(sizes, "float64", 1) > -1)
-        array.flat[array.size // 2] = data.draw(st.sampled_from([0.0, np.nan] if array.size > 1 else [0.0]))
+        if array.size > 1 and data.draw(st.booleans()):
+            array.flat[array.size // 3] = np.nan
         name = data.draw(st.sampled_from(["correlate", "convolve"]))
-        gain = max(np.sqrt(window.size), 1)
-        agrees(name, array, window, mode=mode, cval=2, origin=origin, device=device, gain=gain)
+        options, theirs = {"mode": mode, "cval": 2, "origin": origin}, getattr(scipy.ndimage, name)
+        result, wide = (
+            getattr(ndimage, name)(array, window, **options, device=device),
+            array.astype(np.float64),
+        )
+        assert_rounds_to(
+            result, theirs(wide, window, **options), theirs(np.abs(wide), np.abs(window), **options)
+        )
 
     holds()
     agrees("correlate", random_array((70, 90, 3), "float32"), np.ones((37, 45, 1)) / 1665, device=device)

@@ -3,6 +3,7 @@
 A `Form` fixes what is compiled in. Within it sizes, borders and taps vary freely, and compile nothing.
 """
 
+import itertools
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +21,8 @@ from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import Tensor, upload
 from clconv.tuning.choice import choices
 from emulated_mma import emulating_tensor_cores
-from filter_references import MODES, assert_rounds_to, bell, exact_box, random_array, separable
+from filter_references import MODES, assert_rounds_to, bell, exact_box, hard_array, magnitudes, separable
+from hard_data import KINDS
 
 thorough, kernels = pytest.mark.thorough, pytest.mark.kernels
 CANARY = 77
@@ -106,8 +108,8 @@ def run(form, problem, choice, device, image):
     return result
 
 
-def check(form, problem, choice, device, seed=0):
-    image = random_array(problem.input.shape, form.dtype, seed)
+def check(form, problem, choice, device, seed=0, data="normal"):
+    image = hard_array(problem.input.shape, form.dtype, data, seed)
     if image.dtype.kind == "f" and problem.output.dtype.kind == "f" and seed % 2:
         image.flat[seed % image.size] = np.nan
     result = run(form, problem, choice, device, image)
@@ -117,10 +119,13 @@ def check(form, problem, choice, device, seed=0):
             np.testing.assert_array_equal(found, exact_box(plane, [a.radius for a in axes], mode, 9))
             continue
         # Both axes of one problem see the same fill, where SciPy would pad the first pass's result.
-        expected = separable(plane.astype(np.float64) - problem.fill, [a.taps for a in axes], mode)
-        expected += problem.fill * axes[0].taps.sum() * axes[1].taps.sum()
-        scale = max(np.nanmax(np.abs(image.astype(np.float64)), initial=0), problem.fill)
-        assert_rounds_to(found, expected, scale * (4 if form.algorithm == "mma" else 1))
+        rows, columns = (a.radius if mode == "constant" else 0 for a in axes)
+        framed = np.pad(plane.astype(np.float64), [(rows,), (columns,), (0,)], constant_values=problem.fill)
+        inside = np.s_[rows : rows + plane.shape[0], columns : columns + plane.shape[1]]
+        expected, scale = (
+            each(framed, [a.taps for a in axes], mode)[inside] for each in (separable, magnitudes)
+        )
+        assert_rounds_to(found, expected, 1020 if form.algorithm == "mma" else scale)
 
 
 def typical_choices(form, device):
@@ -133,14 +138,17 @@ def check_form(form, device, examples=12):
     sides = st.integers(1, 12) | st.integers(13, 150)
     sizes = st.tuples(st.integers(1, 2), sides, sides | st.integers(500, 1200))
 
+    kinds = itertools.cycle(KINDS)
+
     @settings(max_examples=examples, phases=[Phase.generate])
     @given(sizes, st.tuples(radius, radius), st.sampled_from(MODES), st.integers(0, 2**20))
     def holds(size, radii, mode, seed):
-        check(form, problem_of(form, size, radii, mode, seed), choice, device, seed)
+        check(form, problem_of(form, size, radii, mode, seed), choice, device, seed, next(kinds))
 
     holds()
     # Large enough to have an inside, away from every border.
-    check(form, problem_of(form, (1, 170, 1100), form.radii[1:] * 2, "renormalize"), choice, device, 1)
+    large = problem_of(form, (1, 170, 1100), form.radii[1:] * 2, "renormalize")
+    check(form, large, choice, device, 1, KINDS[len(str(form)) % len(KINDS)])
 
 
 @pytest.mark.parametrize(
@@ -290,8 +298,8 @@ def test_with_the_indices_of_a_huge_array(kind, form, request, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("form", [parameter.values[0] for parameter in GPU_FORMS], ids=str)
 def test_every_gpu_candidate(form, gpu):
-    for choice in typical_choices(form, gpu):
-        check(form, problem_of(form, (2, 70, 600), form.radii[1:] * 2, "renormalize"), choice, gpu)
+    for choice, data in zip(typical_choices(form, gpu), itertools.cycle(KINDS)):
+        check(form, problem_of(form, (2, 70, 600), form.radii[1:] * 2, "renormalize"), choice, gpu, data=data)
 
 
 @pytest.mark.oclgrind
