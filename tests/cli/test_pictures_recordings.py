@@ -189,6 +189,13 @@ def test_wherever_the_file_ends_its_whole_planes_are_kept(kind, layout, step):
         np.testing.assert_array_equal(found, planes[: sum(end <= length for end in ends)], f"{length} bytes")
 
 
+def test_channels_that_share_a_page_are_not_taken_for_lost_planes():
+    description = ome(image("<TiffData/>"))
+    record(description, np.moveaxis(PLANES.reshape(12, 2, 6, 7), 1, -1), planarconfig="contig")
+    assert "stopped early" not in copy()
+    assert tifffile.tiffcomment("out.tif") == description
+
+
 def test_an_absurd_promise_is_refused():
     record(IMAGEJ.replace("frames=4", "frames=99999999999"), PLANES[:2])
     with pytest.raises(FileError, match="promises 599,999,999,994 planes"):

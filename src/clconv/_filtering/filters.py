@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -28,6 +28,9 @@ class Reach(NamedTuple):
 
 
 class Filter(ABC):
+    #: A call holds its input, its result and at most this many arrays of sums.
+    working_arrays: ClassVar[int] = 4
+
     @abstractmethod
     def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
         """Enqueues the work. The tensors have one shape, are not empty and share no element."""

@@ -48,6 +48,8 @@ class WithoutNodata(Filter):
     #: The last axis, if its last channel is alpha, by which colour is weighted.
     channel_axis: int | None = None
 
+    working_arrays = 6
+
     def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
         by_alpha = self.channel_axis is not None
         order = tuple(range(x.ndim)) if by_alpha else axis_order(y.shape, y.strides)

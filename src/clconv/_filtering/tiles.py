@@ -24,8 +24,6 @@ from .routes import axis_order
 _LAUNCH_SECONDS, _EFFICIENCY = 1.0, 0.1
 #: Tiles under way at once: one is read and sent while another is filtered and fetched.
 _IN_FLIGHT = 2
-#: A call holds its input, its result and at most this many arrays of sums.
-_WORKING_ARRAYS = 4
 #: Data on disk may be larger than the host's memory.
 _STORED_TILE_ELEMENTS = 2**26
 
@@ -47,7 +45,7 @@ def element_limit(what: Filter, array: Any, result: DType, out: Any, device: Dev
     sum_bytes = (
         4 if array.dtype.kind == result.kind == "f" and max(array.dtype.itemsize, result.itemsize) < 8 else 8
     )
-    limit = min(capabilities.max_buffer, device.memory // (_WORKING_ARRAYS + 2)) // sum_bytes
+    limit = min(capabilities.max_buffer, device.memory // (what.working_arrays + 2)) // sum_bytes
     if capabilities.kind == "gpu":
         limit = min(limit, int(_LAUNCH_SECONDS * _EFFICIENCY * capabilities.fma_rate / max(what.work, 1)))
     if _is_on_disk(array) or _is_on_disk(out):

@@ -1,10 +1,12 @@
 // The steps before and after the two blurs of a normalised convolution. All arrays are dense, and input_t is the
 // image's type. A group owns RUN elements for each of its work-items.
 // Expects elements.py's definitions for one lane, division.cl, and:
-//   IS_HALF      the image is float16, held as its bits
-//   NODATA_IS_NAN, PLAIN_SUMS, and whole_t, an integer type that holds a whole sum
-//   CHANNELS     above 1 where the last channel is alpha, by which the others are weighted
-//   STEP         WEIGHTS, VALUES, MEAN or WHOLE_MEAN
+//   IS_HALF        the image is float16, held as its bits
+//   NODATA_IS_NAN  so that nodata does not equal itself
+//   PLAIN_SUMS     precision="exact"
+//   whole_t        an integer type that holds an exact box's sums
+//   CHANNELS       above 1 where the last channel is alpha, by which the others are weighted
+//   STEP           WEIGHTS, VALUES, MEAN or WHOLE_MEAN
 
 #define WEIGHTS 0
 #define VALUES 1

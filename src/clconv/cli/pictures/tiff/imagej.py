@@ -63,7 +63,8 @@ def without_later_labels(tags: list[Tag], planes: int, byte_order: str) -> list[
         return tags
     lengths, data = np.frombuffer(found[IMAGEJ_COUNTS].value, f"{byte_order}u4"), found[IMAGEJ_DATA].value
     starts = np.r_[0, np.cumsum(lengths, dtype=np.int64)]
-    header, entry, kept = data[:4], 1, []
+    header, entry = data[:4], 1
+    kept: list[int] = []
     for kind, count in struct.iter_unpack(f"{byte_order}II", data[4 : starts[1]]):
         keeps = min(count, planes) if kind == _LABELS else count
         header += struct.pack(f"{byte_order}II", kind, keeps)

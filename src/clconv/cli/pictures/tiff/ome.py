@@ -1,5 +1,6 @@
 """Where OME-XML puts its planes, and the few edits that it needs."""
 
+import math
 import re
 from typing import Any
 from xml.dom import minidom
@@ -38,11 +39,19 @@ def for_output(xml: bytes, name: str) -> bytes:
 
 def planned_stacks(xml: str | bytes, pages: int) -> list[Stack]:
     """For each image that is stored in pages, the page of each plane, in a file of so many pages."""
+    return [_planned(pixels, pages) for pixels in _stored(xml)]
+
+
+def planned_samples(xml: str) -> int:
+    """How many values the images that are stored in pages should hold."""
+    return sum(math.prod(int(pixels.attrib[f"Size{axis}"]) for axis in "XYZCT") for pixels in _stored(xml))
+
+
+def _stored(xml: str | bytes) -> list[ElementTree.Element]:
     root = ElementTree.fromstring(xml)
-    stored = [
+    return [
         pixels for pixels in root.iterfind("{*}Image/{*}Pixels") if pixels.find("{*}TiffData") is not None
     ]
-    return [_planned(pixels, pages) for pixels in stored]
 
 
 def _planned(pixels: ElementTree.Element, pages: int) -> Stack:

@@ -88,7 +88,11 @@ def stopped_early(tiff: Any, pages: list[Any]) -> Stopped | None:
     """`pages` comes from `whole_pages`. None for a recording that is complete."""
     if not pages:
         raise ValueError("it is cut short before the end of its first plane")
-    if tiff.is_ome and (planned := ome.planned_stacks(tiff.ome_metadata, len(pages))):
+    if tiff.is_ome and (samples := ome.planned_samples(tiff.ome_metadata)):
+        # Values are counted first, since some writers put several of the description's planes on one page.
+        if sum(page.size for page in pages) >= samples:
+            return None
+        planned = ome.planned_stacks(tiff.ome_metadata, len(pages))
         return Stopped(planned, None) if any((stack.pages == MISSING).any() for stack in planned) else None
     if not tiff.is_imagej:
         return None
