@@ -156,7 +156,8 @@ def conv2d(
         activation: a name such as "relu", or an `Activation`.
         residual: any array that broadcasts to the output.
         precision: "exact" allows only plain sums, and "high" lets float32 be multiplied as TF32.
-        algorithm: one of `Conv2d.algorithms`; it runs or raises.
+        algorithm: one of `Conv2d.algorithms`; it runs or raises. One that PoCL before 7 miscompiles gives a warning
+            there, and the default runs.
         out: an array or view of the result's shape and type. It may be the residual.
     """
     input, weight = as_array("input", input), as_array("weight", weight)
