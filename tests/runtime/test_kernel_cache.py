@@ -1,6 +1,7 @@
 """Compiled kernels on disk."""
 
 import errno
+import io
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,11 +72,11 @@ def test_another_drivers_binary_is_not_loaded(builds, device):
 
 
 def test_a_full_disk_costs_only_a_warning_and_leaves_no_file(builds, monkeypatch):
-    def fill_up(path, data):
-        path.touch()
-        raise OSError(errno.ENOSPC, "No space left on device")
+    class FullFile(io.FileIO):
+        def write(self, data):
+            raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    monkeypatch.setattr(Path, "open", lambda path, mode, *_: FullFile(path, mode))
     with pytest.warns(UserWarning, match="No space left on device"):
         assert builds() == 1
     assert not list(kernel_folder().iterdir())
@@ -91,7 +92,7 @@ def test_a_fragile_driver_frees_no_program_during_a_build(device, monkeypatch):
         def __del__(self):
             events.append("freed")
 
-    def load(path):
+    def load(path, options):
         events.append("began")
         in_use.clear()  # as another thread might
         events.append("ended")
@@ -126,8 +127,7 @@ def test_four_processes_fill_one_cache(python, tmp_path):
 def test_a_death_in_the_middle_of_a_write_harms_no_later_process(python, tmp_path):
     die = """
         import os, pathlib, clconv
-        write = pathlib.Path.write_bytes
-        pathlib.Path.write_bytes = lambda path, data: (write(path, data[: len(data) // 2]), os._exit(0))
+        pathlib.Path.replace = lambda path, final: (os.truncate(path, path.stat().st_size // 2), os._exit(0))
         clconv.device()
         print("survived")
     """

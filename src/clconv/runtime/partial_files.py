@@ -28,7 +28,8 @@ def renamed_when_complete(partial: Path, final: Path) -> Iterator[BinaryIO]:
             yield file
         partial.replace(final)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it was renamed, or never made
+            partial.unlink()
         _unfinished.discard(partial)
 
 

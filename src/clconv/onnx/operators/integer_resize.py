@@ -40,17 +40,17 @@ def truncated_linear(g: Graph, x: Value, positions: Mapping[int, Array]) -> Valu
         _neighbours(positions.get(axis, np.arange(x.shape[axis])), x.shape[axis], is_fixed_point)
         for axis in axes
     ]
-    terms = []
+    one, terms = g.constant(1, dtype), []
     for corner in itertools.product(*neighbours):
         pixels = g.resample(x, {axis: taps for axis, (taps, _) in zip(axes, corner, strict=True)})
         weights = [
             g.constant(weight.reshape(-1, *[1] * (x.ndim - axis - 1)), dtype)
             for axis, (_, weight) in zip(axes, corner, strict=True)
         ]
-        first, second, third = [*reversed(weights), 1, 1][:3]
-        terms.append(
-            g.apply(_WEIGHTED, first, second, math.prod(weights[:-3], start=third), g.cast(pixels, dtype))
-        )
+        # From the last axis to the first, as onnxruntime multiplies them. It resizes at most three.
+        first, second, *others = *reversed(weights), one, one
+        third = math.prod(others[1:], start=others[0])
+        terms.append(g.apply(_WEIGHTED, first, second, third, g.cast(pixels, dtype)))
     total = sum(terms[1:], start=terms[0])
     return _saturated(g, g.apply("div", total, _FIXED_ONE**2) if is_fixed_point else total, x.dtype)
 
