@@ -36,7 +36,7 @@ def linear(
         bias: (K,).
         activation: a name such as "relu", or an `Activation`. PReLU's slopes run along the last axis.
         precision: "exact" allows only plain sums, and "high" lets float32 be multiplied as TF32.
-        algorithm: one of `conv2d`'s; it runs or raises.
+        algorithm: as for `conv2d`.
         out: an array or view of shape (..., K) and the result's type.
     """
     input, weight = as_array("input", input), as_array("weight", weight)
