@@ -50,7 +50,7 @@ def run(device, network, *arrays, **options):
 
 def steps(device, network, *arrays, any_layout=True, **options):
     """What would run, without compiling it."""
-    graph = Graph()
+    graph = Graph(is_exact=options.get("is_exact", False))
     builder(network, arrays, any_layout)(graph)
     return lower(graph, Settings(device, **options))[0]
 

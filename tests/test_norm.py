@@ -9,8 +9,9 @@ from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.tuning.choice import choices
 from convolutions import CANARY, ROUNDS, error, torch_conv
+from hard_data import KINDS, draw
 
-TOLERANCE = {"float16": 1e-3, "float32": 1e-6, "float64": 1e-14}
+TOLERANCE = {"float16": 1e-3, "float32": 3e-6, "float64": 1e-13}
 
 
 def torch_norm(x, *terms, eps=1e-5):
@@ -38,10 +39,12 @@ def surrounded(values, order, margin, step, device):
     return clconv.asarray(whole, device=device), inner
 
 
-def check(device, shape, dtype, x_layout, y_layout, activation=None, candidate=0):
+def check(device, shape, dtype, x_layout, y_layout, activation=None, candidate=0, kind="normal"):
     """Runs one candidate within canaries, and holds it and the reference to PyTorch."""
     rng = np.random.default_rng(0)
-    x, terms = rng.standard_normal(shape).astype(dtype), statistics(rng, shape[1], dtype)
+    x, terms = draw(rng, shape, kind, dtype), statistics(rng, shape[1], dtype)
+    if kind == "offset":
+        terms[0][...] += 100
     slopes = np.linspace(-1, 1, shape[1])
     record = clconv.activations.prelu(slopes) if activation == "prelu" else NAMED[activation or "relu"]
     expected = record.apply(torch_norm(x, *terms), slopes.reshape(-1, *[1] * (x.ndim - 2)))
@@ -57,7 +60,9 @@ def check(device, shape, dtype, x_layout, y_layout, activation=None, candidate=0
     Plan(found[candidate % len(found)].recipe(problem, capabilities_of(device)), device).run(operands)
 
     whole = around_y.numpy()
-    assert error(y_view(whole), expected) <= TOLERANCE[dtype], problem
+    np.testing.assert_allclose(
+        y_view(whole), expected, TOLERANCE[dtype], TOLERANCE[dtype], err_msg=str(problem)
+    )
     assert error(problem.reference(host | {"input": x}, np.indices(shape)), expected) < 1e-14
     y_view(whole)[...] = CANARY
     assert (whole == x.dtype.type(CANARY)).all(), f"{problem} wrote outside its output"
@@ -83,7 +88,16 @@ def test_random_cases_match_pytorch(request, on, seed):
     dtype = pick("float32", "float16", "float64" if capabilities_of(device).has("float64") else "float32")
     x_layout = layout()
     activation = pick("leaky_relu", "prelu", pick(*NAMED))
-    check(device, shape, dtype, x_layout, pick(x_layout, None, layout()), activation, rng.integers(99))
+    check(
+        device,
+        shape,
+        dtype,
+        x_layout,
+        pick(x_layout, None, layout()),
+        activation,
+        rng.integers(99),
+        KINDS[seed % len(KINDS)],
+    )
 
 
 @pytest.mark.oclgrind
@@ -196,3 +210,8 @@ def test_more_than_two_billion_elements():
     clconv.batch_norm(x, [1], [4], eps=0, out=x)
     assert x[0, 0, -1] == 1.5
     assert (x[0, 0, -2:0:-4099] == -0.5).all()
+
+
+def test_folding_warns_when_float16_loses_the_weights():
+    with pytest.warns(UserWarning, match="float16 loses their digits"):
+        clconv.fold_batch_norm(np.full((2, 3), 0.003, np.float16), None, np.zeros(2), np.full(2, 1e8))

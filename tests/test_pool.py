@@ -10,8 +10,11 @@ from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.tuning.choice import choices
 from convolutions import CANARY, ROUNDS, error, surrounded
+from hard_data import KINDS, draw
 
 LAYOUTS = ("nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed")
+#: For each mean, relative to the mean of its window's magnitudes.
+TOLERANCE = {"float16": 1e-3, "float32": 3e-6, "float64": 1e-14}
 
 
 def torch_pool(kind, x, *arguments):
@@ -49,8 +52,9 @@ def check(device, name, kind, x, size, stride, padding, dilation=(1, 1), ceil_mo
     np.testing.assert_allclose(reference.reshape(expected.shape), expected, rtol=1e-12, atol=1e-14)
     is_finite = np.isfinite(expected)
     np.testing.assert_array_equal(y_view(whole)[~is_finite], expected[~is_finite], what)
-    if is_finite.any():
-        assert error(y_view(whole)[is_finite], expected[is_finite]) <= problem.tolerance, what
+    bound = TOLERANCE[x.dtype.name] * torch_pool(kind, abs(x), size, stride, padding, *options)[is_finite]
+    bound = bound + np.finfo(x.dtype).smallest_subnormal if kind == "avg" else 0
+    assert (abs(y_view(whole)[is_finite] - expected[is_finite]) <= bound).all(), what
     y_view(whole)[...] = CANARY
     assert (whole == x.dtype.type(CANARY)).all(), f"{what} wrote outside its output"
 
@@ -81,7 +85,7 @@ def test_random_cases_match_pytorch(request, name, on, seed):
     extra = pick((0, 0), both(0, 3, 8)) if name == "split" else both(1, 6, 19, 44)
     channels = pick(1, 3, 8, 21, 48, 259) if max(size) < 8 else pick(1, 3, 8, 20)
     dtype = pick("float32", "float16", "float64" if capabilities_of(device).has("float64") else "float32")
-    x = rng.standard_normal((pick(1, 2, 3), channels, *np.add(least, extra))).astype(dtype)
+    x = draw(rng, (pick(1, 2, 3), channels, *np.add(least, extra)), pick(*KINDS), dtype)
     if channels > 1:
         x[0, 0].flat[rng.integers(x[0, 0].size, size=3)] = pick(np.nan, np.inf, -np.inf)
     first = "nchw" if name == "rows" or seed % 4 < 2 else pick(*LAYOUTS)
@@ -125,6 +129,14 @@ def test_a_global_average_of_a_large_image_is_accurate(request, on, arrange):
     x[0, 1] += normal(1201, 1003)
     result = clconv.avg_pool2d(x, x.shape[2:], device=request.getfixturevalue(on))
     np.testing.assert_allclose(result, x.mean((2, 3), np.float64, keepdims=True), rtol=3e-6)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("on", ["cpu", "gpu"])
+def test_a_mean_of_whole_numbers_is_correctly_rounded(request, on):
+    x = channels_last(draw(np.random.default_rng(0), (2, 16, 9, 60), "whole") + 20)
+    found = clconv.avg_pool2d(x, (1, 41), 1, device=request.getfixturevalue(on))
+    np.testing.assert_array_equal(found, torch_pool("avg", x, (1, 41), 1).astype(np.float32))
 
 
 def test_a_float16_sum_does_not_overflow():

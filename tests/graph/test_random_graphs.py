@@ -8,6 +8,7 @@ import pytest
 from clconv.graph import Graph, Workspace
 from clconv.ops.indexing import tables
 from graphs import normal, on_each_kind
+from hard_data import KINDS, draw
 
 LENGTHS = 1, 2, 3, 4, 5, 8, 12, 16, 19, 32
 
@@ -16,6 +17,7 @@ class RandomGraph:
     def __init__(self, g, seed, folds):
         self.g, self.folds, self.random, self.feeds = g, folds, random.Random(seed), []
         self.dtype = self.random.choice(["float32"] * 4 + ["int32", "int64", "uint8"])
+        self.data = KINDS[seed % len(KINDS)]
         self.values = [self.new(self.random.choices(LENGTHS, k=self.random.choice([1, 2, 3, 4, 4])))]
         moves = (
             [self.binary] * 4
@@ -35,7 +37,7 @@ class RandomGraph:
         return self.random.sample(range(rank), rank)
 
     def new(self, shape, is_constant=False):
-        array = normal(*shape, seed=self.random.randrange(100))
+        array = draw(np.random.default_rng(self.random.randrange(100)), shape, self.data)
         array = array if self.dtype == "float32" else (5 * array).astype(int).astype(self.dtype)
         order = self.random.choice([None, self.shuffled(len(shape))])
         self.feeds += [] if is_constant else [array]
@@ -121,3 +123,65 @@ def test_random_graphs(each_kind, seeds):
         for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
             slack = 1e-4 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
+
+
+class ExactGraph(RandomGraph):
+    """Whole numbers through designed filters, divisions and step functions, where every bit is defined."""
+
+    def __init__(self, g, seed, folds):
+        self.g, self.folds, self.random, self.feeds = g, folds, random.Random(seed), []
+        self.dtype, self.data = "float32", "whole"
+        self.values = [self.new(self.random.choices(LENGTHS[:7], k=4))]
+        for _ in range(3):
+            x = self.filtered(self.values[-1])
+            for _ in range(self.random.randint(1, 4)):
+                move = self.random.choice([self.scaled] * 3 + [self.view, self.concat])
+                self.values.append(x)
+                x = move(x, self.random.randrange(4))
+            self.values.append(self.stepped(x))
+        self.outputs = [self.values[-1]]
+        g.output(self.values[-1])
+
+    def filtered(self, x):
+        if self.random.random() < 0.3:
+            return self.g.reduce("mean", x, self.random.randrange(4))
+        weight = draw(np.random.default_rng(self.random.randrange(100)), (8, x.shape[1]), "whole")
+        if x.array is not None:
+            return self.g.constant(np.einsum("nchw,kc->nkhw", x.array, weight))
+        return self.g.conv(x, weight[:, :, None, None])
+
+    def scaled(self, x, axis):
+        number = self.random.choice([3, 7, 25, 41, 49])
+        return self.random.choice(
+            [x * number / number, x / number * number, x * 0.1 * 10 + number, x / number - 1]
+        )
+
+    def stepped(self, x):
+        g = self.g
+        steps = (
+            g.apply("floor", x),
+            g.apply("ceil", x),
+            g.cast(x, "int32"),
+            g.apply("equal", x, g.apply("round", x)),
+        )
+        return g.apply("fmod", g.cast(self.random.choice(steps), "float32"), 64)
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        range(1),
+        pytest.param(range(1, 7), marks=pytest.mark.thorough),
+        pytest.param(range(7, 50), marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_step_functions_see_the_bits_that_numpy_gives(each_kind, seeds):
+    for seed in seeds:
+        folded = ExactGraph(Graph(), seed, folds=True)
+        workspace = Workspace(each_kind, half=seed % 2)
+        program = workspace.program(None, lambda g, seed=seed: ExactGraph(g, seed, folds=False))
+        np.testing.assert_array_equal(
+            program.run_on_host(folded.feeds)[0], folded.outputs[0].array, f"seed {seed}"
+        )

@@ -6,6 +6,7 @@ from clconv.core.activation import NAMED
 from clconv.graph import Graph
 from clconv.ops.pointwise.functions import FUNCTIONS
 from graphs import TINY, channels_last, compiled, error, normal, on_each_kind, run, steps
+from hard_data import KINDS, draw
 
 thorough = pytest.mark.thorough
 
@@ -29,10 +30,15 @@ REAL_BINARY = {"div": np.divide, "pow": np.power, "prelu": lambda x, y: np.where
 WHOLE_UNARY = {"invert": np.invert}
 WHOLE_BINARY = {
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "pow": lambda x, y: np.array(list(map(whole_power, x.tolist(), y.tolist())), "u8").astype(x.dtype),
     "div": lambda x, y: np.where(y == 0, 0, np.trunc(x / y)).astype(x.dtype),
     "shift_left": lambda x, y: np.where((y < 0) | (y >= 8 * x.itemsize), 0, x << y),
     "shift_right": lambda x, y: np.where((y < 0) | (y >= 8 * x.itemsize), 0, x >> y),
 }  # fmt: skip
+
+
+def whole_power(base, exponent):
+    return pow(base, abs(exponent), 2**64) if exponent >= 0 or abs(base) == 1 else 0
 
 
 def test_every_function_has_a_reference():
@@ -112,8 +118,12 @@ def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
         normal(shape[1], 1, 1),
         normal(shape[2], 1),
     )
-    [found] = run(each_kind, lambda g, x, y, c, r: (x * c + y) * r, x, y, by_channel, by_row)
-    assert error(found, (x * by_channel + y) * by_row) < 1e-6
+    program = compiled(each_kind, lambda g, x, y, c, r: (x * c + y) / r, x, y, by_channel, by_row)
+    for data in KINDS:
+        x[...], y[...] = draw(np.random.default_rng(0), (2, *shape), data)
+        # Each step is rounded as NumPy rounds it: nothing is fused, and division is correct.
+        [found] = program.run_on_host([x, y, by_channel, by_row])
+        np.testing.assert_array_equal(found, (x * by_channel + y) / by_row, data)
 
 
 @on_each_kind
@@ -130,27 +140,73 @@ def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
     ],
 )
 def test_reductions_match_numpy(each_kind, shape, axes, dtype):
-    x = (5 * normal(*shape) + 1).astype(dtype)
-
     def network(g, x):
         return [g.reduce(kind, x, axes) for kind in ("sum", "max", "min")]
 
-    total, largest, least = run(each_kind, network, x)
-    assert error(total, x.sum(axes, np.float64, keepdims=True)) <= {"float16": 1e-3, "float32": 1e-6}.get(
-        dtype, 1e-14
-    )
-    np.testing.assert_array_equal(largest, x.max(axes, keepdims=True), strict=True)
-    np.testing.assert_array_equal(least, x.min(axes, keepdims=True), strict=True)
+    program = compiled(each_kind, network, np.empty(shape, dtype))
+    for data in KINDS:
+        x = draw(np.random.default_rng(0), shape, data) / (64 if dtype == "float16" else 0.3)
+        x = x.astype(dtype)
+        total, largest, least = program.run_on_host([x])
+        bound = {"float16": 1e-3, "float32": 1e-6}.get(dtype, 1e-14) * abs(x).sum(
+            axes, np.float64, keepdims=True
+        )
+        assert (abs(total - x.sum(axes, np.float64, keepdims=True)) <= bound).all(), data
+        np.testing.assert_array_equal(largest, x.max(axes, keepdims=True), strict=True)
+        np.testing.assert_array_equal(least, x.min(axes, keepdims=True), strict=True)
 
 
 @on_each_kind
-@pytest.mark.parametrize("rows", [pytest.param(1100, marks=TINY), pytest.param(2_000_000, marks=thorough)])
-def test_moments_hold_for_a_large_mean_and_give_equal_bits(each_kind, rows):
-    x = normal(rows, 16) + 1000
-    mean, variance = run(each_kind, lambda g, x: g.moments(x, 0), x)
-    assert error(mean, x.mean(0, np.float64, keepdims=True)) < 1e-6
-    assert error(variance, x.astype(np.float64).var(0, keepdims=True)) < 1e-5
-    np.testing.assert_array_equal(variance, run(each_kind, lambda g, x: g.moments(x, 0), x)[1])
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((30_000, 3, 8), (0, 2)),
+        *(pytest.param(*case, marks=thorough) for case in [((2**23 + 5,), (0,)), ((300_000, 32), (0,))]),
+    ],
+)
+def test_a_long_mean_of_equal_numbers_does_not_drift(each_kind, shape, axes):
+    """Their rounding errors all have one sign, so a plain float32 sum is off in the third digit."""
+    [mean] = run(each_kind, lambda g, x: g.reduce("mean", x, axes), np.full(shape, 0.1, np.float32))
+    np.testing.assert_allclose(mean, 0.1, 3e-6)
+
+
+def hard_for_moments(shape, dtype):
+    rng = np.random.default_rng(0)
+    yield from (draw(rng, shape, data, dtype) for data in KINDS)
+    yield (normal(*shape) + 3e6).astype(dtype)
+    yield np.full(shape, 1e20, dtype)
+    for place in 0, -1, None:
+        x = normal(*shape, dtype=dtype) / 100
+        x[tuple(n // 2 if place is None else place for n in shape)] = 1e4
+        yield x
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    ("shape", "axes", "dtype"),
+    [
+        pytest.param((1100, 16), (0,), "float32", marks=TINY),
+        pytest.param((5, 3, 37), (0, 2), "float32", marks=TINY),
+        ((1, 300_001), (1,), "float32"),
+        pytest.param((200_000, 20), (0,), "float32", marks=thorough),
+        pytest.param((2, 5000, 4, 8), (1, 3), "float32", marks=thorough),
+        pytest.param((7, 3, 50, 5, 19), (0, 2), "float32", marks=thorough),
+        pytest.param((300, 2), (1,), "float32", marks=thorough),
+        pytest.param((3, 100_003), (1,), "float64", marks=thorough),
+    ],
+)
+def test_moments_hold_for_any_outlier_and_any_mean(each_kind, shape, axes, dtype):
+    program = compiled(each_kind, lambda g, x: g.moments(x, axes), np.empty(shape, dtype))
+    assert len(program.layers) == 1
+    tolerance = {"float32": 4e-6, "float64": 1e-13}[dtype]
+    for x in hard_for_moments(shape, dtype):
+        mean, variance = program.run_on_host([x])
+        # Without the median, the reference's own sums would round a constant.
+        middle = np.median(x, axes, keepdims=True).astype(np.longdouble)
+        wanted = middle + (x - middle).mean(axes, keepdims=True), (x - middle).var(axes, keepdims=True)
+        assert (abs(mean - wanted[0]) <= np.spacing(abs(mean)) + tolerance * np.sqrt(wanted[1])).all()
+        np.testing.assert_allclose(variance, wanted[1].astype(np.float64), tolerance)
+    np.testing.assert_array_equal(variance, program.run_on_host([x])[1])
 
 
 @on_each_kind

@@ -229,9 +229,9 @@ def test_autograd_keeps_its_own_rules():
 def test_an_unsupported_operator_is_named_and_submodules_work_around_it():
     def build():
         torch.manual_seed(0)
-        return nn.Sequential(small(), Forward(lambda self, x: x.cumsum(1).sort().values))
+        return nn.Sequential(small(), Forward(lambda self, x: x.cumprod(1).sort().values))
 
-    with pytest.raises(clconv.Error, match=r"aten\.cumsum.*aten\.sort.*submodules"):
+    with pytest.raises(clconv.Error, match=r"aten\.cumprod.*aten\.sort.*submodules"):
         accelerate(build())(images())
     original, mixed, x = build(), build(), images()
     mixed[0] = accelerate(mixed[0])

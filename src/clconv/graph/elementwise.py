@@ -26,11 +26,16 @@ class Apply(Op):
 class Reduce(Op):
     """Its result keeps the axes, with length 1."""
 
+    #: One of `REDUCTIONS`; or "mean" or "squares" of `MOMENTS`, for float32 and float64.
     kind: str
     axes: Shape
 
     def fold(self, *arrays: Array) -> Array:
         values = arrays[0].astype(np.float64) if arrays[0].dtype.kind == "f" else arrays[0]
+        if self.kind == "squares":
+            return np.asarray(
+                np.square(values - values.mean(self.axes, keepdims=True)).sum(self.axes, keepdims=True)
+            )
         return np.asarray(getattr(np, self.kind)(values, self.axes, keepdims=True))
 
 

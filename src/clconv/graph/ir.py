@@ -127,6 +127,8 @@ class Node:
     outputs: dict[str, Value]
     #: The model's name for the layer. It never reaches a kernel's source.
     label: str = ""
+    #: Whether it must be computed as written: in its own type, with plain sums, and with no rewrite that rounds.
+    is_exact: bool = False
 
     @property
     def output(self) -> Value:

@@ -19,6 +19,7 @@ from .passes import optimise
 from .passes.directions import running_backwards
 from .passes.images import linked_recipes
 from .passes.placement import Place, place_values
+from .passes.ranges import WeightRanges
 
 #: The algorithms that heed `ConvProblem.runs_backwards`.
 _REVERSIBLE = "implicit_gemm", "mma", "wgmma"
@@ -33,6 +34,7 @@ class Settings:
     ) -> None:  # fmt: skip
         self.device, self.half = device, half
         self.target = Target(capabilities_of(device), allows_tf32, is_exact)
+        self.weight_ranges = WeightRanges()
         self.chooser = Chooser(device, algorithm)
 
 
@@ -47,7 +49,7 @@ class Step(NamedTuple):
 
 def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
     """The steps, and the layouts of the outputs."""
-    optimise(graph, half=settings.half)
+    optimise(graph, settings.weight_ranges, half=settings.half, is_exact=settings.target.is_exact)
     device, target = settings.device, settings.target
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
@@ -57,7 +59,8 @@ def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
     for node, places in placed:
         for place in places.values():
             device._backend.memory.check(place.block.nbytes, f"an array of {node.label or node.op.name!r}")
-        work = node.op.lower({name: place.layout for name, place in places.items()}, target)
+        allowed = target._replace(allows_tf32=False, is_exact=True) if node.is_exact else target
+        work = node.op.lower({name: place.layout for name, place in places.items()}, allowed)
         if isinstance(work, Recipe):
             steps.append(Step(node, places, work))
         else:

@@ -42,6 +42,10 @@ class Product(Op):
         """The weights that give each output channel times its factor."""
         return weight * factors.reshape(-1, *[1] * (weight.ndim - 1))
 
+    def by_output(self, weight: Array) -> Array:
+        """A row of weights for each output channel."""
+        return weight.reshape(len(weight), -1)
+
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
         return tuple(range(len(shape))) if name in ("weight", "bias") or len(shape) != 4 else CHANNELS_LAST
 
@@ -80,6 +84,10 @@ class TransposedConvolution(Product):
     def scaled(self, weight: Array, factors: Array) -> Array:
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
         return (grouped * factors.reshape(self.groups, 1, -1, 1, 1)).reshape(weight.shape)
+
+    def by_output(self, weight: Array) -> Array:
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        return grouped.swapaxes(1, 2).reshape(self.groups * weight.shape[1], -1)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
         crop = self.padding[0][0], self.padding[1][0]

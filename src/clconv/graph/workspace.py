@@ -46,7 +46,7 @@ class Workspace:
         with self._building:
             if found := self._found(key):
                 return found
-            graph = Graph()
+            graph = Graph(is_exact=self._settings.target.is_exact)
             build(graph)
             program = Program(graph, self._store, self._settings)
             with self._lock:

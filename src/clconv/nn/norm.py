@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,12 @@ def fold_batch_norm(
             )
         return asarray(result, device=weight.device) if isinstance(weight, Tensor) else result
 
+    limits, largest = np.finfo(arguments.computed_type(weight)), abs(exact_weight).max(initial=0)
+    if 0 < largest < limits.tiny:
+        warnings.warn(
+            f"the folded weights reach only {largest:.3g}, so {limits.dtype} loses their digits; widen them",
+            stacklevel=2,
+        )
     return rounded("weight", exact_weight), rounded("bias", exact_bias)
 
 

@@ -13,12 +13,15 @@ from ..core.layout import Layout, Shape
 from ..core.source import FLOAT16, FLOAT32
 from ..graph import Graph, Program, Value, Workspace
 from ..graph.ir import order_of
+from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
 from .capture import Captured, origin
 from .rules import RANDOM, VIEWS, name_of
 from .survey import NUMPY_TYPES
 from .transfers import Delivery, order_in_memory
 from .translation import check_supported, inputs_of, needed_for, translate
+
+_REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
 
 
 class Backward(NamedTuple):
@@ -50,9 +53,16 @@ class Passes:
         backward_nodes = needed_for(captured.gradients.values(), self._kept.__contains__)
         check_supported([*self._forward_nodes, *backward_nodes])
 
-        used = set(self._forward_nodes + backward_nodes)
+        forward, used = set(self._forward_nodes), set(self._forward_nodes + backward_nodes)
+        self._learned = {
+            node
+            for node, tensor in zip(captured.primals, tensors, strict=True)
+            if _holds_learned_weights(tensor)
+        }
         self._types = [
-            FLOAT16 if half and _is_only_multiplied(node, used) else NUMPY_TYPES[tensor.dtype]
+            FLOAT16
+            if half and _is_only_multiplied(node, used, forward, self._learned)
+            else NUMPY_TYPES[tensor.dtype]
             for node, tensor in zip(captured.primals, tensors, strict=True)
         ]
         self.read = [index for index, node in enumerate(captured.primals) if node in used]
@@ -71,7 +81,7 @@ class Passes:
         self._forms = {
             node: (values[node].shape, values[node].dtype) for node in self._kept if node in values
         }
-        rehearsal = Graph()
+        rehearsal = Graph(is_exact=g.is_exact)
         given = {node: rehearsal.input(*form) for node, form in self._forms.items()}
         inputs = dict(given)
         inputs |= {
@@ -132,7 +142,10 @@ class Passes:
 
     def _primal(self, g: Graph, index: int) -> Value:
         shape, dtype = _form(self.captured.primals[index])
-        return g.cast(g.input(shape, self._types[index], self._orders[index]), dtype)
+        value = g.input(shape, self._types[index], self._orders[index])
+        if self.captured.primals[index] in self._learned:
+            g.learned.add(value)
+        return g.cast(value, dtype)
 
     @property
     def input_layouts(self) -> Sequence[Layout]:
@@ -174,14 +187,34 @@ def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
     return kept
 
 
-def _is_only_multiplied(node: fx.Node, used: set[fx.Node]) -> bool:
-    """Whether mixed precision would only ever read this float32 tensor as float16, so that it may travel so."""
+def _holds_learned_weights(tensor: torch.Tensor) -> bool:
+    """Only a parameter can: a buffer or an argument may hold a designed filter in a later call."""
+    is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.ndim > 1 and tensor.is_floating_point()
+    return is_weight and is_learned(tensor.detach().numpy())
+
+
+def _is_only_multiplied(
+    node: fx.Node, used: set[fx.Node], forward: set[fx.Node], learned: set[fx.Node]
+) -> bool:
+    """Whether mixed precision would only ever read this float32 tensor as float16, so that it may travel so.
+
+    That is certain only in products with learned weights, since others may have to be exact.
+    """
+
+    def is_weight(operand: fx.Node) -> bool:
+        return (
+            is_weight(operand.all_input_nodes[0])
+            if name_of(operand.target) in _REARRANGING
+            else operand in learned
+        )
 
     def is_fine(user: fx.Node) -> bool:
         name = name_of(user.target)
-        if name in ("clone", "detach", "alias", "t", "permute", "transpose"):
-            return bool(user.users) and _is_only_multiplied(user, used)
-        return name in ("convolution", "convolution_backward", "mm", "addmm") and node.meta["val"].ndim > 1
+        if name in _REARRANGING:
+            return bool(user.users) and _is_only_multiplied(user, used, forward, learned)
+        is_product = name in ("convolution", "mm", "addmm") and any(map(is_weight, user.all_input_nodes))
+        is_gradient = name == "convolution_backward" or (name == "mm" and user not in forward)
+        return (is_product or is_gradient) and node.meta["val"].ndim > 1
 
     users = [user for user in node.users if user in used]
     return _form(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))

@@ -8,6 +8,7 @@ import numpy as np
 from ...core import activation
 from ...core.activation import BuiltIn
 from ...core.errors import ArgumentError, ArgumentTypeError
+from ...core.layout import Shape
 from ...core.source import FLOAT16, FLOAT32, sum_type
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
 from ..elementwise import Reduce
@@ -36,11 +37,20 @@ class Arithmetic(Shaping):
         if function is FUNCTIONS["invert"] and dtype == BOOL:
             function = FUNCTIONS["not"]
         values = [self.constant(argument, dtype) for argument in arguments]
-        if function is FUNCTIONS["pow"] and values[1].size == 1 and values[1].ndim <= values[0].ndim:
-            exponent = values[1].array
-            if exponent is not None and exponent.item() in range(1, _LARGEST_PLAIN_POWER + 1):
-                return math.prod([values[0]] * (int(exponent.item()) - 1), start=values[0])
+        if function is FUNCTIONS["pow"] and (plain := self._plain_power(*values)):
+            return plain
         return self._pointwise(function, values, BOOL if function.is_test else dtype)
+
+    def _plain_power(self, base: Value, exponent: Value) -> Value | None:
+        """The usual powers by products, quotients and roots, which are exact where a library's `pow` need not be."""
+        if exponent.size != 1 or exponent.ndim > base.ndim or exponent.array is None:
+            return None
+        number = exponent.array.item()
+        if number in range(1, _LARGEST_PLAIN_POWER + 1):
+            return math.prod([base] * (int(number) - 1), start=base)
+        if base.dtype.kind == "f" and number in (0.5, -0.5, -1):
+            return 1 / base if number == -1 else self.apply("sqrt" if number > 0 else "rsqrt", base)
+        return None
 
     def where(self, condition: Like, x: Like, y: Like) -> Value:
         dtype = self._common_type((x, y))
@@ -65,13 +75,15 @@ class Arithmetic(Shaping):
         axes: Axes = None,
         keepdims: bool = True,
     ) -> Value:
-        """The result has the input's type. Float16 is summed as float32; cast first to keep that type."""
+        """The result has the input's type. Float16 is summed as float32, and a mean of integers is cut toward zero."""
         value = self.constant(x)
         axes = checked_axes(axes, value.ndim)
         shape = tuple(1 if axis in axes else length for axis, length in enumerate(value.shape))
-        if kind == "mean":
+        if kind == "mean" and value.dtype.kind != "f":
+            value = self._integer_mean(value, axes)
+        elif kind == "mean":
             total = self.reduce("sum", self.cast(value, FLOAT32) if value.dtype == FLOAT16 else value, axes)
-            value = self.cast(total / math.prod(value.shape[axis] for axis in axes), value.dtype)
+            value = self.narrow(total / math.prod(value.shape[axis] for axis in axes), value.dtype)
         elif not value.size:
             value = self.full(shape, neutral(kind, value.dtype), value.dtype)
         elif shape != value.shape:
@@ -83,21 +95,39 @@ class Arithmetic(Shaping):
             else self.reshape(value, [n for axis, n in enumerate(shape) if axis not in axes])
         )
 
-    def moments(self, x: Like, axes: Axes) -> tuple[Value, Value]:
-        """The mean and the biased variance from one pass, as float32 or float64, with the axes kept."""
-        value = self.constant(x)
-        axes, dtype = checked_axes(axes, value.ndim), sum_type(value.dtype)
-        # Sums of differences from a typical element do not cancel, as those of the elements would.
-        middle = [
-            slice(n // 2, n // 2 + 1) if axis in axes else slice(None) for axis, n in enumerate(value.shape)
-        ]
-        typical = self.slice(value, middle) if value.size else self.constant(0, dtype)
-        difference = self.cast(value, dtype) - self.cast(typical, dtype)
-        shift, square = (
-            self.reduce("mean", difference, axes),
-            self.reduce("mean", difference * difference, axes),
+    def _integer_mean(self, x: Value, axes: Shape) -> Value:
+        count = max(math.prod(x.shape[axis] for axis in axes), 1)
+        if x.dtype.itemsize < 8:
+            wide = self.cast(x, np.uint64 if x.dtype.kind == "u" else INT64)
+            return self.cast(self.reduce("sum", wide, axes) / count, x.dtype)
+        # No type is wider, so the quotients and the remainders are summed apart.
+        quotients = x / count
+        remainders = self.reduce("sum", x - quotients * count, axes)
+        mean, rest = (
+            self.reduce("sum", quotients, axes) + remainders / count,
+            self.apply("fmod", remainders, count),
         )
-        return shift + typical, self.apply("max", square - shift * shift, 0)
+        if x.dtype.kind == "u":
+            return mean
+        direction = self.apply("sign", rest)
+        return self.where(self.apply("less", self.apply("sign", mean) * direction, 0), mean + direction, mean)
+
+    def moments(self, x: Like, axes: Axes, correction: float = 0) -> tuple[Value, Value]:
+        """The mean and the variance from one pass, as float32 or float64, with the axes kept.
+
+        The variance divides by the count less `correction`.
+        """
+        value = self.real(x)
+        axes = tuple(axis for axis in checked_axes(axes, value.ndim) if value.shape[axis] != 1)
+        shape = tuple(1 if axis in axes else length for axis, length in enumerate(value.shape))
+        if not value.size:
+            return self.full(shape, math.nan, value.dtype), self.full(shape, math.nan, value.dtype)
+        if not axes:
+            return value, value - value
+        mean, squares = (
+            self.add(Reduce(kind, axes), {"input": value}, shape, value.dtype) for kind in ("mean", "squares")
+        )
+        return mean, squares / (math.prod(value.shape[axis] for axis in axes) - correction)
 
     def normalize(self, x: Like, axes: Axes, eps: float) -> Value:
         """(x - mean) / sqrt(variance + eps), the heart of layer, instance and group norm."""
@@ -142,4 +172,6 @@ class Arithmetic(Shaping):
         shifted = self.cast(value, sum_type(value.dtype)) - largest
         powers = self.apply("exp", shifted)
         total = self.reduce("sum", powers, axis)
-        return self.cast(shifted - self.apply("log", total) if log else powers * (1 / total), value.dtype)
+        if log:
+            return self.cast(shifted - self.apply("log", total), value.dtype)
+        return self.cast(powers / total if self.is_exact else powers * (1 / total), value.dtype)

@@ -8,17 +8,18 @@ import numpy as np
 from ...core.activation import IDENTITY
 from ...core.errors import ArgumentError
 from ...core.layout import DType, ceil_div
-from ...core.source import FLOAT32
+from ...core.source import FLOAT32, sum_type
 from ...ops.conv.problem import MAX_AXIS, Padding, Pair, output_shape
 from ...ops.conv.transposed.problem import transposed_size
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
+from ...ops.pointwise.functions import neutral
 from ...ops.pool.problem import Window
 from ..ir import Value
 from ..kinds import MatMul, Pool, Resample
 from ..products import Convolution, Linear, TransposedConvolution
 from .arithmetic import Arithmetic
-from .checks import Like, broadcast_shapes, checked_axis, checked_shape
+from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
 
 _NO_PADDING = (0, 0), (0, 0)
 
@@ -116,30 +117,57 @@ class Layers(Arithmetic):
         value = self.constant(x)
         if value.ndim != 4 or len(size) != 2 or min(size) < 1:
             raise ArgumentError(f"cannot pool an input of shape {value.shape} with a window of {size}")
-        if value.dtype.kind != "f":
-            wide = self.cast(value, FLOAT32 if value.dtype.itemsize < 4 else np.float64)
-            pooled = self.pool(
-                kind,
-                wide,
-                size,
-                stride,
-                padding,
-                dilation,
-                ceil_mode=ceil_mode,
-                counts_padding=counts_padding,
-            )
-            return self.cast(pooled, value.dtype)
         window = Window((int(size[0]), int(size[1])), *_geometry(stride, padding, dilation))
         lengths = [_windows(window, axis, value.shape[2 + axis], ceil_mode) for axis in (0, 1)]
         if window.size == value.shape[2:] and window.padding == _NO_PADDING:
             return self.reduce("max" if kind == "max" else "mean", value, (2, 3))
-        if kind == "avg" and window.dilation != (1, 1):
-            means = [
-                tables.window_means(window, a, value.shape[2 + a], lengths[a], counts_padding) for a in (0, 1)
-            ]
-            return self.resample(value, dict(enumerate(means, 2)))
-        shape = *value.shape[:2], *lengths
-        return self.add(Pool(kind, window, counts_padding), {"input": value}, shape, value.dtype)
+        shape, is_real = (*value.shape[:2], *lengths), value.dtype.kind == "f"
+        if kind == "max" and not is_real and value.dtype.itemsize < 4:
+            wide = self.cast(value, FLOAT32)
+            return self.cast(
+                self.add(Pool(kind, window, False), {"input": wide}, shape, FLOAT32), value.dtype
+            )
+        if is_real and (kind == "max" or window.dilation == (1, 1)):
+            return self.add(Pool(kind, window, counts_padding), {"input": value}, shape, value.dtype)
+        means = {
+            2 + a: tables.window_means(window, a, value.shape[2 + a], lengths[a], counts_padding)
+            for a in (0, 1)
+        }
+        return self.average(value, means) if kind == "avg" else self._reduce_windows("max", value, means)
+
+    def average(self, x: Like, means: Mapping[int, Taps], divisor: int | None = None) -> Value:
+        """`resample` by tables whose rows each hold one weight, 1 / count, as a sum and a single division.
+
+        So the mean of whole numbers is correctly rounded. `divisor` replaces the product of the counts.
+        """
+        value = self.constant(x)
+        along = {checked_axis(axis, value.ndim): table for axis, table in means.items()}
+        counts, sums, scale = np.ones([1] * value.ndim, np.int64), {}, 1.0
+        for axis, (indices, weights) in along.items():
+            assert weights is not None
+            largest = weights.max(1, initial=0).reshape(-1, *[1] * (value.ndim - axis - 1))
+            count = np.rint(1 / np.where(largest > 0, largest, 1)).astype(np.int64)
+            counts = counts * (count if np.unique(count).size != 1 else count.flat[0])
+            # A power of two changes no digit, and keeps the sums of a float16 run within range.
+            weight = 2.0 ** -(indices.shape[1] - 1).bit_length()
+            sums[axis], scale = Taps(indices, (indices >= 0) * weight), scale * weight
+        counts = counts if divisor is None else np.asarray(divisor, np.int64)
+        if value.dtype.kind != "f":
+            return self.cast(
+                self._reduce_windows("sum", self.cast(value, INT64), along) / counts, value.dtype
+            )
+        if (counts * scale == 1).all():
+            return self.resample(value, sums)
+        wide = self.cast(value, sum_type(value.dtype))
+        return self.cast(self.resample(wide, sums) / self.constant(counts * scale, wide.dtype), value.dtype)
+
+    def _reduce_windows(self, kind: Literal["max", "sum"], x: Value, windows: Mapping[int, Taps]) -> Value:
+        """Copies out each window and reduces it, which keeps every digit of an integer."""
+        for axis, (indices, _) in windows.items():
+            picked = self.resample(x, {axis: tables.picking(indices)}, neutral(kind, x.dtype))
+            split = self.reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+            x = self.reduce(kind, split, axis + 1, keepdims=False)
+        return x
 
     def resample(self, x: Like, taps: Mapping[int, Taps], fill: float = 0) -> Value:
         """Applies a table along each of some axes: every kind of resizing, adaptive pooling, and their gradients.
@@ -160,9 +188,7 @@ class Layers(Arithmetic):
             if is_copy and outputs == length and (table.indices[:, 0] == np.arange(length)).all():
                 del along[axis]
         if value.dtype.kind != "f" and any(table.weights is not None for table in along.values()):
-            return self.cast(
-                self.apply("round", self.resample(self.cast(value, FLOAT32), along)), value.dtype
-            )
+            return self.cast(self.apply("round", self.resample(self.real(value), along)), value.dtype)
         for weighted in (True, False):
             axes = sorted(axis for axis, table in along.items() if (table.weights is not None) == weighted)
             for pair in (axes[first : first + 2] for first in range(0, len(axes), 2)):
@@ -196,6 +222,22 @@ class Layers(Arithmetic):
                     raise ArgumentError(f"cannot pad an empty axis in the mode {mode!r}")
                 taps[axis] = tables.padding(length, before, after, mode)
         return self.resample(value, taps, fill)
+
+    def cumulative_sum(self, x: Like, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+        """By Hillis and Steele's scan: after each round, an element holds the sum of twice as many."""
+        value = self.constant(x)
+        axis = checked_axis(axis, value.ndim)
+
+        def shifted(terms: Value, by: int) -> Value:
+            kept = self.slice(terms, [slice(None)] * axis + [slice(by, None) if reverse else slice(-by)])
+            widths = (0, by) if reverse else (by, 0)
+            return self.pad(kept, [widths if a == axis else (0, 0) for a in range(value.ndim)])
+
+        total, length = self.real(value) if value.dtype.kind == "f" else value, value.shape[axis]
+        total = shifted(total, 1) if exclusive and length else total
+        for step in range(max(length - 1, 0).bit_length()):
+            total = total + shifted(total, 1 << step)
+        return self.cast(total, value.dtype)
 
 
 def _geometry(stride: Pair, padding: Padding, dilation: Pair) -> tuple[Pair, Padding, Pair]:

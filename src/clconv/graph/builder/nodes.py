@@ -22,7 +22,11 @@ if TYPE_CHECKING:
 
 
 class Nodes:
-    def __init__(self) -> None:
+    def __init__(self, *, is_exact: bool = False) -> None:
+        #: Whether the user asked for `precision="exact"`: no reciprocals, and no folding into weights.
+        self.is_exact = is_exact
+        #: The inputs that hold learned weights, in the sense of `passes.exactness.is_learned`.
+        self.learned: set[Value] = set()
         self.inputs: dict[Value, Layout] = {}
         self.outputs: list[Output] = []
         self.nodes: list[Node] = []
@@ -103,6 +107,17 @@ class Nodes:
             return self.known(value.constant.astype(dtype))
         value = self._pointwise(CAST, [value], dtype)
         return self._pointwise(ROUND_TO_HALF, [value], dtype) if dtype == FLOAT16 else value
+
+    def real(self, x: Like) -> Value:
+        """As float32 or float64, whichever is the first to hold its type. Only float64 holds a 32-bit integer."""
+        value = self.constant(x)
+        return self.cast(value, np.result_type(value.dtype, FLOAT32))
+
+    def narrow(self, x: Value, dtype: DTypeLike) -> Value:
+        """`cast` for a statistic, such as a mean. A float16 one keeps its float32 digits for as long as it can."""
+        if x.constant or x.dtype == dtype or element_type(dtype) != FLOAT16:
+            return self.cast(x, dtype)
+        return self._pointwise(CAST, [x], FLOAT16)
 
     def _pointwise(self, function: Function, values: Sequence[Value], dtype: DType) -> Value:
         inputs = {f"x{index}": value for index, value in enumerate(values)}

@@ -41,13 +41,13 @@ def fusable_function(node: Node, result: Value) -> Function | None:
     )
 
 
-def fuse_epilogues(graph: Graph) -> None:
+def fuse_epilogues(graph: Graph, *, is_exact: bool) -> None:
     """The fused node takes the place of the last one in its chain, by when the residual exists."""
     uses, places = readers(graph), {node: place for place, node in enumerate(graph.nodes)}
     replaced: dict[Node, Node | None] = {}
     for node in graph.nodes:
         if isinstance(node.op, Product):
-            chains = reversed(list(_chains(node, uses, places, replaced)))
+            chains = reversed(list(_chains(node, uses, places, replaced, is_exact)))
             for chain in chains:
                 if fused := _fused(node, chain):
                     replaced |= dict.fromkeys([node, *chain]) | {chain[-1]: fused}
@@ -60,12 +60,17 @@ def _chains(
     uses: Mapping[Value, list[Node | None]],
     places: Mapping[Node, int],
     taken: Mapping[Node, object],
+    is_exact: bool,
 ) -> Iterator[list[Node]]:
     """Ever longer runs of the nodes that follow, from which only the last result is read elsewhere."""
     chain, waiting = list[Node](), set(uses[node.output])
     while waiting and None not in waiting and len(chain) < _LONGEST_CHAIN:
         follower = min(filter(None, waiting), key=places.__getitem__)
-        if follower in taken or not fusable_function(follower, node.output):
+        if follower in taken or not (function := fusable_function(follower, node.output)):
+            return
+        if function.rounded and (is_exact or follower.is_exact):
+            return  # an epilogue may divide roughly, or by a reciprocal
+        if (node.is_exact or follower.is_exact) and not _rounds_as_written(node, chain, function):
             return
         waiting.remove(follower)
         chain.append(follower)
@@ -75,6 +80,13 @@ def _chains(
         if not waiting and dtype == node.output.dtype and not (dtype == FLOAT16 and is_only_reduced):
             yield list(chain)
         waiting.update(uses[follower.output])
+
+
+def _rounds_as_written(node: Node, chain: Sequence[Node], function: Function) -> bool:
+    """An epilogue rounds nothing to float16 on the way, and its compiler may fuse a product into a later sum."""
+    has_product = any(isinstance(link.op, Apply) and "*" in str(link.op.function.real) for link in chain)
+    may_fuse = has_product and function in (FUNCTIONS["add"], FUNCTIONS["sub"])
+    return node.output.dtype != FLOAT16 and not may_fuse
 
 
 def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
@@ -121,7 +133,8 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
         op = replace(
             op, activation=Chain(f"{statements}return {calls[-1][1]};", tuple(terms), takes_residual)
         )
-    return Node(op, node.inputs | ({"residual": residual} if residual else {}), chain[-1].outputs, node.label)
+    inputs = node.inputs | ({"residual": residual} if residual else {})
+    return replace(node, op=op, inputs=inputs, outputs=chain[-1].outputs)
 
 
 def _learned_numbers(chain: Sequence[Node]) -> list[Value]:

@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 
 from ...core.layout import Shape
 from ...ops.pointwise.formula import Formula, Load, Number, Step, Store, Total
+from ...ops.pointwise.functions import ROUND_TO_HALF
 from ..builder import Graph
 from ..elementwise import Apply, Loop, Reduce, is_cast
 from ..ir import Node, Value
+from .exactness import is_step
 
 #: These keep a kernel's arguments within the 1 KB that every device takes, and its totals in registers.
 _MOST_NODES, _MOST_INPUTS, _MOST_TOTALS = 36, 16, 4
@@ -144,6 +146,13 @@ class _Fuser:
             return False
         if any(len(group.inputs) + len(leaves) > _MOST_INPUTS for group in readers if group):
             return False
+        if any(
+            self.makers[value].op == Apply(ROUND_TO_HALF) and is_step(n)
+            for g in readers
+            if g
+            for n in g.nodes
+        ):
+            return False  # a step function must see the same bits as the loop that made them
         if all(is_cast(node.op) for node in nodes):
             return True
         is_plain = all(isinstance(n.op, Apply) and n.op.function.is_cheap for n in nodes)

@@ -101,7 +101,7 @@ class _Placer:
         for name, value in node.outputs.items():
             self.places[value] = _dense(value, op.order(name, value.shape, layouts))
             self.users[value].append((op, name))
-        self.nodes.append(Node(op, inputs, node.outputs, node.label))
+        self.nodes.append(Node(op, inputs, node.outputs, node.label, node.is_exact))
 
     def _view(self, view: View, source: Value, result: Value, label: str) -> None:
         if not self.places[source].through([view]):

@@ -1,56 +1,141 @@
-"""Runs a float32 graph in float16: products take halves, and what follows them stays in halves.
+"""Decides which values are stored as float16, and which are rounded to it. Kernels always compute in float32."""
 
-Kernels still compute in float32. Reductions keep that type, and so does whatever no product feeds.
-"""
+from dataclasses import replace
 
 from ...core.layout import DType
 from ...core.source import FLOAT16, FLOAT32
-from ...ops.pointwise.functions import CAST
+from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_HALF
 from ..builder import Graph
 from ..elementwise import Apply, Reduce, is_cast
-from ..ir import Node, Value
+from ..ir import Node, Output, Value
+from ..views import View
+from .exactness import is_step
+from .tidy import readers
+
+#: Their results soon outgrow float16.
+_GROWING = FUNCTIONS["mul"], FUNCTIONS["pow"], FUNCTIONS["exp"]
 
 
-def store_halves(graph: Graph) -> None:
-    nodes: list[Node] = []
-    #: For each float32 value of the graph as it was built, its forms by their type. The first is the one made.
-    forms: dict[Value, dict[DType, Value]] = {}
+class _Retyped:
+    """The graph's nodes anew, with some values of the type `declared` made in another."""
 
-    def form(value: Value, dtype: DType | None, label: str) -> Value:
-        if value.dtype != FLOAT32:
+    def __init__(self, graph: Graph, declared: DType) -> None:
+        self.graph, self.declared, self.nodes = graph, declared, list[Node]()
+        #: Each such value's forms by their type. The first is the one made.
+        self.forms: dict[Value, dict[DType, Value]] = {}
+
+    def form(self, value: Value, dtype: DType | None, label: str) -> Value:
+        """The value in this type, by a cast if need be. None takes it as it was made."""
+        if value.dtype != self.declared:
             return value
-        known = forms.setdefault(value, {FLOAT32: value})
+        known = self.forms.setdefault(value, {value.dtype: value})
         made = next(iter(known.values()))
         dtype = dtype or made.dtype
         if dtype not in known and value.constant:
-            known[dtype] = graph.cast(value, dtype)
+            known[dtype] = self.graph.cast(value, dtype)
         elif dtype not in known:
-            known[dtype] = Value(graph, value.shape, dtype)
-            nodes.append(Node(Apply(CAST), {"x0": made}, {"output": known[dtype]}, label))
+            known[dtype] = Value(self.graph, value.shape, dtype)
+            self.nodes.append(Node(Apply(CAST), {"x0": made}, {"output": known[dtype]}, label))
         return known[dtype]
 
+    def add(self, node: Node, inputs_type: DType | None, outputs_type: DType) -> None:
+        inputs = {name: self.form(value, inputs_type, node.label) for name, value in node.inputs.items()}
+        outputs = dict(node.outputs)
+        for name, value in node.outputs.items():
+            if value.dtype == self.declared != outputs_type:
+                outputs[name] = Value(self.graph, value.shape, outputs_type)
+                self.forms[value] = {outputs_type: outputs[name]}
+        self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
+
+    def finish(self, *, may_keep_types: bool) -> None:
+        """With `may_keep_types`, outputs that only another graph reads stay as they were made."""
+        for index, (value, order) in enumerate(self.graph.outputs):
+            dtype = None if may_keep_types and order is None else self.declared
+            self.graph.outputs[index] = Output(self.form(value, dtype, "output"), order)
+        self.graph.nodes = self.nodes
+
+
+def store_halves(graph: Graph) -> None:
+    """Runs a float32 graph in float16: products take halves, and what follows them stays in halves.
+
+    Reductions keep float32, and so do exact nodes and whatever no product feeds.
+    """
+    retyped = _Retyped(graph, FLOAT32)
     for node in graph.nodes:
-        op, inputs = node.op, {name: form(value, None, "") for name, value in node.inputs.items()}
-        reals = [value for value in inputs.values() if value.dtype.kind == "f" and not value.constant]
+        op, inputs = node.op, [retyped.form(value, None, "") for value in node.inputs.values()]
+        reals = [value for value in inputs if value.dtype.kind == "f" and not value.constant]
+        inputs_type = None
         if isinstance(op, Apply):
             is_half = {value.dtype for value in reals if value.shape == node.output.shape} == {FLOAT16}
             if is_half and is_cast(op) and node.output.dtype == FLOAT32:
-                forms[node.output] = {FLOAT16: reals[0]}
+                retyped.forms[node.output] = {FLOAT16: reals[0]}
                 continue
+            is_half &= not node.is_exact
         elif isinstance(op, Reduce):
             is_half = False
         else:
             is_half = op.multiplies or (bool(reals) and reals[0].dtype == FLOAT16)
-            dtype = FLOAT16 if is_half else FLOAT32
-            inputs = {name: form(value, dtype, node.label) for name, value in node.inputs.items()}
-        outputs = dict(node.outputs)
-        for name, value in node.outputs.items():
-            if is_half and value.dtype == FLOAT32 and not op.keeps_float32:
-                outputs[name] = Value(graph, value.shape, FLOAT16)
-                forms[value] = {FLOAT16: outputs[name]}
-        nodes.append(Node(op, inputs, outputs, node.label))
-    graph.outputs = [
-        output._replace(value=form(output.value, None if output.order is None else FLOAT32, "output"))
-        for output in graph.outputs
-    ]
+            is_half &= isinstance(op, View) or not node.is_exact
+            inputs_type = FLOAT16 if is_half else FLOAT32
+        retyped.add(node, inputs_type, FLOAT16 if is_half and not op.keeps_float32 else FLOAT32)
+    retyped.finish(may_keep_types=True)
+
+
+def widen_statistics(graph: Graph) -> bool:
+    """Keeps float16 statistics in float32, since a variance passes 65,504 long before its data do.
+
+    They are the results of sums, what is computed from those at no larger size, and squares that are only summed.
+    Products, step functions and outputs still get the declared type. It returns whether there were any.
+    """
+    wide, statistics = _only_summed(graph), set[Value]()
+    for node in graph.nodes:
+        sizes = [value.size for value in node.inputs.values() if value in statistics]
+        if isinstance(node.op, Reduce) and node.op.kind == "sum":
+            statistics.add(node.output)
+        elif sizes and isinstance(node.op, Apply | Reduce | View) and node.output.size <= max(sizes):
+            is_rounded = is_step(node) or node.op == Apply(ROUND_TO_HALF)
+            statistics.update([] if is_rounded else [node.output])
+    wide = {value for value in wide | statistics if value.dtype == FLOAT16}
+    if not wide:
+        return False
+    retyped = _Retyped(graph, FLOAT16)
+    for node in graph.nodes:
+        is_wide = not wide.isdisjoint(node.outputs.values())
+        if isinstance(node.op, View):
+            retyped.add(node, None, retyped.form(node.inputs["input"], None, "").dtype)
+        else:
+            takes_either = isinstance(node.op, Apply | Reduce) and not is_step(node)
+            retyped.add(node, None if takes_either else FLOAT16, FLOAT32 if is_wide else FLOAT16)
+    retyped.finish(may_keep_types=False)
+    return True
+
+
+def _only_summed(graph: Graph) -> set[Value]:
+    """The products and powers that nothing but sums read, directly or through views and widening casts."""
+    uses, summed, found = readers(graph), set[Node | None](), set[Value]()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Reduce) and node.op.kind == "sum":
+            summed.add(node)
+        elif isinstance(node.op, Apply | View) and summed.issuperset(uses[node.output]):
+            if isinstance(node.op, View) or (is_cast(node.op) and node.output.dtype == FLOAT32):
+                summed.add(node)
+            elif node.op.function in _GROWING:
+                found.add(node.output)
+    return found
+
+
+def round_halves(graph: Graph) -> None:
+    """Rounds the float16 results of exact nodes, and those that step functions read, as storing them would.
+
+    Otherwise a loop would compare a value's float32 digits, which its stored copy and its maximum lack.
+    """
+    read = {value for node in graph.nodes if is_step(node) for value in node.inputs.values()}
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(node)
+        is_computed = isinstance(node.op, Apply) and node.op.function is not ROUND_TO_HALF
+        if is_computed and node.output.dtype == FLOAT16 and (node.is_exact or node.output in read):
+            unrounded = Value(graph, node.output.shape, FLOAT16)
+            nodes.append(Node(Apply(ROUND_TO_HALF), {"x0": unrounded}, node.outputs, node.label))
+            node.outputs = {"output": unrounded}
     graph.nodes = nodes

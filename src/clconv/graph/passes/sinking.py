@@ -1,5 +1,7 @@
 """Turns f(view(x)) into view(f(x)), where the kernel that makes x could then apply f."""
 
+from dataclasses import replace
+
 from ...core.layout import Layout, Shape
 from ..builder import Graph
 from ..elementwise import Apply, Reduce
@@ -54,7 +56,7 @@ class _Sinker:
                 return None
             inputs[name] = earlier
         result = Value(self.graph, view.inputs["input"].shape, node.output.dtype)
-        self.add(Node(node.op, inputs, {"output": result}, node.label))
+        self.add(replace(node, inputs=inputs, outputs={"output": result}))
         return result
 
     def _before(self, value: Value, view: Node, depth: int) -> Value | None:

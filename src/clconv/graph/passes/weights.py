@@ -1,12 +1,13 @@
 """Changes constant weights, so that a network needs fewer launches and moves fewer bytes."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from ...core.layout import CHANNELS_LAST, Array
-from ...core.source import sum_type
+from ...core.source import FLOAT16, FLOAT32, sum_type
 from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..constants import Constant
@@ -15,52 +16,99 @@ from ..ir import Node, Value
 from ..products import Convolution, Linear, Product
 from ..views import Concat, Reshape, Slice, Transpose
 from .epilogues import CONVERSIONS, by_channel, fusable_function
+from .ranges import WeightRanges
 from .tidy import readers
 
 #: Parts of a concatenation stay aligned if their channels are a multiple of this.
 _ALIGNED = 8
 
 
-def fold_into_weights(graph: Graph) -> None:
-    """Batch norm, and any other scaling and shifting by constants for each channel."""
-    uses, gone = readers(graph), set[Node]()
+def fold_into_weights(graph: Graph, ranges: WeightRanges, *, half: bool) -> None:
+    """Batch norm, and any other scaling and shifting by constants for each channel.
+
+    Where the weights' type cannot hold the result, those nodes become one scaling and one shift, for the epilogue.
+    """
+    uses, replaced = readers(graph), dict[Node, list[Node]]()
     for node in graph.nodes:
         op = node.op
-        if not isinstance(op, Product) or not all(v.constant for n, v in node.inputs.items() if n != "input"):
+        if not isinstance(op, Product) or node.is_exact:
             continue
-        result, channels = node.output, node.output.shape[op.channel_axis]
-        bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
-        scale, shift = np.ones(channels), np.asarray(bias, np.float64)
-        value, taken, best = result, [], None
-        while (
-            len(uses[value]) == 1
-            and (follower := uses[value][0])
-            and (function := fusable_function(follower, result))
+        weight = node.inputs["weight"].constant
+        if not weight or ("bias" in node.inputs and not node.inputs["bias"].constant):
+            continue
+        taken, scale, shift = _affine_followers(node, op, uses)
+        if not taken:
+            continue
+        dtype, is_scaled = node.output.dtype, (scale != 1).any()
+        stored = FLOAT16 if half and dtype == FLOAT32 else dtype
+        if abs(shift).max() <= np.finfo(stored).max and (
+            not is_scaled or ranges.of(op, weight).survives(scale, stored)
         ):
-            if function not in CONVERSIONS:
-                changed = _affine(follower, value, op, scale, shift)
-                if changed is None or not all(
-                    (abs(terms) <= np.finfo(result.dtype).max).all() for terms in changed
-                ):
-                    break
-                scale, shift = changed
-            value = follower.output
-            taken.append(follower)
-            if value.dtype == result.dtype:
-                best = len(taken), scale, shift
-        if best:
-            count, scale, shift = best
-            weight = node.inputs["weight"].constant
-            assert weight
-            if (scale != 1).any():
-                parts = weight, Constant.of(scale.astype(sum_type(weight.dtype)))
+            if is_scaled:
+                parts = weight, Constant.of(scale.astype(sum_type(dtype)))
                 how = type(op).__name__, op.groups
                 node.inputs["weight"] = graph.known(
-                    Constant.derived(how, op.scaled, parts, weight.shape, weight.dtype)
+                    Constant.derived(how, op.scaled, parts, weight.shape, dtype)
                 )
-            node.inputs["bias"], node.outputs = graph.constant(shift, result.dtype), taken[count - 1].outputs
-            gone.update(taken[:count])
-    graph.nodes = [node for node in graph.nodes if node not in gone]
+            node.inputs["bias"], node.outputs = graph.constant(shift, dtype), taken[-1].outputs
+            replaced |= {follower: [] for follower in taken}
+        elif len(taken) > 2:
+            node.inputs.pop("bias", None)
+            replaced |= {follower: [] for follower in taken}
+            replaced[taken[-1]] = _scale_and_shift(graph, node.output, op, scale, shift, taken[-1])
+    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+
+
+def _affine_followers(
+    node: Node, op: Product, uses: Mapping[Value, list[Node | None]]
+) -> tuple[list[Node], Array, Array]:
+    """The longest run of nodes that only scale and shift its sums, and their joint scale and shift with its bias."""
+    result, channels = node.output, node.output.shape[op.channel_axis]
+    bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
+    scale, shift, limits = np.ones(channels), np.asarray(bias, np.float64), np.finfo(sum_type(result.dtype))
+    value, taken = result, list[Node]()
+    best = list[Node](), scale, shift
+    while (
+        len(uses[value]) == 1
+        and (follower := uses[value][0])
+        and not follower.is_exact
+        and (function := fusable_function(follower, result))
+    ):
+        if function not in CONVERSIONS:
+            changed = _affine(follower, value, op, scale, shift)
+            if changed is None or not (abs(np.array(changed)) <= limits.max).all():
+                break
+            scale, shift = changed
+            if ((scale != 0) & (abs(scale) < limits.tiny)).any():
+                break
+        value = follower.output
+        taken.append(follower)
+        if value.dtype == result.dtype:
+            best = list(taken), scale, shift
+    return best
+
+
+def _scale_and_shift(
+    graph: Graph, x: Value, op: Product, scale: Array, shift: Array, last: Node
+) -> list[Node]:
+    dtype, shape = sum_type(x.dtype), (-1, *[1] * (x.ndim - 1 - op.channel_axis % x.ndim))
+    factors, terms = (graph.constant(values.reshape(shape), dtype) for values in (scale, shift))
+    scaled = Value(graph, x.shape, x.dtype)
+    return [
+        Node(Apply(FUNCTIONS["mul"]), {"x0": x, "x1": factors}, {"output": scaled}, last.label),
+        Node(Apply(FUNCTIONS["add"]), {"x0": scaled, "x1": terms}, last.outputs, last.label),
+    ]
+
+
+def spare_weights_from_half(graph: Graph, ranges: WeightRanges) -> None:
+    """In a float16 run, a layer stays in float32 if its constant weights or bias would overflow or vanish."""
+    for node in graph.nodes:
+        if isinstance(node.op, Product) and node.output.dtype == FLOAT32:
+            weight, bias = node.inputs["weight"].constant, node.inputs.get("bias")
+            if weight and not ranges.of(node.op, weight).fits(FLOAT16):
+                node.is_exact = True
+            if bias and bias.array is not None and abs(bias.array).max() > np.finfo(FLOAT16).max:
+                node.is_exact = True
 
 
 def _affine(node: Node, value: Value, op: Product, scale: Array, shift: Array) -> tuple[Array, Array] | None:
@@ -92,7 +140,7 @@ def join_shortcuts(graph: Graph) -> None:
 
 
 def _is_plain(node: Node) -> bool:
-    if not isinstance(node.op, Convolution) or node.op != Convolution(stride=node.op.stride):
+    if not isinstance(node.op, Convolution) or node.op != Convolution(stride=node.op.stride) or node.is_exact:
         return False
     _, channels, *taps = node.inputs["weight"].shape
     is_constant = [value.constant is not None for value in node.inputs.values()]

@@ -109,6 +109,14 @@ def mat_mul(g: Graph, a: Value, b: Value) -> Value:
     return g.matmul(a, b)
 
 
+def _times(g: Graph, x: Value, factor: float) -> Value:
+    """In a type that holds both: float16 may not hold the factor, nor float32 an integer."""
+    if factor == 1:
+        return x
+    is_whole = x.dtype.kind != "f" and float(factor).is_integer() and 0 <= factor <= np.iinfo(x.dtype).max
+    return x * int(factor) if is_whole else g.real(x) * factor
+
+
 @operator("Gemm")
 def gemm(
     g: Graph, a: Value, b: Value, c: Value | None = None,
@@ -121,9 +129,10 @@ def gemm(
         product = g.linear(left, b if transB else g.transpose(b, (1, 0)))
     else:
         product = g.matmul(left, g.transpose(b, (1, 0)) if transB else b)
-    result = product if alpha == 1 else product * alpha
+    result = _times(g, product, alpha)
     if c is not None and beta:
-        result = result + (c if beta == 1 else c * beta)
+        term = _times(g, c, beta)
+        result = result + term if result.dtype == term.dtype else g.real(result) + g.real(term)
     if result.shape != product.shape:
         raise ArgumentError(f"its third input does not broadcast to the product's shape {product.shape}")
     return g.cast(result, a.dtype)

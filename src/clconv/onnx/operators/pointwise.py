@@ -61,20 +61,22 @@ def mod(g: Graph, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
 
 @operator("Pow")
 def power(g: Graph, x: Value, y: Value) -> Value:
+    known = y.array
     if x.dtype.kind == "f":
-        return g.apply("pow", x, g.cast(y, x.dtype))
-    if y.dtype.kind == "f":
-        real = FLOAT64 if x.constant and y.constant else sum_type(y.dtype)
-        return g.cast(g.apply("pow", g.cast(x, real), g.cast(y, real)), x.dtype)
-    # By squaring, since a float is not exact. Any exponent past 63 overflows, but for the bases 0, 1 and -1.
-    result, base = g.constant(1, x.dtype), x
-    for bit in range(6):
-        result = g.where(g.cast(g.apply("and", y, 1 << bit), np.bool_), result * base, result)
-        base = base * base
-    is_kept = g.apply(
-        "or", g.apply("equal", g.apply("abs", x), 1), g.apply("equal", g.apply("and", y, 63), y)
-    )
-    return g.where(is_kept, result, 0)
+        if y.dtype.kind == "f" or (known is not None and (known.astype(x.dtype) == known).all()):
+            return g.apply("pow", x, g.cast(y, x.dtype))
+        # A float may round an odd exponent to an even one, so the sign comes from the integer.
+        size = g.apply("pow", g.apply("abs", x), g.cast(y, sum_type(x.dtype)))
+        is_odd = g.cast(g.apply("and", y, 1), np.bool_)
+        is_negative = g.apply("or", g.apply("less", x, 0), g.apply("less", 1 / x, 0))  # -0 too
+        return g.cast(g.where(g.apply("and", is_odd, is_negative), -size, size), x.dtype)
+    is_signed = x.dtype.kind == "i"
+    wide = x.dtype if y.dtype == x.dtype else np.dtype(np.int64 if is_signed else np.uint64)
+    whole = g.cast(g.apply("pow", g.cast(x, wide), g.cast(y, wide)), x.dtype)
+    if y.dtype.kind != "f" or (known is not None and (known == np.trunc(known)).all()):
+        return whole
+    fractional = g.cast(g.apply("pow", g.cast(x, FLOAT64), g.cast(y, FLOAT64)), x.dtype)
+    return g.where(g.apply("equal", y, g.apply("trunc", y)), whole, fractional)
 
 
 @operator("BitShift")
@@ -151,8 +153,9 @@ def softsign(g: Graph, x: Value) -> Value:
 
 @operator("Shrink")
 def shrink(g: Graph, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
-    positive = g.where(g.apply("greater", x, lambd), x - bias, 0)
-    return g.cast(g.where(g.apply("less", x, -lambd), x + bias, positive), x.dtype)
+    real = g.real(x)
+    positive = g.where(g.apply("greater", real, lambd), real - bias, 0)
+    return g.cast(g.where(g.apply("less", real, -lambd), real + bias, positive), x.dtype)
 
 
 @operator("Mish")

@@ -7,8 +7,9 @@ import numpy as np
 
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from ...ops.indexing.tables import Taps, picking
+from ...ops.indexing.tables import Taps, picking, window_means
 from ...ops.pointwise.functions import neutral
+from ...ops.pool.problem import Window
 from .reductions import magnitude, p_norm, root
 from .registry import operator
 from .windows import AutoPad, Axis, Numbers, given_windows, padded
@@ -28,6 +29,13 @@ def _pool(
         return g.pool(
             kind, x, size, stride, padding, dilation, ceil_mode=ceil_mode, counts_padding=counts_padding
         )
+    if kind == "avg" and len(windows) > 2:  # a mean of means would be rounded more than once
+        shape = _pool(g, "max", x, windows, ceil_mode, False).shape  # unused work is never run
+        means = {}
+        for axis, w in enumerate(windows, 2):
+            column = Window((w.size, 1), (w.stride, 1), (w.padding, (0, 0)), (w.dilation, 1))
+            means[axis] = window_means(column, 0, x.shape[axis], shape[axis], counts_padding)
+        return g.average(x, means)
     for axis, window in enumerate(windows, 2):
         outer, inner = x.shape[:axis], x.shape[axis + 1 :]
         planes = g.reshape(x, (outer[0], math.prod(outer[1:]), x.shape[axis], math.prod(inner)))
@@ -100,4 +108,4 @@ def global_max_pool(g: Graph, x: Value) -> Value:
 
 @operator("GlobalLpPool")
 def global_lp_pool(g: Graph, x: Value, *, p: int = 2) -> Value:
-    return g.cast(p_norm(g, x, list(range(2, x.ndim)), p), x.dtype)
+    return g.narrow(p_norm(g, x, list(range(2, x.ndim)), p), x.dtype)

@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ...core.source import sum_type
+from ...core.source import FLOAT32, sum_type
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from .registry import Known, along, axes_of, axis_of, operator
+from .registry import Known, axes_of, axis_of, operator
 
 _Reduction: TypeAlias = Callable[[Graph, Value, list[int]], Value]
 
@@ -20,7 +20,7 @@ def wide(g: Graph, x: Value) -> Value:
 
 
 def p_norm(g: Graph, x: Value, axes: list[int], p: int) -> Value:
-    return root(g, g.reduce("sum", magnitude(g, x, p), axes), p)
+    return root(g, g.reduce("sum", magnitude(g, x if p == 1 else g.real(x), p), axes), p)
 
 
 def magnitude(g: Graph, x: Value, p: int) -> Value:
@@ -34,22 +34,48 @@ def root(g: Graph, x: Value, p: int) -> Value:
 
 
 def _log_sum_exp(g: Graph, x: Value, axes: list[int]) -> Value:
-    x = g.cast(x, sum_type(x.dtype))
+    x = g.real(x)
     largest = g.reduce("max", x, axes)
     largest = g.where(g.apply("isinf", largest), 0, largest)
     return g.apply("log", g.reduce("sum", g.apply("exp", x - largest), axes)) + largest
 
 
+def _saturating(reduction: _Reduction) -> _Reduction:
+    """An integer result that its type cannot hold becomes the nearest that it can, as in onnxruntime.
+
+    Integer arithmetic is exact up to a multiple of 2**bits, so a float32 estimate suffices to see an overflow.
+    """
+
+    def saturated(g: Graph, x: Value, axes: list[int]) -> Value:
+        result = reduction(g, x, axes)
+        if x.dtype.kind not in "iu":
+            return result
+        limits, estimate = np.iinfo(x.dtype), reduction(g, g.cast(x, FLOAT32), axes)
+        is_wrapped = g.apply("greater", g.apply("abs", estimate - result), 2.0 ** (limits.bits - 1))
+        ends = (g.constant(end, x.dtype) for end in (limits.min, limits.max))
+        return g.where(is_wrapped, g.where(g.apply("less", estimate, 0), *ends), result)
+
+    return saturated
+
+
+def _l2_norm(g: Graph, x: Value, axes: list[int]) -> Value:
+    norm = p_norm(g, x, axes, 2)
+    if x.dtype.kind not in "iu":
+        return norm
+    largest = np.iinfo(x.dtype).max
+    return g.where(g.apply("less", norm, float(largest)), g.cast(norm, x.dtype), g.constant(largest, x.dtype))
+
+
 _REDUCTIONS: dict[str, _Reduction] = {
-    "ReduceSum": lambda g, x, axes: g.reduce("sum", x, axes),
+    "ReduceSum": _saturating(lambda g, x, axes: g.reduce("sum", x, axes)),
     "ReduceMean": lambda g, x, axes: g.reduce("mean", x, axes),
-    "ReduceProd": lambda g, x, axes: g.reduce("prod", x, axes),
+    "ReduceProd": _saturating(lambda g, x, axes: g.reduce("prod", x, axes)),
     "ReduceMax": lambda g, x, axes: g.reduce("max", x, axes),
     "ReduceMin": lambda g, x, axes: g.reduce("min", x, axes),
-    "ReduceL1": lambda g, x, axes: p_norm(g, x, axes, 1),
-    "ReduceL2": lambda g, x, axes: p_norm(g, x, axes, 2),
-    "ReduceSumSquare": lambda g, x, axes: g.reduce("sum", magnitude(g, x, 2), axes),
-    "ReduceLogSum": lambda g, x, axes: g.apply("log", g.reduce("sum", wide(g, x), axes)),
+    "ReduceL1": _saturating(lambda g, x, axes: p_norm(g, x, axes, 1)),
+    "ReduceL2": _l2_norm,
+    "ReduceSumSquare": _saturating(lambda g, x, axes: g.reduce("sum", magnitude(g, x, 2), axes)),
+    "ReduceLogSum": lambda g, x, axes: g.apply("log", g.reduce("sum", g.real(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 
@@ -62,7 +88,7 @@ def _register_reduction(name: str, reduction: _Reduction) -> None:
         chosen = [] if axes is None else axes_of(axes, data.ndim)
         if not chosen and not noop_with_empty_axes:
             chosen = list(range(data.ndim))
-        result = g.cast(reduction(g, data, chosen), data.dtype)
+        result = g.narrow(reduction(g, data, chosen), data.dtype)
         kept = [length for axis, length in enumerate(data.shape) if axis not in chosen]
         return result if keepdims else g.reshape(result, kept)
 
@@ -109,19 +135,7 @@ _register_softmax("Hardmax", _hardmax)
 
 @operator("CumSum")
 def cumulative_sum(g: Graph, x: Value, axis: Known, *, exclusive: int = 0, reverse: int = 0) -> Value:
-    chosen = axis_of(int(axis.item()), x.ndim)
-    length = x.shape[chosen]
-
-    def shifted(value: Value, by: int) -> Value:
-        kept = g.slice(value, along(chosen, by, None) if reverse else along(chosen, None, length - by))
-        widths = (0, by) if reverse else (by, 0)
-        return g.pad(kept, [widths if a == chosen else (0, 0) for a in range(x.ndim)])
-
-    # After each round, an element holds the sum of twice as many.
-    total = shifted(wide(g, x), 1) if exclusive and length else wide(g, x)
-    for step in range(max(length - 1, 0).bit_length()):
-        total = total + shifted(total, 1 << step)
-    return g.cast(total, x.dtype)
+    return g.cumulative_sum(x, int(axis.item()), exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @operator("TopK", ignored=("sorted",))

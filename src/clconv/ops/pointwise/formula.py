@@ -1,19 +1,26 @@
 """A formula is a list of steps from a kernel's inputs to its results. This module writes it as OpenCL C."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core import source
+from ...core.capabilities import Capabilities
 from ...core.layout import DType, Shape
 from ...core.source import C_TYPES, FLOAT64
+from ..rounding import rounding_source
 from . import types
-from .functions import CAST, ROUND_TO_HALF, WHERE, Function
+from .functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
 
-_NAMES = re.compile(r"\b(?:[xyzwT]|sum_t)\b|REAL\(([^()]*)\)")
+_NAMES = re.compile(r"(?:\b|(?<=_))T\b|\b(?:[xyzw]|sum_t)\b|REAL\(([^()]*)\)")
+
+#: The reductions that `moments.cl` finds together: the number of terms, their mean, what rounding took from the mean,
+#: and the sum of their squared deviations from it.
+MOMENTS = "count", "mean", "mean_low", "squares"
 
 
 class Load(NamedTuple):
@@ -27,7 +34,9 @@ class Number(NamedTuple):
 
 
 class Total(NamedTuple):
-    #: One of `REDUCTIONS`.
+    """Its argument gives the terms. To merge partial moments, it has an argument for each of `MOMENTS`."""
+
+    #: One of `REDUCTIONS` or `MOMENTS`.
     kind: str
 
 
@@ -61,6 +70,22 @@ class Formula:
         return [index for index, step in enumerate(self.steps) if isinstance(step.action, Total)]
 
     @property
+    def terms(self) -> list[int]:
+        """The steps that the totals reduce."""
+        return [argument for total in self.totals for argument in self.steps[total].arguments]
+
+    def is_moment(self, step: int) -> bool:
+        action = self.steps[step].action
+        return isinstance(action, Total) and action.kind in MOMENTS
+
+    def accumulator_of(self, total: int) -> int:
+        """The first of the totals that share an accumulator with this one, as the moments of one value do."""
+        if not self.is_moment(total):
+            return total
+        terms = self.steps[total].arguments
+        return next(i for i in self.totals if self.is_moment(i) and self.steps[i].arguments == terms)
+
+    @property
     def dtypes(self) -> set[DType]:
         return {step.dtype for step in self.steps}
 
@@ -79,10 +104,7 @@ class Formula:
     def arrays(self) -> set[str]:
         """The names of those that it loads or stores."""
         stores = self.stores + self.final_stores
-        results = [
-            *(store.step for store in stores),
-            *(self.steps[total].arguments[0] for total in self.totals),
-        ]
+        results = [*(store.step for store in stores), *self.terms]
         actions = (self.steps[index].action for index in self.needed(results))
         return {action.name for action in (*stores, *actions) if isinstance(action, Store | Load)}
 
@@ -107,7 +129,7 @@ class Formula:
     def statements(
         self, stores: Sequence[Store], width: int, mark: str = "", also: Iterable[int] = ()
     ) -> str:
-        """Works out each step i that is needed as `v{i}`, and stores. A total comes from `totals.v{i}`."""
+        """Works out each step i that is needed as `v{i}`, and stores. Totals come from `totals`."""
         lines = []
         for index in self.needed([*also, *(store.step for store in stores)]):
             action, dtype, arguments = self.steps[index]
@@ -116,13 +138,35 @@ class Formula:
             elif isinstance(action, Number):
                 value = f"a.{self.number_name(index)}"
             elif isinstance(action, Total):
-                value = f"totals.v{index}"
+                value = f"totals.t{self.accumulator_of(index)}" + f".{action.kind}" * self.is_moment(index)
             else:
                 names = [f"v{argument}" for argument in arguments]
                 value = call(action, names, self.steps[arguments[-1]].dtype, dtype, width)
             lines.append(f"const {types.vector(dtype, width)} v{index} = {value};")
         lines += [f"write{mark}_{name}(a, at[AT_{name.upper()}], v{step});" for name, step in stores]
         return "".join(f"    {line}\n" for line in lines)
+
+
+def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
+    """What the stages' statements call.
+
+    Each step is rounded as written, so that it has the same bits in every kernel that works it out. The fused
+    multiply-add that this forbids would save nothing in a loop that waits for memory.
+    """
+    steps = [step for stage in stages for step in stage.steps]
+
+    def vectors(is_wanted: Callable[[Function, DType], object]) -> set[str]:
+        dtypes = {t for action, t, _ in steps if isinstance(action, Function) and is_wanted(action, t)}
+        return {types.vector(dtype, n) for dtype in dtypes for n in (1, width)}
+
+    text = "#pragma OPENCL FP_CONTRACT OFF\n"
+    text += rounding_source(vectors(lambda function, dtype: function.rounded and dtype.kind == "f"), device)
+    if bases := vectors(lambda function, dtype: function is FUNCTIONS["pow"] and dtype.kind != "f"):
+        text += source.read(__file__, "power.cl")
+        for name in sorted(bases):
+            signed, lanes = name.removeprefix("u"), name.lstrip("uintlog")
+            text += f"DEFINE_POWER({name}, u{signed}, {'any' if lanes else ''})\n"
+    return text
 
 
 def call(function: Function, names: Sequence[str], given: DType, result: DType, width: int) -> str:
@@ -132,7 +176,7 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
         return f"rounded{width}({names[0]})"
     if function is WHERE:
         return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"
-    form = function.form(given)
+    form = function.rounded if function.rounded and given.kind == "f" else function.form(given)
     assert form is not None
     scalar = C_TYPES[(types.computed(given) if given.kind == "f" else given).name]
     words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "sum_t": scalar}

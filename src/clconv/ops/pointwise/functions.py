@@ -28,6 +28,10 @@ class Function:
     unsigned: str | None = None
     #: Whether the result is a bool.
     is_test: bool = False
+    #: Replaces `real` in loops, where that may not be correctly rounded. It calls `ops/rounding.py`'s functions.
+    rounded: str | None = None
+    #: Whether its result jumps, as a floor's does, so that the last bit of a real argument can change it wholly.
+    is_step: bool = False
     #: The activation that it came from, which a convolution may know a faster way to apply.
     activation: BuiltIn | None = field(default=None, compare=False)
 
@@ -46,12 +50,20 @@ def of_activation(activation: BuiltIn) -> Function:
     return Function(activation.name, activation.expression, activation.apply, activation=activation)
 
 
-def _any_type(name: str, form: str, numpy: Callable[..., Any], *, is_test: bool = False) -> Function:
-    return Function(name, form, numpy, form, is_test=is_test)
+def _any_type(
+    name: str, form: str, numpy: Callable[..., Any], *, is_test: bool = False, is_step: bool = False
+) -> Function:
+    return Function(name, form, numpy, form, is_test=is_test, is_step=is_step)
 
 
 def _divide(x: Array, y: Array) -> Any:
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def _power(x: Array, y: Array) -> Any:
+    if x.dtype.kind == "f":
+        return np.power(x, y)
+    return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
 def _whole(rounding: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -78,10 +90,10 @@ _FLOORED = "({0} != (T)0) & (({0} < (T)0) != (y < (T)0)) ? {0} + y : {0}"
 _SHIFT = "(y >= (T)0) & (y < (T)(8 * sizeof(sum_t))) ? x {} y : (T)0"
 _SIGN = "x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x"
 _LIBRARY: dict[str, Callable[..., Any]] = {
-    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "sqrt": np.sqrt, "sin": np.sin,
+    "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "sin": np.sin,
     "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh,
     "cosh": np.cosh, "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
-    "erf": np.vectorize(math.erf, otypes=[float]), "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[float]),
 }  # fmt: skip
 _COMPARISONS = {
     "equal": ("==", np.equal), "not_equal": ("!=", np.not_equal), "less": ("<", np.less),
@@ -95,22 +107,24 @@ FUNCTIONS = {
         _any_type("sub", "x - y", np.subtract),
         _any_type("mul", "x * y", np.multiply),
         _any_type("neg", "-x", np.negative),
-        Function("div", "x / y", _divide, _QUOTIENT, _UNSIGNED_QUOTIENT),
-        Function("fmod", "fmod(x, y)", np.fmod, f"x % {_DIVISOR}", f"x % {_UNSIGNED_DIVISOR}"),
+        Function("div", "x / y", _divide, _QUOTIENT, _UNSIGNED_QUOTIENT, rounded="divide_T(x, y)"),
+        Function("sqrt", "sqrt(x)", np.sqrt, rounded="sqrt_T(x)"),
+        Function("rsqrt", "rsqrt(x)", lambda x: 1 / np.sqrt(x), rounded="divide_T((T)1, sqrt_T(x))"),
+        Function("fmod", "fmod(x, y)", np.fmod, f"x % {_DIVISOR}", f"x % {_UNSIGNED_DIVISOR}", is_step=True),
         Function(
             "mod", _FLOORED.format("fmod(x, y)"), np.mod, _FLOORED.format(f"(x % {_DIVISOR})"),
-            f"x % {_UNSIGNED_DIVISOR}",
+            f"x % {_UNSIGNED_DIVISOR}", is_step=True,
         ),
-        Function("pow", "pow(x, y)", np.power),
+        Function("pow", "pow(x, y)", _power, "power_T(x, y)"),
         # Comparisons keep a NaN, where fmax and fmin would drop it.
         Function("max", "(x > y) | (x != x) ? x : y", np.maximum, "max(x, y)"),
         Function("min", "(x < y) | (x != x) ? x : y", np.minimum, "min(x, y)"),
         Function("abs", "fabs(x)", np.abs, "x < (T)0 ? -x : x"),
-        _any_type("sign", _SIGN, np.sign),
-        Function("floor", "floor(x)", _whole(np.floor), "x"),
-        Function("ceil", "ceil(x)", _whole(np.ceil), "x"),
-        Function("trunc", "trunc(x)", _whole(np.trunc), "x"),
-        Function("round", "rint(x)", _whole(np.rint), "x"),
+        _any_type("sign", _SIGN, np.sign, is_step=True),
+        Function("floor", "floor(x)", _whole(np.floor), "x", is_step=True),
+        Function("ceil", "ceil(x)", _whole(np.ceil), "x", is_step=True),
+        Function("trunc", "trunc(x)", _whole(np.trunc), "x", is_step=True),
+        Function("round", "rint(x)", _whole(np.rint), "x", is_step=True),
         Function("softplus", "(x > 0 ? x : (T)0) + log1p(exp(-fabs(x)))", lambda x: np.logaddexp(x, 0)),
         Function("prelu", "x < 0 ? x * y : x", lambda x, y: np.where(x < 0, x * y, x)),
         Function("and", None, np.bitwise_and, "x & y"),
@@ -119,11 +133,14 @@ FUNCTIONS = {
         Function("invert", None, np.invert, "~x"),
         Function("shift_left", None, _shifted(np.left_shift), _SHIFT.format("<<")),
         Function("shift_right", None, _shifted(np.right_shift), _SHIFT.format(">>")),
-        _any_type("not", "x == (T)0", np.logical_not, is_test=True),
+        _any_type("not", "x == (T)0", np.logical_not, is_test=True, is_step=True),
         _any_type("isnan", "x != x", np.isnan, is_test=True),
         Function("isinf", "isinf(x)", np.isinf, "x != x", is_test=True),
         *(Function(name, f"{name}(x)", numpy) for name, numpy in _LIBRARY.items()),
-        *(_any_type(name, f"x {sign} y", numpy, is_test=True) for name, (sign, numpy) in _COMPARISONS.items()),
+        *(
+            _any_type(name, f"x {sign} y", numpy, is_test=True, is_step=True)
+            for name, (sign, numpy) in _COMPARISONS.items()
+        ),
     )
 } | {name: of_activation(activation) for name, activation in NAMED.items()}  # fmt: skip
 

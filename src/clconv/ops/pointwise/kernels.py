@@ -8,7 +8,7 @@ from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
 from ...core.recipe import Launch, Operand, Recipe, Scratch
 from . import types
-from .formula import Formula, Load, Step, Store, Total
+from .formula import MOMENTS, Formula, Load, Step, Store, Total, prelude
 from .nest import Array, Nest
 from .reduction import Reduction
 
@@ -42,7 +42,7 @@ def _alone(formula: Formula, arrays: Mapping[str, Array], device: Capabilities) 
         nest = Nest(arrays, device)
         body = formula.statements(formula.stores, nest.width)
         evaluate = f"inline void evaluate(const Arrays a, const offset_t *at) {{\n{body}}}\n"
-        return (nest.map(evaluate, formula.numbers, formula.dtypes),)
+        return (nest.map(prelude([formula], nest.width, device) + evaluate, formula.numbers, formula.dtypes),)
     whole = Reduction([formula], arrays, device)
     splits = whole.useful_splits()
     return (whole.launch(),) if splits == 1 else _in_two(formula, arrays, whole, splits)
@@ -53,25 +53,26 @@ def _in_two(
 ) -> tuple[Launch, ...]:
     """The first launch stores each split's totals, and the second reduces those, always in one order."""
     device, kept = whole.nest.device, [1 if a in formula.reduced else n for a, n in enumerate(formula.shape)]
+    first, parts = _storing_partials(formula)
     pitch, partials = round_up(math.prod(kept), 16), {}
-    for index in formula.totals:
-        dense = Layout.dense(kept, types.computed(formula.steps[index].dtype), whole.nest.order)
+    for name, index in first.final_stores:
+        dense = Layout.dense(kept, types.computed(first.steps[index].dtype), whole.nest.order)
         strides = tuple(stride * (n > 1) for n, stride in zip(kept, dense.strides, strict=True))
-        memory = Scratch(f"p{index}", splits * pitch * dense.dtype.itemsize, like_operand=True)
-        partials[memory.name] = Array(memory, Layout(formula.shape, strides, dense.dtype), True)
-    first = replace(formula, final_stores=tuple(Store(f"p{index}", index) for index in formula.totals))
+        memory = Scratch(name, splits * pitch * dense.dtype.itemsize, like_operand=True)
+        partials[name] = Array(memory, Layout(formula.shape, strides, dense.dtype), True)
 
-    # Each total's step moves one place on for each load of partial totals before it.
-    steps: list[Step] = []
+    # The second launch's steps start with the loads of the partial totals.
+    steps = [Step(Load(name), first.steps[index].dtype) for name, index in first.final_stores]
+    loads = {name: place for place, name in enumerate(partials)}
     moved: dict[int, int] = {}
     for index in formula.needed(store.step for store in formula.final_stores):
         step = formula.steps[index]
         if isinstance(step.action, Total):
-            steps.append(Step(Load(f"p{index}"), step.dtype))
-            steps.append(step._replace(arguments=(len(steps) - 1,)))
+            arguments = tuple(loads[name] for name in parts[formula.accumulator_of(index)])
         else:
-            steps.append(step._replace(arguments=tuple(moved[argument] for argument in step.arguments)))
-        moved[index] = len(steps) - 1
+            arguments = tuple(moved[argument] for argument in step.arguments)
+        moved[index] = len(steps)
+        steps.append(step._replace(arguments=arguments))
     stores = tuple(Store(name, moved[step]) for name, step in formula.final_stores)
     second = Formula((splits, *kept), tuple(steps), (), (0,), stores)
     stacked = {
@@ -88,3 +89,16 @@ def _in_two(
         Reduction([first], {**arrays, **partials}, device).launch(splits, pitch),
         Reduction([second], stacked, device, is_last=True).launch(),
     )
+
+
+def _storing_partials(formula: Formula) -> tuple[Formula, dict[int, list[str]]]:
+    """The formula that stores its whole accumulators as its final results, and the names of each one's arrays."""
+    steps, stores, parts = list(formula.steps), list[Store](), dict[int, list[str]]()
+    for index in dict.fromkeys(map(formula.accumulator_of, formula.totals)):
+        fields = [index]
+        if formula.is_moment(index):
+            fields = list(range(len(steps), len(steps) + len(MOMENTS)))
+            steps += [steps[index]._replace(action=Total(kind)) for kind in MOMENTS]
+        parts[index] = [f"p{field}" for field in fields]
+        stores += map(Store, parts[index], fields)
+    return replace(formula, steps=tuple(steps), final_stores=tuple(stores)), parts

@@ -2,7 +2,7 @@
 // terms. Neighbouring work-items differ along axis 0.
 
 #define RUN_STAGE(stage)                                                                         \
-    local Totals_##stage meeting_##stage[THREADS];                                               \
+    local Folded_##stage meeting_##stage[THREADS];                                               \
     if (stage) barrier(CLK_GLOBAL_MEM_FENCE);                                                    \
     run_stage_##stage(a, meeting_##stage, corner, terms, split, part, parts, result < results);
 

@@ -11,11 +11,11 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.recipe import Launch, Scratch, longs
 from . import types
-from .formula import Formula
+from .formula import Formula, prelude
 from .nest import CPU_TASK, TASKS_PER_CORE, Array, Axis, Nest
-from .totals import neutrals, stage_source
+from .totals import accumulators, moments_source, neutrals, stage_source
 
-#: The most values that a work-item adds to one total, which bounds the rounding error. A CPU adds them in blocks.
+#: The most values that a work-item adds to one total, in blocks. This bounds the rounding error.
 _LONGEST_SUM = {"cpu": 65536, "gpu": 2048}
 #: The vectors of totals that a CPU's task keeps.
 _CPU_DEPTH = 32
@@ -61,8 +61,16 @@ class Reduction:
 
     def _share_out(self, device: Capabilities, neighbours: int) -> None:
         """A group's work-items form `parts` that share each result."""
-        sizes = [types.computed(stage.steps[i].dtype).itemsize for stage in self.stages for i in stage.totals]
-        room = device.local_bytes // (2 * len(sizes) * max(sizes) * self.nest.width)
+        kept = [accumulator for stage in self.stages for accumulator in accumulators(stage)]
+        vector_bytes = max(types.computed(a.dtype).itemsize for a in kept) * (
+            1 if self.along_rows else self.nest.width
+        )
+        # Each stage has an array in local memory, and one without totals still takes a word for each work-item.
+        room = (
+            device.local_bytes
+            * 3
+            // (4 * (sum(a.vectors for a in kept) * vector_bytes + 4 * len(self.stages)))
+        )
         self.group = _power_below(min(_GPU_GROUP, device.max_group, room))
         self.parts = min(max(self.group // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.compute_units
@@ -111,6 +119,7 @@ class Reduction:
         text += constants + source.defines(
             ALONG_ROWS=self.along_rows, FIRST_KEPT=1 + len(self.reduced), FIXED=f"{fixed}L"
         )
+        text += prelude(self.stages, nest.width, device) + moments_source(self.stages, nest.width)
         text += source.read(__file__, "stages.cl")
         for index, stage in enumerate(self.stages):
             text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(

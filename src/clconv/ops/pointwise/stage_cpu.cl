@@ -1,65 +1,84 @@
-// One stage of reduce_cpu.cl, for one unit. Terms are added in blocks, which keeps the rounding error small.
+// One stage of reduce_cpu.cl, for one unit. It sums in a cascade: BLOCK terms make a block, and BATCH blocks a batch.
 
-#define BLOCK 256
+#define BLOCK 128
+#define BATCH 32
 
-inline void add_along_row(const Arrays a, Totals *total, const offset_t *start, long first, long count) {
-    Totals sum = nothing(a);
-    offset_t at[ARRAYS];
-    const long overhang = (first + count) * WIDTH - (long)length_of(a, 0);
-    _Pragma("unroll 2") for (long i = first; i < first + count - (overhang > 0); i++) {
-        move(a, at, start, 0, i * WIDTH, FIXED);
-        sum = merged(sum, evaluate(a, at, 0));
+inline Totals add_along_rows(const Arrays a, const offset_t *corner, long first_term, long end_term) {
+    const long run = vectors_of(a), overhang = run * WIDTH - (long)length_of(a, 0);
+    offset_t start[ARRAYS], at[ARRAYS];
+    // The last vectors of rows skip some lanes, so they have accumulators of their own.
+    Totals sum = nothing(a), ends = nothing(a);
+    int n = 0, n_ends = 0;
+    long row = FIRST_KEPT == 1 ? 0 : first_term / run;
+    ROLLED for (long first = first_term - row * run; row * run < end_term; row++, first = 0) {
+        const long end = min(end_term - row * run, run), whole = min(end, run - (overhang > 0));
+        EACH_ARRAY(i) start[i] = corner[i];
+        locate(a, start, row, 1, FIRST_KEPT, FIXED);
+        _Pragma("unroll 2") for (long i = first; i < whole; i++) {
+            move(a, at, start, 0, i * WIDTH, FIXED);
+            sum = added(sum, evaluate(a, at, 0), n++);
+        }
+        if (whole < end) {
+            move(a, at, start, 0, length_of(a, 0) - WIDTH, FIXED);
+            ends = added(ends, evaluate(a, at, overhang), n_ends++);
+        }
+        if (FIRST_KEPT == 1) break;
     }
-    if (overhang > 0) {
-        move(a, at, start, 0, length_of(a, 0) - WIDTH, FIXED);
-        sum = merged(sum, evaluate(a, at, overhang));
-    }
-    *total = merged(*total, sum);
+    return n_ends ? merged(sum, ends) : sum;
 }
 
-inline void add_rows(const Arrays a, Totals *sums, const offset_t *start, long line, int rows, long first, long depth) {
+inline void add_rows(const Arrays a, Totals *sums, const offset_t *start, long line, int rows, int n, long first,
+                     long depth) {
     const long last = length_of(a, 0) - WIDTH;
     offset_t row[ARRAYS], top[ARRAYS], at[ARRAYS];
     move(a, row, start, 1, line, FIXED);
     ROLLED for (long v = 0; v < depth; v++) {
         move(a, top, row, 0, min((first + v) * WIDTH, last), 0);
-        Totals sum = evaluate(a, top, 0);
-        UNROLL for (int i = 1; i < ROWS; i++)
+        Totals sum = sums[v];
+        UNROLL for (int i = 0; i < ROWS; i++)
             if (i < rows) {
                 move(a, at, top, 1, i, FIXED);
-                sum = merged(sum, evaluate(a, at, 0));
+                sum = added(sum, evaluate(a, at, 0), n + i);
             }
-        sums[v] = merged(sums[v], sum);
+        sums[v] = sum;
     }
 }
 
-inline void add_down_columns(const Arrays a, Totals *totals, const offset_t *start, long line, long count, long first,
-                             long depth) {
-    Totals sums[DEPTH];
+inline void add_down_columns(const Arrays a, Totals *sums, const offset_t *corner, long first_term, long end_term,
+                             long first, long depth) {
+    const long run = length_of(a, 1);
+    offset_t start[ARRAYS];
     ROLLED for (long v = 0; v < depth; v++) sums[v] = nothing(a);
-    ROLLED for (; count >= ROWS; count -= ROWS, line += ROWS) add_rows(a, sums, start, line, ROWS, first, depth);
-    ROLLED for (; count > 0; count--, line++) add_rows(a, sums, start, line, 1, first, depth);
-    ROLLED for (long v = 0; v < depth; v++) totals[v] = merged(totals[v], sums[v]);
+    int n = 0;
+    long outer = FIRST_KEPT == 2 ? 0 : first_term / run;
+    ROLLED for (long line = first_term - outer * run; outer * run < end_term; outer++, line = 0) {
+        const long end = min(end_term - outer * run, run);
+        EACH_ARRAY(i) start[i] = corner[i];
+        locate(a, start, outer, 2, FIRST_KEPT, FIXED);
+        ROLLED for (; line + ROWS <= end; line += ROWS, n += ROWS) add_rows(a, sums, start, line, ROWS, n, first, depth);
+        ROLLED for (; line < end; line++, n++) add_rows(a, sums, start, line, 1, n, first, depth);
+    }
+}
+
+inline void carry(Totals *to, const Totals *from, long depth, bool is_first) {
+    ROLLED for (long v = 0; v < depth; v++) to[v] = is_first ? from[v] : merged(to[v], from[v]);
 }
 
 inline void run_stage(const Arrays a, const offset_t *corner, long first, long depth, long first_term, long end_term,
                       long split) {
-    const long run = ALONG_ROWS ? vectors_of(a) : length_of(a, 1);  // the terms along the first reduced axis
-    const bool is_one_run = FIRST_KEPT == (ALONG_ROWS ? 1 : 2);
     offset_t at[ARRAYS];
-    Totals totals[DEPTH];
-    ROLLED for (int v = 0; v < depth; v++) totals[v] = nothing(a);
-    ROLLED for (long term = first_term, count; term < end_term; term += count) {
-        const long outer = is_one_run ? 0 : term / run, along = term - outer * run;
-        count = min(min(end_term - term, run - along), (long)BLOCK);
-        EACH_ARRAY(i) at[i] = corner[i];
-        locate(a, at, outer, ALONG_ROWS ? 1 : 2, FIRST_KEPT, FIXED);
-        if (ALONG_ROWS) add_along_row(a, totals, at, along, count);
-        else add_down_columns(a, totals, at, along, count, first, depth);
+    Totals block[DEPTH], batch[DEPTH], totals[DEPTH];
+    ROLLED for (long term = first_term, blocks = 0; term < end_term; term += BLOCK, blocks++) {
+        const long end = min(term + BLOCK, end_term);
+        if (ALONG_ROWS) block[0] = add_along_rows(a, corner, term, end);
+        else add_down_columns(a, block, corner, term, end, first, depth);
+        if (end_term - first_term <= BLOCK) break;
+        carry(batch, block, depth, blocks % BATCH == 0);
+        if (end == end_term || blocks % BATCH == BATCH - 1) carry(totals, batch, depth, blocks < BATCH);
     }
     ROLLED for (int v = 0; v < depth; v++) {
         move(a, at, corner, 0, ALONG_ROWS ? 0 : start_of(a, first + v), 0);
         move(a, at, at, AXES - 1, split, 0);
-        finish(a, at, totals[v]);
+        finish(a, at, folded(end_term - first_term <= BLOCK ? block[v] : totals[v]));
     }
 }

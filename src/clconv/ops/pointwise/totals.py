@@ -1,82 +1,159 @@
 """Writes one stage of a reduction as OpenCL C: `Totals` and the functions that `stages.cl` describes."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
+from ...core import source
 from ...core.layout import DType
+from ..vectors import WIDTHS
 from . import types
-from .formula import Formula, Total, call
+from .formula import MOMENTS, Formula, Total, call
 from .functions import REDUCTIONS, neutral
 
 
-class _Total(NamedTuple):
-    step: int
-    kind: str
-    dtype: DType
-    #: The step that gives its terms.
-    term: int
+class _Accumulator:
+    """What a kernel keeps for a plain reduction: one vector. Its methods give expressions."""
+
+    vectors = 1
+
+    def __init__(self, formula: Formula, step: int) -> None:
+        action, self.dtype, arguments = formula.steps[step]
+        assert isinstance(action, Total)
+        self.kind, self.name, self.terms = action.kind, f"t{step}", [f"v{index}" for index in arguments]
+        self._neutral = f"a.{formula.number_name(step)}"
+
+    def type(self, width: int) -> str:
+        return types.vector(self.dtype, width)
+
+    def nothing(self, width: int) -> str:
+        return f"({self.type(width)}){self._neutral}"
+
+    def term(self, width: int, is_counted: str | None) -> str:
+        """`is_counted` is a mask of the lanes that take part, unless all do."""
+        return f"{is_counted} ? {self.terms[0]} : {self.nothing(width)}" if is_counted else self.terms[0]
+
+    def merged(self, x: str, y: str, width: int) -> str:
+        return call(REDUCTIONS[self.kind], [x, y], self.dtype, self.dtype, width)
+
+    def added(self, x: str, y: str, width: int) -> str:
+        return self.merged(x, y, width)
+
+    def folding(self, width: int, final_width: int) -> Iterator[str]:
+        """Statements that take it from `given` to `totals`."""
+        name = f"given.{self.name}"
+        while width > final_width:
+            width //= 2
+            value, name = self.merged(f"{name}.lo", f"{name}.hi", width), f"{self.name}_in_{width}"
+            yield f"const {self.type(width)} {name} = {value};"
+        yield f"totals.{self.name} = {name};"
 
 
-def _totals(formula: Formula) -> Iterator[_Total]:
-    for index, (action, dtype, arguments) in enumerate(formula.steps):
-        if isinstance(action, Total):
-            yield _Total(index, action.kind, dtype, arguments[0])
+class _Moments(_Accumulator):
+    """The `Moments` of `moments.cl`, which serve all of `MOMENTS` that have the same terms."""
+
+    vectors = len(MOMENTS)
+
+    def type(self, width: int) -> str:
+        return f"Moments_{super().type(width)}"
+
+    def nothing(self, width: int) -> str:
+        return self._fields(["0"] * self.vectors, width)
+
+    def term(self, width: int, is_counted: str | None) -> str:
+        count, *others = ["1", *self.terms, "0", "0"] if len(self.terms) == 1 else self.terms
+        vector = super().type(width)
+        count = f"{is_counted} ? ({vector}){count} : ({vector})0" if is_counted else count
+        return self._fields([count, *others], width)
+
+    def merged(self, x: str, y: str, width: int) -> str:
+        return self._call("merge", width, x, y)
+
+    def added(self, x: str, y: str, width: int) -> str:
+        return self._call("add", width, x, y, "n") if len(self.terms) == 1 else self.merged(x, y, width)
+
+    def folding(self, width: int, final_width: int) -> Iterator[str]:
+        action = "fold" if width > final_width else "normalise"
+        yield f"totals.{self.name} = {self._call(action, width, f'given.{self.name}')};"
+
+    def _fields(self, values: Iterable[str], width: int) -> str:
+        return "{" + ", ".join(f"({types.vector(self.dtype, width)})({value})" for value in values) + "}"
+
+    def _call(self, action: str, width: int, *arguments: str) -> str:
+        return f"{action}_moments_{super().type(width)}({', '.join(arguments)})"
+
+
+def accumulators(formula: Formula) -> list[_Accumulator]:
+    steps = dict.fromkeys(map(formula.accumulator_of, formula.totals))
+    return [(_Moments if formula.is_moment(step) else _Accumulator)(formula, step) for step in steps]
 
 
 def neutrals(formula: Formula) -> dict[str, "np.generic[Any]"]:
-    """The numbers from which the totals start."""
+    """The numbers from which the plain reductions start."""
     return {
-        formula.number_name(step): types.computed(dtype).type(neutral(kind, dtype))
-        for step, kind, dtype, _ in _totals(formula)
+        formula.number_name(step): types.computed(dtype).type(neutral(action.kind, dtype))
+        for step, (action, dtype, _) in enumerate(formula.steps)
+        if isinstance(action, Total) and action.kind in REDUCTIONS
     }
 
 
+def moments_source(stages: Iterable[Formula], width: int) -> str:
+    """`moments.cl` for each type that the stages need."""
+    dtypes: set[DType] = {a.dtype for stage in stages for a in accumulators(stage) if isinstance(a, _Moments)}
+    text = ""
+    for scalar in sorted({types.vector(dtype, 1) for dtype in dtypes}):
+        text += f"inline {scalar} lane_sum_{scalar}({scalar} v) {{ return v; }}\n"
+        for lanes in (n for n in WIDTHS if n <= width):
+            body = f"return lane_sum_{scalar}{types.suffix(lanes // 2)}(v.lo + v.hi);"
+            text += f"inline {scalar} lane_sum_{scalar}{lanes}({scalar}{lanes} v) {{ {body} }}\n"
+        for lanes in sorted({1, width}):
+            vector = scalar + types.suffix(lanes)
+            macros = {
+                "OF_T(name)": f"name##_{vector}", "OF_S(name)": f"name##_{scalar}",
+                "LANE_SUM": f"lane_sum_{vector}", "LAST_LANE(v)": f"(v).s{lanes - 1:x}",
+            }  # fmt: skip
+            text += source.defines(T=vector, S=scalar, LANES=lanes, **macros)
+            text += source.read(__file__, "moments.cl")
+    return text
+
+
 def stage_source(formula: Formula, width: int, along_rows: bool, skips_lanes: bool) -> str:
-    totals = list(_totals(formula))
-    empty = [f"({types.vector(t.dtype, width)})a.{formula.number_name(t.step)}" for t in totals]
-    merged = [
-        call(REDUCTIONS[t.kind], [f"x.v{t.step}", f"y.v{t.step}"], t.dtype, t.dtype, width) for t in totals
+    kept, final_width = accumulators(formula), 1 if along_rows else width
+    lanes = f"(int{types.suffix(width)})({', '.join(map(str, range(width)))})"
+    terms = [
+        a.term(width, f"convert_{types.mask(a.dtype, width)}({lanes}) >= skipped" if skips_lanes else None)
+        for a in kept
     ]
-    terms = [f"v{total.term}" for total in totals]
-    if skips_lanes:
-        lanes = f"(int{types.suffix(width)})({', '.join(map(str, range(width)))})"
-        terms = [
-            f"convert_{types.mask(total.dtype, width)}({lanes}) >= skipped ? {term} : {nothing}"
-            for total, term, nothing in zip(totals, terms, empty, strict=True)
-        ]
-    evaluating = formula.statements(formula.stores, width, also=(total.term for total in totals))
-    final_width = 1 if along_rows else width
-    folding = "".join(line for total in totals for line in _folding(total, width, final_width))
+    evaluating = formula.statements(formula.stores, width, also=formula.terms)
+    folding = "".join(f"    {line}\n" for a in kept for line in a.folding(width, final_width))
     finishing = formula.statements(formula.final_stores, final_width, "1" * along_rows)
+    pairs = [(a, f"x.{a.name}", f"y.{a.name}") for a in kept]
     return f"""
-typedef {_structure(totals, width)} Totals;
-inline Totals nothing(const Arrays a) {{ {_returning(empty)} }}
-inline Totals merged(Totals x, Totals y) {{ {_returning(merged)} }}
+typedef {_structure(kept, width)} Totals;
+typedef {_structure(kept, final_width)} Folded;
+inline Totals nothing(const Arrays a) {{ {_returning(a.nothing(width) for a in kept)} }}
 inline Totals evaluate(const Arrays a, const offset_t *at, int skipped) {{
 {evaluating}    {_returning(terms)}
 }}
-inline void finish(const Arrays a, const offset_t *at, const Totals given) {{
-    {_structure(totals, final_width)} totals;
-{folding}{finishing}}}
+inline Totals added(Totals x, Totals y, int n) {{ {_returning(a.added(x, y, width) for a, x, y in pairs)} }}
+inline Totals merged(Totals x, Totals y) {{ {_returning(a.merged(x, y, width) for a, x, y in pairs)} }}
+inline Folded folded(const Totals given) {{
+    Folded totals;
+{folding or "    totals.unused = 0;"}    return totals;
+}}
+inline Folded merged_folded(Folded x, Folded y) {{
+    {_returning((a.merged(x, y, final_width) for a, x, y in pairs), "Folded")}
+}}
+inline void finish(const Arrays a, const offset_t *at, const Folded totals) {{
+{finishing}}}
 """
 
 
-def _structure(totals: list[_Total], width: int) -> str:
-    fields = " ".join(f"{types.vector(total.dtype, width)} v{total.step};" for total in totals)
+def _structure(kept: list[_Accumulator], width: int) -> str:
+    fields = " ".join(f"{a.type(width)} {a.name};" for a in kept)
     return f"struct {{ {fields or 'int unused;'} }}"
 
 
-def _returning(values: list[str]) -> str:
-    return f"const Totals t = {{{', '.join(values) or 0}}}; return t;"
-
-
-def _folding(total: _Total, width: int, final_width: int) -> Iterator[str]:
-    name = f"given.v{total.step}"
-    while width > final_width:
-        width //= 2
-        value = call(REDUCTIONS[total.kind], [f"{name}.lo", f"{name}.hi"], total.dtype, total.dtype, width)
-        name = f"folded{width}_of_{total.step}"
-        yield f"    const {types.vector(total.dtype, width)} {name} = {value};\n"
-    yield f"    totals.v{total.step} = {name};\n"
+def _returning(values: Iterable[str], name: str = "Totals") -> str:
+    return f"const {name} t = {{{', '.join(values) or 0}}}; return t;"

@@ -1,5 +1,6 @@
 // What every pooling kernel shares. Strides are in elements.
 // COMBINE(a, b) is the sum or the larger of two values, and keeps a NaN. NEUTRAL changes neither.
+// MEAN(total, count) divides a vector with correct rounding, and MEAN1 a scalar. Both leave a maximum as it is.
 
 #define UNROLL _Pragma("unroll")
 
@@ -60,7 +61,7 @@ inline bool rows_are_inside(const Frame f, offset_t top) {
 }
 
 // The finished outputs of a vector of channels at one pixel. A constant `is_inside` drops the tests for the edges.
-#define DEFINE_POOL(NAME, type, get, lanes)                                            \
+#define DEFINE_POOL(NAME, type, get, lanes, mean)                                      \
     inline type NAME(const Frame f, Point at, bool is_inside) {                        \
         const offset_t top = top_of(f, at.h), left = left_of(f, at.w);                 \
         const global data_t *corner = f.x + (at.n * f.x_n + at.c * f.x_c + top * f.x_h + left * f.x_w); \
@@ -75,5 +76,5 @@ inline bool rows_are_inside(const Frame f, offset_t top) {
             }                                                                          \
             total = r ? COMBINE(total, line) : line;                                   \
         }                                                                              \
-        return IS_MEAN ? total / (is_inside ? WINDOW_H * WINDOW_W : divisor(f, at)) : total; \
+        return mean(total, is_inside ? WINDOW_H * WINDOW_W : divisor(f, at));          \
     }

@@ -6,6 +6,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Operand, longs
+from ..rounding import rounding_source
 from ..vectors import lanes, vector_source
 from .problem import PoolProblem
 
@@ -43,7 +44,19 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
         WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
     )  # fmt: skip
     combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"
-    return vector_source(problem.dtype, device) + constants + combine + source.read(__file__, "frame.cl")
+    text = vector_source(problem.dtype, device) + constants + combine + _division(problem, device, width)
+    return text + source.read(__file__, "frame.cl")
+
+
+def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
+    scalar = source.C_TYPES[source.sum_type(problem.dtype).name]
+    vector = scalar + str(width) * (width > 1)
+    if problem.kind == "max":
+        return "#define MEAN1(total, count) total\n#define MEAN(total, count) total\n"
+    return rounding_source([scalar, vector], device) + (
+        f"#define MEAN1(total, count) divide_{scalar}(total, count)\n"
+        f"#define MEAN(total, count) divide_{vector}(total, ({vector})(count))\n"
+    )
 
 
 def frame_arguments(problem: PoolProblem) -> tuple[Argument, ...]:

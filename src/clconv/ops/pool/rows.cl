@@ -4,7 +4,7 @@
 // A vector may hang over its row's end, into whatever lies there; those lanes are masked. Only at the two ends
 // of the whole input, `lowest` and `highest`, are outputs computed one by one.
 
-DEFINE_POOL(pool_one, sum1, get1, 1)
+DEFINE_POOL(pool_one, sum1, get1, 1, MEAN1)
 
 #define LANES VLOAD(0, lane_numbers)
 constant mask_element_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

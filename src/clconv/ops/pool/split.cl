@@ -121,7 +121,7 @@ void pool(POOL_PARAMETERS, global sum_t *partials, long outputs, long splits) {
         }
         if (part == 0 && at.n < f.batch)
             UNROLL for (int v = 0; v < VECTORS; v++) {
-                const vector_t result = IS_MEAN && !IS_SPLIT ? totals[v] / divisor(f, at) : totals[v];
+                const vector_t result = IS_SPLIT ? totals[v] : MEAN(totals[v], divisor(f, at));
                 if (IS_SPLIT)
                     ((global own_t *)partials)[(split * outputs + first + run) * VECTORS + v] = OWNED(result);
                 else
@@ -150,5 +150,5 @@ KERNEL void merge(POOL_PARAMETERS, const global sum_t *partials, long values, lo
         total = COMBINE(total, sum);
     }
     const Point at = task_at(index, f.channels, f.out_h, f.out_w);
-    store(IS_MEAN ? total / divisor(f, at) : total, output_at(f, at));
+    store(MEAN1(total, divisor(f, at)), output_at(f, at));
 }

@@ -6,16 +6,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
+from torch import fx
 
 from ...core import activation
 from ...core.errors import UnsupportedError
+from ...core.layout import DType
+from ...core.source import FLOAT32
 from ...graph import Value
 from ...ops.pointwise.functions import Function
-from .registry import RULES, Site, rule
+from ..survey import NUMPY_TYPES
+from .registry import RULES, Site, converted, rule
 
 _SAME_NAME = (
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor",
-    "fmod", "hardsigmoid", "hardswish", "log", "log1p", "mul", "neg", "pow", "relu", "rsqrt", "sigmoid", "sign", "silu",
+    "fmod", "hardsigmoid", "hardswish", "log", "log1p", "mul", "neg", "pow", "rsqrt", "sigmoid", "sign", "silu",
     "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 )  # fmt: skip
 _RENAMED = {
@@ -37,12 +42,16 @@ _LEAKING = Function("gate", "x > 0 ? y : y * z", lambda x, y, z: np.where(x > 0,
 
 
 def typed(site: Site, *arguments: Any) -> list[Value]:
-    """In the result's type. A Python number that meets float16 keeps its float32 digits."""
+    """In the result's type. A scalar that meets float16 keeps its float32 digits."""
     is_half = site.dtype == np.float16
     return [
-        site.g.constant(x, np.float32 if is_half and not isinstance(x, Value) else site.dtype)
+        converted(site.g, x, FLOAT32 if is_half and not _is_array(x, site.dtype) else site.dtype)
         for x in arguments
     ]
+
+
+def _is_array(x: Any, dtype: DType) -> bool:
+    return isinstance(x, Value) and (x.ndim > 0 or x.dtype == dtype)
 
 
 def _apply(name: str, site: Site, *arguments: Any) -> Value:
@@ -50,7 +59,10 @@ def _apply(name: str, site: Site, *arguments: Any) -> Value:
 
 
 def _test(name: str, site: Site, *arguments: Any) -> Value:
-    return site.g.apply(name, *arguments)
+    """PyTorch compares in the arguments' common type, even where that wraps a number round or rounds it."""
+    examples: Any = fx.node.map_arg(site.node.args, lambda node: node.meta["val"])
+    dtype = NUMPY_TYPES[torch.result_type(examples[0], examples[-1])]
+    return site.g.apply(name, *(converted(site.g, x, dtype) for x in arguments))
 
 
 RULES |= {name: partial(_apply, _RENAMED.get(name, name)) for name in (*_SAME_NAME, *_RENAMED)}
@@ -59,14 +71,14 @@ RULES |= {name: partial(_test, ours) for name, ours in _TESTS.items()}
 
 @rule("add")
 def _add(site: Site, x: Any, y: Any, alpha: float = 1) -> Value:
-    x, y = typed(site, x, y)
-    return site.g.apply("or" if site.dtype.kind == "b" else "add", x, y if alpha == 1 else y * alpha)
+    x, y, factor = typed(site, x, y, alpha)
+    return site.g.apply("or" if site.dtype.kind == "b" else "add", x, y if alpha == 1 else y * factor)
 
 
 @rule("sub")
 def _sub(site: Site, x: Any, y: Any, alpha: float = 1) -> Value:
-    x, y = typed(site, x, y)
-    return site.g.apply("sub", x, y if alpha == 1 else y * alpha)
+    x, y, factor = typed(site, x, y, alpha)
+    return site.g.apply("sub", x, y if alpha == 1 else y * factor)
 
 
 @rule("div")
@@ -75,8 +87,19 @@ def _div(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return g.apply("div", x, y)
     if rounding_mode == "trunc":
-        return g.apply("trunc", x / y)
-    return g.apply("round", (x - g.apply("mod", x, y)) / y)
+        return g.apply("trunc", g.cast(x / y, site.dtype))
+    if site.dtype.kind != "f":
+        rest = g.apply("fmod", x, y)
+        is_rounded_up = g.apply("less", g.apply("sign", rest) * g.apply("sign", y), 0)
+        return g.apply("div", x, y) - g.cast(is_rounded_up, site.dtype)
+    x, y = g.real(x), g.real(y)
+    floored = g.apply("round", (x - g.apply("mod", x, y)) / y)
+    return g.where(g.apply("equal", y, 0), x / y, floored)
+
+
+@rule("floor_divide")
+def _floor_divide(site: Site, x: Any, y: Any) -> Value:
+    return _div(site, x, y, "floor")
 
 
 @rule("reciprocal")
@@ -86,9 +109,11 @@ def _reciprocal(site: Site, x: Value) -> Value:
 
 @rule("round")
 def _round(site: Site, x: Value, decimals: int = 0) -> Value:
-    return (
-        site.g.apply("round", x * 10.0**decimals) / 10.0**decimals if decimals else site.g.apply("round", x)
-    )
+    g, power = site.g, 10.0 ** abs(decimals)
+    if not decimals:
+        return g.apply("round", x)
+    x = g.real(x)
+    return g.apply("round", x * power) / power if decimals > 0 else g.apply("round", x / power) * power
 
 
 @rule("where")
@@ -98,17 +123,23 @@ def _where(site: Site, condition: Value, x: Any, y: Any) -> Value:
 
 @rule("clamp", "clamp_min")
 def _clamp(site: Site, x: Value, min: Any = None, max: Any = None) -> Value:
-    return site.g.clip(site.g.cast(x, site.dtype), min, max)
+    low, high = (None if bound is None else converted(site.g, bound, site.dtype) for bound in (min, max))
+    return site.g.clip(site.g.cast(x, site.dtype), low, high)
 
 
 @rule("clamp_max")
 def _clamp_max(site: Site, x: Value, max: Any) -> Value:
-    return site.g.clip(site.g.cast(x, site.dtype), None, max)
+    return _clamp(site, x, None, max)
 
 
 @rule("hardtanh")
 def _hardtanh(site: Site, x: Value, min_val: float = -1, max_val: float = 1) -> Value:
-    return site.g.clip(x, min_val, max_val)
+    return _clamp(site, x, min_val, max_val)
+
+
+@rule("relu")
+def _relu(site: Site, x: Value) -> Value:
+    return site.g.apply("relu", x) if x.dtype.kind == "f" else site.g.apply("max", x, 0)
 
 
 @rule("leaky_relu")
@@ -120,6 +151,7 @@ def _leaky_relu(site: Site, x: Value, negative_slope: float = 0.01) -> Value:
 def _gelu(site: Site, x: Value, approximate: str = "none") -> Value:
     if approximate == "none":
         return site.g.apply("gelu", x)
+    x = site.g.real(x)
     return 0.5 * x * (1 + site.g.apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
@@ -149,8 +181,19 @@ def _reduce(
     return site.g.reduce(kind, site.g.cast(x, site.dtype), _axes(x, dim), keepdim)
 
 
-_REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min", "any": "max", "all": "min"}
+def _quantifier(kind: Any, site: Site, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
+    """Of uint8, the result is uint8 too, but still 0 or 1."""
+    return site.g.reduce(kind, site.g.cast(x, np.bool_), _axes(x, dim), keepdim)
+
+
+_REDUCTIONS = {"sum": "sum", "mean": "mean", "prod": "prod", "amax": "max", "amin": "min"}
 RULES |= {name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()}
+RULES |= {"any": partial(_quantifier, "max"), "all": partial(_quantifier, "min")}
+
+
+@rule("cumsum")
+def _cumsum(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
+    return site.g.cumulative_sum(site.g.cast(x, site.dtype), dim) if x.ndim else x
 
 
 def _place_of(kind: Any, site: Site, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
@@ -173,14 +216,11 @@ RULES |= {kind: partial(_extreme, kind) for kind in ("max", "min")}
 def _var_mean(
     site: Site, x: Value, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
 ) -> tuple[Value, ...]:
-    mean, variance = site.g.moments(x, _axes(x, dim))
-    count = x.size / max(mean.size, 1)
-    freedom = count - (1 if correction is None else correction)
-    if freedom <= 0:
-        raise UnsupportedError(f"over only {count:.0f} values")
-    return tuple(
-        site.g.cast(site.g.reshape(v, site.shape), x.dtype) for v in (variance * (count / freedom), mean)
-    )
+    correction = 1 if correction is None else correction
+    mean, variance = site.g.moments(x, _axes(x, dim), correction)
+    if (count := x.size // max(mean.size, 1)) <= correction:
+        raise UnsupportedError(f"over only {count} values")
+    return tuple(site.g.narrow(site.g.reshape(v, site.shape), x.dtype) for v in (variance, mean))
 
 
 @rule("var")

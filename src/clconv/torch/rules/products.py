@@ -11,6 +11,7 @@ from ...graph.products import Convolution
 from ...ops.conv.problem import Padding, Pair
 from ...ops.conv.transposed.problem import transposed_size
 from ..nodes import WeightGradient
+from .arithmetic import typed
 from .registry import Site, rule
 
 
@@ -95,5 +96,6 @@ def _addmm(site: Site, term: Value, x: Value, y: Value, beta: float = 1, alpha: 
     g = site.g
     if alpha == beta == 1 and term.shape == y.shape[1:] and x.dtype.kind == "f":
         return g.linear(x, g.transpose(y, (1, 0)), term)
-    product = g.matmul(x, y) * alpha
-    return product + term * beta if beta else product
+    factors = typed(site, alpha, beta)
+    product = g.matmul(x, y) * factors[0]
+    return product + term * factors[1] if beta else product

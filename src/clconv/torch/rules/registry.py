@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from torch import fx
 
 from ...core.layout import DType, Shape
@@ -35,6 +36,14 @@ class Site(NamedTuple):
     @property
     def dtype(self) -> DType:
         return NUMPY_TYPES[self._example.dtype]
+
+
+def converted(g: Graph, x: Any, dtype: DType) -> Value:
+    """A value or a Python number in this type. A whole number that it cannot hold wraps round, as in PyTorch."""
+    if isinstance(x, Value):
+        return g.cast(x, dtype)
+    with np.errstate(over="ignore"):
+        return g.constant(np.asarray(x).astype(dtype))
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:

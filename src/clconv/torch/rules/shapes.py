@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import UnsupportedError
 from ...graph import Value
 from ...ops.indexing import tables
-from .registry import Site, rule
+from .registry import Site, converted, rule
 
 _COPIES = "clone", "detach", "alias", "lift_fresh_copy", "lift_fresh"
 _RESHAPES = "view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "_reshape_alias"
@@ -130,7 +130,7 @@ def _scatter(site: Site, base: Value, dim: int, index: Value, source: Any, reduc
     if reduce or index.shape != wanted or getattr(source, "shape", wanted) != wanted:
         raise UnsupportedError("with other than one index along the axis")
     places = np.arange(base.shape[axis]).reshape(-1, *[1] * (base.ndim - axis - 1))
-    return site.g.where(site.g.apply("equal", index, places), source, base)
+    return site.g.where(site.g.apply("equal", index, places), converted(site.g, source, base.dtype), base)
 
 
 @rule(
@@ -150,7 +150,7 @@ def _ones(site: Site, *_: Any, **__: Any) -> Value:
 def _full(site: Site, *args: Any, **_: Any) -> Value:
     if isinstance(args[-1], Value):
         return site.g.expand(args[-1], site.shape)
-    return site.g.full(site.shape, args[-1], site.dtype)
+    return site.g.full(site.shape, np.asarray(args[-1]).astype(site.dtype).item(), site.dtype)
 
 
 @rule("arange")

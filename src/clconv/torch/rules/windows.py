@@ -115,7 +115,7 @@ def _avg_pool2d(
 ) -> Value:  # fmt: skip
     g, window = site.g, _window(size, stride, padding)
     if divisor:
-        return g.resample(x, _means(x.shape, site.shape, window, counts_padding, divisor))
+        return g.average(x, _means(x.shape, site.shape, window, counts_padding, None), divisor)
     pooled = g.pool(
         "avg", g.reshape(x, _batched(x.shape)), window.size, window.stride, window.padding, ceil_mode=ceil_mode,
         counts_padding=counts_padding,
@@ -150,7 +150,7 @@ def _volume_means(
 
 @rule("avg_pool3d")
 def _avg_pool3d(site: Site, x: Value, *settings: Any) -> Value:
-    return site.g.resample(x, _volume_means(x.shape, site.shape, *settings))
+    return site.g.average(x, _volume_means(x.shape, site.shape, *settings[:5]), *settings[5:])
 
 
 @rule("avg_pool3d_backward")
@@ -170,7 +170,7 @@ def _adaptive_means(before: Shape, after: Shape) -> dict[int, Taps]:
 
 @rule("_adaptive_avg_pool2d")
 def _adaptive_avg_pool2d(site: Site, x: Value, size: Any) -> Value:
-    return site.g.resample(x, _adaptive_means(x.shape, site.shape))
+    return site.g.average(x, _adaptive_means(x.shape, site.shape))
 
 
 @rule("_adaptive_avg_pool2d_backward")

@@ -1,0 +1,100 @@
+"""Finds the nodes that must be computed as written, because a step function reads what they make.
+
+A step function is a comparison, a rounding, a remainder, a cast to an integer or a bool, or a ranking. It turns an
+error in the last bit into a wrong answer where values lie exactly on a step, as 25 / 25 does for `== 1`. They lie there
+only if the arithmetic before was exact. A sum over learned weights is not: its last bits depend on its order, which no
+framework defines. So what is computed from such a sum stays free to be rewritten, and a classifier that ends in an
+ArgMax loses no speed.
+"""
+
+import numpy as np
+
+from ...core.layout import Array
+from ...ops.pointwise.functions import FUNCTIONS, WHERE
+from ..builder import Graph
+from ..elementwise import Apply, is_cast
+from ..ir import Node, Value
+from ..kinds import MatMul, TopK
+from ..products import Product
+from ..views import Concat
+
+#: Weights on a binary grid of this many bits, such as a binomial filter's, are as good as whole numbers.
+_GRID_BITS = 12
+_SAMPLE = 256
+
+
+def is_learned(weight: Array) -> bool:
+    """False for what a designed filter holds: whole numbers, short binary fractions, or one magnitude throughout."""
+    for part in weight.flat[:_SAMPLE], weight:  # the sample settles nearly every learned layer
+        sizes = abs(part[np.isfinite(part) & (part != 0)].astype(np.float64))
+        if sizes.size and sizes.min() < sizes.max():
+            on_grid = np.ldexp(sizes, max(_GRID_BITS - int(np.frexp(sizes.max())[1]), 0))
+            if (on_grid != np.rint(on_grid)).any():
+                return True
+    return False
+
+
+def is_step(node: Node) -> bool:
+    """Whether it is a step function of real numbers."""
+    if not any(value.dtype.kind == "f" for value in node.inputs.values()):
+        return False
+    if isinstance(node.op, Apply):
+        return node.op.function.is_step or (is_cast(node.op) and node.output.dtype.kind != "f")
+    return isinstance(node.op, TopK)
+
+
+def mark_exact_nodes(graph: Graph) -> None:
+    """Sets `is_exact` on each node that leads to a step function, unless it comes after a sum over learned weights."""
+    learned = _learned_values(graph)
+    watched, leading, learned_sums = set[Value](), set[Node](), set[Node]()
+    for node in reversed(graph.nodes):
+        if not watched.isdisjoint(node.outputs.values()):
+            if _has_learned_weights(node, learned):
+                learned_sums.add(node)
+                continue
+            leading.add(node)
+        if node in leading or is_step(node):
+            watched.update(value for value in node.inputs.values() if value.dtype.kind == "f")
+
+    #: The values whose last bits are rounding errors already.
+    inexact = set[Value]()
+    for node in graph.nodes:
+        if node in leading:
+            reals = [value for value in node.inputs.values() if value.dtype.kind == "f"]
+            variable = [value in inexact for value in reals if not value.constant]
+            chooses = _chooses(node)
+            node.is_exact = not (any(variable) and (all(variable) or not chooses))
+            # A clip's bounds are exact, and so is any other constant that is chosen.
+            has_bounds = chooses and (len(variable) < len(reals) or len(reals) == 1)
+            if node.is_exact or has_bounds or is_step(node):
+                continue
+        if node in leading or node in learned_sums:
+            inexact.update(node.outputs.values())
+
+
+def _learned_values(graph: Graph) -> set[Value]:
+    """The learned inputs and all that is computed from them, such as transposed or normalised weights."""
+    learned = set(graph.learned)
+    for node in graph.nodes if learned else ():
+        if not learned.isdisjoint(node.inputs.values()) and not is_step(node):
+            learned.update(node.outputs.values())
+    return learned
+
+
+def _has_learned_weights(node: Node, learned: set[Value]) -> bool:
+    if isinstance(node.op, Product):
+        # With one weight for each channel, there is no sum.
+        has_sum = node.inputs["weight"].size > node.output.shape[node.op.channel_axis]
+        factors = [node.inputs["weight"]] * has_sum
+    else:
+        factors = list(node.inputs.values()) if isinstance(node.op, MatMul) else []
+    return any(is_learned(value.constant.make()) if value.constant else value in learned for value in factors)
+
+
+def _chooses(node: Node) -> bool:
+    """Whether each result is one of its arguments or bounds. ReLU does not count: no rewrite moves a zero."""
+    if not isinstance(node.op, Apply):
+        return isinstance(node.op, Concat)
+    function = node.op.function
+    is_clip = function.name.startswith(("clip", "relu6", "hardsigmoid"))
+    return is_clip or function in (WHERE, FUNCTIONS["max"], FUNCTIONS["min"])

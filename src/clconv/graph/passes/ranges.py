@@ -1,0 +1,53 @@
+"""The magnitudes of constant weights, which say whether a type can hold them."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.layout import Array, DType
+from ...core.source import sum_type
+from ...runtime.recent import Recent
+from ..constants import Constant
+from ..products import Product
+
+_LAYERS_KEPT = 2048
+#: A weight below this share of its channel's largest is lost in that one's rounding to float16.
+_NEGLIGIBLE = 2**-10
+
+
+class WeightRange(NamedTuple):
+    """For each output channel, the largest magnitude, and the least that is not negligible beside it."""
+
+    largest: Array
+    least: Array
+
+    def survives(self, scale: Array, dtype: DType) -> bool:
+        """Whether the weights, times a factor for each channel, neither overflow nor lose digits as subnormals."""
+        limits, scale = np.finfo(dtype), abs(scale)
+        with np.errstate(all="ignore"):
+            largest, least = self.largest * scale, self.least * scale
+        shrinks = (scale > 0) & (scale < 1) & (self.largest >= limits.tiny)
+        is_lost = shrinks & ((largest < limits.tiny) | (least < float(limits.tiny) / 8))
+        return not (is_lost | (largest > limits.max)).any()
+
+    def fits(self, dtype: DType) -> bool:
+        """Whether the layer as a whole lies among the type's normal numbers. Single channels may be dead."""
+        limits, largest = np.finfo(dtype), self.largest.max()
+        return not (0 < largest < limits.tiny or largest > limits.max)
+
+
+class WeightRanges:
+    """Remembers them, so that a model's weights are read once and not for each new input size."""
+
+    def __init__(self) -> None:
+        self._known: Recent[Hashable, WeightRange] = Recent(_LAYERS_KEPT)
+
+    def of(self, op: Product, weight: Constant) -> WeightRange:
+        key: Hashable = type(op).__name__, op.groups, weight.key
+        if found := self._known.get(key):
+            return found
+        sizes = abs(op.by_output(weight.make()).astype(sum_type(weight.dtype), copy=False))
+        largest = sizes.max(1)
+        least = np.where(sizes >= largest[:, None] * _NEGLIGIBLE, sizes, np.inf).min(1)
+        return self._known.remember(key, WeightRange(largest.astype(np.float64), least.astype(np.float64)))

@@ -1,0 +1,62 @@
+// The mean and the sum of squared deviations of a stream of values, in one pass. It is included once for each type T.
+//
+// Terms are added by Welford's update (1962), and partial results are merged by the formula of Chan, Golub and LeVeque
+// (1979). No large sums cancel in either, so an outlier may lie anywhere. The mean is the unevaluated sum of two
+// numbers, which keeps the deviations accurate however large it is.
+//
+// Expects T, its scalar type S, and OF_T(name), which appends the name of T. With LANES > 1, LANE_SUM(v) adds a
+// vector's lanes, LAST_LANE(v) is the last, and OF_S(name) appends the name of S.
+
+typedef struct { T count, mean, mean_low, squares; } OF_T(Moments);
+
+// `x` holds `n` terms and `y` one more, in the lanes where its count is 1.
+// The one division is of scalars, and depends on no data.
+inline OF_T(Moments) OF_T(add_moments)(OF_T(Moments) x, const OF_T(Moments) y, int n) {
+    const S weight = 1 / (S)(n + 1);
+    if (!n) x.mean = y.mean;
+    const T deviation = (y.mean - x.mean) - x.mean_low;
+    x.count = y.count * (S)(n + 1);
+    x.mean_low = mad(deviation, (T)weight, x.mean_low);
+    x.squares = mad(deviation * (y.count * ((S)n * weight)), deviation, x.squares);
+    return x;
+}
+
+// Leaves the rounded mean in `mean`, and the rest in `mean_low`.
+inline OF_T(Moments) OF_T(normalise_moments)(OF_T(Moments) x) {
+    const T mean = x.mean + x.mean_low;
+    x.mean_low -= mean - x.mean;
+    x.mean = mean;
+    return x;
+}
+
+// Either may be empty. The mean moves from that of the larger part, by the shorter way.
+inline OF_T(Moments) OF_T(merge_moments)(const OF_T(Moments) x, const OF_T(Moments) y) {
+    const T count = x.count + y.count, share = 1 / fmax(count, (T)1);
+    const T gap = (y.mean - x.mean) + (y.mean_low - x.mean_low);
+    const OF_T(Moments) both = {
+        count, x.count < y.count ? y.mean : x.mean,
+        mad(gap, (x.count < y.count ? -x.count : y.count) * share, x.count < y.count ? y.mean_low : x.mean_low),
+        mad(gap * (x.count * share * y.count), gap, x.squares + y.squares)};
+    return OF_T(normalise_moments)(both);
+}
+
+#if LANES > 1
+// Merges the lanes. Any may be empty but the last.
+inline OF_S(Moments) OF_T(fold_moments)(OF_T(Moments) x) {
+    x = OF_T(normalise_moments)(x);
+    const T offsets = x.count > 0 ? (x.mean - LAST_LANE(x.mean)) + x.mean_low : (T)0;
+    const S count = LANE_SUM(x.count), offset = LANE_SUM(x.count * offsets) / fmax(count, (S)1);
+    const T gaps = offsets - offset;
+    const OF_S(Moments) all = {
+        count, LAST_LANE(x.mean), offset, LANE_SUM(mad(gaps * x.count, gaps, x.count > 0 ? x.squares : (T)0))};
+    return OF_S(normalise_moments)(all);
+}
+#endif
+
+#undef T
+#undef S
+#undef LANES
+#undef OF_T
+#undef OF_S
+#undef LANE_SUM
+#undef LAST_LANE
