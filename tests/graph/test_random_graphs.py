@@ -121,7 +121,7 @@ def test_random_graphs(each_kind, seeds):
         folded = RandomGraph(Graph(), seed, folds=True)
         program = Workspace(each_kind).program(None, lambda g, seed=seed: RandomGraph(g, seed, folds=False))
         for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
-            slack = 1e-4 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
+            slack = 1e-5 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
 
 

@@ -133,3 +133,18 @@ def test_norms_and_their_gradients_hold_on_hard_data(make):
         for found, wanted in zip(*sides, strict=True):
             typical = wanted.double().abs().mean().item()
             np.testing.assert_allclose(found, wanted, 1e-4, 1e-4 * typical)
+
+
+@thorough
+def test_the_gradient_of_a_maximum_finds_it_in_float16():
+    torch.manual_seed(0)
+    module = Calling(lambda s, x: (s.conv(x).flip(1) * 0.3).amax(1), conv=nn.Conv2d(8, 8, 1))
+    accelerate(module, dtype="float16")(torch.randn(1, 8, 6, 6)).sum().backward()
+    assert module.conv.bias.grad.sum().item() == pytest.approx(36 * 0.3, 2e-3)
+
+
+@thorough
+def test_a_cumulative_sum_has_its_gradient():
+    x = torch.arange(10.0, requires_grad=True)
+    accelerate(Calling(lambda _, x: x.cumsum(0)))(x).sum().backward()
+    assert x.grad.tolist() == list(range(10, 0, -1))

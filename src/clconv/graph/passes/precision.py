@@ -130,6 +130,11 @@ def round_halves(graph: Graph) -> None:
     Otherwise a loop would compare a value's float32 digits, which its stored copy and its maximum lack.
     """
     read = {value for node in graph.nodes if is_step(node) for value in node.inputs.values()}
+    # The gradient of a maximum compares it with the values that the forward graph saved.
+    ranked = (
+        n.inputs["input"] for n in graph.nodes if isinstance(n.op, Reduce) and n.op.kind in ("max", "min")
+    )
+    read |= {output.value for output in graph.outputs}.intersection(ranked)
     nodes = []
     for node in graph.nodes:
         nodes.append(node)

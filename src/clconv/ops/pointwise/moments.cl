@@ -4,20 +4,21 @@
 // (1979). No large sums cancel in either, so an outlier may lie anywhere. The mean is the unevaluated sum of two
 // numbers, which keeps the deviations accurate however large it is.
 //
-// Expects T, its scalar type S, and OF_T(name), which appends the name of T. With LANES > 1, LANE_SUM(v) adds a
-// vector's lanes, LAST_LANE(v) is the last, and OF_S(name) appends the name of S.
+// Expects T, its scalar type S, and OF_T(name) and OF_S(name), which append their names. OF_S(shares)[n] holds
+// 1 / (n + 1) and n / (n + 1), for each n below BLOCK. With LANES > 1, LANE_SUM(v) adds a vector's lanes, and
+// LAST_LANE(v) is the last.
 
 typedef struct { T count, mean, mean_low, squares; } OF_T(Moments);
 
-// `x` holds `n` terms and `y` one more, in the lanes where its count is 1.
-// The one division is of scalars, and depends on no data.
+// `x` holds `n` terms and `y` one more, in the lanes where its count is 1. From one term to the next, each accumulator
+// waits for a single multiply-add.
 inline OF_T(Moments) OF_T(add_moments)(OF_T(Moments) x, const OF_T(Moments) y, int n) {
-    const S weight = 1 / (S)(n + 1);
+    const S new_share = OF_S(shares)[n][0], old_share = OF_S(shares)[n][1];
     if (!n) x.mean = y.mean;
-    const T deviation = (y.mean - x.mean) - x.mean_low;
+    const T shifted = y.mean - x.mean, deviation = shifted - x.mean_low;
     x.count = y.count * (S)(n + 1);
-    x.mean_low = mad(deviation, (T)weight, x.mean_low);
-    x.squares = mad(deviation * (y.count * ((S)n * weight)), deviation, x.squares);
+    x.mean_low = mad(x.mean_low, (T)old_share, shifted * new_share);
+    x.squares = mad(deviation * (y.count * old_share), deviation, x.squares);
     return x;
 }
 
@@ -43,12 +44,11 @@ inline OF_T(Moments) OF_T(merge_moments)(const OF_T(Moments) x, const OF_T(Momen
 #if LANES > 1
 // Merges the lanes. Any may be empty but the last.
 inline OF_S(Moments) OF_T(fold_moments)(OF_T(Moments) x) {
-    x = OF_T(normalise_moments)(x);
-    const T offsets = x.count > 0 ? (x.mean - LAST_LANE(x.mean)) + x.mean_low : (T)0;
+    const T offsets = (x.mean - LAST_LANE(x.mean)) + x.mean_low;
     const S count = LANE_SUM(x.count), offset = LANE_SUM(x.count * offsets) / fmax(count, (S)1);
     const T gaps = offsets - offset;
     const OF_S(Moments) all = {
-        count, LAST_LANE(x.mean), offset, LANE_SUM(mad(gaps * x.count, gaps, x.count > 0 ? x.squares : (T)0))};
+        count, LAST_LANE(x.mean), offset, LANE_SUM(mad(gaps * x.count, gaps, x.squares))};
     return OF_S(normalise_moments)(all);
 }
 #endif

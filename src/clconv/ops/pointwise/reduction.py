@@ -17,6 +17,8 @@ from .totals import accumulators, moments_source, neutrals, stage_source
 
 #: The most values that a work-item adds to one total, in blocks. This bounds the rounding error.
 _LONGEST_SUM = {"cpu": 65536, "gpu": 2048}
+#: The terms in one block.
+_BLOCK = {"cpu": 128, "gpu": 64}
 #: The vectors of totals that a CPU's task keeps.
 _CPU_DEPTH = 32
 #: A second launch costs a CPU as much as this many elements.
@@ -117,9 +119,14 @@ class Reduction:
         axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
         text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows)
         text += constants + source.defines(
-            ALONG_ROWS=self.along_rows, FIRST_KEPT=1 + len(self.reduced), FIXED=f"{fixed}L"
+            ALONG_ROWS=self.along_rows,
+            FIRST_KEPT=1 + len(self.reduced),
+            FIXED=f"{fixed}L",
+            BLOCK=_BLOCK[device.kind],
         )
-        text += prelude(self.stages, nest.width, device) + moments_source(self.stages, nest.width)
+        text += prelude(self.stages, nest.width, device) + moments_source(
+            self.stages, nest.width, _BLOCK[device.kind]
+        )
         text += source.read(__file__, "stages.cl")
         for index, stage in enumerate(self.stages):
             text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(

@@ -1,6 +1,5 @@
 // One stage of reduce_cpu.cl, for one unit. It sums in a cascade: BLOCK terms make a block, and BATCH blocks a batch.
 
-#define BLOCK 128
 #define BATCH 32
 
 inline Totals add_along_rows(const Arrays a, const offset_t *corner, long first_term, long end_term) {

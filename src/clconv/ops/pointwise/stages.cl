@@ -9,7 +9,7 @@
 //                 reduced. `merged_folded` combines two.
 //     finish      stores what follows from them
 //
-// Terms are added in blocks, which are then merged. So the rounding error of a sum hardly grows with its length.
+// Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
 
 #define PASTE(name, stage) name##_##stage
 #define OF_STAGE(name, stage) PASTE(name, stage)

@@ -98,11 +98,14 @@ def neutrals(formula: Formula) -> dict[str, "np.generic[Any]"]:
     }
 
 
-def moments_source(stages: Iterable[Formula], width: int) -> str:
-    """`moments.cl` for each type that the stages need."""
+def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
+    """`moments.cl` for each type that the stages need. A kernel adds at most `block` terms before it merges."""
     dtypes: set[DType] = {a.dtype for stage in stages for a in accumulators(stage) if isinstance(a, _Moments)}
     text = ""
     for scalar in sorted({types.vector(dtype, 1) for dtype in dtypes}):
+        ending = "f" * (scalar == "float")
+        shares = ", ".join(f"{{{1 / (n + 1)!r}{ending}, {n / (n + 1)!r}{ending}}}" for n in range(block))
+        text += f"constant {scalar} shares_{scalar}[][2] = {{{shares}}};\n"
         text += f"inline {scalar} lane_sum_{scalar}({scalar} v) {{ return v; }}\n"
         for lanes in (n for n in WIDTHS if n <= width):
             body = f"return lane_sum_{scalar}{types.suffix(lanes // 2)}(v.lo + v.hi);"
