@@ -35,10 +35,11 @@ def error(result, expected):
 
     A norm alone would let a few wholly wrong elements pass. One near zero is measured against the root mean square.
     """
-    misses, typical = (
-        np.abs(np.asarray(result, np.float64) - expected),
-        np.sqrt(np.mean(np.square(expected, dtype=np.float64))),
-    )
+    result, expected = np.asarray(result, np.float64), np.asarray(expected, np.float64)
+    assert result.shape == expected.shape
+    if not expected.any():
+        return np.abs(result).max(initial=0)
+    misses, typical = np.abs(result - expected), np.sqrt(np.mean(expected**2))
     return np.maximum(
         np.sqrt(np.mean(misses**2)) / typical, np.max(misses / (typical + np.abs(expected))) / 10
     )

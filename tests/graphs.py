@@ -20,12 +20,6 @@ def channels_last(array):
     return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
 
 
-def error(found, wanted):
-    wanted = np.asarray(wanted, np.float64)
-    assert found.shape == wanted.shape
-    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
-
-
 def builder(network, arrays, any_layout=False):
     """`network(g, *inputs)` gives a value or several. Each input has its array's order in memory."""
 

@@ -6,11 +6,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 from clconv.onnx import InferenceSession
-
-
-def error(found, expected):
-    expected = np.asarray(expected, np.float64)
-    return np.linalg.norm(np.asarray(found, np.float64) - expected) / (np.linalg.norm(expected) or 1)
+from convolutions import error
 
 
 def normal(*shape, seed=0):

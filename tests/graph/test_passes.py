@@ -8,7 +8,8 @@ from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
 from clconv.runtime.device import capabilities_of
 from clconv.tuning.choice import algorithm_names
-from graphs import channels_last, compiled, error, normal, on_each_kind, operators, steps
+from convolutions import error
+from graphs import channels_last, compiled, normal, on_each_kind, operators, steps
 
 torch = pytest.importorskip("torch")
 thorough = pytest.mark.thorough

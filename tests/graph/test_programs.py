@@ -11,7 +11,8 @@ from clconv.graph import Graph, Op, Workspace
 from clconv.graph.workspace import PROGRAMS_KEPT
 from clconv.runtime.device import restricted
 from clconv.tuning import planner
-from graphs import builder, channels_last, compiled, error, normal, run
+from convolutions import error
+from graphs import builder, channels_last, compiled, normal, run
 
 WEIGHT = normal(96, 64) / 8
 

@@ -101,6 +101,18 @@ def test_other_depths_widths_boards_and_types(saved, blocks, channels, size, dty
     assert_close(found, reference(x, lines), 2e-3 if dtype else 1e-5)
 
 
+@pytest.mark.parametrize("precision", ["highest", "exact"])
+def test_batch_norm_is_folded_unless_precision_is_exact(saved, precision):
+    network, x = Network.load(saved(as_text(LINES)), precision=precision), positions(4)
+    assert_close(network.evaluate(x), reference(x))
+    program = network._prepared(x, 0)[0]
+    stem = next(
+        layer.operator for layer in program.layers if layer.label == "input" and "conv" in layer.operator
+    )
+    assert stem == {"highest": "convolution+relu", "exact": "convolution+chain"}[precision]
+    assert {problem.is_exact for problem in program.problems} == {precision == "exact"}
+
+
 def test_version_2_gives_the_rate_of_the_side_to_move(saved):
     x = positions(4)
     policy, for_black = reference(x)

@@ -40,7 +40,7 @@ PASSING = {
     "BitwiseAnd": 4, "BitwiseNot": 3, "BitwiseOr": 4, "BitwiseXor": 4, "Cast": 6, "CastLike": 6, "Ceil": 2,
     "Celu": 2, "CenterCropPad": 6, "Clip": 12, "Concat": 12, "Constant": 1, "ConstantOfShape": 3, "Conv": 6,
     "ConvTranspose": 11, "Cos": 2, "Cosh": 2, "CumSum": 9, "DepthToSpace": 2, "DequantizeLinear": 5, "Div": 10,
-    "Dropout": 12, "Einsum": 6, "Elu": 3, "Equal": 8, "Erf": 1, "Exp": 2, "Expand": 2, "Expm1": 11, "EyeLike": 3,
+    "Dropout": 6, "Einsum": 6, "Elu": 3, "Equal": 8, "Erf": 1, "Exp": 2, "Expand": 2, "Expm1": 11, "EyeLike": 3,
     "Flatten": 9, "Floor": 2, "GRU": 6, "Gather": 4, "GatherElements": 3, "GatherND": 4, "GeGLU": 5, "Gelu": 4,
     "Gemm": 22, "GlobalAveragePool": 2, "GlobalLpPool": 3, "GlobalMaxPool": 3, "Greater": 8, "GreaterOrEqual": 8,
     "GridSample": 15, "GroupNormalization": 2, "HardSigmoid": 3, "HardSwish": 1, "Hardmax": 7, "Identity": 1,

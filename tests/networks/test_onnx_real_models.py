@@ -9,7 +9,8 @@ import pytest
 import clconv
 import real_models
 import resnets
-from onnx_models import assert_matches, error, peer
+from convolutions import error
+from onnx_models import assert_matches, peer
 
 BOUND = 1e-4
 

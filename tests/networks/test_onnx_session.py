@@ -18,7 +18,8 @@ import pytest
 import clconv
 from clconv.onnx import InferenceSession, patch
 from clconv.runtime.compiler import Compiler
-from onnx_models import assert_alike, assert_matches, error, normal, one_node, parse, peer, serialized
+from convolutions import error
+from onnx_models import assert_alike, assert_matches, normal, one_node, parse, peer, serialized
 
 GRAPH = """(float[n, 3, h, w] x) => (float[n, 4] scores, float[n, 8, h, w] features) {
     c = Conv<pads = [1, 1, 1, 1]>(x, weight, bias)

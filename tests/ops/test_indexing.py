@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from clconv.ops.indexing import tables
-from graphs import TINY, channels_last, error, normal, on_each_kind, run
+from convolutions import error
+from graphs import TINY, channels_last, normal, on_each_kind, run
 
 thorough = pytest.mark.thorough
 

@@ -5,7 +5,8 @@ import scipy.special
 from clconv.core.activation import NAMED
 from clconv.graph import Graph
 from clconv.ops.pointwise.functions import FUNCTIONS
-from graphs import TINY, channels_last, compiled, error, normal, on_each_kind, run, steps
+from convolutions import error
+from graphs import TINY, channels_last, compiled, normal, on_each_kind, run, steps
 from hard_data import KINDS, draw
 
 thorough = pytest.mark.thorough

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 #: The folder may be one that holds a user's other files too.
 _OUR_FILES = re.compile(
-    r"[0-9a-f]{64}\.bin|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.[0-9a-f]{32}\.partial"
+    r"[0-9a-f]{64}\.bin|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.(\d+-)?[0-9a-f]{32}\.partial"
 )
 
 

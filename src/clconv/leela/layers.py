@@ -58,8 +58,9 @@ def _elu(g: Graph, weights: EluWeights, x: Value) -> Value:
 def _convolve(g: Graph, label: str, x: Value, layer: Layer) -> Value:
     g.label = label
     rows, columns = (taps // 2 for taps in layer.weight.shape[2:])
-    return g.conv(x, *layer, padding=((rows, rows), (columns, columns)))
+    y = g.conv(x, layer.weight, layer.bias, padding=((rows, rows), (columns, columns)))
+    return y if layer.scale is None else g.apply("mul", y, layer.scale[:, None, None])
 
 
 def _linear(g: Graph, x: Value, layer: Layer) -> Value:
-    return g.linear(g.reshape(x, (x.shape[0], layer.weight.shape[1])), *layer)
+    return g.linear(g.reshape(x, (x.shape[0], layer.weight.shape[1])), layer.weight, layer.bias)

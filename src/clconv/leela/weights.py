@@ -29,10 +29,13 @@ _STEM_LINES, _BLOCK_LINES, _HEAD_LINES = 4, 8, 14
 
 
 class Layer(NamedTuple):
-    """A convolution, with its batch norm folded in, or a linear layer."""
+    """A convolution or a linear layer."""
 
     weight: Array
     bias: Array
+    #: A batch norm's factor for each output, which the graph engine folds in unless `precision="exact"`.
+    #: It has a default, since older pickles end before it.
+    scale: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -167,8 +170,9 @@ class _Lines:
             raise _Malformed(f"{where} holds a negative variance")
         scale = 1 / np.sqrt(variance + _EPSILON)
         with np.errstate(over="ignore"):
-            folded = weight * scale[:, None, None, None], (bias - mean) * scale
-            return Layer(*(_finite(part.astype(np.float32), f"the layer at {where}") for part in folded))
+            for part in abs(weight).max((1, 2, 3)) * scale, (bias - mean) * scale, bias - mean:
+                _finite(part.astype(np.float32), f"the layer at {where}")
+        return Layer(weight, (bias - mean).astype(np.float32), scale.astype(np.float32))
 
     def _take(self, *shape: int) -> Array:
         number, values = self.rows[self._next]
