@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.core.source import expanded
 from clconv.ops.conv.gpu.subgroup import Block, Subgroup
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import ROUNDS, Case, check, random_choice
@@ -30,7 +31,9 @@ def test_each_path(variant, path):
     device = variant(*PATHS[path])
     sharers = 16 if capabilities_of(device).has("required_subgroup_size") else 8
     plan = check(ODD, Subgroup(), device, Block(2, 4, 2, 16, sharers))
-    assert ("block_read" in plan.recipe.launches[0].source) == capabilities_of(device).has("intel_subgroups")
+    assert ("block_read" in expanded(plan.recipe.launches[0].source)) == capabilities_of(device).has(
+        "intel_subgroups"
+    )
 
 
 @pytest.mark.kernels

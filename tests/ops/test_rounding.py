@@ -44,7 +44,7 @@ def test_the_device_rounds_correctly(each_kind):
 def test_the_portable_way_mends_rough_estimates(gpu, monkeypatch):
     monkeypatch.setattr(formula, "rounding_source", lambda *given: ROUGH + rounding_source(*given))
     plain = restricted(gpu, kind="gpu", max_group=256, has_rounded_division=False)
-    assert "ROUGH_QUOTIENT(fma" in steps(plain, network, *np.ones((2, 4), np.float32))[0].recipe.sources[0]
+    assert "rounding.cl" in steps(plain, network, *np.ones((2, 4), np.float32))[0].recipe.sources[0]
     check(plain)
 
 

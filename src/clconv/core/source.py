@@ -1,6 +1,8 @@
-"""Pieces of OpenCL C that go in front of a kernel."""
+"""Puts OpenCL C together: files and their `#include`s, macros, and the pieces that go in front of a kernel."""
 
 import math
+import posixpath
+import re
 from functools import cache
 from pathlib import Path
 
@@ -20,10 +22,47 @@ C_TYPES = {
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 
 
+_PACKAGE = Path(__file__).parents[1]
+_INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
+_ONCE = "#pragma once"
+#: What a compiler's messages call the text that Python wrote.
+_GENERATED = "generated.cl"
+
+
 @cache
 def read(beside: str, name: str) -> str:
     """The text of the file `name` in the folder of the module whose `__file__` is `beside`."""
     return (Path(beside).parent / name).read_text(encoding="utf-8")
+
+
+@cache
+def include(beside: str, name: str) -> str:
+    """The `#include` line for that file. Its path starts at the package, so it is the same in every installation."""
+    return f'#include "{posixpath.normpath((Path(beside).parent.relative_to(_PACKAGE) / name).as_posix())}"\n'
+
+
+def expanded(text: str) -> str:
+    """A program with each `#include` replaced by its file, and `#line`s so that errors name that file.
+
+    A driver could resolve them, but its own cache would miss a change to a header, and `-I` breaks on paths with
+    spaces. `#pragma once` is heeded. Conditions are not, so no `#include` may stand inside an `#if`.
+    """
+    included: set[str] = set()
+
+    def expand(text: str, name: str) -> str:
+        def replacement(directive: re.Match[str]) -> str:
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(name), directive[1]))
+            if path in included:
+                return "\n"
+            header = read(__file__, f"../{path}")
+            if _ONCE in header:
+                included.add(path)
+            next_line = text.count("\n", 0, directive.end()) + 1
+            return f'{expand(header.replace(_ONCE, ""), path)}#line {next_line} "{name}"\n'
+
+        return f'#line 1 "{name}"\n{_INCLUDE.sub(replacement, text)}'
+
+    return expand(text, _GENERATED)
 
 
 def defines(**constants: int | str) -> str:

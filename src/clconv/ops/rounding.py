@@ -16,7 +16,7 @@ def rounding_source(vectors: Iterable[str], device: Capabilities) -> str:
     if floats and device.kind == "gpu" and device.has_rounded_division:
         text = ROUNDED_DIVISION
     elif floats and device.kind == "gpu":
-        plain, text = plain - floats, source.read(__file__, "rounding.cl")
+        plain, text = plain - floats, source.include(__file__, "rounding.cl")
     for name in sorted(plain):
         text += f"inline {name} divide_{name}({name} x, {name} y) {{ return x / y; }}\n"
         text += f"inline {name} sqrt_{name}({name} x) {{ return sqrt(x); }}\n"

@@ -32,7 +32,7 @@ _RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)
 
 def half_source(device: Capabilities) -> str:
     """`halves.cl`, for a GPU."""
-    return (_HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS) + source.read(__file__, "halves.cl")
+    return (_HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS) + source.include(__file__, "halves.cl")
 
 
 def vector_source(dtype: DType, device: Capabilities) -> str:
@@ -51,7 +51,7 @@ def vector_source(dtype: DType, device: Capabilities) -> str:
             load, store = f"load{n}(p)", f"store{n}(v, p)"
         text += f"typedef {raw} raw{n};\n#define LOAD_RAW{n}(p) {load}\n#define FROM_RAW{n}(v) {widen}(v)\n"
         text += f"#define STORE_WHOLE{n}(v, p) {store}\n"
-    return text + source.read(__file__, "vectors.cl")
+    return text + source.include(__file__, "vectors.cl")
 
 
 def lanes(layout: Layout, axis: int, device: Capabilities, starts_every: int = 0) -> int:

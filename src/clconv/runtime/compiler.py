@@ -14,7 +14,7 @@ from typing import Any
 
 from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError
-from ..core.source import SM_90A, read
+from ..core.source import SM_90A, expanded, read
 from .drivers import cl, is_pocl_cpu
 from .files import cache_folder, write_by_rename
 from .threads import ThreadPool
@@ -92,7 +92,10 @@ class Compiler:
         return program
 
     def path_of(self, source: str) -> Path:
-        return kernel_folder() / f"{hashlib.sha256((self._identity + source).encode()).hexdigest()}.bin"
+        return (
+            kernel_folder()
+            / f"{hashlib.sha256((self._identity + expanded(source)).encode()).hexdigest()}.bin"
+        )
 
     def programs(self, sources: Iterable[str]) -> dict[str, Program]:
         """Builds in parallel: drivers release the GIL."""
@@ -109,7 +112,7 @@ class Compiler:
                 self._unused.popleft()
 
     def _load_or_build(self, source: str) -> Program:
-        path = self.path_of(source)
+        path, source = self.path_of(source), expanded(source)
         options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
         return Program(self._load(path, options) or self._build(source, path, options))
 

@@ -26,7 +26,7 @@ def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:
     text = (
         _conversion(origin.dtype, target.dtype, device)
         + source.defines(RUN=run)
-        + source.read(__file__, "copy.cl")
+        + source.include(__file__, "copy.cl")
     )
     table = Table(np.array(axes, np.int64).tobytes())
     arguments: tuple[Argument, ...] = (

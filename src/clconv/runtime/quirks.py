@@ -95,7 +95,7 @@ def _passes(feature: str, queue: Any, compiler: Compiler) -> bool:
     constants = source.defines(THREADS=_TEST_THREADS, LOCAL_BYTES=_HOPPER_LOCAL_BYTES)
     verdicts = np.zeros(_TEST_THREADS, np.int32)
     try:
-        kernel = compiler.program(constants + source.read(__file__, f"self_tests/{feature}.cl")).kernel(
+        kernel = compiler.program(constants + source.include(__file__, f"self_tests/{feature}.cl")).kernel(
             "test"
         )
         buffer = cl.Buffer(

@@ -1,6 +1,7 @@
 """Tells people how a problem runs, and why."""
 
 from ..core.problem import Problem
+from ..core.source import expanded
 from ..runtime.device import Device, capabilities_of
 from ..runtime.memory import readable_size
 from .choice import Choice, choices
@@ -31,5 +32,5 @@ def explain(problem: Problem, device: Device, algorithm: str | None = None) -> s
     refusals = {a.name: a.refusal(problem, capabilities) for a in problem.algorithms() if a.name not in best}
     lines += [f"  {name} {why}" for name, why in refusals.items()]
     for text in dict.fromkeys(run.source for run in recipe.launches):
-        lines += ["", "source:", text]
+        lines += ["", "source:", expanded(text)]
     return "\n".join(lines)

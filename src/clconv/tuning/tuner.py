@@ -14,6 +14,7 @@ from typing import TypeAlias
 from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
 from ..core.problem import Problem
 from ..core.recipe import Recipe
+from ..core.source import expanded
 from ..runtime.device import Device, capabilities_of
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
@@ -244,7 +245,8 @@ class _Contest:
 
 
 def _digest(recipe: Recipe) -> str:
-    text = repr([*recipe.sources, *((launch.groups, launch.group_size) for launch in recipe.launches)])
+    sizes = ((launch.groups, launch.group_size) for launch in recipe.launches)
+    text = repr([*map(expanded, recipe.sources), *sizes])
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

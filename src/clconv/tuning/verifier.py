@@ -161,7 +161,7 @@ def _kernel_source(layout: Layout, kind: str) -> str:
         "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (dtype == source.FLOAT64)
         + f"typedef {source.C_TYPES[f'uint{8 * dtype.itemsize}']} bits_t;\n#define VALUE(p, i) ({value})\n"
         + source.defines(NEIGHBOURS_ADJOIN=kind == "gpu", FIRST_POISON=first, SECOND_POISON=second)
-        + source.read(__file__, "verifier.cl")
+        + source.include(__file__, "verifier.cl")
     )
 
 

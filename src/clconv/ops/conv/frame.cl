@@ -7,8 +7,8 @@
 //
 // Strides are in elements. A channel counts across all groups; IN_C and OUT_C are those of one group.
 
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
+#pragma once
+#include "../common/unroll.cl"
 
 // One parameter, since NVIDIA's driver spends host time on each parameter of each launch.
 typedef struct {

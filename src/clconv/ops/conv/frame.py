@@ -85,7 +85,7 @@ def frame(
     )  # fmt: skip
     activation = _ending(problem.activation, in_ptx=device.has("mma") and sums == source.FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
-    return Frame(text + source.read(__file__, "frame.cl"), tuple(arguments))
+    return Frame(text + source.include(__file__, "frame.cl"), tuple(arguments))
 
 
 def pixel_stride(layout: Layout) -> int | None:

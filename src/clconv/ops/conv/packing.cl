@@ -4,6 +4,8 @@
 //         const Weights weights = WEIGHTS;
 //         ... = weight_at(weights, group, k, c, r, s);
 
+#pragma once
+
 #define WEIGHT_PARAMETERS                                                                    \
     const global data_t *w, long w_offset, long w_g, long w_k, long w_c, long w_r, long w_s, \
     int groups, int out_c, int in_c, int taps_h, int taps_w

@@ -4,6 +4,9 @@
 // downwards: banded.py orders each matrix to suit the places where the values already lie.
 // With SPLIT, taps are a high and a signed low byte. Sums across are always two bytes.
 
+#include "words.cl"
+#include "banded_mma.cl"
+
 #define THREADS (32 * WARPS)
 #define X_BLOCKS (1 + X_RADIUS / 8)
 #define Y_BLOCKS (1 + Y_RADIUS / 8)

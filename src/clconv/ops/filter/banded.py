@@ -66,9 +66,7 @@ class Banded(Algorithm[PlaneProblem, Band]):
             X_RADIUS=_radius(sweep.x),
             SPLIT=not problem.exact,
         )
-        text = sweep.source(
-            "words.cl", "banded_mma.cl", "banded.cl", front=words.front(problem, device) + constants
-        )
+        text = sweep.source("banded.cl", front=words.front(problem, device) + constants)
         y_parts, x_parts = (_parts(one, problem.exact) for one in (sweep.y, sweep.x))
         bands = [band for x, y in zip(x_parts, y_parts, strict=True) for band in (_across(x), _down(y))]
         scales = (np.uint32(2 ** (24 - _bits(one))) for one in (sweep.y, sweep.x))

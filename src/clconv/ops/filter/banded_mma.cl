@@ -1,5 +1,7 @@
 // Products of a 16-row matrix of bytes, signed or not, and an 8-column matrix of unsigned bytes.
 
+#pragma once
+
 #define SUMS "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
 #define MMA32(type) asm volatile("mma.sync.aligned.m16n8k32.row.col.s32." type ".u8.s32 " \
     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \

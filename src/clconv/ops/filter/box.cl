@@ -2,6 +2,8 @@
 // each a suffix of the first block, a common core, and a prefix of the last, so no sum holds a value from
 // outside its window. A long core is itself a box, RUN times shorter, over the sums of whole blocks.
 
+#include "plane.cl"
+
 #define RUN 8
 
 typedef struct {

@@ -1,6 +1,9 @@
 // What the fused and the shuffle kernels share. A work-item loads WORDS words of each row, and sums them
 // downwards in registers.
 
+#pragma once
+#include "words.cl"
+
 #define ELEMENTS (WORDS * PER_WORD)
 #define REACH (X_RADIUS * CHANNELS)
 

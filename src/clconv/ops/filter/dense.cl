@@ -1,5 +1,7 @@
 // What both forms of the dense filter share. A tile is HEIGHT rows of the whole pixels in WIDTH elements.
 
+#pragma once
+
 #define Y 3
 #define X 4
 #define DENSE_PARAMETERS \

@@ -118,8 +118,7 @@ class Dense(Algorithm[DenseProblem, Tile]):
             + elements.cpu_kernel(device) * is_cpu
             + source.defines(HEIGHT=tile.height, WIDTH=tile.width, PITCH=tile.pitch, STAGED=tile.staged)
             + source.defines(THREADS=tile.threads, COLUMN=_COLUMN)
-            + source.read(__file__, "dense.cl")
-            + source.read(__file__, f"dense_{device.kind}.cl")
+            + source.include(__file__, f"dense_{device.kind}.cl")
         )
         slabs, offsets, weights = _slabs(problem, tile, 1 if is_cpu else _COLUMN)
         with np.errstate(over="ignore"):

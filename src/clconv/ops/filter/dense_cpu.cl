@@ -1,5 +1,7 @@
 // A work-item owns a tile. For each slab it converts the input once, then adds up RUN vectors at a time.
 
+#include "dense.cl"
+
 #define RUN 8
 
 inline void stage_row(const global Axis *axes, int channels, sum_t fill, const global input_t *row, index_t first,

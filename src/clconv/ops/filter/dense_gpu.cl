@@ -1,6 +1,8 @@
 // A group owns a tile, and stages the input under each slab in local memory. A work-item owns RUN rows of one
 // element, so that a COLUMN of weights needs few more loads than one weight.
 
+#include "dense.cl"
+
 #define RUN (HEIGHT * WIDTH / THREADS)
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))

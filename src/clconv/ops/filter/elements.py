@@ -72,7 +72,7 @@ def element_source(
         f"typedef {stored[0]} input_t;\ntypedef {stored[1]} output_t;\ntypedef {name} sum_t;",
         f"typedef {name}{n} vec;\ntypedef {C_TYPES[index.name]} index_t;",
         f"#define LANES {width}\n#define to_sums convert_{name}{n}\n#define to_floats convert_float{n}",
-        '#define UNROLL _Pragma("unroll")\n#define ROLLED _Pragma("unroll 1")',
+        source.include(__file__, "../common/unroll.cl"),
         f"#define get(p) vload{n}(0, p)" if n else "#define get(p) (*(p))",
         f"#define put(v, p) vstore{n}(v, 0, p)" if n else "#define put(v, p) (*(p) = (v))",
     ]

@@ -2,6 +2,8 @@
 // memory, HALO elements wider on each side than its SPAN. Then each work-item filters runs of RUN elements
 // across, while the next step's rows arrive. The rows that two steps share stay in registers.
 
+#include "columns.cl"
+
 // Four floats of padding after each run keep neighbouring work-items on different banks.
 #define SLOT(i) (RUN > 4 ? (i) + (i) / RUN * 4 : (i))
 #define PITCH SLOT(THREADS * ELEMENTS)

@@ -136,7 +136,7 @@ class Nodata(Algorithm[NodataProblem, Run]):
             whole_t="int" if summed == FLOAT32 else "long",
         )
         text = elements.element_source(given, operands["output"].dtype, summed, elements.INT64) + constants
-        text += source.read(__file__, "division.cl") + source.read(__file__, "nodata.cl")
+        text += source.include(__file__, "division.cl") + source.include(__file__, "nodata.cl")
         scalars = problem.nodata, *(problem.neighbours if problem.is_mean else ())
         arguments: tuple[Argument, ...] = (
             *map(Operand, operands),

@@ -1,5 +1,8 @@
 // What every separable kernel knows of its planes. Sweep.arguments fills PLANE_PARAMETERS.
 
+#pragma once
+#include "../common/unroll.cl"
+
 typedef struct {
     index_t length;
     int taps, before;

@@ -91,7 +91,7 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
             WEIGH=problem.step if by_alpha else "premultiply",
         )
         text = elements.element_source(given, result, summed, elements.INT64, width) + constants
-        text += source.read(__file__, "pointwise.cl")
+        text += source.include(__file__, "pointwise.cl")
         arguments: tuple[Argument, ...]
         if by_alpha:
             arguments = Operand("input"), Operand("output"), *longs(size), summed.type(1 / problem.unit)

@@ -8,6 +8,8 @@
 //     | frame | span | span | ... | frame |
 //     0      FRAME          FRAME + inner
 
+#include "columns.cl"
+
 #define TAPS (2 * Y_RADIUS + 1)
 
 inline void filter_frame(const Plane p, const Taps taps, uint fill_word, index_t inner, index_t task) {

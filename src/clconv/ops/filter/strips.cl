@@ -2,6 +2,9 @@
 // Each work-item takes tasks in turn, and has its own slot of scratch memory. Rows wait there as `kept_t`,
 // in vectors of `kept`; `keep` and `keep1` read the input as those.
 
+#pragma once
+#include "plane.cl"
+
 #define STRIP_PARAMETERS global sum_t *restrict scratch, long slot, long band, int strip, int pitch
 
 // OpenCL's own `prefetch` is nothing on PoCL and a slow call on Intel's runtime. Any address is harmless.

@@ -4,6 +4,8 @@
 // Sums of bytes across are kept in 16 bits, so that a vector holds twice as many.
 // A slot holds the divisors, the prefix, the ring of one block with a row of zeros, and the levels.
 
+#include "strips.cl"
+
 #define RUN 6
 
 inline void widen(const global kept_t *level, int count, int step, global kept_t *next) {

@@ -2,6 +2,8 @@
 // runs down the band, and a window is the difference of two prefix sums along the row. A strip is a whole row.
 // A slot holds the divisors, the columns' sums with their borders, and the prefixes; zeros lead those two.
 
+#include "strips.cl"
+
 #define RUN 4
 
 // Adds the row at `position` to the columns' sums, or takes it out.

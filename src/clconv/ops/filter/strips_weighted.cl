@@ -1,6 +1,8 @@
 // Filters each row across into a ring of rows, then the ring downwards, ROWS outputs at a time.
 // A slot holds the divisors, the ring and one converted line.
 
+#include "strips.cl"
+
 #define ACROSS 12
 #define ROWS 4
 #define DOWN 3

@@ -1,6 +1,8 @@
 // One axis of a filter of any width, for GPUs. A work-item owns RUN outputs along that axis, and slides a
 // window of registers over the input, RUN taps at a time.
 
+#include "plane.cl"
+
 // Odd, so that the work-items of `across` read different banks of local memory.
 #define RUN 15
 

@@ -1,5 +1,8 @@
 // For GPUs: elements travel packed in 32-bit words, as many at a time as the rows' alignment allows.
 
+#pragma once
+#include "plane.cl"
+
 #define PER_WORD (4 / (int)sizeof(input_t))
 #define INPUT_BITS (32 / PER_WORD)
 

@@ -41,7 +41,7 @@ def resample_recipe(
         counts[f"{name.upper()}_TAPS"] = count if count <= _MOST_FIXED_TAPS else f"a.{name}_taps"
     nest = _nest(arrays, x, device, ("rows", "columns"))
     text = source.defines(vector_t=types.vector(y.dtype, nest.width), **counts)
-    text += source.read(__file__, "blend.cl" if is_weighted else "pick.cl")
+    text += source.include(__file__, "blend.cl" if is_weighted else "pick.cl")
     return Recipe((nest.map(text, numbers),))
 
 
@@ -52,7 +52,7 @@ def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capa
         "output": Array(Operand("output"), y, True),
     }  # fmt: skip
     nest = _nest(arrays, x, device, ("indices",))
-    text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.read(__file__, "gather.cl")
+    text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.include(__file__, "gather.cl")
     return Recipe((nest.map(text, {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}),))
 
 

@@ -20,7 +20,9 @@ def top_k_recipe(rows: int, length: int, k: int, dtype: DType, largest: bool, de
         data_t=C_TYPES[dtype.name], key_t=types.vector(dtype, 1), LARGEST=largest, FIRST_RUN=_FIRST_RUN
     )
     key = f"#define KEY(p) {'vload_half(0, p)' if dtype == FLOAT16 else '(*(p))'}\n"
-    text = types.prelude({dtype} - {FLOAT16}, 1, device) + constants + key + source.read(__file__, "top_k.cl")
+    text = (
+        types.prelude({dtype} - {FLOAT16}, 1, device) + constants + key + source.include(__file__, "top_k.cl")
+    )
     lists = [Scratch(name, rows * length * np.dtype(np.int32).itemsize) for name in ("even", "odd")]
     group, launches = min(_GROUP, device.max_group), []
 

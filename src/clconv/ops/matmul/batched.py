@@ -24,7 +24,7 @@ def matmul_recipe(left: Layout, right: Layout, output: Layout, device: Capabilit
         RIGHT_LANES=lanes(right, -1, device), OUTPUT_LANES=lanes(output, -1, device), IS_CPU=is_cpu,
         KERNEL=CPU_KERNEL if is_cpu else "kernel",
     )  # fmt: skip
-    text = vector_source(output.dtype, device) + constants + source.read(__file__, "batched.cl")
+    text = vector_source(output.dtype, device) + constants + source.include(__file__, "batched.cl")
     table = [(n, *(x.strides[axis] for x in (left, right, output))) for axis, n in enumerate(stack) if n > 1]
     tasks = math.prod(stack) * ceil_div(rows, _ROWS) * (1 if is_cpu else ceil_div(columns, width))
     arguments: tuple[Argument, ...] = (

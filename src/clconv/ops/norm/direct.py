@@ -69,7 +69,7 @@ class Direct(Algorithm[NormProblem, Run]):
             + activation_source(problem.activation)
             + constants
             + f"#define LOAD_TERMS(p) {f'vload{width}(0, p)' if width > 1 else '*(p)'}\n"
-            + source.read(__file__, "direct.cl")
+            + source.include(__file__, "direct.cl")
         )
         pitch = round_up(problem.channels + max(WIDTHS), _TERMS_GROUP)
         channel_jump = (width if is_cpu else chunks * width) % problem.channels
@@ -122,6 +122,6 @@ def _terms(problem: NormProblem, pitch: int) -> Packed:
         Table(slopes.tobytes()), *ints("weight" in layouts, "bias" in layouts),
         *longs(len(slopes), problem.channels, pitch), sums.type(problem.eps),
     ]  # fmt: skip
-    text = source.float_types(problem.mean.dtype) + source.read(__file__, "terms.cl")
+    text = source.float_types(problem.mean.dtype) + source.include(__file__, "terms.cl")
     launch = Launch(text, "terms", tuple(arguments), (pitch // _TERMS_GROUP,), (_TERMS_GROUP,))
     return Packed(4 * pitch * sums.itemsize, launch)

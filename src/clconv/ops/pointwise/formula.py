@@ -162,7 +162,7 @@ def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
     text = "#pragma OPENCL FP_CONTRACT OFF\n"
     text += rounding_source(vectors(lambda function, dtype: function.rounded and dtype.kind == "f"), device)
     if bases := vectors(lambda function, dtype: function is FUNCTIONS["pow"] and dtype.kind != "f"):
-        text += source.read(__file__, "power.cl")
+        text += source.include(__file__, "power.cl")
         for name in sorted(bases):
             signed, lanes = name.removeprefix("u"), name.lstrip("uintlog")
             text += f"DEFINE_POWER({name}, u{signed}, {'any' if lanes else ''})\n"

@@ -1,6 +1,8 @@
 // Calls `evaluate` on every vector. A piece is `run` vectors of one line, and a work-item owns `each` pieces.
 // Pieces are numbered along axis 1 first, so that those of a transposition form tiles.
 
+#include "nest.cl"
+
 KERNEL void map(PARAMETERS, long run, long pieces, long each) {
     const Arrays a = ARRAYS_GIVEN;
     const long vectors = vectors_of(a), runs = (vectors + run - 1) / run, lines = length_of(a, 1);

@@ -1,6 +1,8 @@
 // Calls `evaluate` on every vector. Neighbouring work-items own neighbouring vectors.
 // Each takes the lines that lie `starts` apart along axis 1, for which it reads the FIXED arrays once.
 
+#include "nest.cl"
+
 KERNEL void map(PARAMETERS, long starts, long items) {
     const Arrays a = ARRAYS_GIVEN;
     if (get_global_id(0) >= items) return;

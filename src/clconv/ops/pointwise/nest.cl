@@ -1,8 +1,9 @@
 // What every kernel over a nest of loops shares. `table` has a row for each axis: its length, and each array's stride.
 // Vectors of WIDTH elements lie along axis 0. A place in the nest is an offset for each array.
 
-#define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")
+#pragma once
+#include "../common/unroll.cl"
+
 #define EACH_ARRAY(i) UNROLL for (int i = 0; i < ARRAYS; i++)
 
 typedef struct { FIELDS const global offset_t *table; } Arrays;

@@ -125,7 +125,9 @@ class Nest:
         )  # fmt: skip
         every_type = {*dtypes, *(array.layout.dtype for array in self.arrays.values())}
         text = (
-            types.prelude(every_type, self.width, self.device) + constants + source.read(__file__, "nest.cl")
+            types.prelude(every_type, self.width, self.device)
+            + constants
+            + source.include(__file__, "nest.cl")
         )
         return text + "\n".join([*functions, ""]), (*arguments, Table(table.tobytes()))
 
@@ -171,7 +173,7 @@ class Nest:
             sizes, groups = longs(starts, items), ceil_div(items, group)
         text, arguments = self.head([inner, *outer], numbers, dtypes)
         text += source.defines(FIXED=f"{fixed}L") + evaluate
-        text += source.read(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
+        text += source.include(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
         return Launch(text, "map", (*arguments, *sizes), (groups,), (group,))
 
 

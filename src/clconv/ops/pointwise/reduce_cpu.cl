@@ -1,6 +1,8 @@
 // Reduces `terms` vectors into each total. A work-item owns `each` units, for one split of the terms.
 // With ALONG_ROWS a unit is one total. Otherwise it is DEPTH neighbouring vectors of totals, which take ROWS rows at a time.
 
+#include "stages.cl"
+
 #define RUN_STAGE(stage) run_stage_##stage(a, corner, first, depth, first_term, end_term, split);
 
 KERNEL void reduce(PARAMETERS, long terms, long units, long each) {

@@ -1,6 +1,8 @@
 // Reduces `terms` vectors into each of `results` totals. A group owns THREADS / parts results, for one split of the
 // terms. Neighbouring work-items differ along axis 0.
 
+#include "stages.cl"
+
 #define RUN_STAGE(stage)                                                                         \
     local Folded_##stage meeting_##stage[THREADS];                                               \
     if (stage) barrier(CLK_GLOBAL_MEM_FENCE);                                                    \

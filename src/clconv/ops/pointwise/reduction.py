@@ -127,17 +127,17 @@ class Reduction:
         text += prelude(self.stages, nest.width, device) + moments_source(
             self.stages, nest.width, _BLOCK[device.kind]
         )
-        text += source.read(__file__, "stages.cl")
+        text += source.include(__file__, "stages.cl")
         for index, stage in enumerate(self.stages):
             text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
                 STAGE=index, HAS_TOTALS=bool(stage.totals)
             )
             text += stage_source(stage, nest.width, self.along_rows, skips_lanes=is_cpu and self.along_rows)
-            text += source.read(__file__, f"stage_{device.kind}.cl")
+            text += source.include(__file__, f"stage_{device.kind}.cl")
         text += source.defines(
             RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(self.stages)))
         )
-        text += source.read(__file__, f"reduce_{device.kind}.cl")
+        text += source.include(__file__, f"reduce_{device.kind}.cl")
         return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group,))
 
 

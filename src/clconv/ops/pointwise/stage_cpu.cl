@@ -1,5 +1,7 @@
 // One stage of reduce_cpu.cl, for one unit. It sums in a cascade: BLOCK terms make a block, and BATCH blocks a batch.
 
+#include "stages.cl"
+
 #define BATCH 32
 
 inline Totals add_along_rows(const Arrays a, const offset_t *corner, long first_term, long end_term) {

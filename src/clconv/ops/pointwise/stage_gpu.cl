@@ -1,5 +1,7 @@
 // One stage of reduce_gpu.cl. The `parts` work-items of a result take its terms in turn, and meet in a tree.
 
+#include "stages.cl"
+
 inline void run_stage(const Arrays a, local Folded *meeting, const offset_t *corner, index_t terms, uint split,
                       uint part, uint parts, bool exists) {
     const uint thread = get_local_id(0), step = parts * length_of(a, AXES - 1);

@@ -11,6 +11,9 @@
 //
 // Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
 
+#pragma once
+#include "nest.cl"
+
 #define PASTE(name, stage) name##_##stage
 #define OF_STAGE(name, stage) PASTE(name, stage)
 #define Totals OF_STAGE(Totals, STAGE)

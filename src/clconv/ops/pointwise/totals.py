@@ -117,7 +117,7 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
                 "LANE_SUM": f"lane_sum_{vector}", "LAST_LANE(v)": f"(v).s{lanes - 1:x}",
             }  # fmt: skip
             text += source.defines(T=vector, S=scalar, LANES=lanes, **macros)
-            text += source.read(__file__, "moments.cl")
+            text += source.include(__file__, "moments.cl")
     return text
 
 

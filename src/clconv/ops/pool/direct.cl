@@ -1,6 +1,8 @@
 // A work-item owns a box of outputs, ROWS x COLUMNS x DEPTH channels, and reads each of their windows
 // whole, WIDTH channels at a time. Windows that overlap meet in the cache.
 
+#include "frame.cl"
+
 DEFINE_POOL(pool_channels, vector_t, GET, X_LANES, MEAN)
 
 inline void pool_pixel(const Frame f, Point first, offset_t depth, bool is_inside) {

@@ -54,7 +54,7 @@ class Direct(Algorithm[PoolProblem, Box]):
                 IS_CPU=is_cpu,
                 FEW_CHANNELS=problem.channels if has_few_channels else 0,
             )
-            + source.read(__file__, "direct.cl")
+            + source.include(__file__, "direct.cl")
         )
         arguments = *frame.frame_arguments(problem), *longs(*grid[1:])
         return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group),), (group,)),))

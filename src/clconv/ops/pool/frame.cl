@@ -2,7 +2,8 @@
 // COMBINE(a, b) is the sum or the larger of two values, and keeps a NaN. NEUTRAL changes neither.
 // MEAN(total, count) divides a vector with correct rounding, and MEAN1 a scalar. Both leave a maximum as it is.
 
-#define UNROLL _Pragma("unroll")
+#pragma once
+#include "../common/unroll.cl"
 
 #define POOL_PARAMETERS                                                                \
     const global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,     \

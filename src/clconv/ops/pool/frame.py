@@ -44,8 +44,7 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
         WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
     )  # fmt: skip
     combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"
-    text = vector_source(problem.dtype, device) + constants + combine + _division(problem, device, width)
-    return text + source.read(__file__, "frame.cl")
+    return vector_source(problem.dtype, device) + constants + combine + _division(problem, device, width)
 
 
 def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:

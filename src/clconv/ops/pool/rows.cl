@@ -4,6 +4,8 @@
 // A vector may hang over its row's end, into whatever lies there; those lanes are masked. Only at the two ends
 // of the whole input, `lowest` and `highest`, are outputs computed one by one.
 
+#include "frame.cl"
+
 DEFINE_POOL(pool_one, sum1, get1, 1, MEAN1)
 
 #define LANES VLOAD(0, lane_numbers)

@@ -56,7 +56,9 @@ class Rows(Algorithm[PoolProblem, Vector]):
             TO_VECTOR=f"convert_{C_TYPES[source.sum_type(problem.dtype).name]}{width}",
         )  # fmt: skip
         text = (
-            frame.frame_source(problem, device, width, tasks) + constants + source.read(__file__, "rows.cl")
+            frame.frame_source(problem, device, width, tasks)
+            + constants
+            + source.include(__file__, "rows.cl")
         )
         arguments = *frame.frame_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
         return Recipe((Launch(text, "pool", arguments, (tasks,), (1,)),))

@@ -4,6 +4,8 @@
 //
 // With several pieces, `merge` combines them, always in the same order.
 
+#include "frame.cl"
+
 #define OWN (CHANNELS_INSIDE ? VECTORS * WIDTH : 1)
 #define COLUMNS_AT_ONCE (CHANNELS_INSIDE ? 1 : WIDTH)
 #define BLOCK 64  // sums go in blocks, which keeps their rounding error from growing with them

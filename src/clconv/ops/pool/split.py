@@ -81,7 +81,7 @@ class Split(Algorithm[PoolProblem, Sharing]):
             + frame.channel_lanes(problem, device)
             + constants
             + f"#define OWNED(v) (v){'.s0' if owned < reads.width else ''}\n"
-            + source.read(__file__, "split.cl")
+            + source.include(__file__, "split.cl")
         )
         common, nbytes = (
             frame.frame_arguments(problem),

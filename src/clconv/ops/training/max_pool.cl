@@ -1,7 +1,8 @@
 // Max pooling that notes which tap of each window won, and its gradient, which gathers by those notes.
 // A work-item owns DEPTH channels of RUN pixels along a row, and takes them WIDTH channels at a time.
 
-#define UNROLL _Pragma("unroll")
+#include "../common/unroll.cl"
+
 #define PARAMETERS(LARGE, SMALL)                                                         \
     LARGE global data_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,       \
     SMALL global data_t *y, long y_offset, long y_n, long y_c, long y_h, long y_w,       \

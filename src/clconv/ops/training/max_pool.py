@@ -53,7 +53,7 @@ def max_pool_recipe(
         UNROLL_WINDOW="UNROLL" if window.span(0) * window.span(1) <= _LARGEST_UNROLLED else "",
         KERNEL=_CPU_KERNEL if is_cpu else "kernel",
     )  # fmt: skip
-    text = vector_source(x.dtype, device) + constants + source.read(__file__, "max_pool.cl")
+    text = vector_source(x.dtype, device) + constants + source.include(__file__, "max_pool.cl")
     arguments: tuple[Argument, ...] = (
         Operand(large), *longs(*x.strides), Operand(small), *longs(*y.strides), Operand("taps"),
         *ints(batch, *x.shape[2:], *y.shape[2:]),

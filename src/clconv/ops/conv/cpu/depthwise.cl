@@ -4,6 +4,8 @@
 // A task is a box of pixels in one image and a slice of SLICE bundles. The sums of PIXELS neighbours in a row and
 // SPAN taps of the filter stay in registers, so that each input is loaded once for all the taps that meet it.
 
+#include "stage.cl"
+
 #define BUNDLES CEIL_DIV(GROUPS, BUNDLE)
 #define PIECES CEIL_DIV(OUT_C, LANES)
 #define SLICES CEIL_DIV(BUNDLES, SLICE)

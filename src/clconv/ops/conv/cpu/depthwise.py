@@ -75,7 +75,7 @@ class Schedule:
 
     def recipe(self) -> Recipe:
         problem, device, staged = self.problem, self.device, self.strip.staged
-        vectors, packer = self.vectors * problem.depth, source.read(__file__, "depthwise_pack.cl")
+        vectors, packer = self.vectors * problem.depth, source.include(__file__, "depthwise_pack.cl")
         nbytes = vectors * self.lanes * sum_bytes(problem)
         weights = packed_weights(problem, device, packer, nbytes, vectors, *ints(self.lanes, self.bundle))
         channels = problem.input.shape[1]
@@ -88,7 +88,7 @@ class Schedule:
             FETCHES_AHEAD=self.slices == 1 and is_small and problem.output.strides[1] == 1,
         )  # fmt: skip
         text = stage_source(self.rows, self.columns, self.staged_channels) + constants
-        text += _lanes_source(problem, device, staged) + source.read(__file__, "depthwise.cl")
+        text += _lanes_source(problem, device, staged) + source.include(__file__, "depthwise.cl")
         row_pitch = self.columns.length * self.staged_channels
         slab = self.rows.length * row_pitch + self.lanes if staged else 0  # the last load may overhang
         return worker_recipe(

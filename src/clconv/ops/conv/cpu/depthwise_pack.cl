@@ -1,4 +1,7 @@
 // Packs weights as [bundle][piece][tap][input channel of a group][lane]. A work-item owns one vector.
+
+#include "../packing.cl"
+
 kernel void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int lanes, int bundle) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);

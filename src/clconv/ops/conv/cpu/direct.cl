@@ -6,6 +6,8 @@
 //
 // With ALONG_DEPTH, which suits very few output channels, a vector holds LANES parts of one channel's sum instead.
 
+#include "stage.cl"
+
 #define BLOCK (ALONG_DEPTH ? VECTORS : VECTORS * LANES)
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
 #define STEP (ALONG_DEPTH ? LANES : 1)

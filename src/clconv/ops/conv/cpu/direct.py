@@ -93,7 +93,7 @@ class Schedule:
         )  # fmt: skip
         # Without staging, the window's form must not tie the source to the image's size.
         axes = (self.rows, self.columns) if blocking.staged else window_of(problem, Box(1, 1, 1))
-        text = stage_source(*axes, problem.in_channels) + constants + source.read(__file__, "direct.cl")
+        text = stage_source(*axes, problem.in_channels) + constants + source.include(__file__, "direct.cl")
         row_pitch = self.columns.length * problem.in_channels
         image_pitch = self.rows.length * row_pitch
         slab = self.box.images * image_pitch if blocking.staged else 0
@@ -140,7 +140,7 @@ def packed_panels(problem: ConvProblem, device: Capabilities, block: int, run: i
     runs = problem.groups * ceil_div(problem.out_channels, block) * problem.depth // run
     steps = ceil_div(run, step)
     nbytes, tasks = runs * steps * step * block * sum_bytes(problem), runs * ceil_div(steps, _PACKED_STEPS)
-    packer = source.read(__file__, "direct_pack.cl")
+    packer = source.include(__file__, "direct_pack.cl")
     return packed_weights(problem, device, packer, nbytes, tasks, *ints(block, run, step, _PACKED_STEPS))
 
 

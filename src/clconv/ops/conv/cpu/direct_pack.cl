@@ -1,5 +1,8 @@
 // Packs weights as [group][block][run][step][channel of the block][value of the step].
 // A work-item owns `stretch` steps of one run.
+
+#include "../packing.cl"
+
 kernel __attribute__((vec_type_hint(sum4)))
 void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int run, int step, int stretch) {
     const Weights weights = WEIGHTS;

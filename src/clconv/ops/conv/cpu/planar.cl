@@ -3,6 +3,8 @@
 // A task is a box of one image and one group. It stages a plane for each input channel and each phase of the stride,
 // in which one tap's inputs are neighbours. The sums of VECTORS vectors of all OUT_C channels stay in registers.
 
+#include "stage.cl"
+
 #define EACH_SUM UNROLL for (int k = 0; k < OUT_C; k++) UNROLL for (int v = 0; v < VECTORS; v++)
 #define STRIP (VECTORS * LANES)
 

@@ -74,7 +74,7 @@ class Schedule:
             Y_ROW_LANES=lanes(problem.output, 3, device),
             Z_ROW_LANES=lanes(problem.residual, 3, device) if problem.residual else 1,
         )
-        text = stage_source(self.rows, self.columns, 1) + constants + source.read(__file__, "planar.cl")
+        text = stage_source(self.rows, self.columns, 1) + constants + source.include(__file__, "planar.cl")
         weights = packed_panels(
             problem, device, problem.out_channels, problem.in_channels * problem.taps[1], 1
         )

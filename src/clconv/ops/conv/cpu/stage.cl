@@ -3,6 +3,9 @@
 //
 // ROW_AT(i) and COLUMN_AT(j) give the distance in the input from the window's corner to its i-th row and j-th column.
 
+#pragma once
+#include "workers.cl"
+
 typedef struct {
     int n, channel, channels;
     long top, left;

@@ -59,7 +59,7 @@ def stage_source(rows: Axis, columns: Axis, channels: int) -> str:
         COLUMN_STEP=columns.output_step, TAP_STEP_H=rows.tap_step, TAP_STEP_W=columns.tap_step,
     )  # fmt: skip
     distances = f"#define ROW_AT(i) {rows.distance}\n#define COLUMN_AT(i) {columns.distance}\n"
-    return constants + distances + source.read(__file__, "stage.cl")
+    return constants + distances + source.include(__file__, "stage.cl")
 
 
 def count_copies(

@@ -11,6 +11,8 @@
 // The transforms mix a whole tile, so an output whose window holds only zeros would get its neighbours' rounding
 // errors. The input transform notes such outputs in a bit mask, and the output transform sets them to zero.
 
+#include "stage.cl"
+
 #define PRODUCTS (PRODUCTS_H * PRODUCTS_W)
 #define BLOCK (VECTORS * LANES)
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)

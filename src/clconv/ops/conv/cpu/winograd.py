@@ -141,7 +141,7 @@ class Schedule:
         text = stage_source(rows_axis, columns_axis, self.staged_channels) + constants
         for axis in map(_transforms_source, "hw", (height, width), problem.taps, problem.stride):
             text += axis
-        text += source.read(__file__, "winograd.cl")
+        text += source.include(__file__, "winograd.cl")
         arguments: Arguments = (
             self._weights(),
             *ints(self.batches),
@@ -160,7 +160,7 @@ class Schedule:
             MAX_TAPS=_MAX_STRIDE * _MAX_PHASE_TAPS, MAX_QUADS=_MAX_VECTORS * self.lanes // 4
         )
         return packed_weights(
-            problem, self.device, limits + source.read(__file__, "winograd_pack.cl"), self.weight_bytes,
+            problem, self.device, limits + source.include(__file__, "winograd_pack.cl"), self.weight_bytes,
             problem.groups * self.blocks * problem.in_channels, *ints(self.block, self.chunk, len(self.down.input)),
             along_h, *ints(len(self.across.input)), along_w,
         )  # fmt: skip

@@ -1,5 +1,8 @@
 // Transforms weights and packs them as [group][chunk][product][block of the chunk][input channel][BLOCK channels].
 // A work-item owns one input channel of one block. `along_h` and `along_w` are the weight transforms.
+
+#include "../packing.cl"
+
 kernel __attribute__((vec_type_hint(sum4)))
 void pack(global sum4 *packed, WEIGHT_PARAMETERS, long tasks, int block, int chunk_blocks,
           int products_h, const global sum_t *along_h, int products_w, const global sum_t *along_w) {

@@ -3,7 +3,9 @@
 // A launch has one work-item, a worker, for each core. Each has a slab of scratch memory, which so stays in that
 // core's cache. It takes the tasks of its own stretch in order, and then helps with the others' stretches.
 
-#define UNROLL _Pragma("unroll")
+#pragma once
+#include "../frame.cl"
+
 #define ROLLED _Pragma("nounroll")
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)

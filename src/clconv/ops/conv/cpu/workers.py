@@ -49,7 +49,10 @@ def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> d
 def worker_recipe(
     problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
 ) -> Recipe:
-    """`text` defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`. A slab holds `slab_size` sums."""
+    """`text` includes workers.cl, and defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`.
+
+    A slab holds `slab_size` sums.
+    """
     common, workers = frame(problem, device), min(device.compute_units, tasks)
     slab_bytes = round_up(slab_size * sum_bytes(problem), _APART)
     slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
@@ -64,5 +67,5 @@ def worker_recipe(
         COUNTER_PITCH=_APART // 4,
         EPILOGUE_IS_SHORT=has_short_epilogue(problem),
     )
-    text = common.source + constants + source.read(__file__, "workers.cl") + text
+    text = common.source + constants + text
     return Recipe((Launch(text, "conv", (*common.arguments, *shared, *arguments), (workers,), (1,)),))

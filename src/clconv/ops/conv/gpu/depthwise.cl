@@ -4,6 +4,9 @@
 // once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
 // cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
 
+#include "../frame.cl"
+#include "spacing.cl"
+
 #define GAP_H (STRIDE_H == 1 ? DILATION_H : 1)
 #define GAP_W (STRIDE_W == 1 ? DILATION_W : 1)
 #define LINES ((ROWS - 1) * STRIDE_H + TAPS_H)

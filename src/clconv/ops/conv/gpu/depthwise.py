@@ -12,7 +12,7 @@ from ..frame import division_magic, frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
 from .costs import WARP, Demand, Priced, resident_groups
-from .spacing import spaced_blocks, spacing_source
+from .spacing import spaced_blocks
 
 _MAX_CHANNELS = 8
 #: Its sums are not blocked.
@@ -83,7 +83,7 @@ class GpuDepthwise(Priced[Block]):
         count = problem.depth * pitch
         nbytes = count * source.sum_type(problem.dtype).itemsize
         weights = packed_weights(
-            problem, device, source.read(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)
+            problem, device, source.include(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)
         )
         down, across = _grid(problem, block)
         tasks, threads = _tasks(problem, block), min(_THREADS, device.max_group)
@@ -97,7 +97,7 @@ class GpuDepthwise(Priced[Block]):
         constants += f"#define INPUT(read, c) read.{'whole' if _is_lanewise(problem) else 'parts[c]'}\n"
         arguments = *common.arguments, weights, *longs(tasks), *ints(down, across)
         arguments += (*division_magic(down), *division_magic(across))
-        text = common.source + constants + spacing_source() + source.read(__file__, "depthwise.cl")
+        text = common.source + constants + source.include(__file__, "depthwise.cl")
         return Recipe((Launch(text, "conv", arguments, (ceil_div(tasks, threads),), (threads,)),))
 
 

@@ -1,4 +1,7 @@
 // Packs weights as [c][r][s][output channel], with `pitch` places for the channels. A work-item owns one weight.
+
+#include "../packing.cl"
+
 kernel void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int pitch) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);

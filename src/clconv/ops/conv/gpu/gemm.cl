@@ -6,6 +6,9 @@
 // The work is cut into tiles of TILE_M rows and TILE_N columns. With IS_SPLIT, the launch's second axis also cuts the
 // depth into parts.
 
+#pragma once
+#include "../frame.cl"
+
 #define DEPTH (TAPS_H * TAPS_W * GATHERED_C)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
 #define SPLITS (IS_SPLIT ? (uint)get_num_groups(1) : 1)

@@ -57,7 +57,7 @@ class Tiling:
     def launch(
         self, device: Capabilities, x: Input | None, text: str, groups: int, threads: int, *arguments: Argument
     ) -> Launch:  # fmt: skip
-        """`text` follows gemm.cl, and defines `conv(CONV_PARAMETERS, arguments...)`."""
+        """`text` includes gemm.cl, and defines `conv(CONV_PARAMETERS, arguments...)`."""
         problem = self.problem
         x = x or Input(Operand("input"), problem.input)
         common = frame(problem, device, x)
@@ -67,7 +67,7 @@ class Tiling:
             IS_SPLIT=self.splits > 1, THREADS=threads, IS_PADDED=problem.is_padded,
             INPUT_IS_MATRIX=is_pointwise and pixel_stride(x.layout) is not None,
         )  # fmt: skip
-        text = common.source + constants + source.read(__file__, "gemm.cl") + text
+        text = common.source + constants + text
         return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.splits), (threads, 1))
 
 

@@ -10,6 +10,8 @@
 // In `conv`, a work-item owns COLUMNS neighbouring pixels of one row, in OWN output slices. It reads the
 // texels of ROW_TAPS neighbouring taps once. A group owns ACROSS x DOWN such blocks: slices by pixels.
 
+#include "../frame.cl"
+
 #define BUNDLE_IN (IS_DEPTHWISE ? 4 : IN_C)
 #define BUNDLE_OUT (IS_DEPTHWISE ? 4 : OUT_C)
 #define IN_SLICES ((BUNDLE_IN + 3) / 4)

@@ -90,7 +90,7 @@ def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, link
     group, is_depthwise = _group(device), _is_depthwise(problem)
     common = frame(problem, device, across_groups=is_depthwise)
     pixels, filters = input_image(problem), _weight_image(problem, block.own)
-    packer, sizes = source.read(__file__, "image_pack.cl"), ints(filters.width, block.own, is_depthwise)
+    packer, sizes = source.include(__file__, "image_pack.cl"), ints(filters.width, block.own, is_depthwise)
     weights = packed_weights(problem, device, packer, filters, filters.width * filters.height, *sizes)
     constants = source.defines(
         COLUMNS=block.columns, OWN=block.own, ACROSS=block.across, DOWN=group // block.across,
@@ -98,7 +98,7 @@ def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, link
         WRITES_OUTPUT=links.writes_output, TARGET_PARAMETER=", write_only image2d_t target" if links.target else "",
     )  # fmt: skip
     constants += f"#define PUT_TEXEL(at, texel) {'write_imagef(target, at, texel)' if links.target else ''}\n"
-    text = common.source + constants + source.read(__file__, "image.cl")
+    text = common.source + constants + source.include(__file__, "image.cl")
     arguments = *common.arguments, links.source or Scratch("pixels", pixels)
     conversion = Launch(
         text, "to_image", arguments, (ceil_div(pixels.width, group), pixels.height), (group, 1)

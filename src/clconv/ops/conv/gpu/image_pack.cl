@@ -2,6 +2,9 @@
 //
 //     x = input channel,  y = [group][tile][tap][own slice]
 //     x = tap,            y = slice                             where the layer is depthwise
+
+#include "../packing.cl"
+
 kernel void pack(write_only image2d_t packed, WEIGHT_PARAMETERS, long tasks, int width, int own, int is_depthwise) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);

@@ -4,6 +4,8 @@
 // that neighbours read neighbouring words. While one step is multiplied from local memory, the next is on its
 // way into registers.
 
+#include "gemm.cl"
+
 #define STEPS ((DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
 #define ACROSS (TILE_N / OWN_N)
 #define DOWN (TILE_M / OWN_M)

@@ -106,7 +106,7 @@ def weights(
     depth = tiling.steps * tile.depth
     tasks = problem.groups * tiling.column_tiles * depth
     nbytes = tasks * tile.columns * source.sum_type(problem.dtype).itemsize
-    text = view + source.read(__file__, "implicit_gemm_pack.cl")
+    text = view + source.include(__file__, "implicit_gemm_pack.cl")
     return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, depth))
 
 
@@ -119,7 +119,7 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
         # A CPU's compiler takes seconds over the unrolled step.
         UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
     )  # fmt: skip
-    text = constants + source.read(__file__, "implicit_gemm.cl")
+    text = constants + source.include(__file__, "implicit_gemm.cl")
     if tile.splits == 1:
         return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
     pitch, common = tiling.column_tiles * tile.columns, frame(problem, device)
@@ -128,7 +128,7 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
     )
     tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
     merge = Launch(
-        common.source + source.read(__file__, "merge.cl"), "merge",
+        common.source + source.include(__file__, "merge.cl"), "merge",
         (*common.arguments, partials, *ints(tile.splits, pitch)), (ceil_div(tasks, WARP),), (WARP,),
     )  # fmt: skip
     return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), merge

@@ -1,4 +1,7 @@
 // Packs weights as [group][column tile][depth][column]. A work-item owns one depth of one tile.
+
+#include "../packing.cl"
+
 kernel void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int columns, int depth) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);

@@ -1,6 +1,8 @@
 // Adds the parts of a split depth, always in the same order, and applies the epilogue.
 // A work-item owns four channels of one pixel.
 
+#include "../frame.cl"
+
 #define QUADS ((OUT_C + 3) / 4)
 
 kernel void merge(CONV_PARAMETERS, const global sum4 *partials, int splits, int pitch) {

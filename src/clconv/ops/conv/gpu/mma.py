@@ -83,7 +83,7 @@ class Mma(Priced[Tile]):
             source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=stages)
             + tensor_cores.shared_source(problem, tile.warp_columns)
             + tensor_cores.tile_source(tile.lane_sums)
-            + source.read(__file__, "mma.cl")
+            + source.include(__file__, "mma.cl")
         )
         x, relay = chunked_input(problem)
         merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums)

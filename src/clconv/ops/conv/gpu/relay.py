@@ -36,7 +36,7 @@ def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
         bits_t="ushort" if problem.dtype.itemsize == 2 else "uint",
         pixel_t="uint" if pixels < 2**31 else "ulong",
         THREADS=_THREADS,
-    ) + source.read(__file__, "relay.cl")
+    ) + source.include(__file__, "relay.cl")
     sizes = ints(problem.batch, *problem.in_size, problem.groups, problem.in_channels, span)
     arguments: Arguments = Operand("input"), *longs(*problem.input.strides), copy, *sizes
     groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)

@@ -99,7 +99,7 @@ class Stem(Priced[Tile]):
             UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
         )  # fmt: skip
         text = common.source + constants + tensor_cores.shared_source(problem, tile.columns)
-        text += source.read(__file__, "stem.cl")
+        text += source.include(__file__, "stem.cl")
         down, across = _grid(problem, tile)
         arguments = *common.arguments, weights, _taps(problem, tile), *ints(down, across)
         return Recipe((Launch(text, "conv", arguments, (problem.batch * down * across,), (threads,)),))

@@ -9,6 +9,8 @@
 // A patch is what ROW_TAPS neighbouring taps read, for DEPTH input channels. Since a whole group shares its
 // pixels, it does not matter how the driver cuts the group into sub-groups.
 
+#include "../frame.cl"
+
 #define TILES ((OUT_C + OWN * THREADS - 1) / (OWN * THREADS))
 #define STEPS ((IN_C + DEPTH - 1) / DEPTH)
 #define TAP_RUNS (TAPS_H * TAPS_W / ROW_TAPS)

@@ -73,7 +73,10 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         columns, channels = block.own * block.threads, round_up(problem.in_channels, depth)
         taps = problem.taps[0] * problem.taps[1]
         words = problem.groups * round_up(problem.out_channels, columns) * taps * channels
-        packer, sizes = source.read(__file__, "subgroup_pack.cl"), ints(columns, _row_taps(problem), channels)
+        packer, sizes = (
+            source.include(__file__, "subgroup_pack.cl"),
+            ints(columns, _row_taps(problem), channels),
+        )
         weights = packed_weights(problem, device, packer, 4 * words, words, *sizes)
         is_fixed = device.has("required_subgroup_size")
         constants = source.defines(
@@ -85,7 +88,10 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         )  # fmt: skip
         dialect = "subgroup_intel.cl" if device.has("intel_subgroups") else "subgroup_khronos.cl"
         text = (
-            common.source + constants + source.read(__file__, dialect) + source.read(__file__, "subgroup.cl")
+            common.source
+            + constants
+            + source.include(__file__, dialect)
+            + source.include(__file__, "subgroup.cl")
         )
         groups = _groups(problem, block)
         return Recipe((Launch(text, "conv", (*common.arguments, weights), (groups,), (block.threads,)),))

@@ -1,4 +1,7 @@
 // Packs weights as [group][tile][tap run][input channel][tap of the run][column]. A work-item owns one weight.
+
+#include "../packing.cl"
+
 kernel void pack(global float *packed, WEIGHT_PARAMETERS, long tasks, int columns, int row_taps, int channels) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);

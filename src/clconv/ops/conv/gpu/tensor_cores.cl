@@ -4,6 +4,9 @@
 // `lane / 4 + 8`, and two columns of each block. The weights are packed with their columns shuffled, so that a
 // lane's columns are RUN neighbouring channels and go to memory in one store, straight from the registers.
 
+#pragma once
+#include "../frame.cl"
+
 #define SUMS (WARP_N / 2)                          // of one lane, for 16 rows
 #define PER_CHUNK (16 / (int)sizeof(data_t))       // elements in 16 bytes
 #define PARTS (IS_STRICT ? 2 : 1)

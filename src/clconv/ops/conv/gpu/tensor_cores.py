@@ -52,13 +52,13 @@ def shared_source(problem: ConvProblem, warp_columns: int) -> str:
     constants = source.defines(
         WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem), PREFETCH=prefetch
     )
-    return f"{constants}#define OF_RUN(name) name##{run}\n{source.read(__file__, 'tensor_cores.cl')}"
+    return f"{constants}#define OF_RUN(name) name##{run}\n{source.include(__file__, 'tensor_cores.cl')}"
 
 
 def tile_source(lane_sums: int) -> str:
     """Few sums leave room for the loads of several splits to be on their way at once."""
     unrolling = source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
-    return unrolling + source.read(__file__, "tensor_tiles.cl")
+    return unrolling + source.include(__file__, "tensor_tiles.cl")
 
 
 def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argument, Argument]:
@@ -81,5 +81,5 @@ def weights(
         line or problem.taps[1] * channels, shares_rows,
     )  # fmt: skip
     return packed_weights(
-        problem, device, source.read(__file__, "tensor_pack.cl"), chunks * 16, chunks, *arguments
+        problem, device, source.include(__file__, "tensor_pack.cl"), chunks * 16, chunks, *arguments
     )

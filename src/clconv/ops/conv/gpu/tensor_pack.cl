@@ -1,6 +1,8 @@
 // Packs weights for tensor cores as [group][column tile][step][part][column][word], just as local memory wants
 // them: columns shuffled (see tensor_cores.cl) and 16-byte chunks swizzled. A work-item owns one chunk.
 
+#include "../packing.cl"
+
 inline uint to_tf32(float x) { return isnan(x) ? 0x7FC00000 : (as_uint(x) + 0x1000) & 0xFFFFE000; }
 inline uint to_bfloat16(float x) { return (as_uint(x) + 0x8000) >> 16; }
 

@@ -1,6 +1,8 @@
 // The first and last touch of a warp's BLOCKS x 16 rows of a tile from gemm.cl.
 // `row` and `column` are the lane's first, within the tile; its blocks lie BLOCK_PITCH rows apart.
 
+#include "gemm.cl"
+
 #define MERGE_PARAMETERS global float4 *partials, global uint *arrivals
 #define QUADS (SUMS / 4)
 

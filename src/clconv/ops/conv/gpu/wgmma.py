@@ -228,7 +228,7 @@ class Wgmma(Priced[Tile]):
             + _instruction("multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32")
             + _instruction("correct_rows", tile.columns, "bf16")
             + tensor_cores.tile_source(tile.lane_sums)
-            + source.read(__file__, "wgmma.cl")
+            + source.include(__file__, "wgmma.cl")
         )
         x, relay = chunked_input(problem)
         arguments = (

@@ -5,6 +5,9 @@
 // errors. `zeros` is [tile][input channel]: bit `i * OUTPUTS + j` says that the window of output (i, j) holds only
 // zeros in that channel. An output whose bit is set in every channel of its group is set to zero.
 
+#include "../frame.cl"
+#include "spacing.cl"
+
 typedef struct { uint tile; int n, h, w, channel; long at; } Task;
 
 inline Task task_at(int channels, int tiles_h, int tiles_w) {

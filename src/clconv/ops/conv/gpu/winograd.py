@@ -16,7 +16,7 @@ from ..winograd_matrices import transforms
 from . import implicit_gemm
 from .costs import Demand, Priced
 from .implicit_gemm import ImplicitGemm, Tile
-from .spacing import spaced_blocks, spacing_source
+from .spacing import spaced_blocks
 
 #: For each number of taps, the sides of the output tiles.
 _OUTPUTS = {3: (4, 2), 5: (4, 2)}
@@ -77,7 +77,7 @@ class GpuWinograd(Priced[Setting]):
         after = Scratch("products", products.output.nbytes, like_operand=True)
         zeros = Scratch("zero windows", products.pixels * problem.input.shape[1] * 2)
 
-        view = sizes + _rows("weight_row", matrices.weight) + source.read(__file__, "winograd_pack.cl")
+        view = sizes + _rows("weight_row", matrices.weight) + source.include(__file__, "winograd_pack.cl")
         weights = implicit_gemm.weights(products, device, tile, origin=problem, view=view)
         (product,) = implicit_gemm.launches(products, device, tile, weights)
         wiring: dict[Argument, Argument] = {Operand("input"): before, Operand("output"): after}
@@ -87,7 +87,7 @@ class GpuWinograd(Priced[Setting]):
         text = (
             common.source + sizes + _rows("input_row", matrices.input) + _rows("output_row", matrices.output)
         )
-        text += spacing_source() + source.read(__file__, "winograd.cl")
+        text += source.include(__file__, "winograd.cl")
 
         def transform(kernel: str, points: Scratch, channels: int) -> Launch:
             arguments = *common.arguments, points, zeros, *ints(*_grid(problem, outputs))

@@ -1,4 +1,7 @@
 // Shows the transformed weights to implicit_gemm_pack.cl as those of a 1 x 1 layer with a group for each point.
+
+#include "../packing.cl"
+
 inline sum_t transformed_at(const Weights t, int group, int k, int c, int r, int s) {
     if (r || s) return 0;
     const int point = group / t.groups;

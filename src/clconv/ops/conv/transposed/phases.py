@@ -163,7 +163,7 @@ def _filling(problem: TransposedProblem, device: Capabilities) -> Iterator[Recip
     common = frame(whole, device, across_groups=True)
     run, group = (channels, 1) if device.kind == "cpu" else (8, min(_FILL_GROUP, device.max_group))
     pixels = min(whole.out_size[1], 64) if device.kind == "cpu" else 1
-    text = common.source + source.defines(RUN=run) + source.read(__file__, "fill.cl")
+    text = common.source + source.defines(RUN=run) + source.include(__file__, "fill.cl")
     flags = Table(np.concatenate(reached).tobytes())
     arguments = *common.arguments, flags, *ints(*map(len, reached), pixels)
     tasks = ceil_div(whole.pixels, pixels) * ceil_div(channels, run)

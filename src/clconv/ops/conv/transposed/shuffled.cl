@@ -1,6 +1,8 @@
 // The launches before and after the plain convolution, whose channels run over (row phase, column phase, k).
 // A work-item owns RUN weights, or RUN pixels.
 
+#include "../frame.cl"
+
 kernel void merge_weights(const global data_t *w, long w_offset, long w_c, long w_k, long w_r, long w_s, global data_t *merged,
                           long merged_offset, int taps_h, int taps_w, int first_r, int first_s) {
     const long count = (long)MERGED_C * taps_h * taps_w * IN_C, start = get_global_id(0) * RUN;

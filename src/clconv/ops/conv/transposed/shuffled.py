@@ -80,7 +80,7 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
         text = (
             common.source
             + source.defines(RUN=run, MERGED_C=conv.out_channels, RESTORES_ZEROS=restores_zeros)
-            + source.read(__file__, "shuffled.cl")
+            + source.include(__file__, "shuffled.cl")
         )
 
         def launch(kernel: str, tasks: int, *arguments: Argument) -> Launch:

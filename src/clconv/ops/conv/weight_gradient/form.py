@@ -41,7 +41,7 @@ class Form:
 
     @property
     def source(self) -> str:
-        """`result.cl`, which follows `frame.cl`."""
+        """The macros that `result.cl` expects."""
         conv, output = self.conv, self.problem.output
         constants = source.defines(
             BUNDLE=self.bundle, OWN_IN_C=conv.in_channels // self.bundle, OWN_OUT_C=conv.out_channels // self.bundle,
@@ -49,7 +49,7 @@ class Form:
             place_t="int" if max(map(abs, output.extent)) < 2**30 else "long",
         )  # fmt: skip
         put = "vstore_half(v, 0, p)" if output.dtype == source.FLOAT16 else "(*(p) = (v))"
-        return f"{constants}#define put_result(v, p) {put}\n{source.read(__file__, 'result.cl')}"
+        return f"{constants}#define put_result(v, p) {put}\n"
 
     @property
     def arguments(self) -> tuple[Argument, ...]:

@@ -59,7 +59,7 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
         row_pitch = columns.length * channels
         window = round_up(rows.length * row_pitch, 16)
         return tasks.task_recipe(
-            Form(problem), device, text + source.read(__file__, "depthwise.cl"), *longs(row_pitch, window),
+            Form(problem), device, text + source.include(__file__, "depthwise.cl"), *longs(row_pitch, window),
             parts=ceil_div(conv.groups, channels), splits=splits, box=box, slab=window + channels * conv.depth,
             across_groups=True,
         )  # fmt: skip

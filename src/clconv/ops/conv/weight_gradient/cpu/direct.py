@@ -105,7 +105,7 @@ class Schedule:
             CHUNK_SLICES=self.chunk_slices, RUNS_W=self.runs_w, PANEL=panel, BOX_PIXELS=_BOX_PIXELS,
         )  # fmt: skip
         text = stage_source(self.rows, self.columns, self.slice) + constants
-        text += source.read(__file__, "outer_products.cl") + source.read(__file__, "direct.cl")
+        text += source.include(__file__, "direct.cl")
         row_pitch = self.columns.length * self.slice
         image_pitch = self.rows.length * row_pitch
         window = round_up(self.box.images * image_pitch + self.registers.columns, line)

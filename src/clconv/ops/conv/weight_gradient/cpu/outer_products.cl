@@ -1,5 +1,8 @@
 // The innermost loop of the matrix products: COLUMNS neighbouring inputs times VECTORS vectors of the gradient.
 
+#pragma once
+#include "tasks.cl"
+
 #define BLOCK (VECTORS * LANES)
 #define BLOCK_SUMS (COLUMNS * VECTORS)
 #define EACH_SUM UNROLL for (int c = 0; c < COLUMNS; c++) UNROLL for (int v = 0; v < VECTORS; v++)

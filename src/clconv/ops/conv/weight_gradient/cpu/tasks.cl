@@ -1,6 +1,10 @@
 // What the CPU's kernels share. A task sums some of the weights over one split of the pixels, in its worker's slab, with
 // a vector of output channels in each register. Where there are several splits, `merge` then adds them in order.
 
+#pragma once
+#include "../../cpu/workers.cl"
+#include "../result.cl"
+
 #define CHANNEL_VECTORS CEIL_DIV(VECTOR_AXIS, LANES)
 #define VECTOR_GROUPS (ACROSS_GROUPS ? 1 : GROUPS)
 #define VECTOR_AXIS (ACROSS_GROUPS ? GROUPS : OUT_C)

@@ -67,9 +67,7 @@ def task_recipe(
     )
     nbytes = splits * vectors * conv.depth * lanes * sum_bytes(conv)
     shared = *form.arguments, Scratch("partials", nbytes) if splits > 1 else Table(b""), np.uint32(splits)
-    text = (
-        form.source + source.defines(ACROSS_GROUPS=across_groups) + source.read(__file__, "tasks.cl") + text
-    )
+    text = form.source + source.defines(ACROSS_GROUPS=across_groups) + text
     boxes = *ints(*box), np.uint32(box.count(conv))
     launches = worker_recipe(conv, device, text, parts * splits, slab, *shared, *boxes, *arguments).launches
     if splits > 1:

@@ -7,6 +7,9 @@
 //     inputs times gradients, summed over the tiles -> totals [product]     one matrix product for each product
 //     totals          -> weights                                            once
 
+#include "../../cpu/stage.cl"
+#include "outer_products.cl"
+
 #define PRODUCTS (PRODUCTS_H * PRODUCTS_W)
 #define BLOCK_CHUNKS CEIL_DIV(CEIL_DIV(OUT_C, BLOCK), CHUNK_BLOCKS)
 #define SLICES CEIL_DIV(IN_C, STAGED_C)

@@ -145,7 +145,7 @@ class Schedule:
         )  # fmt: skip
         text = stage_source(plain_axis(0, 1, 1), plain_axis(0, 1, 1), self.slice) + constants
         text += "".join(map(_transforms_source, "hw", (height, width), conv.taps, conv.stride))
-        text += source.read(__file__, "outer_products.cl") + source.read(__file__, "winograd.cl")
+        text += source.include(__file__, "winograd.cl")
         return tasks.task_recipe(
             self.form, self.device, text, parts=self.parts, splits=self.tiles.splits, box=self.box,
             slab=self.products * (inputs + gradients + totals) + strip,

@@ -71,7 +71,7 @@ class GpuDepthwise(Priced[Share]):
         conv, threads = form.conv, min(_THREADS, device.max_group)
         launches = split_launches(
             form, device, frame(conv, device, across_groups=True),
-            source.defines(ROWS=rows, RUN=run) + source.read(__file__, "depthwise.cl"),
+            source.defines(ROWS=rows, RUN=run) + source.include(__file__, "depthwise.cl"),
             slots=_items(conv, 1) * conv.taps[1], splits=splits,
             groups=ceil_div(_items(conv, rows) * splits, threads), threads=threads,
         )  # fmt: skip

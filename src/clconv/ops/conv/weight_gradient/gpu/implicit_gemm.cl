@@ -5,6 +5,8 @@
 // A group owns TILE_M columns by TILE_N channels, for one split of the pixels. A work-item owns OWN x OWN of those sums,
 // as 4 x 4 blocks spread over the tile. While STEP pixels are multiplied from local memory, the next are being loaded.
 
+#include "splits.cl"
+
 #define COLUMNS (TAPS_H * TAPS_W * IN_C)
 #define COLUMN_TILES ((COLUMNS + TILE_M - 1) / TILE_M)
 #define CHANNEL_TILES ((OUT_C + TILE_N - 1) / TILE_N)

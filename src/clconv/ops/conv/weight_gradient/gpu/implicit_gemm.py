@@ -90,7 +90,7 @@ class ImplicitGemm(Priced[Tile]):
             UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
         )  # fmt: skip
         launches = split_launches(
-            form, device, frame(conv, device), constants + source.read(__file__, "implicit_gemm.cl"),
+            form, device, frame(conv, device), constants + source.include(__file__, "implicit_gemm.cl"),
             slots=tiles * tile.columns * tile.channels // 4, splits=tile.splits, groups=tiles * tile.splits,
             threads=tile.threads,
         )  # fmt: skip

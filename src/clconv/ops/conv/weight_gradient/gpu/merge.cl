@@ -1,5 +1,7 @@
 // Adds the splits' sums, always in the same order. `ways` work-items share each quad, and then add up as a tree.
 
+#include "splits.cl"
+
 kernel __attribute__((reqd_work_group_size(MERGE_GROUP, 1, 1)))
 void merge(RESULT_PARAMETERS, const global sum4 *restrict partials, long slots, int splits, int ways) {
     local sum4 shares[MERGE_GROUP];

@@ -1,5 +1,7 @@
 // The PTX that both of the tensor cores' units need.
 
+#include "splits.cl"
+
 #define LOCAL_ADDRESS(array) ((uint)(size_t)(array))
 
 // If it `is_needed`, copies 16 bytes, or writes zeros when `is_present` is false: padding costs no branch.

@@ -60,7 +60,7 @@ class Chunked:
             TAPS=taps, STRIDE=stride, DILATION=dilation, CHANNELS=before.shape[1] // conv.groups, GROUPS=conv.groups,
             SPAN=span, PIXELS=_THREADS // span, pixel_t="uint" if pixels < 2**31 else "ulong",
             offset_t="int" if max(map(abs, before.extent)) < 2**30 else "long",
-        ) + source.read(__file__, "relay.cl")  # fmt: skip
+        ) + source.include(__file__, "relay.cl")  # fmt: skip
         sizes = ints(conv.batch, *before.shape[2:], after.shape[3], pad_left)
         groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
         arguments: tuple[Argument, ...] = Operand(name), *longs(*before.strides), self.copies[name], *sizes

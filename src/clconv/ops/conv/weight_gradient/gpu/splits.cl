@@ -1,6 +1,9 @@
 // What the GPU kernels share. Each split of the pixels leaves its sums in `partials` as quads, in whatever order suits
 // the kernel; its `entry_at(slot, i)` says which weight the i-th sum of a quad belongs to.
 
+#pragma once
+#include "../result.cl"
+
 #define SPLIT_PARAMETERS CONV_PARAMETERS, global sum4 *partials, long slots, int splits
 
 inline Entry entry_at(slot_t slot, int i);

@@ -19,7 +19,7 @@ def split_launches(
     form: Form, device: Capabilities, common: Frame, text: str, *, slots: int, splits: int, groups: int,
     threads: int,
 ) -> list[Launch]:  # fmt: skip
-    """`text` follows splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
+    """`text` includes splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
 
     Each split has `slots` quads of sums.
     """
@@ -33,9 +33,8 @@ def split_launches(
         + source.defines(
             THREADS=threads, MERGE_GROUP=merge_group, slot_t="uint" if slots < 2**31 else "ulong"
         )
-        + source.read(__file__, "splits.cl")
         + text
-        + source.read(__file__, "merge.cl")
+        + source.include(__file__, "merge.cl")
     )
     partials = Scratch("partials", splits * slots * 4 * source.sum_type(form.conv.dtype).itemsize)
     shared: tuple[Argument, ...] = partials, *longs(slots), *ints(splits)

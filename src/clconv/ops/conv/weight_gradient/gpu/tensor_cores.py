@@ -145,7 +145,7 @@ class _TensorCores(Priced[Tile]):
             SHARED_TAPS=s.shared_taps, IS_MATRIX=is_matrix(conv), IS_PADDED=conv.is_padded,
             TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
         )  # fmt: skip
-        text = constants + self.unit_source(s) + source.read(__file__, "tensor_cores.cl")
+        text = constants + self.unit_source(s) + source.include(__file__, "tensor_cores.cl")
         summing, *merging = split_launches(
             form, device, frame(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
             groups=s.tiles * tile.splits, threads=128 * tile.teams,
@@ -179,7 +179,7 @@ class Mma(_TensorCores):
         return 48 * 1024
 
     def unit_source(self, schedule: _Schedule) -> str:
-        return source.read(__file__, "ptx.cl") + source.read(__file__, "mma.cl")
+        return source.include(__file__, "ptx.cl") + source.include(__file__, "mma.cl")
 
 
 class Wgmma(_TensorCores):
@@ -195,9 +195,9 @@ class Wgmma(_TensorCores):
         residence = f'"{_sharing(schedule)}, of {128 * schedule.tile.teams}"'
         return (
             source.defines(RESIDENCE=residence)
-            + source.read(__file__, "ptx.cl")
+            + source.include(__file__, "ptx.cl")
             + _instruction(schedule.tile.channels)
-            + source.read(__file__, "wgmma.cl")
+            + source.include(__file__, "wgmma.cl")
         )
 
 
