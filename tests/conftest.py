@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,17 @@ def nvidia(device, lacking):
     if not capabilities_of(device).has("mma"):
         lacking("needs an NVIDIA GPU with tensor cores")
     return device
+
+
+@pytest.fixture(scope="session")
+def emulated(cpu):
+    """A GPU with NVIDIA's matrix units but no PTX, which therefore gets `emulated.cl` on the CPU's driver."""
+    if "Intel" not in cpu.driver:
+        pytest.skip("the emulated matrix units need the sub-groups of 32 that Intel's CPU runtime has")
+    variant = restricted(cpu, kind="gpu", compute_units=4, local_bytes=226 * 1024)
+    limits = capabilities_of(variant)
+    variant._backend.capabilities = replace(limits, features=limits.features | {"mma", "wgmma"})
+    return variant
 
 
 @pytest.fixture(scope="session")

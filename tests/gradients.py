@@ -61,7 +61,7 @@ def case_for(rng, algorithm, describe, device, tiny=False):
     return None
 
 
-def check_gradient(of, case, algorithm, device, pick, change=lambda recipe: recipe):
+def check_gradient(of, case, algorithm, device, pick):
     """Runs the candidate that `pick` takes from a list on each kind of data, within canaries."""
     rng, dtype, plan = np.random.default_rng(0), np.dtype(case.dtype), None
     capabilities, is_weight = capabilities_of(device), of == "weight"
@@ -110,7 +110,7 @@ def check_gradient(of, case, algorithm, device, pick, change=lambda recipe: reci
                 f"{algorithm.name} refuses a layout: {case}"
             )
             parameters = pick([found.parameters for found in algorithm.candidates(problem, capabilities)])
-            plan = Plan(change(algorithm.recipe(problem, capabilities, parameters)), device)
+            plan = Plan(algorithm.recipe(problem, capabilities, parameters), device)
             label = f"{algorithm.name} {parameters}"
 
             # The tuner's own reference must agree too.

@@ -20,7 +20,6 @@ from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import Tensor, upload
 from clconv.tuning.choice import choices
-from emulated_mma import emulating_tensor_cores
 from filter_references import MODES, assert_rounds_to, bell, exact_box, hard_array, magnitudes, separable
 from hard_data import KINDS
 
@@ -241,11 +240,8 @@ def test_shuffles_without_the_relative_form(gpu, monkeypatch):
     ],
     ids=str,
 )
-def test_tensor_cores_in_emulation(form, gpu, monkeypatch):
-    if not capabilities_of(gpu).has("required_subgroup_size"):
-        pytest.skip("the emulation needs sub-groups of 32")
-    emulating_tensor_cores(gpu, monkeypatch)
-    check_form(form, gpu, examples=6)
+def test_tensor_cores_in_emulation(form, emulated):
+    check_form(form, emulated, examples=6)
 
 
 @pytest.mark.nvidia

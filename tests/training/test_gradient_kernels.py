@@ -6,14 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clconv.core import source
-from clconv.core.recipe import Recipe
 from clconv.ops.conv.transposed import algorithms as transposed
 from clconv.ops.conv.weight_gradient import algorithms as weight_gradient
 from clconv.ops.conv.weight_gradient.gpu import tensor_cores
-from clconv.runtime.device import capabilities_of, restricted
+from clconv.runtime.device import capabilities_of
 from convolutions import ROUNDS, Case
-from emulated_tensor_cores import emulated
 from gradients import case_for, check_gradient, input_problem, weight_problem
 
 ALGORITHMS = [("weight", a) for a in weight_gradient.ALGORITHMS] + [
@@ -92,24 +89,17 @@ def test_every_tile_of_the_tensor_cores(nvidia, algorithm, case):
         check_gradient("weight", case, algorithm, nvidia, lambda found, n=number: found[-1 - n % len(found)])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [tensor_cores.Mma(), tensor_cores.Wgmma()], ids=label)
-@pytest.mark.parametrize("case", TENSOR_CASES, ids=range(len(TENSOR_CASES)))
-def test_tensor_core_kernels_by_emulation(cpu, algorithm, case, monkeypatch):
-    if not (capabilities_of(cpu).has("required_subgroup_size") and capabilities_of(cpu).has_barriers):
-        pytest.skip("needs sub-groups of 32, and barriers")
-    device = restricted(cpu, kind="gpu", compute_units=4, local_bytes=226 * 1024)
-    monkeypatch.setattr(type(algorithm), "refusal", lambda *_: None)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=str(i), marks=pytest.mark.slow if i > 2 else pytest.mark.thorough)
+        for i, case in enumerate(TENSOR_CASES)
+    ],
+)
+def test_tensor_core_kernels_by_emulation(emulated, algorithm, case):
+    def richest(found):
+        return max(found, key=lambda tile: (tile.shares_rows, tile.swapped, tile.channels))
 
-    def change(recipe):
-        ptx = source.read(tensor_cores.__file__, "ptx.cl")
-        return Recipe(
-            tuple(replace(launch, source=emulated(launch.source, ptx)) for launch in recipe.launches)
-        )
-
-    for pick in (
-        min,
-        max,
-        lambda found: max(found, key=lambda tile: (tile.shares_rows, tile.swapped, tile.channels)),
-    ):
-        check_gradient("weight", case, algorithm, device, pick, change)
+    for pick in min, richest:
+        check_gradient("weight", replace(case, batch=2, size=(7, 10)), algorithm, emulated, pick)

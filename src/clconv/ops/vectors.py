@@ -30,9 +30,16 @@ inline float2 unpack_halves(uint bits) {
 _RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
+def has_ampere_ptx(device: Capabilities) -> bool:
+    """Whether inline PTX may use what came with `mma.sync`, such as packed conversions."""
+    return device.has("ptx") and device.has("mma")
+
+
 def half_source(device: Capabilities) -> str:
     """`halves.cl`, for a GPU."""
-    return (_HALF_PAIRS_IN_PTX if device.has("mma") else _HALF_PAIRS) + source.include(__file__, "halves.cl")
+    return (_HALF_PAIRS_IN_PTX if has_ampere_ptx(device) else _HALF_PAIRS) + source.include(
+        __file__, "halves.cl"
+    )
 
 
 def vector_source(dtype: DType, device: Capabilities) -> str:

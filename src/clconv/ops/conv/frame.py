@@ -10,7 +10,7 @@ from ...core.activation import Activation, BuiltIn
 from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
-from ..vectors import WIDTHS, activation_source, lanes, vector_source
+from ..vectors import WIDTHS, activation_source, has_ampere_ptx, lanes, vector_source
 from .chain import Chain
 from .packing import TERM_OVERHANG, packed_bias
 from .problem import ConvProblem
@@ -83,7 +83,7 @@ def frame(
         RESIDUAL_IS_LATE=isinstance(problem.activation, Chain) and problem.activation.takes_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if terms else 0}, {fields}",
     )  # fmt: skip
-    activation = _ending(problem.activation, in_ptx=device.has("mma") and sums == source.FLOAT32)
+    activation = _ending(problem.activation, in_ptx=has_ampere_ptx(device) and sums == source.FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
     return Frame(text + source.include(__file__, "frame.cl"), tuple(arguments))
 

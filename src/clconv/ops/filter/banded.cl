@@ -4,10 +4,10 @@
 // downwards: banded.py orders each matrix to suit the places where the values already lie.
 // With SPLIT, taps are a high and a signed low byte. Sums across are always two bytes.
 
+#include "../common/matrix/fragments.cl"
 #include "words.cl"
-#include "banded_mma.cl"
 
-#define THREADS (32 * WARPS)
+#define THREADS (WARP * WARPS)
 #define X_BLOCKS (1 + X_RADIUS / 8)
 #define Y_BLOCKS (1 + Y_RADIUS / 8)
 #define QUADS (4 * WARPS + X_RADIUS / 2)  // of four pixels, in a staged row
@@ -20,9 +20,11 @@
 
 // sums += band * values, over `blocks` blocks of 16 terms.
 inline void multiply(uint sums[4], const uint band[][2], const uint *values, int blocks, bool band_is_signed) {
-    UNROLL for (int b = 0; b + 1 < blocks; b += 2)
-        mma32(sums, band[b][0], band[b][1], band[b + 1][0], band[b + 1][1], values[b], values[b + 1], band_is_signed);
-    if (blocks % 2) mma16(sums, band[blocks - 1][0], band[blocks - 1][1], values[blocks - 1], band_is_signed);
+    UNROLL for (int b = 0; b + 1 < blocks; b += 2) {
+        const uint a[4] = {band[b][0], band[b][1], band[b + 1][0], band[b + 1][1]};
+        mma_bytes(sums, a, values[b], values[b + 1], band_is_signed);
+    }
+    if (blocks % 2) mma_bytes_k16(sums, band[blocks - 1], values[blocks - 1], band_is_signed);
 }
 
 // Four pixels near a border, from `x` on. `columns` holds their sources.
@@ -59,7 +61,7 @@ inline void load_share(const Plane p, const global input_t *image, uint fill_wor
     UNROLL for (int w = 0; w < SHARE * CHANNELS; w++) words[w] = fill_word;
     if (y >= 0) UNROLL for (int i = 0; i < SHARE; i++)
         if (quad + i * STRIDE < QUADS)
-            gather_quad(p, row, anew(x) + 4 * i * STRIDE, columns + 4 * (quad + i * STRIDE), words + i * CHANNELS);
+            gather_quad(p, row, (int)opaque(x) + 4 * i * STRIDE, columns + 4 * (quad + i * STRIDE), words + i * CHANNELS);
 }
 
 // Channel c of four pixels.
@@ -96,7 +98,7 @@ inline void store_quad(global output_t *to, const uint *words, index_t wanted) {
 }
 
 // With SPLIT, a scale brings the sum of that axis's taps to 2^24.
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, uint x_scale, uint fill_word, int rows) {
     local uint staged[2][CHANNELS][16][PITCH] __attribute__((aligned(16)));
     // What the borders need at every step. The stream of pixels would push it out of the cache.
@@ -104,8 +106,8 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
     local float column_divisors[16 * WARPS];
     const Plane p = PLANE;
     const Tile t = own_tile(p, rows, 16 * WARPS, p.x.length);
-    const uint thread = get_local_id(0), warp = thread / 32, lane = thread % 32;
-    const uint own_row = thread / 8 % 16, own_quad = thread % 8 + thread / 128 * 8, own_pixel = 16 * warp + lane % 4 * 4;
+    const uint thread = get_local_id(0), warp = thread / WARP, lane = thread % WARP;
+    const uint own_row = thread / 8 % 16, own_quad = thread % 8 + thread / 128 * 8, own_pixel = 16 * warp + run_start(lane, 4);
     const index_t first = t.left - X_RADIUS, x = t.left + own_pixel;
     const int steps = (min((index_t)rows, p.y.length - t.top) + 15) / 16 + Y_BLOCKS - 1;
     const global input_t *image = p.input + t.plane * p.input_plane;
@@ -141,13 +143,13 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
         UNROLL for (int c = 0; c < CHANNELS; c++) {
             uint sums[2][4];
             UNROLL for (int eight = 0; eight < 2; eight++) {
-                const local uint *row = staged[step & 1][c][8 * eight + lane / 4] + 4 * warp;
+                const local uint *row = staged[step & 1][c][acc_row(lane, acc_index(eight, 0))] + 4 * warp;
                 uint values[X_BLOCKS], high[4] = {0}, low[4] = {0};
                 UNROLL for (int b = 0; b + 1 < X_BLOCKS; b += 2) {
-                    const uint2 pair = ((const local uint2 *)row)[2 * b + lane % 4];
+                    const uint2 pair = ((const local uint2 *)row)[2 * b + operand_word(lane)];
                     values[b] = pair.x, values[b + 1] = pair.y;
                 }
-                if (X_BLOCKS % 2) values[X_BLOCKS - 1] = row[4 * (X_BLOCKS - 1) + lane % 4];
+                if (X_BLOCKS % 2) values[X_BLOCKS - 1] = row[4 * (X_BLOCKS - 1) + operand_word(lane)];
                 multiply(high, across[HIGH], values, X_BLOCKS, false);
                 if (SPLIT) multiply(low, across[SPLIT], values, X_BLOCKS, true);
                 UNROLL for (int i = 0; i < 4; i++)
@@ -181,7 +183,7 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
         const index_t top = t.top + 16 * (step - Y_BLOCKS + 1);
         const bool rows_lose_taps = in_margin(p.y, top, top + 16);
         UNROLL for (int eight = 0; eight < 2; eight++) {
-            const index_t y = top + 8 * eight + lane / 4;
+            const index_t y = top + acc_row(lane, acc_index(eight, 0));
             uint *results = totals[eight], words[CHANNELS];
             if (rows_lose_taps || columns_lose_taps) {
                 const float row_divisor = rows_lose_taps ? divisor(p.y, y) : inner_divisor;

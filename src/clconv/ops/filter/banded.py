@@ -13,6 +13,7 @@ from ...core.layout import Array, ceil_div, round_up
 from ...core.precision import NOT_EXACT
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, Table, ints
+from ..common.matrix import MMA
 from . import gpu_costs, words
 from .axis import AxisFilter
 from .columns import centred
@@ -37,8 +38,8 @@ class Banded(Algorithm[PlaneProblem, Band]):
     name = "mma"
 
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
-        if not device.has("mma"):
-            return "needs NVIDIA's tensor cores"
+        if missing := MMA.refusal(device):
+            return missing
         if problem.plain_sums:
             return NOT_EXACT
         if not (problem.input.dtype == np.uint8 and problem.stays_in_range):
@@ -66,7 +67,7 @@ class Banded(Algorithm[PlaneProblem, Band]):
             X_RADIUS=_radius(sweep.x),
             SPLIT=not problem.exact,
         )
-        text = sweep.source("banded.cl", front=words.front(problem, device) + constants)
+        text = sweep.source("banded.cl", front=words.front(problem, device) + constants + MMA.source(device))
         y_parts, x_parts = (_parts(one, problem.exact) for one in (sweep.y, sweep.x))
         bands = [band for x, y in zip(x_parts, y_parts, strict=True) for band in (_across(x), _down(y))]
         scales = (np.uint32(2 ** (24 - _bits(one))) for one in (sweep.y, sweep.x))

@@ -7,6 +7,7 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.source import C_TYPES, FLOAT16, FLOAT32
+from ..vectors import has_ampere_ptx
 from . import elements
 from .problem import PlaneProblem, row_alignment
 from .sweep import float_refusal
@@ -82,9 +83,7 @@ def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = F
     else:
         bits = f"#define bits_of(v) as_uint({'v' if result.kind == 'f' else 'in_mantissa(v)'})\n"
     helpers = _PTX if device.has("ptx") else _PORTABLE
-    packing = (
-        _PTX_BYTES if device.has("ptx") and device.has("mma") and result == np.uint8 else _PORTABLE_BYTES
-    )
+    packing = _PTX_BYTES if has_ampere_ptx(device) and result == np.uint8 else _PORTABLE_BYTES
     return constants + helpers + packing + bits
 
 

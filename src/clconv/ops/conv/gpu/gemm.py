@@ -7,7 +7,8 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Argument, Launch, Operand
-from ..frame import Input, frame, pixel_stride
+from ..frame import Input, frame
+from ..im2col import im2col_macros
 from ..problem import ConvProblem
 from .costs import WARP, Demand
 
@@ -61,11 +62,9 @@ class Tiling:
         problem = self.problem
         x = x or Input(Operand("input"), problem.input)
         common = frame(problem, device, x)
-        is_pointwise = problem.taps == problem.stride == (1, 1) and not problem.is_padded
-        constants = source.defines(
-            TILE_M=self.rows, TILE_N=self.columns, STEP_DEPTH=self.step_depth, GATHERED_C=self.channels,
-            IS_SPLIT=self.splits > 1, THREADS=threads, IS_PADDED=problem.is_padded,
-            INPUT_IS_MATRIX=is_pointwise and pixel_stride(x.layout) is not None,
+        constants = im2col_macros(problem, self.channels, x.layout) + source.defines(
+            TILE_M=self.rows, TILE_N=self.columns, STEP_DEPTH=self.step_depth, IS_SPLIT=self.splits > 1,
+            THREADS=threads,
         )  # fmt: skip
         text = common.source + constants + text
         return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.splits), (threads, 1))

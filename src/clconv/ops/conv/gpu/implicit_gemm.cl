@@ -39,7 +39,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
     const int row = X_CONTIGUOUS ? thread / CHUNKS : thread % ROWS_PER_PASS;
     const global data_t *channels = f.x + tile.group * IN_C * f.x_c;
     Window windows[ROW_PASSES];
-    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = window_at(f, tile.row + row + i * ROWS_PER_PASS);
+    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(f, tile.row + row + i * ROWS_PER_PASS);
     weights += (long)(tile.group * COLUMN_TILES + tile.column_tile) * STEPS * WEIGHT_QUADS + thread;
 
     sum4 sums[OWN_M][OWN_N / 4], totals[OWN_M][OWN_N / 4];
@@ -49,7 +49,7 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
     gathered_t next_pixels[ROW_PASSES];
     sum4 next_filters[WEIGHT_PASSES];
 #define FETCH(step) {                                                                                     \
-        const Tap tap = tap_at(f, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                            \
+        const Tap tap = column_at(f, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                            \
         UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                       \
             next_pixels[i] = is_inside(f, windows[i], tap)                                                \
                 ? GATHER(bytes_on(channels, windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0; \

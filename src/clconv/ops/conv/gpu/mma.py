@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.recipe import Recipe
+from ...common.matrix import MMA
 from ..problem import ConvProblem
 from . import tensor_cores
 from .costs import WARP, Demand, Priced, resident_groups
@@ -25,11 +26,11 @@ class Tile(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return 32 * self.rows // self.warp_rows * self.columns // self.warp_columns
+        return MMA.lanes * self.rows // self.warp_rows * self.columns // self.warp_columns
 
     @property
     def lane_sums(self) -> int:
-        return self.warp_rows * self.warp_columns // WARP
+        return MMA.accumulators(self.warp_rows, self.warp_columns)
 
 
 _TILES = (
@@ -45,7 +46,7 @@ class Mma(Priced[Tile]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("mma") and tensor_cores.is_strict(problem):
             return "takes float32 only with precision='high'"
-        return tensor_cores.refusal(problem, device, "mma")
+        return tensor_cores.refusal(problem, device, MMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
@@ -80,8 +81,8 @@ class Mma(Priced[Tile]):
             steps=tiling.steps, step_depth=tiling.step_depth, channels=tiling.channels,
         )  # fmt: skip
         text = (
-            source.defines(BLOCKS=tile.warp_rows // 16, BLOCK_PITCH=16, STAGES=stages)
-            + tensor_cores.shared_source(problem, tile.warp_columns)
+            source.defines(BLOCKS=tile.warp_rows // MMA.m, BLOCK_PITCH=MMA.m, STAGES=stages)
+            + tensor_cores.shared_source(problem, device, MMA, tile.warp_columns)
             + tensor_cores.tile_source(tile.lane_sums)
             + source.include(__file__, "mma.cl")
         )

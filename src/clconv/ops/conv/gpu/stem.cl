@@ -4,6 +4,8 @@
 // into local memory as channels-last. The taps and channels along a line are then one unbroken run of the depth,
 // from which each lane picks its own operands. Weights come straight from the cache.
 
+#include "tensor_cores.cl"
+
 #define PATCH_H ((TILE_H - 1) * STRIDE_H + (TAPS_H - 1) * DILATION_H + 1)
 #define PATCH_W ((TILE_W - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1)
 #define PLACES (PATCH_W * IN_C)
@@ -12,14 +14,6 @@
 #define LINES_AT_ONCE (THREADS / ACROSS)
 #define LOADS_AT_ONCE 24
 #define IS_IN_PATCH(line) ((line) + LINES_AT_ONCE <= PATCH_H || ((line) < PATCH_H && (line) + first_line < PATCH_H))
-
-// An element's bits, or zero. Written as a condition, each load would work out its address from scratch.
-inline uint load_if(bool exists, const global data_t *from) {
-    uint bits;
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; mov.b32 %0, 0; @p ld.global.nc." PTX_BITS " %0, [%1]; }"
-                 : "=r"(bits) : "l"(from), "r"((uint)exists));
-    return bits;
-}
 
 // A work-item keeps to a few places along the patch's lines, so that it works out each only once.
 inline void load_patch(local bits_t *patch, const Frame f, int image, int top, int left) {
@@ -35,7 +29,7 @@ inline void load_patch(local bits_t *patch, const Frame f, int image, int top, i
             uint values[LOADS_AT_ONCE];
             UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE, h = top + line + first_line;
-                values[i] = load_if(IS_IN_PATCH(line) && (uint)h < lines, bytes_on(column, h * IN_BYTES(f.x_h)));
+                values[i] = load_bits_if(IS_IN_PATCH(line) && (uint)h < lines, bytes_on(column, h * IN_BYTES(f.x_h)), sizeof(data_t));
             }
             UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE;
@@ -52,11 +46,11 @@ inline uint operand(const local uchar *window, uint places, uint mask) {
     return (*(const local ushort *)(window + (places & 0xFFFF)) | *(const local ushort *)(window + (places >> 16)) << 16) & mask;
 }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global uint4 *restrict taps, uint tiles_h, uint tiles_w) {
     local bits_t patch[PATCH_H * PITCH] __attribute__((aligned(16)));
     const Frame f = FRAME;
-    const uint tile = get_group_id(0), lane = get_local_id(0) % 32, warp = get_local_id(0) / 32;
+    const uint tile = get_group_id(0), lane = get_local_id(0) % WARP, warp = get_local_id(0) / WARP;
     const int image = tile / tiles_w / tiles_h, top = tile / tiles_w % tiles_h * TILE_H, left = tile % tiles_w * TILE_W;
     load_patch(patch, f, image, top * STRIDE_H - f.pad_top, left * STRIDE_W - f.pad_left);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -64,19 +58,19 @@ void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global ui
     // A warp owns whole lines of the tile. A lane's i-th pixel is this far down and along from its first.
 #define DOWN(i) ((i) * 8 / TILE_W)
 #define ALONG(i) ((i) * 8 % TILE_W)
-    const int h = warp * DOWN(2 * BLOCKS), w = lane / 4;
+    const int h = warp * DOWN(2 * BLOCKS), w = acc_row(lane, 0);
     if (top + h >= f.out_h) return;
     const local bits_t *window = patch + h * STRIDE_H * PITCH + w * STRIDE_W * IN_C;
     const Place first = place_at(f, image, top + h, left + w);
 #define EXISTS(i) (top + h + DOWN(i) < f.out_h && left + w + ALONG(i) < f.out_w)
     weights += lane;
 
-    ROLLED for (int column = lane % 4 * RUN, done = 0; done < OUT_C; done += TILE_N, column += TILE_N) {
+    ROLLED for (int column = run_start(lane, RUN), done = 0; done < OUT_C; done += TILE_N, column += TILE_N) {
         float sums[BLOCKS][SUMS];
         UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
             start_row(sums[i / 2], i % 2, f, EXISTS(i) ? moved(f, first, DOWN(i), ALONG(i)) : place_at(f, 0, 0, 0), 0, column);
         UNROLL_STEPS for (uint step = 0; step < STEPS; step++, weights += PARTS * TILE_N * 4) {
-            const uint4 tap = taps[step * 4 + lane % 4];
+            const uint4 tap = taps[step * 4 + operand_word(lane)];
             uint a[BLOCKS][4 * PARTS];
             UNROLL for (int block = 0; block < BLOCKS; block++) {
                 UNROLL for (int i = 0; i < 4; i++) {
@@ -87,10 +81,10 @@ void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global ui
                 prepare_fragment(a[block]);
             }
             UNROLL for (int part = 0; part < PARTS; part++)
-                UNROLL for (int j = 0; j < TILE_N / 8; j++) {
-                    const uint2 b = weights[part * TILE_N * 4 + j * 32];
+                UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
+                    const uint2 b = weights[part * TILE_N * 4 + j * WARP];
                     UNROLL for (int block = 0; block < BLOCKS; block++)
-                        multiply_block(sums[block] + j * 4, a[block] + part * 4, b.x, b.y, part);
+                        multiply_block(sums[block] + j * FRAGMENT_ACCS, a[block] + part * 4, b.x, b.y, part);
                 }
         }
         UNROLL for (int i = 0; i < 2 * BLOCKS; i++)

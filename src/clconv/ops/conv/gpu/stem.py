@@ -12,12 +12,12 @@ from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Launch, Recipe, Table, ints
 from ....core.source import FLOAT16
+from ...common.matrix import MMA
 from ..frame import frame
 from ..problem import ConvProblem
 from . import tensor_cores
 from .costs import WARP, Demand, Priced, resident_groups
 from .gemm import useful_columns
-from .tensor_cores import SUBSTEP_BYTES
 
 _MAX_CHANNELS = 16
 #: Beyond this, the tensor cores' truncation would show in strict float32.
@@ -34,7 +34,7 @@ class Tile(NamedTuple):
     @property
     def blocks(self) -> int:
         """Of 16 pixels, for each warp."""
-        return self.height * self.width // self.warps // 16
+        return self.height * self.width // self.warps // MMA.m
 
 
 _SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4))
@@ -46,7 +46,7 @@ class Stem(Priced[Tile]):
     name = "stem"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
-        if why := tensor_cores.refusal(problem, device, "mma"):
+        if why := tensor_cores.refusal(problem, device, MMA):
             return why
         if problem.groups > 1 or problem.in_channels > _MAX_CHANNELS:
             return f"takes one group of at most {_MAX_CHANNELS} input channels"
@@ -87,18 +87,17 @@ class Stem(Priced[Tile]):
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, common = parameters, frame(problem, device)
         weights = tensor_cores.weights(
-            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=SUBSTEP_BYTES,
-            steps=_steps(problem), step_depth=SUBSTEP_BYTES // problem.dtype.itemsize, channels=problem.in_channels,
+            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=MMA.k_bytes,
+            steps=_steps(problem), step_depth=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,
             line=_line(problem),
         )  # fmt: skip
-        is_half, threads = problem.dtype == FLOAT16, tile.warps * 32
+        is_half, threads = problem.dtype == FLOAT16, tile.warps * MMA.lanes
         constants = source.defines(
             TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=threads, STEPS=_steps(problem),
             PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t="ushort" if is_half else "uint",
-            PTX_BITS='"u16"' if is_half else '"b32"',
             UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
         )  # fmt: skip
-        text = common.source + constants + tensor_cores.shared_source(problem, tile.columns)
+        text = common.source + constants + tensor_cores.shared_source(problem, device, MMA, tile.columns)
         text += source.include(__file__, "stem.cl")
         down, across = _grid(problem, tile)
         arguments = *common.arguments, weights, _taps(problem, tile), *ints(down, across)
@@ -108,7 +107,7 @@ class Stem(Priced[Tile]):
 def _taps(problem: ConvProblem, tile: Tile) -> Table:
     """For each word of the depth, the `places` and `mask` of stem.cl's `operand`."""
     itemsize, channels = problem.dtype.itemsize, problem.in_channels
-    row, along = np.divmod(np.arange(_steps(problem) * SUBSTEP_BYTES // itemsize), _line(problem))
+    row, along = np.divmod(np.arange(_steps(problem) * MMA.k_bytes // itemsize), _line(problem))
     exists = (row < problem.taps[0]) & (along < problem.taps[1] * channels)
     offsets = row * problem.dilation[0] * _patch(problem, tile)[1]
     offsets += along // channels * problem.dilation[1] * channels + along % channels
@@ -153,4 +152,4 @@ def _line(problem: ConvProblem) -> int:
 
 
 def _steps(problem: ConvProblem) -> int:
-    return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, SUBSTEP_BYTES)
+    return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, MMA.k_bytes)

@@ -6,15 +6,13 @@ from ....core.layout import ceil_div
 from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Packed, Scratch, Table, ints
 from ....core.source import FLOAT16, FLOAT32
+from ...common.matrix import MMA, MatrixUnit
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from .costs import WARP
 from .gemm import Tiling
 
 #: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
 _MAX_DEPTH = 2**17
-#: The depth of one multiplication.
-SUBSTEP_BYTES = 32
 
 
 def is_strict(problem: ConvProblem) -> bool:
@@ -26,9 +24,9 @@ def parts(problem: ConvProblem) -> int:
     return 2 if is_strict(problem) else 1
 
 
-def refusal(problem: ConvProblem, device: Capabilities, feature: str) -> str | None:
-    if not device.has(feature):
-        return f"needs an NVIDIA GPU with {feature}"
+def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str | None:
+    if missing := unit.refusal(device):
+        return missing
     if problem.dtype not in (FLOAT16, FLOAT32):
         return f"does not take {problem.dtype}"
     if problem.is_exact and is_strict(problem):
@@ -45,20 +43,20 @@ def run_length(problem: ConvProblem, warp_columns: int) -> int:
     )
 
 
-def shared_source(problem: ConvProblem, warp_columns: int) -> str:
+def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, warp_columns: int) -> str:
+    """The unit, and the macros of tensor_cores.cl."""
     run = run_length(problem, warp_columns)
     # Where a pixel's channels fill whole pairs of cache lines, the second will be wanted next.
-    prefetch = '".L2::256B"' if problem.in_channels * problem.dtype.itemsize % 256 == 0 else '""'
+    prefetch = 256 if problem.in_channels * problem.dtype.itemsize % 256 == 0 else 0
     constants = source.defines(
-        WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem), PREFETCH=prefetch
+        WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem)
     )
-    return f"{constants}#define OF_RUN(name) name##{run}\n{source.include(__file__, 'tensor_cores.cl')}"
+    return f"{constants}#define OF_RUN(name) name##{run}\n{unit.source(device, prefetch_bytes=prefetch)}"
 
 
 def tile_source(lane_sums: int) -> str:
-    """Few sums leave room for the loads of several splits to be on their way at once."""
-    unrolling = source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
-    return unrolling + source.include(__file__, "tensor_tiles.cl")
+    """The macro of tensor_tiles.cl. Few sums leave room for the loads of several splits to be on their way at once."""
+    return source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
 
 
 def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argument, Argument]:
@@ -66,7 +64,7 @@ def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argum
     if tiling.splits == 1:
         return Table(b""), Table(b"")
     lanes = tiling.tiles * threads
-    return Scratch("partials", lanes * tiling.splits * lane_sums * 4), Table(bytes(lanes // WARP * 4))
+    return Scratch("partials", lanes * tiling.splits * lane_sums * 4), Table(bytes(lanes // MMA.lanes * 4))
 
 
 def weights(

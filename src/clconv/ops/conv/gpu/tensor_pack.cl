@@ -1,6 +1,7 @@
 // Packs weights for tensor cores as [group][column tile][step][part][column][word], just as local memory wants
-// them: columns shuffled (see tensor_cores.cl) and 16-byte chunks swizzled. A work-item owns one chunk.
+// them: columns permuted (see fragments.cl) and 16-byte chunks swizzled. A work-item owns one chunk.
 
+#include "../../common/matrix/fragments.cl"
 #include "../packing.cl"
 
 inline uint to_tf32(float x) { return isnan(x) ? 0x7FC00000 : (as_uint(x) + 0x1000) & 0xFFFFE000; }
@@ -20,7 +21,7 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
     const uint chunk = (sweep << adjoining | task & (1 << adjoining) - 1) & chunks - 1, part = panel & parts - 1;
     const uint stage = panel >> parts - 1, step = stage % steps, tiles = (out_c + columns - 1) / columns;
     const uint group = groups > 1 ? stage / steps / tiles : 0, tile = stage / steps - group * tiles, within = row & 4 * run - 1;
-    const int k = tile * columns + row - within + within % 8 / 2 * run + within / 8 * 2 + within % 2;
+    const int k = tile * columns + row - within + permuted_column(within, run);
 
     const uint offset = chunk * per_chunk, depth = step * step_depth + offset;
     uint along = 0, c = depth, r = 0, s = 0;

@@ -10,6 +10,8 @@
 //     stage row    0    1    2    3  ...  TILE_M + 1        (three taps, padding 1)
 //     pixel       -1    0    1    2  ...  TILE_M            tap s of pixel i is row i + s, or the row of zeros
 
+#include "tensor_tiles.cl"
+
 #define SUBSTEPS (STEP_DEPTH / (2 * PER_CHUNK))
 #define CHANNEL_BLOCKS ((GATHERED_C + STEP_DEPTH - 1) / STEP_DEPTH)
 #define INPUT_STEPS (SHARED_TAPS > 1 ? TAPS_H * CHANNEL_BLOCKS : (DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
@@ -17,7 +19,7 @@
 #define ROW_PASSES ((STAGE_ROWS + 15) / 16)
 #define INPUT_BYTES (STAGE_ROWS * 128)
 #define WEIGHT_BYTES (PARTS * TILE_N * 128)
-#define CONSUMER_WARPS (THREADS / 32 - 4)
+#define CONSUMER_WARPS ((THREADS - WARPGROUP) / WARP)
 #define NO_TAP 0x80000000u
 
 // Local memory, in bytes from its start.
@@ -81,14 +83,14 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
         uint inside[ROW_PASSES];
         UNROLL for (int i = 0; i < ROW_PASSES; i++) {
             const pixel_t lead = SHARED_TAPS > 1 ? f.pad_left : 0;
-            const Window window = window_at(f, max(tile.row + row + i * 16, lead) - lead);
+            const Window window = row_at(f, max(tile.row + row + i * 16, lead) - lead);
             offsets[i] = window.offset + (int)lead * IN_BYTES(f.x_w);
             inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, f.in_h) : ~NO_TAP;
             if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, f.in_w) << TAPS_H;
         }
 
         ROLLED for (int step = first; step < last; step++) {
-            Tap tap = tap_at(f, step * STEP_DEPTH + chunk * PER_CHUNK);
+            Tap tap = column_at(f, step * STEP_DEPTH + chunk * PER_CHUNK);
             if (SHARED_TAPS > 1) {
                 const int channel = step % CHANNEL_BLOCKS * STEP_DEPTH + chunk * PER_CHUNK;
                 tap.r = step / CHANNEL_BLOCKS;
@@ -103,7 +105,7 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
                 UNROLL for (int i = 0; i < ROW_PASSES; i++)
                     if (i * 16 + 16 <= STAGE_ROWS || i * 16 + row < STAGE_ROWS)
                         copy_async(slot + input.stage * INPUT_BYTES + i * 16 * 128,
-                                   bytes_on(channels, offsets[i] + tap.offset), (inside[i] & wanted) == wanted);
+                                   bytes_on(channels, offsets[i] + tap.offset), (inside[i] & wanted) == wanted, true);
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barriers_at) : "memory");
             input = next(input, INPUT_STAGES);
 
@@ -112,7 +114,7 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
                     const uint barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
                     await(barriers_at + 8, weight.phase);
                     if (thread == 0) copy_weights(base + weight.stage * WEIGHT_BYTES, filters, barriers_at);
-                    asm volatile("bar.warp.sync -1;" ::: "memory");
+                    sync_warp();
                     weight = next(weight, WEIGHT_STAGES);
                 }
         }
@@ -120,13 +122,10 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// The address, 1024 bytes between groups of eight rows, and the 128-byte swizzle.
-inline ulong describe(uint at) { return (at & 0x3FFFF) >> 4 | 1UL << 16 | 64UL << 32 | 1UL << 62; }
-
 // Keeps the compiler from moving any use of the sums across a wait.
-inline void pin(float (*sums)[SUMS]) {
+inline void fence_accumulators(float (*sums)[SUMS]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < SUMS; i++) asm volatile("" : "+f"(sums[block][i]) :: "memory");
+        UNROLL for (int i = 0; i < SUMS; i++) fence_accumulator(sums[block] + i);
 }
 
 // Starts the substeps from `first` up to `last`, and returns once those started before them have ended.
@@ -137,51 +136,51 @@ inline void multiply_substeps(float (*sums)[SUMS], const uint *rows_at, ulong ma
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) {
             prepare_fragment(a[k - first][block]);
-            UNROLL for (int i = 0; i < 4 * PARTS; i++) asm volatile("" : "+r"(a[k - first][block][i]));
+            UNROLL for (int i = 0; i < 4 * PARTS; i++) a[k - first][block][i] = opaque(a[k - first][block][i]);
         }
-    asm volatile("//sm_90a wgmma.fence.sync.aligned;" ::: "memory");
+    wgmma_fence();
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) {
             multiply_rows(sums[block], a[k - first][block], matrix + k * 2);
             if (IS_STRICT) correct_rows(sums[block], a[k - first][block] + 4, matrix + k * 2 + TILE_N * 8);
         }
-    asm volatile("//sm_90a wgmma.commit_group.sync.aligned;" ::: "memory");
-    asm volatile("//sm_90a wgmma.wait_group.sync.aligned 1;" ::: "memory");
+    wgmma_commit();
+    WGMMA_WAIT(1);
 }
 
 inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, int thread) {
-    const int lane = thread % 32, warp_row = thread / 128 * BLOCKS * 64 + thread / 32 % 4 * 16;
+    const int lane = thread % WARP, warp_row = thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M;
     Turn input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
         const Tile tile = tile_at(f, index);
         const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
         uint inside[BLOCKS];
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            const int w = locate(f, tile.row + warp_row + block * 64 + lane % 16).w;
+            const int w = locate(f, tile.row + warp_row + block * 64 + a_load_row(lane)).w;
             inside[block] = SHARED_TAPS > 1 ? taps_inside(w - f.pad_left, TAPS_W, DILATION_W, f.in_w) : 1;
         }
 
         // Tensor cores truncate as they add. Strict float32 moves the sums to `totals` before that shows.
         float sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
-        start_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN);
+        start_tile(IS_STRICT ? totals : sums, f, tile, warp_row, 0);
         int step = first;
         ROLLED do {
             UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
                 UNROLL for (int i = 0; i < SUMS; i++) sums[block][i] = 0;
-            pin(sums);
+            fence_accumulators(sums);
             const int end = IS_STRICT ? min(step + max(6 / SHARED_TAPS, 1), last) : last;
             uint spent_at = 0;  // the barrier of the weights that were multiplied last
             ROLLED do {
                 const uint input_barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
                 await(input_barriers_at, input.phase);
                 ROLLED for (int s = 0; s < SHARED_TAPS; s++) {
-                    const int row = warp_row + lane % 16 + s * DILATION_W;
+                    const int row = warp_row + a_load_row(lane) + s * DILATION_W;
                     uint rows_at[BLOCKS];
                     UNROLL for (int block = 0; block < BLOCKS; block++)
-                        rows_at[block] = base + (lane / 16 ^ row & 7) * 16 + (inside[block] >> s & 1
+                        rows_at[block] = base + (a_load_chunk(lane) ^ row & 7) * 16 + (inside[block] >> s & 1
                             ? INPUT_AT + input.stage * INPUT_BYTES + (row + block * 64) * 128 : ZEROS_AT);
                     const uint weight_barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
-                    const ulong matrix = describe(base + weight.stage * WEIGHT_BYTES);
+                    const ulong matrix = matrix_descriptor(base + weight.stage * WEIGHT_BYTES, 16);
                     await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight.phase);
                     UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
                         multiply_substeps(sums, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
@@ -193,34 +192,34 @@ inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, 
                 arrive_if(lane == 0, input_barriers_at + 8);
                 input = next(input, INPUT_STAGES);
             } while (++step < end);
-            asm volatile("//sm_90a wgmma.wait_group.sync.aligned 0;" ::: "memory");
-            pin(sums);
+            WGMMA_WAIT(0);
+            fence_accumulators(sums);
             if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
             UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
                 UNROLL for (int i = 0; i < SUMS; i++) totals[block][i] += sums[block][i];
         } while (IS_STRICT && step < last);
-        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row + lane / 4, lane % 4 * RUN, partials, arrivals);
+        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row, 0, partials, arrivals);
     }
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uchar *weights, long tiles) {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
-    const uint base = (uint)(size_t)memory;
+    const uint base = LOCAL_ADDRESS(memory);
     const Frame f = FRAME;
     const int thread = get_local_id(0);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
     if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128);
     if (thread < WEIGHT_STAGES) open_stage(base + WEIGHT_BARRIERS_AT + thread * 16, 1);
-    asm volatile("fence.proxy.async.shared::cta; // resident groups: " RESIDENCE ::: "memory");
+    fence_async_proxy();
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // The warps that fetch hand most of their registers to those that multiply.
-    if (thread < 128) {
+    if (thread < WARPGROUP) {
         asm volatile("//sm_90a setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FETCH_REGISTERS) : "memory");
         fetch(f, weights, tiles, base, thread);
     } else {
         asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
-        multiply(f, partials, arrivals, tiles, base, thread - 128);
+        multiply(f, partials, arrivals, tiles, base, thread - WARPGROUP);
     }
 }

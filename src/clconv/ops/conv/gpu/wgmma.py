@@ -10,13 +10,13 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Recipe, longs
-from ....core.source import FLOAT16, SM_90A
+from ....core.source import FLOAT16
+from ...common.matrix import WGMMA, wgmma_function
 from ..problem import ConvProblem
 from . import tensor_cores
 from .costs import Demand, Priced
 from .gemm import Tiling, useful_columns, useful_splits
 from .relay import chunked_channels, chunked_input, relaid_bytes
-from .tensor_cores import SUBSTEP_BYTES
 
 _ROW_BYTES = 128
 _REGISTERS = 65536
@@ -39,15 +39,15 @@ class Tile(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.teams * self.blocks * 64
+        return self.teams * self.blocks * WGMMA.m
 
     @property
     def threads(self) -> int:
-        return (self.teams + 1) * 128
+        return (self.teams + 1) * WGMMA.lanes
 
     @property
     def lane_sums(self) -> int:
-        return self.blocks * self.columns // 2
+        return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
 
     @property
     def registers(self) -> int:
@@ -70,7 +70,7 @@ class _Budget:
     @cached_property
     def tiling(self) -> Tiling:
         problem, tile, channels = self.problem, self.tile, chunked_channels(self.problem)
-        per_substep = SUBSTEP_BYTES // problem.dtype.itemsize
+        per_substep = WGMMA.k_bytes // problem.dtype.itemsize
         substeps = ceil_div(
             channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
         )
@@ -147,7 +147,7 @@ class _Budget:
     @property
     def burst(self) -> int:
         """Substeps that start together. Two bursts' fragments are live at once."""
-        is_even = self.tiling.step_depth * self.problem.dtype.itemsize // SUBSTEP_BYTES != 2
+        is_even = self.tiling.step_depth * self.problem.dtype.itemsize // WGMMA.k_bytes != 2
         return 2 if is_even and self._registers_needed(2) <= self.registers[1] else 1
 
     @property
@@ -171,12 +171,12 @@ class Wgmma(Priced[Tile]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
             return f"takes padded kernels whose height and width add up to {_MAX_TAPS} at most"
-        return tensor_cores.refusal(problem, device, "wgmma")
+        return tensor_cores.refusal(problem, device, WGMMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         for teams, blocks, resident in _SHAPES:
             widths = useful_columns(problem, _COLUMNS, 64)
-            widths |= _width_for_one_wave(problem, teams * blocks * 64, device.compute_units * resident)
+            widths |= _width_for_one_wave(problem, teams * blocks * WGMMA.m, device.compute_units * resident)
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
                 whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
                 for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
@@ -190,7 +190,7 @@ class Wgmma(Priced[Tile]):
     def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, budget = parameters, _Budget(problem, device, parameters)
         step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
-        products = budget.steps * step_bytes / SUBSTEP_BYTES * tile.teams * tile.blocks
+        products = budget.steps * step_bytes / WGMMA.k_bytes * tile.teams * tile.blocks
         reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
         fetched = (
             budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
@@ -205,7 +205,7 @@ class Wgmma(Priced[Tile]):
             instructions=budget.steps * tile.teams * 200 + gathering + rounding,
             local=products * (16 + parts * tile.columns / 4) + fetched / 128,
             fetched=fetched,
-            waits=budget.steps * step_bytes / SUBSTEP_BYTES / budget.burst,
+            waits=budget.steps * step_bytes / WGMMA.k_bytes / budget.burst,
             steps=budget.input_steps,
         )
 
@@ -217,16 +217,18 @@ class Wgmma(Priced[Tile]):
             step_depth=tiling.step_depth, channels=tiling.channels, shares_rows=tile.shares_rows,
         )  # fmt: skip
         constants = source.defines(
-            BLOCKS=tile.blocks, BLOCK_PITCH=64, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
+            BLOCKS=tile.blocks, BLOCK_PITCH=WGMMA.m, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
             INPUT_STAGES=budget.stages[0], WEIGHT_STAGES=budget.stages[1], KEEPS_WEIGHTS=budget.keeps_weights,
             FETCH_REGISTERS=budget.registers[0], MULTIPLY_REGISTERS=budget.registers[1],
-            RESIDENCE=f'"{tile.resident}, of {tile.threads}"',
+            OCCUPANCY=f'"{tile.resident}, of {tile.threads}"',
         )  # fmt: skip
         text = (
             constants
-            + tensor_cores.shared_source(problem, tile.columns)
-            + _instruction("multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32")
-            + _instruction("correct_rows", tile.columns, "bf16")
+            + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
+            + wgmma_function(
+                device, "multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32"
+            )
+            + wgmma_function(device, "correct_rows", tile.columns, "bf16")
             + tensor_cores.tile_source(tile.lane_sums)
             + source.include(__file__, "wgmma.cl")
         )
@@ -253,17 +255,3 @@ def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
         return (False,)
     fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
     return (True,) if fills_rows and overhang <= 32 else (False, True)
-
-
-def _instruction(name: str, columns: int, kind: str) -> str:
-    """A function around one wgmma, which must name each of its sums."""
-    count = columns // 2
-    depth, flags = (8, "1, 1, 1") if kind == "tf32" else (16, "1, 1, 1, 0")
-    sums, rows = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
-    outputs = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
-    return (
-        f"inline void {name}(float *sums, const uint *a, ulong matrix) {{\n"
-        f'    asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{columns}k{depth}.f32.{kind}.{kind} "\n'
-        f'        "{{{sums}}}, {{{rows}}}, %{count + 4}, {flags};"\n'
-        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));\n}}\n'
-    )

@@ -5,6 +5,7 @@
 // A group owns TILE_M columns by TILE_N channels, for one split of the pixels. A work-item owns OWN x OWN of those sums,
 // as 4 x 4 blocks spread over the tile. While STEP pixels are multiplied from local memory, the next are being loaded.
 
+#include "../../im2col.cl"
 #include "splits.cl"
 
 #define COLUMNS (TAPS_H * TAPS_W * IN_C)
@@ -41,20 +42,21 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const global data_t *channels = f.x + group * IN_C * f.x_c;
     Tap taps[X_PASSES];
     UNROLL for (int i = 0; i < X_PASSES; i++)
-        taps[i] = tap_at(f, tile % COLUMN_TILES * TILE_M + (loader + i * LOADERS) * X_WIDTH, TAPS_W);
+        taps[i] = tap_at(f, tile % COLUMN_TILES * TILE_M + (loader + i * LOADERS) * X_WIDTH, TAPS_W, TILE_M);
 
     sum4 sums[OWN][OWN / 4];
     UNROLL for (int n = 0; n < OWN; n++) UNROLL for (int m = 0; m < OWN / 4; m++) sums[n][m] = 0;
     x_run next_x[X_PASSES];
     y_run next_y[Y_PASSES];
 #define FETCH(step) {                                                                                             \
-        const Window window = window_at(f, (step) * STEP + row, IS_MATRIX);                                       \
+        const Window window = window_at(f, (step) * STEP + row);                                                  \
+        const bool is_pixel = (step) * STEP + row < f.pixels;                                                     \
         UNROLL for (int i = 0; i < X_PASSES; i++)                                                                 \
-            next_x[i] = is_inside(f, window, taps[i], IS_PADDED)                                                  \
+            next_x[i] = is_pixel & is_inside(f, window, taps[i])                                                  \
                 ? GET_X(bytes_on(channels, window.offset + taps[i].offset), 1, X_WIDTH) : (x_run)0;               \
         const global data_t *from = place(f, (step) * STEP + row).y + (group * OUT_C + k) * f.y_c;                \
         UNROLL for (int i = 0; i < Y_PASSES; i++)                                                                 \
-            next_y[i] = window.exists && (OUT_C % TILE_N == 0 || k + i * LOADERS * Y_WIDTH < OUT_C)               \
+            next_y[i] = is_pixel && (OUT_C % TILE_N == 0 || k + i * LOADERS * Y_WIDTH < OUT_C)                    \
                 ? GET_Y(from + i * LOADERS * Y_WIDTH * f.y_c, 1, Y_WIDTH) : (y_run)0;                             \
     }
     FETCH(first)

@@ -11,11 +11,12 @@ from .....core.recipe import Recipe
 from ....vectors import lanes
 from ...frame import frame
 from ...gpu.costs import WARP, Demand, resident_groups
+from ...im2col import im2col_macros
 from ...problem import ConvProblem
 from ..form import LONGEST_PLAIN_SUM, Form, forms
 from ..problem import WeightGradientProblem
 from .costs import Priced, split_demand
-from .splits import is_matrix, split_launches, useful_splits
+from .splits import split_launches, useful_splits
 
 
 class Tile(NamedTuple):
@@ -82,9 +83,9 @@ class ImplicitGemm(Priced[Tile]):
         tile, form = parameters, Form(problem, parameters.swapped, parameters.bundle)
         conv = form.conv
         (x_width, y_width), tiles = _widths(conv, device), _tiles(conv, tile)
-        constants = source.defines(
-            TILE_M=tile.columns, TILE_N=tile.channels, STEP=tile.step, OWN=tile.own, IS_MATRIX=is_matrix(conv),
-            IS_PADDED=conv.is_padded, X_WIDTH=x_width, x_run=f"sum{x_width}", GET_X=f"get{x_width}",
+        constants = im2col_macros(conv, conv.in_channels) + source.defines(
+            TILE_M=tile.columns, TILE_N=tile.channels, STEP=tile.step, OWN=tile.own,
+            X_WIDTH=x_width, x_run=f"sum{x_width}", GET_X=f"get{x_width}",
             Y_WIDTH=y_width, y_run=f"sum{y_width}", GET_Y=f"get{y_width}",
             # A CPU's compiler takes seconds over the unrolled step.
             UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",

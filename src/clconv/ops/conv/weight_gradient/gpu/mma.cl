@@ -1,18 +1,21 @@
 // Multiplies for tensor_cores.cl by mma.sync: each warp loads the gradient's 16 pixels for itself.
 
+#include "../../../common/matrix/fragments.cl"
+#include "../../../common/unroll.cl"
+
 inline void await_stage() {
-    await_copies();
+    AWAIT_COPIES(AHEAD - 1);
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], uint gradients_at) {
-    const uint lane = get_local_id(0) % 32;
+inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], local_address_t gradients_at) {
+    const uint lane = get_local_id(0) % WARP, row = transposed_b_load_row(lane), chunk = transposed_b_load_chunk(lane);
     UNROLL for (int j = 0; j < TILE_N / 16; j++) {
         uint b[4];
-        load_transposed(b, gradients_at + (j / 4 * STEP + lane % 16) * 128 + (j % 4 * 2 + lane / 16 ^ lane % 8) * 16);
+        load_fragment_transposed(b, gradients_at + (j / 4 * STEP + row) * 128 + (j % 4 * 2 + chunk ^ row % 8) * 16);
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            multiply_block(sums[block] + j * 8, a[block], b[0], b[1]);
-            multiply_block(sums[block] + j * 8 + 4, a[block], b[2], b[3]);
+            mma_f16(sums[block] + 2 * j * FRAGMENT_ACCS, a[block], b[0], b[1]);
+            mma_f16(sums[block] + (2 * j + 1) * FRAGMENT_ACCS, a[block], b[2], b[3]);
         }
     }
 }

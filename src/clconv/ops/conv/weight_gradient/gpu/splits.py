@@ -1,13 +1,10 @@
 """What the GPU kernels share: the pixels are split across groups, whose sums a second launch merges."""
 
-import math
-
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Argument, Launch, Scratch, ints, longs
-from ...frame import Frame, pixel_stride
-from ...problem import ConvProblem
+from ...frame import Frame
 from ..form import Form
 
 _MERGE_GROUP = 256
@@ -57,9 +54,3 @@ def useful_splits(tiles: int, steps: int, room: int, least: int) -> list[int]:
     """Those that fill a device with `room` for so many tiles, half or in whole rounds."""
     wanted = {rounds * room // (2 * tiles) for rounds in (1, 2, 4, 6)}
     return sorted({max(1, least, min(splits, steps // 2)) for splits in wanted})
-
-
-def is_matrix(conv: ConvProblem) -> bool:
-    """Whether the input's pixels are the gradient's, at even steps."""
-    is_pointwise = math.prod(conv.taps + conv.stride) == 1 and not conv.is_padded
-    return is_pointwise and pixel_stride(conv.input) is not None

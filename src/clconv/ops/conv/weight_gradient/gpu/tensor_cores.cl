@@ -9,9 +9,13 @@
 // The input passes through registers, so a lane may take its pixel from anywhere. Where SHARED_TAPS > 1, one panel
 // therefore serves all the taps along a line, each from a shifted place or from the row of zeros.
 //
-// The unit that multiplies supplies `await_stage`, `multiply`, `await_multiplying` and `finish_multiplying`.
+// mma.cl or wgmma.cl goes in front, and supplies `await_stage`, `multiply`, `await_multiplying` and `finish_multiplying`.
 
-#define BLOCKS_IN_TILE (THREADS / 128 * BLOCKS)
+#include "../../../common/matrix/fragments.cl"
+#include "../../im2col.cl"
+#include "splits.cl"
+
+#define BLOCKS_IN_TILE (THREADS / WARPGROUP * BLOCKS)
 #define PANELS (BLOCKS_IN_TILE / SHARED_TAPS)
 #define FETCHED_TAPS_W (TAPS_W / SHARED_TAPS)
 #define COLUMN_TILES ((TAPS_H * FETCHED_TAPS_W * IN_C + PANELS * 64 - 1) / (PANELS * 64))
@@ -32,33 +36,33 @@
 // padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
 inline Entry entry_at(slot_t slot, int i) {
     const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
-    const uint block = within / (TILE_N * 16), lane = within % 32;
-    const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / 128 % (TILE_N / 8) * 8 + lane % 4 * 2 + i % 2;
-    const uint column = (tile % COLUMN_TILES * PANELS + block / SHARED_TAPS) * 64 + within / 32 % 4 * 16 + i / 2 * 8 + lane / 4;
+    const uint block = within / (TILE_N * 16), lane = within % WARP;
+    const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / WARPGROUP % (TILE_N / FRAGMENT_N) * FRAGMENT_N + acc_column(lane, i);
+    const uint column = (tile % COLUMN_TILES * PANELS + block / SHARED_TAPS) * 64 + within / WARP % 4 * FRAGMENT_M + acc_row(lane, i);
     const uint line = FETCHED_TAPS_W * IN_C, along = column % line;
     const Entry e = {tile / (COLUMN_TILES * CHANNEL_TILES), k, along % TRUE_PITCH, column / line,
                      along / TRUE_PITCH + block % SHARED_TAPS};
     return e;
 }
 
-// Keeps the compiler from moving any touch of the sums to where a multiplication is under way.
-inline void pin(float (*sums)[TILE_N / 2]) {
+inline void fence_accumulators(float (*sums)[TILE_N / 2]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < TILE_N / 2; i++) asm volatile("" : "+f"(sums[block][i]) :: "memory");
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) fence_accumulator(sums[block] + i);
 }
 
 // Starts to copy one pass of a step's rows. It has no branch: between multiplications, one would make them all wait.
 inline void fetch(const Frame f, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
-                  pixel_t first, bool is_needed, int pass, uint x_slot, uint y_slot) {
+                  pixel_t first, bool is_needed, int pass, local_address_t x_slot, local_address_t y_slot) {
     const int start = pass * ROWS_PER_PASS, lead = SHARED_TAPS > 1 ? f.pad_left : 0;
     const uint row = start + get_local_id(0) / 8;
     const pixel_t pixel = first + row;
-    Window window = window_at(f, pixel - lead, IS_MATRIX);  // before the first pixel, the index wraps around
+    Window window = window_at(f, pixel - lead);
+    const bool is_pixel = pixel - lead < f.pixels;  // before the first pixel, the index wraps around
     window.offset += lead * IN_BYTES(f.x_w);
     if (SHARED_TAPS > 1) window.w = 0;
     UNROLL for (int i = 0; i < PANELS; i++)
         copy_async(x_slot + (i * X_ROWS + start) * 128, bytes_on(inputs, window.offset + taps[i].offset),
-                   is_inside(f, window, taps[i], IS_PADDED), is_needed & (start + ROWS_PER_PASS <= X_ROWS || row < X_ROWS));
+                   is_pixel & is_inside(f, window, taps[i]), is_needed & (start + ROWS_PER_PASS <= X_ROWS || row < X_ROWS));
     const global data_t *gradients = place(f, pixel).y + first_channel;
     UNROLL for (int i = 0; i < Y_PANELS && start < STEP; i++)
         copy_async(y_slot + (i * STEP + start) * 128, gradients + i * 64,
@@ -66,21 +70,21 @@ inline void fetch(const Frame f, const global data_t *inputs, const Tap *taps, l
                    is_needed & (start + ROWS_PER_PASS <= STEP || row < STEP));
 }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void sum_pixels(SPLIT_PARAMETERS) {
     local uint memory[ZEROS_AT / 4 + 32] __attribute__((aligned(1024)));
-    const uint base = LOCAL_ADDRESS(memory);
+    const local_address_t base = LOCAL_ADDRESS(memory);
     const Frame f = FRAME;
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
-    const uint thread = get_local_id(0), lane = thread % 32, chunk = thread % 8, first_block = thread / 128 * BLOCKS;
+    const uint thread = get_local_id(0), lane = thread % WARP, chunk = thread % 8, first_block = thread / WARPGROUP * BLOCKS;
     const pixel_t steps = (f.pixels + STEP - 1) / STEP;
     const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
 
     const int tile_k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N;
-    const uint slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
+    const local_address_t slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
     Tap taps[PANELS];
-    UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(f, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W);
+    UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(f, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W, PANELS * 64);
 #define FETCH(step, pass, stage)                                                                                 \
     fetch(f, f.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
           (step) * STEP, (step) < last, pass, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES)
@@ -89,9 +93,9 @@ void sum_pixels(SPLIT_PARAMETERS) {
         commit_copies();
     }
 
-    // For each block, the pixel and the eight columns whose address this lane gives to `load_transposed`.
-    const uint own_row = lane / 16 * 8 + lane % 8, own_chunk = thread / 32 % 4 * 2 + lane / 8 % 2;
-    uint rows_at[BLOCKS];
+    // For each block, the pixel and the eight columns whose address this lane gives to `load_fragment_transposed`.
+    const uint own_row = transposed_a_load_row(lane), own_chunk = thread / WARP % 4 * 2 + transposed_a_load_chunk(lane);
+    local_address_t rows_at[BLOCKS];
     int shifts[BLOCKS];
     float sums[BLOCKS][TILE_N / 2];
     UNROLL for (int block = 0; block < BLOCKS; block++) {
@@ -103,7 +107,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
 
     uint stage = 0, filling = AHEAD;
     pixel_t step = first;
-    pin(sums);
+    fence_accumulators(sums);
     ROLLED do {
         await_stage();
         UNROLL for (int k = 0; k < STEP; k += 16) {
@@ -113,7 +117,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
             UNROLL for (int block = 0; block < BLOCKS; block++) {
                 const bool is_present = SHARED_TAPS == 1 || (pixel < f.pixels & (uint)(left + shifts[block]) < (uint)f.in_w);
                 // The same banks in the row of zeros, so that it conflicts with no other lane's.
-                load_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
+                load_fragment_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
             }
             multiply(sums, a, base + stage * Y_BYTES + k * 128);
             // A lone pass goes second. In the first place, ptxas makes each multiplication wait for the one before.
@@ -125,11 +129,11 @@ void sum_pixels(SPLIT_PARAMETERS) {
         filling = filling == STAGES - 1 ? 0 : filling + 1;
     } while (++step < last);
     finish_multiplying();
-    pin(sums);
+    fence_accumulators(sums);
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int j = 0; j < TILE_N / 8; j++) {
-            const slot_t own = (slot_t)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / 8) + j) * 128 + thread % 128;
+        UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
+            const slot_t own = (slot_t)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / FRAGMENT_N) + j) * WARPGROUP + thread % WARPGROUP;
             if (BUNDLE == 1 || is_wanted(own)) partials[split * slots + own] = vload4(j, sums[block]);
         }
 }

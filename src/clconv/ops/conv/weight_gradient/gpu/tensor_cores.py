@@ -11,16 +11,18 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Operand, Recipe
-from .....core.source import FLOAT16, SM_90A
+from .....core.source import FLOAT16
+from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
 from ...composing import rewired
 from ...frame import frame
 from ...gpu.costs import Demand, resident_groups
+from ...im2col import im2col_macros, is_matrix
 from ...problem import ConvProblem
 from ..form import Form, forms
 from ..problem import WeightGradientProblem
 from .costs import Priced, split_demand
 from .relay import Chunked
-from .splits import is_matrix, split_launches, useful_splits
+from .splits import split_launches, useful_splits
 
 #: Tensor cores truncate each addition, so their error grows with the pixels and not with their root.
 _LONGEST_SUM = 2**16
@@ -84,6 +86,7 @@ class _Schedule:
 
 
 class _TensorCores(Priced[Tile]):
+    unit: ClassVar[MatrixUnit]
     #: Pixels in a stage, and the stages that are being multiplied rather than filled.
     step: ClassVar[int]
     busy_stages: ClassVar[int]
@@ -96,11 +99,11 @@ class _TensorCores(Priced[Tile]):
         """What one group may use."""
 
     @abstractmethod
-    def unit_source(self, schedule: _Schedule) -> str: ...
+    def unit_source(self, schedule: _Schedule, device: Capabilities) -> str: ...
 
     def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
-        if not device.has(self.name):
-            return f"needs an NVIDIA GPU with {self.name}"
+        if missing := self.unit.refusal(device):
+            return missing
         return None if problem.input.dtype == FLOAT16 else "takes only float16"
 
     def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Tile]:
@@ -128,7 +131,7 @@ class _TensorCores(Priced[Tile]):
         locating = 4 * substeps * (8 if is_matrix(conv) else 24) + tile.shares_rows * substeps * (
             8 * warps + 12 * blocks
         )
-        gradient_reads = blocks if self.name == "wgmma" else warps
+        gradient_reads = blocks if self.unit is WGMMA else warps
         return split_demand(
             conv, device, s.tiles, tile.splits, s.sums, relaid=s.chunked.copied_bytes,
             resident=self._resident(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
@@ -140,12 +143,12 @@ class _TensorCores(Priced[Tile]):
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, s = parameters, self._schedule(problem, parameters)
         form, conv, stages = Form(problem, tile.swapped, tile.bundle), s.conv, self._stages(s, device)
-        constants = source.defines(
+        constants = im2col_macros(conv, conv.in_channels) + source.defines(
             BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
-            SHARED_TAPS=s.shared_taps, IS_MATRIX=is_matrix(conv), IS_PADDED=conv.is_padded,
+            SHARED_TAPS=s.shared_taps,
             TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
         )  # fmt: skip
-        text = constants + self.unit_source(s) + source.include(__file__, "tensor_cores.cl")
+        text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
         summing, *merging = split_launches(
             form, device, frame(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
             groups=s.tiles * tile.splits, threads=128 * tile.teams,
@@ -170,7 +173,7 @@ class _TensorCores(Priced[Tile]):
 
 
 class Mma(_TensorCores):
-    name = "mma"
+    name, unit = "mma", MMA
     step, busy_stages = 32, 1
     shapes = (1, 1), (1, 2), (1, 3), (1, 5), (2, 3)
     widths = 16, 32, 64, 96
@@ -178,12 +181,12 @@ class Mma(_TensorCores):
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
         return 48 * 1024
 
-    def unit_source(self, schedule: _Schedule) -> str:
-        return source.include(__file__, "ptx.cl") + source.include(__file__, "mma.cl")
+    def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
+        return MMA.source(device, prefetch_bytes=_ROW_BYTES) + source.include(__file__, "mma.cl")
 
 
 class Wgmma(_TensorCores):
-    name = "wgmma"
+    name, unit = "wgmma", WGMMA
     step, busy_stages = 64, 2
     shapes = (1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (7, 1), (2, 2), (2, 3), (3, 2), (3, 3), (5, 2)
     widths = 32, 64, 96, 128, 192, 256
@@ -191,12 +194,12 @@ class Wgmma(_TensorCores):
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
         return device.local_bytes // _sharing(schedule) - 1024
 
-    def unit_source(self, schedule: _Schedule) -> str:
-        residence = f'"{_sharing(schedule)}, of {128 * schedule.tile.teams}"'
+    def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
+        occupancy = f'"{_sharing(schedule)}, of {128 * schedule.tile.teams}"'
         return (
-            source.defines(RESIDENCE=residence)
-            + source.include(__file__, "ptx.cl")
-            + _instruction(schedule.tile.channels)
+            source.defines(OCCUPANCY=occupancy)
+            + WGMMA.source(device, prefetch_bytes=_ROW_BYTES)
+            + wgmma_function(device, "multiply_rows", schedule.tile.channels, "f16", transposes_b=True)
             + source.include(__file__, "wgmma.cl")
         )
 
@@ -213,17 +216,4 @@ def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:
         (False, True)
         if keeps_width and 0 < (conv.taps[1] - 1) * conv.dilation[1] <= _MAX_OVERHANG
         else (False,)
-    )
-
-
-def _instruction(channels: int) -> str:
-    """A function around one wgmma, which must name each of its sums. Its last flag transposes the gradient."""
-    count = channels // 2
-    sums, rows = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
-    outputs = ", ".join(f'"+f"(sums[{i}])' for i in range(count))
-    return (
-        "inline void multiply_rows(float *sums, const uint *a, ulong matrix) {\n"
-        f'    asm volatile("{SM_90A}wgmma.mma_async.sync.aligned.m64n{channels}k16.f32.f16.f16 "\n'
-        f'        "{{{sums}}}, {{{rows}}}, %{count + 4}, 1, 1, 1, 1;"\n'
-        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(matrix));\n}}\n'
     )

@@ -1,0 +1,88 @@
+"""Matrix units: the instructions that multiply small matrices in one step, such as those of NVIDIA's tensor cores.
+
+A unit is a `MatrixUnit` record beside a `.cl` file that defines its loads and products. `fragments.cl` says which lane
+holds which element. `emulated.cl` defines the same functions in plain sub-group operations, for tests without a GPU.
+"""
+
+from dataclasses import dataclass
+
+from ....core import source
+from ....core.capabilities import Capabilities
+
+#: The bytes in one element of each operand type, by PTX's names.
+_ITEMSIZES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
+
+
+@dataclass(frozen=True)
+class MatrixUnit:
+    """One instruction, which adds the product of an M×K and a K×N matrix to M×N accumulators."""
+
+    #: The feature that a device needs for it, which also names its `.cl` file.
+    feature: str
+    m: int
+    #: N is a multiple of `n`, up to `max_n`.
+    n: int
+    max_n: int
+    #: K is so many bytes of any type.
+    k_bytes: int
+    #: The work-items that run the instruction together, and share its accumulators evenly.
+    lanes: int
+    types: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        assert self.m * self.n % self.lanes == 0
+        assert all(self.k_bytes % _ITEMSIZES[name] == 0 for name in self.types)
+
+    def k(self, operand_type: str) -> int:
+        assert operand_type in self.types, operand_type
+        return self.k_bytes // _ITEMSIZES[operand_type]
+
+    def accumulators(self, m: int, n: int) -> int:
+        """Those of one lane, for a tile of m×n."""
+        return m * n // self.lanes
+
+    def refusal(self, device: Capabilities) -> str | None:
+        return None if device.has(self.feature) else f"needs an NVIDIA GPU with {self.feature}"
+
+    def source(self, device: Capabilities, *, prefetch_bytes: int = 0) -> str:
+        """What goes in front of a kernel on this unit. `copy_async` asks L2 for `prefetch_bytes` around its source."""
+        prefetch = f'".L2::{prefetch_bytes}B"' if prefetch_bytes else '""'
+        header = "emulated.cl" if _is_emulated(device) else f"{self.feature}.cl"
+        return source.defines(L2_PREFETCH=prefetch) + source.include(__file__, header)
+
+
+#: `mma.sync`, which one warp runs, on Ampere and later.
+MMA = MatrixUnit("mma", m=16, n=8, max_n=8, k_bytes=32, lanes=32, types=("f16", "bf16", "tf32", "s8", "u8"))
+#: Hopper's `wgmma`, which a warpgroup of four warps runs.
+WGMMA = MatrixUnit("wgmma", m=64, n=8, max_n=256, k_bytes=32, lanes=128, types=("f16", "bf16", "tf32"))
+
+
+def wgmma_function(
+    device: Capabilities, name: str, n: int, operand_type: str, *, transposes_b: bool = False
+) -> str:
+    """Defines `name(accumulators, a, descriptor)` as one `wgmma`. PTX must list each accumulator, so C cannot say it.
+
+    A is a fragment in registers. B lies in local memory with K contiguous or, with `transposes_b`, N.
+    """
+    assert n % WGMMA.n == 0
+    assert n <= WGMMA.max_n
+    head = f"inline void {name}(float *acc, const uint *a, ulong descriptor)"
+    if _is_emulated(device):
+        assert (operand_type, transposes_b) == ("f16", True), "no other form is emulated"
+        return f"{head} {{ emulate_transposed_wgmma(acc, a, descriptor, {n}); }}\n"
+    count, shape = WGMMA.accumulators(WGMMA.m, n), f"m{WGMMA.m}n{n}k{WGMMA.k(operand_type)}"
+    # Accumulate, keep A's sign, keep B's sign; 16-bit types also say whether B is transposed.
+    flags = "1, 1, 1" if operand_type == "tf32" else f"1, 1, 1, {transposes_b:d}"
+    accumulators, a = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
+    outputs = ", ".join(f'"+f"(acc[{i}])' for i in range(count))
+    return (
+        f"{head} {{\n"
+        f'    asm volatile("{source.SM_90A}wgmma.mma_async.sync.aligned.{shape}.f32.{operand_type}.{operand_type} "\n'
+        f'        "{{{accumulators}}}, {{{a}}}, %{count + 4}, {flags};"\n'
+        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));\n}}\n'
+    )
+
+
+def _is_emulated(device: Capabilities) -> bool:
+    """Tests make such a device: it claims a unit, but runs no PTX."""
+    return not device.has("ptx")

@@ -1,0 +1,125 @@
+// warp.cl, mma.cl and wgmma.cl in plain sub-group operations, so that a CPU's driver can run the kernels on them.
+// It needs sub-groups of 32 with shuffles. Copies and products end at once, so it tests indexing but not waiting.
+//
+// It takes nothing from fragments.cl. It follows the PTX manual the other way round, from an element to the lane and
+// the register that hold it, so that each checks the other.
+
+#pragma once
+#include "../unroll.cl"
+#include "fragments.cl"
+
+// A CPU's compiler would take minutes over the unrolled loops.
+#undef UNROLL
+#define UNROLL ROLLED
+#define OUT_OF_LINE static __attribute__((noinline))
+#define LANE get_sub_group_local_id()
+
+#define MATRIX_KERNEL __attribute__((intel_reqd_sub_group_size(32)))
+typedef ulong local_address_t;
+#define LOCAL_ADDRESS(array) ((ulong)(size_t)(array))
+
+inline void copy_async(local_address_t to, const global void *from, bool exists, bool is_needed) {
+    if (is_needed) vstore4(exists ? vload4(0, (const global uint *)from) : (uint4)0, 0, (local uint *)(size_t)to);
+}
+inline void commit_copies() {}
+#define AWAIT_COPIES(groups)
+
+inline uint load_bits_if(bool exists, const global void *from, int bytes) {
+    return !exists ? 0 : bytes == 2 ? *(const global ushort *)from : *(const global uint *)from;
+}
+
+inline uint from_next_lane(uint value) { return sub_group_shuffle(value, (LANE + 1) % 32); }
+
+inline bool arrives_last(global uint *counter, uint warps) {
+    uint earlier = 0;
+    sub_group_barrier(CLK_GLOBAL_MEM_FENCE);
+    if (LANE == 0 && (earlier = atomic_inc(counter)) == warps - 1) *counter = 0;
+    return sub_group_shuffle(earlier, 0) == warps - 1;
+}
+
+inline uint opaque(uint value) { return value; }
+
+// Lanes 8 i to 8 i + 7 give the rows of the i-th matrix of 8 x 8 halves. A lane gets two neighbours in a row of
+// each or, transposed, in a column.
+inline uint matrix_element(local_address_t address, uint matrix, uint row, uint column) {
+    return ((const local ushort *)(size_t)sub_group_shuffle(address, matrix * 8 + row))[column];
+}
+OUT_OF_LINE uint matrix_word(local_address_t address, uint matrix, int is_transposed) {
+    uint word = 0;
+    for (uint i = 0; i < 2; i++) {
+        const uint across = LANE / 4, along = LANE % 4 * 2 + i;
+        word |= matrix_element(address, matrix, is_transposed ? along : across, is_transposed ? across : along) << 16 * i;
+    }
+    return word;
+}
+inline void load_fragment(uint *to, local_address_t address) {
+    ROLLED for (uint i = 0; i < 4; i++) to[i] = matrix_word(address, i, false);
+}
+inline void load_fragment_transposed(uint *to, local_address_t address) {
+    ROLLED for (uint i = 0; i < 4; i++) to[i] = matrix_word(address, i, true);
+}
+
+inline uint round_to_tf32(float x) { return isnan(x) ? as_uint(x) : as_uint(x) + 0x1000 & 0xFFFFE000; }
+inline uint round_to_bfloat16(float x) { return isnan(x) ? 0x7FFF : as_uint(x) + 0x7FFF + (as_uint(x) >> 16 & 1) >> 16; }
+inline uint pack_bfloat16(float low, float high) { return round_to_bfloat16(low) | round_to_bfloat16(high) << 16; }
+
+enum { F16, BF16, TF32, S8, U8 };
+
+// The i-th element of a word. A float holds each, and any sum of 32 products of bytes, exactly.
+inline float element_of(uint word, uint i, int type) {
+    return type == F16 ? vload_half(i, (const half *)&word) : type == BF16 ? as_float(word >> 16 * i << 16)
+         : type == TF32 ? as_float(word & 0xFFFFE000) : type == S8 ? (char)(word >> 8 * i) : (uchar)(word >> 8 * i);
+}
+
+// Word w of a row of A, or of a column of B, lies in lane `4 * (row % 8) + w % 4`. It is `low` there for w < 4.
+inline uint word_of(uint low, uint high, uint row, uint w) { return sub_group_shuffle(w < 4 ? low : high, row * 4 + w % 4); }
+
+// The lane's row of A times its first or second column of B.
+OUT_OF_LINE float row_times_column(uint a_low, uint a_high, uint b_low, uint b_high, uint second, int type) {
+    float sum = 0;
+    for (uint w = 0; w < 8; w++) {
+        const uint a = word_of(a_low, a_high, LANE / 4, w), b = word_of(b_low, b_high, LANE % 4 * 2 + second, w);
+        for (uint i = 0; i < (type == TF32 ? 1 : type < TF32 ? 2 : 4); i++)
+            sum += element_of(a, i, type) * element_of(b, i, type == S8 ? U8 : type);
+    }
+    return sum;
+}
+
+#define MMA(type) ROLLED for (uint i = 0; i < 4; i++) acc[i] += row_times_column(a[i / 2], a[i / 2 + 2], b0, b1, i % 2, type)
+inline void mma_f16(float *acc, const uint *a, uint b0, uint b1) { MMA(F16); }
+inline void mma_bf16(float *acc, const uint *a, uint b0, uint b1) { MMA(BF16); }
+inline void mma_tf32(float *acc, const uint *a, uint b0, uint b1) { MMA(TF32); }
+
+inline void mma_bytes(uint *acc, const uint *a, uint b0, uint b1, bool is_signed) {
+    ROLLED for (uint i = 0; i < 4; i++) acc[i] += (int)row_times_column(a[i / 2], a[i / 2 + 2], b0, b1, i % 2, is_signed ? S8 : U8);
+}
+inline void mma_bytes_k16(uint *acc, const uint *a, uint b, bool is_signed) {
+    const uint padded[4] = {a[0], a[1], 0, 0};
+    mma_bytes(acc, padded, b, 0, is_signed);
+}
+
+// A whole address takes the lower 48 bits here.
+inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) { return at >> 4 | (ulong)(panel_bytes >> 4) << 48; }
+inline ulong opaque_descriptor(ulong descriptor) { return descriptor; }
+inline void fence_async_proxy() {}
+inline void fence_accumulator(float *acc) {}
+inline void wgmma_fence() {}
+inline void wgmma_commit() {}
+#define WGMMA_WAIT(groups)
+
+// The lane's row of A times column n of B, which holds halves and has N contiguous. The swizzle counts from B's start,
+// since a CPU's driver does not align local arrays to 1024 bytes as the hardware needs.
+OUT_OF_LINE float row_times_stored_column(uint a_low, uint a_high, ulong descriptor, uint n) {
+    const local half *start = (const local half *)(size_t)(descriptor << 16 >> 12);
+    const uint column = n / 64 * (descriptor >> 48 << 4) + n % 64 * 2;
+    float sum = 0;
+    for (uint k = 0; k < 16; k++) {
+        const uint at = column + k * 128, swizzled = at ^ (at >> 3 & 0x70);
+        sum += element_of(word_of(a_low, a_high, LANE / 4, k / 2), k % 2, F16) * vload_half(swizzled / 2, start);
+    }
+    return sum;
+}
+inline void emulate_transposed_wgmma(float *acc, const uint *a, ulong descriptor, uint n) {
+    ROLLED for (uint i = 0; i < n / 2; i++)
+        acc[i] += row_times_stored_column(a[i / 2 % 2], a[i / 2 % 2 + 2], descriptor, i / 4 * 8 + LANE % 4 * 2 + i % 2);
+}

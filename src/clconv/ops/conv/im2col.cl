@@ -1,0 +1,41 @@
+// The im2col matrix of a convolution's input, which kernels gather from and never store. It has a row for each
+// output pixel, and a column for each (r, s, c) of that pixel's window. An element lies at the sum of a row's offset
+// and a column's, so a kernel works out either once and the other at each step.
+//
+// Expects:
+//     GATHERED_C        the channels of each tap, padding included
+//     INPUT_IS_MATRIX   whether the input is that matrix already, as for a 1 x 1 layer on evenly spaced pixels
+//     IS_PADDED         whether a window can reach beyond the input
+
+#pragma once
+#include "frame.cl"
+
+// A row: the corner of a pixel's window in the input. A column: one place in every window. Offsets are in bytes.
+typedef struct { offset_t offset; int h, w; } Window;
+typedef struct { offset_t offset; int r, s; bool exists; } Tap;
+
+inline Window window_at(const Frame f, pixel_t index) {
+    Window window = {(offset_t)index * IN_BYTES(f.x_w), 0, 0};
+    if (INPUT_IS_MATRIX) return window;
+    const Pixel pixel = locate(f, index);
+    window.h = pixel.h * STRIDE_H - f.pad_top;
+    window.w = pixel.w * STRIDE_W - f.pad_left;
+    window.offset = pixel.n * IN_BYTES(f.x_n) + window.h * IN_BYTES(f.x_h) + window.w * IN_BYTES(f.x_w);
+    return window;
+}
+
+// The kernel takes columns `multiple` at a time, so it may ask for some past the last. It gathers `taps_w` taps of
+// each line: all of them, or 1 if it finds the others in neighbouring rows.
+inline Tap tap_at(const Frame f, uint column, uint taps_w, uint multiple) {
+    const uint columns = TAPS_H * taps_w * GATHERED_C, position = column / GATHERED_C;
+    Tap tap = {0, TAPS_H > 1 ? position / taps_w : 0, position % taps_w, columns % multiple == 0 || column < columns};
+    tap.offset = tap.r * DILATION_H * IN_BYTES(f.x_h) + tap.s * DILATION_W * IN_BYTES(f.x_w)
+                 + (int)(column % GATHERED_C) * IN_BYTES(f.x_c);
+    return tap;
+}
+
+// False for padding. It has no branch, since one between two wgmmas would make the second wait for the first.
+inline bool is_inside(const Frame f, Window window, Tap tap) {
+    return tap.exists & (!IS_PADDED || ((uint)(window.h + tap.r * DILATION_H) < (uint)f.in_h
+                                        & (uint)(window.w + tap.s * DILATION_W) < (uint)f.in_w));
+}

@@ -1,0 +1,37 @@
+"""The forward kernels for matrix units, on the emulated unit. `test_tensor_cores.py` runs them on a real one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from clconv.ops.conv.gpu import Mma, Stem
+from clconv.runtime.device import capabilities_of
+from convolutions import ROUNDS, Case, check, random_choice
+
+pytestmark = pytest.mark.thorough
+
+HALF, TF32, STRICT = {"dtype": "float16"}, {"precision": "high"}, {}
+
+
+@pytest.mark.parametrize("types", [HALF, TF32], ids=["float16", "tf32"])
+def test_mma_with_overhanging_tiles_and_a_split(emulated, types):
+    case = Case(2, 37, 43, (5, 7), groups=2, residual="full", activation="prelu", **types)
+    candidates = [c.parameters for c in Mma().candidates(case.problem(), capabilities_of(emulated))]
+    check(case, Mma(), emulated, min(candidates)._replace(splits=1))
+    check(
+        replace(case, stride=(2, 1), input_layout="nchw"), Mma(), emulated, max(candidates)._replace(splits=3)
+    )
+
+
+@pytest.mark.parametrize("types", [HALF, TF32, STRICT], ids=["float16", "tf32", "strict"])
+def test_a_stem(emulated, types):
+    case = Case(1, 3, 19, (21, 23), (5, 5), (2, 2), ((2, 2), (2, 1)), input_layout="nchw", activation="relu")
+    check(replace(case, **types), Stem(), emulated)
+
+
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+@pytest.mark.parametrize("algorithm", [Mma(), Stem()], ids=["mma", "stem"])
+def test_random_cases(emulated, algorithm, seed):
+    case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True)
+    check(case, algorithm, emulated, candidate, seed)
