@@ -46,7 +46,7 @@ def run(capsys, tmp_path, monkeypatch, device):
         return Result(status, printed.out, printed.err.splitlines())
 
     yield run
-    device._backend.plans.forget_all()
+    device._backend.caches.plans.forget_all()
 
 
 def test_help_needs_no_driver():
@@ -169,7 +169,7 @@ def test_tune_serves_a_layer_and_shows_in_the_cache(run):
 
 def test_tune_serves_a_blur(run, device, monkeypatch):
     assert run("tune --image 40x33 --dtype int16 --sigma 1 --limit 1").status == 0
-    device._backend.plans.forget_all()
+    device._backend.caches.plans.forget_all()
     monkeypatch.setenv("CLCONV_TUNE", "1")
     monkeypatch.setattr(tuner, "tune", None)  # it must find the stored result
     assert (clconv.gaussian_blur(np.full((40, 33), 7, np.int16), 1) == 7).all()

@@ -71,7 +71,7 @@ def test_a_small_gpu_runs_any_case_within_its_limits(small_gpu, seed):
     plan = check(
         case, choices(case.problem(), limits)[0].algorithm, small_gpu, int(rng.integers(1 << 30)), seed
     )
-    for step, launch in zip(plan._steps, plan.recipe.launches, strict=True):
+    for kernel, launch in zip(plan._binder.kernels, plan.recipe.launches, strict=True):
         assert np.prod(launch.group_size) <= limits.max_group
-        used = step.kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, small_gpu._handle)
+        used = kernel.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, small_gpu._handle)
         assert used <= limits.local_bytes + 128  # drivers add a little of their own

@@ -12,7 +12,7 @@ from clconv.graph.workspace import PROGRAMS_KEPT
 from clconv.runtime.device import restricted
 from clconv.tuning import planner
 from convolutions import error
-from graphs import builder, channels_last, compiled, normal, run
+from graphs import builder, channels_last, compiled, normal, on_each_kind, run
 
 WEIGHT = normal(96, 64) / 8
 
@@ -213,3 +213,52 @@ def test_what_a_device_cannot_hold_or_compute_is_refused(device):
         run(device, lambda g, x: g.expand(x, (2**20, 2**20, 4)) + 1, normal(4))
     with pytest.raises(clconv.Error, match="no float64"):
         run(restricted(device, hide=("float64",)), lambda g, x: g.cast(x, np.float64), normal(4))
+
+
+def sum_and_flipped(g, x):
+    """The second output reads the input after the first has been written."""
+    y = network(g, x)
+    return y, g.linear(g.slice(x, (slice(None, None, -1), slice(None))) + y, WEIGHT)
+
+
+@on_each_kind
+def test_a_program_writes_straight_into_given_tensors(each_kind, monkeypatch):
+    x = normal(20, 64)
+    program = compiled(each_kind, sum_and_flipped, x, any_layout=False)
+    expected = program.run_on_host([x])
+    whole = clconv.asarray(np.zeros((60, 64), np.float32), device=each_kind)
+    monkeypatch.setattr("clconv.graph.program.copy_into", None)
+    for start in 20, 0:
+        given = whole[start : start + 20]
+        first, second = program.run([x], out=[given, None])
+        assert first is given
+        np.testing.assert_array_equal(second.numpy(), expected[1])
+    np.testing.assert_array_equal(whole.numpy(), np.concatenate([expected[0], expected[0], x * 0]))
+
+
+@on_each_kind
+def test_given_tensors_may_have_any_strides_or_be_inputs(each_kind):
+    x = normal(20, 64)
+    program = compiled(each_kind, sum_and_flipped, x, any_layout=False)
+    expected = program.run_on_host([x])
+    tensor = clconv.asarray(x, device=each_kind)
+    transposed = clconv.asarray(np.zeros((96, 20), np.float32), device=each_kind).T
+    program.run([tensor], out=[tensor, transposed])
+    np.testing.assert_array_equal(tensor.numpy(), expected[0])
+    np.testing.assert_array_equal(transposed.numpy(), expected[1])
+
+
+def test_unsuitable_tensors_for_the_outputs_are_refused(device):
+    x = normal(4, 6)
+    program = compiled(device, lambda g, x: (x + 1, x * 2), x)
+    good = clconv.asarray(x, device=device)
+    for out, message in (
+        ([good], "2 outputs"),
+        ([x, None], "must be a Tensor"),
+        ([good[1:], None], "has shape"),
+        ([None, good.astype(np.float16)], r"out\[1\] has type"),
+        ([good, good[::-1]], "overlaps an earlier"),
+        ([clconv.asarray(x, device=restricted(device)), None], "the network runs on"),
+    ):
+        with pytest.raises(clconv.Error, match=message):
+            program.run([x], out=out)

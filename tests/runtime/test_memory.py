@@ -11,7 +11,7 @@ import clconv
 from clconv.runtime import memory, transfer
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl
-from clconv.runtime.recent import Recent
+from clconv.runtime.fifo_cache import FifoCache
 from clconv.runtime.tensor import empty
 
 BYTE = np.dtype(np.uint8)
@@ -148,13 +148,13 @@ def test_too_much_is_refused_before_the_driver_sees_it(device):
     assert empty(variant, (700_000,), BYTE).size == 700_000
 
 
-def test_recent_forgets_its_oldest():
-    recent = Recent(3)
+def test_a_fifo_cache_forgets_its_oldest():
+    cache = FifoCache(3)
     for number in range(5):
-        recent.remember(number, -number)
-    assert recent == {2: -2, 3: -3, 4: -4}
-    recent.forget(lambda number: number % 2 == 0)
-    assert recent == {3: -3}
+        cache.remember(number, -number)
+    assert cache == {2: -2, 3: -3, 4: -4}
+    cache.forget(lambda number: number % 2 == 0)
+    assert cache == {3: -3}
 
 
 def test_the_host_cannot_queue_launches_without_end(device, monkeypatch):

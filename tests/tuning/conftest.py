@@ -12,7 +12,7 @@ def results(tmp_path, monkeypatch, device):
     monkeypatch.setattr(store, "results_folder", lambda: tmp_path / "tuning")
     monkeypatch.delenv("CLCONV_TUNE", raising=False)
     yield tmp_path / "tuning"
-    device._backend.plans.forget_all()
+    device._backend.caches.plans.forget_all()
 
 
 class Clock:

@@ -177,7 +177,7 @@ def test_a_layer_uses_what_it_has_tuned(device, two_candidates):
 def test_other_operators_are_tuned_too(monkeypatch, two_candidates, each_kind, call):
     x = np.random.default_rng(0).standard_normal((1, 4, 40, 33), np.float32)
     untuned = call(x, each_kind)
-    each_kind._backend.plans.forget_all()
+    each_kind._backend.caches.plans.forget_all()
     monkeypatch.setenv("CLCONV_TUNE", "1")
     np.testing.assert_allclose(call(x, each_kind), untuned, atol=1 if untuned.dtype == np.int16 else 0)
     [entry] = store.entries()

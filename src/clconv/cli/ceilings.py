@@ -10,9 +10,9 @@ from ..core.capabilities import Capabilities
 from ..core.errors import DeviceError
 from ..core.layout import DType
 from ..core.recipe import Argument, Launch, Operand, Recipe, ints
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
-from ..runtime.tensor import empty
+from ..runtime.tensor import buffer_of, empty
 from ..runtime.timing import device_seconds
 from ..tuning.building import build_all
 from ..tuning.choice import choices
@@ -77,7 +77,7 @@ def _copy_rate(device: Device) -> float:
     nbytes = groups * group * piece_bytes * run
     x, y = (empty(device, (nbytes,), np.dtype(np.uint8)) for _ in range(2))
     for byte, tensor in enumerate((y, x)):
-        device._backend.memory.fill(tensor._buffer, nbytes, byte)
+        memory_of(device).fill(buffer_of(tensor), nbytes, byte)
     arguments = Operand("x"), Operand("y")
     launch = Launch(_source(capabilities, source.FLOAT32), "copy", arguments, (groups,), (group,))
     seconds = _best_seconds(device, partial(Plan(Recipe((launch,)), device).run, {"x": x, "y": y}))

@@ -12,7 +12,7 @@ from ..core.problem import Problem
 from ..core.source import FLOAT64
 from ..nn.conv import Settings
 from ..ops.conv.problem import ConvProblem
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
 from ..runtime.tensor import empty
 from ..runtime.timing import device_seconds
@@ -44,7 +44,7 @@ def layer_problem(
     if dtype == FLOAT64 and not capabilities_of(device).has("float64"):
         raise UnsupportedError(f"{device.name} has no float64; use --dtype float32")
     for shape in layer.input_shape, layer.weight_shape, layer.output_shape:
-        device._backend.memory.check_array(shape, dtype)
+        memory_of(device).check_array(shape, dtype)
     weight = np.broadcast_to(np.zeros((), dtype), layer.weight_shape)
     settings = Settings.check(
         weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", precision

@@ -9,8 +9,8 @@ from ..core.layout import Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..ops.conv.problem import ConvProblem
-from ..runtime.device import Device, capabilities_of
-from ..runtime.recent import Recent
+from ..runtime.device import Device, caches_of, capabilities_of
+from ..runtime.fifo_cache import FifoCache
 from ..tuning import planner
 from ..tuning.choice import Choice, algorithm_names, choices
 
@@ -22,11 +22,11 @@ _LAYERS_KEPT = 2048
 class Chooser:
     def __init__(self, device: Device, algorithm: str | None) -> None:
         self._device, self._algorithm = device, algorithm
-        self._earlier: Recent[Hashable, Choice] = Recent(_LAYERS_KEPT)
+        self._earlier: FifoCache[Hashable, Choice] = FifoCache(_LAYERS_KEPT)
 
     def choose(self, problem: Problem) -> tuple[Choice, Recipe]:
         """Kept beside the device's plans, where the tuner drops what it outdates."""
-        kept, key = self._device._backend.plans, (problem, self._algorithm, "recipe")
+        kept, key = caches_of(self._device).plans, (problem, self._algorithm, "recipe")
         found: tuple[Choice, Recipe] | None = kept.get(key)
         if found is None:
             choice = self._as_before(problem) or self._afresh(problem)

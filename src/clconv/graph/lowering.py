@@ -10,7 +10,7 @@ from ..core.recipe import Recipe
 from ..core.source import FLOAT64
 from ..ops.conv.gpu.image import ImageConv
 from ..ops.conv.problem import ConvProblem
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, capabilities_of, memory_of
 from ..tuning.choice import Choice
 from .builder import Graph
 from .choosing import Chooser
@@ -58,7 +58,7 @@ def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
     steps = []
     for node, places in placed:
         for place in places.values():
-            device._backend.memory.check(place.block.nbytes, f"an array of {node.label or node.op.name!r}")
+            memory_of(device).check(place.block.nbytes, f"an array of {node.label or node.op.name!r}")
         allowed = target._replace(allows_tf32=False, is_exact=True) if node.is_exact else target
         work = node.op.lower({name: place.layout for name, place in places.items()}, allowed)
         if isinstance(work, Recipe):

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,19 +10,30 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.errors import ArgumentError
-from ..core.layout import Array, Layout, Shape
+from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape
 from ..core.problem import Problem
 from ..core.recipe import Image, Operand, Packed, Scratch, storage_bytes
-from ..runtime.replay import Binding, Bound, Replay
-from ..runtime.tensor import Tensor, copy_into, empty, upload
+from ..runtime.binder import (
+    ArrayArgument,
+    Binder,
+    Binding,
+    BufferSlot,
+    Fixed,
+    LaunchWithBindings,
+    TensorSlot,
+    packing_launch,
+)
+from ..runtime.device import memory_of
+from ..runtime.tensor import Tensor, allocate, copy_into, empty
 from ..runtime.timing import device_seconds
-from ..runtime.visit import Visit
+from ..runtime.transfer_scope import TransferScope
 from ..tuning.building import build_all
 from .builder import Graph
 from .ir import order_of
 from .lowering import Settings, Step, lower
+from .outputs import writable_in_place
 from .passes.memory import share_buffers
-from .store import Held, Store, packing
+from .store import Held, Store
 
 _PROFILED_RUNS = 7
 
@@ -39,7 +50,7 @@ class LayerTime(NamedTuple):
 
 
 class _Working(NamedTuple):
-    """The socket for a block of working memory."""
+    """The key of the binding slot for a block of working memory."""
 
     owner: Hashable
     nbytes: int
@@ -48,7 +59,8 @@ class _Working(NamedTuple):
 class Program:
     """Threads may share it. Get one from `Workspace.program`.
 
-    Its sockets are an index for each input and output, a `Held` for what never changes, and a `_Working`.
+    Its tensor slots are the inputs and then the outputs, by index, and its buffer slots are the working memory.
+    Constants, packed weights and images are bound for good.
     """
 
     def __init__(self, graph: Graph, store: Store, settings: Settings) -> None:
@@ -58,83 +70,100 @@ class Program:
         self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
         build_all((text for step in steps for text in step.recipe.sources), self.device)
         self._images: dict[Hashable, Held] = {}
-        bound = [self._bind(step) for step in steps]
-        self._replay = Replay([launch for launches in bound for launch in launches], self.device)
+        #: What is bound for good. The store keeps it only for as long as a program does.
+        self._held: set[Held] = set()
+        bound = [self._launches(step) for step in steps]
+        self._binder = Binder([launch for launches in bound for launch in launches], self.device)
         #: What each step is, without its time.
         self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]
-        self._buffers, sizes = share_buffers([_working(launches) for launches in bound])
-        held = [socket for socket in self._replay.sockets if isinstance(socket, Held)]
-        for socket in held:
-            self._replay.plug(socket, socket.memory)
+        self._working_indices, sizes = share_buffers([_working(launches) for launches in bound])
         store.reserve(sizes)
-        self._plugged: int | None = None
+        #: The store's generation whose working buffers are bound.
+        self._generation: int | None = None
         #: The device memory that a run needs: weights, working memory, inputs and outputs.
-        self.peak_bytes = (
-            sum(sizes) + sum(h.nbytes for h in held) + sum(x.nbytes for x in self.inputs + self.outputs)
-        )
+        self.peak_bytes = sum(sizes) + sum(x.nbytes for x in (*self._held, *self.inputs, *self.outputs))
+        #: It never borrows, and so has no state that threads could share.
+        self._uploads = TransferScope(self.device, may_borrow=False)
 
-    def _bind(self, step: Step) -> list[Bound]:
+    def _launches(self, step: Step) -> list[LaunchWithBindings]:
         """Packs what is constant now, and what is not before each run."""
-        memory, store = self.device._backend.memory, self._store
-        packed: dict[Packed, Hashable] = {}
+        memory, store = memory_of(self.device), self._store
+        packed: dict[Packed, Binding] = {}
         token = object()
 
-        def binding_of(argument: Operand | Scratch | Packed) -> Binding:
+        def binding_of(argument: ArrayArgument) -> Binding:
             if isinstance(argument, Packed):
-                return Binding(packed[argument])
+                return packed[argument]
             if isinstance(argument, Scratch):
-                return Binding(temporary(argument.name, argument.storage))
+                return temporary(argument.name, argument.storage)
             block, layout, offset = step.places[argument.name]
             if block.constant:
-                return Binding(store.constant(block.constant, layout))
-            return Binding(
-                _Working(block, block.nbytes) if block.external is None else block.external, offset
-            )
+                return fixed(store.constant(block.constant, layout))
+            if block.external is None:
+                return BufferSlot(_Working(block, block.nbytes), offset)
+            return TensorSlot(block.external, offset)
 
-        def temporary(name: Hashable, storage: int | Image) -> Hashable:
+        def fixed(held: Held) -> Fixed:
+            self._held.add(held)
+            return Fixed(held.memory)
+
+        def temporary(name: Hashable, storage: int | Image) -> Binding:
             if not isinstance(storage, Image):
                 memory.check(storage, "the algorithm's working memory")
-                return _Working((token, name), storage)
+                return BufferSlot(_Working((token, name), storage))
             key = name if isinstance(name, str) else None, storage
             if key not in self._images:
                 self._images[key] = Held(memory.allocate(storage), storage_bytes(storage))
-            return self._images[key]
+            return fixed(self._images[key])
 
         launches = []
         for wanted in step.recipe.packed:
             read = [step.places[a.name] for a in wanted.launch.arguments if isinstance(a, Operand)]
             keys = [(place.block.constant.key, place.layout) for place in read if place.block.constant]
             if len(keys) == len(read):
-                packed[wanted] = store.kept((wanted, *keys), partial(store.pack, wanted, step.places))
+                packed[wanted] = fixed(store.kept((wanted, *keys), partial(store.pack, wanted, step.places)))
             else:
                 packed[wanted] = temporary(wanted, wanted.storage)
-                launches.append(packing(wanted))
+                launches.append(packing_launch(wanted))
         return [(launch, binding_of) for launch in (*launches, *step.recipe.launches)]
 
-    def run(self, inputs: Sequence[Tensor | Array]) -> list[Tensor]:
-        """Enqueues the work, and gives new tensors. Host arrays are copied, and converted to the inputs' types."""
-        return self._run(inputs, self._upload)
+    def run(
+        self, inputs: Sequence[Tensor | Array], out: Sequence[Tensor | None] | None = None
+    ) -> list[Tensor]:
+        """Enqueues the work, and gives the outputs. Host arrays are copied, and converted to the inputs' types.
+
+        `out` has for each output the tensor to write it to, or None for a new one. Kernels write straight into a
+        tensor that has the layout in `outputs` and overlaps no input. Any other gets its values by a copy.
+        """
+        tensors = self._inputs(inputs, self._uploads)
+        if out is None:
+            return self._enqueue(tensors, self._new_outputs())
+        in_place = writable_in_place(out, self.outputs, tensors, self.device)
+        targets = [
+            allocate(self.device, layout) if tensor is None else tensor
+            for tensor, layout in zip(in_place, self.outputs, strict=True)
+        ]
+        return [
+            result if given is None or given is result else copy_into(given, result)
+            for given, result in zip(out, self._enqueue(tensors, targets), strict=True)
+        ]
 
     def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
         """As `run`, but it waits, and gives NumPy arrays."""
-        with Visit(self.device) as visit:
-            return visit.fetch(self._run(inputs, visit.send))
+        with TransferScope(self.device) as scope:
+            return scope.fetch(self._enqueue(self._inputs(inputs, scope), self._new_outputs()))
 
-    def _upload(self, dense: Array) -> Tensor:
-        return upload(dense, self.device)
-
-    def _run(self, inputs: Sequence[Tensor | Array], send: Callable[[Array], Tensor]) -> list[Tensor]:
-        tensors, results = self._tensors(inputs, send)
+    def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
         with self._store.lock:
-            self._plug(tensors + results)
-            self._replay.run()
-        return results
+            self._bind(inputs + outputs)
+            self._binder.enqueue()
+        return outputs
 
     def profile(self, inputs: Sequence[Tensor | Array]) -> list[LayerTime]:
         """The time of each step: on a GPU when it is repeated without a gap, and on a CPU within whole runs."""
-        tensors, results = self._tensors(inputs, self._upload)
+        tensors = self._inputs(inputs, self._uploads) + self._new_outputs()
         ends = list(accumulate(layer.launches for layer in self.layers))
-        calls = [partial(self._replay.run, slice(*part)) for part in zip([0, *ends], ends, strict=False)]
+        calls = [partial(self._binder.enqueue, slice(*part)) for part in zip([0, *ends], ends, strict=False)]
 
         def waited_for(call: partial[None]) -> float:
             start = time.perf_counter()
@@ -143,7 +172,7 @@ class Program:
             return time.perf_counter() - start
 
         with self._store.lock:
-            self._plug(tensors + results)
+            self._bind(tensors)
             if self.device.kind == "gpu":
                 seconds = [
                     device_seconds(self.device, call, batch_seconds=0.001, batches=2) for call in calls
@@ -153,26 +182,28 @@ class Program:
                 seconds = [statistics.median(times) for times in zip(*runs, strict=True)]
         return [layer._replace(seconds=spent) for layer, spent in zip(self.layers, seconds, strict=True)]
 
-    def _tensors(
-        self, inputs: Sequence[Tensor | Array], send: Callable[[Array], Tensor]
-    ) -> tuple[list[Tensor], list[Tensor]]:
-        device, buffer = self.device, self.device._backend.memory.buffer
+    def _inputs(self, inputs: Sequence[Tensor | Array], scope: TransferScope) -> list[Tensor]:
+        device = self.device
         if len(inputs) != len(self.inputs):
             raise ArgumentError(f"the graph takes {len(self.inputs)} inputs, not {len(inputs)}")
-        tensors = [
+        return [
             x
             if type(x) is Tensor and x._layout == layout and x._device is device
-            else self._conformed(x, layout, send)
+            else self._conformed(x, layout, scope)
             for x, layout in zip(inputs, self.inputs, strict=True)
         ]
-        return tensors, [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
 
-    def _conformed(self, x: Tensor | Array, layout: Layout, send: Callable[[Array], Tensor]) -> Tensor:
+    def _new_outputs(self) -> list[Tensor]:
+        device, buffer = self.device, memory_of(self.device).buffer
+        return [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
+
+    def _conformed(self, x: Tensor | Array, layout: Layout, scope: TransferScope) -> Tensor:
         order = _order(layout)
         if x.shape != layout.shape:
             raise ArgumentError(f"the graph was built for an input of shape {layout.shape}, not {x.shape}")
         if not isinstance(x, Tensor):
-            return send(np.ascontiguousarray(x.transpose(order), layout.dtype))
+            dense = np.ascontiguousarray(x.transpose(order), layout.dtype)
+            return scope.send(dense, layout.dtype, FULL_ALIGNMENT)
         if x.device is not self.device:
             raise ArgumentError(
                 f"an input is on {x.device!r}, but the network runs on {self.device!r}; "
@@ -182,24 +213,24 @@ class Program:
             return x
         return copy_into(empty(self.device, layout.shape, layout.dtype, order), x)
 
-    def _plug(self, tensors: Sequence[Tensor]) -> None:
-        plug, store = self._replay.plug, self._store
-        if self._plugged != store.generation:
-            for socket, index in self._buffers.items():
-                plug(socket, store.working[index].memory)
-            self._plugged = store.generation
-        for index, tensor in enumerate(tensors):
-            plug(index, tensor._buffer, tensor._offset)
+    def _bind(self, tensors: Sequence[Tensor]) -> None:
+        store, working = self._store, None
+        if self._generation != store.generation:
+            working = {key: store.working[index].memory for key, index in self._working_indices.items()}
+        self._binder.bind(tensors, working)
+        self._generation = store.generation
 
 
-def _working(launches: Sequence[Bound]) -> dict[Hashable, int]:
-    sockets = (
-        binding_of(argument).socket
+def _working(launches: Sequence[LaunchWithBindings]) -> dict[Hashable, int]:
+    """The bytes of each block of working memory that the launches use."""
+    bindings = (
+        binding_of(argument)
         for launch, binding_of in launches
         for argument in launch.arguments
-        if isinstance(argument, Operand | Scratch | Packed)
+        if isinstance(argument, ArrayArgument)
     )
-    return {socket: socket.nbytes for socket in sockets if isinstance(socket, _Working)}
+    keys = (binding.key for binding in bindings if isinstance(binding, BufferSlot))
+    return {key: key.nbytes for key in keys if isinstance(key, _Working)}
 
 
 def _described(step: Step, launches: int) -> LayerTime:

@@ -2,18 +2,18 @@
 
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..core.layout import Array, Layout
-from ..core.recipe import Launch, Operand, Packed, storage_bytes
-from ..runtime.device import Device
-from ..runtime.replay import Binding, Replay
-from ..runtime.tensor import upload
-from ..runtime.visit import Visit
+from ..core.layout import FULL_ALIGNMENT, Array, Layout
+from ..core.recipe import Operand, Packed, storage_bytes
+from ..runtime.binder import packer
+from ..runtime.device import Device, memory_of
+from ..runtime.tensor import buffer_of, upload
+from ..runtime.transfer_scope import TransferScope
 from .constants import Constant
 from .ir import order_of
 from .passes.placement import Place
@@ -42,25 +42,23 @@ class Store:
 
     def constant(self, constant: Constant, layout: Layout) -> Held:
         def make() -> Held:
-            return Held(upload(_dense(constant, layout), self.device)._buffer, layout.nbytes)
+            return Held(buffer_of(upload(_dense(constant, layout), self.device)), layout.nbytes)
 
         return self.kept((constant.key, order_of(layout)), make)
 
     def pack(self, packed: Packed, places: Mapping[str, Place]) -> Held:
         """Packs constants. The device does not keep them in their own order."""
-        held = Held(self.device._backend.memory.allocate(packed.storage), storage_bytes(packed.storage))
-        packer = Replay(
-            [(packing(packed), lambda a: Binding(a.name if isinstance(a, Operand) else None))], self.device
-        )
-        packer.plug(None, held.memory)
-        with Visit(self.device) as visit:
-            sent = []
+        held = Held(memory_of(self.device).allocate(packed.storage), storage_bytes(packed.storage))
+        binder = packer(packed, self.device)
+        with TransferScope(self.device) as scope:
+            operands = {}
             for name in {a.name for a in packed.launch.arguments if isinstance(a, Operand)}:
                 block, layout, _ = places[name]
                 assert block.constant
-                sent.append(visit.send(_dense(block.constant, layout)))
-                packer.plug(name, sent[-1]._buffer)
-            packer.run()
+                dense = _dense(block.constant, layout)
+                operands[name] = scope.send(dense, dense.dtype, FULL_ALIGNMENT)
+            binder.bind(operands, [held.memory])
+            binder.enqueue()
         return held
 
     def reserve(self, sizes: Sequence[int]) -> None:
@@ -69,14 +67,7 @@ class Store:
             for index, nbytes in enumerate(sizes):
                 if index == len(self.working) or self.working[index].nbytes < nbytes:
                     self.generation += 1
-                    self.working[index : index + 1] = [
-                        Held(self.device._backend.memory.buffer(nbytes), nbytes)
-                    ]
-
-
-def packing(packed: Packed) -> Launch:
-    """Its launch, with the parameter that it leaves out."""
-    return replace(packed.launch, arguments=(packed, *packed.launch.arguments))
+                    self.working[index : index + 1] = [Held(memory_of(self.device).buffer(nbytes), nbytes)]
 
 
 def _dense(constant: Constant, layout: Layout) -> Array:

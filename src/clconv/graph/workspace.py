@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
-from ..runtime.device import DeviceSpec
+from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from ..tuning import planner, tuner
 from .builder import Graph
@@ -40,7 +40,7 @@ class Workspace:
 
     def program(self, key: Hashable, build: Callable[[Graph], object]) -> Program:
         """The program for `key`, which stands for all that `build` depends on, such as the inputs' shapes."""
-        self.device._backend.check_process()  # after a fork, a lock may be held for ever
+        check_process(self.device)  # after a fork, a lock may be held for ever
         if found := self._found(key):
             return found
         with self._building:

@@ -14,10 +14,11 @@ from ..core.source import FLOAT32
 from ..ops.conv.algorithms import ALGORITHMS
 from ..ops.conv.problem import ConvProblem, Padding, Pair, check_limits, output_shape, same_padding
 from ..runtime.call import Call, as_array
-from ..runtime.device import Device, DeviceSpec, capabilities_of
+from ..runtime.device import Device, DeviceSpec, capabilities_of, memory_of
+from ..runtime.fifo_cache import FifoCache
+from ..runtime.memory import Memory
 from ..runtime.plan import Plan
-from ..runtime.recent import Recent
-from ..runtime.tensor import Tensor
+from ..runtime.tensor import Tensor, distance, reinterpret
 from ..tuning import planner
 from ..tuning.choice import algorithm_names, check_name
 from ..tuning.explain import explain
@@ -88,7 +89,7 @@ class Settings(NamedTuple):
         arguments.check_apart(out, "the residual", residual, may_be_same=True)
         if residual is not None:
             z = call.read(residual, dtype)
-            operands["residual"] = Tensor(z._device, z._buffer, _broadcast(z._layout, shape), z._offset)
+            operands["residual"] = reinterpret(z, _broadcast(z._layout, shape))
         operands["input"] = call.read(input, dtype)
         return operands
 
@@ -178,6 +179,7 @@ class _Bound(NamedTuple):
     packed: list[Any]
     output: Layout
     nbytes: int
+    memory: Memory
 
 
 class Conv2d:
@@ -215,9 +217,9 @@ class Conv2d:
     def _forget(self) -> None:
         self._lock = threading.Lock()
         self._packed: dict[Device, dict[Packed, Any]] = {}
-        self._bound: Recent[tuple[Any, ...], _Bound] = Recent(_SHAPES_KEPT)
+        self._bound: FifoCache[tuple[Any, ...], _Bound] = FifoCache(_SHAPES_KEPT)
         #: By `_signature`: calls that have passed every check, and that convert nothing.
-        self._repeated: Recent[tuple[Any, ...] | None, _Bound] = Recent(_SHAPES_KEPT)
+        self._repeated: FifoCache[tuple[Any, ...] | None, _Bound] = FifoCache(_SHAPES_KEPT)
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -241,7 +243,7 @@ class Conv2d:
         bound = self._repeated.get(signature)
         if bound is not None:
             if out is None:
-                out = Tensor(x._device, x._device._backend.memory.buffer(bound.nbytes), bound.output)
+                out = Tensor(x._device, bound.memory.buffer(bound.nbytes), bound.output)
             bound.plan.run({"input": x, "output": out, "residual": residual}, bound.packed)
             return out
         x, residual = as_array("input", x), _optional("residual", residual)
@@ -264,7 +266,7 @@ class Conv2d:
         )
         with self._lock:
             packed = plan.pack(weights, self._packed.setdefault(call.device, {}))
-        return _Bound(plan, packed, output, output.nbytes)
+        return _Bound(plan, packed, output, output.nbytes, memory_of(call.device))
 
     def _problem(self, x: Any) -> tuple[ConvProblem, Device]:
         x = as_array("input", x)
@@ -308,13 +310,9 @@ def _signature(x: Any, residual: Any, out: Any) -> tuple[Any, ...] | None:
     if out is not None:
         if type(out) is not Tensor:
             return None
-        signature += "out", out._device, out._layout, _distance(out, x), _distance(out, residual)
+        # With their layouts, the distance decides whether two tensors overlap.
+        signature += "out", out._device, out._layout, distance(out, x), distance(out, residual)
     return signature
-
-
-def _distance(out: Tensor, other: Tensor | None) -> int | None:
-    """With their layouts, this decides whether two tensors overlap."""
-    return out._offset - other._offset if other is not None and other._buffer is out._buffer else None
 
 
 def _optional(name: str, value: Any) -> AnyArray | None:

@@ -7,7 +7,7 @@ from ..core.activation import Activation
 from ..core.errors import ArgumentError
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
-from ..runtime.tensor import Tensor, copy_into
+from ..runtime.tensor import Tensor, buffer_of, copy_into
 from . import arguments
 from .conv import conv2d
 
@@ -72,7 +72,7 @@ def linear(
                 algorithm=algorithm,
                 out=target,
             )
-        if y_rows._buffer is not y._buffer:
+        if buffer_of(y_rows) is not buffer_of(y):
             copy_into(y, y_rows.reshape(y.shape))
         return call.result()
 

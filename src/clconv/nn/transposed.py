@@ -14,7 +14,7 @@ from ..ops.conv.problem import Padding, check_limits
 from ..ops.conv.transposed.problem import TransposedProblem, transposed_size
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
-from ..runtime.tensor import Tensor
+from ..runtime.tensor import reinterpret
 from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
@@ -89,7 +89,7 @@ def spread(
     arguments.check_apart(out, "the residual", residual, may_be_same=True)
     if residual is not None:
         z = call.read(residual, dtype)
-        operands["residual"] = Tensor(z._device, z._buffer, _broadcast(z._layout, shape), z._offset)
+        operands["residual"] = reinterpret(z, _broadcast(z._layout, shape))
     if operands["output"].size:
         operands |= {"input": call.read(input, dtype), **_read_weights(call, weight, bias, dtype)}
         problem = _problem(settings, padding, tuple((n, t._layout) for n, t in operands.items()))

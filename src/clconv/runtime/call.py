@@ -1,26 +1,24 @@
 """Brings a public function's arrays to one device, and its result back."""
 
-import math
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from types import TracebackType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
+from ..core.layout import Array, DType, Layout, Shape
 from ..core.source import FLOAT64
-from .device import Device, DeviceSpec, device_of_queue
+from .device import DeviceSpec, device_of_queue
 from .device import device as find_device
 from .drivers import cl
 from .tensor import Tensor, download, element_type, empty, host_empty, imaginary, upload
+from .transfer_scope import TransferScope
 
 #: How hard NumPy may try to show that two interleaved views share no element.
 _OVERLAP_WORK = 100_000
-_BYTE = np.dtype(np.uint8)
 
 
 def as_array(name: str, value: Any) -> Tensor | Array:
@@ -109,7 +107,7 @@ def is_same_view(a: Tensor | Array, b: Tensor | Array) -> bool:
     return a.shape == b.shape and a.dtype == b.dtype and a.ctypes.data == b.ctypes.data and steps_agree
 
 
-class Call:
+class Call(TransferScope):
     """One call of a public function. The first array decides: a host array waits, and a tensor does not.
 
     with Call(x, device, weight=w, out=out) as call:
@@ -123,7 +121,7 @@ class Call:
         tensors = {n: t for n, t in {"the input": first, **others}.items() if isinstance(t, Tensor)}
         if device is None and tensors:
             device = next(iter(tensors.values())).device
-        self.device: Device = find_device(device)
+        super().__init__(find_device(device), may_borrow=self._waits)
         for name, tensor in tensors.items():
             if tensor.device is not self.device:
                 raise ArgumentError(
@@ -131,16 +129,6 @@ class Call:
                     f"{' through another queue' if tensor.device._handle == self.device._handle else ''}; "
                     "move it with clconv.asarray(tensor, device=...)"
                 )
-        self._backend = self.device._backend
-        self._borrows = self._waits and self._backend.shares_host_memory
-        self._borrowed: list[Tensor] = []
-
-    def __enter__(self) -> "Call":
-        return self
-
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._borrowed and error:  # kernels may still be using the caller's memory
-            self._backend.queue.finish()
 
     def require(self, dtype: DType) -> None:
         """Raises unless the device can compute in `dtype`."""
@@ -152,11 +140,7 @@ class Call:
         dtype = dtype or element_type(value.dtype)
         if isinstance(value, Tensor):
             return value if value.dtype == dtype else value.astype(dtype)
-        if self._borrows and value.dtype != dtype:
-            self._backend.memory.check_array(value.shape, dtype)
-            value = value.astype(dtype)
-        borrowed = self._borrow(value, dtype)
-        return upload(value, self.device, dtype) if borrowed is None else borrowed
+        return self.send(value, dtype)
 
     def write(self, out: Any, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
         """Where the result goes: `out` if there is one, else new memory with the axes in `order`."""
@@ -166,7 +150,7 @@ class Call:
             self._check_out(out, shape, dtype)
         elif self._waits:
             self._out = host_empty(shape, dtype, order)
-        target = self._out if isinstance(self._out, Tensor) else self._borrow(self._out, dtype)
+        target = self._borrow(self._out, dtype) if self._waits else out
         self._in_place = target is not None
         self._target = empty(self.device, shape, dtype, order) if target is None else target
         return self._target
@@ -177,13 +161,8 @@ class Call:
         if not self._in_place:
             download(self._out, self._target)
         elif self._waits:
-            # Mapping is what makes a driver show its writes in host memory.
-            queue, buffer = self._backend.queue, self._target._buffer
-            mapped, _ = cl.enqueue_map_buffer(
-                queue, buffer, cl.map_flags.READ, 0, buffer.size, _BYTE, is_blocking=False
-            )
-            mapped.base.release(queue)
-            self.device.synchronize()
+            self._hand_back(self._target)
+        self._borrowed.clear()  # both ways have waited
         return self._out
 
     def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
@@ -199,25 +178,3 @@ class Call:
             raise ArgumentError("out is read-only; pass a writable array")
         if out.size and overlaps_itself(out.shape, out.strides, dtype.itemsize):
             raise ArgumentError(f"out has strides {out.strides}, so its elements overlap; pass a plain array")
-
-    def _borrow(self, array: Array | None, dtype: DType) -> Tensor | None:
-        if array is None or not self._borrows or not array.size or array.dtype != dtype:
-            return None
-        address = array.ctypes.data
-        layout, low, nbytes = _geometry(array.shape, array.strides, dtype, address % FULL_ALIGNMENT)
-        if layout is None or nbytes > self._backend.capabilities.max_buffer:
-            return None
-        buffer = self._backend.memory.over(array, address + low * dtype.itemsize, nbytes)
-        self._borrowed.append(Tensor(self.device, buffer, layout, -low))
-        return self._borrowed[-1]
-
-
-@lru_cache(maxsize=1024)
-def _geometry(shape: Shape, steps: Shape, dtype: DType, address: int) -> tuple[Layout | None, int, int]:
-    """A host array's layout, its lowest offset and the bytes it spans. No layout has elements out of line."""
-    if any(step % dtype.itemsize for step in (address, *steps)):
-        return None, 0, 0
-    strides = tuple(step // dtype.itemsize for step in steps)
-    layout = Layout(shape, strides, dtype, math.gcd(address, FULL_ALIGNMENT))
-    low, high = layout.extent
-    return layout, low, (high - low) * dtype.itemsize

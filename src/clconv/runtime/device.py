@@ -14,8 +14,8 @@ from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from . import drivers, quirks
 from .compiler import Compiler
 from .drivers import cl
+from .fifo_cache import FifoCache
 from .memory import Memory
-from .recent import Recent
 from .transfer import PinnedTransfers, Transfers
 
 _PLANS_KEPT = 1024
@@ -27,6 +27,16 @@ _FORKED = (
 _has_inherited_drivers = False
 _opening = threading.RLock()
 _opened: "list[Device]" = []
+
+
+class Caches:
+    """What the layers above remember for one device."""
+
+    def __init__(self) -> None:
+        self.plans: FifoCache[Any, Any] = FifoCache(_PLANS_KEPT)
+        #: The cost model's choice for each problem, and a hash of the sources of each.
+        self.choices: FifoCache[Any, Any] = FifoCache(4 * _PLANS_KEPT)
+        self.chosen_kernels: FifoCache[int, bool] = FifoCache(_PLANS_KEPT)
 
 
 class Backend:
@@ -43,10 +53,7 @@ class Backend:
             self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)
         self.memory = Memory(self.queue)
         self.shares_host_memory = quirks.kind_of(handle) == "cpu"
-        self.plans: Recent[Any, Any] = Recent(_PLANS_KEPT)
-        #: The cost model's choice for each problem, and a hash of the sources of each.
-        self.choices: Recent[Any, Any] = Recent(4 * _PLANS_KEPT)
-        self.chosen_kernels: Recent[int, bool] = Recent(_PLANS_KEPT)
+        self.caches = Caches()
         self.forked = False
         self._unpaced = 0
         self._marker: Any = None
@@ -231,6 +238,32 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
 
 def capabilities_of(chosen: Device) -> Capabilities:
     return chosen._backend.capabilities
+
+
+def memory_of(chosen: Device) -> Memory:
+    return chosen._backend.memory
+
+
+def compiler_of(chosen: Device) -> Compiler:
+    return chosen._backend.compiler
+
+
+def new_compiler(chosen: Device) -> Compiler:
+    """A compiler that has no program in memory yet."""
+    return Compiler(chosen._backend.queue)
+
+
+def caches_of(chosen: Device) -> Caches:
+    return chosen._backend.caches
+
+
+def shares_host_memory(chosen: Device) -> bool:
+    return chosen._backend.shares_host_memory
+
+
+def check_process(chosen: Device) -> None:
+    """Raises in a process that was forked after the device was opened."""
+    chosen._backend.check_process()
 
 
 def _after_fork() -> None:

@@ -170,6 +170,26 @@ def empty(device: Device, shape: Shape, dtype: DType, order: Sequence[int] | Non
     return Tensor(device, memory.buffer(nbytes), layout)
 
 
+def allocate(device: Device, layout: Layout) -> Tensor:
+    """A dirty tensor with exactly this layout, which must be dense."""
+    return Tensor(device, device._backend.memory.buffer(layout.nbytes), layout)
+
+
+def reinterpret(tensor: Tensor, layout: Layout, offset: int | None = None) -> Tensor:
+    """The tensor's buffer under another layout, from the same offset or from `offset` elements into the buffer."""
+    return Tensor(tensor._device, tensor._buffer, layout, tensor._offset if offset is None else offset)
+
+
+def buffer_of(tensor: Tensor) -> Any:
+    """The driver's buffer that the tensor lies in. Its views have the same one."""
+    return tensor._buffer
+
+
+def distance(tensor: Tensor, other: Tensor | None) -> int | None:
+    """The difference of two tensors' offsets, if they lie in one buffer."""
+    return tensor._offset - other._offset if other is not None and other._buffer is tensor._buffer else None
+
+
 def host_empty(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
     """An array that starts on a cache line, since a CPU's kernels write straight into it."""
     _, strides, nbytes = _dense(tuple(shape), dtype, order if order is None else tuple(order))
@@ -216,7 +236,7 @@ def _buffer_alignment(tensor: Tensor) -> int:
 def copy_into(target: Tensor, origin: Tensor) -> Tensor:
     if target.size:
         backend, key = target._device._backend, ("copy", origin._layout, target._layout)
-        plan = backend.plans.get(key) or backend.plans.remember(
+        plan = backend.caches.plans.get(key) or backend.caches.plans.remember(
             key, Plan(copy_recipe(origin._layout, target._layout, backend.capabilities), target._device)
         )
         plan.run({"input": origin, "output": target})

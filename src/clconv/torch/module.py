@@ -10,7 +10,7 @@ from torch import nn
 
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..graph.options import Options
-from ..runtime.device import DeviceSpec
+from ..runtime.device import DeviceSpec, check_process
 from . import function
 from .capture import LOCK, Call, capture, is_capturing
 from .passes import Passes
@@ -72,7 +72,7 @@ class Accelerated(nn.Module):
             raise ArgumentError(
                 "an accelerated module cannot run under autocast; use accelerate(dtype='float16')"
             )
-        self._options.device._backend.check_process()  # after a fork, the lock may be held for ever
+        check_process(self._options.device)  # after a fork, the lock may be held for ever
         with LOCK:
             call = Call.of(self._original, args, kwargs)
             key = _key(call)

@@ -9,9 +9,9 @@ import torch
 
 from ..core.layout import Layout, Shape, memory_order, round_up
 from ..graph import Graph, Value
-from ..runtime.call import Call
-from ..runtime.device import Device
-from ..runtime.tensor import Tensor
+from ..runtime.device import Device, capabilities_of, shares_host_memory
+from ..runtime.tensor import Tensor, reinterpret
+from ..runtime.transfer_scope import TransferScope
 
 #: Results up to this size come back together, since a transfer costs as much as this many bytes.
 _SMALL_BYTES = 2**16
@@ -27,11 +27,11 @@ def order_in_memory(tensor: torch.Tensor) -> Shape:
 def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Device) -> list[Tensor]:
     """The tensors as they are now. Only a CPU's parameters are not copied, but read where they lie."""
     sent: dict[int, Tensor] = {}
-    if device._backend.shares_host_memory:
-        call = Call(np.empty(0), device)
+    if shares_host_memory(device):
+        scope = TransferScope(device)
         for index, (tensor, layout) in enumerate(zip(tensors, layouts, strict=True)):
             if isinstance(tensor, torch.nn.Parameter) and layout.nbytes > _SMALL_BYTES:
-                sent[index] = call.read(tensor.detach().numpy(), layout.dtype)
+                sent[index] = scope.send(tensor.detach().numpy(), layout.dtype)
     for batch in _batches({i: layout for i, layout in enumerate(layouts) if i not in sent}, device):
         sent |= _send_together(batch, tensors, device)
     return [sent[index] for index in range(len(tensors))]
@@ -44,7 +44,7 @@ def _batches(layouts: dict[int, Layout], device: Device) -> list[dict[int, Layou
     for index, layout in layouts.items():
         if (nbytes := round_up(layout.nbytes + 1, _ALIGNMENT)) > room:
             batches.append({})
-            room = device._backend.capabilities.max_buffer // 2
+            room = capabilities_of(device).max_buffer // 2
         batches[-1][index], room = layout, room - nbytes
     return batches
 
@@ -55,7 +55,7 @@ def _send_together(
     starts = np.cumsum(
         [0, *(round_up(layout.nbytes + 1, _ALIGNMENT) for layout in layouts.values())]
     ).tolist()
-    is_shared = device._backend.shares_host_memory
+    is_shared = shares_host_memory(device)
     staging = torch.empty(starts[-1], dtype=torch.uint8, device="cpu") if is_shared else _staging(starts[-1])
     typed = {layout.dtype: staging.view(getattr(torch, layout.dtype.name)) for layout in layouts.values()}
     offsets = {
@@ -65,8 +65,8 @@ def _send_together(
         typed[layout.dtype].as_strided(layout.shape, layout.strides, offsets[index]).copy_(
             tensors[index].detach()
         )
-    buffer = Call(staging.numpy(), device).read(staging.numpy())._buffer
-    return {index: Tensor(device, buffer, layout, offsets[index]) for index, layout in layouts.items()}
+    sent = TransferScope(device).send(staging.numpy(), np.dtype(np.uint8))
+    return {index: reinterpret(sent, layout, offsets[index]) for index, layout in layouts.items()}
 
 
 def _staging(nbytes: int) -> torch.Tensor:

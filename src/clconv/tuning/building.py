@@ -15,7 +15,7 @@ from queue import SimpleQueue
 
 from ..core.errors import Error
 from ..runtime.compiler import Compiler, kernel_folder
-from ..runtime.device import Device, devices
+from ..runtime.device import Device, compiler_of, devices, new_compiler
 from ..runtime.files import cache_folder, is_writable, remove_partial_files
 from ..runtime.partial_files import removed_on_termination
 from ..runtime.threads import ThreadPool
@@ -39,7 +39,7 @@ def build_all(
 
     Without `load`, it is enough that a program is on disk.
     """
-    compiler, cores = device._backend.compiler, _cores()
+    compiler, cores = compiler_of(device), _cores()
     distinct = list(dict.fromkeys(sources))
     missing = {source for source in distinct if not _is_on_disk(compiler, source)}
     count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
@@ -118,7 +118,7 @@ def _serve(index: int) -> None:
         with suppress(Error):
             # The second loads the binary. NVIDIA's is PTX, whose translation the driver then keeps on disk.
             for _ in range(2):
-                Compiler(device._backend.queue).program(json.loads(line))
+                new_compiler(device).program(json.loads(line))
         print(_ANSWER, flush=True)
 
 

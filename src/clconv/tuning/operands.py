@@ -8,8 +8,8 @@ import numpy as np
 
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape, round_up
 from ..runtime.call import overlaps_itself
-from ..runtime.device import Device
-from ..runtime.tensor import Tensor, copy_into, upload
+from ..runtime.device import Device, memory_of
+from ..runtime.tensor import Tensor, copy_into, reinterpret, upload
 
 #: As every byte of an element, this is NaN in each float type.
 POISON = 0xFF
@@ -47,7 +47,7 @@ def placement(layout: Layout) -> tuple[int, int]:
 def within_poison(layout: Layout, device: Device, byte: int = POISON) -> Tensor:
     """A tensor in a new buffer, every byte of which is `byte`: elements, gaps and margins."""
     offset, length = placement(layout)
-    memory, nbytes = device._backend.memory, round_up(length * layout.dtype.itemsize, 16)
+    memory, nbytes = memory_of(device), round_up(length * layout.dtype.itemsize, 16)
     buffer = memory.buffer(nbytes)
     memory.fill(buffer, nbytes, byte)
     return Tensor(device, buffer, layout, offset)
@@ -62,8 +62,8 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
 
     tensor = within_poison(layout, device)
     shape = _unbroadcast(layout)
-    origin = Tensor(device, upload(values, device)._buffer, drawn._replace(shape=shape), -low)
-    copy_into(Tensor(device, tensor._buffer, layout._replace(shape=shape), tensor._offset), origin)
+    origin = reinterpret(upload(values, device), drawn._replace(shape=shape), -low)
+    copy_into(reinterpret(tensor, layout._replace(shape=shape)), origin)
     return host, tensor
 
 

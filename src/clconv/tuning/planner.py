@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..core.errors import ArgumentError, DeviceError
 from ..core.problem import Problem
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.plan import Plan
 from . import store, tuner
 from .bar import progress_bar
@@ -41,7 +41,7 @@ def goes_by_estimates(problem: Problem, device: Device, algorithm: str | None = 
 
 
 def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> Plan:
-    plans, key = device._backend.plans, (problem, algorithm)
+    plans, key = caches_of(device).plans, (problem, algorithm)
     plan: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None
     if plan is None:
         choice = choice_for(problem, device, algorithm)
@@ -52,7 +52,7 @@ def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> 
 
 def problems_of(call: Callable[[], object], device: Device) -> list[Problem]:
     """The problems that `call` comes down to."""
-    plans = device._backend.plans
+    plans = caches_of(device).plans
     plans.forget_all()
     call()
     return [key[0] for key in list(plans) if isinstance(key[0], Problem)]

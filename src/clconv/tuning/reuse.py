@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from ..core.problem import Problem
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, caches_of, capabilities_of
 from .choice import Choice
 
 #: How much slower than the best a kernel in use may be estimated, and still be taken.
@@ -12,8 +12,8 @@ _MARGIN = 1.15
 
 def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
     """One of the first of `ranked`. A problem keeps its choice, so that equal calls give equal bits."""
-    best, capabilities, backend = ranked[0], capabilities_of(device), device._backend
-    earlier: Choice | None = backend.choices.get((problem, best))
+    best, capabilities, caches = ranked[0], capabilities_of(device), caches_of(device)
+    earlier: Choice | None = caches.choices.get((problem, best))
     if earlier is not None:
         return earlier
 
@@ -25,9 +25,9 @@ def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Cho
         return hash(tuple(choice.recipe(problem, capabilities).sources))
 
     chosen = next(
-        (choice for choice in takewhile(is_close, ranked) if backend.chosen_kernels.get(kernels(choice))),
+        (choice for choice in takewhile(is_close, ranked) if caches.chosen_kernels.get(kernels(choice))),
         best,
     )
-    backend.chosen_kernels.remember(kernels(chosen), True)
-    backend.choices.remember((problem, best), chosen)
+    caches.chosen_kernels.remember(kernels(chosen), True)
+    caches.choices.remember((problem, best), chosen)
     return chosen

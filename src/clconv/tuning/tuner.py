@@ -15,7 +15,7 @@ from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..core.source import expanded
-from ..runtime.device import Device, capabilities_of
+from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
 from . import store
@@ -239,7 +239,7 @@ class _Contest:
 
     def _forget_plans(self) -> None:
         """`planner.plan_for` keeps plans by (problem, algorithm)."""
-        self._device._backend.plans.forget(
+        caches_of(self._device).plans.forget(
             lambda key: isinstance(key[0], Problem) and key[0].tuning_key() == self._key["problem"]
         )
 

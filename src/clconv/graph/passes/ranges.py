@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.layout import Array, DType
 from ...core.source import sum_type
-from ...runtime.recent import Recent
+from ...runtime.fifo_cache import FifoCache
 from ..constants import Constant
 from ..products import Product
 
@@ -41,7 +41,7 @@ class WeightRanges:
     """Remembers them, so that a model's weights are read once and not for each new input size."""
 
     def __init__(self) -> None:
-        self._known: Recent[Hashable, WeightRange] = Recent(_LAYERS_KEPT)
+        self._known: FifoCache[Hashable, WeightRange] = FifoCache(_LAYERS_KEPT)
 
     def of(self, op: Product, weight: Constant) -> WeightRange:
         key: Hashable = type(op).__name__, op.groups, weight.key

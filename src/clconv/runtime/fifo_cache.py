@@ -1,4 +1,4 @@
-"""A bounded mapping for hot paths."""
+"""A first-in, first-out cache, for hot paths."""
 
 import threading
 from collections.abc import Callable
@@ -8,7 +8,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Recent(dict[K, V]):
+class FifoCache(dict[K, V]):
     """Forgets its oldest entry when full. Reading it is a plain `get`, with no lock and no bookkeeping."""
 
     def __init__(self, limit: int) -> None:

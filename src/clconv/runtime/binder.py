@@ -1,0 +1,167 @@
+"""Sets kernels' arguments and enqueues their launches, for eager plans and for graphs alike.
+
+NVIDIA's driver spends host time on each argument that is set. So whatever is known beforehand is set once, and a run
+sets only the *binding slots*: the parameters whose memory the caller supplies later.
+"""
+
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from ..core.recipe import Launch, Operand, Packed, Scratch, Table
+from .device import Device
+from .enqueue import launch_failure, launcher
+
+_as_long = struct.Struct("=q").pack
+
+
+class Placed(Protocol):
+    """What a binder needs of a tensor."""
+
+    _buffer: Any
+    _offset: int
+
+
+class TensorSlot(NamedTuple):
+    """A binding slot for `tensors[key]`, which brings a buffer and an offset into it."""
+
+    key: Hashable
+    #: Elements added to the tensor's own offset.
+    offset: int = 0
+
+
+class BufferSlot(NamedTuple):
+    """A binding slot for `buffers[key]`. Its offset, in elements, never changes."""
+
+    key: Hashable
+    offset: int = 0
+
+
+class Fixed(NamedTuple):
+    """A buffer or an image that is bound for good."""
+
+    memory: Any
+    offset: int = 0
+
+
+#: Where the memory of an array argument comes from.
+Binding: TypeAlias = TensorSlot | BufferSlot | Fixed
+ArrayArgument: TypeAlias = Operand | Scratch | Packed
+#: A launch, and the function that gives the binding of each of its array arguments.
+LaunchWithBindings: TypeAlias = tuple[Launch, Callable[[ArrayArgument], Binding]]
+
+
+class Binder:
+    """A sequence of compiled launches.
+
+    A kernel's arguments are shared state, and do not keep their buffers alive. So from `bind` to `enqueue` the caller
+    keeps other threads out, and holds on to what it has bound.
+    """
+
+    def __init__(self, launches: Sequence[LaunchWithBindings], device: Device) -> None:
+        self._backend = backend = device._backend
+        self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
+        self.kernels = [self._programs[launch.source].kernel(launch.kernel) for launch, _ in launches]
+        self._fixed: list[Any] = []
+        self._tensor_parameters: list[_TensorParameter] = []
+        #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
+        self._buffer_parameters: list[tuple[Any, int, Any]] = []
+        self._calls: list[Callable[[], int]] = []
+        for kernel, (launch, binding_of) in zip(self.kernels, launches, strict=True):
+            self._set_arguments(kernel, launch, binding_of)
+            size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
+            self._calls.append(launcher(backend.queue, kernel, size, launch.group_size))
+
+    def bind(
+        self,
+        tensors: Mapping[Any, Placed] | Sequence[Placed],
+        buffers: Mapping[Any, Any] | Sequence[Any] | None,
+    ) -> None:
+        """Fills the binding slots. If `buffers` is None, the buffer slots keep what they have."""
+        for parameter in self._tensor_parameters:
+            tensor = tensors[parameter.key]
+            parameter.kernel.set_arg(parameter.index, tensor._buffer)
+            if parameter.tensor_offset != tensor._offset:
+                parameter.set_offset(tensor._offset)
+        if buffers is not None:
+            for kernel, index, key in self._buffer_parameters:
+                kernel.set_arg(index, buffers[key])
+
+    def enqueue(self, part: slice | None = None) -> None:
+        """Enqueues the launches, or some of them."""
+        calls = self._calls if part is None else self._calls[part]
+        for call in calls:
+            if status := call():
+                raise launch_failure(self._backend.queue, self.kernels[self._calls.index(call)], status)
+        self._backend.pace(len(calls))
+
+    def _set_arguments(
+        self, kernel: Any, launch: Launch, binding_of: Callable[[ArrayArgument], Binding]
+    ) -> None:
+        index = 0
+        for argument in launch.arguments:
+            if isinstance(argument, ArrayArgument):
+                index += self._set_array(kernel, index, argument, binding_of(argument))
+                continue
+            if isinstance(argument, Table):
+                # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
+                table = self._backend.memory.table(argument.data) if argument.data else None
+                self._set_for_good(kernel, index, table)
+            else:
+                # The public set_arg takes 20 µs to find out that a value is not a buffer.
+                kernel._set_arg_buf(index, argument.tobytes())
+            index += 1
+        assert index == kernel.num_args, f"{launch.kernel} takes {kernel.num_args} arguments, not {index}"
+
+    def _set_array(self, kernel: Any, index: int, argument: ArrayArgument, binding: Binding) -> int:
+        """Returns how many parameters the argument fills: a pointer, and for some kinds an offset."""
+        offset = binding.offset + (argument.shift if isinstance(argument, Operand) else 0)
+        has_offset = isinstance(argument, Operand) or (
+            isinstance(argument, Scratch) and argument.like_operand
+        )
+        if isinstance(binding, TensorSlot):
+            assert has_offset, f"{argument} cannot take a tensor's offset"
+            self._tensor_parameters.append(_TensorParameter(kernel, index, binding.key, offset))
+            return 2
+        if isinstance(binding, BufferSlot):
+            self._buffer_parameters.append((kernel, index, binding.key))
+        else:
+            self._set_for_good(kernel, index, binding.memory)
+        if has_offset:
+            kernel._set_arg_buf(index + 1, _as_long(offset))
+        return 2 if has_offset else 1
+
+    def _set_for_good(self, kernel: Any, index: int, memory: Any) -> None:
+        self._fixed.append(memory)
+        kernel.set_arg(index, memory)
+
+
+class _TensorParameter:
+    """A kernel's pointer parameter that a `TensorSlot` fills, with the offset parameter that follows it."""
+
+    __slots__ = ("index", "kernel", "key", "shift", "tensor_offset")
+
+    def __init__(self, kernel: Any, index: int, key: Any, shift: int) -> None:
+        self.kernel, self.index, self.key, self.shift = kernel, index, key, shift
+        #: The offset of the tensor that was bound last. It seldom changes, and is set only when it does.
+        self.tensor_offset: int | None = None
+
+    def set_offset(self, tensor_offset: int) -> None:
+        self.tensor_offset = None  # in case Ctrl-C falls between the next two lines
+        self.kernel._set_arg_buf(self.index + 1, _as_long(tensor_offset + self.shift))
+        self.tensor_offset = tensor_offset
+
+
+def packing_launch(packed: Packed) -> Launch:
+    """The launch that writes `packed`, with the first argument that its recipe leaves out."""
+    return replace(packed.launch, arguments=(packed, *packed.launch.arguments))
+
+
+def packer(packed: Packed, device: Device) -> Binder:
+    """A binder that writes `packed`. It takes the operands by name, and the memory to fill as its only buffer."""
+
+    def binding_of(argument: ArrayArgument) -> Binding:
+        return TensorSlot(argument.name) if isinstance(argument, Operand) else BufferSlot(0)
+
+    return Binder([(packing_launch(packed), binding_of)], device)
