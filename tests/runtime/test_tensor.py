@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import clconv
 from clconv import asarray
-from clconv.core.source import C_TYPES
+from clconv.core.element_types import ELEMENT_TYPES
 from clconv.runtime.call import overlaps
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl
@@ -62,7 +62,7 @@ def test_views_are_numpys(data, shape, dtype):
     assert overlaps(tensor, other_tensor) == np.shares_memory(array, other_array)
 
 
-@pytest.mark.parametrize("dtype", C_TYPES)
+@pytest.mark.parametrize("dtype", [dtype.name for dtype in ELEMENT_TYPES])
 def test_every_type_makes_the_round_trip_in_either_byte_order(dtype):
     values = VALUES.astype(dtype)
     assert_same(asarray(values.astype(values.dtype.newbyteorder())), values)

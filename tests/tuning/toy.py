@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from clconv.core.element_types import c_name
 from clconv.core.layout import Layout, ceil_div
 from clconv.core.problem import Algorithm, Candidate, Problem
 from clconv.core.recipe import Launch, Operand, Recipe, Table, ints, longs
-from clconv.core.source import C_TYPES, defines
+from clconv.core.source import defines
 
 FLAWS = "none", "skip", "stray", "biased", "wrong_once", "nan_once", "unsteady"
 #: Inside the picture, and not among the points that the verifier samples.
@@ -55,7 +56,7 @@ class Mirror(Algorithm):
         if parameters.flaw == "raises":
             raise ZeroDivisionError("no recipe")
         x, y = problem.input, problem.output
-        text = defines(T=C_TYPES[x.dtype.name], ODD_ROW=ODD_PLACE[0], ODD_COLUMN=ODD_PLACE[1])
+        text = defines(T=c_name(x.dtype), ODD_ROW=ODD_PLACE[0], ODD_COLUMN=ODD_PLACE[1])
         text += defines(**{flaw.upper(): number for number, flaw in enumerate(FLAWS)}) + SOURCE
         if parameters.flaw == "syntax":
             text, parameters = "this is no kernel", parameters._replace(flaw="none")

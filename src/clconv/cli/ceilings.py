@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core import source
+from ..core import access, source
 from ..core.capabilities import Capabilities
 from ..core.errors import DeviceError
 from ..core.layout import DType
@@ -98,7 +98,7 @@ def _source(device: Capabilities, dtype: DType) -> str:
         KERNEL=kernel, CHAINS=_chains(device), LANES=lanes, RUN=run, lanes_t=f"sum{lanes}",
         load_lanes=f"load{lanes}", store_lanes=f"store{lanes}", piece_t=f"uint{piece_bytes // 4}",
     )  # fmt: skip
-    return source.float_types(dtype) + constants + source.include(__file__, "ceilings.cl")
+    return access.float_types(dtype) + constants + source.include(__file__, "ceilings.cl")
 
 
 def _lanes(device: Capabilities, dtype: DType) -> int:

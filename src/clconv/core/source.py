@@ -6,21 +6,13 @@ import re
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
-from .layout import DType
+from .element_types import FLOAT16 as FLOAT16
+from .element_types import FLOAT32 as FLOAT32
+from .element_types import FLOAT64 as FLOAT64
+from .element_types import sum_type as sum_type
 
 #: Inline PTX that only `sm_90a` accepts is written behind this comment mark. The compiler removes it.
 SM_90A = "//sm_90a "
-
-C_TYPES = {
-    "bool": "uchar", "uint8": "uchar", "int8": "char", "uint16": "ushort", "int16": "short",
-    "uint32": "uint", "int32": "int", "uint64": "ulong", "int64": "long",
-    "float16": "half", "float32": "float", "float64": "double",
-}  # fmt: skip
-
-FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
-
 
 _PACKAGE = Path(__file__).parents[1]
 _INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
@@ -77,33 +69,3 @@ def literal(value: float) -> str:
     if math.isinf(value):
         return f"((sum_t){'-' * (value < 0)}INFINITY)"
     return f"REAL({float(value)!r})"
-
-
-def sum_type(dtype: DType) -> DType:
-    """The type in which values of `dtype` are summed."""
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
-
-
-def float_types(dtype: DType) -> str:
-    """Defines `data_t` (stored), `sum_t` and `sum2` to `sum16` (computed), and loads and stores between them.
-
-    `load(p)`, `store(value, p)` and their forms `load2` to `store16` need only an element's alignment.
-    """
-    computed = C_TYPES[sum_type(dtype).name]
-    lines = [f"typedef {C_TYPES[dtype.name]} data_t;", f"typedef {computed} sum_t, sum1;"]
-    if dtype == FLOAT64:
-        lines.insert(0, "#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
-    lines.append("#define REAL(x) x" if dtype == FLOAT64 else "#define REAL(x) x##f")
-    if dtype == FLOAT16:
-        lines += ["#define load(p) vload_half(0, p)", "#define store(v, p) vstore_half(v, 0, p)"]
-    else:
-        lines += ["#define load(p) (*(p))", "#define store(v, p) (*(p) = (v))"]
-    lines += ["#define load1 load", "#define store1 store"]
-    half = "_half" if dtype == FLOAT16 else ""
-    for width in (2, 4, 8, 16):
-        lines += [
-            f"typedef {computed}{width} sum{width};",
-            f"#define load{width}(p) vload{half}{width}(0, p)",
-            f"#define store{width}(v, p) vstore{half}{width}(v, 0, p)",
-        ]
-    return "\n".join([*lines, ""])

@@ -9,14 +9,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+from ..core.element_types import ELEMENT_TYPES
 from ..core.errors import ArgumentTypeError, Error
 from ..core.layout import Array, DType
-from ..core.source import C_TYPES
 
 #: Protocol buffers end here. Larger models keep their weights in other files.
 _MAX_BYTES = 2**31
 #: ONNX's numbers for the types that a tensor can hold.
-TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(np.dtype(n)): np.dtype(n) for n in C_TYPES}
+TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in ELEMENT_TYPES}
 
 
 class ModelError(Error, ValueError):

@@ -2,31 +2,12 @@
 
 import math
 
-from ..core import source
+from ..core import access, source
+from ..core.access import WIDTHS
 from ..core.activation import NAMED, Activation, BuiltIn, scalar_expression
 from ..core.capabilities import Capabilities
 from ..core.layout import DType, Layout
-from ..core.source import FLOAT16
 
-WIDTHS = (2, 4, 8, 16)
-
-_HALF_PAIRS = """
-inline uint pack_halves(float2 v) { uint bits; vstore_half2(v, 0, (half *)&bits); return bits; }
-inline float2 unpack_halves(uint bits) { return vload_half2(0, (const half *)&bits); }
-"""
-_HALF_PAIRS_IN_PTX = """
-inline uint pack_halves(float2 v) {
-    uint bits;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(v.y), "f"(v.x));
-    return bits;
-}
-inline float2 unpack_halves(uint bits) {
-    float low, high;
-    asm("{ .reg .b16 l, h; mov.b32 {l, h}, %2; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
-        : "=f"(low), "=f"(high) : "r"(bits));
-    return (float2)(low, high);
-}
-"""
 _RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
@@ -35,28 +16,20 @@ def has_ampere_ptx(device: Capabilities) -> bool:
     return device.has("ptx") and device.has("mma")
 
 
-def half_source(device: Capabilities) -> str:
-    """`halves.cl`, for a GPU."""
-    return (_HALF_PAIRS_IN_PTX if has_ampere_ptx(device) else _HALF_PAIRS) + source.include(
-        __file__, "halves.cl"
-    )
-
-
 def vector_source(dtype: DType, device: Capabilities) -> str:
-    """`source.float_types` and `vectors.cl`. A GPU's wide accesses must be aligned; a CPU's need not be."""
-    text = source.float_types(dtype)
-    is_packed = dtype == FLOAT16 and device.kind == "gpu"
-    if is_packed:
-        text += half_source(device)
+    """`access.float_types` and `vectors.cl`. A GPU's wide accesses must be aligned; a CPU's need not be."""
+    text = access.float_types(dtype)
+    if device.kind == "gpu":
+        text += access.packing_source(dtype, in_ptx=has_ampere_ptx(device))
     for n in WIDTHS:
-        # A raw vector is what one access moves.
-        raw, widen, narrow = (
-            (f"bits{n}", f"unpack_halves{n}", f"pack_halves{n}") if is_packed else (f"sum{n}", "", "")
-        )
-        load, store = f"(*(const global {raw} *)(p))", f"*(global {raw} *)(p) = {narrow}(v)"
-        if device.kind == "cpu":
-            load, store = f"load{n}(p)", f"store{n}(v, p)"
-        text += f"typedef {raw} raw{n};\n#define LOAD_RAW{n}(p) {load}\n#define FROM_RAW{n}(v) {widen}(v)\n"
+        # A raw vector is what one access moves. A CPU's is widened as it is loaded.
+        if device.kind == "gpu":
+            raw, widened = access.raw_type(dtype, n), access.from_raw(dtype, "v", n)
+            load, store = access.load_raw(dtype, "p", n), access.store_aligned(dtype, "v", "p", n)
+        else:
+            raw, widened = f"sum{n}", "(v)"
+            load, store = access.load(dtype, "p", n), access.store(dtype, "v", "p", n)
+        text += f"typedef {raw} raw{n};\n#define LOAD_RAW{n}(p) {load}\n#define FROM_RAW{n}(v) {widened}\n"
         text += f"#define STORE_WHOLE{n}(v, p) {store}\n"
     return text + source.include(__file__, "vectors.cl")
 

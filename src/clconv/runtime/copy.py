@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ..core import source
+from ..core import access, source
 from ..core.capabilities import Capabilities
+from ..core.element_types import FLOAT64, STORAGE_ONLY, c_name
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout, ceil_div
 from ..core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
-from ..core.source import C_TYPES, FLOAT16, FLOAT64
 
 
 def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:
@@ -42,14 +42,16 @@ def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:
 def _conversion(origin: DType, target: DType, device: Capabilities) -> str:
     if origin == target:  # only bits move, so one kernel serves every type of this size
         origin = target = np.dtype(f"u{origin.itemsize}")
-    uses_double = FLOAT64 in (origin, target)
-    if uses_double and not device.has("float64"):
+    if FLOAT64 in (origin, target) and not device.has("float64"):
         raise UnsupportedError(f"this device has no float64, so it cannot convert {origin} to {target}")
-    put = "(*(p) = (v) != 0)" if target == np.bool_ else "(*(p) = (target_t)(v))"
-    if target == FLOAT16:
-        put = f"vstore_half({'' if uses_double else '(float)'}(v), 0, p)"
+    if target == np.bool_:
+        value = "(v) != 0"
+    elif target in STORAGE_ONLY:  # a double is rounded only once
+        value = "(v)" if origin == FLOAT64 else "(float)(v)"
+    else:
+        value = "(target_t)(v)"
     return (
-        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * uses_double
-        + f"typedef {C_TYPES[origin.name]} source_t;\ntypedef {C_TYPES[target.name]} target_t;\n"
-        + f"#define GET(p) {'vload_half(0, p)' if origin == FLOAT16 else '(*(p))'}\n#define PUT(v, p) {put}\n"
+        access.extensions(origin, target)
+        + f"typedef {c_name(origin)} source_t;\ntypedef {c_name(target)} target_t;\n"
+        + f"#define GET(p) {access.load(origin, 'p')}\n#define PUT(v, p) {access.store(target, value, 'p')}\n"
     )

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.element_types import ELEMENT_TYPES
 from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
-from ..core.source import C_TYPES
 from .copy import copy_recipe
 from .device import Device
 from .drivers import cl, driver_failure
@@ -20,7 +20,7 @@ from .plan import Plan
 
 #: Where an imaginary array starts. NumPy works out views of it, and never reads it.
 _IMAGINARY_ADDRESS = 2**40
-_ELEMENT_TYPES = {key: native for native in map(np.dtype, C_TYPES) for key in (native, native.newbyteorder())}
+_NATIVE_TYPES = {key: native for native in ELEMENT_TYPES for key in (native, native.newbyteorder())}
 _CACHE_LINE = 64
 
 
@@ -158,9 +158,10 @@ def element_type(dtype: Any) -> DType:
         found: DType = np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise ArgumentTypeError(f"{dtype!r} is not a NumPy type") from None
-    if found not in _ELEMENT_TYPES:
-        raise ArgumentTypeError(f"arrays of {found} are not supported; use one of {', '.join(C_TYPES)}")
-    return _ELEMENT_TYPES[found]
+    if found not in _NATIVE_TYPES:
+        names = ", ".join(map(str, ELEMENT_TYPES))
+        raise ArgumentTypeError(f"arrays of {found} are not supported; use one of {names}")
+    return _NATIVE_TYPES[found]
 
 
 def empty(device: Device, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:

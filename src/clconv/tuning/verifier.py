@@ -12,7 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core import source
+from ..core import access, source
+from ..core.element_types import ELEMENT_TYPES, c_name
 from ..core.layout import Array, Layout, ceil_div, round_up
 from ..core.problem import Problem
 from ..core.recipe import Argument, Launch, Operand, Recipe, longs
@@ -151,15 +152,13 @@ class Verifier:
 
 def _kernel_source(layout: Layout, kind: str) -> str:
     dtype = layout.dtype
-    value = f"((const global {source.C_TYPES[dtype.name]} *)(p))[i]"
-    if dtype == source.FLOAT16:
-        value = "vload_half(i, (const global half *)(p))"
-    elif dtype.kind != "f":
+    value = access.load(dtype, f"(const global {c_name(dtype)} *)(p)", index="i")
+    if dtype.kind != "f":
         value = f"(long){value}"
     first, second = (f"0x{bytes([byte] * 8).hex()}ul" for byte in (POISON, _SECOND_POISON))
     return (
-        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (dtype == source.FLOAT64)
-        + f"typedef {source.C_TYPES[f'uint{8 * dtype.itemsize}']} bits_t;\n#define VALUE(p, i) ({value})\n"
+        access.extensions(dtype)
+        + f"typedef {ELEMENT_TYPES[dtype].bits_name} bits_t;\n#define VALUE(p, i) ({value})\n"
         + source.defines(NEIGHBOURS_ADJOIN=kind == "gpu", FIRST_POISON=first, SECOND_POISON=second)
         + source.include(__file__, "verifier.cl")
     )

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import source
+from ...core.access import WIDTHS
 from ...core.activation import Activation, BuiltIn
 from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
-from ..vectors import WIDTHS, activation_source, has_ampere_ptx, lanes, vector_source
+from ..vectors import activation_source, has_ampere_ptx, lanes, vector_source
 from .chain import Chain
 from .packing import TERM_OVERHANG, packed_bias
 from .problem import ConvProblem

@@ -1,6 +1,6 @@
 """Recipes that put weights and bias in a kernel's own order, on the device."""
 
-from ...core import source
+from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Storage, Table, ints, longs
@@ -19,7 +19,7 @@ def packed_weights(
     strides, group_stride = problem.weight.strides, problem.weight_group_stride
     group_stride = problem.out_channels * strides[0] if group_stride is None else group_stride
     arguments = Operand("weight"), *longs(group_stride, *strides), *sizes, *longs(tasks), *extra
-    text = source.float_types(problem.dtype) + text
+    text = access.float_types(problem.dtype) + text
     group = min(64, device.max_group)
     return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))
 
@@ -31,6 +31,6 @@ def packed_bias(problem: ConvProblem) -> Packed | Table:
     nbytes = groups * _BIAS_GROUP * source.sum_type(problem.dtype).itemsize
     if problem.bias is None:
         return Table(bytes(nbytes))
-    text = source.float_types(problem.dtype) + source.include(__file__, "pack_bias.cl")
+    text = access.float_types(problem.dtype) + source.include(__file__, "pack_bias.cl")
     arguments: Arguments = Operand("bias"), *longs(*problem.bias.strides), *ints(channels)
     return Packed(nbytes, Launch(text, "pack_bias", arguments, (groups,), (_BIAS_GROUP,)))

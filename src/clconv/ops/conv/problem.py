@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
+from ...core.element_types import ELEMENT_TYPES
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape, ceil_div
 from ...core.problem import Algorithm, Problem
-from ...core.source import FLOAT16, FLOAT32
+from ...core.source import FLOAT16
 from .reference import convolve_at
 
 Pair: TypeAlias = tuple[int, int]
@@ -97,9 +98,8 @@ class ConvProblem(Problem):
 
     @property
     def tolerance(self) -> float:
-        if self.dtype == FLOAT16 or self.allows_tf32:
-            return 2e-3
-        return 1e-5 if self.dtype == FLOAT32 else 1e-12
+        # TF32 has the mantissa of float16.
+        return max(ELEMENT_TYPES[self.dtype].tolerance, ELEMENT_TYPES[FLOAT16].tolerance * self.allows_tf32)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         from .algorithms import ALGORITHMS

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...core import source
+from ...core import access, source
 from ...core.capabilities import Capabilities
+from ...core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, suffix
 from ...core.layout import Array, DType, Layout
-from ...core.source import C_TYPES, FLOAT16, FLOAT32, FLOAT64
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -31,7 +31,7 @@ def holds(dtype: DType, value: float) -> bool:
     if dtype.kind != "f":
         return value.is_integer() and limits(dtype)[0] <= value <= limits(dtype)[1]
     with np.errstate(over="ignore"):
-        return dtype != FLOAT16 or np.isnan(value) or float(np.float16(value)) == value
+        return dtype not in STORAGE_ONLY or np.isnan(value) or float(dtype.type(value)) == value
 
 
 def saturated(values: Array, dtype: DType) -> Array:
@@ -47,7 +47,7 @@ def saturated(values: Array, dtype: DType) -> Array:
 def tolerance(result: DType) -> float:
     """Rounding may move an integer by a half, and random bytes are seldom much below 50."""
     if result.kind == "f":
-        return {FLOAT16: 2e-3, FLOAT32: 1e-5, FLOAT64: 1e-12}[result]
+        return ELEMENT_TYPES[result].tolerance
     return 1e-2 if result.itemsize == 1 else 1e-3
 
 
@@ -64,37 +64,36 @@ def element_source(
     `load` and `store` move a `vec` and need only an element's alignment; `load1` reads one element; `get`
     and `put` move a `vec` unconverted. `in_range` promises that results need no saturation.
     """
-    n = str(width) if width > 1 else ""
-    name = C_TYPES[summed.name]
-    stored = ["ushort" if dtype == FLOAT16 else C_TYPES[dtype.name] for dtype in (given, result)]
-    lines = ["#pragma OPENCL EXTENSION cl_khr_fp64 : enable"] if FLOAT64 in (given, result, summed) else []
-    lines += [
-        f"typedef {stored[0]} input_t;\ntypedef {stored[1]} output_t;\ntypedef {name} sum_t;",
-        f"typedef {name}{n} vec;\ntypedef {C_TYPES[index.name]} index_t;",
-        f"#define LANES {width}\n#define to_sums convert_{name}{n}\n#define to_floats convert_float{n}",
+    n, vec = suffix(width), c_name(summed, width)
+    input_t, output_t = ELEMENT_TYPES[given].storage_name, ELEMENT_TYPES[result].storage_name
+    given_at, result_at = (
+        access.pointer_to(given, "p", "const global"),
+        access.pointer_to(result, "p", "space"),
+    )
+    lines = [
+        f"typedef {input_t} input_t;\ntypedef {output_t} output_t;\ntypedef {c_name(summed)} sum_t;",
+        f"typedef {vec} vec;\ntypedef {c_name(index)} index_t;",
+        f"#define LANES {width}\n#define to_sums convert_{vec}\n#define to_floats convert_float{n}",
         source.include(__file__, "../common/unroll.cl"),
-        f"#define get(p) vload{n}(0, p)" if n else "#define get(p) (*(p))",
-        f"#define put(v, p) vstore{n}(v, 0, p)" if n else "#define put(v, p) (*(p) = (v))",
+        f"#define get(p) {access.load(summed, 'p', width)}",
+        f"#define put(v, p) {access.store(summed, 'v', 'p', width)}",
+        f"#define load(p) to_sums({access.load(given, given_at, width)})",
+        f"#define load1(p) ((sum_t){access.load(given, given_at)})",
     ]
-    if given == FLOAT16:
-        lines.append(f"#define load(p) convert_{name}{n}(vload_half{n}(0, (const global half *)(p)))")
-        lines.append("#define load1(p) ((sum_t)vload_half(0, (const global half *)(p)))")
-    else:
-        lines += [f"#define load(p) convert_{name}{n}(get(p))", "#define load1(p) ((sum_t)*(p))"]
-    if result == FLOAT16:
-        lines.append(f"#define store_in(space, v, p) vstore_half{n}(v, 0, (space half *)(p))")
-    else:
+    value = "v"
+    if result not in STORAGE_ONLY:  # whose stores round by themselves
+        value = "narrow(v)"
         if result.kind in "iu" and result.itemsize <= 2 and summed.kind == "f":
             lines.append(_in_mantissa(result, summed, in_range))
-        lines.append(f"inline {stored[1]}{n} narrow(vec v) {{ return {_narrowed(result, summed, n)}; }}")
-        lines.append("#define store_in(space, v, p) put(narrow(v), p)")
+        lines.append(f"inline {output_t}{n} narrow(vec v) {{ return {_narrowed(result, summed, n)}; }}")
+    lines.append(f"#define store_in(space, v, p) {access.store(result, value, result_at, width)}")
     lines.append("#define store(v, p) store_in(global, v, p)")
-    return "\n".join([*lines, ""])
+    return access.extensions(given, result, summed) + "\n".join([*lines, ""])
 
 
 def _narrowed(result: DType, summed: DType, n: str) -> str:
     """Rounds ties to even, and saturates."""
-    convert = f"convert_{C_TYPES[result.name]}{n}"
+    convert = f"convert_{c_name(result)}{n}"
     if result.kind == "b":
         return f"{convert}(v > (sum_t)0.5f || v < (sum_t)-0.5f ? (vec)1 : (vec)0)"
     if result.kind == "f" or summed.kind != "f":

@@ -1,7 +1,7 @@
 // The steps before and after the two blurs of a normalised convolution. All arrays are dense, and input_t is the
 // image's type. A group owns RUN elements for each of its work-items.
 // Expects elements.py's definitions for one lane, division.cl, and:
-//   IS_HALF        the image is float16, held as its bits
+//   INFINITY_BITS  those of infinity where the image is a 16-bit float, which is held as its bits; else 0
 //   NODATA_IS_NAN  so that nodata does not equal itself
 //   PLAIN_SUMS     precision="exact"
 //   whole_t        an integer type that holds an exact box's sums
@@ -19,9 +19,9 @@
 
 // Compares in the image's own type, since a sum_t cannot hold every 64-bit integer.
 inline bool is_nodata(input_t value, input_t nodata) {
-#if IS_HALF
+#if INFINITY_BITS
     const int magnitude = value & 0x7fff;
-    return NODATA_IS_NAN ? magnitude > 0x7c00 : value == nodata || (magnitude | (nodata & 0x7fff)) == 0;
+    return NODATA_IS_NAN ? magnitude > INFINITY_BITS : value == nodata || (magnitude | (nodata & 0x7fff)) == 0;
 #else
     return NODATA_IS_NAN ? value != value : value == nodata;
 #endif

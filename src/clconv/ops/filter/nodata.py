@@ -9,10 +9,10 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array, DType, Layout, ceil_div
 from ...core.problem import Algorithm, Candidate, Problem
 from ...core.recipe import Argument, Launch, Operand, Recipe, longs
-from ...core.source import FLOAT16, FLOAT32
 from . import elements
 from .pointwise import Run
 
@@ -130,7 +130,7 @@ class Nodata(Algorithm[NodataProblem, Run]):
             THREADS=parameters.threads,
             STEP=problem.step.upper(),
             CHANNELS=problem.input.shape[1],
-            IS_HALF=given == FLOAT16,
+            INFINITY_BITS=int(np.array(np.inf, given).view(np.uint16)) if given in STORAGE_ONLY else 0,
             NODATA_IS_NAN=bool(np.isnan(problem.nodata)),
             PLAIN_SUMS=problem.plain_sums,
             whole_t="int" if summed == FLOAT32 else "long",
@@ -141,8 +141,8 @@ class Nodata(Algorithm[NodataProblem, Run]):
         arguments: tuple[Argument, ...] = (
             *map(Operand, operands),
             *longs(problem.input.size),
-            # The kernel holds float16 and bool as unsigned integers.
-            *(one.view(f"u{given.itemsize}") if given in (FLOAT16, bool) else one for one in scalars),
+            # The kernel holds 16-bit floats and bool as unsigned integers.
+            *(one.view(f"u{given.itemsize}") if given in (*STORAGE_ONLY, bool) else one for one in scalars),
             *([summed.type(problem.nodata)] if problem.is_mean else []),
         )
         groups = ceil_div(problem.input.size, parameters.run * parameters.threads)

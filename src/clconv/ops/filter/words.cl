@@ -28,7 +28,7 @@ inline void load_words(const global input_t *from, int count, uint *words) {
 // With AS_DENORMALS the value is 2^149 times too small, and the taps make up for it.
 inline float unpack(uint word, int i) {
     if (PER_WORD == 1) return as_float(word);
-    if (INPUT_IS_HALF) return vload_half(i, (const private half *)&word);
+    if (INPUT_IS_STORAGE_ONLY) return load_from_word(word, i);
     if (AS_DENORMALS) return as_float(permute(word, 0, PER_WORD == 4 ? 0x4440 + i : 0x4410 + 0x22 * i));
     const uint sign = INPUT_IS_SIGNED << (INPUT_BITS - 1), signs = sign * (PER_WORD == 4 ? 0x01010101u : 0x10001u);
     return as_float(permute(word ^ signs, 0x4B000000, PER_WORD == 4 ? 0x7440 + i : 0x7410 + 0x22 * i)) - (8388608.0f + sign);

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ...core import source
+from ...core import access, source
 from ...core.capabilities import Capabilities
-from ...core.source import C_TYPES, FLOAT16, FLOAT32
+from ...core.element_types import ELEMENT_TYPES, FLOAT32, STORAGE_ONLY, c_name
 from ..vectors import has_ampere_ptx
 from . import elements
 from .problem import PlaneProblem, row_alignment
@@ -41,12 +41,6 @@ _PTX_BYTES = """inline uint push_bytes(float low, float high, uint above) {
 #define four_bytes(values, bits) push_bytes(values[0], values[1], push_bytes(values[2], values[3], 0))
 """
 _PORTABLE_BYTES = "#define four_bytes(values, bits) pick_bytes(bits, 0)\n"
-_HALF_BITS = """inline uint bits_of(float v) {
-    ushort bits;
-    vstore_half(v, 0, (private half *)&bits);
-    return bits;
-}
-"""
 
 
 def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
@@ -63,21 +57,24 @@ def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
 
 
 def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = False) -> str:
-    """Defines the layouts' constants, `prefetch_line`, `reciprocal`, `permute`, which picks four of two
-    words' bytes, `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four."""
+    """Defines the layouts' constants, `prefetch_line`, `reciprocal`, `permute`, which picks four of two words' bytes,
+    `load_from_word`, `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four."""
     given, result = problem.input.dtype, problem.output.dtype
     constants = source.defines(
         CHANNELS=problem.channels,
         INPUT_ALIGNMENT=row_alignment(problem.input),
         OUTPUT_ALIGNMENT=math.gcd(row_alignment(problem.output), problem.line * result.itemsize),
         AS_DENORMALS=as_denormals,
-        INPUT_IS_HALF=given == FLOAT16,
+        INPUT_IS_STORAGE_ONLY=given in STORAGE_ONLY,
         INPUT_IS_SIGNED=given.kind == "i",
-        input_bits=C_TYPES[f"uint{8 * given.itemsize}"],
-        output_bits=C_TYPES[f"uint{8 * result.itemsize}"],
+        input_bits=ELEMENT_TYPES[given].bits_name,
+        output_bits=ELEMENT_TYPES[result].bits_name,
     )
-    if result == FLOAT16:
-        bits = _HALF_BITS
+    element = access.load(given, f"(const private {c_name(given)} *)&word", index="i")
+    constants += f"#define load_from_word(word, i) {element}\n"
+    if result in STORAGE_ONLY:
+        store = access.store(result, "v", f"(private {c_name(result)} *)&bits")
+        bits = f"inline uint bits_of(float v) {{ output_bits bits; {store}; return bits; }}\n"
     elif result.kind == "b":
         bits = source.defines(bits_of="narrow")
     else:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ...core import source
+from ...core import access, source
 from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
 from ...core.layout import DType, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
-from ...core.source import C_TYPES, FLOAT16
 from ..pointwise import types
 
 #: Runs of this length are sorted by counting.
@@ -17,12 +17,10 @@ _GROUP = 64
 def top_k_recipe(rows: int, length: int, k: int, dtype: DType, largest: bool, device: Capabilities) -> Recipe:
     """ "input" is dense (rows, length), and "output" dense (rows, k) of int64."""
     constants = source.defines(
-        data_t=C_TYPES[dtype.name], key_t=types.vector(dtype, 1), LARGEST=largest, FIRST_RUN=_FIRST_RUN
+        data_t=c_name(dtype), key_t=types.vector(dtype, 1), LARGEST=largest, FIRST_RUN=_FIRST_RUN
     )
-    key = f"#define KEY(p) {'vload_half(0, p)' if dtype == FLOAT16 else '(*(p))'}\n"
-    text = (
-        types.prelude({dtype} - {FLOAT16}, 1, device) + constants + key + source.include(__file__, "top_k.cl")
-    )
+    key = f"#define KEY(p) {access.load(dtype, 'p')}\n"
+    text = access.extensions(dtype) + constants + key + source.include(__file__, "top_k.cl")
     lists = [Scratch(name, rows * length * np.dtype(np.int32).itemsize) for name in ("even", "odd")]
     group, launches = min(_GROUP, device.max_group), []
 

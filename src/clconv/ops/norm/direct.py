@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core import source
+from ...core import access, source
+from ...core.access import WIDTHS
 from ...core.capabilities import Capabilities
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
-from ..vectors import WIDTHS, activation_source, lanes, vector_source
+from ..vectors import activation_source, lanes, vector_source
 from .problem import NormProblem
 
 _GPU_GROUP = 128
@@ -122,6 +123,6 @@ def _terms(problem: NormProblem, pitch: int) -> Packed:
         Table(slopes.tobytes()), *ints("weight" in layouts, "bias" in layouts),
         *longs(len(slopes), problem.channels, pitch), sums.type(problem.eps),
     ]  # fmt: skip
-    text = source.float_types(problem.mean.dtype) + source.include(__file__, "terms.cl")
+    text = access.float_types(problem.mean.dtype) + source.include(__file__, "terms.cl")
     launch = Launch(text, "terms", tuple(arguments), (pitch // _TERMS_GROUP,), (_TERMS_GROUP,))
     return Packed(4 * pitch * sums.itemsize, launch)

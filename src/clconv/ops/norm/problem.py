@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
+from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import Array, DType, Layout
 from ...core.problem import Algorithm, Problem
-from ...core.source import FLOAT16, FLOAT32
 
 #: The tuner draws variances from a standard normal distribution, and this keeps them positive.
 _TUNING_EPS = 16.0
@@ -43,7 +43,7 @@ class NormProblem(Problem):
 
     @property
     def tolerance(self) -> float:
-        return 2e-3 if self.dtype == FLOAT16 else 1e-5 if self.dtype == FLOAT32 else 1e-12
+        return ELEMENT_TYPES[self.dtype].tolerance
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         from .direct import Direct

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import FLOAT64, c_name
 from ...core.layout import DType, Shape
-from ...core.source import C_TYPES, FLOAT64
 from ..rounding import rounding_source
 from . import types
 from .functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
@@ -173,12 +173,12 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
     """`function` of the variables `names`, whose type is `given`."""
     vector = types.vector(result, width)
     if function is ROUND_TO_HALF:
-        return f"rounded{width}({names[0]})"
+        return f"{types.rounding_function(result, width)}({names[0]})"
     if function is WHERE:
         return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"
     form = function.rounded if function.rounded and given.kind == "f" else function.form(given)
     assert form is not None
-    scalar = C_TYPES[(types.computed(given) if given.kind == "f" else given).name]
+    scalar = c_name(types.computed(given) if given.kind == "f" else given)
     words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "sum_t": scalar}
     ending = "" if given == FLOAT64 else "f"
     value = _NAMES.sub(lambda found: found[1] + ending if found[1] else words[found[0]], form)
@@ -188,5 +188,5 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
     if function is CAST:
         value = f"convert_{vector}({value})"
     if result.kind != "f" and result != types.computed(result):
-        value = f"convert_{vector}(convert_{C_TYPES[result.name]}{types.suffix(width)}({value}))"
+        value = f"convert_{vector}(convert_{c_name(result, width)}({value}))"
     return value

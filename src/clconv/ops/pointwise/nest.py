@@ -11,9 +11,9 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
 from ...core.layout import FULL_ALIGNMENT, DType, Layout, Shape, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Scratch, Table, longs
-from ...core.source import C_TYPES
 from . import types
 
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
@@ -94,7 +94,7 @@ class Nest:
         parameters, fields, values, functions = [], [], [], []
         arguments: list[Argument] = []
         for index, (name, array) in enumerate(self.arrays.items()):
-            pointer = f"{'' if array.is_written else 'const '}global {C_TYPES[array.layout.dtype.name]} *"
+            pointer = f"{'' if array.is_written else 'const '}global {c_name(array.layout.dtype)} *"
             parameters.append(f"{pointer}restrict {name}, long {name}_offset")
             fields.append(f"{pointer}{name};")
             values.append(f"{name} + {name}_offset")
@@ -106,7 +106,7 @@ class Nest:
             if has_scalars:
                 functions.append(self._accesses(index, name, pointer, 1, "1"))
         for name, number in numbers.items():
-            parameters.append(f"{C_TYPES[number.dtype.name]} {name}")
+            parameters.append(f"{c_name(number.dtype)} {name}")
             fields.append(f"{parameters[-1]};")
             values.append(name)
             arguments.append(number)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...core import source
+from ...core.access import WIDTHS
+from ...core.element_types import suffix
 from ...core.layout import DType
-from ..vectors import WIDTHS
 from . import types
 from .formula import MOMENTS, Formula, Total, call
 from .functions import REDUCTIONS, neutral
@@ -108,10 +109,10 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
         text += f"constant {scalar} shares_{scalar}[][2] = {{{shares}}};\n"
         text += f"inline {scalar} lane_sum_{scalar}({scalar} v) {{ return v; }}\n"
         for lanes in (n for n in WIDTHS if n <= width):
-            body = f"return lane_sum_{scalar}{types.suffix(lanes // 2)}(v.lo + v.hi);"
+            body = f"return lane_sum_{scalar}{suffix(lanes // 2)}(v.lo + v.hi);"
             text += f"inline {scalar} lane_sum_{scalar}{lanes}({scalar}{lanes} v) {{ {body} }}\n"
         for lanes in sorted({1, width}):
-            vector = scalar + types.suffix(lanes)
+            vector = scalar + suffix(lanes)
             macros = {
                 "OF_T(name)": f"name##_{vector}", "OF_S(name)": f"name##_{scalar}",
                 "LANE_SUM": f"lane_sum_{vector}", "LAST_LANE(v)": f"(v).s{lanes - 1:x}",
@@ -123,7 +124,7 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
 
 def stage_source(formula: Formula, width: int, along_rows: bool, skips_lanes: bool) -> str:
     kept, final_width = accumulators(formula), 1 if along_rows else width
-    lanes = f"(int{types.suffix(width)})({', '.join(map(str, range(width)))})"
+    lanes = f"(int{suffix(width)})({', '.join(map(str, range(width)))})"
     terms = [
         a.term(width, f"convert_{types.mask(a.dtype, width)}({lanes}) >= skipped" if skips_lanes else None)
         for a in kept

@@ -1,27 +1,19 @@
 """The OpenCL C types in which generated kernels compute, and their loads and stores."""
 
-import numpy as np
-
-from ...core import source
+from ...core import access
 from ...core.capabilities import Capabilities
+from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY, c_name, suffix
 from ...core.layout import DType
-from ...core.source import C_TYPES, FLOAT16, FLOAT32
-from ..vectors import half_source
-
-_INT32 = np.dtype(np.int32)
+from ..vectors import has_ampere_ptx
 
 
 def computed(dtype: DType) -> DType:
-    """Halves are computed as floats, and bools and short integers as ints."""
-    return dtype if dtype.itemsize >= 4 else FLOAT32 if dtype == FLOAT16 else _INT32
-
-
-def suffix(width: int) -> str:
-    return str(width) if width > 1 else ""
+    """16-bit floats are computed as floats, and bools and short integers as ints."""
+    return ELEMENT_TYPES[dtype].computed
 
 
 def vector(dtype: DType, width: int) -> str:
-    return C_TYPES[computed(dtype).name] + suffix(width)
+    return c_name(computed(dtype), width)
 
 
 def mask(dtype: DType, width: int) -> str:
@@ -39,46 +31,46 @@ def load(dtype: DType, width: int, lanes: int, step: str, device: Capabilities, 
             load(dtype, lanes, lanes, step, device, f"{first} * {step}") for first in range(0, width, lanes)
         )
         return f"({name})({', '.join(parts)})"
-    if dtype == FLOAT16 and (width == 1 or device.kind == "cpu"):
-        return f"vload_half{suffix(width)}(0, p + {at})"
-    if dtype == FLOAT16:
-        return f"unpack_halves{width}(*(const global bits{width} *)(p + {at}))"
-    stored = f"*(const global {C_TYPES[dtype.name]}{suffix(width)} *)(p + {at})"
-    if width > 1 and device.kind == "cpu":
-        stored = f"vload{width}(0, p + {at})"
-    return stored if dtype == computed(dtype) else f"convert_{name}({stored})"
+    read = access.load_aligned if width > 1 and device.kind == "gpu" else access.load
+    value = read(dtype, f"p + {at}", width)
+    return f"convert_{name}({value})" if _is_promoted(dtype) else value
 
 
 def store(dtype: DType, width: int, lanes: int, step: str, device: Capabilities) -> str:
     """The statements that write `v` to `p`, as `load` would read it."""
-    stored, statements = C_TYPES[dtype.name] + suffix(lanes), []
+    write = access.store_aligned if lanes > 1 and device.kind == "gpu" else access.store
+    statements = []
     for first in range(0, width, lanes):
         part = "v" if lanes == width else "v.s" + "".join(f"{lane:x}" for lane in range(first, first + lanes))
-        to = f"p + {first} * {step}"
-        if dtype == FLOAT16 and (lanes == 1 or device.kind == "cpu"):
-            statements.append(f"vstore_half{suffix(lanes)}({part}, 0, {to});")
-        elif dtype == FLOAT16:
-            statements.append(f"*(global bits{lanes} *)({to}) = pack_halves{lanes}({part});")
-        else:
-            part = part if dtype == computed(dtype) else f"convert_{stored}({part})"
-            is_unaligned = lanes > 1 and device.kind == "cpu"
-            statements.append(
-                f"vstore{lanes}({part}, 0, {to});"
-                if is_unaligned
-                else f"*(global {stored} *)({to}) = {part};"
-            )
+        if _is_promoted(dtype):
+            part = f"convert_{c_name(dtype, lanes)}({part})"
+        statements.append(write(dtype, part, f"p + {first} * {step}", lanes) + ";")
     return " ".join(statements)
 
 
+def _is_promoted(dtype: DType) -> bool:
+    """Whether it is computed in a wider type than its loads give."""
+    return dtype != computed(dtype) and dtype not in STORAGE_ONLY
+
+
+def rounding_function(dtype: DType, width: int) -> str:
+    """The name of `prelude`'s function that rounds floats to a storage-only type, and gives floats again."""
+    return f"round_to_{ELEMENT_TYPES[dtype].short_name}x{width}"
+
+
 def prelude(dtypes: set[DType], width: int, device: Capabilities) -> str:
-    """What these types need. For halves, `rounded1` and `rounded{width}` round floats to them."""
-    text = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (source.FLOAT64 in dtypes)
-    if FLOAT16 in dtypes:
-        text += half_source(device) if device.kind == "gpu" else ""
+    """What the loads and stores of these types need, and each `rounding_function` for one lane and for `width`."""
+    text = access.extensions(*dtypes)
+    for dtype in (dtype for dtype in STORAGE_ONLY if dtype in dtypes):
+        if device.kind == "gpu":
+            text += access.packing_source(dtype, in_ptx=has_ampere_ptx(device))
         for n in sorted({1, width}):
-            s = suffix(n)
-            body = f"ushort{s} bits; vstore_half{s}(v, 0, (half *)&bits); return vload_half{s}(0, (half *)&bits);"
             if n > 1 and device.kind == "gpu":
-                body = f"return unpack_halves{n}(pack_halves{n}(v));"
-            text += f"inline float{s} rounded{n}(const float{s} v) {{ {body} }}\n"
+                body = f"return {access.from_raw(dtype, access.to_raw(dtype, 'v', n), n)};"
+            else:
+                bits, pointer = ELEMENT_TYPES[dtype].bits_name + suffix(n), f"({c_name(dtype)} *)&bits"
+                write, read = access.store(dtype, "v", pointer, n), access.load(dtype, pointer, n)
+                body = f"{bits} bits; {write}; return {read};"
+            floats = vector(dtype, n)
+            text += f"inline {floats} {rounding_function(dtype, n)}(const {floats} v) {{ {body} }}\n"
     return text

@@ -4,6 +4,7 @@ import math
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Operand, longs
 from ..rounding import rounding_source
@@ -48,8 +49,8 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
 
 
 def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
-    scalar = source.C_TYPES[source.sum_type(problem.dtype).name]
-    vector = scalar + str(width) * (width > 1)
+    summed = source.sum_type(problem.dtype)
+    scalar, vector = c_name(summed), c_name(summed, width)
     if problem.kind == "max":
         return "#define MEAN1(total, count) total\n#define MEAN(total, count) total\n"
     return rounding_source([scalar, vector], device) + (

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ...core.element_types import ELEMENT_TYPES
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, ceil_div
 from ...core.problem import Algorithm, Problem
-from ...core.source import FLOAT16, FLOAT32
 from ..conv.problem import MAX_AXIS, Padding, Pair
 from .reference import pool_at
 
@@ -79,7 +79,7 @@ class PoolProblem(Problem):
     def tolerance(self) -> float:
         if self.kind == "max":
             return 0.0
-        return 2e-3 if self.dtype == FLOAT16 else 1e-5 if self.dtype == FLOAT32 else 1e-12
+        return ELEMENT_TYPES[self.dtype].tolerance
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         from .algorithms import ALGORITHMS

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import FLOAT64, c_name
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, longs
-from ...core.source import C_TYPES, FLOAT64
 from ..vectors import lanes
 from . import frame
 from .problem import PoolProblem
@@ -53,7 +53,7 @@ class Rows(Algorithm[PoolProblem, Vector]):
         constants = source.defines(
             STRIP=_STRIP, Y_LANES=lanes(problem.output, 3, device), PUT_SOME=f"put_some{width}",
             mask_element_t=mask, mask_t=f"{mask}{width}", VLOAD=f"vload{width}",
-            TO_VECTOR=f"convert_{C_TYPES[source.sum_type(problem.dtype).name]}{width}",
+            TO_VECTOR=f"convert_{c_name(source.sum_type(problem.dtype), width)}",
         )  # fmt: skip
         text = (
             frame.frame_source(problem, device, width, tasks)

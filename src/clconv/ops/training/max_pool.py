@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
 from ...core.layout import DType, Layout, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Recipe, ints, longs
 from ..pool.problem import Window
@@ -41,7 +42,7 @@ def max_pool_recipe(
     depth, run, group = (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
     tasks = batch * height * ceil_div(row, run) * channels // depth
 
-    suffix, tap = str(width) * (width > 1), source.C_TYPES[taps.dtype.name]
+    suffix, tap = str(width) * (width > 1), c_name(taps.dtype)
     mask = ("long" if x.dtype == source.FLOAT64 else "int") + suffix
     constants = source.defines(
         CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}",

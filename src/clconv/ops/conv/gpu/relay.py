@@ -1,6 +1,7 @@
 """The one re-laid copy of the input, for kernels that fetch it in aligned chunks of 16 bytes."""
 
 from ....core import source
+from ....core.element_types import ELEMENT_TYPES
 from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
 from ....core.recipe import Arguments, Launch, Operand, Scratch, ints, longs
 from ..frame import Input
@@ -33,7 +34,7 @@ def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
     pixels, chunks = layout.size // shape[1], shape[1] * problem.dtype.itemsize // CHUNK_BYTES
     span = 1 << (min(chunks, 8 if problem.input.is_contiguous_along(1) else 2).bit_length() - 1)
     text = source.defines(
-        bits_t="ushort" if problem.dtype.itemsize == 2 else "uint",
+        bits_t=ELEMENT_TYPES[problem.dtype].bits_name,
         pixel_t="uint" if pixels < 2**31 else "ulong",
         THREADS=_THREADS,
     ) + source.include(__file__, "relay.cl")

@@ -9,9 +9,9 @@ import numpy as np
 
 from ....core import source
 from ....core.capabilities import Capabilities
+from ....core.element_types import ELEMENT_TYPES
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Launch, Recipe, Table, ints
-from ....core.source import FLOAT16
 from ...common.matrix import MMA
 from ..frame import frame
 from ..problem import ConvProblem
@@ -91,10 +91,10 @@ class Stem(Priced[Tile]):
             steps=_steps(problem), step_depth=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,
             line=_line(problem),
         )  # fmt: skip
-        is_half, threads = problem.dtype == FLOAT16, tile.warps * MMA.lanes
+        bits_t, threads = ELEMENT_TYPES[problem.dtype].bits_name, tile.warps * MMA.lanes
         constants = source.defines(
             TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=threads, STEPS=_steps(problem),
-            PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t="ushort" if is_half else "uint",
+            PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t=bits_t,
             UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
         )  # fmt: skip
         text = common.source + constants + tensor_cores.shared_source(problem, device, MMA, tile.columns)
@@ -143,7 +143,7 @@ def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
 def _is_paired(problem: ConvProblem) -> bool:
     """Whether each two halves of the depth are one aligned word of the patch, for every pixel."""
     steps_evenly = problem.dilation[1] == 1 and problem.stride[1] % 2 == 0
-    return problem.dtype == FLOAT16 and (problem.in_channels % 2 == 0 or steps_evenly)
+    return problem.dtype.itemsize == 2 and (problem.in_channels % 2 == 0 or steps_evenly)
 
 
 def _line(problem: ConvProblem) -> int:

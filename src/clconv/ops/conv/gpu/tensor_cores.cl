@@ -1,7 +1,8 @@
 // What the forward kernels on matrix units share: the operands' types, and the first and last touch of the accumulators.
 //
 // The weights are packed with their columns permuted (see fragments.cl), so that a lane's columns are RUN neighbouring
-// channels and go to memory in one store, straight from the registers. Expects a unit's file in front.
+// channels and go to memory in one store, straight from the registers. Expects a unit's file in front,
+// IS_TF32 for float32 data, and `mma_operands`, the unit's product for the data's type.
 
 #pragma once
 #include "../../common/matrix/fragments.cl"
@@ -15,7 +16,7 @@
 // Strict float32 adds what that loses by one more product, in bfloat16:
 //     x w = high(x) high(w) + (low(x), high(x)) . (high(w), low(w))
 inline void prepare_fragment(uint *a) {
-    if (sizeof(data_t) == 2) return;
+    if (!IS_TF32) return;
     UNROLL for (int i = 0; i < 4; i++) {
         const float x = as_float(a[i]);
         a[i] = round_to_tf32(x);
@@ -26,8 +27,7 @@ inline void prepare_fragment(uint *a) {
 
 // Part 1 is strict float32's correction.
 inline void multiply_block(float *sums, const uint *a, uint b0, uint b1, int part) {
-    if (sizeof(data_t) == 2) mma_f16(sums, a, b0, b1);
-    else if (part == 0) mma_tf32(sums, a, b0, b1);
+    if (!IS_TF32 || part == 0) mma_operands(sums, a, b0, b1);
     else mma_bf16(sums, a, b0, b1);
 }
 

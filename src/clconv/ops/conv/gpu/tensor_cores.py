@@ -2,10 +2,10 @@
 
 from ....core import source
 from ....core.capabilities import Capabilities
+from ....core.element_types import ELEMENT_TYPES, FLOAT32
 from ....core.layout import ceil_div
 from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Packed, Scratch, Table, ints
-from ....core.source import FLOAT16, FLOAT32
 from ...common.matrix import MMA, MatrixUnit
 from ..packing import packed_weights
 from ..problem import ConvProblem
@@ -19,6 +19,11 @@ def is_strict(problem: ConvProblem) -> bool:
     return problem.dtype == FLOAT32 and not problem.allows_tf32
 
 
+def operand_type(problem: ConvProblem) -> str:
+    """PTX's name for the type in which a matrix unit multiplies the problem's elements."""
+    return "tf32" if problem.dtype == FLOAT32 else ELEMENT_TYPES[problem.dtype].short_name
+
+
 def parts(problem: ConvProblem) -> int:
     """The products that make one: strict float32 adds a correction."""
     return 2 if is_strict(problem) else 1
@@ -27,7 +32,7 @@ def parts(problem: ConvProblem) -> int:
 def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str | None:
     if missing := unit.refusal(device):
         return missing
-    if problem.dtype not in (FLOAT16, FLOAT32):
+    if operand_type(problem) not in unit.types:
         return f"does not take {problem.dtype}"
     if problem.is_exact and is_strict(problem):
         return NOT_EXACT
@@ -49,7 +54,12 @@ def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, 
     # Where a pixel's channels fill whole pairs of cache lines, the second will be wanted next.
     prefetch = 256 if problem.in_channels * problem.dtype.itemsize % 256 == 0 else 0
     constants = source.defines(
-        WARP_N=warp_columns, RUN=run, run_t=f"float{run}", IS_STRICT=is_strict(problem)
+        WARP_N=warp_columns,
+        RUN=run,
+        run_t=f"float{run}",
+        IS_STRICT=is_strict(problem),
+        IS_TF32=problem.dtype == FLOAT32,
+        mma_operands=f"mma_{operand_type(problem)}",
     )
     return f"{constants}#define OF_RUN(name) name##{run}\n{unit.source(device, prefetch_bytes=prefetch)}"
 
@@ -78,6 +88,5 @@ def weights(
         columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, step_depth, channels,
         line or problem.taps[1] * channels, shares_rows,
     )  # fmt: skip
-    return packed_weights(
-        problem, device, source.include(__file__, "tensor_pack.cl"), chunks * 16, chunks, *arguments
-    )
+    text = source.defines(IS_TF32=problem.dtype == FLOAT32) + source.include(__file__, "tensor_pack.cl")
+    return packed_weights(problem, device, text, chunks * 16, chunks, *arguments)

@@ -1,5 +1,6 @@
 // Packs weights for tensor cores as [group][column tile][step][part][column][word], just as local memory wants
 // them: columns permuted (see fragments.cl) and 16-byte chunks swizzled. A work-item owns one chunk.
+// Expects IS_TF32, for float32 weights; the others have 16 bits.
 
 #include "../../common/matrix/fragments.cl"
 #include "../packing.cl"
@@ -48,7 +49,7 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
     uint words[4];
     _Pragma("unroll") for (int i = 0; i < 4; i++) {
         uint bits = to_tf32(values[i]);
-        if (sizeof(data_t) == 2) vstore_half2(vload2(i, values), 0, (half *)&bits);
+        if (!IS_TF32) store2(vload2(i, values), (data_t *)&bits);
         else if (part == 1) bits = to_bfloat16(as_float(bits)) | to_bfloat16(values[i] - as_float(bits)) << 16;
         words[i] = bits;
     }

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
+from ....core.element_types import STORAGE_ONLY
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Recipe, longs
-from ....core.source import FLOAT16
 from ...common.matrix import WGMMA, wgmma_function
 from ..problem import ConvProblem
 from . import tensor_cores
@@ -196,7 +196,7 @@ class Wgmma(Priced[Tile]):
             budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
         )
         gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
-        rounding = 0 if problem.dtype == FLOAT16 else products * 32 * parts
+        rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
         return budget.tiling.demand(
             relaid=relaid_bytes(problem),
             resident=tile.resident,
@@ -225,9 +225,7 @@ class Wgmma(Priced[Tile]):
         text = (
             constants
             + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
-            + wgmma_function(
-                device, "multiply_rows", tile.columns, "f16" if problem.dtype == FLOAT16 else "tf32"
-            )
+            + wgmma_function(device, "multiply_rows", tile.columns, tensor_cores.operand_type(problem))
             + wgmma_function(device, "correct_rows", tile.columns, "bf16")
             + tensor_cores.tile_source(tile.lane_sums)
             + source.include(__file__, "wgmma.cl")

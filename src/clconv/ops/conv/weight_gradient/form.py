@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ....core import source
+from ....core import access, source
+from ....core.element_types import c_name
 from ....core.layout import Layout
 from ....core.recipe import Argument, Launch, Operand, longs
 from ..composing import rewired
@@ -45,11 +46,10 @@ class Form:
         conv, output = self.conv, self.problem.output
         constants = source.defines(
             BUNDLE=self.bundle, OWN_IN_C=conv.in_channels // self.bundle, OWN_OUT_C=conv.out_channels // self.bundle,
-            OWN_TAPS_W=conv.taps[1], result_t=source.C_TYPES[output.dtype.name],
+            OWN_TAPS_W=conv.taps[1], result_t=c_name(output.dtype),
             place_t="int" if max(map(abs, output.extent)) < 2**30 else "long",
         )  # fmt: skip
-        put = "vstore_half(v, 0, p)" if output.dtype == source.FLOAT16 else "(*(p) = (v))"
-        return f"{constants}#define put_result(v, p) {put}\n"
+        return f"{constants}#define put_result(v, p) {access.store(output.dtype, 'v', 'p')}\n"
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
