@@ -67,7 +67,9 @@ class Banded(Algorithm[PlaneProblem, Band]):
             X_RADIUS=_radius(sweep.x),
             SPLIT=not problem.exact,
         )
-        text = sweep.source("banded.cl", front=words.front(problem, device) + constants + MMA.source(device))
+        text = sweep.source(
+            "banded.cl", device, front=words.front(problem, device) + constants + MMA.source(device)
+        )
         y_parts, x_parts = (_parts(one, problem.exact) for one in (sweep.y, sweep.x))
         bands = [band for x, y in zip(x_parts, y_parts, strict=True) for band in (_across(x), _down(y))]
         scales = (np.uint32(2 ** (24 - _bits(one))) for one in (sweep.y, sweep.x))

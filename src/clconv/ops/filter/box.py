@@ -39,7 +39,7 @@ class Box(Algorithm[PlaneProblem, GroupSize]):
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: GroupSize) -> Recipe:
         launches: list[Launch] = []
         for sweep in _sweeps(problem):
-            launches += _launches(sweep, 1 if sweep.x.is_identity else 2, parameters.threads)
+            launches += _launches(sweep, device, 1 if sweep.x.is_identity else 2, parameters.threads)
         return Recipe(tuple(launches))
 
 
@@ -50,7 +50,7 @@ def _sweeps(problem: PlaneProblem) -> tuple[Sweep, ...]:
     return Sweep.boxed(problem, summed).by_axis()
 
 
-def _launches(sweep: Sweep, axis: int, threads: int) -> list[Launch]:
+def _launches(sweep: Sweep, device: Capabilities, axis: int, threads: int) -> list[Launch]:
     """The box along `axis` of the layouts, after the shorter boxes that give its cores."""
 
     def resized(length: int) -> Layout:
@@ -59,7 +59,9 @@ def _launches(sweep: Sweep, axis: int, threads: int) -> list[Launch]:
 
     def launch(part: Sweep, kernel: str, tasks: Layout, *rest: Argument) -> Launch:
         arguments = *part.arguments(), *ints(axis == 2), *rest
-        return Launch(part.source("box.cl"), kernel, arguments, (ceil_div(tasks.size, threads),), (threads,))
+        return Launch(
+            part.source("box.cl", device), kernel, arguments, (ceil_div(tasks.size, threads),), (threads,)
+        )
 
     size, outputs = (sweep.y, sweep.x)[axis - 1].size, sweep.output.shape[axis]
     cores = resized(ceil_div(outputs, _RUN))
@@ -77,6 +79,6 @@ def _launches(sweep: Sweep, axis: int, threads: int) -> list[Launch]:
     found = replace(core_memory, like_operand=False)
     return [
         launch(summing, "block_sums", blocks, *longs(blocks.shape[axis])),
-        *_launches(inner, axis, threads),
+        *_launches(inner, device, axis, threads),
         launch(sweep, "windows", cores, *longs(outputs), found, *ints(core_blocks)),
     ]

@@ -65,7 +65,7 @@ def recipe(
         X_SURE=_sure(problem, sweep.x, x_radius),
     )
     front = words.front(problem, device, as_denormals=as_denormals) + constants + front
-    text = sweep.source(f"{kernel}.cl", front=front)
+    text = sweep.source(f"{kernel}.cl", device, front=front)
     y_scale, x_scale = (2.0**120, 2.0**29) if as_denormals else (1.0, 1.0)
     taps = np.concatenate([centred(sweep.y, y_radius) * y_scale, centred(sweep.x, x_radius) * x_scale])
     arguments = (

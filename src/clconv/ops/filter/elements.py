@@ -6,6 +6,7 @@ from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, suffix
 from ...core.layout import Array, DType, Layout
+from ..rounding import rounding_source
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
@@ -108,6 +109,12 @@ def _in_mantissa(result: DType, summed: DType, in_range: bool) -> str:
     low, high = (f"(vec){limit}" for limit in limits(result))
     clamp = "" if in_range else f"v = v > {low} ? v : {low}; v = v < {high} ? v : {high}; "
     return f"inline vec in_mantissa(vec v) {{ {clamp}return v + {'0x1.8p23f' if summed == FLOAT32 else '0x1.8p52'}; }}"
+
+
+def division_source(summed: DType, device: Capabilities, width: int = 1) -> str:
+    """Defines `divided(x, y)`, the correctly rounded quotient of two `vec`s, which precision="exact" requires."""
+    vec = c_name(summed, width)
+    return rounding_source([vec], device) + source.defines(divided=f"divide_{vec}")
 
 
 def cpu_kernel(device: Capabilities) -> str:

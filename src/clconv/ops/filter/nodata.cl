@@ -1,9 +1,9 @@
 // The steps before and after the two blurs of a normalised convolution. All arrays are dense, and input_t is the
 // image's type. A group owns RUN elements for each of its work-items.
-// Expects elements.py's definitions for one lane, division.cl, and:
+// Expects elements.py's definitions for one lane, and:
 //   INFINITY_BITS  those of infinity where the image is a 16-bit float, which is held as its bits; else 0
 //   NODATA_IS_NAN  so that nodata does not equal itself
-//   PLAIN_SUMS     precision="exact"
+//   divided(x, y)  the quotient, correctly rounded for precision="exact"
 //   whole_t        an integer type that holds an exact box's sums
 //   CHANNELS       above 1 where the last channel is alpha, by which the others are weighted
 //   STEP           WEIGHTS, VALUES, MEAN or WHOLE_MEAN
@@ -57,7 +57,7 @@ kernel void take_mean(const global input_t *restrict x, long x_offset, const glo
     x += x_offset;
     FOR_EACH_ELEMENT(i, size) {
         const sum_t total = totals[totals_offset + i], weight = weights[weights_offset + i];
-        const sum_t mean = weight == 0 ? 0 : PLAIN_SUMS ? divided(total, weight) : total / weight;
+        const sum_t mean = weight == 0 ? 0 : divided(total, weight);
         output_t result;
         store_in(private, STEP == WHOLE_MEAN ? whole_mean(total, weight) : mean, &result);
         const bool goes_up = (mean == level ? load1(x + i) : mean) > level;

@@ -16,6 +16,8 @@ from ...core.recipe import Argument, Launch, Operand, Recipe, longs
 from . import elements
 from .pointwise import Run
 
+_DIVISION = "#define divided(x, y) ((x) / (y))\n"
+
 NodataStep = Literal["weights", "values", "mean", "whole_mean"]
 
 
@@ -132,11 +134,11 @@ class Nodata(Algorithm[NodataProblem, Run]):
             CHANNELS=problem.input.shape[1],
             INFINITY_BITS=int(np.array(np.inf, given).view(np.uint16)) if given in STORAGE_ONLY else 0,
             NODATA_IS_NAN=bool(np.isnan(problem.nodata)),
-            PLAIN_SUMS=problem.plain_sums,
             whole_t="int" if summed == FLOAT32 else "long",
         )
         text = elements.element_source(given, operands["output"].dtype, summed, elements.INT64) + constants
-        text += source.include(__file__, "division.cl") + source.include(__file__, "nodata.cl")
+        text += elements.division_source(summed, device) if problem.plain_sums else _DIVISION
+        text += source.include(__file__, "nodata.cl")
         scalars = problem.nodata, *(problem.neighbours if problem.is_mean else ())
         arguments: tuple[Argument, ...] = (
             *map(Operand, operands),

@@ -137,7 +137,7 @@ def strip_launch(
         width = min(2 * width, 16)
         kept = _KEPT_AS_SHORTS.format(n=width)
     front = elements.cpu_kernel(device) + kept + front
-    text = sweep.source(f"strips_{kernel}.cl", width=width, front=front)
+    text = sweep.source(f"strips_{kernel}.cl", device, width=width, front=front)
     arguments = (
         *sweep.arguments(),
         scratch,

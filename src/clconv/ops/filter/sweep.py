@@ -82,7 +82,7 @@ class Sweep:
     def taps(self, axis: AxisFilter) -> Table:
         return Table(axis.taps.astype(self.summed).tobytes())
 
-    def source(self, file: str, *, width: int = 1, front: str = "") -> str:
+    def source(self, file: str, device: Capabilities, *, width: int = 1, front: str = "") -> str:
         """The kernel in `file`, behind the macros that it and plane.cl expect."""
         in_range = self.is_final and self.problem.stays_in_range
         types = self.input.dtype, self.output.dtype, self.summed, self.index
@@ -97,7 +97,8 @@ class Sweep:
             mean="plain_mean" if not is_exact else "exact_mean" if self.summed.kind == "f" else "whole_mean",
             ROUND="rint" if self.summed.kind == "f" else "",
         )
-        texts = source.include(__file__, "division.cl") * plain_sums + source.include(__file__, file)
+        division = elements.division_source(self.summed, device, width) if plain_sums else ""
+        texts = division + source.include(__file__, file)
         return elements.element_source(*types, width, in_range=in_range) + constants + front + texts
 
     def arguments(self) -> tuple[Argument, ...]:

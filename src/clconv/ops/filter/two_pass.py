@@ -45,13 +45,15 @@ class TwoPass(Algorithm[PlaneProblem, GroupSize]):
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: GroupSize) -> Recipe:
         return Recipe(
-            tuple(_launch(sweep, parameters.threads) for sweep in Sweep.weighted(problem).by_axis())
+            tuple(_launch(sweep, device, parameters.threads) for sweep in Sweep.weighted(problem).by_axis())
         )
 
 
-def _launch(sweep: Sweep, threads: int) -> Launch:
+def _launch(sweep: Sweep, device: Capabilities, threads: int) -> Launch:
     planes, height, width, channels = sweep.input.shape
-    text = sweep.source("two_pass.cl", front=source.defines(THREADS=threads, STAGED=threads * _STAGED))
+    text = sweep.source(
+        "two_pass.cl", device, front=source.defines(THREADS=threads, STAGED=threads * _STAGED)
+    )
     if sweep.x.is_identity:
         groups = ceil_div(planes * ceil_div(height, _RUN) * width * channels, threads)
         return Launch(text, "down", (*sweep.arguments(), sweep.taps(sweep.y)), (groups,), (threads,))
