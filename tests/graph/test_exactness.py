@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import correlate
 
+from clconv.core.element_types import FLOAT16, FLOAT32
 from clconv.graph.passes.exactness import is_learned
 from graphs import channels_last, compiled, normal, on_each_kind, run, steps
 from hard_data import draw
@@ -38,28 +39,28 @@ def test_designed_filters_are_told_from_learned_weights():
     assert all(map(is_learned, [LEARNED, LEARNED.astype(np.float16), LEARNED * 1e-9, late]))
 
 
-@pytest.mark.parametrize("half", [False, True])
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
 @pytest.mark.parametrize("consumer", CONSUMERS)
-def test_only_a_designed_filter_becomes_exact_before_a_step_function(device, consumer, half):
+def test_only_a_designed_filter_becomes_exact_before_a_step_function(device, consumer, dtype):
     def lowered(weight):
-        found = steps(device, lambda g, x: CONSUMERS[consumer](g, g.conv(x, weight) / 41), WHOLE, half=half)
+        found = steps(device, lambda g, x: CONSUMERS[consumer](g, g.conv(x, weight) / 41), WHOLE, dtype=dtype)
         [problem] = (step.problem for step in found if step.node.op.name.startswith("convolution"))
         return problem.is_exact, problem.dtype, any("div" in name for name in names(found))
 
     assert lowered(ONES) == (True, np.float32, True)
-    assert lowered(LEARNED) == (False, np.float16 if half else np.float32, False)
+    assert lowered(LEARNED) == (False, dtype, False)
 
 
-@pytest.mark.parametrize("half", [False, True])
-def test_a_classifier_is_compiled_alike_with_and_without_its_arg_max(device, half):
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
+def test_a_classifier_is_compiled_alike_with_and_without_its_arg_max(device, dtype):
     def logits(g, x):
         y = g.conv(x / 255, LEARNED, padding=((1, 1), (1, 1)))
         y = g.apply("relu", g.batch_norm(y, normal(8), abs(normal(8)), normal(8), None, 1e-5))
         blurred = g.conv(y, ONES, padding=((1, 1), (1, 1))) / 72
         return g.apply("relu", blurred + y)
 
-    alone = steps(device, logits, WHOLE, half=half)
-    ranked = steps(device, lambda g, x: g.arg_reduce("max", logits(g, x), 1), WHOLE, half=half)
+    alone = steps(device, logits, WHOLE, dtype=dtype)
+    ranked = steps(device, lambda g, x: g.arg_reduce("max", logits(g, x), 1), WHOLE, dtype=dtype)
     assert [step.problem for step in alone] == [step.problem for step in ranked[: len(alone)]]
 
 
@@ -103,7 +104,7 @@ def test_an_arg_max_of_computed_halves_finds_its_maximum(device, dtype):
         scores = g.softmax(g.conv(x, LEARNED / 50), 1)
         return scores, g.arg_reduce("max", scores, 1, False)
 
-    scores, places = run(device, network, WHOLE.astype(dtype), half=True)
+    scores, places = run(device, network, WHOLE.astype(dtype), dtype=FLOAT16)
     np.testing.assert_array_equal(places, scores.argmax(1))
 
 
@@ -148,16 +149,16 @@ def test_a_scale_that_float16_weights_cannot_take_stays_in_the_epilogue(
     def network(g, x):
         return (g.conv(x, weights[:, :, None, None]) + 0) * scale + shift + shift
 
-    [found] = run(device, network, x, half=not is_file, any_layout=False)
+    [found] = run(device, network, x, dtype=FLOAT32 if is_file else FLOAT16, any_layout=False)
     wanted = float(x[0, 1, 0, 0]) * float(weights[0, 1]) * scale + 2 * shift
     np.testing.assert_allclose(found, wanted, 2e-3)
 
 
 @pytest.mark.parametrize("size", [1e-8, 1e6])
 def test_a_float16_run_keeps_weights_beyond_its_range_in_float32(device, size):
-    [step] = steps(device, lambda g, x: g.conv(x, LEARNED * size), WHOLE, half=True)
+    [step] = steps(device, lambda g, x: g.conv(x, LEARNED * size), WHOLE, dtype=FLOAT16)
     assert step.problem.dtype == np.float32
-    *_, step = steps(device, lambda g, x: g.conv(x, LEARNED * size) / size, WHOLE, half=True)
+    *_, step = steps(device, lambda g, x: g.conv(x, LEARNED * size) / size, WHOLE, dtype=FLOAT16)
     assert (step.problem.dtype, step.node.op.name) == (np.float16, "convolution")
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from clconv.core.element_types import FLOAT16
 from clconv.graph import Graph
 from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
@@ -319,12 +320,12 @@ def test_a_float16_run_stores_halves_and_keeps_sums_in_float32(each_kind):
         y = g.apply("relu", g.conv(x, W * 1000))
         return g.reduce("sum", y * y, (2, 3))
 
-    first, *_, last = steps(each_kind, network, X, half=True)[1:]
+    first, *_, last = steps(each_kind, network, X, dtype=FLOAT16)[1:]
     assert (first.problem.dtype, last.places["y0"].layout.dtype) == (np.float16, np.float32)
     wanted = (np.maximum(conv(X, W * 1000), 0) ** 2).sum((2, 3), keepdims=True)
     assert wanted.max() > 1e6
     names = ["cast", "convolution+relu", "mul+reduce_sum"]
-    check(each_kind, network, [X], [wanted], names, 2e-3, half=True, any_layout=False)
+    check(each_kind, network, [X], [wanted], names, 2e-3, dtype=FLOAT16, any_layout=False)
 
 
 def test_a_folded_constant_is_not_worked_out_until_it_is_needed():

@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from clconv.core.element_types import FLOAT16, FLOAT32
 from clconv.graph import Graph, Workspace
 from clconv.ops.indexing import tables
 from graphs import normal, on_each_kind
@@ -180,7 +181,7 @@ class ExactGraph(RandomGraph):
 def test_step_functions_see_the_bits_that_numpy_gives(each_kind, seeds):
     for seed in seeds:
         folded = ExactGraph(Graph(), seed, folds=True)
-        workspace = Workspace(each_kind, half=seed % 2)
+        workspace = Workspace(each_kind, dtype=FLOAT16 if seed % 2 else FLOAT32)
         program = workspace.program(None, lambda g, seed=seed: ExactGraph(g, seed, folds=False))
         np.testing.assert_array_equal(
             program.run_on_host(folded.feeds)[0], folded.outputs[0].array, f"seed {seed}"

@@ -1,5 +1,6 @@
 """Pickles written by the first release. Every later one must open and run them, so the files never change."""
 
+import copyreg
 import pickle
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import clconv
+from clconv.graph.options import Options
 from go_networks import torch_network
 from onnx_models import peer
 from pickles.samples import BIAS, BOARD, ONNX_MODEL, WEIGHT, X, go_lines, pattern, torch_module
@@ -42,6 +44,14 @@ def test_a_tensor(opened, device):
     tensor = opened("tensor")
     assert tensor.device is device
     np.testing.assert_array_equal(tensor.numpy(), X[:, :, ::2].transpose(0, 2, 3, 1), strict=True)
+
+
+@pytest.mark.parametrize(("half", "dtype"), [(False, "float32"), (True, "float16")])
+def test_options_that_hold_a_flag_for_float16(device, half, dtype):
+    """The samples are all float32. This is the call by which any of them makes its options."""
+    options = copyreg.__newobj__(Options, device, half, False)
+    assert options == Options.checked(device, dtype)
+    assert pickle.loads(pickle.dumps(options)).dtype == dtype
 
 
 def test_a_layer(opened):

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..core.errors import UnsupportedError
-from ..core.layout import Layout
+from ..core.layout import DType, Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
-from ..core.source import FLOAT64
+from ..core.source import FLOAT32, FLOAT64
 from ..ops.conv.gpu.image import ImageConv
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of, memory_of
@@ -29,10 +29,10 @@ class Settings:
     """How one model is lowered. `algorithm` is for every layer that it can run."""
 
     def __init__(
-        self, device: Device, *, half: bool = False, allows_tf32: bool = False, is_exact: bool = False,
+        self, device: Device, *, dtype: DType = FLOAT32, allows_tf32: bool = False, is_exact: bool = False,
         algorithm: str | None = None,
     ) -> None:  # fmt: skip
-        self.device, self.half = device, half
+        self.device, self.dtype = device, dtype
         self.target = Target(capabilities_of(device), allows_tf32, is_exact)
         self.weight_ranges = WeightRanges()
         self.chooser = Chooser(device, algorithm)
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
 def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
     """The steps, and the layouts of the outputs."""
-    optimise(graph, settings.weight_ranges, half=settings.half, is_exact=settings.target.is_exact)
+    optimise(graph, settings.weight_ranges, dtype=settings.dtype, is_exact=settings.target.is_exact)
     device, target = settings.device, settings.target
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):

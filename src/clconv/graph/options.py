@@ -1,27 +1,37 @@
 """What the front ends share in setting up a model: its options, and how its inputs lie in memory."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY
 from ..core.errors import ArgumentError
-from ..core.layout import CHANNELS_LAST, Array, Shape
+from ..core.layout import CHANNELS_LAST, Array, DType, Shape
 from ..core.precision import precision_named
-from ..core.source import FLOAT16, FLOAT32
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor
 from . import Workspace
 
 
-class Options(NamedTuple):
+class _Fields(NamedTuple):
+    device: Device
+    #: The type in which a float32 model runs.
+    dtype: DType
+    allows_tf32: bool
+    is_exact: bool
+
+
+class Options(_Fields):
     """A model's `device=`, `dtype=` and `precision=`. Unlike a workspace, they can be pickled."""
 
-    device: Device
-    half: bool
-    allows_tf32: bool
-    #: It has a default, since older pickles end before it.
-    is_exact: bool = False
+    __slots__ = ()
+
+    def __new__(cls, device: Device, dtype: DType | bool, allows_tf32: bool, is_exact: bool = False) -> Self:
+        """Unpickling calls this. The first release's pickles lack `is_exact`, and hold True for float16."""
+        if isinstance(dtype, bool):
+            dtype = FLOAT16 if dtype else FLOAT32
+        return super().__new__(cls, device, dtype, allows_tf32, is_exact)
 
     @classmethod
     def checked(cls, device: DeviceSpec = None, dtype: Any = None, precision: Any = "highest") -> "Options":
@@ -29,13 +39,14 @@ class Options(NamedTuple):
             wanted = FLOAT32 if dtype is None else np.dtype(dtype)
         except (TypeError, ValueError, SyntaxError):
             wanted = np.dtype(object)
-        if wanted not in (FLOAT16, FLOAT32):
-            raise ArgumentError(f"dtype must be 'float32' or 'float16', not {dtype!r}")
+        if wanted not in (FLOAT32, *STORAGE_ONLY):
+            names = " or ".join(repr(known.name) for known in (FLOAT32, *STORAGE_ONLY))
+            raise ArgumentError(f"dtype must be {names}, not {dtype!r}")
         allowed = precision_named(precision)
-        return cls(find_device(device), wanted == FLOAT16, *allowed)
+        return cls(find_device(device), wanted, *allowed)
 
     def workspace(self) -> Workspace:
-        return Workspace(self.device, half=self.half, allows_tf32=self.allows_tf32, is_exact=self.is_exact)
+        return Workspace(self.device, dtype=self.dtype, allows_tf32=self.allows_tf32, is_exact=self.is_exact)
 
 
 def memory_order(array: Tensor | Array) -> Shape | None:

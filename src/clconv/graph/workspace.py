@@ -4,6 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 
+from ..core.element_types import FLOAT32
+from ..core.layout import DType
 from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from ..tuning import planner, tuner
@@ -19,20 +21,21 @@ class Workspace:
     """Threads may share it. It cannot be pickled: make another.
 
     Args:
-        half: run float32 graphs in float16. Their inputs and outputs keep their types.
+        dtype: the type in which float32 graphs run: float32, or a 16-bit float. Their inputs and outputs keep
+            their types.
         allows_tf32: let float32 be multiplied as TF32.
         is_exact: allow only plain sums, and no rewrite that rounds differently.
         algorithm: the algorithm for every layer that it can run.
     """
 
     def __init__(
-        self, device: DeviceSpec = None, *, half: bool = False, allows_tf32: bool = False,
+        self, device: DeviceSpec = None, *, dtype: DType = FLOAT32, allows_tf32: bool = False,
         is_exact: bool = False, algorithm: str | None = None,
     ) -> None:  # fmt: skip
         self.device = find_device(device)
         self._store = Store(self.device)
         self._settings = Settings(
-            self.device, half=half, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
+            self.device, dtype=dtype, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
         )
         #: The one that was used last comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()

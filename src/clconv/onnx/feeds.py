@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from ..core.element_types import FLOAT32
 from ..core.errors import ArgumentError, ArgumentTypeError
-from ..core.layout import Array
-from ..core.source import FLOAT16, FLOAT32
+from ..core.layout import Array, DType
 from ..runtime.call import as_array
 from ..runtime.tensor import Tensor
 from .dataflow import LARGEST_SETTING
 from .model import Input, Model
 
 
-def checked_feed(model: Model, feed: Any, *, takes_half: bool) -> dict[str, Tensor | Array]:
-    """The arrays in the model's order. With `takes_half`, float16 will do for float32."""
+def checked_feed(model: Model, feed: Any, *, run_type: DType) -> dict[str, Tensor | Array]:
+    """The arrays in the model's order. `run_type`, in which float32 runs, will do for float32."""
     if not isinstance(feed, Mapping):
         raise ArgumentTypeError(
             f"input_feed must be a dict from the names {_required(model)} to arrays, not a {type(feed).__name__}"
@@ -26,7 +26,7 @@ def checked_feed(model: Model, feed: Any, *, takes_half: bool) -> dict[str, Tens
     arrays = {}
     for name, wanted in model.inputs.items():
         if name in feed:
-            arrays[name] = array = _checked(wanted, feed[name], takes_half)
+            arrays[name] = array = _checked(wanted, feed[name], run_type)
             if name in model.settings and array.size > LARGEST_SETTING:
                 raise ArgumentError(
                     f"the input {name!r} decides shapes in the model, so it may hold {LARGEST_SETTING:,} "
@@ -55,14 +55,14 @@ def _required(model: Model) -> list[str]:
     return [name for name, given in model.inputs.items() if not given.is_optional]
 
 
-def _checked(wanted: Input, value: Any, takes_half: bool) -> Tensor | Array:
+def _checked(wanted: Input, value: Any, run_type: DType) -> Tensor | Array:
     name, shape = wanted.described.name, wanted.described.shape
     array = as_array(f"the input {name!r}", value.numpy() if type(value).__name__ == "OrtValue" else value)
     if isinstance(value, list | tuple | int | float):  # these have no type of their own
         array = np.asarray(array).astype(wanted.dtype)
     if array.dtype != wanted.dtype:
         native = array.dtype.newbyteorder("=")
-        if native != wanted.dtype and not (takes_half and (native, wanted.dtype) == (FLOAT16, FLOAT32)):
+        if native != wanted.dtype and (native, wanted.dtype) != (run_type, FLOAT32):
             raise ArgumentTypeError(
                 f"the input {name!r} is {native}, but the model takes {wanted.dtype}; "
                 f"convert it with .astype('{wanted.dtype}')"

@@ -184,7 +184,7 @@ class InferenceSession:
         return {**input_feed, **run_overrides(run_options, optional)}
 
     def _checked(self, input_feed: Any) -> dict[str, Tensor | Array]:
-        feed = checked_feed(self._model, input_feed, takes_half=self._options.half)
+        feed = checked_feed(self._model, input_feed, run_type=self._options.dtype)
         for name, array in feed.items():
             if isinstance(array, Tensor) and array.device is not self.device:
                 raise ArgumentError(

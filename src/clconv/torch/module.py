@@ -92,7 +92,7 @@ class Accelerated(nn.Module):
         names = {id(tensor): name for name, tensor in call.surveyed.tensors.items()}
         for tensor in call.tensors:
             check_tensor(names.get(id(tensor), "an input"), tensor)
-        return Passes(capture(self._original, call), call.tensors, self._workspace, self._options.half)
+        return Passes(capture(self._original, call), call.tensors, self._workspace, self._options.dtype)
 
     def __getattr__(self, name: str) -> Any:
         if "_original" not in vars(self):

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import fx
 
+from ..core.element_types import FLOAT32
 from ..core.errors import UnsupportedError
-from ..core.layout import Layout, Shape
-from ..core.source import FLOAT16, FLOAT32
+from ..core.layout import DType, Layout, Shape
 from ..graph import Graph, Program, Value, Workspace
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
@@ -38,7 +38,7 @@ class Passes:
     """
 
     def __init__(
-        self, captured: Captured, tensors: Sequence[torch.Tensor], workspace: Workspace, half: bool
+        self, captured: Captured, tensors: Sequence[torch.Tensor], workspace: Workspace, run_type: DType
     ) -> None:
         self.captured, self._workspace = captured, workspace
         self._orders = [order_in_memory(tensor) for tensor in tensors]
@@ -60,8 +60,8 @@ class Passes:
             if _holds_learned_weights(tensor)
         }
         self._types = [
-            FLOAT16
-            if half and _is_only_multiplied(node, used, forward, self._learned)
+            run_type
+            if run_type != FLOAT32 and _is_only_multiplied(node, used, forward, self._learned)
             else NUMPY_TYPES[tensor.dtype]
             for node, tensor in zip(captured.primals, tensors, strict=True)
         ]
@@ -196,7 +196,7 @@ def _holds_learned_weights(tensor: torch.Tensor) -> bool:
 def _is_only_multiplied(
     node: fx.Node, used: set[fx.Node], forward: set[fx.Node], learned: set[fx.Node]
 ) -> bool:
-    """Whether mixed precision would only ever read this float32 tensor as float16, so that it may travel so.
+    """Whether mixed precision would only ever read this float32 tensor in 16 bits, so that it may travel so.
 
     That is certain only in products with learned weights, since others may have to be exact.
     """

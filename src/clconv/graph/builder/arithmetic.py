@@ -7,9 +7,9 @@ import numpy as np
 
 from ...core import activation
 from ...core.activation import BuiltIn
+from ...core.element_types import FLOAT32, STORAGE_ONLY, sum_type
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Shape
-from ...core.source import FLOAT16, FLOAT32, sum_type
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
 from ..elementwise import Reduce
 from ..ir import Value
@@ -82,7 +82,9 @@ class Arithmetic(Shaping):
         if kind == "mean" and value.dtype.kind != "f":
             value = self._integer_mean(value, axes)
         elif kind == "mean":
-            total = self.reduce("sum", self.cast(value, FLOAT32) if value.dtype == FLOAT16 else value, axes)
+            total = self.reduce(
+                "sum", self.cast(value, FLOAT32) if value.dtype in STORAGE_ONLY else value, axes
+            )
             value = self.narrow(total / math.prod(value.shape[axis] for axis in axes), value.dtype)
         elif not value.size:
             value = self.full(shape, neutral(kind, value.dtype), value.dtype)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.errors import UnsupportedError
 from ...core.layout import DType, Layout, Shape
-from ...core.source import FLOAT16, FLOAT32
-from ...ops.pointwise.functions import CAST, ROUND_TO_HALF, Function
+from ...ops.pointwise.functions import CAST, ROUND_TO_STORAGE, Function
 from ...runtime.tensor import element_type
 from ..constants import Constant
 from ..elementwise import Apply
@@ -99,14 +99,14 @@ class Nodes:
         return list(results.values())
 
     def cast(self, x: Like, dtype: DTypeLike) -> Value:
-        """Within a fused kernel, float16 is computed as float32, and rounded only here and when it is stored."""
+        """Within a fused kernel, a 16-bit float is computed as float32, and rounded only here and when stored."""
         value, dtype = self.constant(x), element_type(dtype)
         if value.dtype == dtype:
             return value
         if value.constant:
             return self.known(value.constant.astype(dtype))
         value = self._pointwise(CAST, [value], dtype)
-        return self._pointwise(ROUND_TO_HALF, [value], dtype) if dtype == FLOAT16 else value
+        return self._pointwise(ROUND_TO_STORAGE, [value], dtype) if dtype in STORAGE_ONLY else value
 
     def real(self, x: Like) -> Value:
         """As float32 or float64, whichever is the first to hold its type. Only float64 holds a 32-bit integer."""
@@ -114,10 +114,10 @@ class Nodes:
         return self.cast(value, np.result_type(value.dtype, FLOAT32))
 
     def narrow(self, x: Value, dtype: DTypeLike) -> Value:
-        """`cast` for a statistic, such as a mean. A float16 one keeps its float32 digits for as long as it can."""
-        if x.constant or x.dtype == dtype or element_type(dtype) != FLOAT16:
+        """`cast` for a statistic, such as a mean. A 16-bit one keeps its float32 digits for as long as it can."""
+        if x.constant or x.dtype == dtype or element_type(dtype) not in STORAGE_ONLY:
             return self.cast(x, dtype)
-        return self._pointwise(CAST, [x], FLOAT16)
+        return self._pointwise(CAST, [x], element_type(dtype))
 
     def _pointwise(self, function: Function, values: Sequence[Value], dtype: DType) -> Value:
         inputs = {f"x{index}": value for index, value in enumerate(values)}

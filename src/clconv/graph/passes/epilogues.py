@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
-from ...core.source import FLOAT16, FLOAT32, literal
+from ...core.source import literal
 from ...ops.conv.chain import TERMS, Chain
-from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
+from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 from ..builder import Graph
 from ..elementwise import Apply, Reduce
 from ..ir import Node, Value
@@ -18,7 +19,7 @@ from ..products import Product
 from .tidy import readers
 
 _LONGEST_CHAIN = 16
-CONVERSIONS = CAST, ROUND_TO_HALF
+CONVERSIONS = CAST, ROUND_TO_STORAGE
 
 
 def by_channel(term: Value, result: Value, op: Product) -> Array | None:
@@ -36,7 +37,7 @@ def fusable_function(node: Node, result: Value) -> Function | None:
     dtypes = {value.dtype for value in (node.output, *node.inputs.values())}
     return (
         node.op.function
-        if dtypes <= ({FLOAT16, FLOAT32} if result.dtype == FLOAT16 else {result.dtype})
+        if dtypes <= ({result.dtype, FLOAT32} if result.dtype in STORAGE_ONLY else {result.dtype})
         else None
     )
 
@@ -77,16 +78,16 @@ def _chains(
         # What is only summed, such as a square, may be too large for a half. The reduction's loop takes it.
         is_only_reduced = all(reader and isinstance(reader.op, Reduce) for reader in uses[follower.output])
         dtype = follower.output.dtype
-        if not waiting and dtype == node.output.dtype and not (dtype == FLOAT16 and is_only_reduced):
+        if not waiting and dtype == node.output.dtype and not (dtype in STORAGE_ONLY and is_only_reduced):
             yield list(chain)
         waiting.update(uses[follower.output])
 
 
 def _rounds_as_written(node: Node, chain: Sequence[Node], function: Function) -> bool:
-    """An epilogue rounds nothing to float16 on the way, and its compiler may fuse a product into a later sum."""
+    """An epilogue rounds nothing to 16 bits on the way, and its compiler may fuse a product into a later sum."""
     has_product = any(isinstance(link.op, Apply) and "*" in str(link.op.function.real) for link in chain)
     may_fuse = has_product and function in (FUNCTIONS["add"], FUNCTIONS["sub"])
-    return node.output.dtype != FLOAT16 and not may_fuse
+    return node.output.dtype not in STORAGE_ONLY and not may_fuse
 
 
 def _fused(node: Node, chain: Sequence[Node]) -> Node | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ...core.layout import Shape
 from ...ops.pointwise.formula import Formula, Load, Number, Step, Store, Total
-from ...ops.pointwise.functions import ROUND_TO_HALF
+from ...ops.pointwise.functions import ROUND_TO_STORAGE
 from ..builder import Graph
 from ..elementwise import Apply, Loop, Reduce, is_cast
 from ..ir import Node, Value
@@ -147,7 +147,7 @@ class _Fuser:
         if any(len(group.inputs) + len(leaves) > _MOST_INPUTS for group in readers if group):
             return False
         if any(
-            self.makers[value].op == Apply(ROUND_TO_HALF) and is_step(n)
+            self.makers[value].op == Apply(ROUND_TO_STORAGE) and is_step(n)
             for g in readers
             if g
             for n in g.nodes

@@ -1,10 +1,10 @@
-"""Decides which values are stored as float16, and which are rounded to it. Kernels always compute in float32."""
+"""Decides which values are stored as 16-bit floats, and which are rounded to them. Kernels compute in float32."""
 
 from dataclasses import replace
 
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import DType
-from ...core.source import FLOAT16, FLOAT32
-from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_HALF
+from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE
 from ..builder import Graph
 from ..elementwise import Apply, Reduce, is_cast
 from ..ir import Node, Output, Value
@@ -55,8 +55,8 @@ class _Retyped:
         self.graph.nodes = self.nodes
 
 
-def store_halves(graph: Graph) -> None:
-    """Runs a float32 graph in float16: products take halves, and what follows them stays in halves.
+def store_in_16_bits(graph: Graph, narrow: DType) -> None:
+    """Runs a float32 graph in the 16-bit float `narrow`: products take it, and what follows them stays in it.
 
     Reductions keep float32, and so do exact nodes and whatever no product feeds.
     """
@@ -66,46 +66,51 @@ def store_halves(graph: Graph) -> None:
         reals = [value for value in inputs if value.dtype.kind == "f" and not value.constant]
         inputs_type = None
         if isinstance(op, Apply):
-            is_half = {value.dtype for value in reals if value.shape == node.output.shape} == {FLOAT16}
-            if is_half and is_cast(op) and node.output.dtype == FLOAT32:
-                retyped.forms[node.output] = {FLOAT16: reals[0]}
+            is_narrow = {value.dtype for value in reals if value.shape == node.output.shape} == {narrow}
+            if is_narrow and is_cast(op) and node.output.dtype == FLOAT32:
+                retyped.forms[node.output] = {narrow: reals[0]}
                 continue
-            is_half &= not node.is_exact
+            is_narrow &= not node.is_exact
         elif isinstance(op, Reduce):
-            is_half = False
+            is_narrow = False
         else:
-            is_half = op.multiplies or (bool(reals) and reals[0].dtype == FLOAT16)
-            is_half &= isinstance(op, View) or not node.is_exact
-            inputs_type = FLOAT16 if is_half else FLOAT32
-        retyped.add(node, inputs_type, FLOAT16 if is_half and not op.keeps_float32 else FLOAT32)
+            is_narrow = op.multiplies or (bool(reals) and reals[0].dtype == narrow)
+            is_narrow &= isinstance(op, View) or not node.is_exact
+            inputs_type = narrow if is_narrow else FLOAT32
+        retyped.add(node, inputs_type, narrow if is_narrow and not op.keeps_float32 else FLOAT32)
     retyped.finish(may_keep_types=True)
 
 
 def widen_statistics(graph: Graph) -> bool:
-    """Keeps float16 statistics in float32, since a variance passes 65,504 long before its data do.
+    """Keeps 16-bit statistics in float32, since a variance passes float16's 65,504 long before its data do.
 
     They are the results of sums, what is computed from those at no larger size, and squares that are only summed.
     Products, step functions and outputs still get the declared type. It returns whether there were any.
     """
+    were_widened = [_widen_statistics(graph, narrow) for narrow in STORAGE_ONLY]
+    return any(were_widened)
+
+
+def _widen_statistics(graph: Graph, narrow: DType) -> bool:
     wide, statistics = _only_summed(graph), set[Value]()
     for node in graph.nodes:
         sizes = [value.size for value in node.inputs.values() if value in statistics]
         if isinstance(node.op, Reduce) and node.op.kind == "sum":
             statistics.add(node.output)
         elif sizes and isinstance(node.op, Apply | Reduce | View) and node.output.size <= max(sizes):
-            is_rounded = is_step(node) or node.op == Apply(ROUND_TO_HALF)
+            is_rounded = is_step(node) or node.op == Apply(ROUND_TO_STORAGE)
             statistics.update([] if is_rounded else [node.output])
-    wide = {value for value in wide | statistics if value.dtype == FLOAT16}
+    wide = {value for value in wide | statistics if value.dtype == narrow}
     if not wide:
         return False
-    retyped = _Retyped(graph, FLOAT16)
+    retyped = _Retyped(graph, narrow)
     for node in graph.nodes:
         is_wide = not wide.isdisjoint(node.outputs.values())
         if isinstance(node.op, View):
             retyped.add(node, None, retyped.form(node.inputs["input"], None, "").dtype)
         else:
             takes_either = isinstance(node.op, Apply | Reduce) and not is_step(node)
-            retyped.add(node, None if takes_either else FLOAT16, FLOAT32 if is_wide else FLOAT16)
+            retyped.add(node, None if takes_either else narrow, FLOAT32 if is_wide else narrow)
     retyped.finish(may_keep_types=False)
     return True
 
@@ -124,8 +129,8 @@ def _only_summed(graph: Graph) -> set[Value]:
     return found
 
 
-def round_halves(graph: Graph) -> None:
-    """Rounds the float16 results of exact nodes, and those that step functions read, as storing them would.
+def round_to_storage(graph: Graph) -> None:
+    """Rounds the 16-bit results of exact nodes, and those that step functions read, as storing them would.
 
     Otherwise a loop would compare a value's float32 digits, which its stored copy and its maximum lack.
     """
@@ -138,9 +143,9 @@ def round_halves(graph: Graph) -> None:
     nodes = []
     for node in graph.nodes:
         nodes.append(node)
-        is_computed = isinstance(node.op, Apply) and node.op.function is not ROUND_TO_HALF
-        if is_computed and node.output.dtype == FLOAT16 and (node.is_exact or node.output in read):
-            unrounded = Value(graph, node.output.shape, FLOAT16)
-            nodes.append(Node(Apply(ROUND_TO_HALF), {"x0": unrounded}, node.outputs, node.label))
+        is_computed = isinstance(node.op, Apply) and node.op.function is not ROUND_TO_STORAGE
+        if is_computed and node.output.dtype in STORAGE_ONLY and (node.is_exact or node.output in read):
+            unrounded = Value(graph, node.output.shape, node.output.dtype)
+            nodes.append(Node(Apply(ROUND_TO_STORAGE), {"x0": unrounded}, node.outputs, node.label))
             node.outputs = {"output": unrounded}
     graph.nodes = nodes

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.layout import CHANNELS_LAST, Array
-from ...core.source import FLOAT16, FLOAT32, sum_type
+from ...core.element_types import FLOAT32, sum_type
+from ...core.layout import CHANNELS_LAST, Array, DType
 from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..constants import Constant
@@ -23,7 +23,7 @@ from .tidy import readers
 _ALIGNED = 8
 
 
-def fold_into_weights(graph: Graph, ranges: WeightRanges, *, half: bool) -> None:
+def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) -> None:
     """Batch norm, and any other scaling and shifting by constants for each channel.
 
     Where the weights' type cannot hold the result, those nodes become one scaling and one shift, for the epilogue.
@@ -40,7 +40,7 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, half: bool) -> None
         if not taken:
             continue
         dtype, is_scaled = node.output.dtype, (scale != 1).any()
-        stored = FLOAT16 if half and dtype == FLOAT32 else dtype
+        stored = run_type if dtype == FLOAT32 else dtype
         if abs(shift).max() <= np.finfo(stored).max and (
             not is_scaled or ranges.of(op, weight).survives(scale, stored)
         ):
@@ -100,14 +100,14 @@ def _scale_and_shift(
     ]
 
 
-def spare_weights_from_half(graph: Graph, ranges: WeightRanges) -> None:
-    """In a float16 run, a layer stays in float32 if its constant weights or bias would overflow or vanish."""
+def spare_unfit_weights(graph: Graph, ranges: WeightRanges, run_type: DType) -> None:
+    """A layer stays in float32 if its constant weights or bias would overflow or vanish in `run_type`."""
     for node in graph.nodes:
         if isinstance(node.op, Product) and node.output.dtype == FLOAT32:
             weight, bias = node.inputs["weight"].constant, node.inputs.get("bias")
-            if weight and not ranges.of(node.op, weight).fits(FLOAT16):
+            if weight and not ranges.of(node.op, weight).fits(run_type):
                 node.is_exact = True
-            if bias and bias.array is not None and abs(bias.array).max() > np.finfo(FLOAT16).max:
+            if bias and bias.array is not None and abs(bias.array).max() > np.finfo(run_type).max:
                 node.is_exact = True
 
 

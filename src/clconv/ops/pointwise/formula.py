@@ -14,7 +14,7 @@ from ...core.element_types import FLOAT64, c_name
 from ...core.layout import DType, Shape
 from ..rounding import rounding_source
 from . import types
-from .functions import CAST, FUNCTIONS, ROUND_TO_HALF, WHERE, Function
+from .functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 
 _NAMES = re.compile(r"(?:\b|(?<=_))T\b|\b(?:[xyzw]|sum_t)\b|REAL\(([^()]*)\)")
 
@@ -172,7 +172,7 @@ def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
 def call(function: Function, names: Sequence[str], given: DType, result: DType, width: int) -> str:
     """`function` of the variables `names`, whose type is `given`."""
     vector = types.vector(result, width)
-    if function is ROUND_TO_HALF:
+    if function is ROUND_TO_STORAGE:
         return f"{types.rounding_function(result, width)}({names[0]})"
     if function is WHERE:
         return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"

@@ -78,8 +78,8 @@ def _shifted(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array],
 WHERE = _any_type("where", "x ? y : z", np.where)
 #: Its argument has any type. Reals are cut toward zero to make integers.
 CAST = _any_type("cast", "x", np.asarray)
-#: Kernels compute halves as floats, so only this rounds one before it is stored.
-ROUND_TO_HALF = Function("round_to_half", "x", lambda x: x.astype(np.float16))
+#: Kernels compute 16-bit floats as float32, so only this rounds one before it is stored. It keeps the type.
+ROUND_TO_STORAGE = Function("round_to_storage", "x", np.asarray)
 
 # A CPU traps on division by zero, and on that of the lowest number by -1.
 _DIVISOR = "((y == (T)0) | (y == (T)-1) ? (T)1 : y)"

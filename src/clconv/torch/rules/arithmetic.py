@@ -10,9 +10,9 @@ import torch
 from torch import fx
 
 from ...core import activation
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.errors import UnsupportedError
 from ...core.layout import DType
-from ...core.source import FLOAT32
 from ...graph import Value
 from ...ops.pointwise.functions import Function
 from ..survey import NUMPY_TYPES
@@ -42,10 +42,10 @@ _LEAKING = Function("gate", "x > 0 ? y : y * z", lambda x, y, z: np.where(x > 0,
 
 
 def typed(site: Site, *arguments: Any) -> list[Value]:
-    """In the result's type. A scalar that meets float16 keeps its float32 digits."""
-    is_half = site.dtype == np.float16
+    """In the result's type. A scalar that meets a 16-bit float keeps its float32 digits."""
+    is_narrow = site.dtype in STORAGE_ONLY
     return [
-        converted(site.g, x, FLOAT32 if is_half and not _is_array(x, site.dtype) else site.dtype)
+        converted(site.g, x, FLOAT32 if is_narrow and not _is_array(x, site.dtype) else site.dtype)
         for x in arguments
     ]
 
