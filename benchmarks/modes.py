@@ -7,7 +7,7 @@ import numpy as np
 
 import clconv
 from clconv.core.layout import CHANNELS_LAST, Layout
-from clconv.nn.conv import Settings
+from clconv.nn.conv import ConvSettings
 from clconv.runtime.device import restricted
 
 
@@ -38,7 +38,7 @@ def _without(hidden):
 def conv_problem(layer, mode):
     """A channels-last layer with bias and ReLU."""
     dtype, weight = np.dtype(mode.dtype), np.broadcast_to(0.0, layer.weight_shape)
-    settings = Settings.check(
+    settings = ConvSettings.check(
         weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", mode.precision
     )
     return settings.problem(

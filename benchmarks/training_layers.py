@@ -7,6 +7,7 @@ import numpy as np
 
 import clconv
 from clconv.core.layout import CHANNELS_LAST, Layout
+from clconv.core.window import with_transposed_size
 from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
 from timing import device_seconds, wall_seconds
@@ -19,13 +20,10 @@ def problem_for(of, layer, dtype):
     """With every array channels-last, as the peer has them."""
     shapes = layer.input_shape, layer.weight_shape, layer.output_shape
     x, weight, gradient = (Layout.dense(shape, np.dtype(dtype), CHANNELS_LAST) for shape in shapes)
-    stride, dilation = (layer.stride,) * 2, (layer.dilation,) * 2
     if of == "input":
-        return TransposedProblem(
-            gradient, weight, x, stride, layer.padding, dilation, layer.groups, weights_change=True
-        )
-    padding = (layer.pad_h,) * 2, (layer.pad_w,) * 2
-    return WeightGradientProblem(x, gradient, weight, stride, padding, dilation, layer.groups)
+        windows = with_transposed_size(layer.windows, gradient.shape[2:], x.shape[2:])
+        return TransposedProblem(gradient, weight, x, windows, layer.groups, weights_change=True)
+    return WeightGradientProblem(x, gradient, weight, layer.windows, layer.groups)
 
 
 def random_operands(problem):

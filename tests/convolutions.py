@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter
 import clconv
 from clconv.core import activation as records
 from clconv.core.layout import Layout
-from clconv.nn.conv import Settings
+from clconv.nn.conv import ConvSettings
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import view
@@ -91,7 +91,7 @@ class Case:
         activation = self.activation
         if activation == "prelu":
             activation = clconv.activations.prelu(np.linspace(-1, 1, len(weight)))
-        return Settings.check(
+        return ConvSettings.check(
             weight, None, self.stride, self.padding, self.dilation, self.groups, activation, self.precision
         )
 

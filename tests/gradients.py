@@ -3,6 +3,7 @@
 import numpy as np
 
 import clconv
+from clconv.core.window import with_transposed_size
 from clconv.nn.conv import _batched
 from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -38,14 +39,15 @@ def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dil
 def weight_problem(case, x=None, gradient=None, output=None):
     plain = case.problem()
     layouts = _batched(x or plain.input), _batched(gradient or plain.output), output or plain.weight
-    return WeightGradientProblem(*layouts, *case.geometry, plain.is_exact)
+    return WeightGradientProblem(*layouts, plain.windows, case.groups, plain.is_exact)
 
 
 def input_problem(case, gradient=None, weight=None, output=None):
-    plain, crop = case.problem(), (case.padding[0][0], case.padding[1][0])
+    plain = case.problem()
+    windows = with_transposed_size(plain.windows, plain.out_size, plain.in_size)
     layouts = _batched(gradient or plain.output), weight or plain.weight, _batched(output or plain.input)
     return TransposedProblem(
-        *layouts, case.stride, crop, case.dilation, case.groups, allows_tf32=plain.allows_tf32,
+        *layouts, windows, case.groups, allows_tf32=plain.allows_tf32,
         is_exact=plain.is_exact, weights_change=case.bias,
     )  # fmt: skip
 

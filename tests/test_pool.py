@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.core.window import Window, windows_of
 from clconv.ops.pool.algorithms import ALGORITHMS
-from clconv.ops.pool.problem import PoolProblem, Window
+from clconv.ops.pool.problem import PoolProblem, pooled_size
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.tuning.choice import choices
@@ -37,12 +38,14 @@ def check(device, name, kind, x, size, stride, padding, dilation=(1, 1), ceil_mo
     """Runs one candidate on poisoned output within canaries, and holds it and the reference to PyTorch."""
     options = (dilation, ceil_mode) if kind == "max" else (ceil_mode, counts_padding)
     expected = torch_pool(kind, x, size, stride, padding, *options)
-    window = Window(size, stride, tuple((p, p) for p in padding), dilation)
-    assert window.out_size(x.shape[2:], ceil_mode) == expected.shape[2:]
+    windows = windows_of(size, stride, tuple((p, p) for p in padding), dilation)
+    assert pooled_size(windows, x.shape[2:], ceil_mode) == expected.shape[2:]
     around_x, x_view = surrounded(x, layouts[0], device, np.nan)
     around_y, y_view = surrounded(np.full(expected.shape, 99, x.dtype), layouts[1], device, CANARY)
     operands = {"input": x_view(around_x), "output": y_view(around_y)}
-    problem = PoolProblem(kind, operands["input"]._layout, operands["output"]._layout, window, counts_padding)
+    problem = PoolProblem(
+        kind, operands["input"]._layout, operands["output"]._layout, windows, counts_padding
+    )
     found = choices(problem, capabilities_of(device), name)
     choice = found[candidate % len(found)]
     Plan(choice.recipe(problem, capabilities_of(device)), device).run(operands)
@@ -112,7 +115,7 @@ def test_tiny_windows(request, name, on, layout, kind):
 def test_tiny_shared_windows(gpu, layout):
     x = normal(1, 2, 24, 24)
     problem = PoolProblem("avg", *(clconv.asarray(a, device=gpu)._layout for a in (x, x[..., :1, :1])),
-                          Window((24, 24), (24, 24)))  # fmt: skip
+                          windows_of((24, 24), (24, 24)))  # fmt: skip
     assert any(
         c.parameters.parts > 1 < c.parameters.splits for c in choices(problem, capabilities_of(gpu), "split")
     )
@@ -175,15 +178,15 @@ def test_uneven_padding():
 
 def test_output_sizes_are_pytorchs():
     for length, size, stride, padding, ceil_mode in np.ndindex(8, 5, 4, 3, 2):
-        window = Window((size + 1, 1), (stride + 1, 1), ((padding, padding), (0, 0)))
-        arguments = window.size, window.stride, (padding, 0), 1, bool(ceil_mode)
+        windows = Window(size + 1, stride + 1, padding=(padding, padding)), Window()
+        arguments = (size + 1, 1), (stride + 1, 1), (padding, 0), 1, bool(ceil_mode)
         try:
             expected = torch_pool("max", np.zeros((1, length + 1, 1)), *arguments).shape[1:]
         except RuntimeError:
             with pytest.raises(clconv.Error):
-                window.out_size((length + 1, 1), ceil_mode)
+                pooled_size(windows, (length + 1, 1), ceil_mode)
         else:
-            assert window.out_size((length + 1, 1), ceil_mode) == expected
+            assert pooled_size(windows, (length + 1, 1), ceil_mode) == expected
 
 
 def test_an_empty_batch_gives_an_empty_result():

@@ -20,6 +20,7 @@ import numpy as np
 from clconv.core.capabilities import Capabilities
 from clconv.core.layout import CHANNELS_LAST, Layout
 from clconv.core.source import expanded
+from clconv.core.window import Window
 from clconv.ops.conv.problem import ConvProblem, output_shape
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
 from clconv.ops.filter.axis import AxisFilter
@@ -44,7 +45,7 @@ def problems():
     """Each with a label, and the algorithms to compile for it."""
     for batch, channels, side, outputs, taps, stride in LAYERS:
         shapes = [(batch, channels, side, side), (outputs, channels, taps, taps)]
-        geometry = (stride, stride), ((taps // 2,) * 2,) * 2, (1, 1), 1
+        geometry = (Window(taps, stride, padding=(taps // 2, taps // 2)),) * 2, 1
         shapes.append(output_shape(*shapes, *geometry))
         for name in "float16", "tf32", "float32":
             dtype = np.dtype(name.replace("tf", "float"))

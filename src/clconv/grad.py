@@ -12,7 +12,7 @@ from .core.errors import ArgumentError, ArgumentTypeError
 from .core.layout import CHANNELS_LAST, Layout, Shape
 from .nn import arguments
 from .nn.arguments import AnyArray, OneOrTwo
-from .nn.conv import PaddingSpec, Settings, _batched
+from .nn.conv import ConvSettings, PaddingSpec, _batched
 from .nn.transposed import Shaped, spread
 from .ops.conv.problem import check_limits
 from .ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -40,12 +40,12 @@ def conv2d_input(
 ) -> Any:
     """The gradient of an input of shape `input_size`. It follows `grad_output` in type and in being a `Tensor`."""
     weight, grad_output = as_array("weight", weight), as_array("grad_output", grad_output)
-    settings = Settings.check(weight, None, stride, padding, dilation, groups, None, precision)
+    settings = ConvSettings.check(weight, None, stride, padding, dilation, groups, None, precision)
     shape = _shape("input_size", input_size, (3, 4))
     _check_gradient(settings, shape, grad_output)
     with Call(grad_output, device, weight=weight, out=out) as call:
-        cut = settings.padding_for(shape)
-        return spread(call, settings, cut, shape, grad_output, weight, None, None, out, algorithm)
+        windows = settings.windows_for(shape)
+        return spread(call, settings, windows, shape, grad_output, weight, None, None, out, algorithm)
 
 
 def conv2d_weight(
@@ -69,7 +69,7 @@ def conv2d_weight(
     """
     input, grad_output = as_array("input", input), as_array("grad_output", grad_output)
     weight: Any = Shaped(_shape("weight_size", weight_size, (4,)))
-    settings = Settings.check(weight, None, stride, padding, dilation, groups, None, precision)
+    settings = ConvSettings.check(weight, None, stride, padding, dilation, groups, None, precision)
     _check_gradient(settings, input.shape, grad_output)
     with Call(input, device, grad_output=grad_output, out=out) as call:
         dtype = arguments.computed_type(input)
@@ -90,7 +90,7 @@ def conv2d_bias(
     # A bias is the weight of a depthwise 1×1 layer whose input is all ones.
     channels = grad_output.shape[-3]
     weight: Any = Shaped((channels, 1, 1, 1))
-    settings = Settings.check(weight, None, 1, 0, 1, channels, None, "highest")
+    settings = ConvSettings.check(weight, None, 1, 0, 1, channels, None, "highest")
     with Call(grad_output, device, out=out) as call:
         dtype = arguments.computed_type(grad_output)
         output = _write(call, out, (channels,), dtype, grad_output=grad_output)
@@ -111,7 +111,7 @@ def _write(call: Call, out: Any, shape: Shape, dtype: Any, **inputs: AnyArray) -
 
 
 def _sum(
-    call: Call, settings: Settings, x: Tensor, gradient: Tensor, output: Tensor, algorithm: str | None
+    call: Call, settings: ConvSettings, x: Tensor, gradient: Tensor, output: Tensor, algorithm: str | None
 ) -> None:
     if not x.size:
         zero = upload(np.zeros((), output.dtype), call.device)
@@ -124,11 +124,15 @@ def _sum(
 
 
 @lru_cache(maxsize=1024)
-def _problem(s: Settings, x: Layout, gradient: Layout, output: Layout) -> WeightGradientProblem:
+def _problem(s: ConvSettings, x: Layout, gradient: Layout, output: Layout) -> WeightGradientProblem:
     problem = WeightGradientProblem(
-        _batched(x), _batched(gradient), output, s.stride, s.padding_for(x.shape), s.dilation, s.groups,
-        s.is_exact,
-    )  # fmt: skip
+        input=_batched(x),
+        gradient=_batched(gradient),
+        output=output,
+        windows=s.windows_for(x.shape),
+        groups=s.groups,
+        is_exact=s.is_exact,
+    )
     check_limits(problem.forward)
     return problem
 
@@ -144,7 +148,7 @@ def _shape(name: str, value: Any, ranks: Shape) -> Shape:
     return tuple(arguments.integer(f"each length in {name}", length, 0) for length in value)
 
 
-def _check_gradient(settings: Settings, input: Shape, grad_output: AnyArray) -> None:
+def _check_gradient(settings: ConvSettings, input: Shape, grad_output: AnyArray) -> None:
     stand_in: Any = Shaped(input)
     if (wanted := settings.result_shape(stand_in)) != grad_output.shape:
         raise ArgumentError(

@@ -5,6 +5,7 @@ import pytest
 from scipy.signal import correlate
 
 from clconv.core.element_types import FLOAT16, FLOAT32
+from clconv.core.window import windows_of
 from clconv.graph.passes.exactness import is_learned
 from graphs import channels_last, compiled, normal, on_each_kind, run, steps
 from hard_data import draw
@@ -23,7 +24,9 @@ CONSUMERS = {
     "arg_reduce": lambda g, y: g.arg_reduce("max", y, 1),
     "top_k": lambda g, y: g.top_k(y, 2, 1)[1],
     "through views": lambda g, y: g.apply("round", g.concat([g.transpose(y, (0, 1, 3, 2))] * 2, 1)),
-    "through a pool": lambda g, y: g.apply("less", g.pool("max", g.apply("relu", y), (2, 2), (2, 2)), 1),
+    "through a pool": lambda g, y: g.apply(
+        "less", g.pool("max", g.apply("relu", y), windows_of((2, 2), (2, 2))), 1
+    ),
 }
 
 
@@ -54,9 +57,9 @@ def test_only_a_designed_filter_becomes_exact_before_a_step_function(device, con
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
 def test_a_classifier_is_compiled_alike_with_and_without_its_arg_max(device, dtype):
     def logits(g, x):
-        y = g.conv(x / 255, LEARNED, padding=((1, 1), (1, 1)))
+        y = g.conv(x / 255, LEARNED, windows=windows_of((3, 3), padding=((1, 1), (1, 1))))
         y = g.apply("relu", g.batch_norm(y, normal(8), abs(normal(8)), normal(8), None, 1e-5))
-        blurred = g.conv(y, ONES, padding=((1, 1), (1, 1))) / 72
+        blurred = g.conv(y, ONES, windows=windows_of((3, 3), padding=((1, 1), (1, 1)))) / 72
         return g.apply("relu", blurred + y)
 
     alone = steps(device, logits, WHOLE, dtype=dtype)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from clconv.core.element_types import FLOAT16
+from clconv.core.window import windows_of
 from clconv.graph import Graph
 from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
@@ -16,6 +17,7 @@ torch = pytest.importorskip("torch")
 thorough = pytest.mark.thorough
 
 SAME = (1, 1), (1, 1)
+SAME_3X3 = windows_of((3, 3), padding=SAME)
 X, Z = channels_last(normal(2, 8, 5, 6)), channels_last(normal(2, 8, 5, 6, seed=1))
 W, V = normal(8, 8, 1, 1) / 3, normal(8, 8, 1, 1, seed=1) / 3
 A, B, C = (normal(8, 1, 1, seed=seed) for seed in range(3))
@@ -62,7 +64,11 @@ def test_scales_fold_into_a_transposed_convolution(device, shape, groups):
     weight, scale = normal(*shape), A[: shape[1] * groups]
 
     def network(g, x):
-        return g.apply("relu", g.conv_transpose(x, weight, None, (2, 2), groups=groups) * scale + 1)
+        return g.apply(
+            "relu",
+            g.conv_transpose(x, weight, None, windows_of(weight.shape[2:], (2, 2)), groups=groups) * scale
+            + 1,
+        )
 
     wanted = np.maximum(conv(X, weight, True, stride=2, groups=groups) * scale + 1, 0)
     check(device, network, [X], [wanted], ["transposedconvolution+relu"])
@@ -83,7 +89,9 @@ def test_a_shortcut_joins_the_convolution_that_it_is_added_to(device, stride, co
     def network(g, x):
         x, strides = -x, (stride, stride)
         return g.apply(
-            "relu", g.conv(g.conv(x, W, stride=strides), main) + g.conv(x, shortcut, bias, strides)
+            "relu",
+            g.conv(g.conv(x, W, windows=windows_of((1, 1), strides)), main)
+            + g.conv(x, shortcut, bias, windows_of((1, 1), strides)),
         )
 
     total = conv(conv(-X, W, stride=stride), main) + conv(-X, shortcut, stride=stride) + bias[:, None, None]
@@ -103,7 +111,8 @@ def test_a_linear_layer_reads_flattened_images_where_they_lie(device):
 
 
 def chain(g, x, z, weight=W):
-    y = g.conv(x, weight, padding=((weight.shape[2] // 2,) * 2,) * 2, groups=x.shape[1] // weight.shape[1])
+    windows = windows_of(weight.shape[2:], padding=((weight.shape[2] // 2,) * 2,) * 2)
+    y = g.conv(x, weight, windows=windows, groups=x.shape[1] // weight.shape[1])
     scale, shift = (g.constant(terms[: y.shape[1]], x.dtype) for terms in (A, B))
     return (y * g.clip(y + 3, 0, 6) / 6 * scale + shift) * z
 
@@ -242,8 +251,8 @@ def test_a_concatenation_copies_inputs_constants_and_repeats(device):
 
 def test_images_keep_their_channels_last_until_the_output(device):
     def network(g, x):
-        y = g.pool("max", g.pad(g.conv(x, W), [(0, 0), (0, 0), *SAME], "reflect"), (2, 2), (2, 2))
-        return g.conv(g.concat([y, y * y], 1), normal(8, 16, 3, 3), padding=SAME)
+        y = g.pool("max", g.pad(g.conv(x, W), [(0, 0), (0, 0), *SAME], "reflect"), windows_of((2, 2), (2, 2)))
+        return g.conv(g.concat([y, y * y], 1), normal(8, 16, 3, 3), windows=SAME_3X3)
 
     *inner, last = steps(device, network, np.ascontiguousarray(X), any_layout=False)
     assert [step.node.op.name for step in inner] == [
@@ -267,7 +276,7 @@ def test_image_layers_hand_on_images(gpu):
 
     def network(g, x):
         first = g.apply("sigmoid", g.conv(x, narrow))
-        return g.conv(g.conv(first, depthwise, padding=SAME, groups=6), wide) + first
+        return g.conv(g.conv(first, depthwise, windows=SAME_3X3, groups=6), wide) + first
 
     first = 1 / (1 + np.exp(-conv(X, narrow)))
     wanted = conv(conv(first, depthwise, padding=1, groups=6), wide) + first

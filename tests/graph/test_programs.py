@@ -7,6 +7,7 @@ import pytest
 
 import clconv
 from clconv.core.recipe import Launch, Operand, Recipe
+from clconv.core.window import windows_of
 from clconv.graph import Graph, Op, Workspace
 from clconv.graph.workspace import PROGRAMS_KEPT
 from clconv.runtime.device import restricted
@@ -183,9 +184,12 @@ def test_a_kind_of_node_can_be_added_from_outside(device):
         (lambda g, x: g.reduce("sum", x, 4), "no axis 4"),
         (lambda g, x: g.concat([x, np.zeros((1, 2, 3, 5))], 1), "cannot concatenate"),
         (lambda g, x: g.conv(x, normal(4, 3, 1, 1)), "has 2 channels"),
-        (lambda g, x: g.conv(x, normal(4, 2, 1, 1), stride=(0, 1)), "out of range"),
+        (
+            lambda g, x: g.conv(x, normal(4, 2, 1, 1), windows=windows_of((1, 1), stride=(0, 1))),
+            "out of range",
+        ),
         (lambda g, x: g.matmul(x, normal(3, 3)), "cannot multiply"),
-        (lambda g, x: g.pool("max", x, (9, 9), (1, 1)), "does not suit"),
+        (lambda g, x: g.pool("max", x, windows_of((9, 9))), "does not suit"),
         (lambda g, x: g.gather(x, [2], 1), "outside axis 1"),
         (lambda g, x: g.top_k(x, 5, 3), "top 5"),
         (lambda g, x: g.apply("xor", x, x), "takes integers"),

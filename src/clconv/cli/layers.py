@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..core.errors import ArgumentError, FileError
+from ..core.window import Window, Windows
 from . import terminal
 
 _CPU_BATCH = 4
@@ -59,11 +60,16 @@ class Layer(NamedTuple):
         return self.pad_h, self.pad_w
 
     @property
-    def output_shape(self) -> tuple[int, int, int, int]:
-        def along(size: int, taps: int, padding: int) -> int:
-            return (size + 2 * padding - (taps - 1) * self.dilation - 1) // self.stride + 1
+    def windows(self) -> Windows:
+        return (
+            Window(self.kernel_h, self.stride, self.dilation, padding=(self.pad_h, self.pad_h)),
+            Window(self.kernel_w, self.stride, self.dilation, padding=(self.pad_w, self.pad_w)),
+        )
 
-        size = along(self.height, self.kernel_h, self.pad_h), along(self.width, self.kernel_w, self.pad_w)
+    @property
+    def output_shape(self) -> tuple[int, int, int, int]:
+        down, across = self.windows
+        size = down.output_size(self.height), across.output_size(self.width)
         return self.batch, self.out_channels, *size
 
     @property

@@ -10,7 +10,7 @@ from ..core.errors import ArgumentError, DeviceError, UnsupportedError
 from ..core.layout import CHANNELS_LAST, DType, Layout
 from ..core.problem import Problem
 from ..core.source import FLOAT64
-from ..nn.conv import Settings
+from ..nn.conv import ConvSettings
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
@@ -46,7 +46,7 @@ def layer_problem(
     for shape in layer.input_shape, layer.weight_shape, layer.output_shape:
         memory_of(device).check_array(shape, dtype)
     weight = np.broadcast_to(np.zeros((), dtype), layer.weight_shape)
-    settings = Settings.check(
+    settings = ConvSettings.check(
         weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", precision
     )
     layouts = {

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from .capabilities import Capabilities
-from .layout import Array, Layout
+from .layout import Array, Layout, Shape
 from .recipe import Recipe
+from .window import Padding, Windows
 
 P = TypeVar("P", bound="Problem")
 #: An algorithm's parameters: a NamedTuple of ints, bools and strings.
@@ -42,6 +44,36 @@ class Problem(ABC):
         return self
 
 
+class WindowedProblem(Problem):
+    """A convolution, one of its gradients, or a pool.
+
+    The properties list one field of every window. They are cached, since cost models read them in inner loops.
+    """
+
+    windows: Windows
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.windows)
+
+    @cached_property
+    def taps(self) -> Shape:
+        return tuple([window.size for window in self.windows])
+
+    @cached_property
+    def stride(self) -> Shape:
+        return tuple([window.stride for window in self.windows])
+
+    @cached_property
+    def dilation(self) -> Shape:
+        return tuple([window.dilation for window in self.windows])
+
+    @cached_property
+    def padding(self) -> Padding:
+        return tuple([window.padding for window in self.windows])
+
+
 class Candidate(NamedTuple, Generic[T]):
     parameters: T
     #: The cost model's estimate.
@@ -53,6 +85,8 @@ class Algorithm(ABC, Generic[P, T]):
     name: ClassVar[str]
     #: Raise it when a change to the kernel outdates what users have tuned.
     version: ClassVar[int] = 1
+    #: The ranks of `WindowedProblem` that it takes. `refusal_of` turns the others away before it asks `refusal`.
+    ranks: ClassVar[tuple[int, ...]] = (2,)
 
     @abstractmethod
     def refusal(self, problem: P, device: Capabilities) -> str | None:
@@ -68,3 +102,10 @@ class Algorithm(ABC, Generic[P, T]):
     def is_default_on(self, device: Capabilities) -> bool:
         """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
         return True
+
+
+def refusal_of(algorithm: Algorithm[P, Any], problem: P, device: Capabilities) -> str | None:
+    """Why the algorithm cannot run the problem: its rank, or else the algorithm's own `refusal`."""
+    if isinstance(problem, WindowedProblem) and problem.rank not in algorithm.ranks:
+        return f"takes only {' and '.join(f'{rank}-D' for rank in algorithm.ranks)} layers"
+    return algorithm.refusal(problem, device)

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..core.layout import CHANNELS_LAST, Array, Layout, Shape
 from ..core.recipe import Recipe
+from ..core.window import Windows
 from ..ops.indexing.lookups import gather_recipe, resample_recipe
 from ..ops.indexing.tables import Taps
 from ..ops.indexing.top_k import top_k_recipe
 from ..ops.matmul.batched import matmul_recipe
-from ..ops.pool.problem import PoolProblem, Window
+from ..ops.pool.problem import PoolProblem
 from .ir import Op, Target, has_channels_last
 from .views import broadcast
 
@@ -24,7 +25,7 @@ _FEW_CHANNELS = 4
 @dataclass(frozen=True)
 class Pool(Op):
     kind: Literal["max", "avg"]
-    window: Window
+    windows: Windows
     counts_padding: bool
 
     @property
@@ -38,7 +39,7 @@ class Pool(Op):
         return name == "input" or layout.shape[1] < _FEW_CHANNELS or has_channels_last(layout)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> PoolProblem:
-        return PoolProblem(self.kind, layouts["input"], layouts["output"], self.window, self.counts_padding)
+        return PoolProblem(self.kind, layouts["input"], layouts["output"], self.windows, self.counts_padding)
 
 
 @dataclass(frozen=True, eq=False)

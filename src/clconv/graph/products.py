@@ -1,4 +1,7 @@
-"""The nodes that run on the convolution's kernels, and so take a bias, a residual and an activation."""
+"""The nodes that run on the convolution's kernels, and so take a bias, a residual and an activation.
+
+The gradient of a convolution's weights is here too, since it wants the same layouts.
+"""
 
 import math
 from collections.abc import Mapping
@@ -9,9 +12,11 @@ from ..core.activation import IDENTITY, Activation, BuiltIn
 from ..core.layout import CHANNELS_LAST, Array, Layout, Shape
 from ..core.problem import Problem
 from ..core.source import FLOAT32
+from ..core.window import Window, Windows
 from ..ops.conv.changing import ChangingConvProblem
-from ..ops.conv.problem import ConvProblem, Padding, Pair, check_limits
+from ..ops.conv.problem import ConvProblem, check_limits
 from ..ops.conv.transposed.problem import TransposedProblem
+from ..ops.conv.weight_gradient.problem import WeightGradientProblem
 from .ir import Op, Target, has_channels_last
 from .views import Reshape, broadcast
 
@@ -28,9 +33,7 @@ class Product(Op):
 
     activation: Activation = IDENTITY
     weights_change: bool = False
-    stride: Pair = (1, 1)
-    padding: Padding = ((0, 0), (0, 0))
-    dilation: Pair = (1, 1)
+    windows: Windows = (Window(), Window())
     groups: int = 1
 
     @property
@@ -56,7 +59,7 @@ class Product(Op):
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
         kind = ChangingConvProblem if self.weights_change else ConvProblem
-        problem = kind(padding=self.padding, **self._fields(layouts, target))
+        problem = kind(**self._fields(layouts, target))
         check_limits(problem)
         return problem
 
@@ -66,10 +69,12 @@ class Product(Op):
             fields["residual"] = broadcast(layouts["residual"], layouts["output"].shape)
         fields |= {name: tidied(fields[name]) for name in ("input", "output", "residual") if name in fields}
         return fields | {
-            "stride": self.stride, "dilation": self.dilation, "groups": self.groups, "activation": self.activation,
+            "windows": self.windows,
+            "groups": self.groups,
+            "activation": self.activation,
             "allows_tf32": target.allows_tf32 and layouts["input"].dtype == FLOAT32,
             "is_exact": target.is_exact,
-        }  # fmt: skip
+        }
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,6 @@ class Convolution(Product):
 
 @dataclass(frozen=True)
 class TransposedConvolution(Product):
-    """The output's shape stands in for the padding at the bottom and the right."""
-
     def scaled(self, weight: Array, factors: Array) -> Array:
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
         return (grouped * factors.reshape(self.groups, 1, -1, 1, 1)).reshape(weight.shape)
@@ -90,10 +93,7 @@ class TransposedConvolution(Product):
         return grouped.swapaxes(1, 2).reshape(self.groups * weight.shape[1], -1)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
-        crop = self.padding[0][0], self.padding[1][0]
-        problem = TransposedProblem(
-            crop=crop, weights_change=self.weights_change, **self._fields(layouts, target)
-        )
+        problem = TransposedProblem(weights_change=self.weights_change, **self._fields(layouts, target))
         check_limits(problem.dense)
         return problem
 
@@ -121,6 +121,34 @@ class Linear(Product):
             assert row is not None
             images[name] = row
         return super().lower(images, target)
+
+
+@dataclass(frozen=True)
+class WeightGradient(Op):
+    """From a convolution's "input", and the "gradient" of its output."""
+
+    multiplies = True
+    keeps_float32 = True
+
+    of: Convolution
+
+    @property
+    def name(self) -> str:
+        return "weight_gradient"
+
+    def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
+        return CHANNELS_LAST
+
+    def accepts(self, name: str, layout: Layout) -> bool:
+        return name == "output" or self.of.accepts("input", layout)
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
+        x, gradient, of = tidied(layouts["input"]), tidied(layouts["gradient"]), self.of
+        problem = WeightGradientProblem(
+            x, gradient, layouts["output"], of.windows, of.groups, target.is_exact
+        )
+        check_limits(problem.forward)
+        return problem
 
 
 def _as_row(layout: Layout) -> Layout | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..core.window import Window
 from ..graph import Graph, Value
 from .features import symmetry_table
 from .weights import EluWeights, Layer, ZeroWeights
@@ -57,8 +58,8 @@ def _elu(g: Graph, weights: EluWeights, x: Value) -> Value:
 
 def _convolve(g: Graph, label: str, x: Value, layer: Layer) -> Value:
     g.label = label
-    rows, columns = (taps // 2 for taps in layer.weight.shape[2:])
-    y = g.conv(x, layer.weight, layer.bias, padding=((rows, rows), (columns, columns)))
+    windows = [Window(taps, padding=(taps // 2, taps // 2)) for taps in layer.weight.shape[2:]]
+    y = g.conv(x, layer.weight, layer.bias, windows)
     return y if layer.scale is None else g.apply("mul", y, layer.scale[:, None, None])
 
 

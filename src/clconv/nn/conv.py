@@ -11,8 +11,9 @@ from ..core.layout import CHANNELS_LAST, DType, Layout, Shape
 from ..core.precision import precision_named
 from ..core.recipe import Packed
 from ..core.source import FLOAT32
+from ..core.window import Padding, Pair, Windows, windows_of, with_same_padding
 from ..ops.conv.algorithms import ALGORITHMS
-from ..ops.conv.problem import ConvProblem, Padding, Pair, check_limits, output_shape, same_padding
+from ..ops.conv.problem import ConvProblem, check_limits, output_shape
 from ..runtime.call import Call, as_array
 from ..runtime.device import Device, DeviceSpec, capabilities_of, memory_of
 from ..runtime.fifo_cache import FifoCache
@@ -30,26 +31,27 @@ PaddingSpec: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 
 _SHAPES_KEPT = 256
 
+#: Each call of a function such as `conv2d` needs its windows, and finding them is faster than making them.
+_windows_of = lru_cache(maxsize=1024)(windows_of)
 
-class Settings(NamedTuple):
-    """A convolution's checked arguments, other than its arrays."""
+
+class ConvSettings(NamedTuple):
+    """A convolution's checked arguments, other than its arrays. Pickles hold its fields by position."""
 
     weight_shape: Shape
-    stride: Pair
-    #: None stands for "same", which depends on the input's size.
-    padding: Padding | None
-    dilation: Pair
+    windows: Windows
+    #: Whether the padding is "same". That depends on the input's size, so `windows_for` fills it in.
+    pads_same: bool
     groups: int
     activation: Activation
     allows_tf32: bool
-    #: It has a default, since older pickles end before it.
-    is_exact: bool = False
+    is_exact: bool
 
     @classmethod
     def check(
         cls, weight: AnyArray, bias: AnyArray | None, stride: Any, padding: Any, dilation: Any, groups: Any,
         activation: Any, precision: Any,
-    ) -> "Settings":  # fmt: skip
+    ) -> "ConvSettings":  # fmt: skip
         if weight.ndim != 4 or not weight.size:
             raise ArgumentError(
                 f"weight must have shape (out_channels, in_channels / groups, height, width), with no axis "
@@ -62,14 +64,13 @@ class Settings(NamedTuple):
             raise ArgumentError(
                 f"bias must have shape ({channels},), one for each output channel, not {bias.shape}"
             )
-        return cls(
-            weight.shape, arguments.pair("stride", stride, 1), _padding(padding),
-            arguments.pair("dilation", dilation, 1), groups, arguments.activation_for(activation, channels),
-            *precision_named(precision),
-        )  # fmt: skip
+        stride, padding = arguments.pair("stride", stride, 1), _padding(padding)
+        windows = _windows_of(weight.shape[2:], stride, padding, arguments.pair("dilation", dilation, 1))
+        activation = arguments.activation_for(activation, channels)
+        return cls(weight.shape, windows, padding is None, groups, activation, *precision_named(precision))
 
-    def padding_for(self, input: Shape) -> Padding:
-        return self.padding or same_padding(input[-2:], self.weight_shape[2:], self.stride, self.dilation)
+    def windows_for(self, input: Shape) -> Windows:
+        return with_same_padding(self.windows, input[-2:]) if self.pads_same else self.windows
 
     def result_shape(self, input: AnyArray) -> Shape:
         arguments.check_images(input)
@@ -94,24 +95,50 @@ class Settings(NamedTuple):
         return operands
 
 
+class Settings:
+    """The name and the fields under which older pickles of a `Conv2d` hold its `ConvSettings`."""
+
+    def __new__(  # type: ignore[misc]
+        cls,
+        weight_shape: Shape,
+        stride: Pair,
+        padding: Padding | None,
+        dilation: Pair,
+        groups: int,
+        activation: Activation,
+        allows_tf32: bool,
+        is_exact: bool = False,
+    ) -> ConvSettings:
+        windows = windows_of(weight_shape[2:], stride, padding, dilation)
+        return ConvSettings(weight_shape, windows, padding is None, groups, activation, allows_tf32, is_exact)
+
+
 @lru_cache(maxsize=1024)
-def _result_shape(settings: Settings, input: Shape) -> Shape:
+def _result_shape(settings: ConvSettings, input: Shape) -> Shape:
     if 0 in input[-2:]:
         raise ArgumentError(f"input of shape {input} has no pixels; only the batch may be empty")
     s, batched = settings, (1, *input)[-4:]
-    shape = output_shape(batched, s.weight_shape, s.stride, s.padding_for(input), s.dilation, s.groups)
+    shape = output_shape(batched, s.weight_shape, s.windows_for(input), s.groups)
     return shape[-len(input) :]
 
 
 @lru_cache(maxsize=1024)
 def _problem(
-    settings: Settings, x: Layout, weight: Layout, y: Layout, bias: Layout | None, residual: Layout | None
+    settings: ConvSettings, x: Layout, weight: Layout, y: Layout, bias: Layout | None, residual: Layout | None
 ) -> ConvProblem:
     s = settings
     problem = ConvProblem(
-        _batched(x), weight, _batched(y), s.stride, s.padding_for(x.shape), s.dilation, s.groups, bias,
-        residual and _batched(residual), s.activation, s.allows_tf32 and x.dtype == FLOAT32, s.is_exact,
-    )  # fmt: skip
+        input=_batched(x),
+        weight=weight,
+        output=_batched(y),
+        windows=s.windows_for(x.shape),
+        groups=s.groups,
+        bias=bias,
+        residual=residual and _batched(residual),
+        activation=s.activation,
+        allows_tf32=s.allows_tf32 and x.dtype == FLOAT32,
+        is_exact=s.is_exact,
+    )
     check_limits(problem)
     return problem
 
@@ -163,7 +190,7 @@ def conv2d(
     """
     input, weight = as_array("input", input), as_array("weight", weight)
     bias, residual = _optional("bias", bias), _optional("residual", residual)
-    settings = Settings.check(weight, bias, stride, padding, dilation, groups, activation, precision)
+    settings = ConvSettings.check(weight, bias, stride, padding, dilation, groups, activation, precision)
     with Call(input, device, weight=weight, bias=bias, residual=residual, out=out) as call:
         operands = settings.place(call, input, residual, out)
         if operands["output"].size:
@@ -203,7 +230,7 @@ class Conv2d:
         device: DeviceSpec = None,
     ) -> None:
         weight, bias = as_array("weight", weight), _optional("bias", bias)
-        self._settings = Settings.check(
+        self._settings = ConvSettings.check(
             weight, bias, stride, padding, dilation, groups, activation, precision
         )
         check_name(algorithm, ALGORITHMS)
@@ -232,9 +259,10 @@ class Conv2d:
 
     def __repr__(self) -> str:
         s = self._settings
+        _, stride, dilation, padding = zip(*s.windows, strict=True)
         return (
-            f"<clconv.Conv2d weight={s.weight_shape} stride={s.stride} padding={s.padding or 'same'} "
-            f"dilation={s.dilation} groups={s.groups} activation={s.activation!r}>"
+            f"<clconv.Conv2d weight={s.weight_shape} stride={stride} padding={'same' if s.pads_same else padding} "
+            f"dilation={dilation} groups={s.groups} activation={s.activation!r}>"
         )
 
     def __call__(self, x: Any, residual: Any = None, out: Any = None) -> Any:

@@ -1,18 +1,21 @@
 """`max_pool2d` and `avg_pool2d`: arguments in, a problem out."""
 
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
 from ..core.errors import ArgumentError, ArgumentTypeError
-from ..ops.conv.problem import same_padding
-from ..ops.pool.problem import PoolProblem, Window, has_channels_inside
+from ..core.window import Windows, with_same_padding
+from ..ops.pool.problem import PoolProblem, has_channels_inside, pooled_size
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
 from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
-from .conv import PaddingSpec, _batched, _channels_last, _padding
+from .conv import PaddingSpec, _batched, _channels_last, _padding, _windows_of
+
+_pooled_size = lru_cache(maxsize=1024)(pooled_size)
 
 
 def max_pool2d(
@@ -38,8 +41,8 @@ def max_pool2d(
         out: an array or view of the result's shape and type.
     """
     input = as_array("input", input)
-    window = _window(input, kernel_size, stride, padding, dilation)
-    return _pool("max", input, window, ceil_mode, False, algorithm, out, device)
+    windows = _windows(input, kernel_size, stride, padding, dilation)
+    return _pool("max", input, windows, ceil_mode, False, algorithm, out, device)
 
 
 def avg_pool2d(
@@ -62,12 +65,12 @@ def avg_pool2d(
         count_include_pad: whether the padding counts as zeros, or is left out of the mean.
     """
     input = as_array("input", input)
-    window = _window(input, kernel_size, stride, padding, 1)
+    windows = _windows(input, kernel_size, stride, padding, 1)
     counts_padding = _flag("count_include_pad", count_include_pad)
-    return _pool("avg", input, window, ceil_mode, counts_padding, algorithm, out, device)
+    return _pool("avg", input, windows, ceil_mode, counts_padding, algorithm, out, device)
 
 
-def _window(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Window:
+def _windows(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Windows:
     arguments.check_images(input)
     if 0 in input.shape[-2:]:
         raise ArgumentError(f"input of shape {input.shape} has no pixels to pool")
@@ -75,9 +78,9 @@ def _window(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilati
     # PyTorch's graphs write the default stride as an empty list.
     is_default = stride is None or (arguments.is_sequence(stride) and not len(stride))
     stride = size if is_default else arguments.pair("stride", stride, 1)
-    return Window(
-        size, stride, _padding(padding) or same_padding(input.shape[-2:], size, stride, dilation), dilation
-    )
+    sides = _padding(padding)
+    windows = _windows_of(size, stride, sides, dilation)
+    return windows if sides else with_same_padding(windows, input.shape[-2:])
 
 
 def _flag(name: str, value: Any) -> bool:
@@ -87,10 +90,10 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _pool(
-    kind: Literal["max", "avg"], input: AnyArray, window: Window, ceil_mode: Any, counts_padding: bool,
+    kind: Literal["max", "avg"], input: AnyArray, windows: Windows, ceil_mode: Any, counts_padding: bool,
     algorithm: str | None, out: Any, device: DeviceSpec,
 ) -> Any:  # fmt: skip
-    shape = *input.shape[:-2], *window.out_size(input.shape[-2:], _flag("ceil_mode", ceil_mode))
+    shape = *input.shape[:-2], *_pooled_size(windows, input.shape[-2:], _flag("ceil_mode", ceil_mode))
     dtype = arguments.computed_type(input)
     with Call(input, device, out=out) as call:
         call.require(dtype)
@@ -98,6 +101,6 @@ def _pool(
         y = call.write(out, shape, dtype, _channels_last(shape) if has_channels_inside(x._layout) else None)
         arguments.check_apart(out, "the input", input)
         if y.size:
-            problem = PoolProblem(kind, _batched(x._layout), _batched(y._layout), window, counts_padding)
+            problem = PoolProblem(kind, _batched(x._layout), _batched(y._layout), windows, counts_padding)
             planner.plan_for(problem, call.device, algorithm).run({"input": x, "output": y})
         return call.result()

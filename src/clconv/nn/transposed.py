@@ -10,15 +10,16 @@ from ..core.activation import Activation
 from ..core.errors import ArgumentError
 from ..core.layout import Layout, Shape
 from ..core.source import FLOAT32
-from ..ops.conv.problem import Padding, check_limits
-from ..ops.conv.transposed.problem import TransposedProblem, transposed_size
+from ..core.window import Windows, with_transposed_size
+from ..ops.conv.problem import check_limits
+from ..ops.conv.transposed.problem import TransposedProblem
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
 from ..runtime.tensor import reinterpret
 from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
-from .conv import PaddingSpec, Settings, _batched, _broadcast, _channels_last, _optional, _read_weights
+from .conv import ConvSettings, PaddingSpec, _batched, _broadcast, _channels_last, _optional, _read_weights
 
 
 class Shaped(NamedTuple):
@@ -66,21 +67,24 @@ def conv_transpose2d(
     """
     input, weight = as_array("input", input), as_array("weight", weight)
     bias, residual = _optional("bias", bias), _optional("residual", residual)
-    settings = Settings.check(
+    settings = ConvSettings.check(
         _as_forward(weight, groups), bias, stride, padding, dilation, groups, activation, precision
     )
     arguments.check_images(input)
     extra = arguments.pair("output_padding", output_padding, 0)
-    shape, cut = _geometry(settings, input.shape, extra)
+    shape, windows = _geometry(settings, input.shape, extra)
     with Call(input, device, weight=weight, bias=bias, residual=residual, out=out) as call:
-        return spread(call, settings, cut, shape, input, weight, bias, residual, out, algorithm)
+        return spread(call, settings, windows, shape, input, weight, bias, residual, out, algorithm)
 
 
 def spread(
-    call: Call, settings: Settings, padding: Padding, shape: Shape, input: AnyArray, weight: AnyArray,
+    call: Call, settings: ConvSettings, windows: Windows, shape: Shape, input: AnyArray, weight: AnyArray,
     bias: AnyArray | None, residual: AnyArray | None, out: Any, algorithm: str | None,
 ) -> Any:  # fmt: skip
-    """Runs a transposed convolution whose arguments are checked, to a result of `shape`."""
+    """Runs a transposed convolution whose arguments are checked, to a result of `shape`.
+
+    That shape, not the windows' padding, says where each axis ends.
+    """
     dtype = arguments.computed_type(input)
     call.require(dtype)
     operands = {"output": call.write(out, shape, dtype, _channels_last(shape))}
@@ -92,24 +96,28 @@ def spread(
         operands["residual"] = reinterpret(z, _broadcast(z._layout, shape))
     if operands["output"].size:
         operands |= {"input": call.read(input, dtype), **_read_weights(call, weight, bias, dtype)}
-        problem = _problem(settings, padding, tuple((n, t._layout) for n, t in operands.items()))
+        problem = _problem(settings, windows, tuple((n, t._layout) for n, t in operands.items()))
         planner.plan_for(problem, call.device, algorithm).run(operands)
     return call.result()
 
 
 @lru_cache(maxsize=1024)
 def _problem(
-    settings: Settings, padding: Padding, named: tuple[tuple[str, Layout], ...]
+    settings: ConvSettings, windows: Windows, named: tuple[tuple[str, Layout], ...]
 ) -> TransposedProblem:
     s = settings
     layouts: Mapping[str, Any] = {n: z if n in ("weight", "bias") else _batched(z) for n, z in named}
     problem = TransposedProblem(
-        **layouts, stride=s.stride, crop=(padding[0][0], padding[1][0]), dilation=s.dilation, groups=s.groups,
-        activation=s.activation, allows_tf32=s.allows_tf32 and layouts["input"].dtype == FLOAT32,
-        is_exact=s.is_exact, weights_change=True,
-    )  # fmt: skip
-    reach = [((taps - 1) * d,) * 2 for taps, d in zip(s.weight_shape[2:], s.dilation, strict=True)]
-    check_limits(replace(problem.dense, stride=s.stride, padding=(reach[0], reach[1]), dilation=s.dilation))
+        **layouts,
+        windows=with_transposed_size(windows, layouts["input"].shape[2:], layouts["output"].shape[2:]),
+        groups=s.groups,
+        activation=s.activation,
+        allows_tf32=s.allows_tf32 and layouts["input"].dtype == FLOAT32,
+        is_exact=s.is_exact,
+        weights_change=True,
+    )
+    fully_padded = tuple(w._replace(padding=(w.span - 1, w.span - 1)) for w in windows)
+    check_limits(replace(problem.dense, windows=fully_padded))
     return problem
 
 
@@ -127,25 +135,26 @@ def _as_forward(weight: AnyArray, groups: Any) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _geometry(settings: Settings, input: Shape, extra: tuple[int, int]) -> tuple[Shape, Padding]:
-    """The result's shape, and the padding in numbers."""
+def _geometry(settings: ConvSettings, input: Shape, extra: tuple[int, int]) -> tuple[Shape, Windows]:
+    """The result's shape, and the windows with their padding in numbers."""
     s, (channels, *size) = settings, input[-3:]
     if channels != s.weight_shape[1] * s.groups:
         raise ArgumentError(f"input has {channels} channels, but weight takes {s.weight_shape[1] * s.groups}")
     if 0 in size:
         raise ArgumentError(f"input of shape {input} has no pixels; only the batch may be empty")
-    if any(n >= max(limits) for n, *limits in zip(extra, s.stride, s.dilation, strict=True)):
+    _, stride, dilation, padding = zip(*s.windows, strict=True)
+    if any(n >= max(limits) for n, *limits in zip(extra, stride, dilation, strict=True)):
         raise ArgumentError(
-            f"output_padding {extra} must be less than the stride {s.stride} or the dilation {s.dilation}"
+            f"output_padding {extra} must be less than the stride {stride} or the dilation {dilation}"
         )
-    if s.padding is None:
+    if s.pads_same:
         if any(extra):
             raise ArgumentError(f"padding='same' fixes the result's size; leave output_padding={extra} out")
-        height, width = size[0] * s.stride[0], size[1] * s.stride[1]
+        height, width = size[0] * stride[0], size[1] * stride[1]
     else:
-        height, width = transposed_size(
-            input[-2:], s.weight_shape[2:], s.stride, s.padding, s.dilation, extra
+        height, width = (
+            w.transposed_size(n) + added for w, n, added in zip(s.windows, size, extra, strict=True)
         )
     if min(height, width) < 1:
-        raise ArgumentError(f"padding {s.padding} cuts away the whole result of an input of shape {input}")
-    return (*input[:-3], s.weight_shape[0], height, width), s.padding_for((height, width))
+        raise ArgumentError(f"padding {padding} cuts away the whole result of an input of shape {input}")
+    return (*input[:-3], s.weight_shape[0], height, width), s.windows_for((height, width))

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..core.capabilities import NO_BARRIERS, Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ..core.problem import Algorithm, Problem
+from ..core.problem import Algorithm, Problem, refusal_of
 from ..core.recipe import Recipe
 
 
@@ -45,7 +45,7 @@ def choices(problem: Problem, device: Capabilities, name: str | None = None) -> 
     if name is not None:
         check_name(name, algorithms)
         algorithms = [algorithm for algorithm in algorithms if algorithm.name == name]
-    refusals = [algorithm.refusal(problem, device) for algorithm in algorithms]
+    refusals = [refusal_of(algorithm, problem, device) for algorithm in algorithms]
     found = [
         Choice(algorithm, candidate.parameters, candidate.seconds)
         for algorithm, refusal in zip(algorithms, refusals, strict=True)

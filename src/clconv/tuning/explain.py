@@ -1,6 +1,6 @@
 """Tells people how a problem runs, and why."""
 
-from ..core.problem import Problem
+from ..core.problem import Problem, refusal_of
 from ..core.source import expanded
 from ..runtime.device import Device, capabilities_of
 from ..runtime.memory import readable_size
@@ -29,7 +29,9 @@ def explain(problem: Problem, device: Device, algorithm: str | None = None) -> s
             "" if candidate.algorithm.is_default_on(capabilities) else " (never a default on this device)"
         )
         lines.append(f"  {candidate.seconds * 1e6:10.1f} µs  {candidate}{untimed}")
-    refusals = {a.name: a.refusal(problem, capabilities) for a in problem.algorithms() if a.name not in best}
+    refusals = {
+        a.name: refusal_of(a, problem, capabilities) for a in problem.algorithms() if a.name not in best
+    }
     lines += [f"  {name} {why}" for name, why in refusals.items()]
     for text in dict.fromkeys(run.source for run in recipe.launches):
         lines += ["", "source:", expanded(text)]

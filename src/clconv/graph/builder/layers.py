@@ -1,76 +1,26 @@
-"""Products, windows and tables. Constant weights are packed once, and others on each run."""
+"""Matrix products and tables. Constant weights are packed once, and others on each run."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
 
-from ...core.activation import IDENTITY
 from ...core.errors import ArgumentError
-from ...core.layout import DType, ceil_div
-from ...core.source import FLOAT32, sum_type
-from ...ops.conv.problem import MAX_AXIS, Padding, Pair, output_shape
-from ...ops.conv.transposed.problem import transposed_size
+from ...core.layout import DType
+from ...core.source import sum_type
+from ...core.window import Pair
+from ...ops.conv.problem import MAX_AXIS
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from ...ops.pointwise.functions import neutral
-from ...ops.pool.problem import Window
 from ..ir import Value
-from ..kinds import MatMul, Pool, Resample
-from ..products import Convolution, Linear, TransposedConvolution
+from ..kinds import MatMul, Resample
+from ..products import Linear
 from .arithmetic import Arithmetic
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
 
-_NO_PADDING = (0, 0), (0, 0)
-
 
 class Layers(Arithmetic):
-    def conv(
-        self, x: Like, weight: Like, bias: Like | None = None, stride: Pair = (1, 1),
-        padding: Padding = _NO_PADDING, dilation: Pair = (1, 1), groups: int = 1,
-    ) -> Value:  # fmt: skip
-        """(N, C, H, W) with (K, C / groups, R, S) and (K,). `padding` is ((top, bottom), (left, right))."""
-        value = self._real(x, "a convolution")
-        weight, bias = self._weights(weight, bias, value.dtype)
-        if value.ndim != 4 or weight.ndim != 4 or not weight.size or 0 in value.shape[1:]:
-            raise ArgumentError(
-                f"cannot convolve an input of shape {value.shape} with weights {weight.shape}"
-            )
-        stride, padding, dilation = _geometry(stride, padding, dilation)
-        if groups < 1 or weight.shape[0] % groups:
-            raise ArgumentError(f"groups={groups} does not divide the {weight.shape[0]} output channels")
-        shape = output_shape(value.shape, weight.shape, stride, padding, dilation, groups)
-        op = Convolution(IDENTITY, weight.constant is None, stride, padding, dilation, int(groups))
-        return self.add(op, {"input": value, "weight": weight, "bias": bias}, shape, value.dtype)
-
-    def conv_transpose(
-        self, x: Like, weight: Like, bias: Like | None = None, stride: Pair = (1, 1),
-        padding: Padding = _NO_PADDING, dilation: Pair = (1, 1), groups: int = 1,
-    ) -> Value:  # fmt: skip
-        """(N, C, H, W) with (C, K / groups, R, S) and (K,). `padding` crops the result; a negative one adds to it.
-
-        So PyTorch's `output_padding` is taken off the padding at the bottom and the right.
-        """
-        value = self._real(x, "a transposed convolution")
-        weight, _ = self._weights(weight, None, value.dtype)
-        is_possible = value.ndim == weight.ndim == 4 and weight.size and all(value.shape[1:])
-        if not is_possible or value.shape[1] != weight.shape[0] or groups < 1 or weight.shape[0] % groups:
-            raise ArgumentError(
-                f"cannot spread an input of shape {value.shape} with weights {weight.shape} and groups={groups}"
-            )
-        (top, bottom), (left, right) = ((int(before), int(after)) for before, after in padding)
-        stride, _, dilation = _geometry(stride, ((abs(top), abs(bottom)), (abs(left), abs(right))), dilation)
-        padding, channels = ((top, bottom), (left, right)), weight.shape[1] * groups
-        size = transposed_size(value.shape[2:], weight.shape[2:], stride, padding, dilation)
-        bias = None if bias is None else self.constant(bias, value.dtype)
-        if min(size) < 1 or (bias is not None and bias.shape != (channels,)):
-            raise ArgumentError(
-                f"padding {padding} leaves no output, or the bias does not have {channels} values"
-            )
-        op = TransposedConvolution(IDENTITY, weight.constant is None, stride, padding, dilation, int(groups))
-        inputs = {"input": value, "weight": weight, "bias": bias}
-        return self.add(op, inputs, (value.shape[0], channels, *size), value.dtype)
-
     def linear(self, x: Like, weight: Like, bias: Like | None = None) -> Value:
         """(..., C) times the transpose of (K, C), plus (K,), on the convolution's kernels."""
         value = self._real(x, "a linear layer")
@@ -108,32 +58,6 @@ class Layers(Arithmetic):
         if bias is not None and bias.shape != weight.shape[:1]:
             raise ArgumentError(f"a bias of shape {bias.shape} does not suit weights of shape {weight.shape}")
         return weight, bias
-
-    def pool(
-        self, kind: Literal["max", "avg"], x: Like, size: Pair, stride: Pair, padding: Padding = _NO_PADDING,
-        dilation: Pair = (1, 1), *, ceil_mode: bool = False, counts_padding: bool = False,
-    ) -> Value:  # fmt: skip
-        """Over the last two axes of (N, C, H, W). For a global pool, use `reduce`."""
-        value = self.constant(x)
-        if value.ndim != 4 or len(size) != 2 or min(size) < 1:
-            raise ArgumentError(f"cannot pool an input of shape {value.shape} with a window of {size}")
-        window = Window((int(size[0]), int(size[1])), *_geometry(stride, padding, dilation))
-        lengths = [_windows(window, axis, value.shape[2 + axis], ceil_mode) for axis in (0, 1)]
-        if window.size == value.shape[2:] and window.padding == _NO_PADDING:
-            return self.reduce("max" if kind == "max" else "mean", value, (2, 3))
-        shape, is_real = (*value.shape[:2], *lengths), value.dtype.kind == "f"
-        if kind == "max" and not is_real and value.dtype.itemsize < 4:
-            wide = self.cast(value, FLOAT32)
-            return self.cast(
-                self.add(Pool(kind, window, False), {"input": wide}, shape, FLOAT32), value.dtype
-            )
-        if is_real and (kind == "max" or window.dilation == (1, 1)):
-            return self.add(Pool(kind, window, counts_padding), {"input": value}, shape, value.dtype)
-        means = {
-            2 + a: tables.window_means(window, a, value.shape[2 + a], lengths[a], counts_padding)
-            for a in (0, 1)
-        }
-        return self.average(value, means) if kind == "avg" else self._reduce_windows("max", value, means)
 
     def average(self, x: Like, means: Mapping[int, Taps], divisor: int | None = None) -> Value:
         """`resample` by tables whose rows each hold one weight, 1 / count, as a sum and a single division.
@@ -238,22 +162,3 @@ class Layers(Arithmetic):
         for step in range(max(length - 1, 0).bit_length()):
             total = total + shifted(total, 1 << step)
         return self.cast(total, value.dtype)
-
-
-def _geometry(stride: Pair, padding: Padding, dilation: Pair) -> tuple[Pair, Padding, Pair]:
-    pairs = [(int(first), int(second)) for first, second in (stride, dilation, *padding)]
-    if min(pairs[0] + pairs[1]) < 1 or min(pairs[2] + pairs[3]) < 0 or max(map(max, pairs)) > MAX_AXIS:
-        raise ArgumentError(f"stride {stride}, dilation {dilation} or padding {padding} is out of range")
-    return pairs[0], (pairs[2], pairs[3]), pairs[1]
-
-
-def _windows(window: Window, axis: int, length: int, ceil_mode: bool) -> int:
-    """With `ceil_mode` the last window may pass the padding, but must start before the input's end."""
-    padding, stride = window.padding[axis], window.stride[axis]
-    room = length + sum(padding) - window.span(axis)
-    last = ceil_div(room, stride) if ceil_mode else room // stride
-    if last < 0 or not length or max(padding) >= window.span(axis):
-        raise ArgumentError(
-            f"a window that spans {window.span(axis)} does not suit an axis of {length} with padding {padding}"
-        )
-    return last + (last * stride < length + padding[0])

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.element_types import FLOAT32, sum_type
 from ...core.layout import CHANNELS_LAST, Array, DType
+from ...core.window import Window
 from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..constants import Constant
@@ -140,11 +141,14 @@ def join_shortcuts(graph: Graph) -> None:
 
 
 def _is_plain(node: Node) -> bool:
-    if not isinstance(node.op, Convolution) or node.op != Convolution(stride=node.op.stride) or node.is_exact:
+    if not isinstance(node.op, Convolution) or node.is_exact:
         return False
-    _, channels, *taps = node.inputs["weight"].shape
+    unpadded_1x1 = tuple(Window(stride=window.stride) for window in node.op.windows)
+    if node.op != Convolution(windows=unpadded_1x1):
+        return False
+    channels = node.inputs["weight"].shape[1]
     is_constant = [value.constant is not None for value in node.inputs.values()]
-    return taps == [1, 1] and channels % _ALIGNED == 0 and all(is_constant[1:]) and not is_constant[0]
+    return channels % _ALIGNED == 0 and all(is_constant[1:]) and not is_constant[0]
 
 
 def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
@@ -156,10 +160,9 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
     for index, part in enumerate(pair):
         assert isinstance(part.op, Convolution)
         x = part.inputs["input"]
-        if part.op.stride != (1, 1):
-            ranges = tuple(
-                range(0, n, step) for n, step in zip(x.shape, (1, 1, *part.op.stride), strict=True)
-            )
+        stride = tuple(window.stride for window in part.op.windows)
+        if stride != (1, 1):
+            ranges = tuple(range(0, n, step) for n, step in zip(x.shape, (1, 1, *stride), strict=True))
             nodes.append(
                 Node(Slice(ranges), {"input": x}, {"output": Value(graph, (*x.shape[:2], *size), dtype)})
             )

@@ -7,11 +7,11 @@ import numpy as np
 
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.layout import Array
+from ...core.window import split_padding
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from ...ops.indexing.tables import picking
 from .registry import operator
-from .windows import AutoPad, Axis, Numbers, given_windows, padded, shared
+from .windows import AutoPad, Numbers, given_windows, ordered, padded
 
 
 def _too_many_axes(attributes: Mapping[str, Any], constants: Mapping[int, Array]) -> str | None:
@@ -30,45 +30,13 @@ def _kernel(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
     return weight.shape[2:]
 
 
-def _as_row(g: Graph, x: Value) -> Value:
-    return g.reshape(x, (*x.shape[:2], 1, x.shape[2]))
-
-
-def _from_row(g: Graph, x: Value) -> Value:
-    return g.reshape(x, (*x.shape[:2], x.shape[3]))
-
-
-def _slabs(g: Graph, x: Value, sources: Array, groups: int) -> Value:
-    """Makes a volume's depth part of the batch. The planes under the taps, (depth, taps), become channels."""
-    (batch, channels, _, *plane), (depth, taps) = x.shape, sources.shape
-    picked = g.resample(x, {2: picking(sources)})
-    picked = g.reshape(picked, (batch, groups, channels // groups, depth, taps, *plane))
-    return g.reshape(g.transpose(picked, (0, 3, 1, 2, 4, 5, 6)), (batch * depth, channels * taps, *plane))
-
-
-def _from_slabs(g: Graph, x: Value, batch: int, depth: int) -> Value:
-    return g.transpose(g.reshape(x, (batch, depth, *x.shape[1:])), (0, 2, 1, 3, 4))
-
-
 @operator("Conv", **_UP_TO_3D)
 def conv(
     g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
     dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
 ) -> Value:  # fmt: skip
     windows = padded(x, given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads), auto_pad)
-    _, stride, dilation, padding = zip(*[Axis(), *windows][-2:], strict=True)
-
-    def planar(x: Value, w: Value) -> Value:
-        return g.conv(x, w, b, stride, padding, dilation, group)
-
-    if len(windows) < 3:
-        return planar(x, w) if len(windows) == 2 else _from_row(g, planar(_as_row(g, x), _as_row(g, w)))
-    first, length = windows[0], x.shape[2]
-    depth = (length + sum(first.padding) - first.span) // first.stride + 1
-    if depth < 1:
-        raise ArgumentError(f"weights of shape {w.shape} do not fit into an input of shape {x.shape}")
-    slabs = _slabs(g, x, first.places(length, depth), group)
-    return _from_slabs(g, planar(slabs, g.reshape(w, (w.shape[0], -1, *w.shape[3:]))), x.shape[0], depth)
+    return g.conv(x, w, b, windows, group)
 
 
 @operator("ConvTranspose", **_UP_TO_3D)
@@ -78,30 +46,17 @@ def conv_transpose(
     output_padding: Numbers = None, output_shape: Numbers = None,
 ) -> Value:  # fmt: skip
     windows = given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads)
-    count, sizes = len(windows), []
+    count, cropped = len(windows), []
     for axis, (window, extra) in enumerate(zip(windows, output_padding or [0] * count, strict=True)):
         length = x.shape[2 + axis]
-        whole = (length - 1) * window.stride + window.span + extra
+        whole = window.extent(length) + extra
         before, after = (0, 0) if auto_pad == "VALID" else window.padding
         if output_shape or auto_pad.startswith("SAME"):
             size = output_shape[axis - count] if output_shape else min(length * window.stride, whole)
-            before = shared(max(whole - size, 0), auto_pad)[0]
+            before = ordered(split_padding(max(whole - size, 0)), auto_pad)[0]
             after = whole - size - before
-        windows[axis] = window._replace(padding=(before, after - extra))
-        sizes.append(whole - before - after)
-    _, stride, dilation, padding = zip(*[Axis(), *windows][-2:], strict=True)
-
-    def planar(x: Value, w: Value) -> Value:
-        return g.conv_transpose(x, w, b, stride, padding, dilation, group)
-
-    if count < 3:
-        return planar(x, w) if count == 2 else _from_row(g, planar(_as_row(g, x), _as_row(g, w)))
-    first = windows[0]
-    reached = np.arange(sizes[0])[:, None] + first.padding[0] - np.arange(first.size) * first.dilation
-    source, rest = np.divmod(reached, first.stride)
-    slabs = _slabs(g, x, np.where((rest == 0) & (source >= 0) & (source < x.shape[2]), source, -1), group)
-    weight = g.reshape(g.transpose(w, (0, 2, 1, 3, 4)), (-1, w.shape[1], *w.shape[3:]))
-    return _from_slabs(g, planar(slabs, weight), x.shape[0], sizes[0])
+        cropped.append(window._replace(padding=(before, after - extra)))
+    return g.conv_transpose(x, w, b, cropped, group)
 
 
 @operator("MatMul")

@@ -5,43 +5,14 @@ from typing import Literal
 
 import numpy as np
 
+from ...core.window import Windows
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from ...ops.indexing.tables import Taps, picking, window_means
+from ...ops.indexing.tables import Taps, picking, window_indices
 from ...ops.pointwise.functions import neutral
-from ...ops.pool.problem import Window
 from .reductions import magnitude, p_norm, root
 from .registry import operator
-from .windows import AutoPad, Axis, Numbers, given_windows, padded
-
-
-def _pool(
-    g: Graph,
-    kind: Literal["max", "avg"],
-    x: Value,
-    windows: list[Axis],
-    ceil_mode: bool,
-    counts_padding: bool,
-) -> Value:
-    """Pools are separable, so any number of axes goes through the 2-D one."""
-    if len(windows) == 2:
-        size, stride, dilation, padding = zip(*windows, strict=True)
-        return g.pool(
-            kind, x, size, stride, padding, dilation, ceil_mode=ceil_mode, counts_padding=counts_padding
-        )
-    if kind == "avg" and len(windows) > 2:  # a mean of means would be rounded more than once
-        shape = _pool(g, "max", x, windows, ceil_mode, False).shape  # unused work is never run
-        means = {}
-        for axis, w in enumerate(windows, 2):
-            column = Window((w.size, 1), (w.stride, 1), (w.padding, (0, 0)), (w.dilation, 1))
-            means[axis] = window_means(column, 0, x.shape[axis], shape[axis], counts_padding)
-        return g.average(x, means)
-    for axis, window in enumerate(windows, 2):
-        outer, inner = x.shape[:axis], x.shape[axis + 1 :]
-        planes = g.reshape(x, (outer[0], math.prod(outer[1:]), x.shape[axis], math.prod(inner)))
-        pooled = _pool(g, kind, planes, [window, Axis()], ceil_mode, counts_padding)
-        x = g.reshape(pooled, (*outer, pooled.shape[2], *inner))
-    return x
+from .windows import AutoPad, Numbers, given_windows, padded
 
 
 @operator("MaxPool")
@@ -51,14 +22,14 @@ def max_pool(
     outputs: int,
 ) -> list[Value]:  # fmt: skip
     windows = padded(x, given_windows(x, kernel_shape, strides, dilations, pads), auto_pad)
-    pooled = _pool(g, "max", x, windows, bool(ceil_mode), False)
+    pooled = g.pool("max", x, windows, ceil_mode=bool(ceil_mode))
     return [pooled] if outputs == 1 else [pooled, _winners(g, x, windows, pooled, bool(storage_order))]
 
 
-def _winners(g: Graph, x: Value, windows: list[Axis], pooled: Value, column_major: bool) -> Value:
+def _winners(g: Graph, x: Value, windows: Windows, pooled: Value, column_major: bool) -> Value:
     """Where the first maximum of each window lies in the flattened input."""
     lengths = x.shape[2:]
-    tables = {a: picking(w.places(x.shape[a], pooled.shape[a])) for a, w in enumerate(windows, 2)}
+    tables = {a: picking(window_indices(w, x.shape[a], pooled.shape[a])) for a, w in enumerate(windows, 2)}
     split = [n for window, count in zip(windows, pooled.shape[2:], strict=True) for n in (count, window.size)]
     order = 0, 1, *range(2, 2 + len(split), 2), *range(3, 2 + len(split), 2)
 
@@ -81,7 +52,7 @@ def average_pool(
     pads: Numbers = None, auto_pad: AutoPad = "NOTSET", ceil_mode: int = 0, count_include_pad: int = 0,
 ) -> Value:  # fmt: skip
     windows = padded(x, given_windows(x, kernel_shape, strides, dilations, pads), auto_pad)
-    return _pool(g, "avg", x, windows, bool(ceil_mode), bool(count_include_pad))
+    return g.pool("avg", x, windows, ceil_mode=bool(ceil_mode), counts_padding=bool(count_include_pad))
 
 
 @operator("LpPool")
@@ -90,8 +61,10 @@ def lp_pool(
     pads: Numbers = None, auto_pad: AutoPad = "NOTSET", ceil_mode: int = 0, p: int = 2,
 ) -> Value:  # fmt: skip
     windows = padded(x, given_windows(x, kernel_shape, strides, dilations, pads), auto_pad)
-    shape = _pool(g, "max", x, windows, bool(ceil_mode), False).shape  # unused work is never run
-    places = {axis: window.places(x.shape[axis], shape[axis]) for axis, window in enumerate(windows, 2)}
+    shape = g.pool("max", x, windows, ceil_mode=bool(ceil_mode)).shape  # unused work is never run
+    places = {
+        axis: window_indices(window, x.shape[axis], shape[axis]) for axis, window in enumerate(windows, 2)
+    }
     sums = g.resample(magnitude(g, x, p), {axis: Taps(t, np.ones(t.shape)) for axis, t in places.items()})
     return g.cast(root(g, sums, p), x.dtype)
 

@@ -1,46 +1,20 @@
-"""The geometry that convolutions and pools share, over any number of axes."""
+"""Reads the attributes that convolutions and pools share into one `Window` for each axis."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
-
-import numpy as np
+from typing import Literal, TypeAlias
 
 from ...core.errors import ArgumentError
-from ...core.layout import Array, ceil_div
+from ...core.window import Pair, Window, Windows, with_same_padding
 from ...graph.ir import Value
-from ...ops.indexing.tables import LONGEST
 
 #: Some exporters write an empty string for NOTSET.
 AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
 Numbers: TypeAlias = list[int] | None
 
 
-class Axis(NamedTuple):
-    """A window along one axis."""
-
-    size: int = 1
-    stride: int = 1
-    dilation: int = 1
-    padding: tuple[int, int] = (0, 0)
-
-    @property
-    def span(self) -> int:
-        return (self.size - 1) * self.dilation + 1
-
-    def places(self, length: int, outputs: int) -> Array:
-        """(outputs, size): the inputs in each window, or -1 for padding."""
-        if outputs * self.size > LONGEST:
-            raise ArgumentError(
-                f"{outputs:,} windows of {self.size:,} are past the limit of {LONGEST:,} taps"
-            )
-        starts = np.arange(outputs) * self.stride - self.padding[0]
-        places = starts[:, None] + np.arange(self.size) * self.dilation
-        return np.where((places >= 0) & (places < length), places, -1)
-
-
 def given_windows(
     x: Value, sizes: Sequence[int], strides: Numbers, dilations: Numbers, pads: Numbers
-) -> list[Axis]:
+) -> Windows:
     """The attributes as they stand, for each axis after the channels."""
     count = len(sizes)
     if not count or x.ndim != count + 2:
@@ -51,24 +25,20 @@ def given_windows(
         raise ArgumentError(
             f"strides {strides}, dilations {dilations} and pads {pads} do not suit a window of shape {tuple(sizes)}"
         )
-    return [Axis(sizes[a], strides[a], dilations[a], (pads[a], pads[count + a])) for a in range(count)]
+    return tuple(Window(sizes[a], strides[a], dilations[a], (pads[a], pads[count + a])) for a in range(count))
 
 
-def padded(x: Value, windows: list[Axis], auto_pad: AutoPad) -> list[Axis]:
+def padded(x: Value, windows: Windows, auto_pad: AutoPad) -> Windows:
     """With the padding that `auto_pad` asks for."""
     if auto_pad in ("NOTSET", ""):
         return windows
-
-    def total(window: Axis, length: int) -> int:
-        needed = (ceil_div(length, window.stride) - 1) * window.stride + window.span - length
-        return 0 if auto_pad == "VALID" else max(needed, 0)
-
-    return [
-        w._replace(padding=shared(total(w, n), auto_pad)) for w, n in zip(windows, x.shape[2:], strict=True)
-    ]
+    if auto_pad == "VALID":
+        return tuple(w._replace(padding=(0, 0)) for w in windows)
+    return tuple(
+        w._replace(padding=ordered(w.padding, auto_pad)) for w in with_same_padding(windows, x.shape[2:])
+    )
 
 
-def shared(total: int, auto_pad: AutoPad) -> tuple[int, int]:
-    """The padding before and after."""
-    half = total // 2
-    return (half, total - half) if auto_pad == "SAME_UPPER" else (total - half, half)
+def ordered(padding: Pair, auto_pad: AutoPad) -> Pair:
+    """Moves an odd element of padding from the end to the start, where ONNX has it for all but SAME_UPPER."""
+    return padding if auto_pad == "SAME_UPPER" else (padding[1], padding[0])

@@ -26,7 +26,7 @@ class Wrapper(Algorithm[P, Any]):
 
     def __init__(self, inner: Algorithm[ConvProblem, Any]) -> None:
         self.inner = inner
-        vars(self).update(name=inner.name, version=inner.version)
+        vars(self).update(name=inner.name, version=inner.version, ranks=inner.ranks)
 
     def is_default_on(self, device: Capabilities) -> bool:
         return self.inner.is_default_on(device)

@@ -2,34 +2,29 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
 from ...core.element_types import ELEMENT_TYPES
 from ...core.errors import ArgumentError
-from ...core.layout import Array, DType, Layout, Shape, ceil_div
-from ...core.problem import Algorithm, Problem
+from ...core.layout import Array, DType, Layout, Shape
+from ...core.problem import Algorithm, WindowedProblem
 from ...core.source import FLOAT16
+from ...core.window import Pair, Window, Windows
 from .reference import convolve_at
-
-Pair: TypeAlias = tuple[int, int]
-#: ((top, bottom), (left, right))
-Padding: TypeAlias = tuple[Pair, Pair]
 
 #: Kernels count along one axis in 32 bits, with room for a tile's overhang.
 MAX_AXIS = 2**31 - 2**16
 
 
 @dataclass(frozen=True)
-class ConvProblem(Problem):
+class ConvProblem(WindowedProblem):
     """output = activation(convolution of input with weight + bias + residual). No axis is empty."""
 
     input: Layout  # (N, C, H, W)
     weight: Layout  # (K, C / groups, R, S)
     output: Layout  # (N, K, H, W)
-    stride: Pair = (1, 1)
-    padding: Padding = ((0, 0), (0, 0))
-    dilation: Pair = (1, 1)
+    windows: Windows  # of sizes R and S
     groups: int = 1
     bias: Layout | None = None  # (K,)
     residual: Layout | None = None  # broadcast to the output's shape
@@ -41,6 +36,9 @@ class ConvProblem(Problem):
     weight_group_stride: int | None = None
     #: Asks for the last pixels first, where the layer before has left those in the cache. The result is the same.
     runs_backwards: bool = False
+
+    def __post_init__(self) -> None:
+        assert self.taps == self.weight.shape[2:], "the windows must have the weight's size"
 
     @property
     def dtype(self) -> DType:
@@ -59,10 +57,6 @@ class ConvProblem(Problem):
     def out_channels(self) -> int:
         """In one group."""
         return self.weight.shape[0] // self.groups
-
-    @property
-    def taps(self) -> Pair:
-        return self.weight.shape[2], self.weight.shape[3]
 
     @property
     def in_size(self) -> Pair:
@@ -119,9 +113,9 @@ class ConvProblem(Problem):
             return "nhwc" if layout.is_contiguous_along(1) else "nchw"
 
         return (
-            f"conv2d {'tf32' if self.allows_tf32 else self.dtype} input={joined(self.input.shape)} "
+            f"conv{self.rank}d {'tf32' if self.allows_tf32 else self.dtype} input={joined(self.input.shape)} "
             f"weight={joined(self.weight.shape)} stride={joined(self.stride)} "
-            f"padding={joined(self.padding[0] + self.padding[1])} dilation={joined(self.dilation)} "
+            f"padding={joined(sum(self.padding, ()))} dilation={joined(self.dilation)} "
             f"{kind(self.input)}>{kind(self.output)}{' exact' * self.is_exact}"
         )
 
@@ -133,40 +127,26 @@ class ConvProblem(Problem):
         return replace(self, activation=IDENTITY) if not isinstance(self.activation, BuiltIn) else self
 
 
-def same_padding(size: Sequence[int], taps: Sequence[int], stride: Pair, dilation: Pair) -> Padding:
-    """The padding that gives `ceil(size / stride)` outputs, with the odd pixel at the end."""
-
-    def along(axis: int) -> Pair:
-        reach = (
-            (ceil_div(size[axis], stride[axis]) - 1) * stride[axis] + (taps[axis] - 1) * dilation[axis] + 1
-        )
-        total = max(reach - size[axis], 0)
-        return total // 2, total - total // 2
-
-    return along(0), along(1)
-
-
-def output_shape(
-    input: Shape, weight: Shape, stride: Pair, padding: Padding, dilation: Pair, groups: int
-) -> Shape:
+def output_shape(input: Shape, weight: Shape, windows: Windows, groups: int) -> Shape:
     if input[1] != weight[1] * groups:
         grouped = f" ({weight[1]} in each of {groups} groups)" if groups > 1 else ""
-        hint = "; if its channels are last, transpose it" if input[3] == weight[1] * groups else ""
+        hint = "; if its channels are last, transpose it" if input[-1] == weight[1] * groups else ""
         raise ArgumentError(
             f"input has {input[1]} channels, but weight of shape {weight} takes {weight[1] * groups}{grouped}{hint}"
         )
-    padded = tuple(input[2 + axis] + sum(padding[axis]) for axis in (0, 1))
-    window = tuple((weight[2 + axis] - 1) * dilation[axis] + 1 for axis in (0, 1))
-    if window[0] > padded[0] or window[1] > padded[1]:
+    size = tuple(map(Window.output_size, windows, input[2:]))
+    if min(size) < 1:
+        _, _, dilation, padding = zip(*windows, strict=True)
+        spans, padded = tuple(w.span for w in windows), tuple(map(Window.padded_size, windows, input[2:]))
         raise ArgumentError(
-            f"the kernel spans {window} (size {weight[2:]}, dilation {dilation}), more than the padded input's "
+            f"the kernel spans {spans} (size {weight[2:]}, dilation {dilation}), more than the padded input's "
             f"{padded} (size {input[2:]}, padding {padding}); add padding or use a larger input"
         )
-    return input[0], weight[0], *((padded[axis] - window[axis]) // stride[axis] + 1 for axis in (0, 1))
+    return input[0], weight[0], *size
 
 
 def check_limits(problem: ConvProblem) -> None:
-    padded = (problem.in_size[axis] + sum(problem.padding[axis]) for axis in (0, 1))
+    padded = map(Window.padded_size, problem.windows, problem.in_size)
     sizes = (*problem.input.shape, *problem.output.shape, *padded, *problem.stride, *problem.dilation)
     if (largest := max(*sizes, problem.depth)) > MAX_AXIS:
         raise ArgumentError(

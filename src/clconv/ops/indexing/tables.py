@@ -4,8 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ...core.errors import ArgumentError
 from ...core.layout import Array
-from ..pool.problem import Window
+from ...core.window import Window
 
 PadMode = Literal["constant", "reflect", "edge", "wrap"]
 
@@ -61,10 +62,23 @@ def padding(length: int, before: int, after: int, mode: PadMode) -> Taps:
     return picking(np.minimum(places, 2 * length - 2 - places))
 
 
-def window_means(window: Window, axis: int, length: int, outputs: int, counts_padding: bool) -> Taps:
-    before, after = window.padding[axis]
-    starts = np.arange(outputs) * window.stride[axis] - before
-    places = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
+def window_indices(window: Window, length: int, outputs: int) -> Array:
+    """(outputs, taps): the input under each tap of each window, or -1 for padding."""
+    if outputs * window.size > LONGEST:
+        raise ArgumentError(f"{outputs:,} windows of {window.size:,} are past the limit of {LONGEST:,} taps")
+    places = window.positions(outputs)
+    return np.where((places >= 0) & (places < length), places, -1)
+
+
+def transposed_window_indices(window: Window, length: int) -> Array:
+    """(outputs, taps): the input that adds to each output of a transposed convolution through each tap, or -1."""
+    outputs = np.arange(window.transposed_size(length))
+    index, rest = np.divmod(outputs[:, None] - window.positions(1), window.stride)
+    return np.where((rest == 0) & (index >= 0) & (index < length), index, -1)
+
+
+def window_means(window: Window, length: int, outputs: int, counts_padding: bool) -> Taps:
+    places = window.positions(outputs)
     is_inside = (places >= 0) & (places < length)
-    counted = places < length + after if counts_padding else is_inside
+    counted = places < length + window.padding[1] if counts_padding else is_inside
     return Taps(np.where(is_inside, places, -1), is_inside / np.maximum(counted.sum(1, keepdims=True), 1))

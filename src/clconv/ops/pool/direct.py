@@ -32,12 +32,12 @@ class Direct(Algorithm[PoolProblem, Box]):
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Box]]:
         is_cpu, width = device.kind == "cpu", _width(problem, device)
         if problem.has_channels_inside:  # a CPU prefetches badly along one vector of a large window
-            waste = 2.0 if is_cpu and problem.window.area > 25 else 1.0
+            waste = 2.0 if is_cpu and problem.area > 25 else 1.0
         else:  # a GPU's neighbouring work-items read a window's width apart
-            waste = 1.0 if is_cpu else min(max(problem.window.size[1] / 3, 1), 8)
+            waste = 1.0 if is_cpu else min(max(problem.taps[1] / 3, 1), 8)
         for box in (Box(4, 64), Box(1, 64), Box(1, 4)) if is_cpu else (Box(1, 1), Box(2, 1), Box(4, 1)):
             items = math.prod(_grid(problem, device, box))
-            loads = problem.output.size * problem.window.area / (items * width)
+            loads = problem.output.size * problem.area / (items * width)
             yield Candidate(box, frame.estimate(problem, device, items, loads, waste))
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Box) -> Recipe:

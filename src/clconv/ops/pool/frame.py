@@ -23,8 +23,8 @@ _COMBINE = {"max": "((b) > (a)) | ((b) != (b)) ? (b) : (a)", "avg": "(a) + (b)"}
 
 
 def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: int) -> str:
-    window, is_fixed = problem.window, max(problem.window.size) <= _LARGEST_FIXED_WINDOW
-    geometry = {"WINDOW": window.size, "STRIDE": window.stride, "DILATION": window.dilation}
+    is_fixed = max(problem.taps) <= _LARGEST_FIXED_WINDOW
+    geometry = {"WINDOW": problem.taps, "STRIDE": problem.stride, "DILATION": problem.dilation}
     sizes: dict[str, int | str] = {}
     for name, (down, across) in geometry.items():
         is_constant = is_fixed or name == "DILATION"
@@ -32,7 +32,8 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
         sizes[f"{name}_W"] = f"{across}L" if is_constant else f"f.{name.lower()}_w"
     farthest = max(abs(end) for layout in (problem.input, problem.output) for end in layout.extent)
     overhang = sum(
-        (window.span(a) + 16 * window.stride[a]) * (abs(problem.input.strides[2 + a]) + 1) for a in (0, 1)
+        (window.span + 16 * window.stride) * (abs(step) + 1)
+        for window, step in zip(problem.windows, problem.input.strides[2:], strict=True)
     )
     is_small = device.kind == "gpu" and max(farthest + overhang, tasks, problem.input.size) < 2**30
     constants = source.defines(
@@ -61,8 +62,8 @@ def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
 
 def frame_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
     """Those of POOL_PARAMETERS."""
-    x, y, window = problem.input, problem.output, problem.window
-    sizes = *x.shape, *y.shape[2:], *window.size, *window.stride, *window.padding[0], *window.padding[1]
+    x, y = problem.input, problem.output
+    sizes = *x.shape, *y.shape[2:], *problem.taps, *problem.stride, *problem.padding[0], *problem.padding[1]
     return Operand("input"), *longs(*x.strides), Operand("output"), *longs(*y.strides, *sizes)
 
 
@@ -82,7 +83,7 @@ def widest_vector(problem: PoolProblem, device: Capabilities) -> int:
 
 
 def long_sum_refusal(problem: PoolProblem) -> str | None:
-    if problem.kind == "avg" and max(problem.window.size) > _LONGEST_PLAIN_SUM:
+    if problem.kind == "avg" and max(problem.taps) > _LONGEST_PLAIN_SUM:
         return f"averages windows of at most {_LONGEST_PLAIN_SUM} pixels a side"
     return None
 

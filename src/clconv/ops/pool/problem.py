@@ -1,65 +1,28 @@
 """The description of one pooling."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from ...core.element_types import ELEMENT_TYPES
 from ...core.errors import ArgumentError
-from ...core.layout import Array, DType, Layout, ceil_div
-from ...core.problem import Algorithm, Problem
-from ..conv.problem import MAX_AXIS, Padding, Pair
+from ...core.layout import Array, DType, Layout, Shape
+from ...core.problem import Algorithm, WindowedProblem
+from ...core.window import Windows
+from ..conv.problem import MAX_AXIS
 from .reference import pool_at
 
 
 @dataclass(frozen=True)
-class Window:
-    size: Pair
-    stride: Pair
-    padding: Padding = ((0, 0), (0, 0))
-    dilation: Pair = (1, 1)
-
-    @property
-    def area(self) -> int:
-        return self.size[0] * self.size[1]
-
-    def span(self, axis: int) -> int:
-        return (self.size[axis] - 1) * self.dilation[axis] + 1
-
-    def out_size(self, in_size: Sequence[int], ceil_mode: bool) -> Pair:
-        """With `ceil_mode` the last window may pass the padding, but must start before the input's end."""
-        spans = self.span(0), self.span(1)
-        described = f"the window spans {spans} (size {self.size}, dilation {self.dilation})"
-        if any(max(self.padding[axis]) > spans[axis] // 2 for axis in (0, 1)):
-            raise ArgumentError(f"padding {self.padding} must be at most half the window, and {described}")
-
-        def along(axis: int) -> int:
-            stride, room = self.stride[axis], in_size[axis] + sum(self.padding[axis]) - spans[axis]
-            if (
-                reach := max(in_size[axis] + sum(self.padding[axis]), stride, self.dilation[axis])
-            ) > MAX_AXIS:
-                raise ArgumentError(
-                    f"no padded axis, stride or dilation may exceed {MAX_AXIS:,}; one is {reach:,}"
-                )
-            last = ceil_div(room, stride) if ceil_mode else room // stride
-            if last < 0:
-                raise ArgumentError(
-                    f"{described}, more than the input's {tuple(in_size)} with padding {self.padding}; "
-                    "use a smaller window or a larger input"
-                )
-            return last + (last * stride < in_size[axis] + self.padding[axis][0])
-
-        return along(0), along(1)
-
-
-@dataclass(frozen=True)
-class PoolProblem(Problem):
+class PoolProblem(WindowedProblem):
     """Each output is the largest value, or the mean, of one window of one channel. No axis is empty."""
 
     kind: Literal["max", "avg"]
     input: Layout  # (N, C, H, W)
     output: Layout
-    window: Window
+    windows: Windows
     #: Whether a mean's divisor counts the padding.
     counts_padding: bool = False
 
@@ -70,6 +33,11 @@ class PoolProblem(Problem):
     @property
     def channels(self) -> int:
         return self.input.shape[1]
+
+    @cached_property
+    def area(self) -> int:
+        """The number of inputs that make one output."""
+        return math.prod(self.taps)
 
     @property
     def has_channels_inside(self) -> bool:
@@ -90,18 +58,41 @@ class PoolProblem(Problem):
         return {"input": self.input, "output": self.output}
 
     def tuning_key(self) -> str:
-        window = self.window
         fields = {
-            "input": self.input.shape, "output": self.output.shape[2:], "window": window.size,
-            "stride": window.stride, "padding": window.padding[0] + window.padding[1],
-            "dilation": window.dilation,
-        }  # fmt: skip
+            "input": self.input.shape,
+            "output": self.output.shape[2:],
+            "window": self.taps,
+            "stride": self.stride,
+            "padding": sum(self.padding, ()),
+            "dilation": self.dilation,
+        }
         sizes = " ".join(f"{name}={'x'.join(map(str, values))}" for name, values in fields.items())
         orders = ">".join("nhwc" if has_channels_inside(x) else "nchw" for x in (self.input, self.output))
-        return f"{self.kind}_pool2d {self.dtype} {sizes} {orders}"
+        return f"{self.kind}_pool{self.rank}d {self.dtype} {sizes} {orders}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         return pool_at(self, operands["input"], points)
+
+
+def pooled_size(windows: Windows, in_size: Shape, ceil_mode: bool) -> Shape:
+    """The output's size, for the windows that PyTorch's pools allow."""
+    size, _, dilation, padding = zip(*windows, strict=True)
+    described = f"the window spans {tuple(w.span for w in windows)} (size {size}, dilation {dilation})"
+    if any(max(window.padding) > window.span // 2 for window in windows):
+        raise ArgumentError(f"padding {padding} must be at most half the window, and {described}")
+    out_size = []
+    for window, length in zip(windows, in_size, strict=True):
+        if (largest := max(window.padded_size(length), window.stride, window.dilation)) > MAX_AXIS:
+            raise ArgumentError(
+                f"no padded axis, stride or dilation may exceed {MAX_AXIS:,}; one is {largest:,}"
+            )
+        out_size.append(window.output_size(length, ceil_mode))
+        if out_size[-1] < 1:
+            raise ArgumentError(
+                f"{described}, more than the input's {in_size} with padding {padding}; "
+                "use a smaller window or a larger input"
+            )
+    return tuple(out_size)
 
 
 def has_channels_inside(layout: Layout) -> bool:

@@ -17,16 +17,20 @@ _BATCH_ELEMENTS = 2**22
 def pool_at(problem: "PoolProblem", x: Array, points: Sequence[Array]) -> Array:
     # A sample of a global pooling names its few outputs many times.
     flat, places = np.unique(np.ravel_multi_index(tuple(points), problem.output.shape), return_inverse=True)
-    step = max(_BATCH_ELEMENTS // problem.window.area, 1)
+    step = max(_BATCH_ELEMENTS // problem.area, 1)
     batches = (np.unravel_index(flat[i : i + step], problem.output.shape) for i in range(0, len(flat), step))
     return np.concatenate([_pool(problem, x, *batch) for batch in batches])[places].reshape(points[0].shape)
 
 
 def _pool(problem: "PoolProblem", x: Array, image: Array, channel: Array, row: Array, column: Array) -> Array:
-    window, (height, width) = problem.window, x.shape[2:]
-    (top, bottom), (left, right) = window.padding
-    h = row[:, None, None] * window.stride[0] - top + np.arange(window.size[0])[:, None] * window.dilation[0]
-    w = column[:, None, None] * window.stride[1] - left + np.arange(window.size[1]) * window.dilation[1]
+    height, width = x.shape[2:]
+    (top, bottom), (left, right) = problem.padding
+    h = (
+        row[:, None, None] * problem.stride[0]
+        - top
+        + np.arange(problem.taps[0])[:, None] * problem.dilation[0]
+    )
+    w = column[:, None, None] * problem.stride[1] - left + np.arange(problem.taps[1]) * problem.dilation[1]
     inside = (h >= 0) & (h < height) & (w >= 0) & (w < width)
     values = x[image[:, None, None], channel[:, None, None], h.clip(0, height - 1), w.clip(0, width - 1)]
     if problem.kind == "max":

@@ -32,17 +32,17 @@ class Rows(Algorithm[PoolProblem, Vector]):
             return "is for CPUs"
         if problem.input.strides[3] != 1:
             return "needs an input whose rows are contiguous"
-        if max(problem.window.span(1), problem.window.stride[1]) > _LONGEST_REACH:
+        if max(problem.windows[1].span, problem.stride[1]) > _LONGEST_REACH:
             return f"takes windows and strides of at most {_LONGEST_REACH:,} columns"
         return frame.long_sum_refusal(problem)
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Vector]]:
-        out_width, stride = problem.output.shape[3], problem.window.stride[1]
+        out_width, stride = problem.output.shape[3], problem.stride[1]
         items = _tasks(problem, device)
         for width in (4, 8, 16):
             if width <= device.vector_width:
                 vectors = problem.output.size // out_width * ceil_div(out_width, width)
-                loads = problem.window.area * (stride if stride <= 2 else width / 2)
+                loads = problem.area * (stride if stride <= 2 else width / 2)
                 one_by_one = out_width if out_width < width else 0
                 seconds = frame.estimate(problem, device, items, vectors * (loads + one_by_one) / items)
                 yield Candidate(Vector(width), seconds)

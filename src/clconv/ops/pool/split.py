@@ -43,11 +43,11 @@ class Split(Algorithm[PoolProblem, Sharing]):
         return None
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Sharing]]:
-        is_cpu, reads, window = device.kind == "cpu", _reads(problem, device), problem.window
+        is_cpu, reads = device.kind == "cpu", _reads(problem, device)
         outputs = problem.output.size // reads.own
         columns = 1 if problem.has_channels_inside else reads.width
-        row = window.area if _rows_join(problem) else window.size[1]
-        rows, row_steps = window.area // row, row // columns + row % columns
+        row = problem.area if _rows_join(problem) else problem.taps[1]
+        rows, row_steps = problem.area // row, row // columns + row % columns
         slots = device.compute_units * (8 if is_cpu else 4096)
         for parts in (1,) if is_cpu else (1, 4, 8, 32, 256):
             if parts > min(_group(device), row_steps):
@@ -102,25 +102,20 @@ def _group(device: Capabilities) -> int:
 
 def _rows_join(problem: PoolProblem) -> bool:
     """Whether every window is one evenly spaced run of the input."""
-    (*_, width), (*_, row_step, column_step), window = (
-        problem.input.shape,
-        problem.input.strides,
-        problem.window,
-    )
-    covers_rows = window.size[1] == width and window.padding[1] == (0, 0) and window.dilation == (1, 1)
+    (*_, width), (*_, row_step, column_step) = problem.input.shape, problem.input.strides
+    covers_rows = problem.taps[1] == width and problem.padding[1] == (0, 0) and problem.dilation == (1, 1)
     return covers_rows and width * column_step == row_step
 
 
 def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
-    window = problem.window
     if problem.has_channels_inside:
         width = frame.whole_channel_vectors(problem, device)
         most = 5 if device.kind == "cpu" else 1
         vectors = max(n for n in range(1, most + 1) if problem.channels // width % n == 0)
         return _Reads(width, vectors, width * vectors)
-    starts_every = math.gcd(window.padding[1][0], window.stride[1] if problem.output.shape[3] > 1 else 0)
-    width = lanes(problem.input, 3, device, starts_every) if window.dilation[1] == 1 else 1
-    row = window.area if _rows_join(problem) else window.size[1]
+    starts_every = math.gcd(problem.padding[1][0], problem.stride[1] if problem.output.shape[3] > 1 else 0)
+    width = lanes(problem.input, 3, device, starts_every) if problem.dilation[1] == 1 else 1
+    row = problem.area if _rows_join(problem) else problem.taps[1]
     return _Reads(min(width, frame.widest_vector(problem, device), 1 << row.bit_length() - 1), 1, 1)
 
 

@@ -11,7 +11,7 @@ from ...core.capabilities import Capabilities
 from ...core.element_types import c_name
 from ...core.layout import DType, Layout, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Recipe, ints, longs
-from ..pool.problem import Window
+from ...core.window import Windows
 from ..vectors import lanes, vector_source
 
 _GPU_GROUP = 128
@@ -21,12 +21,12 @@ _LARGEST_UNROLLED = 16
 _CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
 
 
-def tap_type(window: Window) -> DType:
-    return np.dtype(np.int8 if window.area < 128 else np.int32)
+def tap_type(windows: Windows) -> DType:
+    return np.dtype(np.int8 if math.prod(window.size for window in windows) < 128 else np.int32)
 
 
 def max_pool_recipe(
-    kernel: Literal["pool", "route"], layouts: Mapping[str, Layout], window: Window, device: Capabilities
+    kernel: Literal["pool", "route"], layouts: Mapping[str, Layout], windows: Windows, device: Capabilities
 ) -> Recipe:
     """From "input" to "output" for `pool`, and from "gradient" to "output" for `route`.
 
@@ -42,16 +42,17 @@ def max_pool_recipe(
     depth, run, group = (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
     tasks = batch * height * ceil_div(row, run) * channels // depth
 
+    down, across = windows
     suffix, tap = str(width) * (width > 1), c_name(taps.dtype)
     mask = ("long" if x.dtype == source.FLOAT64 else "int") + suffix
     constants = source.defines(
         CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}",
         PUT=f"put{width}", X_LANES=lanes(x, 1, device), Y_LANES=lanes(y, 1, device), tap_t=tap, taps_t=tap + suffix,
         mask_t=mask, TO_TAPS=f"convert_{tap}{suffix}", TO_MASK=f"convert_{mask}",
-        task_t="uint" if tasks < 2**31 else "ulong", WINDOW_H=window.size[0], WINDOW_W=window.size[1],
-        STRIDE_H=window.stride[0], STRIDE_W=window.stride[1], DILATION_H=window.dilation[0],
-        DILATION_W=window.dilation[1], PAD_TOP=window.padding[0][0], PAD_LEFT=window.padding[1][0],
-        UNROLL_WINDOW="UNROLL" if window.span(0) * window.span(1) <= _LARGEST_UNROLLED else "",
+        task_t="uint" if tasks < 2**31 else "ulong", WINDOW_H=down.size, WINDOW_W=across.size,
+        STRIDE_H=down.stride, STRIDE_W=across.stride, DILATION_H=down.dilation,
+        DILATION_W=across.dilation, PAD_TOP=down.padding[0], PAD_LEFT=across.padding[0],
+        UNROLL_WINDOW="UNROLL" if down.span * across.span <= _LARGEST_UNROLLED else "",
         KERNEL=_CPU_KERNEL if is_cpu else "kernel",
     )  # fmt: skip
     text = vector_source(x.dtype, device) + constants + source.include(__file__, "max_pool.cl")

@@ -7,30 +7,22 @@ import numpy as np
 
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
+from ...core.window import Windows
 from ...graph import Value
-from ...ops.conv.problem import Pair
 from ...ops.indexing import tables
 from ...ops.indexing.tables import Taps
-from ...ops.pool.problem import Window
 from ...ops.training.max_pool import tap_type
 from ..nodes import MaxPool
 from ..resampling import tables_for
+from .geometry import given_windows
 from .registry import Site, name_of, rule
 
 
-def _window(size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1) -> Window:
-    def pair(value: int | Sequence[int]) -> Pair:
-        return (value, value) if isinstance(value, int) else (value[0], value[-1])
-
-    down, across = pair(padding)
-    return Window(pair(size), pair(stride or size), ((down, down), (across, across)), pair(dilation))
+def _batched(shape: Shape, rank: int = 2) -> Shape:
+    return (1, *shape)[-2 - rank :]
 
 
-def _batched(shape: Shape) -> Shape:
-    return (1, *shape)[-4:]
-
-
-def _max_pool(site: Site, x: Value, window: Window, ceil_mode: bool) -> tuple[Value, Value]:
+def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[Value, Value]:
     """In place of PyTorch's indices it gives each window's winning tap, which only our gradient understands."""
     g, images, shape = site.g, site.g.reshape(x, _batched(x.shape)), _batched(site.shape)
     waiting = [user for user in site.node.users if user.args[1:] == (1,)]
@@ -44,20 +36,18 @@ def _max_pool(site: Site, x: Value, window: Window, ceil_mode: bool) -> tuple[Va
     if readers - {"max_pool2d_with_indices_backward", "adaptive_max_pool2d_backward"}:
         raise UnsupportedError("with return_indices=True")
     if readers and x.size:
-        results = {"output": (shape, x.dtype), "taps": (shape, tap_type(window))}
-        pooled, taps = g.add_many(MaxPool(window, False), {"input": images}, results)
+        results = {"output": (shape, x.dtype), "taps": (shape, tap_type(windows))}
+        pooled, taps = g.add_many(MaxPool(windows, False), {"input": images}, results)
     else:
-        pooled = g.pool(
-            "max", images, window.size, window.stride, window.padding, window.dilation, ceil_mode=ceil_mode
-        )
-        taps = g.full(shape, 0, tap_type(window))
+        pooled = g.pool("max", images, windows, ceil_mode=ceil_mode)
+        taps = g.full(shape, 0, tap_type(windows))
     return g.reshape(pooled, site.shape), g.reshape(taps, site.shape)
 
 
-def _routed(site: Site, gradient: Value, taps: Value, window: Window) -> Value:
+def _routed(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
     g, shape = site.g, _batched(gradient.shape)
     operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
-    return g.reshape(g.add(MaxPool(window, True), operands, _batched(site.shape), site.dtype), site.shape)
+    return g.reshape(g.add(MaxPool(windows, True), operands, _batched(site.shape), site.dtype), site.shape)
 
 
 @rule("max_pool2d_with_indices")
@@ -70,18 +60,18 @@ def _max_pool2d(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> tuple[Value, Value]:
-    return _max_pool(site, x, _window(size, stride, padding, dilation), ceil_mode)
+    return _max_pool(site, x, given_windows(2, size, stride, padding, dilation), ceil_mode)
 
 
 @rule("max_pool2d_with_indices_backward")
 def _max_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _routed(site, gradient, settings[-1], _window(*settings[:4]))
+    return _routed(site, gradient, settings[-1], given_windows(2, *settings[:4]))
 
 
-def _even_windows(before: Shape, after: Shape) -> Window:
+def _even_windows(before: Shape, after: Shape) -> Windows:
     if any(length % count for length, count in zip(before[-2:], after[-2:], strict=True)):
         raise UnsupportedError(f"to a size, {after[-2:]}, that does not divide the input's, {before[-2:]}")
-    return _window((before[-2] // after[-2], before[-1] // after[-1]))
+    return given_windows(2, (before[-2] // after[-2], before[-1] // after[-1]))
 
 
 @rule("adaptive_max_pool2d")
@@ -99,63 +89,55 @@ def _transposed(taps: Mapping[int, Taps], before: Sequence[int]) -> dict[int, Ta
 
 
 def _means(
-    before: Shape, after: Shape, window: Window, counts_padding: bool, divisor: int | None
+    before: Shape, after: Shape, windows: Windows, counts_padding: bool, divisor: int | None = None
 ) -> dict[int, Taps]:
+    """The table for each pooled axis. With a `divisor` they form sums, and the last one divides by it."""
     taps = {}
-    for axis in 0, 1:
-        table = tables.window_means(window, axis, before[axis - 2], after[axis - 2], counts_padding)
-        taps[axis - 2] = Taps(table.indices, (table.indices >= 0) / divisor**axis) if divisor else table
+    for axis, window in enumerate(windows, -len(windows)):
+        table = tables.window_means(window, before[axis], after[axis], counts_padding)
+        if divisor:
+            table = Taps(table.indices, (table.indices >= 0) / (divisor if axis == -1 else 1))
+        taps[axis] = table
     return taps
 
 
-@rule("avg_pool2d")
-def _avg_pool2d(
-    site: Site, x: Value, size: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False,
+def _avg_pool(
+    rank: int, site: Site, x: Value, size: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False,
     counts_padding: bool = True, divisor: int | None = None,
 ) -> Value:  # fmt: skip
-    g, window = site.g, _window(size, stride, padding)
+    g, windows = site.g, given_windows(rank, size, stride, padding)
     if divisor:
-        return g.average(x, _means(x.shape, site.shape, window, counts_padding, None), divisor)
-    pooled = g.pool(
-        "avg", g.reshape(x, _batched(x.shape)), window.size, window.stride, window.padding, ceil_mode=ceil_mode,
-        counts_padding=counts_padding,
-    )  # fmt: skip
-    return g.reshape(pooled, site.shape)
+        return g.average(x, _means(x.shape, site.shape, windows, counts_padding), divisor)
+    batch = g.reshape(x, _batched(x.shape, rank))
+    return g.reshape(
+        g.pool("avg", batch, windows, ceil_mode=ceil_mode, counts_padding=counts_padding), site.shape
+    )
+
+
+def _avg_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
+    taps = _means(x.shape, gradient.shape, given_windows(rank, *settings[:3]), *settings[4:])
+    return site.g.resample(gradient, _transposed(taps, x.shape))
+
+
+@rule("avg_pool2d")
+def _avg_pool2d(site: Site, x: Value, *settings: Any) -> Value:
+    return _avg_pool(2, site, x, *settings)
 
 
 @rule("avg_pool2d_backward")
 def _avg_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    taps = _means(x.shape, gradient.shape, _window(*settings[:3]), *settings[4:])
-    return site.g.resample(gradient, _transposed(taps, x.shape))
-
-
-def _volume_means(
-    before: Shape,
-    after: Shape,
-    size: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    ceil_mode: bool = False,
-    counts_padding: bool = True,
-    divisor: int | None = None,
-) -> dict[int, Taps]:
-    """Local response norm arrives as this."""
-    sizes, strides, sides = (np.broadcast_to(v, 3).tolist() for v in (size, stride or size, padding))
-    planes = _means(before, after, _window(sizes[1:], strides[1:], sides[1:]), counts_padding, divisor)
-    depths = _means(
-        before[:-1], after[:-1], _window(sizes[:2], strides[:2], sides[:2]), counts_padding, divisor
-    )
-    return {-3: depths[-2], **planes}
+    return _avg_pool_backward(2, site, gradient, x, *settings)
 
 
 @rule("avg_pool3d")
 def _avg_pool3d(site: Site, x: Value, *settings: Any) -> Value:
-    return site.g.average(x, _volume_means(x.shape, site.shape, *settings[:5]), *settings[5:])
+    """Local response norm arrives as this."""
+    return _avg_pool(3, site, x, *settings)
 
 
 @rule("avg_pool3d_backward")
 def _avg_pool3d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return site.g.resample(gradient, _transposed(_volume_means(x.shape, gradient.shape, *settings), x.shape))
+    return _avg_pool_backward(3, site, gradient, x, *settings)
 
 
 def _adaptive_means(before: Shape, after: Shape) -> dict[int, Taps]:

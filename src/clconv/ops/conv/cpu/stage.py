@@ -42,8 +42,8 @@ class Axis(NamedTuple):
 
 def window_axis(problem: ConvProblem, axis: int, outputs: int) -> Axis:
     """A plain cut of the input, unless stride or dilation leave most of that unread: then each output's own taps."""
-    taps, stride, dilation = problem.taps[axis], problem.stride[axis], problem.dilation[axis]
-    span = (outputs - 1) * stride + (taps - 1) * dilation + 1
+    taps, stride, dilation, _ = window = problem.windows[axis]
+    span = window.extent(outputs)
     if stride <= taps and span <= outputs * taps:
         return plain_axis(span, stride, dilation)
     return Axis(outputs * taps, taps, 1, f"((i) / {taps} * {stride} + (i) % {taps} * {dilation})")

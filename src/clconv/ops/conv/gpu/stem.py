@@ -133,10 +133,7 @@ def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
 
 def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
     """Its lines, and the elements in each."""
-    height, width = (
-        (length - 1) * problem.stride[axis] + (problem.taps[axis] - 1) * problem.dilation[axis] + 1
-        for axis, length in enumerate((tile.height, tile.width))
-    )
+    height, width = problem.windows[0].extent(tile.height), problem.windows[1].extent(tile.width)
     return height, round_up(width * problem.in_channels, 2)
 
 

@@ -10,6 +10,7 @@ from ....core.capabilities import Capabilities
 from ....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
 from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
+from ....core.window import Window
 from ..frame import frame
 from ..problem import ConvProblem
 from ..winograd_matrices import transforms
@@ -111,7 +112,8 @@ def _products(problem: ConvProblem, outputs: int) -> ConvProblem:
         Layout.dense((1, groups * channels, 1, tiles), sums, CHANNELS_LAST)
         for channels in (problem.in_channels, problem.out_channels)
     )
-    return ConvProblem(x, Layout.dense((y.shape[1], problem.in_channels, 1, 1), sums), y, groups=groups)
+    weight = Layout.dense((y.shape[1], problem.in_channels, 1, 1), sums)
+    return ConvProblem(x, weight, y, windows=(Window(), Window()), groups=groups)
 
 
 def _error(problem: ConvProblem, outputs: int) -> float:

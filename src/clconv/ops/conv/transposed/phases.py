@@ -17,13 +17,14 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Layout, ceil_div
-from ....core.problem import Algorithm, Candidate
+from ....core.problem import Algorithm, Candidate, refusal_of
 from ....core.recipe import Launch, Recipe, Table, ints
+from ....core.window import Window
 from .. import algorithms as forward
 from ..changing import Repacking, Wrapper
 from ..composing import in_sequence, on_views, repacking
 from ..frame import frame
-from ..problem import ConvProblem, Pair
+from ..problem import ConvProblem
 from .problem import TransposedProblem
 
 _FILL_GROUP = 128
@@ -41,8 +42,7 @@ class AxisPhase(NamedTuple):
     inputs: Cut
     taps: Cut
     outputs: Cut
-    padding: Pair
-    dilation: int
+    window: Window
 
 
 class Phase(NamedTuple):
@@ -86,7 +86,7 @@ def ranked(
     problem: ConvProblem, device: Capabilities, weights_change: bool
 ) -> list[tuple[Algorithm[ConvProblem, Any], Candidate[Any]]]:
     """Every forward candidate, with the cost model's pick first."""
-    able = (priced(a, weights_change) for a in forward.ALGORITHMS if a.refusal(problem, device) is None)
+    able = (priced(a, weights_change) for a in forward.ALGORITHMS if refusal_of(a, problem, device) is None)
     found = ((a, candidate) for a in able for candidate in a.candidates(problem, device))
     return sorted(found, key=lambda pair: (not pair[0].is_default_on(device), pair[1].seconds))
 
@@ -102,12 +102,7 @@ def phases(problem: TransposedProblem) -> list[Phase]:
             name: _view(layout, *cuts[name]) for name, layout in whole.operands().items() if name in cuts
         }
         layouts: dict[str, Any] = {name: layout for name, (layout, _) in views.items()}
-        conv = replace(
-            whole,
-            padding=(down.padding, across.padding),
-            dilation=(down.dilation, across.dilation),
-            **layouts,
-        )
+        conv = replace(whole, windows=(down.window, across.window), **layouts)
         found.append(Phase(conv, {name: shift for name, (_, shift) in views.items()}))
     return found
 
@@ -135,8 +130,10 @@ def _axis_phases(problem: TransposedProblem, axis: int) -> list[AxisPhase]:
         inputs = range(max(start, 0), min(stop, size))
         if outputs and inputs:
             cuts = Cut(inputs.start, len(inputs)), Cut(own_taps[-1], len(own_taps), -tap_step)
-            padding = inputs.start - start, stop - inputs.stop
-            found.append(AxisPhase(*cuts, Cut(outputs.start, len(outputs), stride), padding, spacing))
+            window = Window(
+                len(own_taps), dilation=spacing, padding=(inputs.start - start, stop - inputs.stop)
+            )
+            found.append(AxisPhase(*cuts, Cut(outputs.start, len(outputs), stride), window))
     return found
 
 

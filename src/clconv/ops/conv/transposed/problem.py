@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ....core.activation import IDENTITY, Activation, BuiltIn
 from ....core.layout import Array, Layout, Shape
-from ....core.problem import Algorithm, Problem
-from ..problem import ConvProblem, Padding, Pair
+from ....core.problem import Algorithm, WindowedProblem
+from ....core.window import Windows, windows_of
+from ..problem import ConvProblem
 
 
 @dataclass(frozen=True)
-class TransposedProblem(Problem):
+class TransposedProblem(WindowedProblem):
     """output = activation(spread input + bias + residual). No axis is empty.
 
     Input pixel i adds its product with tap r to output pixel `i * stride + r * dilation - crop`, if that exists.
@@ -21,11 +23,8 @@ class TransposedProblem(Problem):
 
     input: Layout  # (N, C, H, W)
     weight: Layout  # (C, K / groups, R, S)
-    output: Layout  # (N, K, any height, any width)
-    stride: Pair = (1, 1)
-    #: (top, left), of either sign.
-    crop: Pair = (0, 0)
-    dilation: Pair = (1, 1)
+    output: Layout  # (N, K, H, W), as the windows' `transposed_size` gives them
+    windows: Windows  # of sizes R and S, with padding of either sign
     groups: int = 1
     bias: Layout | None = None
     residual: Layout | None = None
@@ -35,17 +34,30 @@ class TransposedProblem(Problem):
     #: Whether each run packs the weights anew.
     weights_change: bool = False
 
-    @property
+    @cached_property
+    def crop(self) -> Shape:
+        """What is cut from the start of each axis of the result."""
+        return tuple(before for before, _ in self.padding)
+
+    @cached_property
     def dense(self) -> ConvProblem:
         """The operands as a forward convolution names them. Its geometry is left for the caller to set."""
         (channels, outputs, *taps), (c, k, r, s) = self.weight.shape, self.weight.strides
         inputs = channels // self.groups
         weight = self.weight._replace(shape=(outputs * self.groups, inputs, *taps), strides=(k, c, r, s))
         return ConvProblem(
-            self.input, weight, self.output, groups=self.groups, bias=self.bias, residual=self.residual,
-            activation=self.activation, allows_tf32=self.allows_tf32, is_exact=self.is_exact,
+            input=self.input,
+            weight=weight,
+            output=self.output,
+            windows=windows_of(taps),
+            groups=self.groups,
+            bias=self.bias,
+            residual=self.residual,
+            activation=self.activation,
+            allows_tf32=self.allows_tf32,
+            is_exact=self.is_exact,
             weight_group_stride=inputs * c,
-        )  # fmt: skip
+        )
 
     @property
     def tolerance(self) -> float:
@@ -60,11 +72,10 @@ class TransposedProblem(Problem):
         return {**self.dense.operands(), "weight": self.weight}
 
     def tuning_key(self) -> str:
-        padding = (self.crop[0], self.output.shape[2]), (self.crop[1], self.output.shape[3])
-        like = replace(
-            self.dense, weight=self.weight, stride=self.stride, padding=padding, dilation=self.dilation
-        )
-        key = like.tuning_key().replace("conv2d", "conv_transpose2d").replace("padding", "crop_and_size")
+        crop_and_size = tuple(zip(self.crop, self.output.shape[2:], strict=True))
+        windows = windows_of(self.taps, self.stride, crop_and_size, self.dilation)
+        like = replace(self.dense, weight=self.weight, windows=windows)
+        key = like.tuning_key().replace("conv", "conv_transpose").replace("padding", "crop_and_size")
         return f"{key} groups={self.groups}{' repacked' * self.weights_change}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
@@ -90,15 +101,3 @@ class TransposedProblem(Problem):
 
     def for_tuning(self) -> "TransposedProblem":
         return replace(self, activation=self.dense.for_tuning().activation)
-
-
-def transposed_size(
-    size: Shape, taps: Shape, stride: Pair, padding: Padding, dilation: Pair, extra: Pair = (0, 0)
-) -> Pair:
-    """The output's height and width, which are not positive if the padding crops all of it."""
-
-    def along(axis: int) -> int:
-        spread = (size[axis] - 1) * stride[axis] + (taps[axis] - 1) * dilation[axis] + 1
-        return spread - sum(padding[axis]) + extra[axis]
-
-    return along(0), along(1)

@@ -15,6 +15,7 @@ from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
 from ....core.precision import NOT_EXACT
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
+from ....core.window import windows_of
 from ..composing import in_sequence, repacking, rewired
 from ..frame import frame
 from ..problem import ConvProblem
@@ -73,7 +74,8 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             for launch in algorithm.recipe(conv, device, setting).launches
         )
 
-        common, is_cpu = frame(replace(problem.dense, stride=problem.stride), device), device.kind == "cpu"
+        strided = replace(problem.dense, windows=windows_of(problem.taps, problem.stride))
+        common, is_cpu = frame(strided, device), device.kind == "cpu"
         run, group = (_CPU_RUN, 1) if is_cpu else (1, min(_GPU_GROUP, device.max_group))
         is_plain_sum = algorithm.refusal(replace(conv, is_exact=True), device) is None
         restores_zeros = _pads_weights(problem, conv) and not is_plain_sum
@@ -128,7 +130,10 @@ def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
     (batch, inputs, *_), dtype = problem.input.shape, problem.input.dtype
     channels = round_up(problem.output.shape[1] * math.prod(problem.stride), 1 if device.kind == "cpu" else 8)
     return ConvProblem(
-        problem.input, Layout.dense((channels, inputs, *taps), dtype, CHANNELS_LAST),
-        Layout.dense((batch, channels, *sizes), dtype, CHANNELS_LAST), padding=(padding[0], padding[1]),
-        allows_tf32=problem.allows_tf32, is_exact=problem.is_exact,
-    )  # fmt: skip
+        input=problem.input,
+        weight=Layout.dense((channels, inputs, *taps), dtype, CHANNELS_LAST),
+        output=Layout.dense((batch, channels, *sizes), dtype, CHANNELS_LAST),
+        windows=windows_of(taps, padding=padding),
+        allows_tf32=problem.allows_tf32,
+        is_exact=problem.is_exact,
+    )

@@ -8,6 +8,7 @@ from ....core import access, source
 from ....core.element_types import c_name
 from ....core.layout import Layout
 from ....core.recipe import Argument, Launch, Operand, longs
+from ....core.window import Window
 from ..composing import rewired
 from ..problem import ConvProblem
 from .problem import WeightGradientProblem
@@ -30,11 +31,9 @@ class Form:
         conv = self.problem.forward
         channels = conv.out_channels, conv.in_channels
         if self.swapped:
-            (top, bottom), (left, right) = conv.padding
-            down, across = _reach(conv)
-            padding = (down - top, down - bottom), (across - left, across - right)
+            windows = tuple(map(_swapped, conv.windows))
             conv, channels = (
-                replace(conv, input=conv.output, output=conv.input, padding=padding),
+                replace(conv, input=conv.output, output=conv.input, windows=windows),
                 channels[::-1],
             )
         weight = Layout.dense((channels[0] * conv.groups, channels[1] * self.bundle, *conv.taps), conv.dtype)
@@ -73,12 +72,14 @@ def forms(problem: WeightGradientProblem, width: int) -> Iterator[Form]:
     narrowest = max(conv.in_channels, conv.out_channels)
     bundle = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)
     yield Form(problem, False, bundle)
-    stays_padded = all(max(sides) <= reach for sides, reach in zip(conv.padding, _reach(conv), strict=True))
+    stays_padded = all(max(window.padding) < window.span for window in conv.windows)
     # Swapped, a NaN at the input's edge would meet the gradient's padding, and so reach taps that it should not.
     may_swap = conv.stride == (1, 1) and stays_padded and not problem.is_exact
     if may_swap and conv.in_channels != conv.out_channels:
         yield Form(problem, True, bundle)
 
 
-def _reach(conv: ConvProblem) -> list[int]:
-    return [(taps - 1) * dilation for taps, dilation in zip(conv.taps, conv.dilation, strict=True)]
+def _swapped(window: Window) -> Window:
+    """The window that slides over the gradient in place of the input, at stride 1."""
+    before, after = window.padding
+    return window._replace(padding=(window.span - 1 - before, window.span - 1 - after))

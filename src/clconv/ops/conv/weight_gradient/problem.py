@@ -2,35 +2,39 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ....core.layout import Array, Layout
-from ....core.problem import Algorithm, Problem
-from ..problem import ConvProblem, Padding, Pair
+from ....core.problem import Algorithm, WindowedProblem
+from ....core.window import Windows
+from ..problem import ConvProblem
 
 
 @dataclass(frozen=True)
-class WeightGradientProblem(Problem):
+class WeightGradientProblem(WindowedProblem):
     """output[k, c, r, s] is the sum over all pixels of gradient[k] times the input[c] under tap (r, s)."""
 
     input: Layout  # (N, C, H, W)
     gradient: Layout  # (N, K, H, W), of the input's type
     output: Layout  # (K, C / groups, R, S), of that type too, or float32 for float16
-    stride: Pair = (1, 1)
-    padding: Padding = ((0, 0), (0, 0))
-    dilation: Pair = (1, 1)
+    windows: Windows  # of sizes R and S
     groups: int = 1
     is_exact: bool = False
 
-    @property
+    @cached_property
     def forward(self) -> ConvProblem:
         """The convolution whose gradient this is."""
         return ConvProblem(
-            self.input, self.output, self.gradient, self.stride, self.padding, self.dilation, self.groups,
+            input=self.input,
+            weight=self.output,
+            output=self.gradient,
+            windows=self.windows,
+            groups=self.groups,
             is_exact=self.is_exact,
-        )  # fmt: skip
+        )
 
     @property
     def tolerance(self) -> float:
@@ -45,7 +49,7 @@ class WeightGradientProblem(Problem):
         return {"input": self.input, "gradient": self.gradient, "output": self.output}
 
     def tuning_key(self) -> str:
-        return self.forward.tuning_key().replace("conv2d", "conv2d_weight")
+        return self.forward.tuning_key().replace(f"conv{self.rank}d", f"conv{self.rank}d_weight")
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         conv, total = self.forward, np.zeros(len(points[0]))

@@ -79,7 +79,7 @@ class GpuDepthwise(Priced[Share]):
 
 
 def _span(conv: ConvProblem, run: int) -> int:
-    return (run - 1) * conv.stride[1] + (conv.taps[1] - 1) * conv.dilation[1] + 1
+    return conv.windows[1].extent(run)
 
 
 def _items(conv: ConvProblem, rows: int) -> int:

@@ -6,6 +6,7 @@ from functools import cached_property
 from .....core import source
 from .....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
 from .....core.recipe import Argument, Launch, Operand, Scratch, ints, longs
+from .....core.window import Window
 from ...problem import ConvProblem
 
 _CHUNK = 8
@@ -25,19 +26,16 @@ class Chunked:
     @cached_property
     def conv(self) -> ConvProblem:
         """The problem over the chunked operands."""
-        conv, taps = self.original, self.original.taps
+        conv, windows = self.original, self.original.windows
         if self.folds:
-            x = self._copy(conv.input, taps[1] * conv.in_channels, conv.out_size[1])
-            geometry = (conv.stride[0], 1), (conv.padding[0], (0, 0)), (conv.dilation[0], 1)
-            conv, taps = (
-                replace(conv, stride=geometry[0], padding=geometry[1], dilation=geometry[2]),
-                (taps[0], 1),
-            )
+            x = self._copy(conv.input, conv.taps[1] * conv.in_channels, conv.out_size[1])
+            windows = windows[0], Window()
         else:
             x = self._chunked(conv.input, conv.in_channels)
         y = self._chunked(conv.output, conv.out_channels)
+        taps = (window.size for window in windows)
         weight = Layout.dense((y.shape[1], x.shape[1] // conv.groups, *taps), conv.dtype)
-        return replace(conv, input=x, output=y, weight=weight)
+        return replace(conv, input=x, output=y, weight=weight, windows=windows)
 
     @cached_property
     def copies(self) -> dict[str, Scratch]:

@@ -1,0 +1,189 @@
+"""Convolutions and pools. Their nodes have two spatial axes, and `planar.py` lowers the other ranks to those."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from ...core.element_types import FLOAT32
+from ...core.errors import ArgumentError, UnsupportedError
+from ...core.window import Window, Windows, windows_of
+from ...ops.conv.problem import MAX_AXIS, output_shape
+from ...ops.indexing import tables
+from ..ir import Value
+from ..kinds import Pool
+from ..products import Convolution, TransposedConvolution, WeightGradient
+from . import planar
+from .checks import Like
+from .layers import Layers
+
+
+class WindowedLayers(Layers):
+    """Each method takes one `Window` for each axis after the channels. A convolution's have its weight's size."""
+
+    def conv(
+        self,
+        x: Like,
+        weight: Like,
+        bias: Like | None = None,
+        windows: Sequence[Window] | None = None,
+        groups: int = 1,
+    ) -> Value:
+        """(N, C, ...) with (K, C / groups, ...) and (K,), over one to three axes.
+
+        Without `windows`, the stride is 1 and there is no padding.
+        """
+        value, weight = self._real(x, "a convolution"), self.constant(weight)
+        windows = _convolution_windows(value, weight, windows, groups)
+        if len(windows) != 2:
+            return planar.conv(value.graph, value, weight, bias, windows, groups)
+        weight, bias = self._weights(weight, bias, value.dtype)
+        if not weight.size or 0 in value.shape[1:]:
+            raise ArgumentError(
+                f"cannot convolve an input of shape {value.shape} with weights {weight.shape}"
+            )
+        _check_limits(windows)
+        shape = output_shape(value.shape, weight.shape, windows, groups)
+        op = Convolution(weights_change=weight.constant is None, windows=windows, groups=int(groups))
+        return self.add(op, {"input": value, "weight": weight, "bias": bias}, shape, value.dtype)
+
+    def conv_transpose(
+        self,
+        x: Like,
+        weight: Like,
+        bias: Like | None = None,
+        windows: Sequence[Window] | None = None,
+        groups: int = 1,
+    ) -> Value:
+        """(N, C, ...) with (C, K / groups, ...) and (K,), over one to three axes.
+
+        The padding crops the result, and a negative one adds to it. So PyTorch's `output_padding` is taken off the
+        padding at the end of each axis.
+        """
+        value, weight = self._real(x, "a transposed convolution"), self.constant(weight)
+        windows = _convolution_windows(value, weight, windows, groups, is_transposed=True)
+        if len(windows) != 2:
+            return planar.conv_transpose(value.graph, value, weight, bias, windows, groups)
+        weight = self.constant(weight, value.dtype)
+        if not weight.size or 0 in value.shape[1:] or value.shape[1] != weight.shape[0]:
+            raise ArgumentError(
+                f"cannot spread an input of shape {value.shape} with weights {weight.shape} and groups={groups}"
+            )
+        _check_limits(windows)
+        channels, size = (
+            weight.shape[1] * groups,
+            tuple(map(Window.transposed_size, windows, value.shape[2:])),
+        )
+        bias = None if bias is None else self.constant(bias, value.dtype)
+        if min(size) < 1 or (bias is not None and bias.shape != (channels,)):
+            padding = tuple(window.padding for window in windows)
+            raise ArgumentError(
+                f"padding {padding} leaves no output, or the bias does not have {channels} values"
+            )
+        op = TransposedConvolution(
+            weights_change=weight.constant is None, windows=windows, groups=int(groups)
+        )
+        inputs = {"input": value, "weight": weight, "bias": bias}
+        return self.add(op, inputs, (value.shape[0], channels, *size), value.dtype)
+
+    def conv_weight_gradient(
+        self, x: Value, gradient: Value, windows: Sequence[Window], groups: int = 1
+    ) -> Value:
+        """The gradient of `conv`'s weight, from its input and the gradient of its result. Over one axis or two."""
+        windows = _checked_windows(x, windows)
+        if len(windows) > 2:
+            raise UnsupportedError(
+                f"the gradient of a convolution's weights takes one axis or two, not {len(windows)}"
+            )
+        if len(windows) == 1:
+            return planar.conv_weight_gradient(x.graph, x, gradient, windows[0], groups)
+        shape = gradient.shape[1], x.shape[1] // groups, *(window.size for window in windows)
+        if not x.size or not gradient.size:
+            return self.full(shape, 0, x.dtype)
+        op = WeightGradient(Convolution(windows=windows, groups=groups))
+        return self.add(op, {"input": x, "gradient": gradient}, shape, x.dtype)
+
+    def pool(
+        self,
+        kind: Literal["max", "avg"],
+        x: Like,
+        windows: Sequence[Window],
+        *,
+        ceil_mode: bool = False,
+        counts_padding: bool = False,
+    ) -> Value:
+        """Over all the axes of (N, C, ...) after the channels, however many. For a global pool, use `reduce`."""
+        value = self.constant(x)
+        windows, lengths = _checked_windows(value, windows), value.shape[2:]
+        _check_limits(windows)
+        size = [_pooled_length(w, length, ceil_mode) for w, length in zip(windows, lengths, strict=True)]
+        shape, is_real = (*value.shape[:2], *size), value.dtype.kind == "f"
+
+        def means() -> dict[int, tables.Taps]:
+            return {
+                axis: tables.window_means(window, value.shape[axis], shape[axis], counts_padding)
+                for axis, window in enumerate(windows, 2)
+            }
+
+        if (
+            kind == "avg" and len(windows) > 2
+        ):  # axis by axis, a mean of means would be rounded more than once
+            return self.average(value, means())
+        if len(windows) != 2:
+            return planar.pool(value.graph, kind, value, windows, ceil_mode, counts_padding)
+        if all(w.size == length and w.padding == (0, 0) for w, length in zip(windows, lengths, strict=True)):
+            return self.reduce("max" if kind == "max" else "mean", value, (2, 3))
+        if kind == "max" and not is_real and value.dtype.itemsize < 4:
+            wide = self.cast(value, FLOAT32)
+            return self.cast(
+                self.add(Pool(kind, windows, False), {"input": wide}, shape, FLOAT32), value.dtype
+            )
+        if is_real and (kind == "max" or all(window.dilation == 1 for window in windows)):
+            return self.add(Pool(kind, windows, counts_padding), {"input": value}, shape, value.dtype)
+        return self.average(value, means()) if kind == "avg" else self._reduce_windows("max", value, means())
+
+
+def _checked_windows(x: Value, windows: Sequence[Window], *, is_transposed: bool = False) -> Windows:
+    """The windows in Python's own integers, if they suit `x`."""
+    if not windows or x.ndim != len(windows) + 2:
+        raise ArgumentError(f"{len(windows)} windows do not suit an input of shape {x.shape}")
+    for w in windows:
+        if min(w.size, w.stride, w.dilation) < 1 or (min(w.padding) < 0 and not is_transposed):
+            raise ArgumentError(f"{w} is out of range")
+    return tuple(
+        Window(int(size), int(stride), int(dilation), (int(before), int(after)))
+        for size, stride, dilation, (before, after) in windows
+    )
+
+
+def _convolution_windows(
+    x: Value, weight: Value, windows: Sequence[Window] | None, groups: int, *, is_transposed: bool = False
+) -> Windows:
+    """The checks that hold at every rank."""
+    taps = weight.shape[2:]
+    if x.ndim != weight.ndim or not 1 <= len(taps) <= 3:
+        raise ArgumentError(f"cannot convolve an input of shape {x.shape} with weights {weight.shape}")
+    if groups < 1 or weight.shape[0] % groups:
+        side = "input" if is_transposed else "output"
+        raise ArgumentError(f"groups={groups} does not divide the {weight.shape[0]} {side} channels")
+    windows = _checked_windows(
+        x, windows_of(taps) if windows is None else windows, is_transposed=is_transposed
+    )
+    if (size := tuple(window.size for window in windows)) != taps:
+        raise ArgumentError(f"windows of size {size} do not suit weights of shape {weight.shape}")
+    return windows
+
+
+def _check_limits(windows: Windows) -> None:
+    for w in windows:
+        if max(w.stride, w.dilation, *map(abs, w.padding)) > MAX_AXIS:
+            raise ArgumentError(
+                f"{w} is out of range: no stride, dilation or padding may exceed {MAX_AXIS:,}"
+            )
+
+
+def _pooled_length(window: Window, length: int, ceil_mode: bool) -> int:
+    outputs = window.output_size(length, ceil_mode)
+    if outputs < 1 or not length or max(window.padding) >= window.span:
+        raise ArgumentError(
+            f"a window that spans {window.span} does not suit an axis of {length} with padding {window.padding}"
+        )
+    return outputs
