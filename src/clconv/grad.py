@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .core.element_types import STORAGE_ONLY
 from .core.errors import ArgumentError, ArgumentTypeError
 from .core.layout import CHANNELS_LAST, Layout, Shape
 from .nn import arguments
@@ -102,7 +103,9 @@ def conv2d_bias(
 
 def _write(call: Call, out: Any, shape: Shape, dtype: Any, **inputs: AnyArray) -> Tensor:
     call.require(dtype)
-    is_widened = dtype == np.float16 and isinstance(out, np.ndarray | Tensor) and out.dtype.name == "float32"
+    is_widened = (
+        dtype in STORAGE_ONLY and isinstance(out, np.ndarray | Tensor) and out.dtype.name == "float32"
+    )
     order = CHANNELS_LAST if len(shape) == 4 else None
     output = call.write(out, shape, np.dtype(np.float32) if is_widened else dtype, order)
     for name, array in inputs.items():

@@ -1,6 +1,8 @@
 """The types that an array's elements may have, with one record for each. `access.py` turns them into OpenCL C."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +40,8 @@ class ElementType:
     accumulator: DType = FLOAT32
     #: For a float: the largest relative root-mean-square error that one layer or filter may have.
     tolerance: float = 0.0
+    #: For a float: gives its range and precision. NumPy's function knows only NumPy's own types.
+    finfo: Callable[[DType], "np.finfo[Any]"] = np.finfo
     #: For a storage-only type. C itself reads and writes the others.
     conversions: Conversions | None = None
 
@@ -94,6 +98,16 @@ _RECORDS = (
 ELEMENT_TYPES = {record.dtype: record for record in _RECORDS}
 #: The floats that are stored in 16 bits and computed as float32.
 STORAGE_ONLY = tuple(record.dtype for record in _RECORDS if record.is_storage_only)
+
+
+def is_float(dtype: DType) -> bool:
+    """Ask this, and not for the kind: NumPy's is "V" for the floats that other packages define."""
+    return dtype.kind == "f" or dtype in STORAGE_ONLY
+
+
+def finfo(dtype: DType) -> "np.finfo[Any]":
+    """`np.finfo` for any float in `ELEMENT_TYPES`."""
+    return ELEMENT_TYPES[dtype].finfo(dtype)
 
 
 def c_name(dtype: DType, width: int = 1) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.element_types import is_float
 from ..core.layout import Array, Layout, Shape
 from ..core.recipe import Recipe
 from ..ops.pointwise.formula import Formula, Load, Step, Store, Total
@@ -31,7 +32,7 @@ class Reduce(Op):
     axes: Shape
 
     def fold(self, *arrays: Array) -> Array:
-        values = arrays[0].astype(np.float64) if arrays[0].dtype.kind == "f" else arrays[0]
+        values = arrays[0].astype(np.float64) if is_float(arrays[0].dtype) else arrays[0]
         if self.kind == "squares":
             return np.asarray(
                 np.square(values - values.mean(self.axes, keepdims=True)).sum(self.axes, keepdims=True)

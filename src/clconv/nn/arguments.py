@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..core.activation import Activation, BuiltIn, resolve
+from ..core.element_types import FLOAT32, STORAGE_ONLY
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType
-from ..core.source import FLOAT32
 from ..runtime.call import is_same_view, overlaps
 from ..runtime.tensor import Tensor, element_type
 
@@ -45,7 +45,9 @@ def pair(name: str, value: Any, least: int) -> tuple[int, int]:
 
 def computed_type(array: AnyArray) -> DType:
     """Floats keep their type. All else is computed as float32."""
-    return element_type(array.dtype) if array.dtype.kind == "f" else FLOAT32
+    dtype = array.dtype
+    # `is_float`, written out since every call of a layer comes here.
+    return element_type(dtype) if dtype.kind == "f" or dtype in STORAGE_ONLY else FLOAT32
 
 
 def check_images(input: AnyArray) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.activation import Activation
+from ..core.element_types import finfo
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array
 from ..core.source import sum_type
@@ -111,7 +112,7 @@ def fold_batch_norm(
             )
         return asarray(result, device=weight.device) if isinstance(weight, Tensor) else result
 
-    limits, largest = np.finfo(arguments.computed_type(weight)), abs(exact_weight).max(initial=0)
+    limits, largest = finfo(arguments.computed_type(weight)), abs(exact_weight).max(initial=0)
     if 0 < largest < limits.tiny:
         warnings.warn(
             f"the folded weights reach only {largest:.3g}, so {limits.dtype} loses their digits; widen them",

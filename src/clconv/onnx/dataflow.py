@@ -3,6 +3,7 @@
 import math
 from graphlib import CycleError, TopologicalSorter
 
+from ..core.element_types import is_float
 from .files import ModelError
 from .model import Body, Input, Node
 from .operators import OPERATORS
@@ -60,5 +61,5 @@ def can_be_setting(given: Input) -> bool:
     """Sizes, axes, scales and small tables of indices can. Pictures and features cannot."""
     shape = given.described.shape
     fixed = [length for length in shape if isinstance(length, int)]
-    is_table = given.dtype.kind != "f" and len(fixed) == len(shape)
+    is_table = not is_float(given.dtype) and len(fixed) == len(shape)
     return (len(shape) <= 1 or is_table) and math.prod(fixed) <= LARGEST_SETTING

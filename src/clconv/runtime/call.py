@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.element_types import STORAGE_ONLY
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array, DType, Layout, Shape
 from ..core.source import FLOAT64
@@ -31,7 +32,7 @@ def as_array(name: str, value: Any) -> Tensor | Array:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise ArgumentTypeError(f"{name} must be an array, but NumPy cannot read it: {error}") from None
-    if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
+    if (array.dtype.kind not in "buif" and array.dtype not in STORAGE_ONLY) or array.dtype.itemsize > 8:
         what = "None" if value is None else f"{type(value).__name__} of {array.dtype}"
         raise ArgumentTypeError(f"{name} must be an array of real numbers, not {what}")
     return array

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.element_types import is_float
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape, round_up
 from ..runtime.call import overlaps_itself
 from ..runtime.device import Device, memory_of
@@ -87,7 +88,7 @@ def _unbroadcast(layout: Layout) -> Shape:
 
 
 def _values(count: int, dtype: DType, scale: float, rng: np.random.Generator) -> Array:
-    if dtype.kind == "f":
+    if is_float(dtype):
         return (rng.standard_normal(count, np.float64 if dtype.itemsize == 8 else np.float32) * scale).astype(
             dtype
         )

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core import access, source
-from ..core.element_types import ELEMENT_TYPES, c_name
+from ..core.element_types import ELEMENT_TYPES, c_name, is_float
 from ..core.layout import Array, Layout, ceil_div, round_up
 from ..core.problem import Problem
 from ..core.recipe import Argument, Launch, Operand, Recipe, longs
@@ -153,7 +153,7 @@ class Verifier:
 def _kernel_source(layout: Layout, kind: str) -> str:
     dtype = layout.dtype
     value = access.load(dtype, f"(const global {c_name(dtype)} *)(p)", index="i")
-    if dtype.kind != "f":
+    if not is_float(dtype):
         value = f"(long){value}"
     first, second = (f"0x{bytes([byte] * 8).hex()}ul" for byte in (POISON, _SECOND_POISON))
     return (

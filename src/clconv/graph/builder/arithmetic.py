@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import activation
 from ...core.activation import BuiltIn
-from ...core.element_types import FLOAT32, STORAGE_ONLY, sum_type
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float, sum_type
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Shape
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
@@ -31,7 +31,7 @@ class Arithmetic(Shaping):
             function = FUNCTIONS[function] if isinstance(function, str) else of_activation(function)
         dtype = self._common_type(arguments)
         if function.form(dtype) is None:
-            if dtype.kind == "f":
+            if is_float(dtype):
                 raise ArgumentTypeError(f"{function.name} takes integers or bools, not {dtype}")
             dtype = FLOAT32
         if function is FUNCTIONS["invert"] and dtype == BOOL:
@@ -48,7 +48,7 @@ class Arithmetic(Shaping):
         number = exponent.array.item()
         if number in range(1, _LARGEST_PLAIN_POWER + 1):
             return math.prod([base] * (int(number) - 1), start=base)
-        if base.dtype.kind == "f" and number in (0.5, -0.5, -1):
+        if is_float(base.dtype) and number in (0.5, -0.5, -1):
             return 1 / base if number == -1 else self.apply("sqrt" if number > 0 else "rsqrt", base)
         return None
 
@@ -60,7 +60,7 @@ class Arithmetic(Shaping):
     def clip(self, x: Like, low: Like | None, high: Like | None) -> Value:
         value = self.constant(x)
         bounds = [-math.inf if low is None else low, math.inf if high is None else high]
-        known = [self.constant(bound, value.dtype).array for bound in bounds if value.dtype.kind == "f"]
+        known = [self.constant(bound, value.dtype).array for bound in bounds if is_float(value.dtype)]
         numbers = [float(bound.item()) for bound in known if bound is not None and not bound.ndim]
         if len(numbers) == 2 and numbers[0] <= numbers[1]:
             is_relu = numbers == [0, math.inf]
@@ -79,7 +79,7 @@ class Arithmetic(Shaping):
         value = self.constant(x)
         axes = checked_axes(axes, value.ndim)
         shape = tuple(1 if axis in axes else length for axis, length in enumerate(value.shape))
-        if kind == "mean" and value.dtype.kind != "f":
+        if kind == "mean" and not is_float(value.dtype):
             value = self._integer_mean(value, axes)
         elif kind == "mean":
             total = self.reduce(

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from ...core.element_types import is_float
 from ...core.errors import ArgumentError
 from ...core.layout import DType
 from ...core.source import sum_type
@@ -46,7 +47,7 @@ class Layers(Arithmetic):
             product = self.matmul(self.reshape(x, (1, *x.shape)), y)
             return self.reshape(product, product.shape[:-2] + product.shape[-1:])
         batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
-        if dtype.kind != "f" or not x.size or not y.size:
+        if not is_float(dtype) or not x.size or not y.size:
             rows, columns = self.reshape(x, (*x.shape, 1)), self.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
             return self.reduce("sum", rows * columns, -2, keepdims=False)
         if y.ndim == 2:
@@ -76,7 +77,7 @@ class Layers(Arithmetic):
             weight = 2.0 ** -(indices.shape[1] - 1).bit_length()
             sums[axis], scale = Taps(indices, (indices >= 0) * weight), scale * weight
         counts = counts if divisor is None else np.asarray(divisor, np.int64)
-        if value.dtype.kind != "f":
+        if not is_float(value.dtype):
             return self.cast(
                 self._reduce_windows("sum", self.cast(value, INT64), along) / counts, value.dtype
             )
@@ -111,7 +112,7 @@ class Layers(Arithmetic):
             is_copy = count == 1 and (table.weights is None or (table.weights == 1).all())
             if is_copy and outputs == length and (table.indices[:, 0] == np.arange(length)).all():
                 del along[axis]
-        if value.dtype.kind != "f" and any(table.weights is not None for table in along.values()):
+        if not is_float(value.dtype) and any(table.weights is not None for table in along.values()):
             return self.cast(self.apply("round", self.resample(self.real(value), along)), value.dtype)
         for weighted in (True, False):
             axes = sorted(axis for axis, table in along.items() if (table.weights is not None) == weighted)
@@ -157,7 +158,7 @@ class Layers(Arithmetic):
             widths = (0, by) if reverse else (by, 0)
             return self.pad(kept, [widths if a == axis else (0, 0) for a in range(value.ndim)])
 
-        total, length = self.real(value) if value.dtype.kind == "f" else value, value.shape[axis]
+        total, length = self.real(value) if is_float(value.dtype) else value, value.shape[axis]
         total = shifted(total, 1) if exclusive and length else total
         for step in range(max(length - 1, 0).bit_length()):
             total = total + shifted(total, 1 << step)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...core.element_types import FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import DType, Layout, Shape
 from ...ops.pointwise.functions import CAST, ROUND_TO_STORAGE, Function
@@ -126,7 +126,7 @@ class Nodes:
     def _common_type(self, arguments: Sequence[Like]) -> DType:
         numbers = [x for x in arguments if type(x) in (bool, int, float)]
         types = [self.constant(x).dtype for x in arguments if type(x) not in (bool, int, float)]
-        if reals := [dtype for dtype in types if dtype.kind == "f"]:
+        if reals := [dtype for dtype in types if is_float(dtype)]:
             return np.result_type(*reals)
         return FLOAT32 if any(type(x) is float for x in numbers) else np.result_type(*types, *numbers)
 
@@ -135,6 +135,6 @@ class Nodes:
 
     def _real(self, x: Like, what: str) -> Value:
         value = self.constant(x)
-        if value.dtype.kind != "f":
+        if not is_float(value.dtype):
             raise UnsupportedError(f"{what} takes float16, float32 or float64, not {value.dtype}")
         return value

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from ...core.element_types import FLOAT32
+from ...core.element_types import FLOAT32, is_float
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
@@ -115,7 +115,7 @@ class WindowedLayers(Layers):
         windows, lengths = _checked_windows(value, windows), value.shape[2:]
         _check_limits(windows)
         size = [_pooled_length(w, length, ceil_mode) for w, length in zip(windows, lengths, strict=True)]
-        shape, is_real = (*value.shape[:2], *size), value.dtype.kind == "f"
+        shape, is_real = (*value.shape[:2], *size), is_float(value.dtype)
 
         def means() -> dict[int, tables.Taps]:
             return {

@@ -9,6 +9,7 @@ ArgMax loses no speed.
 
 import numpy as np
 
+from ...core.element_types import is_float
 from ...core.layout import Array
 from ...ops.pointwise.functions import FUNCTIONS, WHERE
 from ..builder import Graph
@@ -36,10 +37,10 @@ def is_learned(weight: Array) -> bool:
 
 def is_step(node: Node) -> bool:
     """Whether it is a step function of real numbers."""
-    if not any(value.dtype.kind == "f" for value in node.inputs.values()):
+    if not any(is_float(value.dtype) for value in node.inputs.values()):
         return False
     if isinstance(node.op, Apply):
-        return node.op.function.is_step or (is_cast(node.op) and node.output.dtype.kind != "f")
+        return node.op.function.is_step or (is_cast(node.op) and not is_float(node.output.dtype))
     return isinstance(node.op, TopK)
 
 
@@ -54,13 +55,13 @@ def mark_exact_nodes(graph: Graph) -> None:
                 continue
             leading.add(node)
         if node in leading or is_step(node):
-            watched.update(value for value in node.inputs.values() if value.dtype.kind == "f")
+            watched.update(value for value in node.inputs.values() if is_float(value.dtype))
 
     #: The values whose last bits are rounding errors already.
     inexact = set[Value]()
     for node in graph.nodes:
         if node in leading:
-            reals = [value for value in node.inputs.values() if value.dtype.kind == "f"]
+            reals = [value for value in node.inputs.values() if is_float(value.dtype)]
             variable = [value in inexact for value in reals if not value.constant]
             chooses = _chooses(node)
             node.is_exact = not (any(variable) and (all(variable) or not chooses))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...core.element_types import FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import DType
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE
 from ..builder import Graph
@@ -63,7 +63,7 @@ def store_in_16_bits(graph: Graph, narrow: DType) -> None:
     retyped = _Retyped(graph, FLOAT32)
     for node in graph.nodes:
         op, inputs = node.op, [retyped.form(value, None, "") for value in node.inputs.values()]
-        reals = [value for value in inputs if value.dtype.kind == "f" and not value.constant]
+        reals = [value for value in inputs if is_float(value.dtype) and not value.constant]
         inputs_type = None
         if isinstance(op, Apply):
             is_narrow = {value.dtype for value in reals if value.shape == node.output.shape} == {narrow}

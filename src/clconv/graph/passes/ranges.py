@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.element_types import finfo
 from ...core.layout import Array, DType
 from ...core.source import sum_type
 from ...runtime.fifo_cache import FifoCache
@@ -24,7 +25,7 @@ class WeightRange(NamedTuple):
 
     def survives(self, scale: Array, dtype: DType) -> bool:
         """Whether the weights, times a factor for each channel, neither overflow nor lose digits as subnormals."""
-        limits, scale = np.finfo(dtype), abs(scale)
+        limits, scale = finfo(dtype), abs(scale)
         with np.errstate(all="ignore"):
             largest, least = self.largest * scale, self.least * scale
         shrinks = (scale > 0) & (scale < 1) & (self.largest >= limits.tiny)
@@ -33,7 +34,7 @@ class WeightRange(NamedTuple):
 
     def fits(self, dtype: DType) -> bool:
         """Whether the layer as a whole lies among the type's normal numbers. Single channels may be dead."""
-        limits, largest = np.finfo(dtype), self.largest.max()
+        limits, largest = finfo(dtype), self.largest.max()
         return not (0 < largest < limits.tiny or largest > limits.max)
 
 

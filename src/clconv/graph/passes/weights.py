@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.element_types import FLOAT32, sum_type
+from ...core.element_types import FLOAT32, finfo, sum_type
 from ...core.layout import CHANNELS_LAST, Array, DType
 from ...core.window import Window
 from ...ops.pointwise.functions import FUNCTIONS
@@ -42,7 +42,7 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
             continue
         dtype, is_scaled = node.output.dtype, (scale != 1).any()
         stored = run_type if dtype == FLOAT32 else dtype
-        if abs(shift).max() <= np.finfo(stored).max and (
+        if abs(shift).max() <= finfo(stored).max and (
             not is_scaled or ranges.of(op, weight).survives(scale, stored)
         ):
             if is_scaled:
@@ -66,7 +66,7 @@ def _affine_followers(
     """The longest run of nodes that only scale and shift its sums, and their joint scale and shift with its bias."""
     result, channels = node.output, node.output.shape[op.channel_axis]
     bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
-    scale, shift, limits = np.ones(channels), np.asarray(bias, np.float64), np.finfo(sum_type(result.dtype))
+    scale, shift, limits = np.ones(channels), np.asarray(bias, np.float64), finfo(sum_type(result.dtype))
     value, taken = result, list[Node]()
     best = list[Node](), scale, shift
     while (
@@ -108,7 +108,7 @@ def spare_unfit_weights(graph: Graph, ranges: WeightRanges, run_type: DType) -> 
             weight, bias = node.inputs["weight"].constant, node.inputs.get("bias")
             if weight and not ranges.of(node.op, weight).fits(run_type):
                 node.is_exact = True
-            if bias and bias.array is not None and abs(bias.array).max() > np.finfo(run_type).max:
+            if bias and bias.array is not None and abs(bias.array).max() > finfo(run_type).max:
                 node.is_exact = True
 
 

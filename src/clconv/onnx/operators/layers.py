@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.element_types import is_float
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.layout import Array
 from ...core.window import split_padding
@@ -68,7 +69,7 @@ def _times(g: Graph, x: Value, factor: float) -> Value:
     """In a type that holds both: float16 may not hold the factor, nor float32 an integer."""
     if factor == 1:
         return x
-    is_whole = x.dtype.kind != "f" and float(factor).is_integer() and 0 <= factor <= np.iinfo(x.dtype).max
+    is_whole = not is_float(x.dtype) and float(factor).is_integer() and 0 <= factor <= np.iinfo(x.dtype).max
     return x * int(factor) if is_whole else g.real(x) * factor
 
 
@@ -80,7 +81,7 @@ def gemm(
     if b.ndim != 2:
         raise ArgumentError(f"its second input must be a matrix, not of shape {b.shape}")
     left = g.transpose(a, (*range(a.ndim - 2), -1, -2)) if transA and a.ndim > 1 else a
-    if a.dtype.kind == "f":
+    if is_float(a.dtype):
         product = g.linear(left, b if transB else g.transpose(b, (1, 0)))
     else:
         product = g.matmul(left, g.transpose(b, (1, 0)) if transB else b)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import activation
+from ...core.element_types import is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import Array
 from ...core.source import FLOAT32, FLOAT64, sum_type
@@ -62,8 +63,8 @@ def mod(g: Graph, a: Value, b: Value, *, fmod: Literal[0, 1] = 0) -> Value:
 @operator("Pow")
 def power(g: Graph, x: Value, y: Value) -> Value:
     known = y.array
-    if x.dtype.kind == "f":
-        if y.dtype.kind == "f" or (known is not None and (known.astype(x.dtype) == known).all()):
+    if is_float(x.dtype):
+        if is_float(y.dtype) or (known is not None and (known.astype(x.dtype) == known).all()):
             return g.apply("pow", x, g.cast(y, x.dtype))
         # A float may round an odd exponent to an even one, so the sign comes from the integer.
         size = g.apply("pow", g.apply("abs", x), g.cast(y, sum_type(x.dtype)))
@@ -73,7 +74,7 @@ def power(g: Graph, x: Value, y: Value) -> Value:
     is_signed = x.dtype.kind == "i"
     wide = x.dtype if y.dtype == x.dtype else np.dtype(np.int64 if is_signed else np.uint64)
     whole = g.cast(g.apply("pow", g.cast(x, wide), g.cast(y, wide)), x.dtype)
-    if y.dtype.kind != "f" or (known is not None and (known == np.trunc(known)).all()):
+    if not is_float(y.dtype) or (known is not None and (known == np.trunc(known)).all()):
         return whole
     fractional = g.cast(g.apply("pow", g.cast(x, FLOAT64), g.cast(y, FLOAT64)), x.dtype)
     return g.where(g.apply("equal", y, g.apply("trunc", y)), whole, fractional)
@@ -106,7 +107,7 @@ def clip(g: Graph, input: Value, min: Value | None = None, max: Value | None = N
 
 @operator("Relu")
 def relu(g: Graph, x: Value) -> Value:
-    return g.apply("relu", x) if x.dtype.kind == "f" else g.apply("max", x, 0)
+    return g.apply("relu", x) if is_float(x.dtype) else g.apply("max", x, 0)
 
 
 @operator("LeakyRelu")
@@ -116,7 +117,7 @@ def leaky_relu(g: Graph, x: Value, *, alpha: float = 0.01) -> Value:
 
 @operator("PRelu")
 def prelu(g: Graph, x: Value, slope: Value) -> Value:
-    return g.apply("prelu", x, slope) if x.dtype.kind == "f" else g.where(g.apply("less", x, 0), x * slope, x)
+    return g.apply("prelu", x, slope) if is_float(x.dtype) else g.where(g.apply("less", x, 0), x * slope, x)
 
 
 @operator("Elu")

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ...core.element_types import is_float
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.layout import Array
 from ...graph.builder import Graph
@@ -70,7 +71,7 @@ def resize(
             outside.append(
                 ((positions < 0) | (positions > length - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
             )
-    if x.dtype.kind == "f" or mode == "nearest" or not taps:
+    if is_float(x.dtype) or mode == "nearest" or not taps:
         result = g.resample(x, taps)
     elif x.dtype not in integer_resize.ONNXRUNTIME_TYPES:
         result = integer_resize.rounded(g, x, taps)

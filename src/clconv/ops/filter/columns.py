@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import is_float
 from ...core.layout import Array
 from ...core.recipe import Argument, Launch, Recipe, struct_of
 from . import words
@@ -89,7 +90,7 @@ def centred(one: AxisFilter, radius: int) -> Array:
 
 def _sure(problem: PlaneProblem, one: AxisFilter, radius: int) -> int:
     """The distance within which the kernel need not ask whether a tap counts."""
-    if problem.input.dtype.kind != "f" or not radius or adds(problem):
+    if not is_float(problem.input.dtype) or not radius or adds(problem):
         return radius
     smallest = RADII[RADII.index(radius) - 1] + 1
     return min(one.before, one.after, smallest)

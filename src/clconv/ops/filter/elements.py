@@ -4,7 +4,7 @@ import numpy as np
 
 from ...core import access, source
 from ...core.capabilities import Capabilities
-from ...core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, suffix
+from ...core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, is_float, suffix
 from ...core.layout import Array, DType, Layout
 from ..rounding import rounding_source
 
@@ -29,7 +29,7 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 def holds(dtype: DType, value: float) -> bool:
     """Whether an element of `dtype` can stand for `value` in a sum."""
-    if dtype.kind != "f":
+    if not is_float(dtype):
         return value.is_integer() and limits(dtype)[0] <= value <= limits(dtype)[1]
     with np.errstate(over="ignore"):
         return dtype not in STORAGE_ONLY or np.isnan(value) or float(dtype.type(value)) == value
@@ -39,7 +39,7 @@ def saturated(values: Array, dtype: DType) -> Array:
     """float64 `values`, within the range of `dtype`."""
     if dtype.kind == "b":
         return np.asarray(np.rint(values) != 0, np.float64)
-    if dtype.kind == "f":
+    if is_float(dtype):
         return values
     low, high = limits(dtype)
     return np.asarray(np.clip(values, float(low), float(high)))
@@ -47,7 +47,7 @@ def saturated(values: Array, dtype: DType) -> Array:
 
 def tolerance(result: DType) -> float:
     """Rounding may move an integer by a half, and random bytes are seldom much below 50."""
-    if result.kind == "f":
+    if is_float(result):
         return ELEMENT_TYPES[result].tolerance
     return 1e-2 if result.itemsize == 1 else 1e-3
 
@@ -97,7 +97,7 @@ def _narrowed(result: DType, summed: DType, n: str) -> str:
     convert = f"convert_{c_name(result)}{n}"
     if result.kind == "b":
         return f"{convert}(v > (sum_t)0.5f || v < (sum_t)-0.5f ? (vec)1 : (vec)0)"
-    if result.kind == "f" or summed.kind != "f":
+    if is_float(result) or summed.kind != "f":
         return f"{convert}(v)"
     if result.itemsize > 2:
         return f"{convert}_sat_rte(v)"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import Array, DType, Layout, ceil_div
 from ...core.problem import Algorithm, Candidate, Problem
 from ...core.recipe import Argument, Launch, Operand, Recipe, longs
@@ -26,7 +26,7 @@ def as_element(value: float, dtype: DType) -> "np.generic[Any] | None":
 
     A float type rounds it, so -3.4028235e38 is float32's least value, but not to infinity or to zero.
     """
-    if dtype.kind != "f":
+    if not is_float(dtype):
         low, high = elements.limits(dtype)
         return dtype.type(int(value)) if low <= value <= high and value == int(value) else None
     with np.errstate(over="ignore", under="ignore"):
@@ -67,7 +67,7 @@ class NodataProblem(Problem):
     def neighbours(self) -> tuple[Any, Any]:
         """The values next below and above nodata. At an end of the type's range, both are the one inside."""
         dtype, nodata = self.input.dtype, self.nodata
-        if dtype.kind == "f":
+        if is_float(dtype):
             with np.errstate(over="ignore", under="ignore"):
                 both = np.nextafter(nodata, np.array([-np.inf, np.inf], dtype))
             inside = both[np.isfinite(both)] if not np.isnan(nodata) else both
@@ -107,7 +107,7 @@ class NodataProblem(Problem):
         results = elements.saturated(results, self.input.dtype)
         below, above = self.neighbours
         moved = np.where(np.where(means == self.nodata, values, means) > self.nodata, above, below)
-        stored = results if self.input.dtype.kind == "f" else np.rint(results)
+        stored = results if is_float(self.input.dtype) else np.rint(results)
         return np.where(is_nodata, values, np.where(stored == self.nodata, moved, stored))
 
     @property

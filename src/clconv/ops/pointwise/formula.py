@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT64, c_name
+from ...core.element_types import FLOAT64, c_name, is_float
 from ...core.layout import DType, Shape
 from ..rounding import rounding_source
 from . import types
@@ -160,8 +160,8 @@ def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
         return {types.vector(dtype, n) for dtype in dtypes for n in (1, width)}
 
     text = "#pragma OPENCL FP_CONTRACT OFF\n"
-    text += rounding_source(vectors(lambda function, dtype: function.rounded and dtype.kind == "f"), device)
-    if bases := vectors(lambda function, dtype: function is FUNCTIONS["pow"] and dtype.kind != "f"):
+    text += rounding_source(vectors(lambda function, dtype: function.rounded and is_float(dtype)), device)
+    if bases := vectors(lambda function, dtype: function is FUNCTIONS["pow"] and not is_float(dtype)):
         text += source.include(__file__, "power.cl")
         for name in sorted(bases):
             signed, lanes = name.removeprefix("u"), name.lstrip("uintlog")
@@ -176,9 +176,9 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
         return f"{types.rounding_function(result, width)}({names[0]})"
     if function is WHERE:
         return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"
-    form = function.rounded if function.rounded and given.kind == "f" else function.form(given)
+    form = function.rounded if function.rounded and is_float(given) else function.form(given)
     assert form is not None
-    scalar = c_name(types.computed(given) if given.kind == "f" else given)
+    scalar = c_name(types.computed(given) if is_float(given) else given)
     words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "sum_t": scalar}
     ending = "" if given == FLOAT64 else "f"
     value = _NAMES.sub(lambda found: found[1] + ending if found[1] else words[found[0]], form)
@@ -187,6 +187,6 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
         return f"convert_{vector}({test}) & 1"
     if function is CAST:
         value = f"convert_{vector}({value})"
-    if result.kind != "f" and result != types.computed(result):
+    if not is_float(result) and result != types.computed(result):
         value = f"convert_{vector}(convert_{c_name(result, width)}({value}))"
     return value

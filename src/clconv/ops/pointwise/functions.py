@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...core.activation import NAMED, BuiltIn
+from ...core.element_types import is_float
 from ...core.layout import Array, DType
 
 
@@ -41,7 +42,7 @@ class Function:
         return not re.search(r"\w\(|[/%]", (self.real or self.signed or "").replace("REAL(", "("))
 
     def form(self, dtype: DType) -> str | None:
-        if dtype.kind == "f":
+        if is_float(dtype):
             return self.real
         return self.signed if dtype.kind == "i" else self.unsigned or self.signed
 
@@ -57,17 +58,17 @@ def _any_type(
 
 
 def _divide(x: Array, y: Array) -> Any:
-    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    return x / y if is_float(x.dtype) else (x - np.fmod(x, y)) // y
 
 
 def _power(x: Array, y: Array) -> Any:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return np.power(x, y)
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))
 
 
 def _whole(rounding: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    return lambda x: rounding(x) if x.dtype.kind == "f" else x
+    return lambda x: rounding(x) if is_float(x.dtype) else x
 
 
 def _shifted(shift: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
@@ -157,8 +158,8 @@ def neutral(kind: str, dtype: DType) -> Any:
     """The reduction of nothing."""
     if kind in ("sum", "prod"):
         return dtype.type(kind == "prod")
-    if dtype.kind in "fb":
-        low, high = (-math.inf, math.inf) if dtype.kind == "f" else (False, True)
+    if is_float(dtype) or dtype.kind == "b":
+        low, high = (-math.inf, math.inf) if is_float(dtype) else (False, True)
     else:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     return dtype.type(low if kind == "max" else high)

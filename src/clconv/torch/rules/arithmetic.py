@@ -10,7 +10,7 @@ import torch
 from torch import fx
 
 from ...core import activation
-from ...core.element_types import FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import DType
 from ...graph import Value
@@ -88,7 +88,7 @@ def _div(site: Site, x: Any, y: Any, rounding_mode: str | None = None) -> Value:
         return g.apply("div", x, y)
     if rounding_mode == "trunc":
         return g.apply("trunc", g.cast(x / y, site.dtype))
-    if site.dtype.kind != "f":
+    if not is_float(site.dtype):
         rest = g.apply("fmod", x, y)
         is_rounded_up = g.apply("less", g.apply("sign", rest) * g.apply("sign", y), 0)
         return g.apply("div", x, y) - g.cast(is_rounded_up, site.dtype)
@@ -139,7 +139,7 @@ def _hardtanh(site: Site, x: Value, min_val: float = -1, max_val: float = 1) -> 
 
 @rule("relu")
 def _relu(site: Site, x: Value) -> Value:
-    return site.g.apply("relu", x) if x.dtype.kind == "f" else site.g.apply("max", x, 0)
+    return site.g.apply("relu", x) if is_float(x.dtype) else site.g.apply("max", x, 0)
 
 
 @rule("leaky_relu")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...core.element_types import is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Windows, with_transposed_size
@@ -63,7 +64,7 @@ def _product(site: Site, x: Value, y: Value) -> Value:
 @rule("addmm")
 def _addmm(site: Site, term: Value, x: Value, y: Value, beta: float = 1, alpha: float = 1) -> Value:
     g = site.g
-    if alpha == beta == 1 and term.shape == y.shape[1:] and x.dtype.kind == "f":
+    if alpha == beta == 1 and term.shape == y.shape[1:] and is_float(x.dtype):
         return g.linear(x, g.transpose(y, (1, 0)), term)
     factors = typed(site, alpha, beta)
     product = g.matmul(x, y) * factors[0]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
+from ....core.element_types import FLOAT16, FLOAT32
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Image, Launch, Recipe, Scratch, ints, storage_bytes
-from ....core.source import FLOAT64
 from ..frame import frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
@@ -50,7 +50,7 @@ class ImageConv(Algorithm[ConvProblem, Block]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if not device.has("images"):
             return "needs images"
-        if problem.dtype == FLOAT64:
+        if problem.dtype not in (FLOAT16, FLOAT32):  # the types of a texel
             return "takes float16 and float32"
         if problem.depth > _LONGEST_SUM:
             return f"sums at most {_LONGEST_SUM:,} products"
