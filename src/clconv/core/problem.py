@@ -1,7 +1,7 @@
 """The two interfaces that every operator implements, so that one planner and one tuner serve them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -41,6 +41,10 @@ class Problem(ABC):
 
     def for_tuning(self) -> "Problem":
         """The problem to measure in place of this one, if `reference` cannot follow this one."""
+        return self
+
+    def reuse_key(self) -> Hashable:
+        """Equal for problems so alike that the choice for one is worth trying first for the other."""
         return self
 
 
@@ -87,6 +91,10 @@ class Algorithm(ABC, Generic[P, T]):
     version: ClassVar[int] = 1
     #: The ranks of `WindowedProblem` that it takes. `refusal_of` turns the others away before it asks `refusal`.
     ranks: ClassVar[tuple[int, ...]] = (2,)
+    #: Whether it takes the output's tiles last to first when a problem's `runs_backwards` asks for that.
+    can_run_backwards: bool = False
+    #: Whether a graph may keep what passes between two of its layers in an image, by `graph/passes/images.py`.
+    can_link_images: bool = False
 
     @abstractmethod
     def refusal(self, problem: P, device: Capabilities) -> str | None:

@@ -8,7 +8,6 @@ from ..core.layout import DType, Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..core.source import FLOAT32, FLOAT64
-from ..ops.conv.gpu.image import ImageConv
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..tuning.choice import Choice
@@ -20,9 +19,6 @@ from .passes.directions import running_backwards
 from .passes.images import linked_recipes
 from .passes.placement import Place, place_values
 from .passes.ranges import WeightRanges
-
-#: The algorithms that heed `ConvProblem.runs_backwards`.
-_REVERSIBLE = "implicit_gemm", "mma", "wgmma"
 
 
 class Settings:
@@ -71,13 +67,9 @@ def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
         for index, step in enumerate(steps)
         if isinstance(step.problem, ConvProblem) and step.choice
     }
-    in_images = {
-        i: (p, c.parameters) for i, (p, c) in convolutions.items() if isinstance(c.algorithm, ImageConv)
-    }
+    in_images = {i: (p, c.parameters) for i, (p, c) in convolutions.items() if c.algorithm.can_link_images}
     recipes = linked_recipes(placed, in_images, target.device)
-    reversible = {
-        index for index, (_, choice) in convolutions.items() if choice.algorithm.name in _REVERSIBLE
-    }
+    reversible = {index for index, (_, choice) in convolutions.items() if choice.algorithm.can_run_backwards}
     for index in running_backwards(placed, reversible):
         problem, choice = convolutions[index]
         recipes[index] = choice.recipe(replace(problem, runs_backwards=True), target.device)

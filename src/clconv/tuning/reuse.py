@@ -1,13 +1,35 @@
-"""Prefers kernels that a process already uses, so that a new image size seldom compiles anything."""
+"""Prefers kernels that are in use already, so that a new image size seldom compiles anything.
 
+The policy is `_first_in_use`. `frugal_choice` applies it to all of a problem's candidates. `EarlierChoices` applies it
+to one algorithm's, which spares a network the estimates of all the others: most of the time that a new size takes.
+"""
+
+from collections.abc import Callable, Hashable
 from itertools import takewhile
 
+from ..core.capabilities import Capabilities
+from ..core.errors import UnsupportedError
 from ..core.problem import Problem
 from ..runtime.device import Device, caches_of, capabilities_of
-from .choice import Choice
+from ..runtime.fifo_cache import FifoCache
+from .choice import Choice, choices
 
 #: How much slower than the best a kernel in use may be estimated, and still be taken.
 _MARGIN = 1.15
+_LAYERS_KEPT = 2048
+
+
+def _first_in_use(
+    ranked: list[Choice], device: Capabilities, is_in_use: Callable[[Choice], bool]
+) -> Choice | None:
+    """The first choice that is in use, among those whose estimate is close to the best."""
+    best = ranked[0]
+
+    def is_close(choice: Choice) -> bool:
+        is_untimed = best.algorithm.is_default_on(device) > choice.algorithm.is_default_on(device)
+        return choice.seconds <= _MARGIN * best.seconds and not is_untimed
+
+    return next(filter(is_in_use, takewhile(is_close, ranked)), None)
 
 
 def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
@@ -17,17 +39,33 @@ def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Cho
     if earlier is not None:
         return earlier
 
-    def is_close(choice: Choice) -> bool:
-        is_untimed = best.algorithm.is_default_on(capabilities) > choice.algorithm.is_default_on(capabilities)
-        return choice.seconds <= _MARGIN * best.seconds and not is_untimed
-
     def kernels(choice: Choice) -> int:
         return hash(tuple(choice.recipe(problem, capabilities).sources))
 
-    chosen = next(
-        (choice for choice in takewhile(is_close, ranked) if caches.chosen_kernels.get(kernels(choice))),
-        best,
-    )
+    chosen = _first_in_use(ranked, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
     caches.chosen_kernels.remember(kernels(chosen), True)
     caches.choices.remember((problem, best), chosen)
     return chosen
+
+
+class EarlierChoices:
+    """What one model's layers ran at other sizes, by `Problem.reuse_key`."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._choices: FifoCache[Hashable, Choice] = FifoCache(_LAYERS_KEPT)
+
+    def remember(self, problem: Problem, choice: Choice) -> None:
+        self._choices.remember(problem.reuse_key(), choice)
+
+    def choice_for(self, problem: Problem) -> Choice | None:
+        """The choice for a like problem, if it is still close to the best of its own algorithm."""
+        earlier, capabilities = self._choices.get(problem.reuse_key()), capabilities_of(self._device)
+        if earlier is None:
+            return None
+        try:
+            ranked = choices(problem, capabilities, earlier.algorithm.name)
+        except UnsupportedError:  # the algorithm refuses this size
+            return None
+        setting = earlier.algorithm, earlier.parameters
+        return _first_in_use(ranked, capabilities, lambda c: (c.algorithm, c.parameters) == setting)

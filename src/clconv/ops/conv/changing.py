@@ -33,6 +33,10 @@ class Wrapper(Algorithm[P, Any]):
 
 
 class Repacking(Wrapper[ConvProblem]):
+    def __init__(self, inner: Algorithm[ConvProblem, Any]) -> None:
+        super().__init__(inner)
+        self.can_run_backwards = inner.can_run_backwards
+
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         return self.inner.refusal(problem, device)
 

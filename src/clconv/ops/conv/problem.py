@@ -1,6 +1,6 @@
 """The description of one forward convolution."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -125,6 +125,16 @@ class ConvProblem(WindowedProblem):
     def for_tuning(self) -> "ConvProblem":
         """A user's expression, or a graph's chain, has no NumPy form."""
         return replace(self, activation=IDENTITY) if not isinstance(self.activation, BuiltIn) else self
+
+    def reuse_key(self) -> Hashable:
+        """Equal for one layer at all sizes whose count of pixels has the same number of binary digits."""
+
+        def sizeless(layout: Layout) -> Layout:
+            return layout._replace(shape=layout.shape[1:2], strides=(layout.strides[1] == 1,))
+
+        residual = self.residual and sizeless(self.residual)
+        layer = replace(self, input=sizeless(self.input), output=sizeless(self.output), residual=residual)
+        return layer, self.pixels.bit_length()
 
 
 def output_shape(input: Shape, weight: Shape, windows: Windows, groups: int) -> Shape:

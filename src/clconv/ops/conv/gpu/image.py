@@ -43,6 +43,7 @@ class Links(NamedTuple):
 
 class ImageConv(Algorithm[ConvProblem, Block]):
     name = "image"
+    can_link_images = True
 
     def is_default_on(self, device: Capabilities) -> bool:
         return False

@@ -42,6 +42,7 @@ _TILES = (
 
 class ImplicitGemm(Priced[Tile]):
     name = "implicit_gemm"
+    can_run_backwards = True
 
     def is_default_on(self, device: Capabilities) -> bool:
         return device.kind == "gpu"

@@ -42,6 +42,7 @@ _TILES = (
 
 class Mma(Priced[Tile]):
     name = "mma"
+    can_run_backwards = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("mma") and tensor_cores.is_strict(problem):

@@ -167,6 +167,7 @@ class _Budget:
 
 class Wgmma(Priced[Tile]):
     name = "wgmma"
+    can_run_backwards = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
