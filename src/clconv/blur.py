@@ -12,10 +12,12 @@ from ._filtering.apply import apply, as_input
 from ._filtering.filters import Filter, Premultiplied, Separable
 from ._filtering.nodata import WithoutNodata, border_without
 from .core.errors import ArgumentError
+from .core.layout import Layout
+from .core.problem import Problem
 from .ops.filter.axis import MODES, AxisFilter
 from .ops.filter.elements import holds
 from .ops.filter.nodata import as_element
-from .runtime.device import DeviceSpec
+from .runtime.device import Device, DeviceSpec
 from .runtime.tensor import element_type
 
 __all__ = ["box_blur", "gaussian_blur", "separable_filter"]
@@ -121,14 +123,29 @@ def blur_volume(
     volume = as_input("volume", volume)
     if volume.ndim != 4:
         raise ArgumentError(f"volume must have shape (Z, H, W, C), not {volume.shape}")
+    blur = _gaussian_or_box(sigma, box_radius, mode, volume.shape[:3])
+    return _apply(_weighed(blur, volume, premultiply, nodata, axes=3), volume, None, device, None)
+
+
+def problems_of_blur(
+    image: Layout,
+    device: Device,
+    *,
+    sigma: float | None = None,
+    box_radius: int | None = None,
+    nodata: float | None = None,
+) -> list[Problem]:
+    """Internal: the problems of a Gaussian or a box blur of a dense image, for the tuner. Nothing runs."""
+    blur = _gaussian_or_box(sigma, box_radius, "renormalize", image.shape[:2])
+    return _weighed(blur, image, False, nodata, axes=2).problems(image, image, device)
+
+
+def _gaussian_or_box(sigma: Any, box_radius: Any, mode: str, lengths: Sequence[int]) -> Separable:
     if (sigma is None) == (box_radius is None):
         raise ArgumentError("give either sigma or box_radius")
-    blur = (
-        _box(box_radius, mode, 0, volume.shape[:3])
-        if sigma is None
-        else _gaussian(sigma, None, mode, 0, axes=3)
-    )
-    return _apply(_weighed(blur, volume, premultiply, nodata, axes=3), volume, None, device, None)
+    if sigma is None:
+        return _box(box_radius, mode, 0, lengths)
+    return _gaussian(sigma, None, mode, 0, axes=len(lengths))
 
 
 def _image(value: Any) -> Any:

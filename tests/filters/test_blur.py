@@ -11,9 +11,11 @@ from scipy import ndimage
 
 import clconv
 from clconv import box_blur, gaussian_blur, separable_filter
+from clconv.blur import problems_of_blur
+from clconv.core.layout import Layout
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.tuning import tuner
-from clconv.tuning.planner import choose, problems_of
+from clconv.tuning.planner import choose
 from filter_references import (
     MODES,
     assert_rounds_to,
@@ -264,7 +266,7 @@ def test_a_small_gpu_without_options(gpu):
 def test_tuning_a_blur(device, tmp_path, monkeypatch):
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
     image = random_array((64, 96, 4), "uint8")
-    (problem,) = problems_of(lambda: box_blur(image, 3), device)
+    (problem,) = problems_of_blur(Layout.dense(image.shape, image.dtype), device, box_radius=3)
     report = tuner.tune(problem, device, limit=4 if capabilities_of(device).kind == "cpu" else 8)
     assert [trial.failure for trial in report.trials if trial.failure] == []
     choice, reason = choose(problem, device)

@@ -7,10 +7,10 @@ import pytest
 
 import clconv
 from clconv import box_blur, gaussian_blur
-from clconv.blur import blur_volume
+from clconv.blur import blur_volume, problems_of_blur
+from clconv.core.layout import Layout
 from clconv.runtime.device import restricted
 from clconv.tuning import tuner
-from clconv.tuning.planner import problems_of
 from filter_references import MODES, assert_rounds_to, bell, hard_array, separable
 from hard_data import KINDS
 
@@ -213,7 +213,7 @@ def test_premultiply_weights_the_valid_colours_by_alpha(mode, each_kind):
 def test_the_tuners_references_agree(dtype, device, tmp_path, monkeypatch):
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
     image = hard_array((31, 45), dtype, "normal")
-    problems = problems_of(lambda: box_blur(image, 2, nodata=0), device)
+    problems = problems_of_blur(Layout.dense(image.shape, image.dtype), device, box_radius=2, nodata=0)
     steps = [problem for problem in problems if "nodata" in problem.tuning_key()]
     assert [tuner.tune(problem, device).default.failure for problem in steps] == [None] * 3
 

@@ -16,6 +16,7 @@ from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor, element_type
 from ..tuning.choice import check_name
 from . import chunks, tiles
+from .executor import ON_DEVICE
 from .filters import Filter
 from .routes import axis_order
 
@@ -60,7 +61,7 @@ def _at_once(
         y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
         if y.size:
             x = call.read(array.copy() if out is not None and _share(array, out) else array)
-            what.run(x, y, algorithm)
+            what.run(x, y, algorithm, ON_DEVICE)
         return call.result()
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from ..core.layout import Array, DType, Layout, Shape
 from ..core.precision import precision_named
+from ..core.problem import Problem
 from ..ops.filter.axis import IDENTITY, AxisFilter
 from ..ops.filter.elements import holds, sum_type
 from ..ops.filter.pointwise import PointwiseProblem, Step
-from ..runtime.tensor import Tensor, copy_into, empty
-from ..tuning.planner import plan_for
+from ..runtime.device import Device
+from ..runtime.tensor import Tensor
+from .executor import Executor, dry_run
 from .routes import Leg, Passes, axis_order, dense_route, separable_route
 
 
@@ -32,8 +34,8 @@ class Filter(ABC):
     working_arrays: ClassVar[int] = 4
 
     @abstractmethod
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
-        """Enqueues the work. The tensors have one shape, are not empty and share no element."""
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
+        """Enqueues the work through `executor`. The tensors have one shape, are not empty and share no element."""
 
     @abstractmethod
     def reach(self, axis: int) -> Reach: ...
@@ -42,6 +44,13 @@ class Filter(ABC):
     @abstractmethod
     def work(self) -> int:
         """Multiply-adds for each element, roughly."""
+
+    def problems(self, given: Layout, result: Layout, device: Device) -> list[Problem]:
+        """The distinct problems that `run` comes down to for tensors of these layouts. Nothing runs."""
+        found: list[Problem] = []
+        executor = dry_run(found)
+        self.run(executor.allocate(device, given), executor.allocate(device, result), None, executor)
+        return list(dict.fromkeys(found))
 
     def at(self, precision: str) -> Self:
         """The filter under the caller's `precision=`. No filter uses TF32, so "high" changes nothing."""
@@ -75,15 +84,15 @@ class Separable(Filter):
         axes = [axis for axis, _ in self.passes]
         return bool(axes) and max(axes) - min(axes) <= 1 and holds(given, self.cval)
 
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         if self.passes:
             exact = self.is_exact(x.dtype, y.dtype)
             route = separable_route(self.passes, self.cval, exact, self.plain_sums, x._layout, y._layout)
-            _follow(route, x, y, algorithm)
+            _follow(route, x, y, algorithm, executor)
         elif x.dtype == y.dtype:
-            copy_into(y, x)
+            executor.copy_into(y, x)
         else:
-            _pointwise("convert", x, y)
+            _pointwise(executor, "convert", x, y)
 
     def reach(self, axis: int) -> Reach:
         one = dict(self.passes).get(axis, IDENTITY)
@@ -111,9 +120,9 @@ class Dense(Filter):
         before = tuple(size // 2 + origin for size, origin in zip(weights.shape, origins, strict=True))
         return cls(np.asarray(weights, np.float64).tobytes(), weights.shape, before, tuple(modes), cval)
 
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         route = dense_route(self.data, self.window, self.before, self.modes, self.cval, x._layout, y._layout)
-        _follow(route, x, y, algorithm)
+        _follow(route, x, y, algorithm, executor)
 
     def reach(self, axis: int) -> Reach:
         depth = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
@@ -131,15 +140,15 @@ class Combined(Filter):
     step: Literal["add", "magnitude"]
     parts: tuple[Filter, ...]
 
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         summed, order = sum_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
-        total, term = (empty(x.device, x.shape, summed, order) for _ in range(2))
-        self.parts[0].run(x, total, algorithm)
+        total, term = (executor.empty(x.device, x.shape, summed, order) for _ in range(2))
+        self.parts[0].run(x, total, algorithm, executor)
         if len(self.parts) == 1:
-            _pointwise("absolute" if self.step == "magnitude" else "convert", total, y)
+            _pointwise(executor, "absolute" if self.step == "magnitude" else "convert", total, y)
         for number, part in enumerate(self.parts[1:], 2):
-            part.run(x, term, algorithm)
-            _pointwise(self.step, total, y if number == len(self.parts) else total, other=term)
+            part.run(x, term, algorithm, executor)
+            _pointwise(executor, self.step, total, y if number == len(self.parts) else total, other=term)
 
     def reach(self, axis: int) -> Reach:
         reaches = [reach for part in self.parts if (reach := part.reach(axis)).depth]
@@ -162,15 +171,17 @@ class Premultiplied(Filter):
     blur: Separable
     channel_axis: int
 
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
-        weighted, blurred = (empty(x.device, x.shape, sum_type(x.dtype, y.dtype)) for _ in range(2))
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
+        weighted, blurred = (
+            executor.empty(x.device, x.shape, sum_type(x.dtype, y.dtype), None) for _ in range(2)
+        )
         # With this unit, a pixel whose channels are all cval stays as it is.
         unit = self.blur.cval if 0 < abs(self.blur.cval) < math.inf else 1.0
-        _pointwise("premultiply", x, weighted, unit=unit)
-        replace(self.blur, is_whole_mean=False).run(weighted, blurred, algorithm)
-        _pointwise("unpremultiply", blurred, y, unit=unit)
+        _pointwise(executor, "premultiply", x, weighted, unit=unit)
+        replace(self.blur, is_whole_mean=False).run(weighted, blurred, algorithm, executor)
+        _pointwise(executor, "unpremultiply", blurred, y, unit=unit)
         if self.blur.is_exact(x.dtype, y.dtype):
-            self.blur.run(x[..., -1], y[..., -1], algorithm)
+            self.blur.run(x[..., -1], y[..., -1], algorithm, executor)
 
     def reach(self, axis: int) -> Reach:
         return Reach(whole=True) if axis == self.channel_axis else self.blur.reach(axis)
@@ -180,30 +191,30 @@ class Premultiplied(Filter):
         return self.blur.work + 16
 
 
-def _follow(route: Sequence[Leg], x: Tensor, y: Tensor, algorithm: str | None) -> None:
+def _follow(route: Sequence[Leg], x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
     device = x.device
     for leg in route:
         is_last = leg is route[-1]
-        target = (
-            y if is_last else Tensor(device, device._backend.memory.buffer(leg.writes.nbytes), leg.writes)
-        )
+        target = y if is_last else executor.allocate(device, leg.writes)
         if leg.problem is None:
-            copy_into(target, x)
+            executor.copy_into(target, x)
         else:
-            plan_for(leg.problem, device, algorithm).run({"input": x, "output": target})
+            executor.plan_for(leg.problem, device, algorithm).run({"input": x, "output": target})
         x = target
 
 
-def _pointwise(step: Step, x: Tensor, y: Tensor, *, other: Tensor | None = None, unit: float = 1.0) -> None:
+def _pointwise(
+    executor: Executor, step: Step, x: Tensor, y: Tensor, *, other: Tensor | None = None, unit: float = 1.0
+) -> None:
     """`other` must be dense, in the order of `y`."""
     by_pixel = step in ("premultiply", "unpremultiply")
     order = tuple(range(x.ndim)) if by_pixel else axis_order(y.shape, y.strides)
     if not x._layout.is_dense(order):
-        x = copy_into(empty(x.device, x.shape, x.dtype, order), x)
-    target = y if y._layout.is_dense(order) else empty(y.device, y.shape, y.dtype, order)
+        x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
+    target = y if y._layout.is_dense(order) else executor.empty(y.device, y.shape, y.dtype, order)
     channels = x.shape[-1] if by_pixel else 1
     given, result = (Layout.dense((x.size // channels, channels), one.dtype) for one in (x, y))
     operands = {"input": x, "other": x if other is None else other, "output": target}
-    plan_for(PointwiseProblem(step, given, result, unit), x.device).run(operands)
+    executor.plan_for(PointwiseProblem(step, given, result, unit), x.device, None).run(operands)
     if target is not y:
-        copy_into(y, target)
+        executor.copy_into(y, target)

@@ -14,8 +14,8 @@ from ..core.source import FLOAT64
 from ..ops.filter.elements import limits, sum_type
 from ..ops.filter.nodata import NodataProblem, NodataStep, as_element, matches
 from ..runtime.device import capabilities_of
-from ..runtime.tensor import Tensor, copy_into, empty
-from ..tuning.planner import plan_for
+from ..runtime.tensor import Tensor
+from .executor import Executor
 from .filters import Filter, Reach, Separable
 from .routes import axis_order
 
@@ -50,11 +50,11 @@ class WithoutNodata(Filter):
 
     working_arrays = 6
 
-    def run(self, x: Tensor, y: Tensor, algorithm: str | None) -> None:
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         by_alpha = self.channel_axis is not None
         order = tuple(range(x.ndim)) if by_alpha else axis_order(y.shape, y.strides)
         if not x._layout.is_dense(order):
-            x = copy_into(empty(x.device, x.shape, x.dtype, order), x)
+            x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
         is_whole = self.blur.is_exact(x.dtype, y.dtype) and not by_alpha
         summed = self._whole_sum_type(x) if is_whole else sum_type(x.dtype, y.dtype)
         channels = x.shape[-1] if by_alpha else 1
@@ -62,22 +62,22 @@ class WithoutNodata(Filter):
 
         def run_step(step: NodataStep, **operands: Tensor) -> None:
             problem = NodataProblem(step, image, summed, self.nodata, self.blur.plain_sums)
-            plan_for(problem, x.device).run({"input": x, **operands})
+            executor.plan_for(problem, x.device, None).run({"input": x, **operands})
 
-        masked, totals, weights = (empty(x.device, x.shape, summed, order) for _ in range(3))
+        masked, totals, weights = (executor.empty(x.device, x.shape, summed, order) for _ in range(3))
         blur_values, blur_weights = self._blurs()
         run_step("values", output=masked)
-        blur_values.run(masked, totals, algorithm)
+        blur_values.run(masked, totals, algorithm, executor)
         run_step("weights", output=masked)
-        blur_weights.run(masked, weights, algorithm)
+        blur_weights.run(masked, weights, algorithm, executor)
         del masked
-        target = y if y._layout.is_dense(order) else empty(y.device, y.shape, y.dtype, order)
+        target = y if y._layout.is_dense(order) else executor.empty(y.device, y.shape, y.dtype, order)
         run_step("whole_mean" if is_whole else "mean", totals=totals, weights=weights, output=target)
         del totals, weights
         if target is not y:
-            copy_into(y, target)
+            executor.copy_into(y, target)
         if by_alpha:
-            replace(self, channel_axis=None).run(x[..., -1], y[..., -1], algorithm)
+            replace(self, channel_axis=None).run(x[..., -1], y[..., -1], algorithm, executor)
 
     def _blurs(self) -> tuple[Separable, Separable]:
         """For the values and for the weights. Any common factor cancels, so boxes only add, and stay exact."""

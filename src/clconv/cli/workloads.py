@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..blur import box_blur, gaussian_blur
+from ..blur import problems_of_blur
 from ..core.errors import ArgumentError, DeviceError, UnsupportedError
 from ..core.layout import CHANNELS_LAST, DType, Layout
 from ..core.problem import Problem
@@ -14,9 +14,7 @@ from ..nn.conv import ConvSettings
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
-from ..runtime.tensor import empty
 from ..runtime.timing import device_seconds
-from ..tuning.planner import problems_of
 from ..tuning.verifier import Verifier
 from .layers import Layer, in_sets, read_layers
 
@@ -41,8 +39,7 @@ def layer_problem(
     layer: Layer, device: Device, dtype: DType, precision: str, *, channels_first: bool = False
 ) -> ConvProblem:
     """What a `Conv2d` with bias and ReLU makes of the layer."""
-    if dtype == FLOAT64 and not capabilities_of(device).has("float64"):
-        raise UnsupportedError(f"{device.name} has no float64; use --dtype float32")
+    _check_type(dtype, device)
     for shape in layer.input_shape, layer.weight_shape, layer.output_shape:
         memory_of(device).check_array(shape, dtype)
     weight = np.broadcast_to(np.zeros((), dtype), layer.weight_shape)
@@ -67,10 +64,17 @@ def blur_problems(
         part.isdecimal() and len(part) < 11 and int(part) for part in parts
     ):
         raise ArgumentError(f"--image is {size!r}; give HEIGHTxWIDTH or HEIGHTxWIDTHxCHANNELS")
-    image = empty(device, tuple(map(int, parts)), dtype)
-    blurs = [partial(gaussian_blur, image, sigma) for sigma in sigmas]
-    blurs += [partial(box_blur, image, radius) for radius in radii]
-    return [problem for blur in blurs for problem in problems_of(blur, device)]
+    image = Layout.dense(tuple(map(int, parts)), dtype)
+    _check_type(dtype, device)
+    memory_of(device).check_array(image.shape, dtype)
+    blurs = [problems_of_blur(image, device, sigma=sigma) for sigma in sigmas]
+    blurs += [problems_of_blur(image, device, box_radius=radius) for radius in radii]
+    return [problem for blur in blurs for problem in blur]
+
+
+def _check_type(dtype: DType, device: Device) -> None:
+    if dtype == FLOAT64 and not capabilities_of(device).has("float64"):
+        raise UnsupportedError(f"{device.name} has no float64; use --dtype float32")
 
 
 def checked_seconds(plan: Plan, verifier: Verifier, device: Device) -> float:

@@ -1,7 +1,6 @@
 """From a problem to a plan, once for each distinct problem."""
 
 import os
-from collections.abc import Callable
 
 from ..core.errors import ArgumentError, DeviceError
 from ..core.problem import Problem
@@ -48,14 +47,6 @@ def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> 
         plan = Plan(choice.recipe(problem, capabilities_of(device)), device)
         plans.remember(key, plan)
     return plan
-
-
-def problems_of(call: Callable[[], object], device: Device) -> list[Problem]:
-    """The problems that `call` comes down to."""
-    plans = caches_of(device).plans
-    plans.forget_all()
-    call()
-    return [key[0] for key in list(plans) if isinstance(key[0], Problem)]
 
 
 def is_tuned(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
