@@ -13,7 +13,7 @@ from ..core.window import Windows
 from ..ops.indexing.lookups import gather_recipe, resample_recipe
 from ..ops.indexing.tables import Taps
 from ..ops.indexing.top_k import top_k_recipe
-from ..ops.matmul.batched import matmul_recipe
+from ..ops.matmul.problem import MatmulProblem
 from ..ops.pool.problem import PoolProblem
 from .ir import Op, Target, has_channels_last
 from .views import broadcast
@@ -106,7 +106,7 @@ class MatMul(Op):
         """The right side is read many times, in vectors. Gathering them beats a copy only while it is small."""
         return name != "right" or layout.is_contiguous_along(-1) or math.prod(layout.shape[-2:]) <= 256
 
-    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> MatmulProblem:
         y = layouts["output"]
         left, right = (broadcast(layouts[n], y.shape[:-2] + layouts[n].shape[-2:]) for n in ("left", "right"))
-        return matmul_recipe(left, right, y, target.device)
+        return MatmulProblem(left, right, y)

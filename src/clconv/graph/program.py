@@ -81,7 +81,9 @@ class Program:
         #: The store's generation whose working buffers are bound.
         self._generation: int | None = None
         #: The device memory that a run needs: weights, working memory, inputs and outputs.
-        self.peak_bytes = sum(sizes) + sum(x.nbytes for x in (*self._held, *self.inputs, *self.outputs))
+        self.peak_bytes = (
+            sum(sizes) + sum(h.nbytes for h in self._held) + sum(x.nbytes for x in self.inputs + self.outputs)
+        )
         #: It never borrows, and so has no state that threads could share.
         self._uploads = TransferScope(self.device, may_borrow=False)
 

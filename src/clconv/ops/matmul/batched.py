@@ -1,36 +1,85 @@
-"""The recipe of `batched.cl`. All sizes are arguments."""
+"""Stacks of matrix products by `batched.cl`, blocked in registers. All sizes are kernel arguments."""
 
 import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import Layout, ceil_div
+from ...core.layout import ceil_div
+from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
 from ..pointwise.nest import CPU_KERNEL
 from ..vectors import lanes, vector_source
+from .problem import MatmulProblem
 
-_ROWS = 4
-_GPU_GROUP = 64
+_ROWS = 1, 2, 4, 8
+_WIDTHS = 2, 4, 8, 16
+_GPU_GROUPS = 64, 256
+#: A GPU's work-item has registers for this many accumulators, and for as many partial sums.
+_MOST_GPU_ACCUMULATORS = 64
+#: No cost model has been fitted to this kernel. The estimates only rank the blocks for the tuner: the default, at this
+#: share of the device's peak, and then the others by how far they are from it.
+_EFFICIENCY = 0.25
 
 
-def matmul_recipe(left: Layout, right: Layout, output: Layout, device: Capabilities) -> Recipe:
-    """(..., M, K) by (..., K, N), with the leading axes broadcast to the output's."""
-    is_cpu, (*stack, rows, columns) = device.kind == "cpu", output.shape
-    width = min(2 * device.vector_width, 16) if is_cpu else 4
-    constants = source.defines(
-        ROWS=_ROWS, WIDTH=width, vector_t=f"sum{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
-        RIGHT_LANES=lanes(right, -1, device), OUTPUT_LANES=lanes(output, -1, device), IS_CPU=is_cpu,
-        KERNEL=CPU_KERNEL if is_cpu else "kernel",
-    )  # fmt: skip
-    text = vector_source(output.dtype, device) + constants + source.include(__file__, "batched.cl")
-    table = [(n, *(x.strides[axis] for x in (left, right, output))) for axis, n in enumerate(stack) if n > 1]
-    tasks = math.prod(stack) * ceil_div(rows, _ROWS) * (1 if is_cpu else ceil_div(columns, width))
-    arguments: tuple[Argument, ...] = (
-        Operand("left"), *longs(*left.strides[-2:]), Operand("right"), *longs(*right.strides[-2:]),
-        Operand("output"), *longs(*output.strides[-2:], rows, left.shape[-1], columns, tasks),
-        Table(np.array(table, np.int64).tobytes()), *ints(len(table)),
-    )  # fmt: skip
-    group = 1 if is_cpu else min(_GPU_GROUP, device.max_group)
-    return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group),), (group,)),))
+class Block(NamedTuple):
+    #: The rows and columns of the output whose accumulators a work-item holds at once.
+    rows: int
+    columns: int
+    #: Work-items in a work-group.
+    threads: int
+
+
+class Batched(Algorithm[MatmulProblem, Block]):
+    name = "batched"
+
+    def refusal(self, problem: MatmulProblem, device: Capabilities) -> str | None:
+        return None
+
+    def candidates(self, problem: MatmulProblem, device: Capabilities) -> Iterator[Candidate[Block]]:
+        default, seconds = _default(device), problem.multiply_adds / (_EFFICIENCY * device.fma_rate)
+        for block in _blocks(device):
+            doublings = sum(abs(math.log2(ours / usual)) for ours, usual in zip(block, default, strict=True))
+            yield Candidate(block, seconds * (1 + doublings / 4))
+
+    def recipe(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> Recipe:
+        left, right, output = problem.left, problem.right, problem.output
+        is_cpu, (*stack, rows, columns) = device.kind == "cpu", output.shape
+        height, width, group = parameters
+        constants = source.defines(
+            ROWS=height, WIDTH=width, vector_t=f"sum{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
+            RIGHT_LANES=lanes(right, -1, device), OUTPUT_LANES=lanes(output, -1, device), IS_CPU=is_cpu,
+            KERNEL=CPU_KERNEL if is_cpu else "kernel",
+        )  # fmt: skip
+        text = vector_source(output.dtype, device) + constants + source.include(__file__, "batched.cl")
+        operands = left, right, output
+        table = [(n, *(x.strides[axis] for x in operands)) for axis, n in enumerate(stack) if n > 1]
+        tasks = math.prod(stack) * ceil_div(rows, height) * (1 if is_cpu else ceil_div(columns, width))
+        arguments: tuple[Argument, ...] = (
+            Operand("left"), *longs(*left.strides[-2:]), Operand("right"), *longs(*right.strides[-2:]),
+            Operand("output"), *longs(*output.strides[-2:], rows, left.shape[-1], columns, tasks),
+            Table(np.array(table, np.int64).tobytes()), *ints(len(table)),
+        )  # fmt: skip
+        return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group),), (group,)),))
+
+
+def _default(device: Capabilities) -> Block:
+    if device.kind == "cpu":
+        return Block(rows=4, columns=min(2 * device.vector_width, 16), threads=1)
+    return Block(rows=4, columns=4, threads=min(_GPU_GROUPS[0], device.max_group))
+
+
+def _blocks(device: Capabilities) -> list[Block]:
+    if device.kind == "cpu":
+        widths = [width for width in _WIDTHS if width >= min(device.vector_width, 8)]
+        return [Block(rows, width, 1) for rows, width in product(_ROWS, widths)]
+    groups = sorted({min(threads, device.max_group) for threads in _GPU_GROUPS})
+    blocks = (Block(*each) for each in product(_ROWS, _WIDTHS, groups))
+    return [block for block in blocks if block.rows * block.columns <= _MOST_GPU_ACCUMULATORS]
+
+
+ALGORITHMS = (Batched(),)
