@@ -266,3 +266,11 @@ def test_unsuitable_tensors_for_the_outputs_are_refused(device):
     ):
         with pytest.raises(clconv.Error, match=message):
             program.run([x], out=out)
+
+
+def test_a_program_runs_through_pinned_memory_where_it_cannot_borrow(gpu):
+    variant, x = restricted(gpu), normal(20, 64)
+    variant._backend.shares_host_memory = False
+    program = program_for(Workspace(variant), x)
+    assert error(program.run_on_host([x])[0], reference(x)) < 1e-5
+    assert error(program.run([x])[0].numpy(), reference(x)) < 1e-5
