@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from .capabilities import Capabilities
@@ -49,33 +48,27 @@ class Problem(ABC):
 
 
 class WindowedProblem(Problem):
-    """A convolution, one of its gradients, or a pool.
-
-    The properties list one field of every window. They are cached, since cost models read them in inner loops.
-    """
+    """A convolution, one of its gradients, or a pool. Each subclass is a frozen dataclass with the field `windows`."""
 
     windows: Windows
+    #: Each of these four lists one field of every window; `taps` lists their sizes.
+    taps: Shape
+    stride: Shape
+    dilation: Shape
+    padding: Padding
+
+    def __post_init__(self) -> None:
+        # Attributes, since cost models read them in inner loops, where even a cached property is slower.
+        taps, stride, dilation, padding = zip(*self.windows, strict=True)
+        object.__setattr__(self, "taps", taps)
+        object.__setattr__(self, "stride", stride)
+        object.__setattr__(self, "dilation", dilation)
+        object.__setattr__(self, "padding", padding)
 
     @property
     def rank(self) -> int:
         """The number of spatial axes."""
         return len(self.windows)
-
-    @cached_property
-    def taps(self) -> Shape:
-        return tuple([window.size for window in self.windows])
-
-    @cached_property
-    def stride(self) -> Shape:
-        return tuple([window.stride for window in self.windows])
-
-    @cached_property
-    def dilation(self) -> Shape:
-        return tuple([window.dilation for window in self.windows])
-
-    @cached_property
-    def padding(self) -> Padding:
-        return tuple([window.padding for window in self.windows])
 
 
 class Candidate(NamedTuple, Generic[T]):

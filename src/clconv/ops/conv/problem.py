@@ -38,6 +38,7 @@ class ConvProblem(WindowedProblem):
     runs_backwards: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         assert self.taps == self.weight.shape[2:], "the windows must have the weight's size"
 
     @property

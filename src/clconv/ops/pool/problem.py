@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...core.element_types import ELEMENT_TYPES
@@ -25,6 +24,12 @@ class PoolProblem(WindowedProblem):
     windows: Windows
     #: Whether a mean's divisor counts the padding.
     counts_padding: bool = False
+    #: The number of taps that make one output.
+    area: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "area", math.prod(self.taps))
 
     @property
     def dtype(self) -> DType:
@@ -33,11 +38,6 @@ class PoolProblem(WindowedProblem):
     @property
     def channels(self) -> int:
         return self.input.shape[1]
-
-    @cached_property
-    def area(self) -> int:
-        """The number of inputs that make one output."""
-        return math.prod(self.taps)
 
     @property
     def has_channels_inside(self) -> bool:

@@ -55,9 +55,7 @@ class Schedule:
         columns = self.strip * even_part(
             ceil_div(width, self.strip), _BOX_COLUMNS // self.planes // self.strip
         )
-        self.columns = plain_axis(
-            columns + (problem.taps[1] - 1) * problem.dilation[1] // stride, 1, 1, stride
-        )
+        self.columns = plain_axis(columns + (problem.windows[1].span - 1) // stride, 1, 1, stride)
         row_bytes = self.columns.length * self.planes * problem.stride[0] * sum_bytes(problem)
         rows = (
             problem.batch * problem.groups * height * ceil_div(width, columns) // (4 * device.compute_units)

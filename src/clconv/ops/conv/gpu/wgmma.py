@@ -249,7 +249,7 @@ def _width_for_one_wave(problem: ConvProblem, rows: int, slots: int) -> set[int]
 
 def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
     """The values of `shares_rows` that can work, and may win."""
-    overhang = (problem.taps[1] - 1) * problem.dilation[1]
+    overhang = problem.windows[1].span - 1
     if problem.stride[1] > 1 or problem.in_size[1] != problem.out_size[1] or not overhang:
         return (False,)
     fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES

@@ -212,8 +212,4 @@ def _sharing(s: _Schedule) -> int:
 def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:
     """The values of `shares_rows` that can work."""
     keeps_width = conv.stride[1] == 1 and conv.in_size[1] == conv.out_size[1]
-    return (
-        (False, True)
-        if keeps_width and 0 < (conv.taps[1] - 1) * conv.dilation[1] <= _MAX_OVERHANG
-        else (False,)
-    )
+    return (False, True) if keeps_width and 0 < conv.windows[1].span - 1 <= _MAX_OVERHANG else (False,)
