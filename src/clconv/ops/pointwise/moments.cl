@@ -42,6 +42,20 @@ inline OF_T(Moments) OF_T(merge_moments)(const OF_T(Moments) x, const OF_T(Momen
 }
 
 #if LANES > 1
+// Adds all the lanes of `values` to the scalar `x`, which holds `n` such vectors. Each vector is a block in Chan's
+// formula, with the same weights as in `add_moments`. A GPU uses this form, which needs a quarter of the registers.
+inline OF_S(Moments) OF_T(add_lanes_moments)(OF_S(Moments) x, const T values, int n) {
+    const S new_share = OF_S(shares)[n][0], old_share = OF_S(shares)[n][1];
+    if (!n) x.mean = LAST_LANE(values);
+    const T shifted = values - x.mean;
+    const S own_mean = LANE_SUM(shifted) * ((S)1 / LANES), gap = own_mean - x.mean_low;
+    const T deviations = shifted - own_mean;
+    x.count = LANES * (n + 1);
+    x.mean_low = mad(x.mean_low, old_share, own_mean * new_share);
+    x.squares += mad(gap * (LANES * old_share), gap, LANE_SUM(deviations * deviations));
+    return x;
+}
+
 // Merges the lanes. Any may be empty but the last.
 inline OF_S(Moments) OF_T(fold_moments)(OF_T(Moments) x) {
     const T offsets = (x.mean - LAST_LANE(x.mean)) + x.mean_low;

@@ -132,7 +132,7 @@ class Reduction:
             text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
                 STAGE=index, HAS_TOTALS=bool(stage.totals)
             )
-            text += stage_source(stage, nest.width, self.along_rows, skips_lanes=is_cpu and self.along_rows)
+            text += stage_source(stage, nest.width, self.along_rows, is_cpu)
             text += source.include(__file__, f"stage_{device.kind}.cl")
         text += source.defines(
             RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(self.stages)))

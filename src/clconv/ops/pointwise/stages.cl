@@ -2,7 +2,7 @@
 // Each stage has its own
 //
 //     Totals      the accumulators of its reductions, which start as `nothing`
-//     evaluate    works out one term of them, without its first `skipped` lanes, and stores the pointwise results
+//     evaluate    works out one `Term` of them, without its first `skipped` lanes, and stores the pointwise results
 //     added       adds one term to totals that hold `n`, each of which skipped the same lanes
 //     merged      combines any two totals, which costs more where they are moments
 //     Folded      the totals once `folded` has combined their lanes, which it does with ALONG_ROWS, where axis 0 is
@@ -17,6 +17,7 @@
 #define PASTE(name, stage) name##_##stage
 #define OF_STAGE(name, stage) PASTE(name, stage)
 #define Totals OF_STAGE(Totals, STAGE)
+#define Term OF_STAGE(Term, STAGE)
 #define nothing OF_STAGE(nothing, STAGE)
 #define added OF_STAGE(added, STAGE)
 #define Folded OF_STAGE(Folded, STAGE)

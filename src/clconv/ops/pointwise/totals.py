@@ -1,6 +1,6 @@
 """Writes one stage of a reduction as OpenCL C: `Totals` and the functions that `stages.cl` describes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,10 @@ class _Accumulator:
     def type(self, width: int) -> str:
         return types.vector(self.dtype, width)
 
+    def kept_width(self, width: int, folds_early: bool) -> int:
+        """The lanes that it keeps apart while terms of `width` lanes are added."""
+        return width
+
     def nothing(self, width: int) -> str:
         return f"({self.type(width)}){self._neutral}"
 
@@ -38,7 +42,7 @@ class _Accumulator:
     def merged(self, x: str, y: str, width: int) -> str:
         return call(REDUCTIONS[self.kind], [x, y], self.dtype, self.dtype, width)
 
-    def added(self, x: str, y: str, width: int) -> str:
+    def added(self, x: str, y: str, width: int, kept_width: int) -> str:
         return self.merged(x, y, width)
 
     def folding(self, width: int, final_width: int) -> Iterator[str]:
@@ -59,6 +63,9 @@ class _Moments(_Accumulator):
     def type(self, width: int) -> str:
         return f"Moments_{super().type(width)}"
 
+    def kept_width(self, width: int, folds_early: bool) -> int:
+        return 1 if folds_early and len(self.terms) == 1 else width
+
     def nothing(self, width: int) -> str:
         return self._fields(["0"] * self.vectors, width)
 
@@ -71,7 +78,9 @@ class _Moments(_Accumulator):
     def merged(self, x: str, y: str, width: int) -> str:
         return self._call("merge", width, x, y)
 
-    def added(self, x: str, y: str, width: int) -> str:
+    def added(self, x: str, y: str, width: int, kept_width: int) -> str:
+        if kept_width < width:
+            return self._call("add_lanes", width, x, f"{y}.mean", "n")
         return self._call("add", width, x, y, "n") if len(self.terms) == 1 else self.merged(x, y, width)
 
     def folding(self, width: int, final_width: int) -> Iterator[str]:
@@ -122,26 +131,30 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
     return text
 
 
-def stage_source(formula: Formula, width: int, along_rows: bool, skips_lanes: bool) -> str:
+def stage_source(formula: Formula, width: int, along_rows: bool, is_cpu: bool) -> str:
     kept, final_width = accumulators(formula), 1 if along_rows else width
+    # Along rows, a CPU's last vector overlaps the one before. A GPU's is whole, and registers are scarce there.
+    skips_lanes, folds_early = along_rows and is_cpu, along_rows and not is_cpu
+    widths = {a: a.kept_width(width, folds_early) for a in kept}
     lanes = f"(int{suffix(width)})({', '.join(map(str, range(width)))})"
     terms = [
         a.term(width, f"convert_{types.mask(a.dtype, width)}({lanes}) >= skipped" if skips_lanes else None)
         for a in kept
     ]
     evaluating = formula.statements(formula.stores, width, also=formula.terms)
-    folding = "".join(f"    {line}\n" for a in kept for line in a.folding(width, final_width))
+    folding = "".join(f"    {line}\n" for a in kept for line in a.folding(widths[a], final_width))
     finishing = formula.statements(formula.final_stores, final_width, "1" * along_rows)
     pairs = [(a, f"x.{a.name}", f"y.{a.name}") for a in kept]
     return f"""
-typedef {_structure(kept, width)} Totals;
-typedef {_structure(kept, final_width)} Folded;
-inline Totals nothing(const Arrays a) {{ {_returning(a.nothing(width) for a in kept)} }}
-inline Totals evaluate(const Arrays a, const offset_t *at, int skipped) {{
-{evaluating}    {_returning(terms)}
+typedef {_structure(widths)} Totals;
+typedef {_structure(dict.fromkeys(kept, width))} Term;
+typedef {_structure(dict.fromkeys(kept, final_width))} Folded;
+inline Totals nothing(const Arrays a) {{ {_returning(a.nothing(widths[a]) for a in kept)} }}
+inline Term evaluate(const Arrays a, const offset_t *at, int skipped) {{
+{evaluating}    {_returning(terms, "Term")}
 }}
-inline Totals added(Totals x, Totals y, int n) {{ {_returning(a.added(x, y, width) for a, x, y in pairs)} }}
-inline Totals merged(Totals x, Totals y) {{ {_returning(a.merged(x, y, width) for a, x, y in pairs)} }}
+inline Totals added(Totals x, Term y, int n) {{ {_returning(a.added(x, y, width, widths[a]) for a, x, y in pairs)} }}
+inline Totals merged(Totals x, Totals y) {{ {_returning(a.merged(x, y, widths[a]) for a, x, y in pairs)} }}
 inline Folded folded(const Totals given) {{
     Folded totals;
 {folding or "    totals.unused = 0;"}    return totals;
@@ -154,8 +167,8 @@ inline void finish(const Arrays a, const offset_t *at, const Folded totals) {{
 """
 
 
-def _structure(kept: list[_Accumulator], width: int) -> str:
-    fields = " ".join(f"{a.type(width)} {a.name};" for a in kept)
+def _structure(widths: Mapping[_Accumulator, int]) -> str:
+    fields = " ".join(f"{a.type(width)} {a.name};" for a, width in widths.items())
     return f"struct {{ {fields or 'int unused;'} }}"
 
 
