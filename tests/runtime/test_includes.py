@@ -22,3 +22,17 @@ def test_an_error_names_its_file_and_line(device):
     )
     with pytest.raises(clconv.Error, match=rf"ops/conv/frame\.cl:{line}:"):
         device._backend.compiler.program(source.include(frame.__file__, "frame.cl"))
+
+
+def test_each_line_of_a_program_is_traced_to_its_file():
+    program = source.expanded(
+        "#define A 1\n" + source.include(frame.__file__, "gpu/gemm.cl") + "#define B 2\n"
+    )
+    lines = program.split("\n")
+    assert source.origin(program, lines.index("#define B 2") + 1) == "generated.cl:3"
+    for name, start in ("frame.cl", "#define FRAME"), ("gpu/gemm.cl", "inline Tile tile_at"):
+        own, whole = (
+            next(number for number, text in enumerate(texts, 1) if text.startswith(start))
+            for texts in (source.read(frame.__file__, name).split("\n"), lines)
+        )
+        assert source.origin(program, whole) == f"ops/conv/{name}:{own}"

@@ -16,6 +16,7 @@ SM_90A = "//sm_90a "
 
 _PACKAGE = Path(__file__).parents[1]
 _INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
+_LINE = re.compile(r'#line (\d+) "(.+)"')
 _ONCE = "#pragma once"
 #: What a compiler's messages call the text that Python wrote.
 _GENERATED = "generated.cl"
@@ -55,6 +56,15 @@ def expanded(text: str) -> str:
         return f'#line 1 "{name}"\n{_INCLUDE.sub(replacement, text)}'
 
     return expand(text, _GENERATED)
+
+
+def origin(program: str, line: int) -> str:
+    """Where a line of an expanded program came from, as `file:line`. Lines count from 1."""
+    name, number = _GENERATED, 1
+    for text in program.split("\n")[: line - 1]:
+        directive = _LINE.fullmatch(text)
+        name, number = (directive[2], int(directive[1])) if directive else (name, number + 1)
+    return f"{name}:{number}"
 
 
 def defines(**constants: int | str) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError
-from ..core.source import SM_90A, expanded, read
+from ..core.source import SM_90A, expanded, origin, read
 from .drivers import cl, is_pocl_cpu
 from .files import cache_folder, write_by_rename
 from .threads import ThreadPool
@@ -146,14 +146,16 @@ class Compiler:
             )
         return program
 
-    def _compile(self, options: bytes, *origin: Any) -> Any:
+    def _compile(self, options: bytes, *code: Any) -> Any:
         # pyopencl's public Program adds a cache that stalls on a stale lock and raises on a read-only folder.
-        program = cl._cl._Program(self._context, *origin)
+        program = cl._cl._Program(self._context, *code)
         try:
             program._build(options, [self._handle])
         except cl.Error as error:
             log = program.get_build_info(self._handle, cl.program_build_info.LOG).strip()
-            if len(origin) == 1 and log:
+            if len(code) == 1 and log:
+                # NVIDIA's compiler ignores #line.
+                log = re.sub(r"<kernel>:(\d+)", lambda place: origin(code[0], int(place[1])), log)
                 raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {log}") from error
             raise
         return program
