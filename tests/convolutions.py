@@ -207,7 +207,7 @@ def largest_nearby(x, reach):
     return maximum_filter(np.abs(x, dtype=np.float64), [1, 1, *(2 * n + 1 for n in reach)])
 
 
-def assert_sums(result, expected, magnitudes, case, kind, label):
+def assert_sums(result, expected, magnitudes, case, kind, label, sum_bound=None):
     """Holds each element to its bound. `magnitudes` are the sums of the magnitudes of each one's terms."""
     products = "tf32" if (case.dtype, case.precision) == ("float32", "high") else case.dtype
     label = f"{kind} data: {label} on {case}"
@@ -218,7 +218,7 @@ def assert_sums(result, expected, magnitudes, case, kind, label):
     if case.precision == "exact" and kind in ("whole", "non-finite"):
         magnitudes = 0
     share, least = RESULT_BOUNDS[result.dtype.name]
-    allowed = SUM_BOUNDS[products] * magnitudes + share * np.abs(expected) + least
+    allowed = (sum_bound or SUM_BOUNDS[products]) * magnitudes + share * np.abs(expected) + least
     with np.errstate(invalid="ignore"):
         is_wrong = is_finite & ~(np.abs(result - expected) <= allowed)
     if is_wrong.any():
@@ -241,7 +241,7 @@ def run_within_canaries(plan, operands, around, inner, label, *, twice):
     return result
 
 
-def check(case, algorithm, device, candidate=None, seed=0):
+def check(case, algorithm, device, candidate=None, seed=0, sum_bound=None):
     """Runs a candidate (by number or parameters; else the cheapest) on each kind of data, within canaries."""
     rng, plan, capabilities = np.random.default_rng(seed), None, capabilities_of(device)
     settings, shape, dtype = case.settings(), case.output_shape, np.dtype(case.dtype)
@@ -296,5 +296,5 @@ def check(case, algorithm, device, candidate=None, seed=0):
             magnitudes = (magnitudes > 0) * torch_conv(
                 nearby, largest_nearby(weight, case.taps), None, *case.geometry
             )
-        assert_sums(result, expected, sum(map(np.abs, added), magnitudes), case, kind, choice)
+        assert_sums(result, expected, sum(map(np.abs, added), magnitudes), case, kind, choice, sum_bound)
     return plan

@@ -73,7 +73,9 @@ def test_a_deep_sum_keeps_its_bound(unit):
     algorithm, kind, device = unit
     case = typed(Case(1, 14_000, 16, (5, 5)), kind)
     candidates = algorithm.candidates(case.problem(), capabilities_of(device))
-    check(case, algorithm, device, next(c.parameters for c in candidates if c.parameters.splits == 1))
+    tile = next(c.parameters for c in candidates if c.parameters.splits == 1)
+    # Tensor cores truncate as they add, which shows in a long sum of one sign. Strict float32 works round that.
+    check(case, algorithm, device, tile, sum_bound=1e-5 if kind == "strict" else 1e-3)
 
 
 @pytest.mark.parametrize("kind", TYPES)
