@@ -20,13 +20,11 @@ import numpy as np
 
 import clconv
 from clconv.cli.layers import Layer, read_layers
-from clconv.core.capabilities import Capabilities
-from clconv.ops.conv.weight_gradient.gpu import costs
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import empty
 from clconv.tuning.choice import Choice, choices
-from timing import device_seconds, geometric_mean
+from timing import device_seconds
 from training_layers import Check, problem_for, random_operands
 
 MEASURED = Path(__file__).with_name("measured") / "weight_gradient.jsonl"
@@ -93,13 +91,10 @@ def measure_all(options):
 
 
 def read_sweeps(path):
-    from measurements import Sweep
+    from measurements import Sweep, recorded_device
 
     head, *rows = map(json.loads, path.read_text().splitlines())
-    head.pop("device")
-    device = Capabilities(
-        **head | {"features": frozenset(head["features"]), "max_image": tuple(head["max_image"])}
-    )
+    device = recorded_device(head)
     for row in rows:
         layer = Layer(*row["layer"])
         problem, measured = (
@@ -118,19 +113,9 @@ def read_sweeps(path):
 
 
 def fit_all(options):
-    from fit_costs import GpuModel, fit, held_out_shares
+    from fit_costs import report
 
-    sweeps, shares = list(read_sweeps(options.file)), defaultdict(list)
-    for sweep, value in held_out_shares(GpuModel, sweeps):
-        shares[sweep.mode].append(value)
-    print("The pick's speed as a share of the best candidate's, on layers left out of the fit:")
-    for dtype, values in shares.items():
-        print(f"{dtype}: {geometric_mean(values):.1%} over {len(values)} layers, {min(values):.0%} at worst")
-    if options.write:
-        lists = {
-            name: prices._asdict() for name, prices in (costs.price_lists() | fit(GpuModel, sweeps)).items()
-        }
-        Path(costs.__file__).with_name("prices.json").write_text(json.dumps(lists, indent=1) + "\n")
+    report(list(read_sweeps(options.file)), write=options.write)
 
 
 def main():

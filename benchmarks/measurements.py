@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clconv.cli.layers import Layer
-from clconv.core.capabilities import Capabilities
-from clconv.runtime.quirks import with_dependents
+from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from clconv.runtime.quirks import architecture_of, with_dependents
 from clconv.tuning.choice import choices
 from modes import MODES, conv_problem
 
 FOLDER = Path(__file__).with_name("measured")
-#: Without `large_local`, an NVIDIA GPU reports this much.
-_REPORTED_LOCAL_BYTES = 48 * 1024
 
 
 class Sweep(NamedTuple):
@@ -27,18 +25,31 @@ class Sweep(NamedTuple):
     times: dict
 
 
+def recorded_device(head):
+    """The capabilities in a file's first line."""
+    features = frozenset(head["features"])
+    fields = head | {
+        "features": features,
+        "max_image": tuple(head["max_image"]),
+        "architecture": architecture_of(features),
+    }
+    return Capabilities(**{name: value for name, value in fields.items() if name != "device"})
+
+
 def read_sweeps(kind):
     head, *rows = map(json.loads, (FOLDER / f"{kind}.jsonl").read_text().splitlines())
-    head.pop("device")
-    whole = Capabilities(
-        **head | {"features": frozenset(head["features"]), "max_image": tuple(head["max_image"])}
-    )
+    whole = recorded_device(head)
     sweeps = []
     for row in rows:
         mode, layer, device = MODES[row["mode"]], Layer(*row["layer"]), whole
         if mode.hidden:
             features = whole.features - with_dependents(set(mode.hidden))
-            device = replace(whole, features=features, local_bytes=_REPORTED_LOCAL_BYTES)
+            device = replace(
+                whole,
+                features=features,
+                local_bytes=NVIDIA_LOCAL_BYTES,
+                architecture=architecture_of(features),
+            )
         problem = conv_problem(layer, mode)
         measured = {
             (name, *entry[:-1]): entry[-1] / 1e6

@@ -26,7 +26,7 @@ import clconv
 import filter_sweep
 import training_layers
 from clconv.cli.layers import read_layers
-from clconv.core import source
+from clconv.core import capabilities, source
 from clconv.core.capabilities import FEATURES, Capabilities
 from clconv.core.recipe import Packed, Scratch, Table
 from clconv.graph import lowering, workspace
@@ -38,7 +38,7 @@ HOPPER = Capabilities(
     "gpu", 132, 1.98e9, 1, 16, 224 * 1024, 1024, 2**34, (32768, 32768),
     frozenset({"float64", "images", "ptx", "mma", "wgmma", "large_local"}),
 )  # fmt: skip
-NVIDIA = {}
+NVIDIA = {"architecture": capabilities.NVIDIA}
 AVX2 = Capabilities("cpu", 2, 2.5e9, 8, 16, 2**18, 8192, 2**33, (0, 0), frozenset({"float64"}))
 OTHER = frozenset(FEATURES) - {"ptx", "mma", "wgmma", "large_local", "avx512"}
 DEVICES = {
@@ -119,10 +119,10 @@ class LoweredError(Exception):
     pass
 
 
-def networks(capabilities):
+def networks(limits):
     """The steps of real models, which hold the pointwise, pooling and indexing kernels."""
     device = restricted(clconv.device("cpu"))
-    device._backend.capabilities = capabilities
+    device._backend.capabilities = limits
 
     def stop(graph, store, settings):
         raise LoweredError(lowering.lower(graph, settings)[0])

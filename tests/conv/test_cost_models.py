@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pytest
 
-from fit_costs import MODELS, held_out_shares
+from fit_costs import GUESSES, held_out_shares
 from measurements import read_sweeps, share_of_best
 from timing import geometric_mean
 
@@ -16,7 +16,7 @@ def means_by_mode(shares):
     return {mode: geometric_mean(values) for mode, values in found.items()}
 
 
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", GUESSES)
 def test_the_shipped_prices_pick_nearly_the_fastest(kind):
     sweeps = read_sweeps(kind)
     assert len(sweeps) > 90
@@ -24,6 +24,6 @@ def test_the_shipped_prices_pick_nearly_the_fastest(kind):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize("kind", GUESSES)
 def test_the_fit_holds_on_layers_left_out_of_it(kind):
-    assert min(means_by_mode(held_out_shares(MODELS[kind], read_sweeps(kind))).values()) > 0.85
+    assert min(means_by_mode(held_out_shares(read_sweeps(kind))).values()) > 0.85

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clconv.cli.layers import read_layers
-from clconv.core.capabilities import Capabilities
+from clconv.core.capabilities import NVIDIA, UNKNOWN_GPU, Capabilities
 from clconv.core.layout import round_up
 from clconv.core.recipe import storage_bytes
 from clconv.ops.conv.algorithms import ALGORITHMS
@@ -16,18 +16,33 @@ from clconv.tuning.planner import choose
 from convolutions import Case, random_case
 from modes import MODES, conv_problem
 
-NVIDIA = frozenset({"float64", "images", "ptx", "mma"})
+AMPERE = frozenset({"float64", "images", "ptx", "mma"})
 HOPPER = Capabilities(
-    "gpu", 132, 1.98e9, 1, 16, 224 * 1024, 1024, 2**34, (2**15, 2**15), NVIDIA | {"wgmma", "large_local"}
+    "gpu",
+    132,
+    1.98e9,
+    1,
+    16,
+    224 * 1024,
+    1024,
+    2**34,
+    (2**15, 2**15),
+    AMPERE | {"wgmma", "large_local"},
+    architecture=NVIDIA,
 )
 AVX512 = replace(
     HOPPER, kind="cpu", compute_units=64, vector_width=16, vector_registers=32, features=frozenset()
 )
 DEVICES = {
     "hopper": HOPPER,
-    "ampere": replace(HOPPER, compute_units=28, local_bytes=48 * 1024, features=NVIDIA),
+    "ampere": replace(HOPPER, compute_units=28, local_bytes=48 * 1024, features=AMPERE),
     "mobile": replace(
-        HOPPER, compute_units=2, local_bytes=16 * 1024, max_group=64, features=frozenset({"images"})
+        HOPPER,
+        compute_units=2,
+        local_bytes=16 * 1024,
+        max_group=64,
+        features=frozenset({"images"}),
+        architecture=UNKNOWN_GPU,
     ),
     "avx512": AVX512,
     "neon": replace(AVX512, compute_units=4, vector_width=4),

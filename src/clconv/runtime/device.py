@@ -232,6 +232,7 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
     features = backend.capabilities.features - quirks.with_dependents(set(hide))
     if "large_local" not in features:
         limits.setdefault("local_bytes", original._handle.local_mem_size)
+    limits.setdefault("architecture", quirks.architecture_of(features))
     backend.capabilities = replace(backend.capabilities, features=features, **limits)
     return variant
 

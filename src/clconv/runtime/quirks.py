@@ -3,13 +3,13 @@
 import os
 import platform
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
 
 from ..core import source
-from ..core.capabilities import DEPENDENTS, FEATURES, Capabilities
+from ..core.capabilities import DEPENDENTS, FEATURES, NVIDIA, UNKNOWN_GPU, Architecture, Capabilities
 from ..core.errors import ArgumentError, DeviceError
 from .compiler import Compiler
 from .drivers import cl, is_pocl_cpu
@@ -44,6 +44,11 @@ def kind_of(handle: Any) -> str:
 
 def with_dependents(names: set[str]) -> set[str]:
     return names.union(*(DEPENDENTS.get(name, ()) for name in names))
+
+
+def architecture_of(features: Set[str]) -> Architecture:
+    """An NVIDIA GPU whose PTX is hidden counts as unknown, so that it gets just the kernels that other vendors' do."""
+    return NVIDIA if "ptx" in features else UNKNOWN_GPU
 
 
 def _disabled() -> set[str]:
@@ -87,6 +92,7 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         has_rounded_division=bool(
             handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
+        architecture=architecture_of(features),
     )
 
 

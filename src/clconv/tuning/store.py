@@ -22,7 +22,7 @@ from .choice import Choice
 
 VERSION = 1
 SET_ASIDE = ".set-aside"
-#: All of `Capabilities` but the features, `has_barriers`, which follows from the driver, and the clock, which some
+#: All of `Capabilities` but the features, what follows from them or from the driver, and the clock, which some
 #: drivers read anew in each process.
 LIMITS = (
     "kind", "compute_units", "vector_width", "vector_registers", "local_bytes", "max_group", "max_buffer",

@@ -4,20 +4,16 @@
 so they carry over to a GPU of another size.
 """
 
-import json
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cache
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ....core import source
-from ....core.capabilities import Capabilities
-from ....core.problem import Algorithm, Candidate, T
-from ..problem import ConvProblem
+from ...core.capabilities import Capabilities
+from ...core.problem import Candidate, P, T
+from .cost_model import Modelled
 
+#: The work-items that the model counts as issuing one instruction together.
 WARP = 32
-_REGISTERS = 65536
-_LOCAL_BYTES = 224 * 1024
 
 
 class Demand(NamedTuple):
@@ -62,53 +58,44 @@ class Prices(NamedTuple):
     overlap: float
 
 
-def clocks(demand: Any, prices: Prices, device: Capabilities) -> Any:
-    """Takes a `Demand` of numbers or, for fitting, of arrays."""
-    rounds = -(-demand.tiles // device.compute_units)
-    bytes_per_clock = device.memory_rate / device.clock_hz
-    own_path = (
-        prices.own_start
-        + prices.own_multiplying * demand.multiplying
-        + prices.own_instructions * demand.instructions / demand.warps
-        + prices.own_waits * demand.waits
-        + prices.own_outputs * demand.outputs
-    )
-    limits = (
-        rounds * (prices.multiplying * demand.multiplying + prices.instructions * demand.instructions),
-        rounds * prices.local * demand.local,
-        rounds * prices.fetched * demand.fetched,
-        prices.memory * demand.memory / bytes_per_clock,
-        (rounds / demand.resident + -(-rounds // demand.resident)) / 2 * own_path,
-    )
-    busy = sum(limit**prices.overlap for limit in limits) ** (1 / prices.overlap)
-    merging = prices.split * demand.is_split + prices.merged * demand.merged
-    return busy + merging + prices.copied * demand.copied / bytes_per_clock + prices.launch * demand.launches
-
-
-def resident_groups(threads: int, registers: int, local_bytes: int = 0) -> int:
-    by_registers = _REGISTERS // (threads * min(registers, 255))
-    return max(1, min(by_registers, _LOCAL_BYTES // (local_bytes + 1024), 2048 // threads, 32))
-
-
-@cache
-def price_lists() -> dict[str, Prices]:
-    return {name: Prices(**row) for name, row in json.loads(source.read(__file__, "prices.json")).items()}
-
-
-class Priced(Algorithm[ConvProblem, T]):
+class GpuAlgorithm(Modelled[P, T]):
     """An algorithm whose estimates come from this model."""
 
-    @abstractmethod
-    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterable[T]: ...
+    coefficient_type = Prices
 
     @abstractmethod
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Demand: ...
+    def settings(self, problem: P, device: Capabilities) -> Iterable[T]:
+        """The parameters that are worth an estimate."""
 
-    def price_list(self, problem: ConvProblem) -> str:
-        return self.name
+    def candidates(self, problem: P, device: Capabilities) -> list[Candidate[T]]:
+        return self.estimates(problem, device, self.settings(problem, device))
 
-    def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[T]]:
-        prices = price_lists()[self.price_list(problem)]
-        for setting in self.settings(problem, device):
-            demand = self.demand(problem, device, setting)
-            yield Candidate(setting, clocks(demand, prices, device) / device.clock_hz)
+    def clocks(self, counts: Any, coefficients: Prices, device: Capabilities) -> Any:
+        rounds = -(-counts.tiles // device.compute_units)
+        bytes_per_clock = device.memory_rate / device.clock_hz
+        own_path = (
+            coefficients.own_start
+            + coefficients.own_multiplying * counts.multiplying
+            + coefficients.own_instructions * counts.instructions / counts.warps
+            + coefficients.own_waits * counts.waits
+            + coefficients.own_outputs * counts.outputs
+        )
+        limits = (
+            rounds
+            * (
+                coefficients.multiplying * counts.multiplying
+                + coefficients.instructions * counts.instructions
+            ),
+            rounds * coefficients.local * counts.local,
+            rounds * coefficients.fetched * counts.fetched,
+            coefficients.memory * counts.memory / bytes_per_clock,
+            (rounds / counts.resident + -(-rounds // counts.resident)) / 2 * own_path,
+        )
+        busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
+        merging = coefficients.split * counts.is_split + coefficients.merged * counts.merged
+        return (
+            busy
+            + merging
+            + coefficients.copied * counts.copied / bytes_per_clock
+            + coefficients.launch * counts.launches
+        )

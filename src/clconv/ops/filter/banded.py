@@ -21,7 +21,6 @@ from .problem import PlaneProblem
 from .sweep import Sweep
 
 _MAX_RADIUS = 64
-_MAX_REGISTERS = 240
 #: Taps are integers over 2^bits. With fewer bits than this, rounding them would move a result by 0.003.
 _LEAST_BITS, _MOST_BITS = 18, 23
 #: The largest tap that a high byte and a signed low byte hold, less one for rounding.
@@ -46,7 +45,10 @@ class Banded(Algorithm[PlaneProblem, Band]):
             return "takes only blurs of uint8"
         if found := words.refusal(problem, device):
             return found
-        if max(problem.y.radius, problem.x.radius) > _MAX_RADIUS or _registers(problem) > _MAX_REGISTERS:
+        if (
+            max(problem.y.radius, problem.x.radius) > _MAX_RADIUS
+            or _registers(problem) > device.architecture.item_registers
+        ):
             return "has too few registers for this radius"
         for one in () if problem.exact else (problem.y, problem.x):
             if not one.is_identity and _bits(one) < _LEAST_BITS:
@@ -93,7 +95,7 @@ def _registers(problem: PlaneProblem) -> int:
 def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
     """The height of a group's band."""
     planes, height, width, _ = problem.input.shape
-    places = device.compute_units * gpu_costs.resident_groups(32 * band.warps, _registers(problem))
+    places = device.compute_units * device.occupancy(32 * band.warps, _registers(problem))
     bands = max(band.waves * places // (planes * ceil_div(width, 16 * band.warps)), 1)
     return min(round_up(ceil_div(height, bands), 16), 2**20)
 

@@ -12,7 +12,7 @@ from ...core.layout import Array
 from ...core.recipe import Argument, Launch, Recipe, struct_of
 from . import words
 from .axis import AxisFilter
-from .gpu_costs import resident_groups
+from .gpu_costs import allotted
 from .problem import PlaneProblem
 from .sweep import Sweep
 
@@ -80,7 +80,9 @@ def recipe(
 
 def register_limit(device: Capabilities, threads: int, registers: int) -> str:
     """Defines LIMIT_REGISTERS. Left alone, NVIDIA's compiler spends them on the borders' rare paths."""
-    note = f"{source.SM_90A}// resident groups: {resident_groups(threads, registers)}, of {threads}"
+    note = (
+        f"{source.SM_90A}// resident groups: {device.occupancy(threads, allotted(registers))}, of {threads}"
+    )
     return source.defines(LIMIT_REGISTERS=f'asm volatile("{note}\\n")' * device.has("wgmma"))
 
 

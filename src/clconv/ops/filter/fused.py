@@ -110,7 +110,7 @@ def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
         tile.threads <= device.max_group
         and _local_bytes(problem, tile) <= min(device.local_bytes, _MAX_LOCAL_BYTES)
         and _elements(problem, tile) <= tile.run <= tile.rows * _elements(problem, tile) <= 64
-        and _registers(problem, tile) <= (240 if device.has("ptx") else 168)
+        and _registers(problem, tile) <= device.architecture.item_registers
         and _span(problem, tile) > 0
     )
 

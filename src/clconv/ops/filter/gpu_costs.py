@@ -6,8 +6,6 @@ from ...core.capabilities import Capabilities
 from ...core.layout import round_up
 from .problem import PlaneProblem, row_alignment
 
-_REGISTERS, _THREADS, _LOCAL_BYTES = 65536, 2048, 228 * 1024
-
 _LAUNCH_SECONDS = 5e-6
 #: A group's first load, and each later step's.
 _START_SECONDS, _STEP_SECONDS = 0.95e-6, 0.14e-6
@@ -33,15 +31,16 @@ class Demand(NamedTuple):
     local_bytes: int = 0
 
 
-def resident_groups(threads: int, registers: int, local_bytes: int = 0) -> int:
-    """How many groups a compute unit holds at once."""
-    by_registers = _REGISTERS // (threads * round_up(registers, 8))
-    return max(min(by_registers, _THREADS // threads, _LOCAL_BYTES // (local_bytes + 1024)), 1)
+def allotted(registers: int) -> int:
+    """A work-item gets its registers eight at a time."""
+    return round_up(registers, 8)
 
 
 def seconds(problem: PlaneProblem, device: Capabilities, demand: Demand) -> float:
     for_each_unit = max(demand.groups / device.compute_units, 1)
-    resident = min(resident_groups(demand.threads, demand.registers, demand.local_bytes), for_each_unit)
+    resident = min(
+        device.occupancy(demand.threads, allotted(demand.registers), demand.local_bytes), for_each_unit
+    )
     waves = for_each_unit / resident
     issuing = for_each_unit * device.compute_units * demand.threads * demand.instructions / device.fma_rate
     issuing *= _ISSUE + _FEW_THREADS / (resident * demand.threads) + _FEW_GROUPS / resident

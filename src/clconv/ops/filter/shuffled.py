@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core import source
-from ...core.capabilities import Capabilities
+from ...core.capabilities import NVIDIA, Capabilities
 from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Recipe, ints, longs
@@ -62,7 +62,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
     name = "shuffle"
 
     def is_default_on(self, device: Capabilities) -> bool:
-        return device.has("ptx")
+        return device.architecture == NVIDIA
 
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         if not any(map(device.has, _FORMS)):
@@ -102,7 +102,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
 
 def _least_size(device: Capabilities) -> int:
     """Of a sub-group. Where a kernel cannot ask for a size, it may be as small as an old Mali's."""
-    return 32 if device.has("ptx") else 16 if device.has("required_subgroup_size") else 4
+    return device.architecture.subgroup_size or (16 if device.has("required_subgroup_size") else 4)
 
 
 def _elements(problem: PlaneProblem, tile: ShuffleTile) -> int:

@@ -3,25 +3,21 @@
 `benchmarks/fit_costs.py` writes the prices.
 """
 
-import json
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div
-from ....core.problem import Algorithm, Candidate, T
+from ....core.problem import Candidate, T
 from ....core.recipe import Recipe
+from ...common.cost_model import Modelled
 from ..problem import ConvProblem
 
 #: OpenCL does not report caches reliably. These suit most processors of the last ten years.
 FIRST_CACHE, OWN_CACHE, SHARED_CACHE = 32 * 2**10, 512 * 2**10, 16 * 2**20
-
-#: The tuner need not measure what is estimated to be this much slower than the best.
-_HOPELESS = 1.5
 
 
 class Events(NamedTuple):
@@ -73,17 +69,6 @@ class Work:
         return Events(**own, task=own_tasks, near_byte=moving * (1 - far), far_byte=moving * far, launch=1)
 
 
-def cycles(counts: Any, prices: Events) -> Any:
-    """Takes `Events` of numbers or, for fitting, of arrays."""
-    *computing, near, far, launch = (count * price for count, price in zip(counts, prices, strict=True))
-    return launch + (sum(computing) ** 2 + (near + far) ** 2) ** 0.5
-
-
-@cache
-def _prices() -> Events:
-    return Events(**json.loads(source.read(__file__, "prices.json"))["cpu"])
-
-
 def missed(nbytes: float, cache: int) -> float:
     """The share of `nbytes`, read over and over, that a cache has lost each time."""
     return nbytes**2 / (nbytes**2 + cache**2)
@@ -95,8 +80,11 @@ class Scheduled(Protocol):
     def work(self) -> Work: ...
 
 
-class CpuAlgorithm(Algorithm[ConvProblem, T]):
+class CpuAlgorithm(Modelled[ConvProblem, T]):
     """An algorithm whose estimates come from this model."""
+
+    coefficients_file, coefficient_type = Path(__file__).with_name("prices.json"), Events
+    hopeless = 1.5
 
     @abstractmethod
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Scheduled: ...
@@ -107,14 +95,16 @@ class CpuAlgorithm(Algorithm[ConvProblem, T]):
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Events:
         return self.schedule(problem, device, parameters).work().on_busiest_core(device)
 
+    def coefficients_name(self, problem: ConvProblem) -> str:
+        return "cpu"
+
+    def clocks(self, counts: Any, coefficients: Events, device: Capabilities) -> Any:
+        *computing, near, far, launch = (n * each for n, each in zip(counts, coefficients, strict=True))
+        return launch + (sum(computing) ** 2 + (near + far) ** 2) ** 0.5
+
     def shortlist(
         self, problem: ConvProblem, device: Capabilities, settings: Iterable[T], most: int
     ) -> list[Candidate[T]]:
-        found = (
-            Candidate(s, cycles(self.counts(problem, device, s), _prices()) / device.clock_hz)
-            for s in settings
-        )
-        ranked = sorted(found, key=lambda candidate: candidate.seconds)
-        return [
-            candidate for candidate in ranked[:most] if candidate.seconds <= _HOPELESS * ranked[0].seconds
+        return sorted(self.estimates(problem, device, settings), key=lambda candidate: candidate.seconds)[
+            :most
         ]

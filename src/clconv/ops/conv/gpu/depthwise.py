@@ -8,10 +8,11 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Launch, Recipe, ints, longs
+from ...common.gpu_costs import WARP, Demand
 from ..frame import division_magic, frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from .costs import WARP, Demand, Priced, resident_groups
+from .costs import Priced
 from .spacing import spaced_blocks
 
 _MAX_CHANNELS = 8
@@ -54,7 +55,7 @@ class GpuDepthwise(Priced[Block]):
             blocks = (Block(channels, *shape) for shape in _SHAPES)
             yield from (block for block in blocks if _suits(problem, block))
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Demand:
         block, read, warps = parameters, _read_width(problem, parameters), _THREADS // WARP
         itemsize, outputs = problem.dtype.itemsize, math.prod(block)
         passes = 1 if _is_lanewise(problem) else problem.in_channels // read
@@ -65,7 +66,7 @@ class GpuDepthwise(Priced[Block]):
         held = min(problem.depth * block.channels, 64) if block.rows > 1 else 0
         return Demand(
             tiles=ceil_div(_tasks(problem, block), _THREADS),
-            resident=resident_groups(_THREADS, _words(problem, block) + held + 24),
+            resident=device.occupancy(_THREADS, _words(problem, block) + held + 24),
             warps=warps,
             multiplying=outputs * problem.depth,
             instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.depth + 2 * outputs),

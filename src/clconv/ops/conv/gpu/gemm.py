@@ -7,10 +7,10 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Argument, Launch, Operand
+from ...common.gpu_costs import WARP, Demand
 from ..frame import Input, frame
 from ..im2col import im2col_macros
 from ..problem import ConvProblem
-from .costs import WARP, Demand
 
 _SPLITS = (2, 3, 4, 6, 8, 16, 32, 64)
 _LEAST_STEPS = 4

@@ -8,11 +8,12 @@ from ....core import source
 from ....core.capabilities import NO_BARRIERS, Capabilities
 from ....core.layout import ceil_div
 from ....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
+from ...common.gpu_costs import WARP, Demand
 from ...vectors import lanes
 from ..frame import frame
 from ..packing import packed_weights
 from ..problem import ConvProblem
-from .costs import WARP, Demand, Priced, resident_groups
+from .costs import Priced
 from .gemm import Tiling, useful_columns, useful_splits
 
 #: Sums longer than this are added in blocks, at the price of twice the registers.
@@ -57,7 +58,7 @@ class ImplicitGemm(Priced[Tile]):
         )
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        most_sums = 96 if device.has("ptx") else 64
+        most_sums = device.architecture.item_accumulators
         possible = [
             tile
             for tile in _TILES
@@ -71,7 +72,7 @@ class ImplicitGemm(Priced[Tile]):
             for splits in useful_splits(tiling.tiles, tiling.steps, slots):
                 yield tile._replace(splits=splits)
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, tiling = parameters, _tiling(problem, parameters)
         depth, warps, words = tiling.steps * tile.depth, tile.threads // WARP, _words(problem)
         loads = tile.rows * depth / _gather_width(problem, device) / WARP
@@ -81,7 +82,7 @@ class ImplicitGemm(Priced[Tile]):
         )
         reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
         return tiling.demand(
-            resident=resident_groups(tile.threads, registers, _local_bytes(problem, tile)),
+            resident=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
             warps=warps,
             multiplying=tile.rows * tile.columns * depth * words / 128,
             instructions=reads + loads * (12 if problem.is_padded else 6) + warps * tiling.steps * 40,

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....core import source
-from ....core.capabilities import Capabilities
+from ....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from ....core.recipe import Recipe
+from ...common.gpu_costs import WARP, Demand
 from ...common.matrix import MMA
 from ..problem import ConvProblem
 from . import tensor_cores
-from .costs import WARP, Demand, Priced, resident_groups
+from .costs import Priced
 from .gemm import Tiling, useful_columns, useful_splits
 from .relay import chunked_channels, chunked_input, relaid_bytes
 
 _ROW_BYTES = 64
-_LOCAL_BYTES = 48 * 1024
 
 
 class Tile(NamedTuple):
@@ -56,7 +56,7 @@ class Mma(Priced[Tile]):
             for splits in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
                 yield tile._replace(splits=splits)
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, tiling = parameters, _tiling(problem, parameters)
         stages = _stages(tiling, device)
         steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
@@ -65,7 +65,7 @@ class Mma(Priced[Tile]):
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
         return tiling.demand(
             relaid=relaid_bytes(problem),
-            resident=resident_groups(tile.threads, registers, stages * stage),
+            resident=device.occupancy(tile.threads, registers, stages * stage),
             warps=warps,
             multiplying=steps * tile.rows * tile.columns / 64,
             instructions=steps * (warps * 30 + gathering + rounding),
@@ -95,7 +95,7 @@ class Mma(Priced[Tile]):
 def _stages(tiling: Tiling, device: Capabilities) -> int:
     """Where groups are too few to hide each other's waits, each fetches further ahead."""
     is_sparse = tiling.tiles * tiling.splits <= 2 * device.compute_units
-    return min(8 if is_sparse else 4, _LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
+    return min(8 if is_sparse else 4, NVIDIA_LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

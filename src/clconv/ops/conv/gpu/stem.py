@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 
 from ....core import source
-from ....core.capabilities import Capabilities
+from ....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from ....core.element_types import ELEMENT_TYPES
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Launch, Recipe, Table, ints
+from ...common.gpu_costs import WARP, Demand
 from ...common.matrix import MMA
 from ..frame import frame
 from ..problem import ConvProblem
 from . import tensor_cores
-from .costs import WARP, Demand, Priced, resident_groups
+from .costs import Priced
 from .gemm import useful_columns
 
 _MAX_CHANNELS = 16
 #: Beyond this, the tensor cores' truncation would show in strict float32.
 _MAX_STRICT_DEPTH = 768
-_LOCAL_BYTES = 48 * 1024
 
 
 class Tile(NamedTuple):
@@ -56,7 +56,7 @@ class Stem(Priced[Tile]):
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         return _tiles(problem)
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, itemsize, parts = parameters, problem.dtype.itemsize, tensor_cores.parts(problem)
         patch, passes = math.prod(_patch(problem, tile)), ceil_div(problem.out_channels, tile.columns)
         steps, outputs = (
@@ -69,7 +69,7 @@ class Stem(Priced[Tile]):
         registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
         return Demand(
             tiles=problem.batch * math.prod(_grid(problem, tile)),
-            resident=resident_groups(tile.warps * WARP, registers, patch * itemsize),
+            resident=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
             warps=tile.warps,
             multiplying=steps * parts * tile.blocks * tile.columns / 8,
             instructions=patch / 4
@@ -123,7 +123,7 @@ def _tiles(problem: ConvProblem) -> Iterator[Tile]:
     for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
         tile = Tile(*shape, columns)
         patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
-        if tile.blocks * columns <= _MOST_SUMS * 2 and patch_bytes <= _LOCAL_BYTES:
+        if tile.blocks * columns <= _MOST_SUMS * 2 and patch_bytes <= NVIDIA_LOCAL_BYTES:
             yield tile
 
 

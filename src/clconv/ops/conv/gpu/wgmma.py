@@ -11,15 +11,15 @@ from ....core.capabilities import Capabilities
 from ....core.element_types import STORAGE_ONLY
 from ....core.layout import ceil_div, round_up
 from ....core.recipe import Recipe, longs
+from ...common.gpu_costs import Demand
 from ...common.matrix import WGMMA, wgmma_function
 from ..problem import ConvProblem
 from . import tensor_cores
-from .costs import Demand, Priced
+from .costs import Priced
 from .gemm import Tiling, useful_columns, useful_splits
 from .relay import chunked_channels, chunked_input, relaid_bytes
 
 _ROW_BYTES = 128
-_REGISTERS = 65536
 #: One word has a bit for each row and each column of taps.
 _MAX_TAPS = 31
 _MAX_STAGES = 8
@@ -48,11 +48,6 @@ class Tile(NamedTuple):
     @property
     def lane_sums(self) -> int:
         return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
-
-    @property
-    def registers(self) -> int:
-        """Each lane's share at the start."""
-        return _REGISTERS // (self.threads * self.resident) // 8 * 8
 
 
 #: (teams, blocks, resident)
@@ -132,11 +127,16 @@ class _Budget:
         slots = self.device.compute_units * self.tile.resident
         return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
 
+    @property
+    def initial_registers(self) -> int:
+        """Each lane's share at the start, before `setmaxnreg` moves them."""
+        return self.device.architecture.registers // (self.tile.threads * self.tile.resident) // 8 * 8
+
     @cached_property
     def registers(self) -> tuple[int, int]:
         """For each lane that fetches, and each that multiplies."""
         tile = self.tile
-        each = tile.registers
+        each = self.initial_registers
         fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
         return fetching, min(232, (each * (tile.teams + 1) - fetching) // tile.teams // 8 * 8)
 
@@ -156,7 +156,7 @@ class _Budget:
             self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows
         )
         # ptxas holds each single instruction to the share at the start.
-        assembles = self.tile.columns // 2 + 32 <= self.tile.registers
+        assembles = self.tile.columns // 2 + 32 <= self.initial_registers
         return (
             has_stages
             and assembles
@@ -185,10 +185,10 @@ class Wgmma(Priced[Tile]):
                     if splits <= budget.input_steps and budget.fits:
                         yield budget.tile
 
-    def price_list(self, problem: ConvProblem) -> str:
+    def coefficients_name(self, problem: ConvProblem) -> str:
         return f"{self.name}, strict" if tensor_cores.is_strict(problem) else self.name
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, budget = parameters, _Budget(problem, device, parameters)
         step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
         products = budget.steps * step_bytes / WGMMA.k_bytes * tile.teams * tile.blocks

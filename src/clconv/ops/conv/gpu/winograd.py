@@ -11,11 +11,12 @@ from ....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
 from ....core.precision import NOT_EXACT
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
 from ....core.window import Window
+from ...common.gpu_costs import Demand
 from ..frame import frame
 from ..problem import ConvProblem
 from ..winograd_matrices import transforms
 from . import implicit_gemm
-from .costs import Demand, Priced
+from .costs import Priced
 from .implicit_gemm import ImplicitGemm, Tile
 from .spacing import spaced_blocks
 
@@ -63,11 +64,11 @@ class GpuWinograd(Priced[Setting]):
                 for tile, _ in sorted(tiles, key=lambda c: c.seconds)[:_PRODUCT_TILES]:
                     yield Setting(outputs, *tile[:-1])
 
-    def demand(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Demand:
         products = _products(problem, parameters.outputs)
         copied = problem.least_bytes + products.input.nbytes + products.output.nbytes
         return (
-            ImplicitGemm().demand(products, device, Tile(*parameters[1:]))._replace(copied=copied, launches=3)
+            ImplicitGemm().counts(products, device, Tile(*parameters[1:]))._replace(copied=copied, launches=3)
         )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Recipe:

@@ -1,47 +1,19 @@
 """The forward kernels' cost model, with prices of its own. `benchmarks/fit_gradient_costs.py` writes them."""
 
-import json
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator
-from functools import cache
+from pathlib import Path
 
 from .....core import source
 from .....core.capabilities import Capabilities
-from .....core.problem import Algorithm, Candidate, T
-from ...gpu.costs import WARP, Demand, Prices, clocks
+from .....core.problem import T
+from ....common.gpu_costs import WARP, Demand, GpuAlgorithm
 from ...problem import ConvProblem
 from ..problem import WeightGradientProblem
 from .splits import merging_ways
 
-#: The tuner need not measure what is estimated to be this much slower than an algorithm's best.
-_HOPELESS = 2.0
 
-
-@cache
-def price_lists() -> dict[str, Prices]:
-    return {name: Prices(**row) for name, row in json.loads(source.read(__file__, "prices.json")).items()}
-
-
-class Priced(Algorithm[WeightGradientProblem, T]):
-    @abstractmethod
-    def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterable[T]: ...
-
-    @abstractmethod
-    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: T) -> Demand: ...
-
-    def price_list(self, problem: WeightGradientProblem) -> str:
-        return self.name
-
-    def candidates(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Candidate[T]]:
-        prices = price_lists()[self.price_list(problem)]
-        found = [
-            Candidate(
-                setting, clocks(self.demand(problem, device, setting), prices, device) / device.clock_hz
-            )
-            for setting in self.settings(problem, device)
-        ]
-        best = min(candidate.seconds for candidate in found)
-        return (candidate for candidate in found if candidate.seconds <= _HOPELESS * best)
+class Priced(GpuAlgorithm[WeightGradientProblem, T]):
+    coefficients_file = Path(__file__).with_name("prices.json")
+    hopeless = 2.0
 
 
 def split_demand(

@@ -8,8 +8,8 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
+from ....common.gpu_costs import WARP, Demand
 from ...frame import frame
-from ...gpu.costs import WARP, Demand, resident_groups
 from ...problem import ConvProblem
 from ..form import LONGEST_PLAIN_SUM, Form
 from ..problem import WeightGradientProblem
@@ -50,18 +50,18 @@ class GpuDepthwise(Priced[Share]):
         conv = problem.forward
         for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
             if rows * conv.taps[1] <= _MAX_SUMS and _span(conv, run) <= _MAX_SPAN:
-                room = device.compute_units * _THREADS * _resident(conv, rows, run)
+                room = device.compute_units * _THREADS * _resident(conv, device, rows, run)
                 least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
                 for splits in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
                     yield Share(rows, run, splits)
 
-    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Demand:
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Demand:
         conv, (rows, run, splits), warps = problem.forward, parameters, _THREADS // WARP
         steps, groups = ceil_div(_runs(conv, run), splits), ceil_div(_items(conv, rows) * splits, _THREADS)
         loads, sums = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
         # Each group leaves sums of its own, as if it were a split of one tile.
         return split_demand(
-            conv, device, 1, groups, sums * _THREADS, resident=_resident(conv, rows, run), warps=warps,
+            conv, device, 1, groups, sums * _THREADS, resident=_resident(conv, device, rows, run), warps=warps,
             multiplying=steps * run * sums, instructions=8 * loads + 60 * steps * warps,
             local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
         )  # fmt: skip
@@ -91,5 +91,5 @@ def _runs(conv: ConvProblem, run: int) -> int:
     return conv.batch * conv.out_size[0] * ceil_div(conv.out_size[1], run)
 
 
-def _resident(conv: ConvProblem, rows: int, run: int) -> int:
-    return resident_groups(_THREADS, 4 * (rows * conv.taps[1] + run + _span(conv, run)) + 40)
+def _resident(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
+    return device.occupancy(_THREADS, 4 * (rows * conv.taps[1] + run + _span(conv, run)) + 40)

@@ -8,9 +8,9 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
+from ....common.gpu_costs import WARP, Demand
 from ....vectors import lanes
 from ...frame import frame
-from ...gpu.costs import WARP, Demand, resident_groups
 from ...im2col import im2col_macros
 from ...problem import ConvProblem
 from ..form import LONGEST_PLAIN_SUM, Form, forms
@@ -56,14 +56,14 @@ class ImplicitGemm(Priced[Tile]):
                 fits = tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.local_bytes
                 if fits and tile.own**2 * _words(conv) <= 64:
                     room, steps = (
-                        device.compute_units * _resident(conv, tile),
+                        device.compute_units * _resident(conv, device, tile),
                         ceil_div(conv.pixels, tile.step),
                     )
                     least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
                     for splits in useful_splits(_tiles(conv, tile), steps, room, least):
                         yield tile._replace(swapped=form.swapped, bundle=form.bundle, splits=splits)
 
-    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, conv = parameters, Form(problem, parameters.swapped, parameters.bundle).conv
         steps = ceil_div(ceil_div(conv.pixels, tile.step), tile.splits)
         pixels, warps, (x_width, y_width) = steps * tile.step, tile.threads // WARP, _widths(conv, device)
@@ -73,7 +73,7 @@ class ImplicitGemm(Priced[Tile]):
         )
         return split_demand(
             conv, device, _tiles(conv, tile), tile.splits, tile.columns * tile.channels,
-            resident=_resident(conv, tile), warps=warps,
+            resident=_resident(conv, device, tile), warps=warps,
             multiplying=pixels * tile.columns * tile.channels * _words(conv) / 128,
             instructions=reads + 10 * loads + 50 * warps * steps, local=2 * reads + 8 * loads,
             fetched=pixels * (tile.columns + tile.channels) * conv.dtype.itemsize, waits=steps,
@@ -116,6 +116,6 @@ def _local_bytes(conv: ConvProblem, tile: Tile) -> int:
     return 2 * tile.step * (tile.columns + tile.channels + 8) * 4 * _words(conv)
 
 
-def _resident(conv: ConvProblem, tile: Tile) -> int:
+def _resident(conv: ConvProblem, device: Capabilities, tile: Tile) -> int:
     registers = (tile.own**2 + 4 * tile.own) * _words(conv) + 32
-    return resident_groups(tile.threads, registers, _local_bytes(conv, tile))
+    return device.occupancy(tile.threads, registers, _local_bytes(conv, tile))

@@ -8,14 +8,14 @@ from itertools import product
 from typing import ClassVar, NamedTuple
 
 from .....core import source
-from .....core.capabilities import Capabilities
+from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Operand, Recipe
 from .....core.source import FLOAT16
+from ....common.gpu_costs import Demand
 from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
 from ...composing import rewired
 from ...frame import frame
-from ...gpu.costs import Demand, resident_groups
 from ...im2col import im2col_macros, is_matrix
 from ...problem import ConvProblem
 from ..form import Form, forms
@@ -123,7 +123,7 @@ class _TensorCores(Priced[Tile]):
                 for splits in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
                     yield s.tile._replace(splits=splits)
 
-    def demand(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
         tile, s = parameters, self._schedule(problem, parameters)
         conv, warps, blocks = s.conv, 4 * tile.teams, tile.teams * tile.blocks
         steps = ceil_div(ceil_div(conv.pixels, self.step), tile.splits)
@@ -164,11 +164,13 @@ class _TensorCores(Priced[Tile]):
         return min(_MAX_STAGES, (self.local_bytes(s, device) - _ROW_BYTES) // s.stage_bytes)
 
     def _resident(self, s: _Schedule, device: Capabilities) -> int:
-        return resident_groups(128 * s.tile.teams, s.registers, self._stages(s, device) * s.stage_bytes)
+        return device.occupancy(128 * s.tile.teams, s.registers, self._stages(s, device) * s.stage_bytes)
 
     def _fits(self, s: _Schedule, device: Capabilities) -> bool:
         is_even = s.tile.teams * s.tile.blocks % s.shared_taps == 0
-        has_registers = s.registers <= min(255, 512 // s.tile.teams // 8 * 8)
+        has_registers = s.registers <= min(
+            255, device.architecture.registers // (WGMMA.lanes * s.tile.teams) // 8 * 8
+        )
         return is_even and has_registers and self._stages(s, device) >= self.busy_stages + 2
 
 
@@ -179,7 +181,7 @@ class Mma(_TensorCores):
     widths = 16, 32, 64, 96
 
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
-        return 48 * 1024
+        return NVIDIA_LOCAL_BYTES
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
         return MMA.source(device, prefetch_bytes=_ROW_BYTES) + source.include(__file__, "mma.cl")
