@@ -24,7 +24,7 @@ import numpy as np
 
 import clconv
 from clconv.cli.layers import in_sets, read_layers
-from clconv.tuning import store, tuner
+from clconv.planning import store, tuner
 from conv_report import draw, print_row, summary
 from modes import MODES, conv_problem
 from timing import device_seconds, wall_seconds

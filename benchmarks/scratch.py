@@ -9,7 +9,7 @@ import statistics
 from collections import defaultdict
 
 from clconv.cli.layers import read_layers
-from clconv.tuning.choice import choices
+from clconv.planning.choice import choices
 from measurements import read_sweeps
 from modes import MODES, conv_problem
 

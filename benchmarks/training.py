@@ -18,7 +18,7 @@ import peers
 import training_layers
 import training_steps
 from clconv.cli.layers import in_sets, read_layers
-from clconv.tuning import tuner
+from clconv.planning import tuner
 from timing import geometric_mean
 
 PARTS = "input", "weight", "network"

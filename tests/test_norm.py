@@ -5,9 +5,9 @@ import clconv
 from clconv.core.activation import NAMED
 from clconv.core.layout import Layout
 from clconv.ops.norm.problem import NormProblem
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from clconv.tuning.choice import choices
 from convolutions import CANARY, ROUNDS, error, torch_conv
 from hard_data import KINDS, draw
 

@@ -7,9 +7,9 @@ import clconv
 from clconv.core.window import Window, windows_of
 from clconv.ops.pool.algorithms import ALGORITHMS
 from clconv.ops.pool.problem import PoolProblem, pooled_size
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from clconv.tuning.choice import choices
 from convolutions import CANARY, ROUNDS, error, surrounded
 from hard_data import KINDS, draw
 

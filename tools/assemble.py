@@ -24,9 +24,9 @@ from clconv.core.window import Window
 from clconv.ops.conv.problem import ConvProblem, output_shape
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
 from clconv.ops.filter.axis import AxisFilter
-from clconv.ops.filter.problem import PlaneProblem
+from clconv.ops.filter.separable.problem import PlaneProblem
+from clconv.planning.choice import choices
 from clconv.runtime.compiler import retarget
-from clconv.tuning.choice import choices
 
 HOPPER = Capabilities(
     kind="gpu", compute_units=132, clock_hz=1.98e9, vector_width=1, vector_registers=16, local_bytes=224 * 1024,

@@ -30,8 +30,8 @@ from clconv.core import capabilities, source
 from clconv.core.capabilities import FEATURES, Capabilities
 from clconv.core.recipe import Packed, Scratch, Table
 from clconv.graph import lowering, workspace
+from clconv.planning.choice import choices
 from clconv.runtime.device import restricted
-from clconv.tuning.choice import choices
 from modes import MODES, conv_problem
 
 HOPPER = Capabilities(

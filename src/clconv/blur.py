@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._filtering import arguments
-from ._filtering.apply import apply, as_input
-from ._filtering.filters import Filter, Premultiplied, Separable
-from ._filtering.nodata import WithoutNodata, border_without
 from .core.errors import ArgumentError
 from .core.layout import Layout
 from .core.problem import Problem
+from .filtering import arguments
+from .filtering.apply import apply, as_input
+from .filtering.filters import Filter, Premultiplied, Separable
+from .filtering.nodata import WithoutNodata, border_without
 from .ops.filter.axis import MODES, AxisFilter
 from .ops.filter.elements import holds
 from .ops.filter.nodata import as_element

@@ -17,10 +17,10 @@ from .nn.conv import ConvSettings, PaddingSpec, _batched
 from .nn.transposed import Shaped, spread
 from .ops.conv.problem import check_limits
 from .ops.conv.weight_gradient.problem import WeightGradientProblem
+from .planning import planner
 from .runtime.call import Call, as_array
 from .runtime.device import DeviceSpec
 from .runtime.tensor import Tensor, copy_into, upload, view
-from .tuning import planner
 
 __all__ = ["conv2d_bias", "conv2d_input", "conv2d_weight"]
 

@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._filtering import arguments
-from ._filtering.apply import apply, as_input
-from ._filtering.filters import Combined, Dense, Filter, Separable
 from .core.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
 from .core.layout import Array
+from .filtering import arguments
+from .filtering.apply import apply, as_input
+from .filtering.filters import Combined, Dense, Filter, Separable
 from .ops.filter.axis import SCIPY_MODES, AxisFilter
 from .runtime.device import DeviceSpec
 from .runtime.tensor import element_type

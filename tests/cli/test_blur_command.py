@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage
 
 from clconv.cli import main
-from clconv.cli.pictures import batch
+from clconv.pictures import batch
 
 
 class Result(NamedTuple):

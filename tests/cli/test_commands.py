@@ -12,9 +12,9 @@ import clconv
 from clconv.cli import ceilings, main
 from clconv.cli.layers import Layer, in_sets, read_layers
 from clconv.core.errors import DeviceError
+from clconv.planning import store, tuner
+from clconv.planning.verifier import Verifier
 from clconv.runtime.device import Device, capabilities_of
-from clconv.tuning import store, tuner
-from clconv.tuning.verifier import Verifier
 
 HEADER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
 SMALL = f"set,batch,{HEADER}\nmine,5,8,9,7,16,1,1\n"

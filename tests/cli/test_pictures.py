@@ -12,9 +12,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms, ImageFile, ImageOps, ImageSequence, JpegImagePlugin, PngImagePlugin
 
-from clconv.cli.pictures import atomic, formats
-from clconv.cli.pictures.model import Reading
 from clconv.core.errors import FileError
+from clconv.pictures import atomic, formats
+from clconv.pictures.model import Reading
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 SUFFIXES = ["png", "jpg", "tif", "webp", "gif", "bmp", "npy"]

@@ -10,9 +10,9 @@ import tifffile
 from scipy import ndimage
 
 from clconv.cli import main
-from clconv.cli.pictures import formats
-from clconv.cli.pictures.model import Reading
 from clconv.core.errors import FileError
+from clconv.pictures import formats
+from clconv.pictures.model import Reading
 
 #: Four time points of three slices of two channels.
 PLANES = np.random.default_rng(0).integers(1, 60000, (24, 6, 7), np.uint16)

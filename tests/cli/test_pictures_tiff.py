@@ -7,10 +7,10 @@ import pytest
 import tifffile
 from PIL import Image
 
-from clconv.cli.pictures import formats
-from clconv.cli.pictures.model import Reading
-from clconv.cli.pictures.tiff import writer
 from clconv.core.errors import FileError
+from clconv.pictures import formats
+from clconv.pictures.model import Reading
+from clconv.pictures.tiff import writer
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv.ops.conv.cpu import ALGORITHMS as CPU_ALGORITHMS
-from clconv.ops.conv.gpu import ImplicitGemm
+from clconv.ops.conv.forward.cpu import ALGORITHMS as CPU_ALGORITHMS
+from clconv.ops.conv.forward.gpu import ImplicitGemm
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import ROUNDS, Case, check, error, random_choice, torch_conv
 

@@ -5,10 +5,10 @@ import zlib
 import numpy as np
 import pytest
 
-from clconv.ops.conv.algorithms import ALGORITHMS
+from clconv.ops.conv.forward.algorithms import ALGORITHMS
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.drivers import cl
-from clconv.tuning.choice import choices
 from convolutions import ROUNDS, check, random_case, random_choice
 
 NEEDS_TENSOR_CORES = {"Mma", "Wgmma", "Stem"}

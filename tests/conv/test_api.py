@@ -15,8 +15,8 @@ from torch.nn import functional
 import clconv
 from clconv import Activation, Conv2d, activations, asarray, conv2d
 from clconv.core.activation import NAMED
+from clconv.planning.planner import choose
 from clconv.runtime.device import capabilities_of, restricted
-from clconv.tuning.planner import choose
 from convolutions import error, torch_conv
 
 ONE = (1, 1), (1, 1)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clconv.ops.conv.gpu import Mma, Stem
+from clconv.ops.conv.forward.gpu import Mma, Stem
 from clconv.runtime.device import capabilities_of
 from convolutions import ROUNDS, Case, check, random_choice
 

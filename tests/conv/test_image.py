@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv.ops.conv.gpu.image import Block, ImageConv
+from clconv.ops.conv.forward.gpu.image import Block, ImageConv
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import Case, check
 

@@ -9,10 +9,10 @@ from clconv.cli.layers import read_layers
 from clconv.core.capabilities import NVIDIA, UNKNOWN_GPU, Capabilities
 from clconv.core.layout import round_up
 from clconv.core.recipe import storage_bytes
-from clconv.ops.conv.algorithms import ALGORITHMS
+from clconv.ops.conv.forward.algorithms import ALGORITHMS
+from clconv.planning.choice import choices
+from clconv.planning.planner import choose
 from clconv.runtime.device import restricted
-from clconv.tuning.choice import choices
-from clconv.tuning.planner import choose
 from convolutions import Case, random_case
 from modes import MODES, conv_problem
 

@@ -7,8 +7,8 @@ import pytest
 
 import clconv
 from clconv import grad
-from clconv.ops.conv.cpu.winograd import CpuWinograd, Tiles, ToomCook
-from clconv.ops.conv.gpu.winograd import GpuWinograd
+from clconv.ops.conv.forward.cpu.winograd import CpuWinograd, Tiles, ToomCook
+from clconv.ops.conv.forward.gpu.winograd import GpuWinograd
 from clconv.ops.conv.transposed.shuffled import Shuffled
 from clconv.runtime.device import capabilities_of
 from convolutions import Case, check, data_for, torch_conv

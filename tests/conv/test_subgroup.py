@@ -5,7 +5,7 @@ import pytest
 
 import clconv
 from clconv.core.source import expanded
-from clconv.ops.conv.gpu.subgroup import Block, Subgroup
+from clconv.ops.conv.forward.gpu.subgroup import Block, Subgroup
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import ROUNDS, Case, check, random_choice
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv.ops.conv.gpu import Mma, Stem, Wgmma
+from clconv.ops.conv.forward.gpu import Mma, Stem, Wgmma
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import Case, check, error, torch_conv
 

@@ -13,9 +13,9 @@ import clconv
 from clconv import box_blur, gaussian_blur, separable_filter
 from clconv.blur import problems_of_blur
 from clconv.core.layout import Layout
+from clconv.planning import tuner
+from clconv.planning.planner import choose
 from clconv.runtime.device import capabilities_of, restricted
-from clconv.tuning import tuner
-from clconv.tuning.planner import choose
 from filter_references import (
     MODES,
     assert_rounds_to,

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv._filtering.executor import ON_DEVICE
 from clconv.blur import problems_of_blur
 from clconv.core.layout import Layout
+from clconv.filtering.executor import ON_DEVICE
 from clconv.runtime.device import caches_of, compiler_of, memory_of, restricted
 from clconv.runtime.tensor import empty
 
@@ -37,7 +37,7 @@ def test_a_filter_lists_the_problems_that_it_runs(name, device, monkeypatch):
         listed.extend(what.problems(x._layout, y._layout, device))
         what.run(x, y, None, ON_DEVICE._replace(plan_for=Plan))
 
-    monkeypatch.setattr("clconv._filtering.apply._at_once", at_once)
+    monkeypatch.setattr("clconv.filtering.apply._at_once", at_once)
     FILTERS[name](clconv.asarray(np.ones((9, 24, 4), np.uint8), device=device)[:, ::2])
     assert listed
     assert listed == list(dict.fromkeys(planned))

@@ -9,8 +9,8 @@ import clconv
 from clconv import box_blur, gaussian_blur
 from clconv.blur import blur_volume, problems_of_blur
 from clconv.core.layout import Layout
+from clconv.planning import tuner
 from clconv.runtime.device import restricted
-from clconv.tuning import tuner
 from filter_references import MODES, assert_rounds_to, bell, hard_array, separable
 from hard_data import KINDS
 

@@ -10,8 +10,8 @@ import clconv
 from clconv import ndimage
 from clconv.core.layout import Layout
 from clconv.ops.filter.axis import AxisFilter
-from clconv.ops.filter.banded import Banded
-from clconv.ops.filter.problem import PlaneProblem
+from clconv.ops.filter.separable.gpu.mma import Banded
+from clconv.ops.filter.separable.problem import PlaneProblem
 from clconv.runtime.device import capabilities_of
 from filter_references import bell, hard_array, separable
 

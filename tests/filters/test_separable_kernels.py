@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from clconv.core.layout import Layout, round_up
 from clconv.ops.filter import elements
 from clconv.ops.filter.axis import AxisFilter
-from clconv.ops.filter.problem import PlaneProblem
+from clconv.ops.filter.separable.problem import PlaneProblem
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import Tensor, upload
-from clconv.tuning.choice import choices
 from filter_references import MODES, assert_rounds_to, bell, exact_box, hard_array, magnitudes, separable
 from hard_data import KINDS
 

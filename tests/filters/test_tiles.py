@@ -6,7 +6,7 @@ import scipy.ndimage
 
 import clconv
 from clconv import ndimage
-from clconv._filtering import apply
+from clconv.filtering import apply
 from clconv.runtime.device import restricted
 from filter_references import MODES, assert_rounds_to, bell, random_array, separable
 

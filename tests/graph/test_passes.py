@@ -8,8 +8,8 @@ from clconv.core.window import windows_of
 from clconv.graph import Graph
 from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
+from clconv.planning.choice import algorithm_names
 from clconv.runtime.device import capabilities_of
-from clconv.tuning.choice import algorithm_names
 from convolutions import error
 from graphs import channels_last, compiled, normal, on_each_kind, operators, steps
 

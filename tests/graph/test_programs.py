@@ -10,8 +10,8 @@ from clconv.core.recipe import Launch, Operand, Recipe
 from clconv.core.window import windows_of
 from clconv.graph import Graph, Op, Workspace
 from clconv.graph.workspace import PROGRAMS_KEPT
+from clconv.planning import planner
 from clconv.runtime.device import restricted
-from clconv.tuning import planner
 from convolutions import error
 from graphs import builder, channels_last, compiled, normal, on_each_kind, run
 

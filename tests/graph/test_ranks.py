@@ -7,8 +7,8 @@ import clconv
 from clconv.core.layout import Layout
 from clconv.core.window import Window
 from clconv.ops.conv.problem import ConvProblem
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
-from clconv.tuning.choice import choices
 from convolutions import error
 from graphs import normal, run, steps
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from clconv.cli import main
 from clconv.leela import planes
-from clconv.tuning import store
+from clconv.planning import store
 from go_networks import as_text, random_lines, torch_network
 from onnx_models import normal, parse, serialized
 

@@ -9,11 +9,11 @@ import pytest
 from clconv.core.layout import Layout
 from clconv.graph import Workspace
 from clconv.ops.matmul.problem import MatmulProblem
+from clconv.planning import planner
+from clconv.planning.choice import choices
+from clconv.planning.verifier import Verifier
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.plan import Plan
-from clconv.tuning import planner
-from clconv.tuning.choice import choices
-from clconv.tuning.verifier import Verifier
 from convolutions import error
 from graphs import builder, normal, on_each_kind
 

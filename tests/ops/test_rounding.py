@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from clconv.core.capabilities import ROUNDED_DIVISION
+from clconv.ops.common.rounding import rounding_source
 from clconv.ops.pointwise import formula
-from clconv.ops.rounding import rounding_source
 from clconv.runtime.device import restricted
 from graphs import on_each_kind, run, steps
 

@@ -358,7 +358,7 @@ def test_device_memory_is_flat_over_a_thousand_steps(device):
 def test_two_processes_give_the_gradients_of_the_joint_batch(tmp_path):
     from distributed_step import batch, network
 
-    script = Path(__file__).parents[1] / "distributed_step.py"
+    script = Path(__file__).parents[1] / "support" / "distributed_step.py"
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     done = subprocess.run(
         [*command, "--nproc-per-node=2", script, tmp_path], capture_output=True, text=True, timeout=600

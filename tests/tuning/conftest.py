@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from clconv.tuning import store, tuner
+from clconv.planning import store, tuner
 from tuning.toy import speed_of
 
 

@@ -7,9 +7,9 @@ from clconv.core.layout import Layout
 from clconv.core.problem import Candidate
 from clconv.ops.matmul.batched import Batched, Block
 from clconv.ops.matmul.problem import MatmulProblem
+from clconv.planning.choice import choices
+from clconv.planning.reuse import EarlierChoices, frugal_choice
 from clconv.runtime.device import capabilities_of, restricted
-from clconv.tuning.choice import choices
-from clconv.tuning.reuse import EarlierChoices, frugal_choice
 
 USED, OTHER = Block(2, 4, 1), Block(4, 4, 1)
 

@@ -14,9 +14,9 @@ import pytest
 import clconv
 from clconv.cli import main
 from clconv.core.capabilities import Capabilities
+from clconv.planning import planner, store, tuner
+from clconv.planning.store import Entry, Measurement, Setting
 from clconv.runtime.device import capabilities_of, restricted
-from clconv.tuning import planner, store, tuner
-from clconv.tuning.store import Entry, Measurement, Setting
 from tuning.toy import Knobs, toy
 from tuning.writer import write_entries
 

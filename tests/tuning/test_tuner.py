@@ -9,9 +9,9 @@ import pytest
 
 import clconv
 from clconv.core.layout import Layout
+from clconv.planning import building, planner, store, tuner
+from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
-from clconv.tuning import building, planner, store, tuner
-from clconv.tuning.choice import choices
 from convolutions import error, torch_conv
 from tuning.toy import Knobs, Mirror, OtherMirror, Toy, speed_of, toy
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from clconv.core.layout import Layout
+from clconv.planning import tuner
+from clconv.planning.operands import random_operands
+from clconv.planning.verifier import Verifier, _sample
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from clconv.tuning import tuner
-from clconv.tuning.operands import random_operands
-from clconv.tuning.verifier import Verifier, _sample
 from tuning.toy import ODD_PLACE, PLAIN, Knobs, Mirror, Toy, toy
 
 FLOAT, BYTE = np.dtype(np.float32), np.dtype(np.uint8)

@@ -2,7 +2,7 @@
 
 import os
 
-from clconv.tuning.store import Entry, Measurement, Setting, save
+from clconv.planning.store import Entry, Measurement, Setting, save
 
 
 def write_entries(folder, key, name, start):

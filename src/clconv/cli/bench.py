@@ -34,8 +34,8 @@ def bench(
     json: terminal.JsonFlag = False,
 ) -> None:
     """Check and time convolution layers, beside the device's measured limits."""
-    from ..tuning.building import build_all
-    from ..tuning.choice import check_name
+    from ..planning.building import build_all
+    from ..planning.choice import check_name
     from . import ceilings, workloads
 
     if every_algorithm and algorithm:
@@ -70,15 +70,15 @@ def bench(
 def _contenders(
     problem: "ConvProblem", device: "Device", algorithm: str | None, every_algorithm: bool
 ) -> list[str | None]:
+    from ..planning.choice import algorithm_names
     from ..runtime.device import capabilities_of
-    from ..tuning.choice import algorithm_names
 
     return [algorithm, *(algorithm_names(problem, capabilities_of(device)) if every_algorithm else ())]
 
 
 def _sources(problem: "ConvProblem", device: "Device", names: list[str | None]) -> Iterable[str]:
+    from ..planning.planner import choose
     from ..runtime.device import capabilities_of
-    from ..tuning.planner import choose
 
     for name in names:
         with suppress(Error):  # its row will say why
@@ -88,8 +88,8 @@ def _sources(problem: "ConvProblem", device: "Device", names: list[str | None]) 
 def _row(
     layer: "Layer", problem: "ConvProblem", device: "Device", algorithm: str | None, limits: "Ceilings"
 ) -> dict[str, Any]:
-    from ..tuning import planner
-    from ..tuning.verifier import Verifier
+    from ..planning import planner
+    from ..planning.verifier import Verifier
     from .workloads import checked_seconds
 
     row: dict[str, Any] = {"algorithm": algorithm, "parameters": None, "tuned": False}

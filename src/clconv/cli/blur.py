@@ -12,8 +12,8 @@ import typer
 
 import clconv
 from clconv.cli import terminal
-from clconv.cli.pictures import DEFAULT_MAX_PIXELS
 from clconv.core.errors import ArgumentError, FileError
+from clconv.pictures import DEFAULT_MAX_PIXELS
 
 _MODES = "renormalize", "reflect", "mirror", "nearest", "wrap", "constant"
 
@@ -70,7 +70,7 @@ def blur(
 ) -> None:
     """Blur pictures, keeping their depth, profile, pages and metadata."""
     # Imported here, so that other commands start without NumPy.
-    from clconv.cli.pictures import batch, blurring, jobs
+    from clconv.pictures import batch, blurring, jobs
 
     sizes = _sizes(sigma, box)
     if mode not in _MODES:
@@ -115,7 +115,7 @@ def _sizes(sigma: str | None, box: str | None) -> tuple[float, ...]:
 
 
 def _nodata(text: str | None) -> float | Literal["none"] | None:
-    from clconv.cli.pictures.nodata import parse
+    from clconv.pictures.nodata import parse
 
     if text is None:
         return None

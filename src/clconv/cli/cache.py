@@ -12,7 +12,7 @@ from ..core.errors import ArgumentError, FileError
 from . import terminal
 
 if TYPE_CHECKING:
-    from ..tuning.store import Entry
+    from ..planning.store import Entry
 
 #: The folder may be one that holds a user's other files too.
 _OUR_FILES = re.compile(
@@ -33,10 +33,10 @@ def cache(
     json: terminal.JsonFlag = False,
 ) -> None:
     """Show or clear the compiled kernels and the tuning results."""
+    from ..planning import store
     from ..runtime.compiler import kernel_folder
     from ..runtime.files import cache_folder
     from ..runtime.memory import readable_size
-    from ..tuning import store
 
     if only and not clear:
         raise ArgumentError("--only goes with --clear")

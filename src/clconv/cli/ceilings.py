@@ -10,13 +10,13 @@ from ..core.capabilities import Capabilities
 from ..core.errors import DeviceError
 from ..core.layout import DType
 from ..core.recipe import Argument, Launch, Operand, Recipe, ints
+from ..planning.building import build_all
+from ..planning.choice import choices
+from ..planning.verifier import Verifier
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
 from ..runtime.tensor import buffer_of, empty
 from ..runtime.timing import device_seconds
-from ..tuning.building import build_all
-from ..tuning.choice import choices
-from ..tuning.verifier import Verifier
 from .layers import Layer
 from .workloads import checked_seconds, layer_problem
 

@@ -11,7 +11,7 @@ from . import options, terminal
 
 if TYPE_CHECKING:
     from ..core.problem import Problem
-    from ..tuning.report import Report, Trial
+    from ..planning.report import Report, Trial
 
 
 def tune(
@@ -45,7 +45,7 @@ def tune(
     json: terminal.JsonFlag = False,
 ) -> None:
     """Find and remember the fastest kernels. After Ctrl-C, the same command goes on where it stopped."""
-    from ..tuning import tuner
+    from ..planning import tuner
     from . import workloads
 
     if (image is not None) == bool(layers_file or sets):

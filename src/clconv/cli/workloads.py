@@ -12,10 +12,10 @@ from ..core.problem import Problem
 from ..core.source import FLOAT64
 from ..nn.conv import ConvSettings
 from ..ops.conv.problem import ConvProblem
+from ..planning.verifier import Verifier
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
-from ..tuning.verifier import Verifier
 from .layers import Layer, in_sets, read_layers
 
 LAYER_TYPES = "float32", "float16", "float64"

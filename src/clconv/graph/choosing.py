@@ -2,10 +2,10 @@
 
 from ..core.problem import Problem
 from ..core.recipe import Recipe
+from ..planning import planner
+from ..planning.choice import Choice, algorithm_names
+from ..planning.reuse import EarlierChoices
 from ..runtime.device import Device, caches_of, capabilities_of
-from ..tuning import planner
-from ..tuning.choice import Choice, algorithm_names
-from ..tuning.reuse import EarlierChoices
 
 
 class Chooser:

@@ -9,8 +9,8 @@ from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..core.source import FLOAT32, FLOAT64
 from ..ops.conv.problem import ConvProblem
+from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of, memory_of
-from ..tuning.choice import Choice
 from .builder import Graph
 from .choosing import Chooser
 from .ir import Node, Target

@@ -13,6 +13,7 @@ from ..core.errors import ArgumentError
 from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape
 from ..core.problem import Problem
 from ..core.recipe import Image, Operand, Packed, Scratch, storage_bytes
+from ..planning.building import build_all
 from ..runtime.binder import (
     ArrayArgument,
     Binder,
@@ -27,7 +28,6 @@ from ..runtime.device import memory_of
 from ..runtime.tensor import Tensor, allocate, copy_into, empty
 from ..runtime.timing import device_seconds
 from ..runtime.transfer_scope import TransferScope
-from ..tuning.building import build_all
 from .builder import Graph
 from .ir import order_of
 from .lowering import Settings, Step, lower

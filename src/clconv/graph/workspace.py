@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable
 
 from ..core.element_types import FLOAT32
 from ..core.layout import DType
+from ..planning import planner, tuner
 from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
-from ..tuning import planner, tuner
 from .builder import Graph
 from .lowering import Settings
 from .program import Program

@@ -12,18 +12,18 @@ from ..core.precision import precision_named
 from ..core.recipe import Packed
 from ..core.source import FLOAT32
 from ..core.window import Padding, Pair, Windows, windows_of, with_same_padding
-from ..ops.conv.algorithms import ALGORITHMS
+from ..ops.conv.forward.algorithms import ALGORITHMS
 from ..ops.conv.problem import ConvProblem, check_limits, output_shape
+from ..planning import planner
+from ..planning.choice import algorithm_names, check_name
+from ..planning.explain import explain
+from ..planning.tuner import DEFAULT_BUDGET
 from ..runtime.call import Call, as_array
 from ..runtime.device import Device, DeviceSpec, capabilities_of, memory_of
 from ..runtime.fifo_cache import FifoCache
 from ..runtime.memory import Memory
 from ..runtime.plan import Plan
 from ..runtime.tensor import Tensor, distance, reinterpret
-from ..tuning import planner
-from ..tuning.choice import algorithm_names, check_name
-from ..tuning.explain import explain
-from ..tuning.tuner import DEFAULT_BUDGET
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
 

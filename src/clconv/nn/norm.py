@@ -13,10 +13,10 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array
 from ..core.source import sum_type
 from ..ops.norm.problem import NormProblem
+from ..planning import planner
 from ..runtime.call import Call, as_array, asarray
 from ..runtime.device import DeviceSpec
 from ..runtime.tensor import Tensor
-from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray
 

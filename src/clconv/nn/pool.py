@@ -8,9 +8,9 @@ import numpy as np
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.window import Windows, with_same_padding
 from ..ops.pool.problem import PoolProblem, has_channels_inside, pooled_size
+from ..planning import planner
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
-from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
 from .conv import PaddingSpec, _batched, _channels_last, _padding, _windows_of

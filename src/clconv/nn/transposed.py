@@ -13,10 +13,10 @@ from ..core.source import FLOAT32
 from ..core.window import Windows, with_transposed_size
 from ..ops.conv.problem import check_limits
 from ..ops.conv.transposed.problem import TransposedProblem
+from ..planning import planner
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
 from ..runtime.tensor import reinterpret
-from ..tuning import planner
 from . import arguments
 from .arguments import AnyArray, OneOrTwo
 from .conv import ConvSettings, PaddingSpec, _batched, _broadcast, _channels_last, _optional, _read_weights

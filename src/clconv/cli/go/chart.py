@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import ArgumentError, MissingExtraError
 from ...leela.features import BLACK, WHITE
 from ...leela.games import COLUMNS
-from ..pictures.atomic import replacing
+from ...pictures.atomic import replacing
 from .analysis import Position, side_name
 
 try:

@@ -8,9 +8,9 @@ import numpy as np
 from ...core.errors import ArgumentError, FileError, MissingExtraError
 from ...core.layout import Array, DType
 from ...onnx import NodeArg
+from ...pictures import DEFAULT_MAX_PIXELS, convert, formats
+from ...pictures.model import Reading
 from .. import terminal
-from ..pictures import DEFAULT_MAX_PIXELS, convert, formats
-from ..pictures.model import Reading
 
 #: ITU-R BT.601, as in Pillow's and OpenCV's conversions to grey.
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)

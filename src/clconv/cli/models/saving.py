@@ -9,9 +9,9 @@ import numpy as np
 
 from ...core.errors import ArgumentError
 from ...core.layout import Array
-from ..pictures import formats
-from ..pictures.atomic import replacing
-from ..pictures.model import Page, Picture
+from ...pictures import formats
+from ...pictures.atomic import replacing
+from ...pictures.model import Page, Picture
 from .feeding import Preparation, channel_axis
 
 _LONGEST_NAME = 100

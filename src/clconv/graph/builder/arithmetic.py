@@ -11,8 +11,8 @@ from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float, sum_type
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Shape
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
-from ..elementwise import Reduce
 from ..ir import Value
+from ..ops.elementwise import Reduce
 from .checks import BOOL, INT32, INT64, Axes, Like, checked_axes, checked_axis
 from .shaping import Shaping
 

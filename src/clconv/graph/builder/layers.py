@@ -15,8 +15,8 @@ from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from ...ops.pointwise.functions import neutral
 from ..ir import Value
-from ..kinds import MatMul, Resample
-from ..products import Linear
+from ..ops.kinds import MatMul, Resample
+from ..ops.products import Linear
 from .arithmetic import Arithmetic
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
 

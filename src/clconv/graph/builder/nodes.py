@@ -13,8 +13,8 @@ from ...core.layout import DType, Layout, Shape
 from ...ops.pointwise.functions import CAST, ROUND_TO_STORAGE, Function
 from ...runtime.tensor import element_type
 from ..constants import Constant
-from ..elementwise import Apply
 from ..ir import Node, Op, Output, Value
+from ..ops.elementwise import Apply
 from .checks import Like, broadcast_shapes, checked_shape
 
 if TYPE_CHECKING:

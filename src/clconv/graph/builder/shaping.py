@@ -6,8 +6,8 @@ from typing import Any
 
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ..ir import Value
-from ..kinds import Gather, TopK
-from ..views import Concat, Expand, Reshape, Slice, Transpose
+from ..ops.kinds import Gather, TopK
+from ..ops.views import Concat, Expand, Reshape, Slice, Transpose
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
 from .nodes import Nodes
 

@@ -9,8 +9,8 @@ from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
 from ...ops.indexing import tables
 from ..ir import Value
-from ..kinds import Pool
-from ..products import Convolution, TransposedConvolution, WeightGradient
+from ..ops.kinds import Pool
+from ..ops.products import Convolution, TransposedConvolution, WeightGradient
 from . import planar
 from .checks import Like
 from .layers import Layers

@@ -10,12 +10,12 @@ import numpy as np
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
 from ...core.source import literal
-from ...ops.conv.chain import TERMS, Chain
+from ...ops.common.epilogue import TERMS, Chain
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 from ..builder import Graph
-from ..elementwise import Apply, Reduce
 from ..ir import Node, Value
-from ..products import Product
+from ..ops.elementwise import Apply, Reduce
+from ..ops.products import Product
 from .tidy import readers
 
 _LONGEST_CHAIN = 16

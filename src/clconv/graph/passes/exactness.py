@@ -13,11 +13,11 @@ from ...core.element_types import is_float
 from ...core.layout import Array
 from ...ops.pointwise.functions import FUNCTIONS, WHERE
 from ..builder import Graph
-from ..elementwise import Apply, is_cast
 from ..ir import Node, Value
-from ..kinds import MatMul, TopK
-from ..products import Product
-from ..views import Concat
+from ..ops.elementwise import Apply, is_cast
+from ..ops.kinds import MatMul, TopK
+from ..ops.products import Product
+from ..ops.views import Concat
 
 #: Weights on a binary grid of this many bits, such as a binomial filter's, are as good as whole numbers.
 _GRID_BITS = 12

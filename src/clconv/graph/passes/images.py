@@ -6,7 +6,7 @@ from typing import Any
 
 from ...core.capabilities import Capabilities
 from ...core.recipe import Image, Recipe, Scratch
-from ...ops.conv.gpu import image
+from ...ops.conv.forward.gpu import image
 from ...ops.conv.problem import ConvProblem
 from .memory import share_buffers
 from .placement import Block, Place, Placed

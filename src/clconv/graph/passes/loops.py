@@ -11,8 +11,8 @@ from ...core.layout import Shape
 from ...ops.pointwise.formula import Formula, Load, Number, Step, Store, Total
 from ...ops.pointwise.functions import ROUND_TO_STORAGE
 from ..builder import Graph
-from ..elementwise import Apply, Loop, Reduce, is_cast
 from ..ir import Node, Value
+from ..ops.elementwise import Apply, Loop, Reduce, is_cast
 from .exactness import is_step
 
 #: These keep a kernel's arguments within the 1 KB that every device takes, and its totals in registers.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from ...core.layout import CHANNELS_LAST, FULL_ALIGNMENT, Layout, Shape
 from ..builder import Graph
 from ..constants import Constant
-from ..elementwise import copying
 from ..ir import Node, Op, Value, order_of
-from ..views import Concat, Reshape, Slice, View
+from ..ops.elementwise import copying
+from ..ops.views import Concat, Reshape, Slice, View
 
 
 @dataclass(eq=False)

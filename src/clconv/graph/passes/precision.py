@@ -6,9 +6,9 @@ from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import DType
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE
 from ..builder import Graph
-from ..elementwise import Apply, Reduce, is_cast
 from ..ir import Node, Output, Value
-from ..views import View
+from ..ops.elementwise import Apply, Reduce, is_cast
+from ..ops.views import View
 from .exactness import is_step
 from .tidy import readers
 

@@ -10,7 +10,7 @@ from ...core.layout import Array, DType
 from ...core.source import sum_type
 from ...runtime.fifo_cache import FifoCache
 from ..constants import Constant
-from ..products import Product
+from ..ops.products import Product
 
 _LAYERS_KEPT = 2048
 #: A weight below this share of its channel's largest is lost in that one's rounding to float16.

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from ...core.layout import Layout, Shape
 from ..builder import Graph
-from ..elementwise import Apply, Reduce
 from ..ir import Node, Value
-from ..products import Product
-from ..views import Reshape, Transpose, broadcast
+from ..ops.elementwise import Apply, Reduce
+from ..ops.products import Product
+from ..ops.views import Reshape, Transpose, broadcast
 
 #: Longer chains of views, or of nodes that feed f, stay as they are.
 _LONGEST_CHAIN = 4

@@ -1,8 +1,8 @@
 """Makes one loop of a reduction and the loops that then go over the same rows again, as in softmax or layer norm."""
 
 from ..builder import Graph
-from ..elementwise import Loop
 from ..ir import Node
+from ..ops.elementwise import Loop
 
 _MOST_STAGES = 3
 #: An array takes two arguments of 8 bytes, and every device takes 1 KB of them.

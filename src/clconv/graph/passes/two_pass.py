@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ..builder import Graph
-from ..elementwise import Reduce
 from ..ir import Node
+from ..ops.elementwise import Reduce
 
 
 def expand_exact_moments(graph: Graph, *, is_exact: bool) -> None:

@@ -12,10 +12,10 @@ from ...core.window import Window
 from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..constants import Constant
-from ..elementwise import Apply
 from ..ir import Node, Value
-from ..products import Convolution, Linear, Product
-from ..views import Concat, Reshape, Slice, Transpose
+from ..ops.elementwise import Apply
+from ..ops.products import Convolution, Linear, Product
+from ..ops.views import Concat, Reshape, Slice, Transpose
 from .epilogues import CONVERSIONS, by_channel, fusable_function
 from .ranges import WeightRanges
 from .tidy import readers

@@ -1,6 +1,6 @@
 """The GPU kernels' cost model. An algorithm counts what it asks of the hardware; fitted prices make that a time.
 
-`benchmarks/fit_costs.py` writes the prices, from measurements on an H200. They are in clocks of one compute unit,
+`tools/fit_costs.py` writes the prices, from measurements on an H200. They are in clocks of one compute unit,
 so they carry over to a GPU of another size.
 """
 

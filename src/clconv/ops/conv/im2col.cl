@@ -8,7 +8,7 @@
 //     IS_PADDED         whether a window can reach beyond the input
 
 #pragma once
-#include "frame.cl"
+#include "params.cl"
 
 // A row: the corner of a pixel's window in the input. A column: one place in every window. Offsets are in bytes.
 typedef struct { offset_t offset; int h, w; } Window;

@@ -2,7 +2,7 @@
 
 from ...core import source
 from ...core.layout import Layout
-from .frame import pixel_stride
+from .params import pixel_stride
 from .problem import ConvProblem
 
 

@@ -97,7 +97,7 @@ class ConvProblem(WindowedProblem):
         return max(ELEMENT_TYPES[self.dtype].tolerance, ELEMENT_TYPES[FLOAT16].tolerance * self.allows_tf32)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
-        from .algorithms import ALGORITHMS
+        from .forward.algorithms import ALGORITHMS
 
         return ALGORITHMS
 

@@ -6,7 +6,7 @@ from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, is_float, suffix
 from ...core.layout import Array, DType, Layout
-from ..rounding import rounding_source
+from ..common.rounding import rounding_source
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 

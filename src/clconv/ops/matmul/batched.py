@@ -12,8 +12,8 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
+from ..common.vectors import lanes, vector_source
 from ..pointwise.nest import CPU_KERNEL
-from ..vectors import lanes, vector_source
 from .problem import MatmulProblem
 
 _ROWS = 1, 2, 4, 8

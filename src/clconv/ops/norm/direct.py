@@ -12,7 +12,7 @@ from ...core.capabilities import Capabilities
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
-from ..vectors import activation_source, lanes, vector_source
+from ..common.vectors import activation_source, lanes, vector_source
 from .problem import NormProblem
 
 _GPU_GROUP = 128

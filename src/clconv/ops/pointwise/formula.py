@@ -12,7 +12,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT64, c_name, is_float
 from ...core.layout import DType, Shape
-from ..rounding import rounding_source
+from ..common.rounding import rounding_source
 from . import types
 from .functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 

@@ -4,7 +4,7 @@ from ...core import access
 from ...core.capabilities import Capabilities
 from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY, c_name, suffix
 from ...core.layout import DType
-from ..vectors import has_ampere_ptx
+from ..common.vectors import has_ampere_ptx
 
 
 def computed(dtype: DType) -> DType:

@@ -1,7 +1,7 @@
 // A work-item owns a box of outputs, ROWS x COLUMNS x DEPTH channels, and reads each of their windows
 // whole, WIDTH channels at a time. Windows that overlap meet in the cache.
 
-#include "frame.cl"
+#include "params.cl"
 
 DEFINE_POOL(pool_channels, vector_t, GET, X_LANES, MEAN)
 

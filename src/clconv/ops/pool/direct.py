@@ -9,7 +9,7 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, longs
-from . import frame
+from . import params
 from .problem import PoolProblem
 
 _GPU_GROUP = 128
@@ -27,7 +27,7 @@ class Direct(Algorithm[PoolProblem, Box]):
     name = "direct"
 
     def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
-        return frame.long_sum_refusal(problem)
+        return params.long_sum_refusal(problem)
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Box]]:
         is_cpu, width = device.kind == "cpu", _width(problem, device)
@@ -38,15 +38,15 @@ class Direct(Algorithm[PoolProblem, Box]):
         for box in (Box(4, 64), Box(1, 64), Box(1, 4)) if is_cpu else (Box(1, 1), Box(2, 1), Box(4, 1)):
             items = math.prod(_grid(problem, device, box))
             loads = problem.output.size * problem.area / (items * width)
-            yield Candidate(box, frame.estimate(problem, device, items, loads, waste))
+            yield Candidate(box, params.estimate(problem, device, items, loads, waste))
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Box) -> Recipe:
         is_cpu, grid = device.kind == "cpu", _grid(problem, device, parameters)
         tasks, group = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
         has_few_channels = is_cpu and problem.has_channels_inside and problem.channels <= 4
         text = (
-            frame.frame_source(problem, device, _width(problem, device), tasks)
-            + frame.channel_lanes(problem, device)
+            params.frame_source(problem, device, _width(problem, device), tasks)
+            + params.channel_lanes(problem, device)
             + source.defines(
                 ROWS=parameters.rows,
                 COLUMNS=parameters.columns,
@@ -56,14 +56,14 @@ class Direct(Algorithm[PoolProblem, Box]):
             )
             + source.include(__file__, "direct.cl")
         )
-        arguments = *frame.frame_arguments(problem), *longs(*grid[1:])
+        arguments = *params.frame_arguments(problem), *longs(*grid[1:])
         return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group),), (group,)),))
 
 
 def _width(problem: PoolProblem, device: Capabilities) -> int:
     if device.kind == "cpu" and problem.has_channels_inside:
-        return min(frame.widest_vector(problem, device), 1 << problem.channels.bit_length() - 1)
-    return frame.whole_channel_vectors(problem, device)
+        return min(params.widest_vector(problem, device), 1 << problem.channels.bit_length() - 1)
+    return params.whole_channel_vectors(problem, device)
 
 
 def _depth(problem: PoolProblem, device: Capabilities) -> int:

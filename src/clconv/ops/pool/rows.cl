@@ -4,7 +4,7 @@
 // A vector may hang over its row's end, into whatever lies there; those lanes are masked. Only at the two ends
 // of the whole input, `lowest` and `highest`, are outputs computed one by one.
 
-#include "frame.cl"
+#include "params.cl"
 
 DEFINE_POOL(pool_one, sum1, get1, 1, MEAN1)
 

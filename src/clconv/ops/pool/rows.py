@@ -9,8 +9,8 @@ from ...core.element_types import FLOAT64, c_name
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, longs
-from ..vectors import lanes
-from . import frame
+from ..common.vectors import lanes
+from . import params
 from .problem import PoolProblem
 
 _STRIP = 4096
@@ -34,7 +34,7 @@ class Rows(Algorithm[PoolProblem, Vector]):
             return "needs an input whose rows are contiguous"
         if max(problem.windows[1].span, problem.stride[1]) > _LONGEST_REACH:
             return f"takes windows and strides of at most {_LONGEST_REACH:,} columns"
-        return frame.long_sum_refusal(problem)
+        return params.long_sum_refusal(problem)
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Vector]]:
         out_width, stride = problem.output.shape[3], problem.stride[1]
@@ -44,7 +44,7 @@ class Rows(Algorithm[PoolProblem, Vector]):
                 vectors = problem.output.size // out_width * ceil_div(out_width, width)
                 loads = problem.area * (stride if stride <= 2 else width / 2)
                 one_by_one = out_width if out_width < width else 0
-                seconds = frame.estimate(problem, device, items, vectors * (loads + one_by_one) / items)
+                seconds = params.estimate(problem, device, items, vectors * (loads + one_by_one) / items)
                 yield Candidate(Vector(width), seconds)
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Vector) -> Recipe:
@@ -56,11 +56,11 @@ class Rows(Algorithm[PoolProblem, Vector]):
             TO_VECTOR=f"convert_{c_name(source.sum_type(problem.dtype), width)}",
         )  # fmt: skip
         text = (
-            frame.frame_source(problem, device, width, tasks)
+            params.frame_source(problem, device, width, tasks)
             + constants
             + source.include(__file__, "rows.cl")
         )
-        arguments = *frame.frame_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
+        arguments = *params.frame_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
         return Recipe((Launch(text, "pool", arguments, (tasks,), (1,)),))
 
 

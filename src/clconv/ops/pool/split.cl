@@ -4,7 +4,7 @@
 //
 // With several pieces, `merge` combines them, always in the same order.
 
-#include "frame.cl"
+#include "params.cl"
 
 #define OWN (CHANNELS_INSIDE ? VECTORS * WIDTH : 1)
 #define COLUMNS_AT_ONCE (CHANNELS_INSIDE ? 1 : WIDTH)

@@ -9,8 +9,8 @@ from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, Scratch, Table, longs
-from ..vectors import lanes
-from . import frame
+from ..common.vectors import lanes
+from . import params
 from .problem import PoolProblem
 
 _GPU_GROUP = 256
@@ -61,7 +61,7 @@ class Split(Algorithm[PoolProblem, Sharing]):
                 loads = steps / splits * reads.vectors + 12 + 4 * math.log2(parts)
                 run = 16 if is_cpu and loads < 256 and outputs >= 16 * slots else 1
                 items = ceil_div(outputs, run) * parts * splits
-                seconds = frame.estimate(problem, device, items, run * loads, _waste(problem, device, parts))
+                seconds = params.estimate(problem, device, items, run * loads, _waste(problem, device, parts))
                 if splits > 1:
                     seconds += 3e-6 + splits * (2e-9 * problem.output.size if is_cpu else 3e-8)
                 yield Candidate(Sharing(parts, splits, run), seconds)
@@ -77,14 +77,14 @@ class Split(Algorithm[PoolProblem, Sharing]):
             FOLD=f"fold{reads.width}", own_t=f"sum{owned}", PUT_OWNED=f"put{owned}",
         )  # fmt: skip
         text = (
-            frame.frame_source(problem, device, reads.width, max(groups * teams * run, values))
-            + frame.channel_lanes(problem, device)
+            params.frame_source(problem, device, reads.width, max(groups * teams * run, values))
+            + params.channel_lanes(problem, device)
             + constants
             + f"#define OWNED(v) (v){'.s0' if owned < reads.width else ''}\n"
             + source.include(__file__, "split.cl")
         )
         common, nbytes = (
-            frame.frame_arguments(problem),
+            params.frame_arguments(problem),
             splits * values * source.sum_type(problem.dtype).itemsize,
         )
         partials = Scratch("partials", nbytes) if splits > 1 else Table(b"")
@@ -109,14 +109,14 @@ def _rows_join(problem: PoolProblem) -> bool:
 
 def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
     if problem.has_channels_inside:
-        width = frame.whole_channel_vectors(problem, device)
+        width = params.whole_channel_vectors(problem, device)
         most = 5 if device.kind == "cpu" else 1
         vectors = max(n for n in range(1, most + 1) if problem.channels // width % n == 0)
         return _Reads(width, vectors, width * vectors)
     starts_every = math.gcd(problem.padding[1][0], problem.stride[1] if problem.output.shape[3] > 1 else 0)
     width = lanes(problem.input, 3, device, starts_every) if problem.dilation[1] == 1 else 1
     row = problem.area if _rows_join(problem) else problem.taps[1]
-    return _Reads(min(width, frame.widest_vector(problem, device), 1 << row.bit_length() - 1), 1, 1)
+    return _Reads(min(width, params.widest_vector(problem, device), 1 << row.bit_length() - 1), 1, 1)
 
 
 def _waste(problem: PoolProblem, device: Capabilities, parts: int) -> float:

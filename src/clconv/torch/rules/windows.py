@@ -9,10 +9,10 @@ from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Windows
 from ...graph import Value
+from ...graph.ops.training import MaxPool
 from ...ops.indexing import tables
 from ...ops.indexing.tables import Taps
-from ...ops.training.max_pool import tap_type
-from ..nodes import MaxPool
+from ...ops.pool.max_gradient import tap_type
 from ..resampling import tables_for
 from .geometry import given_windows
 from .registry import Site, name_of, rule

@@ -1,6 +1,6 @@
 """Every algorithm for transposed convolution."""
 
-from .. import algorithms as forward
+from ..forward import algorithms as forward
 from .phases import Phased
 from .shuffled import Shuffled
 

@@ -20,10 +20,10 @@ from ....core.layout import Layout, ceil_div
 from ....core.problem import Algorithm, Candidate, refusal_of
 from ....core.recipe import Launch, Recipe, Table, ints
 from ....core.window import Window
-from .. import algorithms as forward
-from ..changing import Repacking, Wrapper
 from ..composing import in_sequence, on_views, repacking
-from ..frame import frame
+from ..forward import algorithms as forward
+from ..forward.changing import Repacking, Wrapper
+from ..params import frame
 from ..problem import ConvProblem
 from .problem import TransposedProblem
 

@@ -1,7 +1,7 @@
 // The launches before and after the plain convolution, whose channels run over (row phase, column phase, k).
 // A work-item owns RUN weights, or RUN pixels.
 
-#include "../frame.cl"
+#include "../params.cl"
 
 kernel void merge_weights(const global data_t *w, long w_offset, long w_c, long w_k, long w_r, long w_s, global data_t *merged,
                           long merged_offset, int taps_h, int taps_w, int first_r, int first_s) {

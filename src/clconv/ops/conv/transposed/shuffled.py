@@ -17,7 +17,7 @@ from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
 from ....core.window import windows_of
 from ..composing import in_sequence, repacking, rewired
-from ..frame import frame
+from ..params import frame
 from ..problem import ConvProblem
 from .phases import ranked
 from .problem import TransposedProblem

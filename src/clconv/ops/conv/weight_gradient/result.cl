@@ -2,7 +2,7 @@
 // The frame may describe padded copies; the OWN_ constants are those of one group of the weights themselves.
 
 #pragma once
-#include "../frame.cl"
+#include "../params.cl"
 
 #define RESULT_PARAMETERS global result_t *dw, long dw_offset, long dw_g, long dw_k, long dw_c, long dw_r, long dw_s
 #define RESULT {dw + dw_offset, dw_g, dw_k, dw_c, dw_r, dw_s}

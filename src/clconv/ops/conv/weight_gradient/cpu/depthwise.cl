@@ -1,7 +1,7 @@
 // The weight gradient where each channel has a filter of its own. A task has STAGED_C channels. For each box of pixels it
 // stages their window, and walks it with a vector of channels and ROWS x RUN of their taps in registers.
 
-#include "../../cpu/stage.cl"
+#include "../../forward/cpu/stage.cl"
 #include "tasks.cl"
 
 #define PARTS CEIL_DIV(GROUPS, STAGED_C)

@@ -7,10 +7,10 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
-from ...cpu.stage import Box, boxes_of, even_part, stage_source, window_of
-from ...cpu.workers import lanes_of, refusal_of
+from ...forward.cpu.stage import Box, boxes_of, even_part, stage_source, window_of
+from ...forward.cpu.workers import lanes_of, refusal_of
 from ...problem import ConvProblem
-from ..form import Form
+from ..formulation import Form
 from ..problem import WeightGradientProblem
 from . import tasks
 

@@ -3,7 +3,7 @@
 //
 // A pixel's window in a slice is TAPS_H x RUNS_W runs of RUN neighbouring values, which are taken COLUMNS at a time.
 
-#include "../../cpu/stage.cl"
+#include "../../forward/cpu/stage.cl"
 #include "outer_products.cl"
 
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)

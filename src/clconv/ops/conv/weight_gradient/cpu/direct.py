@@ -8,9 +8,9 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
-from ...cpu.stage import boxes_of, even_part, stage_source, window_of
-from ...cpu.workers import lanes_of, refusal_of, sum_bytes
-from ..form import Form, forms
+from ...forward.cpu.stage import boxes_of, even_part, stage_source, window_of
+from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
+from ..formulation import Form, forms
 from ..problem import WeightGradientProblem
 from . import tasks
 

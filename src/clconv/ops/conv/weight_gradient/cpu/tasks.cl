@@ -2,7 +2,7 @@
 // a vector of output channels in each register. Where there are several splits, `merge` then adds them in order.
 
 #pragma once
-#include "../../cpu/workers.cl"
+#include "../../forward/cpu/workers.cl"
 #include "../result.cl"
 
 #define CHANNEL_VECTORS CEIL_DIV(VECTOR_AXIS, LANES)

@@ -10,10 +10,10 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate, T
 from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
-from ...cpu.stage import Box
-from ...cpu.workers import lanes_of, sum_bytes, worker_recipe
+from ...forward.cpu.stage import Box
+from ...forward.cpu.workers import lanes_of, sum_bytes, worker_recipe
 from ...problem import ConvProblem
-from ..form import Form
+from ..formulation import Form
 
 #: Cycles of one core: for a multiply-add of vectors, a staged vector, a staged value that no vector could take,
 #: a weight's way to the output, and a launch.

@@ -7,7 +7,7 @@
 //     inputs times gradients, summed over the tiles -> totals [product]     one matrix product for each product
 //     totals          -> weights                                            once
 
-#include "../../cpu/stage.cl"
+#include "../../forward/cpu/stage.cl"
 #include "outer_products.cl"
 
 #define PRODUCTS (PRODUCTS_H * PRODUCTS_W)

@@ -15,12 +15,12 @@ from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe
-from ...cpu.stage import Box, boxes_of, even_part, plain_axis, stage_source
-from ...cpu.straight_line import product_source
-from ...cpu.workers import lanes_of, refusal_of, sum_bytes
+from ...forward.cpu.stage import Box, boxes_of, even_part, plain_axis, stage_source
+from ...forward.cpu.straight_line import product_source
+from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
 from ...problem import ConvProblem
 from ...winograd_matrices import MAX_PRODUCTS, transforms
-from ..form import Form
+from ..formulation import Form
 from ..problem import WeightGradientProblem
 from . import tasks
 

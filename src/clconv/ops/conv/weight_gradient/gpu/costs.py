@@ -1,4 +1,4 @@
-"""The forward kernels' cost model, with prices of its own. `benchmarks/fit_gradient_costs.py` writes them."""
+"""The forward kernels' cost model, with prices of its own. `tools/fit_gradient_costs.py` writes them."""
 
 from pathlib import Path
 
@@ -8,11 +8,11 @@ from .....core.problem import T
 from ....common.gpu_costs import WARP, Demand, GpuAlgorithm
 from ...problem import ConvProblem
 from ..problem import WeightGradientProblem
-from .splits import merging_ways
+from .split_k import merging_ways
 
 
 class Priced(GpuAlgorithm[WeightGradientProblem, T]):
-    coefficients_file = Path(__file__).with_name("prices.json")
+    coefficients_file = Path(__file__).with_name("coefficients.json")
     hopeless = 2.0
 
 

@@ -3,7 +3,7 @@
 // A work-item owns four channels and ROWS rows of their taps. It is a split of its own: it takes every `splits`-th run of
 // RUN pixels along a line, whose windows overlap in its registers.
 
-#include "splits.cl"
+#include "split_k.cl"
 
 #define QUADS ((GROUPS + 3) / 4)
 #define ROW_SETS (TAPS_H / ROWS)

@@ -9,12 +9,12 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Demand
-from ...frame import frame
+from ...params import frame
 from ...problem import ConvProblem
-from ..form import LONGEST_PLAIN_SUM, Form
+from ..formulation import LONGEST_PLAIN_SUM, Form
 from ..problem import WeightGradientProblem
 from .costs import Priced, split_demand
-from .splits import split_launches, useful_splits
+from .split_k import split_launches, useful_splits
 
 _THREADS = 128
 #: Quads of sums, and of inputs, that a work-item may hold.

@@ -6,7 +6,7 @@
 // as 4 x 4 blocks spread over the tile. While STEP pixels are multiplied from local memory, the next are being loaded.
 
 #include "../../im2col.cl"
-#include "splits.cl"
+#include "split_k.cl"
 
 #define COLUMNS (TAPS_H * TAPS_W * IN_C)
 #define COLUMN_TILES ((COLUMNS + TILE_M - 1) / TILE_M)

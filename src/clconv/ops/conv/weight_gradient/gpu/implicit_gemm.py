@@ -9,14 +9,14 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Demand
-from ....vectors import lanes
-from ...frame import frame
+from ....common.vectors import lanes
 from ...im2col import im2col_macros
+from ...params import frame
 from ...problem import ConvProblem
-from ..form import LONGEST_PLAIN_SUM, Form, forms
+from ..formulation import LONGEST_PLAIN_SUM, Form, forms
 from ..problem import WeightGradientProblem
 from .costs import Priced, split_demand
-from .splits import split_launches, useful_splits
+from .split_k import split_launches, useful_splits
 
 
 class Tile(NamedTuple):

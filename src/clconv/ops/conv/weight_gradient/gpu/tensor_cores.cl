@@ -13,7 +13,7 @@
 
 #include "../../../common/matrix/fragments.cl"
 #include "../../im2col.cl"
-#include "splits.cl"
+#include "split_k.cl"
 
 #define BLOCKS_IN_TILE (THREADS / WARPGROUP * BLOCKS)
 #define PANELS (BLOCKS_IN_TILE / SHARED_TAPS)

@@ -15,14 +15,14 @@ from .....core.source import FLOAT16
 from ....common.gpu_costs import Demand
 from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
 from ...composing import rewired
-from ...frame import frame
 from ...im2col import im2col_macros, is_matrix
+from ...params import frame
 from ...problem import ConvProblem
-from ..form import Form, forms
+from ..formulation import Form, forms
 from ..problem import WeightGradientProblem
 from .costs import Priced, split_demand
-from .relay import Chunked
-from .splits import split_launches, useful_splits
+from .reorder import Chunked
+from .split_k import split_launches, useful_splits
 
 #: Tensor cores truncate each addition, so their error grows with the pixels and not with their root.
 _LONGEST_SUM = 2**16

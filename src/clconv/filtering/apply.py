@@ -1,0 +1,69 @@
+"""Applies a filter to any kind of array: at once, in tiles, or lazily."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..core.layout import Array, DType
+from ..ops.filter.dense.dense import Dense
+from ..ops.filter.elements import sum_type
+from ..ops.filter.separable.algorithms import PLANE_ALGORITHMS
+from ..planning.choice import check_name
+from ..runtime.call import Call, as_array, overlaps
+from ..runtime.device import DeviceSpec
+from ..runtime.device import device as find_device
+from ..runtime.tensor import Tensor, element_type
+from . import chunks, tiles
+from .executor import ON_DEVICE
+from .filters import Filter
+from .routes import axis_order
+
+
+def as_input(name: str, value: Any) -> Any:
+    """A tensor, a NumPy array, or an array that is still on disk or not yet computed."""
+    if _is_dask(value) or tiles.is_stored(value):
+        element_type(value.dtype)
+        return value
+    return as_array(name, value)
+
+
+def _is_dask(value: object) -> bool:
+    module = sys.modules.get("dask.array")
+    return module is not None and isinstance(value, module.Array)
+
+
+def apply(
+    what: Filter, array: Any, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
+) -> Any:
+    """`array` comes from `as_input`."""
+    if algorithm is not None:
+        check_name(algorithm, (*PLANE_ALGORITHMS, Dense()))
+    if isinstance(array, Tensor):
+        return _at_once(what, array, result, out, device, algorithm)
+    if _is_dask(array):
+        on_block = partial(apply, what, result=result, out=None, device=device, algorithm=algorithm)
+        return chunks.map_chunks(on_block, what, array, result, out)
+    chosen = find_device(device)
+    limit = tiles.element_limit(what, array, result, out, chosen)
+    if isinstance(array, np.ndarray) and array.size <= limit and not tiles.is_stored(out):
+        return _at_once(what, array, result, out, chosen, algorithm)
+    on_tile = partial(_at_once, what, result=result, out=None, device=chosen, algorithm=algorithm)
+    return tiles.map_tiles(on_tile, what, array, result, out, limit)
+
+
+def _at_once(
+    what: Filter, array: Tensor | Array, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
+) -> Any:
+    with Call(array, device, out=out) as call:
+        call.require(sum_type(array.dtype.newbyteorder("="), result))
+        y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
+        if y.size:
+            x = call.read(array.copy() if out is not None and _share(array, out) else array)
+            what.run(x, y, algorithm, ON_DEVICE)
+        return call.result()
+
+
+def _share(array: Tensor | Array, out: Any) -> bool:
+    return overlaps(array, out) if isinstance(array, Tensor) else tiles.share_memory(array, out)

@@ -1,0 +1,1 @@
+"""Every kind of node that a graph can hold."""

@@ -1,0 +1,180 @@
+"""Convolution in groups of one or a few input channels, with vectors across the groups."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.problem import Candidate
+from .....core.recipe import Recipe, ints, longs
+from ...packing import packed_weights
+from ...problem import ConvProblem
+from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
+from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_of
+from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
+
+_MAX_SPAN = 8
+_SLICE_CHANNELS = 32
+_BOX_ROWS, _BOX_COLUMNS = 16, 256
+
+
+class Strip(NamedTuple):
+    #: The neighbours in a row whose sums are in registers.
+    pixels: int
+    #: Whether a task takes only a few channels, so that a large filter's window stays in the first cache.
+    sliced: bool
+    staged: bool
+
+
+class CpuDepthwise(CpuAlgorithm[Strip]):
+    name = "depthwise"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        most = lanes_of(problem, device) // 2 if problem.groups > 1 else 1
+        if device.kind == "cpu" and problem.in_channels > most:
+            return (
+                f"needs groups of at most {most} input channel{'s' * (most > 1)}, not {problem.in_channels}"
+            )
+        return refusal_of(device)
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Strip]]:
+        return self.shortlist(problem, device, _strips(problem, device), 6)
+
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Strip) -> "Schedule":
+        return Schedule(problem, device, parameters)
+
+
+class Schedule:
+    """How one kind of strip cuts one problem into tasks."""
+
+    def __init__(self, problem: ConvProblem, device: Capabilities, strip: Strip) -> None:
+        self.problem, self.device, self.strip = problem, device, strip
+        self.lanes, self.bundle = lanes_of(problem, device), _bundle(problem, device)
+        self.bundles = ceil_div(problem.groups, self.bundle)
+        self.vectors = self.bundles * ceil_div(problem.out_channels, self.lanes)
+        most_bundles = (
+            _SLICE_CHANNELS // (self.bundle * problem.in_channels) if strip.sliced else self.bundles
+        )
+        self.slice = even_part(self.bundles, most_bundles)
+        self.slices = ceil_div(self.bundles, self.slice)
+        self.staged_channels = min(self.slice * self.bundle, problem.groups) * problem.in_channels
+
+        (height, width), pixels = problem.out_size, strip.pixels
+        columns = pixels * even_part(ceil_div(width, pixels), _BOX_COLUMNS // pixels)
+        rows = min(_BOX_ROWS, max(2, problem.batch * height * self.slices // (4 * device.compute_units)))
+        self.box = Box(1, even_part(height, rows), columns)
+        self.tasks = self.box.count(problem) * self.slices
+        self.rows, self.columns = window_of(problem, self.box)
+        if not strip.staged:
+            self.rows = plain_axis(self.rows.length, problem.stride[0], problem.dilation[0])
+            self.columns = plain_axis(self.columns.length, problem.stride[1], problem.dilation[1])
+        most_taps = min(_MAX_SPAN, device.vector_registers - pixels - 1) if self.columns.tap_step == 1 else 1
+        self.span = even_part(problem.taps[1], most_taps)
+
+    def recipe(self) -> Recipe:
+        problem, device, staged = self.problem, self.device, self.strip.staged
+        vectors, packer = self.vectors * problem.depth, source.include(__file__, "depthwise_pack.cl")
+        nbytes = vectors * self.lanes * sum_bytes(problem)
+        weights = packed_weights(problem, device, packer, nbytes, vectors, *ints(self.lanes, self.bundle))
+        channels = problem.input.shape[1]
+        is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
+        constants = source.defines(
+            PIXELS=self.strip.pixels, SPAN=self.span, BUNDLE=self.bundle, SLICE=self.slice, IS_STAGED=staged,
+            input_t="sum_t" if staged else "data_t",
+            COLUMN_PITCH=channels if problem.input.strides[3] == channels else "f.x_w",
+            SUM_SPANS=math.isqrt(problem.depth) if problem.depth > LONGEST_PLAIN_SUM else 0,
+            FETCHES_AHEAD=self.slices == 1 and is_small and problem.output.strides[1] == 1,
+        )  # fmt: skip
+        text = stage_source(self.rows, self.columns, self.staged_channels) + constants
+        text += _lanes_source(problem, device, staged) + source.include(__file__, "depthwise.cl")
+        row_pitch = self.columns.length * self.staged_channels
+        slab = self.rows.length * row_pitch + self.lanes if staged else 0  # the last load may overhang
+        return worker_recipe(
+            problem, device, text, self.tasks, slab, *ints(*self.box), weights, *longs(row_pitch)
+        )
+
+    def work(self) -> Work:
+        problem, device, (pixels, _, staged) = self.problem, self.device, self.strip
+        strips = problem.batch * problem.out_size[0] * ceil_div(problem.out_size[1], pixels) * self.vectors
+        spans = strips * problem.taps[0] * ceil_div(problem.taps[1], self.span)
+        loads = (
+            spans
+            * problem.in_channels
+            * ((pixels - 1) * min(self.columns.output_step, self.span) + self.span)
+        )
+        # The processor's own fetching cannot follow a slice of each pixel.
+        is_scattered = self.slices > 1 and problem.input.strides[1] == 1
+        work = Work(
+            self.tasks, problem.least_bytes * (1 + 3 * is_scattered + 0.5 * staged), problem.least_bytes
+        )
+        pixel_bytes = self.staged_channels * sum_bytes(problem)
+        band_bytes = (self.columns.length + problem.taps[1]) * problem.taps[0] * pixel_bytes
+        fills_vectors = self.bundle * problem.out_channels == self.lanes
+        stored_run = problem.output.shape[1] if fills_vectors else self.bundle * problem.out_channels
+        work.add(
+            multiply_add=strips * pixels * problem.depth, stall=strips * max(0, 8 - pixels) * problem.depth,
+            load=loads + strips * problem.depth, loop=spans + strips,
+            distant_load=(loads + strips * problem.depth) * missed(band_bytes, FIRST_CACHE),
+            shuffle=loads * (problem.in_channels * problem.out_channels > 1),
+            **count_stores(problem, device, stored_run),
+        )  # fmt: skip
+        if staged:
+            window_bytes = self.rows.length * self.columns.length * pixel_bytes
+            work.add(spilled_byte=2 * self.tasks * window_bytes * missed(window_bytes, OWN_CACHE))
+            work.add(
+                **count_copies(
+                    problem, device, self.tasks * self.rows.length, self.columns, self.staged_channels
+                )
+            )
+        return work
+
+
+def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:
+    """Seven pixels suit the widths that 224 leaves when it is halved."""
+    channels, width = problem.input.shape[1], problem.out_size[1]
+    for pixels in (8, 7) if width % 7 == 0 and width <= 28 else (8, 4) if width <= 12 else (8,):
+        for staged in (False, True) if _can_read_in_place(problem, device) else (True,):
+            if not staged or channels <= 8 * _SLICE_CHANNELS:
+                yield Strip(pixels, False, staged)
+            if channels > _SLICE_CHANNELS:
+                yield Strip(pixels, True, staged)
+
+
+def _bundle(problem: ConvProblem, device: Capabilities) -> int:
+    """The groups that share a vector."""
+    return max(
+        1, min(problem.groups, lanes_of(problem, device) // max(problem.in_channels, problem.out_channels))
+    )
+
+
+def _load_width(problem: ConvProblem, device: Capabilities) -> int:
+    return 1 << (_bundle(problem, device) * problem.in_channels - 1).bit_length()
+
+
+def _can_read_in_place(problem: ConvProblem, device: Capabilities) -> bool:
+    """Only if no load reaches beyond a pixel's channels."""
+    bundle = _bundle(problem, device)
+    is_exact = bundle * problem.in_channels == _load_width(problem, device) and problem.groups % bundle == 0
+    return is_exact and problem.input.strides[1] == 1
+
+
+def _lanes_source(problem: ConvProblem, device: Capabilities, staged: bool) -> str:
+    """Defines `input_for_lanes(p, c)`, which gives each lane the c-th input of its own group in the bundle at `p`."""
+    width, last = _load_width(problem, device), _bundle(problem, device) - 1
+    loaded = "*p" if staged and width == 1 else f"vload{width}(0, p)" if staged else f"load{width}(p)"
+    firsts = [
+        min(lane // problem.out_channels, last) * problem.in_channels
+        for lane in range(lanes_of(problem, device))
+    ]
+    picks = [f"v.s{''.join(f'{first + c:x}' for first in firsts)}" for c in range(problem.in_channels)]
+    chosen = (
+        "".join(f"c == {c} ? {pick} : " for c, pick in enumerate(picks[:-1])) + picks[-1]
+        if width > 1
+        else "(vector)v"
+    )
+    return (
+        "inline vector input_for_lanes(const global input_t *p, int c) {\n"
+        f"    const sum{width} v = {loaded};\n    return {chosen};\n}}\n"
+    )

@@ -1,0 +1,190 @@
+"""The register-blocked direct kernel, for any convolution."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import Layout, ceil_div, round_up
+from .....core.problem import Candidate
+from .....core.recipe import Arguments, Packed, Recipe, ints, longs
+from ...packing import packed_weights
+from ...params import pixel_stride
+from ...problem import MAX_AXIS, ConvProblem
+from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
+from .stage import Box, boxes_of, count_copies, even_part, stage_source, window_of
+from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
+
+_MAX_BOX_PIXELS = 512
+_TASKS_PER_CORE = 8
+_PACKED_STEPS = 64
+
+#: (pixels, vectors) for each number of registers. More than twelve pixels' addresses do not fit in registers.
+_SUMS = {16: ((6, 2), (4, 3), (5, 2), (10, 1)), 32: ((6, 4), (8, 3), (7, 3), (12, 2), (7, 2), (12, 1))}
+#: For a handful of pixels, as in `linear` on one row.
+_SUMS_OF_FEW_PIXELS = (1, 8), (2, 4), (3, 3)
+
+
+class Blocking(NamedTuple):
+    #: The sums in registers.
+    pixels: int
+    vectors: int
+    #: Whether a vector holds parts of one channel's sum, and not several channels.
+    along_depth: bool
+    staged: bool
+
+
+class Direct(CpuAlgorithm[Blocking]):
+    name = "direct"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        return refusal_of(device)
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Blocking]]:
+        return self.shortlist(problem, device, _blockings(problem, device), 4)
+
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> "Schedule":
+        return Schedule(_flattened(problem), device, parameters)
+
+
+class Schedule:
+    """How one blocking cuts one problem into tasks."""
+
+    def __init__(self, problem: ConvProblem, device: Capabilities, blocking: Blocking) -> None:
+        self.problem, self.device, self.blocking = problem, device, blocking
+        lanes, itemsize = lanes_of(problem, device), sum_bytes(problem)
+        self.step = lanes if blocking.along_depth else 1
+        self.block = blocking.vectors * lanes // self.step
+        self.blocks = ceil_div(problem.out_channels, self.block)
+
+        # A box's input should stay in the core's cache, but each box reads all the weights once more.
+        pixel_bytes = problem.in_channels * itemsize * math.prod(map(min, problem.stride, problem.taps))
+        wanted_tasks = _TASKS_PER_CORE * device.compute_units
+        pixels = min(
+            _MAX_BOX_PIXELS, max(OWN_CACHE // 4 // pixel_bytes, min(128, 4 * OWN_CACHE // pixel_bytes))
+        )
+        pixels = min(pixels, max(problem.pixels * problem.groups * self.blocks // wanted_tasks, 48))
+        self.box = min(
+            boxes_of(problem, max(pixels, blocking.pixels), blocking.pixels),
+            key=lambda box: box.count(problem) * (round_up(box.pixels, blocking.pixels) + 1),
+        )
+        self.parts = self.box.count(problem) * problem.groups
+        self.rows, self.columns = window_of(problem, self.box)
+
+        in_place_step = problem.dilation[1] * problem.input.strides[3]
+        taps_adjoin = self.columns.tap_step == 1 if blocking.staged else in_place_step == problem.in_channels
+        self.runs_w = 1 if taps_adjoin else problem.taps[1]
+        self.run = problem.in_channels * problem.taps[1] // self.runs_w
+        self.steps = problem.taps[0] * self.runs_w * ceil_div(self.run, self.step)
+        self.panel_bytes = self.steps * self.step * self.block * itemsize
+        most_blocks = min(OWN_CACHE // 4 // self.panel_bytes, self.parts * self.blocks // wanted_tasks)
+        self.chunk = even_part(self.blocks, most_blocks)
+        self.tasks = self.parts * ceil_div(self.blocks, self.chunk)
+
+    def recipe(self) -> Recipe:
+        problem, blocking = self.problem, self.blocking
+        is_long = self.steps > LONGEST_PLAIN_SUM
+        constants = source.defines(
+            PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_DEPTH=blocking.along_depth,
+            IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
+            SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0,
+        )  # fmt: skip
+        # Without staging, the window's form must not tie the source to the image's size.
+        axes = (self.rows, self.columns) if blocking.staged else window_of(problem, Box(1, 1, 1))
+        text = stage_source(*axes, problem.in_channels) + constants + source.include(__file__, "direct.cl")
+        row_pitch = self.columns.length * problem.in_channels
+        image_pitch = self.rows.length * row_pitch
+        slab = self.box.images * image_pitch if blocking.staged else 0
+        weights = packed_panels(problem, self.device, self.block, self.run, self.step)
+        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *longs(image_pitch, row_pitch)
+        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
+
+    def work(self) -> Work:
+        problem, device, box = self.problem, self.device, self.box
+        pixels, vectors, along_depth, staged = self.blocking
+        whole, rest = divmod(problem.pixels, box.pixels)
+        tiles = (whole * ceil_div(box.pixels, pixels) + ceil_div(rest, pixels)) * problem.groups * self.blocks
+        steps, weight_bytes = tiles * self.steps, problem.groups * self.blocks * self.panel_bytes
+        footprint = problem.least_bytes - problem.weight.nbytes + weight_bytes
+        rereads = (box.count(problem) - 1) * weight_bytes * missed(weight_bytes, OWN_CACHE)
+        work = Work(self.tasks, footprint + rereads, footprint)
+        work.add(
+            multiply_add=steps * pixels * vectors, load=steps * (pixels + vectors),
+            stall=steps * max(0, 10 - pixels * vectors, pixels + vectors - pixels * vectors),
+            loop=tiles * (problem.taps[0] * self.runs_w + 1), pixel=problem.pixels * problem.groups,
+        )  # fmt: skip
+        if along_depth:
+            ragged = tiles * problem.taps[0] * self.runs_w * pixels * (self.run % self.step)
+            work.add(unaligned_load=steps * pixels, scalar_copy=ragged, shuffle=6 * problem.output.size)
+            work.add(scalar_store=problem.output.size)
+        else:
+            work.add(**count_stores(problem, device, problem.out_channels))
+        window_bytes = (
+            box.images * self.rows.length * self.columns.length * problem.in_channels * sum_bytes(problem)
+        )
+        work.add(spilled_byte=self.tasks * window_bytes * missed(window_bytes, OWN_CACHE))
+        if staged:
+            # Workers that share a box each stage it.
+            stagings = min(
+                self.tasks, self.parts + device.compute_units - math.gcd(self.parts, device.compute_units)
+            )
+            rows = stagings * box.images * self.rows.length
+            work.add(**count_copies(problem, device, rows, self.columns, problem.in_channels))
+        return work
+
+
+def packed_panels(problem: ConvProblem, device: Capabilities, block: int, run: int, step: int) -> Packed:
+    """The weights in the order of `direct_pack.cl`."""
+    runs = problem.groups * ceil_div(problem.out_channels, block) * problem.depth // run
+    steps = ceil_div(run, step)
+    nbytes, tasks = runs * steps * step * block * sum_bytes(problem), runs * ceil_div(steps, _PACKED_STEPS)
+    packer = source.include(__file__, "direct_pack.cl")
+    return packed_weights(problem, device, packer, nbytes, tasks, *ints(block, run, step, _PACKED_STEPS))
+
+
+def _blockings(problem: ConvProblem, device: Capabilities) -> Iterator[Blocking]:
+    lanes, channels = lanes_of(problem, device), problem.out_channels
+    sums = _SUMS[32 if device.vector_registers >= 32 else 16]
+    few = [(p, min(v, ceil_div(channels, lanes))) for p, v in _SUMS_OF_FEW_PIXELS if problem.pixels <= 3 * p]
+    for staged in (False, True) if _can_read_in_place(problem) else (True,):
+        for pixels, vectors in dict.fromkeys((*sums, *few)):
+            if (vectors - 1) * lanes < channels:
+                yield Blocking(pixels, vectors, False, staged)
+        if channels < 2 * lanes and problem.in_channels * problem.taps[1] >= lanes:
+            vectors = even_part(channels, max(v for _, v in sums))
+            yield Blocking(
+                min(problem.pixels, 8, max(p for p, v in sums if v >= vectors)), vectors, True, staged
+            )
+
+
+def _can_read_in_place(problem: ConvProblem) -> bool:
+    return (
+        problem.input.strides[1] == 1
+        and not problem.is_padded
+        and problem.dtype.itemsize == sum_bytes(problem)
+    )
+
+
+def _flattened(problem: ConvProblem) -> ConvProblem:
+    """A pointwise convolution with all its pixels in one row, or else each image's, if the strides allow."""
+    if problem.taps != (1, 1) or problem.stride != (1, 1) or problem.is_padded:
+        return problem
+    layouts = {n: z for n in ("input", "output", "residual") if (z := getattr(problem, n))}
+    for images in problem.batch, 1:
+        pixels = images * math.prod(problem.out_size)
+        steps = {name: pixel_stride(z._replace(shape=(images, *z.shape[1:]))) for name, z in layouts.items()}
+        if pixels <= MAX_AXIS and None not in steps.values():
+            rows = {
+                name: _as_row(z, problem.batch // images, pixels, steps[name] or 0)
+                for name, z in layouts.items()
+            }
+            return replace(problem, input=rows["input"], output=rows["output"], residual=rows.get("residual"))
+    return problem
+
+
+def _as_row(layout: Layout, batch: int, pixels: int, step: int) -> Layout:
+    return layout._replace(
+        shape=(batch, layout.shape[1], 1, pixels), strides=(*layout.strides[:2], pixels * step, step)
+    )

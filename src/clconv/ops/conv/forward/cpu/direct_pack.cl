@@ -1,0 +1,26 @@
+// Packs weights as [group][block][run][step][channel of the block][value of the step].
+// A work-item owns `stretch` steps of one run.
+
+#include "../../packing.cl"
+
+kernel __attribute__((vec_type_hint(sum4)))
+void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int run, int step, int stretch) {
+    const Weights weights = WEIGHTS;
+    const long task = get_global_id(0);
+    if (task >= tasks) return;
+    const int steps = (run + step - 1) / step, stretches = (steps + stretch - 1) / stretch;
+    const int blocks = (out_c + block - 1) / block, runs = in_c * taps_h * taps_w / run;
+    const long line = task / stretches, panel = line / runs;
+    const int group = panel / blocks, k = panel % blocks * block, first = task % stretches * stretch;
+    const int depth = line % runs * run + first * step, r = depth / in_c / taps_w;
+    int c = depth % in_c, s = depth / in_c % taps_w;
+    packed += (line * steps + first) * block * step;
+    for (int at = first; at < min(first + stretch, steps); at++, packed += block * step)
+        for (int i = 0; i < step; i++) {
+            const int present = at * step + i < run ? min(out_c - k, block) : 0;
+            const global data_t *from = weights.w + group * w_g + k * w_k + c * w_c + r * w_r + s * w_s;
+            for (int j = 0; j < present; j++) packed[j * step + i] = load(from + j * w_k);
+            for (int j = present; j < block; j++) packed[j * step + i] = 0;
+            if (++c == in_c) c = 0, s++;
+        }
+}

@@ -1,0 +1,102 @@
+"""Convolution with vectors along the rows, for pictures and other arrays of very few channels."""
+
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div
+from .....core.problem import Candidate
+from .....core.recipe import Arguments, Recipe, ints, longs
+from ....common.vectors import lanes
+from ...problem import ConvProblem
+from .costs import OWN_CACHE, CpuAlgorithm, Work
+from .direct import packed_panels
+from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_axis
+from .workers import LONGEST_PLAIN_SUM, lanes_of, refusal_of, sum_bytes, worker_recipe
+
+_MAX_IN_CHANNELS, _MAX_OUT_CHANNELS, _MAX_STRIDE, _MAX_WIDTH = 16, 4, 4, 4096
+_BOX_ROWS, _BOX_COLUMNS = 32, 1024
+
+
+class Row(NamedTuple):
+    #: The vectors of neighbouring pixels whose sums are in registers, for each output channel.
+    vectors: int
+
+
+class Planar(CpuAlgorithm[Row]):
+    name = "planar"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if problem.in_channels > _MAX_IN_CHANNELS or problem.out_channels > _MAX_OUT_CHANNELS:
+            return f"needs groups of at most {_MAX_IN_CHANNELS} input and {_MAX_OUT_CHANNELS} output channels"
+        if problem.stride[1] > _MAX_STRIDE:
+            return f"needs a stride of at most {_MAX_STRIDE} along the rows"
+        if problem.depth > LONGEST_PLAIN_SUM or problem.taps[1] * problem.dilation[1] > _MAX_WIDTH:
+            return f"needs a filter of at most {LONGEST_PLAIN_SUM} weights, and at most {_MAX_WIDTH} wide"
+        return refusal_of(device)
+
+    def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Row]]:
+        most = {1: 8, 2: 4, 3: 3, 4: 2 if device.vector_registers < 32 else 4}[problem.out_channels]
+        is_narrow = problem.out_size[1] < 2 * most * lanes_of(problem, device)
+        rows = map(Row, (most, most // 2) if is_narrow else (most,))
+        return self.shortlist(problem, device, rows, 2)
+
+    def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Row) -> "Schedule":
+        return Schedule(problem, device, parameters)
+
+
+class Schedule:
+    """How strips of one length cut one problem into tasks."""
+
+    def __init__(self, problem: ConvProblem, device: Capabilities, row: Row) -> None:
+        self.problem, self.device, self.vectors = problem, device, row.vectors
+        (height, width), stride = problem.out_size, problem.stride[1]
+        self.strip, self.planes = row.vectors * lanes_of(problem, device), problem.in_channels * stride
+        columns = self.strip * even_part(
+            ceil_div(width, self.strip), _BOX_COLUMNS // self.planes // self.strip
+        )
+        self.columns = plain_axis(columns + (problem.windows[1].span - 1) // stride, 1, 1, stride)
+        row_bytes = self.columns.length * self.planes * problem.stride[0] * sum_bytes(problem)
+        rows = (
+            problem.batch * problem.groups * height * ceil_div(width, columns) // (4 * device.compute_units)
+        )
+        rows = max(4, min(rows, _BOX_ROWS, OWN_CACHE // 4 // row_bytes))
+        self.box = Box(1, even_part(height, rows), columns)
+        self.rows = window_axis(problem, 0, self.box.rows)
+        self.tasks = self.box.count(problem) * problem.groups
+
+    def recipe(self) -> Recipe:
+        problem, device = self.problem, self.device
+        constants = source.defines(
+            VECTORS=self.vectors,
+            Y_ROW_LANES=lanes(problem.output, 3, device),
+            Z_ROW_LANES=lanes(problem.residual, 3, device) if problem.residual else 1,
+        )
+        text = stage_source(self.rows, self.columns, 1) + constants + source.include(__file__, "planar.cl")
+        weights = packed_panels(
+            problem, device, problem.out_channels, problem.in_channels * problem.taps[1], 1
+        )
+        plane_pitch = self.rows.length * self.columns.length
+        arguments: Arguments = *ints(*self.box), weights, *longs(plane_pitch, self.columns.length)
+        return worker_recipe(problem, device, text, self.tasks, self.planes * plane_pitch, *arguments)
+
+    def work(self) -> Work:
+        problem, (height, width) = self.problem, self.problem.out_size
+        strips = problem.batch * problem.groups * height * ceil_div(width, self.strip)
+        steps, sums = strips * problem.depth, self.vectors * problem.out_channels
+        # Each group passes over the lines that it shares with others.
+        shared = sum(
+            z.nbytes * (min(problem.groups, 16) - 1)
+            for z in (problem.input, problem.output)
+            if z.strides[1] == 1
+        )
+        work = Work(self.tasks, problem.least_bytes, problem.least_bytes)
+        work.add(
+            multiply_add=steps * sums, stall=steps * max(0, 10 - sums), unaligned_load=steps * self.vectors,
+            loop=strips * (problem.taps[0] + problem.out_channels), store=strips * sums, spilled_byte=shared,
+            scalar_store=problem.output.size * (problem.output.strides[3] != 1),
+        )  # fmt: skip
+        work.add(
+            **count_copies(problem, self.device, self.tasks * self.planes * self.rows.length, self.columns, 1)
+        )
+        return work

@@ -1,0 +1,70 @@
+// What every CPU convolution shares: vectors of the device's width, and workers that share out tasks.
+//
+// A launch has one work-item, a worker, for each core. Each has a slab of scratch memory, which so stays in that
+// core's cache. It takes the tasks of its own stretch in order, and then helps with the others' stretches.
+
+#pragma once
+#include "../../params.cl"
+
+#define ROLLED _Pragma("nounroll")
+#define PASTE(a, b) a##b
+#define JOIN(a, b) PASTE(a, b)
+#define WIDE(name) JOIN(name, LANES)
+#define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
+
+// The type hint keeps Intel's compiler from vectorising across work-items. Without the width, LLVM splits vectors
+// of 512 bits in two and runs out of registers.
+#define WORKER kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(vector), min_vector_width(512))) void
+
+typedef WIDE(sum) vector;
+#define read_vector(p) WIDE(vload)(0, p)
+#define write_vector(v, p) WIDE(vstore)(v, 0, p)
+
+// Asks for a line of memory that is needed soon. Any address is harmless. OpenCL's own `prefetch` is nothing on PoCL
+// and a slow call on Intel's runtime. Those two know LLVM's instruction, but not every driver does: Oclgrind stops.
+#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
+#define fetch_soon(p) __builtin_prefetch(p)
+#else
+#define fetch_soon(p) (void)(p)
+#endif
+#define LINE_BYTES 64
+#define LINE (LINE_BYTES / (int)sizeof(data_t))
+
+inline void fetch_run(const global data_t *p, long count) {
+    ROLLED for (long i = 0; i < count; i += LINE) fetch_soon(p + i);
+}
+
+#define WORKER_PARAMETERS volatile global uint *counters, global sum_t *slabs, long slab_size, uint tasks
+#define OWN_SLAB (slabs + get_global_id(0) * slab_size)
+
+// Counter 0 is of the workers that have finished; the others are of the tasks taken from each stretch.
+#define COUNTER(index) (counters + (index) * COUNTER_PITCH)
+
+// `emptied` starts at 0. The last worker to run out of tasks leaves the counters at zero, for the next launch.
+inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied, uint *task) {
+    const uint workers = get_global_size(0);
+    for (; *emptied < workers; ++*emptied) {
+        const uint owner = (get_global_id(0) + *emptied) % workers;
+        const uint first = (ulong)tasks * owner / workers, end = (ulong)tasks * (owner + 1) / workers;
+        *task = first + atomic_inc(COUNTER(owner + 1));
+        if (*task < end) return true;
+    }
+    if (atomic_inc(COUNTER(0)) == workers - 1)
+        ROLLED for (uint i = 0; i <= workers; i++) atomic_xchg(COUNTER(i), 0);
+    return false;
+}
+
+#define FOR_EACH_TASK(task) for (uint emptied = 0, task; take_task(counters, tasks, &emptied, &task);)
+
+// A box of outputs: its first, and its size.
+typedef struct { int n, h, w, images, rows, columns; } Box;
+
+#define BOX_PARAMETERS int box_images, int box_rows, int box_columns
+#define BOX_AT(f, index) box_at(f, index, box_images, box_rows, box_columns)
+
+inline Box box_at(const Frame f, uint index, int images, int rows, int columns) {
+    const uint across = CEIL_DIV((uint)f.out_w, columns), down = CEIL_DIV((uint)f.out_h, rows);
+    const int n = index / across / down * images, h = index / across % down * rows, w = index % across * columns;
+    const Box box = {n, h, w, min(images, f.batch - n), min(rows, f.out_h - h), min(columns, f.out_w - w)};
+    return box;
+}

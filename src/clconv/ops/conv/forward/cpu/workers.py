@@ -1,0 +1,71 @@
+"""What every CPU convolution shares: the source and the arguments of `workers.cl`."""
+
+import re
+
+import numpy as np
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import round_up
+from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, longs
+from ...params import frame
+from ...problem import ConvProblem
+
+#: Bytes between things that different cores write. Processors fetch lines of 64 in pairs.
+_APART = 128
+#: Sums of more terms than this are added in blocks.
+LONGEST_PLAIN_SUM = 16384
+
+
+def refusal_of(device: Capabilities) -> str | None:
+    return None if device.kind == "cpu" else "is for CPUs"
+
+
+def sum_bytes(problem: ConvProblem) -> int:
+    return source.sum_type(problem.dtype).itemsize
+
+
+def lanes_of(problem: ConvProblem, device: Capabilities) -> int:
+    """The sums in one vector register."""
+    return device.vector_width * 4 // sum_bytes(problem)
+
+
+def has_short_epilogue(problem: ConvProblem) -> bool:
+    """Whether a copy of the epilogue for each register of sums is worth the time that it takes to compile."""
+    calls_function = re.search(r"\w\(", problem.activation.expression.replace("REAL(", "("))
+    is_scattered = any(z and z.strides[1] != 1 for z in (problem.output, problem.residual))
+    return not calls_function and not is_scattered
+
+
+def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> dict[str, float]:
+    """The events of storing the whole output in runs of so many channels."""
+    whole, rest = (
+        divmod(channels, lanes_of(problem, device)) if problem.output.strides[1] == 1 else (0, channels)
+    )
+    runs = problem.output.size / channels
+    return {"store": runs * (whole + (rest > 0)), "scalar_store": runs * rest}
+
+
+def worker_recipe(
+    problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
+) -> Recipe:
+    """`text` includes workers.cl, and defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`.
+
+    A slab holds `slab_size` sums.
+    """
+    common, workers = frame(problem, device), min(device.compute_units, tasks)
+    slab_bytes = round_up(slab_size * sum_bytes(problem), _APART)
+    slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
+    shared = (
+        Table(bytes((workers + 1) * _APART)),
+        slabs,
+        *longs(slab_bytes // sum_bytes(problem)),
+        np.uint32(tasks),
+    )
+    constants = source.defines(
+        LANES=lanes_of(problem, device),
+        COUNTER_PITCH=_APART // 4,
+        EPILOGUE_IS_SHORT=has_short_epilogue(problem),
+    )
+    text = common.source + constants + text
+    return Recipe((Launch(text, "conv", (*common.arguments, *shared, *arguments), (workers,), (1,)),))

@@ -1,0 +1,25 @@
+"""Convolution for GPUs."""
+
+from typing import Any
+
+from .....core.problem import Algorithm
+from ...problem import ConvProblem
+from .depthwise import GpuDepthwise
+from .image import ImageConv
+from .implicit_gemm import ImplicitGemm
+from .mma import Mma
+from .stem import Stem
+from .subgroup import Subgroup
+from .wgmma import Wgmma
+from .winograd import GpuWinograd
+
+ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
+    ImplicitGemm(),
+    GpuWinograd(),
+    GpuDepthwise(),
+    Mma(),
+    Wgmma(),
+    Stem(),
+    Subgroup(),
+    ImageConv(),
+)

@@ -1,0 +1,78 @@
+// Depthwise layers and small groups, without local memory.
+//
+// A work-item owns WIDTH neighbouring output channels of ROWS x COLUMNS pixels, and reads each input that they need
+// once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
+// cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
+
+#include "../../params.cl"
+#include "spacing.cl"
+
+#define GAP_H (STRIDE_H == 1 ? DILATION_H : 1)
+#define GAP_W (STRIDE_W == 1 ? DILATION_W : 1)
+#define LINES ((ROWS - 1) * STRIDE_H + TAPS_H)
+#define SPAN ((COLUMNS - 1) * STRIDE_W + TAPS_W)
+#define CHANNELS (GROUPS * OUT_C)
+#define VECTORS ((CHANNELS + WIDTH - 1) / WIDTH)
+#define INPUTS (IS_LANEWISE ? 1 : READ)  // input channels that each output takes from one read
+
+// Halves are widened outside the condition, so that all the loads of a line can be on their way at once.
+inline read_t read_if(bool exists, const global data_t *from, const Frame f, int count) {
+    if (X_LANES >= READ && (!IS_LANEWISE || CHANNELS % WIDTH == 0))
+        return OF_READ(FROM_RAW)(exists ? OF_READ(LOAD_RAW)(from) : (OF_READ(raw))0);
+    return exists ? OF_READ(get_some)(from, f.x_c, X_LANES, count) : (read_t)0;
+}
+
+// Lanewise, each output channel reads its own input channel. Otherwise all of a vector lies in one group.
+inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const Frame f, bool has_line, int left,
+                     int count, const global vector_t *weights, int i) {
+    union { read_t whole; sum_t parts[READ]; } inputs[SPAN];
+    UNROLL for (int j = 0; j < SPAN; j++)
+        inputs[j].whole = read_if(has_line && (uint)(left + j * DILATION_W) < (uint)f.in_w,
+                                  bytes_on(line, j * DILATION_W * IN_BYTES(f.x_w)), f, count);
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        const int r = i - row * STRIDE_H;
+        if (ROWS > 1 && (r < 0 || r >= TAPS_H)) continue;
+        UNROLL for (int s = 0; s < TAPS_W; s++)
+            UNROLL for (int c = 0; c < INPUTS; c++) {
+                const vector_t weight = weights[((c * TAPS_H + r) * TAPS_W + s) * VECTORS];
+                UNROLL for (int column = 0; column < COLUMNS; column++)
+                    sums[row][column] += weight * INPUT(inputs[column * STRIDE_W + s], c);
+            }
+    }
+}
+
+kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, int tiles_h, int tiles_w,
+                 uint tiles_h_magic, uint tiles_h_shift, uint tiles_w_magic, uint tiles_w_shift) {
+    const Frame f = FRAME;
+    if (get_global_id(0) >= tasks) return;
+    const task_t task = get_global_id(0);
+    const int vector = task % VECTORS, channel = vector * WIDTH;
+    const pixel_t tile = task / VECTORS, strip = quotient(tile, tiles_w, tiles_w_magic, tiles_w_shift);
+    const int image = quotient(strip, tiles_h, tiles_h_magic, tiles_h_shift);
+    const uint down = strip - image * (pixel_t)tiles_h, across = tile - strip * tiles_w;
+    const int top = spaced_start(down, ROWS, GAP_H), left = spaced_start(across, COLUMNS, GAP_W);
+    const int count = CHANNELS % WIDTH ? CHANNELS - channel : WIDTH;
+
+    vector_t sums[ROWS][COLUMNS];
+    const vector_t offset = OF_WIDTH(bias)(f, channel);
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int column = 0; column < COLUMNS; column++) sums[row][column] = offset;
+
+    const int first_h = top * STRIDE_H - f.pad_top, first_w = left * STRIDE_W - f.pad_left;
+    const global data_t *corner = bytes_on(
+        f.x, image * IN_BYTES(f.x_n) + first_h * IN_BYTES(f.x_h) + first_w * IN_BYTES(f.x_w)
+                 + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(f.x_c));
+    weights += vector;
+    ROLLED for (int c = 0; c < IN_C; c += INPUTS, weights += INPUTS * TAPS_H * TAPS_W * VECTORS) {
+        const global data_t *line = bytes_on(corner, c * IN_BYTES(f.x_c));
+        UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(f.x_h)))
+            add_line(sums, line, f, (uint)(first_h + i * DILATION_H) < (uint)f.in_h, first_w,
+                     IS_LANEWISE ? count : READ, weights, i);
+    }
+
+    const Place first = place_at(f, image, top, left);
+    UNROLL for (int row = 0; row < ROWS; row++)
+        UNROLL for (int column = 0; column < COLUMNS; column++)
+            if (top + row * GAP_H < f.out_h && left + column * GAP_W < f.out_w)
+                OF_WIDTH(emit)(f, moved(f, first, row * GAP_H, column * GAP_W), channel, sums[row][column], count);
+}

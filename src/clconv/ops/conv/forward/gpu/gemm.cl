@@ -1,0 +1,30 @@
+// Convolution as a matrix product whose left side is gathered from the input, never stored.
+//
+//                     depth: (r, s, c)            columns: output channels of one group
+//     rows: pixels  [ x[window + tap] ]  times  [ packed weights ]
+//
+// The work is cut into tiles of TILE_M rows and TILE_N columns. With IS_SPLIT, the launch's second axis also cuts the
+// depth into parts.
+
+#pragma once
+#include "../../im2col.cl"
+
+#define DEPTH (TAPS_H * TAPS_W * GATHERED_C)
+#define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
+#define SPLITS (IS_SPLIT ? (uint)get_num_groups(1) : 1)
+
+typedef struct { pixel_t row; int column_tile, group, split; } Tile;
+
+// Tiles that read the same pixels are neighbours, so that they meet in the cache.
+inline Tile tile_at(const Frame f, pixel_t index) {
+    const pixel_t row = index / (COLUMN_TILES * GROUPS) * TILE_M;
+    const Tile tile = {f.backwards ? (f.pixels - 1) / TILE_M * TILE_M - row : row, index % COLUMN_TILES,
+                       index / COLUMN_TILES % GROUPS, IS_SPLIT ? (int)get_group_id(1) : 0};
+    return tile;
+}
+
+inline int first_step(uint split, uint steps) { return steps / SPLITS * split + min(split, steps % SPLITS); }
+
+// Rows past the last repeat it: their accumulators are never stored.
+inline Window row_at(const Frame f, pixel_t index) { return window_at(f, min(index, f.pixels - 1)); }
+inline Tap column_at(const Frame f, uint k) { return tap_at(f, k, TAPS_W, STEP_DEPTH); }

@@ -1,0 +1,84 @@
+"""What the matrix-product kernels share, whichever unit multiplies: tiles, gathering, and the split depth."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div, round_up
+from .....core.recipe import Argument, Launch, Operand
+from ....common.gpu_costs import WARP, Demand
+from ...im2col import im2col_macros
+from ...params import Input, frame
+from ...problem import ConvProblem
+
+_SPLITS = (2, 3, 4, 6, 8, 16, 32, 64)
+_LEAST_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """One way to cut a problem. `channels` are those gathered for each tap, padding included."""
+
+    problem: ConvProblem
+    rows: int
+    columns: int
+    step_depth: int
+    channels: int
+    splits: int = 1
+
+    @property
+    def column_tiles(self) -> int:
+        return ceil_div(self.problem.out_channels, self.columns)
+
+    @property
+    def tiles(self) -> int:
+        """In one part of the depth."""
+        return ceil_div(self.problem.pixels, self.rows) * self.column_tiles * self.problem.groups
+
+    @property
+    def steps(self) -> int:
+        """Over the whole depth."""
+        return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.step_depth)
+
+    def demand(
+        self, *, relaid: int = 0, resident: int, warps: int, multiplying: float, instructions: float, local: float,
+        fetched: float, waits: float, steps: int | None = None,
+    ) -> Demand:  # fmt: skip
+        """Takes the counts of one tile over all its `steps`, and adds its epilogue. `relaid` is a copy's bytes."""
+        outputs, steps = self.rows * self.columns, steps or self.steps
+        stored = outputs * (8 if self.splits > 1 else self.problem.dtype.itemsize)
+        share, own = ceil_div(steps, self.splits) / steps, outputs / warps / WARP
+        return Demand(
+            self.tiles * self.splits, resident, warps, multiplying * share, instructions * share + outputs / 16,
+            local * share + stored / 64, fetched * share + stored, waits * share, own, self.problem.least_bytes,
+            2 * relaid, 1 + (relaid > 0), self.splits > 1, own * self.splits * (self.splits > 1),
+        )  # fmt: skip
+
+    def launch(
+        self, device: Capabilities, x: Input | None, text: str, groups: int, threads: int, *arguments: Argument
+    ) -> Launch:  # fmt: skip
+        """`text` includes gemm.cl, and defines `conv(CONV_PARAMETERS, arguments...)`."""
+        problem = self.problem
+        x = x or Input(Operand("input"), problem.input)
+        common = frame(problem, device, x)
+        constants = im2col_macros(problem, self.channels, x.layout) + source.defines(
+            TILE_M=self.rows, TILE_N=self.columns, STEP_DEPTH=self.step_depth, IS_SPLIT=self.splits > 1,
+            THREADS=threads,
+        )  # fmt: skip
+        text = common.source + constants + text
+        return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.splits), (threads, 1))
+
+
+def useful_splits(tiles: int, steps: int, slots: int) -> list[int]:
+    """1, and the largest few numbers of parts that find idle `slots` and keep a few steps each."""
+    possible = [n for n in _SPLITS if n * tiles <= slots and n * _LEAST_STEPS <= steps]
+    return [1, *possible[-5:]]
+
+
+def useful_columns(problem: ConvProblem, widths: Iterable[int], least: int) -> set[int]:
+    """The tile widths that pad the output channels little. Those below `least` serve only layers that narrow."""
+    widths = set(widths)
+    least = min(least, problem.out_channels, max(widths, default=0))
+    padded = {n: round_up(problem.out_channels, n) for n in widths if n >= least}
+    return {n for n, total in padded.items() if total < 1.4 * min(padded.values())}

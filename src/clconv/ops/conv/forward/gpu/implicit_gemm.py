@@ -1,0 +1,158 @@
+"""The portable matrix-product kernel, for any GPU and any convolution."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import NO_BARRIERS, Capabilities
+from .....core.layout import ceil_div
+from .....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
+from ....common.gpu_costs import WARP, Demand
+from ....common.vectors import lanes
+from ...packing import packed_weights
+from ...params import frame
+from ...problem import ConvProblem
+from .costs import Priced
+from .gemm import Tiling, useful_columns, useful_splits
+
+#: Sums longer than this are added in blocks, at the price of twice the registers.
+_LONGEST_PLAIN_SUM = 16384
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    depth: int
+    #: The sums of one work-item.
+    own_rows: int
+    own_columns: int
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.rows * self.columns // (self.own_rows * self.own_columns)
+
+
+_TILES = (
+    Tile(128, 128, 8, 8, 8), Tile(128, 64, 16, 8, 8), Tile(128, 64, 8, 8, 8), Tile(64, 128, 16, 8, 8),
+    Tile(128, 96, 8, 8, 12), Tile(64, 64, 16, 8, 4), Tile(64, 64, 16, 4, 4), Tile(128, 32, 16, 8, 4),
+    Tile(32, 32, 16, 4, 4), Tile(128, 16, 16, 4, 4), Tile(32, 16, 8, 4, 4), Tile(128, 4, 16, 4, 4),
+)  # fmt: skip
+
+
+class ImplicitGemm(Priced[Tile]):
+    name = "implicit_gemm"
+    can_run_backwards = True
+
+    def is_default_on(self, device: Capabilities) -> bool:
+        return device.kind == "gpu"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if not device.has_barriers:
+            return NO_BARRIERS
+        return (
+            None
+            if any(self.settings(problem, device))
+            else "needs groups of 32 work-items and 7 KB of local memory"
+        )
+
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        most_sums = device.architecture.item_accumulators
+        possible = [
+            tile
+            for tile in _TILES
+            if tile.threads <= device.max_group
+            and _local_bytes(problem, tile) <= device.local_bytes
+            and _sum_registers(problem, tile) <= most_sums
+        ]
+        widths = useful_columns(problem, (tile.columns for tile in possible), 32)
+        for tile in (tile for tile in possible if tile.columns in widths):
+            tiling, slots = _tiling(problem, tile), device.compute_units * 768 // tile.threads
+            for splits in useful_splits(tiling.tiles, tiling.steps, slots):
+                yield tile._replace(splits=splits)
+
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        depth, warps, words = tiling.steps * tile.depth, tile.threads // WARP, _words(problem)
+        loads = tile.rows * depth / _gather_width(problem, device) / WARP
+        in_flight = (tile.rows + tile.columns) * tile.depth // tile.threads
+        registers = (
+            _sum_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * words + 28
+        )
+        reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
+        return tiling.demand(
+            resident=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
+            warps=warps,
+            multiplying=tile.rows * tile.columns * depth * words / 128,
+            instructions=reads + loads * (12 if problem.is_padded else 6) + warps * tiling.steps * 40,
+            local=2 * reads + 4 * loads + (tile.rows + tile.columns) * depth / WARP,
+            fetched=(tile.rows * problem.dtype.itemsize + tile.columns * 4 * words) * depth,
+            waits=tiling.steps,
+        )
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        return Recipe(launches(problem, device, parameters, weights(problem, device, parameters)))
+
+
+def weights(
+    problem: ConvProblem,
+    device: Capabilities,
+    tile: Tile,
+    *,
+    origin: ConvProblem | None = None,
+    view: str = "",
+) -> Packed:
+    """The packed weights. They may be computed from those of `origin`, by a `view` that redefines `weight_at`."""
+    tiling = _tiling(problem, tile)
+    depth = tiling.steps * tile.depth
+    tasks = problem.groups * tiling.column_tiles * depth
+    nbytes = tasks * tile.columns * source.sum_type(problem.dtype).itemsize
+    text = view + source.include(__file__, "implicit_gemm_pack.cl")
+    return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, depth))
+
+
+def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Packed) -> tuple[Launch, ...]:
+    tiling, width = _tiling(problem, tile), _gather_width(problem, device)
+    constants = source.defines(
+        OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"sum{width}",
+        GATHER=f"get{width}", SCATTER=f"scatter{width}",
+        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.depth > _LONGEST_PLAIN_SUM else 0,
+        # A CPU's compiler takes seconds over the unrolled step.
+        UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
+    )  # fmt: skip
+    text = constants + source.include(__file__, "implicit_gemm.cl")
+    if tile.splits == 1:
+        return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
+    pitch, common = tiling.column_tiles * tile.columns, frame(problem, device)
+    partials = Scratch(
+        "partials", tile.splits * problem.pixels * problem.groups * pitch * 4 * _words(problem)
+    )
+    tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
+    merge = Launch(
+        common.source + source.include(__file__, "split_k_reduction.cl"), "merge",
+        (*common.arguments, partials, *ints(tile.splits, pitch)), (ceil_div(tasks, WARP),), (WARP,),
+    )  # fmt: skip
+    return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), merge
+
+
+def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
+    return Tiling(problem, tile.rows, tile.columns, tile.depth, problem.in_channels, tile.splits)
+
+
+def _gather_width(problem: ConvProblem, device: Capabilities) -> int:
+    return math.gcd(4, problem.in_channels, lanes(problem.input, 1, device))
+
+
+def _words(problem: ConvProblem) -> int:
+    return source.sum_type(problem.dtype).itemsize // 4
+
+
+def _sum_registers(problem: ConvProblem, tile: Tile) -> int:
+    return (
+        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.depth > _LONGEST_PLAIN_SUM else 1)
+    )
+
+
+def _local_bytes(problem: ConvProblem, tile: Tile) -> int:
+    return 2 * tile.depth * (tile.rows + 4 + tile.columns) * 4 * _words(problem)

@@ -1,0 +1,103 @@
+"""The matrix product on tensor cores by `mma.sync`: documented PTX, for NVIDIA's Ampere and later."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.recipe import Recipe
+from ....common.gpu_costs import WARP, Demand
+from ....common.matrix import MMA
+from ...problem import ConvProblem
+from . import tensor_cores
+from .costs import Priced
+from .gemm import Tiling, useful_columns, useful_splits
+from .reorder import chunked_channels, chunked_input, relaid_bytes
+
+_ROW_BYTES = 64
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    warp_rows: int
+    warp_columns: int
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return MMA.lanes * self.rows // self.warp_rows * self.columns // self.warp_columns
+
+    @property
+    def lane_sums(self) -> int:
+        return MMA.accumulators(self.warp_rows, self.warp_columns)
+
+
+_TILES = (
+    Tile(128, 128, 64, 64), Tile(128, 128, 32, 64), Tile(128, 96, 32, 96), Tile(128, 64, 32, 64),
+    Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(128, 32, 32, 32), Tile(32, 64, 16, 32), Tile(32, 32, 16, 16),
+    Tile(128, 16, 32, 16),
+)  # fmt: skip
+
+
+class Mma(Priced[Tile]):
+    name = "mma"
+    can_run_backwards = True
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if device.has("mma") and tensor_cores.is_strict(problem):
+            return "takes float32 only with precision='high'"
+        return tensor_cores.refusal(problem, device, MMA)
+
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
+        for tile in (tile for tile in _TILES if tile.columns in widths):
+            tiling = _tiling(problem, tile)
+            for splits in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
+                yield tile._replace(splits=splits)
+
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        stages = _stages(tiling, device)
+        steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
+        registers = tile.lane_sums + (tile.warp_rows + tile.warp_columns) // 2 + 28
+        gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
+        rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
+        return tiling.demand(
+            relaid=relaid_bytes(problem),
+            resident=device.occupancy(tile.threads, registers, stages * stage),
+            warps=warps,
+            multiplying=steps * tile.rows * tile.columns / 64,
+            instructions=steps * (warps * 30 + gathering + rounding),
+            local=steps * (warps * (tile.warp_rows + tile.warp_columns) / 2 + stage / 64),
+            fetched=steps * stage,
+            waits=steps / (stages - 1),
+        )
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, tiling = parameters, _tiling(problem, parameters)
+        stages = _stages(tiling, device)
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.warp_columns, row_bytes=_ROW_BYTES,
+            steps=tiling.steps, step_depth=tiling.step_depth, channels=tiling.channels,
+        )  # fmt: skip
+        text = (
+            source.defines(BLOCKS=tile.warp_rows // MMA.m, BLOCK_PITCH=MMA.m, STAGES=stages)
+            + tensor_cores.shared_source(problem, device, MMA, tile.warp_columns)
+            + tensor_cores.tile_source(tile.lane_sums)
+            + source.include(__file__, "mma.cl")
+        )
+        x, relay = chunked_input(problem)
+        merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums)
+        return Recipe((*relay, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights)))
+
+
+def _stages(tiling: Tiling, device: Capabilities) -> int:
+    """Where groups are too few to hide each other's waits, each fetches further ahead."""
+    is_sparse = tiling.tiles * tiling.splits <= 2 * device.compute_units
+    return min(8 if is_sparse else 4, NVIDIA_LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
+
+
+def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
+    step_depth = _ROW_BYTES // problem.dtype.itemsize
+    return Tiling(problem, tile.rows, tile.columns, step_depth, chunked_channels(problem), tile.splits)

@@ -1,0 +1,152 @@
+"""Layers with few input channels, such as a network's first, on tensor cores."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from .....core import source
+from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.element_types import ELEMENT_TYPES
+from .....core.layout import ceil_div, round_up
+from .....core.recipe import Launch, Recipe, Table, ints
+from ....common.gpu_costs import WARP, Demand
+from ....common.matrix import MMA
+from ...params import frame
+from ...problem import ConvProblem
+from . import tensor_cores
+from .costs import Priced
+from .gemm import useful_columns
+
+_MAX_CHANNELS = 16
+#: Beyond this, the tensor cores' truncation would show in strict float32.
+_MAX_STRICT_DEPTH = 768
+
+
+class Tile(NamedTuple):
+    height: int
+    width: int
+    warps: int
+    columns: int
+
+    @property
+    def blocks(self) -> int:
+        """Of 16 pixels, for each warp."""
+        return self.height * self.width // self.warps // MMA.m
+
+
+_SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4))
+_COLUMNS = (8, 16, 32, 64, 96)
+_MOST_SUMS = 128
+
+
+class Stem(Priced[Tile]):
+    name = "stem"
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if why := tensor_cores.refusal(problem, device, MMA):
+            return why
+        if problem.groups > 1 or problem.in_channels > _MAX_CHANNELS:
+            return f"takes one group of at most {_MAX_CHANNELS} input channels"
+        is_too_deep = tensor_cores.is_strict(problem) and problem.depth > _MAX_STRICT_DEPTH
+        return "does not take so large a window" if is_too_deep or not any(_tiles(problem)) else None
+
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        return _tiles(problem)
+
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, itemsize, parts = parameters, problem.dtype.itemsize, tensor_cores.parts(problem)
+        patch, passes = math.prod(_patch(problem, tile)), ceil_div(problem.out_channels, tile.columns)
+        steps, outputs = (
+            passes * _steps(problem) * tile.warps,
+            tile.height * tile.width * passes * tile.columns,
+        )
+        reads = 4 * tile.blocks * (2 if itemsize == 2 and not _is_paired(problem) else 1)
+        # Neighbouring pixels that lie a multiple of eight words apart meet in the same banks.
+        conflicts = max(1, math.gcd(problem.stride[1] * problem.in_channels * itemsize // 4, 32) / 4)
+        registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
+        return Demand(
+            tiles=problem.batch * math.prod(_grid(problem, tile)),
+            resident=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
+            warps=tile.warps,
+            multiplying=steps * parts * tile.blocks * tile.columns / 8,
+            instructions=patch / 4
+            + outputs / 16
+            + steps * (reads * (2 if itemsize == 2 else 2 + 2 * parts) + 8),
+            local=patch / 12
+            + outputs * itemsize / 64
+            + steps * (reads * conflicts + parts * tile.columns / 4),
+            fetched=(patch + outputs) * itemsize,
+            waits=steps / tile.warps,
+            outputs=outputs / tile.warps / WARP,
+            memory=problem.least_bytes,
+        )
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, common = parameters, frame(problem, device)
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=MMA.k_bytes,
+            steps=_steps(problem), step_depth=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,
+            line=_line(problem),
+        )  # fmt: skip
+        bits_t, threads = ELEMENT_TYPES[problem.dtype].bits_name, tile.warps * MMA.lanes
+        constants = source.defines(
+            TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=threads, STEPS=_steps(problem),
+            PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t=bits_t,
+            UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
+        )  # fmt: skip
+        text = common.source + constants + tensor_cores.shared_source(problem, device, MMA, tile.columns)
+        text += source.include(__file__, "stem.cl")
+        down, across = _grid(problem, tile)
+        arguments = *common.arguments, weights, _taps(problem, tile), *ints(down, across)
+        return Recipe((Launch(text, "conv", arguments, (problem.batch * down * across,), (threads,)),))
+
+
+def _taps(problem: ConvProblem, tile: Tile) -> Table:
+    """For each word of the depth, the `places` and `mask` of stem.cl's `operand`."""
+    itemsize, channels = problem.dtype.itemsize, problem.in_channels
+    row, along = np.divmod(np.arange(_steps(problem) * MMA.k_bytes // itemsize), _line(problem))
+    exists = (row < problem.taps[0]) & (along < problem.taps[1] * channels)
+    offsets = row * problem.dilation[0] * _patch(problem, tile)[1]
+    offsets += along // channels * problem.dilation[1] * channels + along % channels
+    if _is_paired(problem):
+        offsets[1::2] = 0
+    places, masks = (
+        np.where(exists, v, 0).astype(f"<i{itemsize}").view("<u4") for v in (offsets * itemsize, -1)
+    )
+    return Table(np.stack([places, masks], axis=1).tobytes())
+
+
+def _tiles(problem: ConvProblem) -> Iterator[Tile]:
+    for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
+        tile = Tile(*shape, columns)
+        patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
+        if tile.blocks * columns <= _MOST_SUMS * 2 and patch_bytes <= NVIDIA_LOCAL_BYTES:
+            yield tile
+
+
+def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
+    return ceil_div(problem.out_size[0], tile.height), ceil_div(problem.out_size[1], tile.width)
+
+
+def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
+    """Its lines, and the elements in each."""
+    height, width = problem.windows[0].extent(tile.height), problem.windows[1].extent(tile.width)
+    return height, round_up(width * problem.in_channels, 2)
+
+
+def _is_paired(problem: ConvProblem) -> bool:
+    """Whether each two halves of the depth are one aligned word of the patch, for every pixel."""
+    steps_evenly = problem.dilation[1] == 1 and problem.stride[1] % 2 == 0
+    return problem.dtype.itemsize == 2 and (problem.in_channels % 2 == 0 or steps_evenly)
+
+
+def _line(problem: ConvProblem) -> int:
+    """The depth of one line of taps."""
+    return round_up(problem.taps[1] * problem.in_channels, 2 if _is_paired(problem) else 1)
+
+
+def _steps(problem: ConvProblem) -> int:
+    return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, MMA.k_bytes)

@@ -1,0 +1,60 @@
+// What the forward kernels on matrix units share: the operands' types, and the first and last touch of the accumulators.
+//
+// The weights are packed with their columns permuted (see fragments.cl), so that a lane's columns are RUN neighbouring
+// channels and go to memory in one store, straight from the registers. Expects a unit's file in front,
+// IS_TF32 for float32 data, and `mma_operands`, the unit's product for the data's type.
+
+#pragma once
+#include "../../../common/matrix/fragments.cl"
+#include "../../params.cl"
+
+#define SUMS (WARP_N / FRAGMENT_N * FRAGMENT_ACCS) // of one lane, for 16 rows
+#define PER_CHUNK (16 / (int)sizeof(data_t))       // elements in 16 bytes
+#define PARTS (IS_STRICT ? 2 : 1)
+
+// Tensor cores would truncate a float to TF32, which shrinks every layer's output; so round it.
+// Strict float32 adds what that loses by one more product, in bfloat16:
+//     x w = high(x) high(w) + (low(x), high(x)) . (high(w), low(w))
+inline void prepare_fragment(uint *a) {
+    if (!IS_TF32) return;
+    UNROLL for (int i = 0; i < 4; i++) {
+        const float x = as_float(a[i]);
+        a[i] = round_to_tf32(x);
+        const float high = as_float(a[i] & 0xFFFFE000);
+        if (IS_STRICT) a[4 + i] = pack_bfloat16(x - high, high);
+    }
+}
+
+// Part 1 is strict float32's correction.
+inline void multiply_block(float *sums, const uint *a, uint b0, uint b1, int part) {
+    if (!IS_TF32 || part == 0) mma_operands(sums, a, b0, b1);
+    else mma_bf16(sums, a, b0, b1);
+}
+
+// The i-th sum of the lane's run number `span`, in the upper or `lower` of its two rows.
+#define SUM_INDEX(span, lower, i) (((span) * RUN + (i)) / 2 * FRAGMENT_ACCS + acc_index(lower, (i) % 2))
+#define RUN_COUNT(column) (OUT_C % RUN ? OUT_C - (column) : RUN)
+
+inline run_t take_run(const float *sums, int span, int lower) {
+    float values[RUN];
+    UNROLL for (int i = 0; i < RUN; i++) values[i] = sums[SUM_INDEX(span, lower, i)];
+    return OF_RUN(vload)(0, values);
+}
+
+// Sums start from the bias and the residual, whose loads then all overlap. `column` is the lane's first.
+inline void start_row(float *sums, int lower, const Frame f, Place at, int group, int column) {
+    UNROLL for (int span = 0; span < WARP_N / RUN / 4; span++, column += 4 * RUN) {
+        run_t start = OF_RUN(bias)(f, group * OUT_C + column);
+        if (HAS_RESIDUAL && (OUT_C % TILE_N == 0 || column < OUT_C))
+            start += OF_RUN(residual)(f, at, group * OUT_C + column, RUN_COUNT(column));
+        float values[RUN];
+        OF_RUN(vstore)(start, 0, values);
+        UNROLL for (int i = 0; i < RUN; i++) sums[SUM_INDEX(span, lower, i)] = values[i];
+    }
+}
+
+inline void finish_row(const float *sums, int lower, const Frame f, Place at, int group, int column) {
+    UNROLL for (int span = 0; span < WARP_N / RUN / 4; span++, column += 4 * RUN)
+        if (OUT_C % TILE_N == 0 || column < OUT_C)
+            OF_RUN(emit_summed)(f, at, group * OUT_C + column, take_run(sums, span, lower), RUN_COUNT(column));
+}

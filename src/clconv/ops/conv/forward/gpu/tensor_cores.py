@@ -1,0 +1,92 @@
+"""What the tensor-core algorithms share: the types that they take, their source, and their weights."""
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.element_types import ELEMENT_TYPES, FLOAT32
+from .....core.layout import ceil_div
+from .....core.precision import NOT_EXACT
+from .....core.recipe import Argument, Packed, Scratch, Table, ints
+from ....common.matrix import MMA, MatrixUnit
+from ...packing import packed_weights
+from ...problem import ConvProblem
+from .gemm import Tiling
+
+#: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
+_MAX_DEPTH = 2**17
+
+
+def is_strict(problem: ConvProblem) -> bool:
+    return problem.dtype == FLOAT32 and not problem.allows_tf32
+
+
+def operand_type(problem: ConvProblem) -> str:
+    """PTX's name for the type in which a matrix unit multiplies the problem's elements."""
+    return "tf32" if problem.dtype == FLOAT32 else ELEMENT_TYPES[problem.dtype].short_name
+
+
+def parts(problem: ConvProblem) -> int:
+    """The products that make one: strict float32 adds a correction."""
+    return 2 if is_strict(problem) else 1
+
+
+def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str | None:
+    if missing := unit.refusal(device):
+        return missing
+    if operand_type(problem) not in unit.types:
+        return f"does not take {problem.dtype}"
+    if problem.is_exact and is_strict(problem):
+        return NOT_EXACT
+    if problem.depth > _MAX_DEPTH:
+        return f"sums at most {_MAX_DEPTH} products accurately"
+    return None
+
+
+def run_length(problem: ConvProblem, warp_columns: int) -> int:
+    """The neighbouring channels that one lane holds."""
+    return next(
+        run for run in (8, 4, 2) if run * problem.dtype.itemsize <= 16 and warp_columns % (4 * run) == 0
+    )
+
+
+def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, warp_columns: int) -> str:
+    """The unit, and the macros of tensor_cores.cl."""
+    run = run_length(problem, warp_columns)
+    # Where a pixel's channels fill whole pairs of cache lines, the second will be wanted next.
+    prefetch = 256 if problem.in_channels * problem.dtype.itemsize % 256 == 0 else 0
+    constants = source.defines(
+        WARP_N=warp_columns,
+        RUN=run,
+        run_t=f"float{run}",
+        IS_STRICT=is_strict(problem),
+        IS_TF32=problem.dtype == FLOAT32,
+        mma_operands=f"mma_{operand_type(problem)}",
+    )
+    return f"{constants}#define OF_RUN(name) name##{run}\n{unit.source(device, prefetch_bytes=prefetch)}"
+
+
+def tile_source(lane_sums: int) -> str:
+    """The macro of tensor_tiles.cl. Few sums leave room for the loads of several splits to be on their way at once."""
+    return source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
+
+
+def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argument, Argument]:
+    """Those of MERGE_PARAMETERS, for a launch with one group for each tile and split."""
+    if tiling.splits == 1:
+        return Table(b""), Table(b"")
+    lanes = tiling.tiles * threads
+    return Scratch("partials", lanes * tiling.splits * lane_sums * 4), Table(bytes(lanes // MMA.lanes * 4))
+
+
+def weights(
+    problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int, row_bytes: int, steps: int,
+    step_depth: int, channels: int, line: int | None = None, shares_rows: bool = False,
+) -> Packed:  # fmt: skip
+    """See tensor_pack.cl."""
+    stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
+    chunks = stages * parts(problem) * columns * row_bytes // 16
+    arguments = ints(
+        columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, step_depth, channels,
+        line or problem.taps[1] * channels, shares_rows,
+    )  # fmt: skip
+    text = source.defines(IS_TF32=problem.dtype == FLOAT32) + source.include(__file__, "tensor_pack.cl")
+    return packed_weights(problem, device, text, chunks * 16, chunks, *arguments)

@@ -1,0 +1,256 @@
+"""The matrix product on Hopper's tensor cores by `wgmma`, with warps that only fetch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.element_types import STORAGE_ONLY
+from .....core.layout import ceil_div, round_up
+from .....core.recipe import Recipe, longs
+from ....common.gpu_costs import Demand
+from ....common.matrix import WGMMA, wgmma_function
+from ...problem import ConvProblem
+from . import tensor_cores
+from .costs import Priced
+from .gemm import Tiling, useful_columns, useful_splits
+from .reorder import chunked_channels, chunked_input, relaid_bytes
+
+_ROW_BYTES = 128
+#: One word has a bit for each row and each column of taps.
+_MAX_TAPS = 31
+_MAX_STAGES = 8
+_COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
+
+
+class Tile(NamedTuple):
+    #: Sets of four warps that multiply, and the blocks of 64 rows that each owns.
+    teams: int
+    blocks: int
+    columns: int
+    #: Groups on one multiprocessor.
+    resident: int = 1
+    #: Whether one fetch of the input serves all the taps along a line.
+    shares_rows: bool = False
+    splits: int = 1
+
+    @property
+    def rows(self) -> int:
+        return self.teams * self.blocks * WGMMA.m
+
+    @property
+    def threads(self) -> int:
+        return (self.teams + 1) * WGMMA.lanes
+
+    @property
+    def lane_sums(self) -> int:
+        return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
+
+
+#: (teams, blocks, resident)
+_SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """How one tile shares out a multiprocessor's local memory and registers."""
+
+    problem: ConvProblem
+    device: Capabilities
+    tile: Tile
+
+    @cached_property
+    def tiling(self) -> Tiling:
+        problem, tile, channels = self.problem, self.tile, chunked_channels(self.problem)
+        per_substep = WGMMA.k_bytes // problem.dtype.itemsize
+        substeps = ceil_div(
+            channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
+        )
+        # As few steps as hold the depth, each no deeper than it must be.
+        step_depth = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
+        return Tiling(problem, tile.rows, tile.columns, step_depth, channels, tile.splits)
+
+    @property
+    def shared_taps(self) -> int:
+        return self.problem.taps[1] if self.tile.shares_rows else 1
+
+    @property
+    def input_steps(self) -> int:
+        tiling = self.tiling
+        blocks = ceil_div(tiling.channels, tiling.step_depth)
+        return self.problem.taps[0] * blocks if self.tile.shares_rows else tiling.steps
+
+    @property
+    def steps(self) -> int:
+        return self.input_steps * self.shared_taps
+
+    @property
+    def stage_rows(self) -> int:
+        return self.tile.rows + (self.shared_taps - 1) * self.problem.dilation[1]
+
+    @property
+    def weight_bytes(self) -> int:
+        return tensor_cores.parts(self.problem) * self.tile.columns * _ROW_BYTES
+
+    @property
+    def room(self) -> int:
+        """Local memory for the rings, less the barriers and what the driver keeps for each group."""
+        return self.device.local_bytes // self.tile.resident - 1024
+
+    @property
+    def weight_sets(self) -> int:
+        return self.tiling.column_tiles * self.problem.groups
+
+    @cached_property
+    def keeps_weights(self) -> bool:
+        """Whether each group can serve one set of columns only, and hold all their weights."""
+        slots, least = self.device.compute_units * self.tile.resident, 3 if self.tile.shares_rows else 4
+        fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
+        return fits and self.steps <= 48 and self.tile.splits == 1 and slots % self.weight_sets * 16 <= slots
+
+    @cached_property
+    def stages(self) -> tuple[int, int]:
+        """Of input and of weights. The two rings reach about equally far ahead."""
+        input_bytes, room = self.stage_rows * _ROW_BYTES, self.room
+        if self.keeps_weights:
+            return min(_MAX_STAGES, (room - self.steps * self.weight_bytes) // input_bytes), self.steps
+        inputs = min(_MAX_STAGES, max(2, room // (input_bytes + self.shared_taps * self.weight_bytes)))
+        weights = min(inputs * self.shared_taps, 16, (room - inputs * input_bytes) // self.weight_bytes)
+        return min(_MAX_STAGES, (room - weights * self.weight_bytes) // input_bytes), weights
+
+    @property
+    def groups(self) -> int:
+        """For each split. Splits are only chosen where every tile has a group of its own."""
+        slots = self.device.compute_units * self.tile.resident
+        return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
+
+    @property
+    def initial_registers(self) -> int:
+        """Each lane's share at the start, before `setmaxnreg` moves them."""
+        return self.device.architecture.registers // (self.tile.threads * self.tile.resident) // 8 * 8
+
+    @cached_property
+    def registers(self) -> tuple[int, int]:
+        """For each lane that fetches, and each that multiplies."""
+        tile = self.tile
+        each = self.initial_registers
+        fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
+        return fetching, min(232, (each * (tile.teams + 1) - fetching) // tile.teams // 8 * 8)
+
+    def _registers_needed(self, burst: int) -> int:
+        tile = self.tile
+        return tile.blocks * (tile.columns // 2 + 8 * burst) * tensor_cores.parts(self.problem) + 32
+
+    @property
+    def burst(self) -> int:
+        """Substeps that start together. Two bursts' fragments are live at once."""
+        is_even = self.tiling.step_depth * self.problem.dtype.itemsize // WGMMA.k_bytes != 2
+        return 2 if is_even and self._registers_needed(2) <= self.registers[1] else 1
+
+    @property
+    def fits(self) -> bool:
+        has_stages = self.keeps_weights or (
+            self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows
+        )
+        # ptxas holds each single instruction to the share at the start.
+        assembles = self.tile.columns // 2 + 32 <= self.initial_registers
+        return (
+            has_stages
+            and assembles
+            and self._registers_needed(1) <= self.registers[1]
+            and self.stage_rows <= 448
+        )
+
+
+class Wgmma(Priced[Tile]):
+    name = "wgmma"
+    can_run_backwards = True
+
+    def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
+        if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
+            return f"takes padded kernels whose height and width add up to {_MAX_TAPS} at most"
+        return tensor_cores.refusal(problem, device, WGMMA)
+
+    def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        for teams, blocks, resident in _SHAPES:
+            widths = useful_columns(problem, _COLUMNS, 64)
+            widths |= _width_for_one_wave(problem, teams * blocks * WGMMA.m, device.compute_units * resident)
+            for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
+                whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
+                for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
+                    budget = _Budget(problem, device, whole.tile._replace(splits=splits))
+                    if splits <= budget.input_steps and budget.fits:
+                        yield budget.tile
+
+    def coefficients_name(self, problem: ConvProblem) -> str:
+        return f"{self.name}, strict" if tensor_cores.is_strict(problem) else self.name
+
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+        tile, budget = parameters, _Budget(problem, device, parameters)
+        step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
+        products = budget.steps * step_bytes / WGMMA.k_bytes * tile.teams * tile.blocks
+        reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
+        fetched = (
+            budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
+        )
+        gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
+        rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
+        return budget.tiling.demand(
+            relaid=relaid_bytes(problem),
+            resident=tile.resident,
+            warps=4 * tile.teams,
+            multiplying=products * parts * tile.columns / 2,
+            instructions=budget.steps * tile.teams * 200 + gathering + rounding,
+            local=products * (16 + parts * tile.columns / 4) + fetched / 128,
+            fetched=fetched,
+            waits=budget.steps * step_bytes / WGMMA.k_bytes / budget.burst,
+            steps=budget.input_steps,
+        )
+
+    def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        tile, budget = parameters, _Budget(problem, device, parameters)
+        tiling = budget.tiling
+        weights = tensor_cores.weights(
+            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=_ROW_BYTES, steps=budget.steps,
+            step_depth=tiling.step_depth, channels=tiling.channels, shares_rows=tile.shares_rows,
+        )  # fmt: skip
+        constants = source.defines(
+            BLOCKS=tile.blocks, BLOCK_PITCH=WGMMA.m, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
+            INPUT_STAGES=budget.stages[0], WEIGHT_STAGES=budget.stages[1], KEEPS_WEIGHTS=budget.keeps_weights,
+            FETCH_REGISTERS=budget.registers[0], MULTIPLY_REGISTERS=budget.registers[1],
+            OCCUPANCY=f'"{tile.resident}, of {tile.threads}"',
+        )  # fmt: skip
+        text = (
+            constants
+            + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
+            + wgmma_function(device, "multiply_rows", tile.columns, tensor_cores.operand_type(problem))
+            + wgmma_function(device, "correct_rows", tile.columns, "bf16")
+            + tensor_cores.tile_source(tile.lane_sums)
+            + source.include(__file__, "wgmma.cl")
+        )
+        x, relay = chunked_input(problem)
+        arguments = (
+            *tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums),
+            weights,
+            *longs(tiling.tiles),
+        )
+        return Recipe((*relay, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
+
+
+def _width_for_one_wave(problem: ConvProblem, rows: int, slots: int) -> set[int]:
+    """The narrowest tile that gives each slot one at most. It can fill a device that the usual widths cannot."""
+    across = slots // (ceil_div(problem.pixels, rows) * problem.groups)
+    columns = round_up(ceil_div(problem.out_channels, across), 16) if across else 0
+    return {columns} if 64 < columns < max(_COLUMNS) else set()
+
+
+def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
+    """The values of `shares_rows` that can work, and may win."""
+    overhang = problem.windows[1].span - 1
+    if problem.stride[1] > 1 or problem.in_size[1] != problem.out_size[1] or not overhang:
+        return (False,)
+    fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
+    return (True,) if fills_rows and overhang <= 32 else (False, True)

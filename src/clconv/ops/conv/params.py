@@ -1,0 +1,130 @@
+"""The source and the arguments of `frame.cl`. What the weights fix is compiled in; sizes are passed."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core import source
+from ...core.access import WIDTHS
+from ...core.activation import Activation, BuiltIn
+from ...core.capabilities import Capabilities
+from ...core.layout import Layout, round_up
+from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
+from ..common.epilogue import Chain
+from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
+from .packing import TERM_OVERHANG, packed_bias
+from .problem import ConvProblem
+
+
+class Input(NamedTuple):
+    """What a kernel reads as `x`: the caller's input, or a re-laid copy of it."""
+
+    argument: Operand | Scratch
+    layout: Layout
+
+
+class Frame(NamedTuple):
+    source: str
+    #: Those of CONV_PARAMETERS.
+    arguments: tuple[Argument, ...]
+
+
+def frame(
+    problem: ConvProblem, device: Capabilities, x: Input | None = None, *, across_groups: bool = False
+) -> Frame:
+    """`across_groups` is for a kernel whose vectors count from channel 0, and not from a group's first."""
+    x = x or Input(Operand("input"), problem.input)
+    residual, terms = problem.residual, _terms(problem)
+    sums = source.sum_type(problem.dtype)
+    grouped = problem.groups > 1 and not across_groups
+    out_starts = problem.out_channels if grouped else 0
+    is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
+
+    def strides(layout: Layout) -> tuple[np.int64, ...]:
+        step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
+        return longs(*layout.strides[:3], layout.strides[3] if step is None else step)
+
+    sizes = struct_of(
+        *strides(x.layout), *strides(problem.output), *strides(residual or problem.output),
+        *ints(problem.batch, *problem.in_size, *problem.out_size, problem.padding[0][0], problem.padding[1][0]),
+        *ints(problem.runs_backwards), *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
+    )  # fmt: skip
+    arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem)]
+    parameters, fields = "", "0, 0, 0, 0, 0"
+    term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)
+    if terms:
+        parameters += ", const global sum_t *slopes"
+        padded = np.zeros((len(terms), term_pitch), sums)
+        padded[:, : problem.output.shape[1]] = terms
+        arguments.append(Table(padded.tobytes()))
+    if residual:
+        parameters += ", const global data_t *z, long z_offset"
+        fields = (
+            f"z + z_offset, given.z_n, {1 if residual.strides[1] == 1 else 'given.z_c'}, given.z_h, given.z_w"
+        )
+        arguments.append(Operand("residual"))
+
+    reach = max(abs(end) for end in x.layout.extent) + sum(
+        sum(problem.padding[axis]) * abs(x.layout.strides[2 + axis]) for axis in (0, 1)
+    )
+    constants = source.defines(
+        IN_C=problem.in_channels, OUT_C=problem.out_channels, GROUPS=problem.groups,
+        TAPS_H=problem.taps[0], TAPS_W=problem.taps[1], STRIDE_H=problem.stride[0], STRIDE_W=problem.stride[1],
+        DILATION_H=problem.dilation[0], DILATION_W=problem.dilation[1],
+        pixel_t="uint" if problem.pixels < 2**30 else "ulong",
+        offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
+        X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
+        X_PITCH=_dense_pitch(x.layout), Y_PITCH=_dense_pitch(problem.output),
+        X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
+        Y_LANES=lanes(problem.output, 1, device, out_starts),
+        Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
+        TERM_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
+        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, TERMS=len(terms), TERM_PITCH=term_pitch,
+        RESIDUAL_IS_LATE=isinstance(problem.activation, Chain) and problem.activation.takes_residual,
+        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if terms else 0}, {fields}",
+    )  # fmt: skip
+    activation = _ending(problem.activation, in_ptx=has_ampere_ptx(device) and sums == source.FLOAT32)
+    text = vector_source(problem.dtype, device) + activation + constants
+    return Frame(text + source.include(__file__, "params.cl"), tuple(arguments))
+
+
+def pixel_stride(layout: Layout) -> int | None:
+    """The step from each pixel of the batch to the next, if it is always the same."""
+    step, span = None, 1
+    for axis in (3, 2, 0):
+        if layout.shape[axis] > 1:
+            step = layout.strides[axis] if step is None else step
+            if layout.strides[axis] != step * span:
+                return None
+            span *= layout.shape[axis]
+    return layout.strides[3] if step is None else step
+
+
+def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:
+    """(m, s) such that n // divisor is (mul_hi(n, m) + n) >> s for every n below 2³¹."""
+    shift = (divisor - 1).bit_length()
+    return np.uint32(2**32 * (2**shift - divisor) // divisor + 1), np.uint32(shift)
+
+
+def _dense_pitch(layout: Layout) -> int:
+    """The step along a row where the channels alone fix it, which makes neighbours' offsets constants; else 0."""
+    return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
+
+
+def _terms(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
+    activation = problem.activation
+    if isinstance(activation, Chain):
+        return activation.terms
+    return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()
+
+
+def _ending(activation: Activation, *, in_ptx: bool) -> str:
+    """Defines `ending1` to `ending16`, each of `(x, slope, shift, z)`."""
+    text = "" if isinstance(activation, Chain) else activation_source(activation, in_ptx=in_ptx)
+    for n in (1, *WIDTHS):
+        body = f"return activate{n}(x, slope);"
+        if isinstance(activation, Chain):
+            body = f"typedef sum{n} T; {activation.expression}"
+        text += f"inline sum{n} ending{n}(sum{n} x, sum{n} slope, sum{n} shift, sum{n} z) {{ {body} }}\n"
+    return text

@@ -1,0 +1,73 @@
+"""Operands in the aligned chunks of eight halves that tensor cores fetch: as they are, or else as copies."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from .....core import source
+from .....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
+from .....core.recipe import Argument, Launch, Operand, Scratch, ints, longs
+from .....core.window import Window
+from ...problem import ConvProblem
+
+_CHUNK = 8
+_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Chunked:
+    original: ConvProblem
+
+    @property
+    def folds(self) -> bool:
+        """Whether the taps along a line count as channels, as suits a first layer's few."""
+        channels, taps = self.original.in_channels, self.original.taps[1]
+        return channels < _CHUNK and round_up(channels * taps, _CHUNK) < _CHUNK * taps
+
+    @cached_property
+    def conv(self) -> ConvProblem:
+        """The problem over the chunked operands."""
+        conv, windows = self.original, self.original.windows
+        if self.folds:
+            x = self._copy(conv.input, conv.taps[1] * conv.in_channels, conv.out_size[1])
+            windows = windows[0], Window()
+        else:
+            x = self._chunked(conv.input, conv.in_channels)
+        y = self._chunked(conv.output, conv.out_channels)
+        taps = (window.size for window in windows)
+        weight = Layout.dense((y.shape[1], x.shape[1] // conv.groups, *taps), conv.dtype)
+        return replace(conv, input=x, output=y, weight=weight, windows=windows)
+
+    @cached_property
+    def copies(self) -> dict[str, Scratch]:
+        """By the name of the operand that each replaces."""
+        before, after = self.original.operands(), self.conv.operands()
+        changed = (name for name in ("input", "output") if after[name] is not before[name])
+        return {name: Scratch(f"relaid {name}", after[name].nbytes, like_operand=True) for name in changed}
+
+    @property
+    def copied_bytes(self) -> int:
+        return sum(self.conv.operands()[name].nbytes for name in self.copies)
+
+    def launch(self, name: str) -> Launch:
+        conv, before, after = self.original, self.original.operands()[name], self.conv.operands()[name]
+        line = conv.taps[1], conv.stride[1], conv.dilation[1], conv.padding[1][0]
+        taps, stride, dilation, pad_left = line if self.folds and name == "input" else (1, 1, 1, 0)
+        pixels, chunks = after.size // after.shape[1], after.shape[1] // _CHUNK
+        span = min(chunks, 8 if before.is_contiguous_along(1) or taps > 1 else 2)
+        text = source.defines(
+            TAPS=taps, STRIDE=stride, DILATION=dilation, CHANNELS=before.shape[1] // conv.groups, GROUPS=conv.groups,
+            SPAN=span, PIXELS=_THREADS // span, pixel_t="uint" if pixels < 2**31 else "ulong",
+            offset_t="int" if max(map(abs, before.extent)) < 2**30 else "long",
+        ) + source.include(__file__, "reorder.cl")  # fmt: skip
+        sizes = ints(conv.batch, *before.shape[2:], after.shape[3], pad_left)
+        groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
+        arguments: tuple[Argument, ...] = Operand(name), *longs(*before.strides), self.copies[name], *sizes
+        return Launch(text, "relay", arguments, (groups,), (_THREADS // span * span,))
+
+    def _chunked(self, layout: Layout, channels: int) -> Layout:
+        is_chunked = channels % _CHUNK == 0 and layout.vector_bytes(1) == 2 * _CHUNK
+        return layout if is_chunked else self._copy(layout, channels, layout.shape[3])
+
+    def _copy(self, layout: Layout, channels: int, width: int) -> Layout:
+        shape = layout.shape[0], round_up(channels, _CHUNK) * self.original.groups, layout.shape[2], width
+        return Layout.dense(shape, layout.dtype, CHANNELS_LAST)

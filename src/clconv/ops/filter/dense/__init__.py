@@ -1,0 +1,1 @@
+"""Filters whose weights do not factor into one filter for each axis."""

@@ -1,0 +1,1 @@
+"""The separable filters' kernels for CPUs."""

@@ -1,0 +1,56 @@
+"""A box on a CPU, from sums that windows share."""
+
+import numpy as np
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.recipe import Argument, Launch, Table, ints
+from .....core.source import FLOAT64
+from ..passes import Sweep
+from ..problem import PlaneProblem
+from .strips import SHORT_SUM, Strips, Tiling, keeps_shorts, padded_line, strip_launch
+
+
+class BoxStrips(Strips):
+    name = "box"
+    fusions = (True, False)
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if not problem.is_box:
+            return "takes only equal taps"
+        if self._whole(problem).summed == FLOAT64 and not device.has("float64"):
+            return "needs float64 for so large a box"
+        return super().refusal(problem, device)
+
+    def _whole(self, problem: PlaneProblem) -> Sweep:
+        is_short = problem.float_is_exact if problem.exact else problem.y.size <= SHORT_SUM
+        return Sweep.boxed(problem, problem.summed if is_short else FLOAT64)
+
+    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
+        terms = _terms(sweep.x.size)
+        share = 0.5 if keeps_shorts(sweep) else 1
+        return share * (2 + 5 * terms[-1][0]), share * len(terms) + (4 if sweep.problem.exact else 9), 4
+
+    def _launch(self, sweep: Sweep, device: Capabilities, tiling: Tiling) -> Launch:
+        terms, level_pitch = _terms(sweep.x.size), padded_line(sweep, tiling)
+        levels = terms[-1][0] + 1
+        offsets = [level * level_pitch + pixel * sweep.problem.channels for level, pixel in terms]
+        slot = (sweep.y.size + 3) * tiling.pitch + levels * level_pitch
+        table = Table(np.array(offsets, np.int32).tobytes())
+        rest: tuple[Argument, ...] = *ints(levels, level_pitch), table, *ints(len(terms))
+        return strip_launch(
+            "box", sweep, device, tiling, slot, source.defines(EXACT=sweep.problem.exact), *rest
+        )
+
+
+def _terms(size: int) -> list[tuple[int, int]]:
+    """(level, first pixel) of the sums that make up a window. The widest start it, and so stay aligned."""
+    top = 0
+    while size >= 10 * 4**top:
+        top += 1
+    terms, start = [], 0
+    for level in range(top, -1, -1):
+        while size - start >= 4**level:
+            terms.append((level, start))
+            start += 4**level
+    return terms[::-1]

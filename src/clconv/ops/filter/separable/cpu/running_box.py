@@ -1,0 +1,80 @@
+"""A wide box of integers on a CPU, from running sums."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .....core.capabilities import Capabilities
+from .....core.layout import ceil_div, round_up
+from .....core.problem import Algorithm, Candidate
+from .....core.recipe import Recipe, ints
+from .....core.source import FLOAT64
+from ... import elements
+from ...elements import INT32
+from ..passes import LAUNCH_SECONDS, Sweep
+from ..problem import PlaneProblem
+from .strips import ROW_OVERHEAD, Tiling, padded_line, strip_launch
+
+#: The running box holds three whole rows of sums for each core.
+_MAX_RUNNING_LINE = 2**22
+
+
+class Bands(NamedTuple):
+    for_each_core: int
+
+
+class RunningStrips(Algorithm[PlaneProblem, Bands]):
+    name = "running_box"
+
+    def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
+        if device.kind != "cpu":
+            return "is for CPUs"
+        if not problem.exact:
+            return "takes only boxes of integers of up to 16 bits"
+        if problem.line + (problem.x.size + 16) * problem.channels > _MAX_RUNNING_LINE:
+            return f"takes rows of at most {_MAX_RUNNING_LINE:,} elements"
+        prefix = problem.largest_sum // problem.x.size * (problem.input.shape[2] + problem.x.size)
+        if problem.largest_sum >= 2**31 and not (device.has("float64") and prefix < 2**53):
+            return "cannot add up so large a box"
+        return None
+
+    def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Bands]]:
+        sweep = _running(problem)
+        width = elements.lanes(device, sweep.summed)
+        vectors, halo = problem.line / width, (problem.x.size - 1) * problem.channels
+        row = ROW_OVERHEAD + vectors * (30 + _period(sweep, device)) + 4 * halo
+        for bands in map(Bands, (1, 4)):
+            tiling = _whole_rows(sweep, device, bands)
+            task = tiling.band * row + problem.y.size * vectors * 3
+            rounds = ceil_div(tiling.tasks, device.compute_units)
+            seconds = rounds * task / (2 * device.clock_hz) + sweep.memory_seconds(device) + LAUNCH_SECONDS
+            yield Candidate(bands, seconds)
+
+    def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Bands) -> Recipe:
+        sweep = _running(problem)
+        tiling, period = _whole_rows(sweep, device, parameters), _period(sweep, device)
+        lead, line_pitch = round_up(period * problem.channels, 16), padded_line(sweep, tiling) + 32
+        n = elements.lanes(device, sweep.summed)
+        # Prefixes may overflow 32 bits, and their differences are still right.
+        wrapping = (
+            f"as_int{n}(as_uint{n}(a) sign as_uint{n}(b))" if sweep.summed == INT32 else "((a) sign (b))"
+        )
+        front, slot = f"#define WRAPPING(a, sign, b) {wrapping}\n", tiling.pitch + 2 * (lead + line_pitch)
+        rest = ints(period, lead, line_pitch)
+        return Recipe((strip_launch("running_box", sweep, device, tiling, slot, front, *rest),))
+
+
+def _running(problem: PlaneProblem) -> Sweep:
+    return Sweep.boxed(problem, INT32 if problem.largest_sum < 2**31 else FLOAT64)
+
+
+def _period(sweep: Sweep, device: Capabilities) -> int:
+    """The fewest pixels that fill whole vectors."""
+    width = elements.lanes(device, sweep.summed)
+    return width // math.gcd(sweep.problem.channels, width)
+
+
+def _whole_rows(sweep: Sweep, device: Capabilities, bands: Bands) -> Tiling:
+    planes, height, width, channels = sweep.input.shape
+    band = ceil_div(height, ceil_div(bands.for_each_core * device.compute_units, planes))
+    return Tiling(width, band, round_up(width * channels, 64), planes * ceil_div(height, band))

@@ -1,0 +1,98 @@
+"""What the fused and the shuffle kernels share: radii that are compiled in, and taps that are not."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .....core import source
+from .....core.capabilities import Capabilities
+from .....core.element_types import is_float
+from .....core.layout import Array
+from .....core.recipe import Argument, Launch, Recipe, struct_of
+from ...axis import AxisFilter
+from ..passes import Sweep
+from ..problem import PlaneProblem
+from . import words
+from .costs import allotted
+
+#: A filter runs in the kernel of the next of these radii, so that a new sigma seldom compiles anything.
+RADII = (0, 1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 28, 32)
+
+
+class Radii(NamedTuple):
+    y: int
+    x: int
+
+
+@lru_cache(16)
+def adds(problem: PlaneProblem) -> bool:
+    """Whether it is a box whose windows are worth building from shared sums. Its own radii are compiled in."""
+    is_centred = all(one.before == one.after for one in (problem.y, problem.x))
+    return problem.is_box and is_centred and max(problem.y.radius, problem.x.radius) > 4
+
+
+@lru_cache(16)
+def radii(problem: PlaneProblem) -> Radii:
+    if adds(problem):
+        return Radii(problem.y.radius, problem.x.radius)
+    return Radii(*(next(r for r in RADII if r >= one.radius) for one in (problem.y, problem.x)))
+
+
+def refusal(problem: PlaneProblem, device: Capabilities, max_radius: int) -> str | None:
+    if max(problem.y.radius, problem.x.radius) > max_radius:
+        return words.refusal(problem, device) or f"takes a radius of at most {max_radius}"
+    return words.refusal(problem, device)
+
+
+def recipe(
+    kernel: str,
+    problem: PlaneProblem,
+    device: Capabilities,
+    front: str,
+    groups: int,
+    threads: int,
+    *rest: Argument,
+) -> Recipe:
+    only_adds, (y_radius, x_radius) = adds(problem), radii(problem)
+    sweep = Sweep.boxed(problem, problem.summed) if only_adds else Sweep.weighted(problem, folds=False)
+    as_denormals = words.reads_denormals(problem, device) and not only_adds
+    constants = source.defines(
+        THREADS=threads,
+        ADDS=only_adds,
+        Y_RADIUS=y_radius,
+        X_RADIUS=x_radius,
+        Y_SURE=_sure(problem, sweep.y, y_radius),
+        X_SURE=_sure(problem, sweep.x, x_radius),
+    )
+    front = words.front(problem, device, as_denormals=as_denormals) + constants + front
+    text = sweep.source(f"gpu/{kernel}.cl", device, front=front)
+    y_scale, x_scale = (2.0**120, 2.0**29) if as_denormals else (1.0, 1.0)
+    taps = np.concatenate([centred(sweep.y, y_radius) * y_scale, centred(sweep.x, x_radius) * x_scale])
+    arguments = (
+        *sweep.arguments(),
+        struct_of(*taps.astype(np.float32)),
+        words.fill_word(problem),
+        *rest,
+    )
+    return Recipe((Launch(text, f"{kernel}_filter", arguments, (groups,), (threads,)),))
+
+
+def register_limit(device: Capabilities, threads: int, registers: int) -> str:
+    """Defines LIMIT_REGISTERS. Left alone, NVIDIA's compiler spends them on the borders' rare paths."""
+    note = (
+        f"{source.SM_90A}// resident groups: {device.occupancy(threads, allotted(registers))}, of {threads}"
+    )
+    return source.defines(LIMIT_REGISTERS=f'asm volatile("{note}\\n")' * device.has("wgmma"))
+
+
+def centred(one: AxisFilter, radius: int) -> Array:
+    return np.pad(one.taps, (radius - one.before, radius - one.after))
+
+
+def _sure(problem: PlaneProblem, one: AxisFilter, radius: int) -> int:
+    """The distance within which the kernel need not ask whether a tap counts."""
+    if not is_float(problem.input.dtype) or not radius or adds(problem):
+        return radius
+    smallest = RADII[RADII.index(radius) - 1] + 1
+    return min(one.before, one.after, smallest)

@@ -1,0 +1,82 @@
+// What every separable kernel knows of its planes. Sweep.arguments fills PLANE_PARAMETERS.
+
+#pragma once
+#include "../../common/unroll.cl"
+
+typedef struct {
+    index_t length;
+    int taps, before;
+    int head, tail;                // outputs at each end that lose taps to the border
+    const global index_t *border;  // the sources of the positions in front, then of those behind
+    const global sum_t *divisors;  // for each output of the head, for the middle, for each of the tail
+} Axis;
+
+typedef struct {
+    const global input_t *input;
+    global output_t *output;
+    index_t planes, input_plane, input_row, output_plane, output_row;
+    int channels;
+    sum_t fill, count, inverse;  // count is the divisor away from the borders
+    Axis y, x;
+} Plane;
+
+#define AXIS_PARAMETERS(a) long a##_length, int a##_taps, int a##_before, int a##_head, int a##_tail, \
+    const global index_t *a##_border, const global sum_t *a##_divisors
+#define AXIS(a) {(index_t)a##_length, a##_taps, a##_before, a##_head, a##_tail, a##_border, a##_divisors}
+#define PLANE_PARAMETERS \
+    const global input_t *restrict input, long input_offset, global output_t *restrict output, \
+    long output_offset, long planes, long input_plane, long input_row, long output_plane, long output_row, \
+    int channels, sum_t fill, sum_t count, sum_t inverse, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x)
+#define PLANE {input + input_offset, output + output_offset, (index_t)planes, (index_t)input_plane, \
+    (index_t)input_row, (index_t)output_plane, (index_t)output_row, channels, fill, count, inverse, \
+    AXIS(y), AXIS(x)}
+
+// The element that stands at a position, or -1 for the fill. Beyond the taps' reach any valid answer will do.
+inline index_t source(const Axis a, index_t i) {
+    if (i < 0) return a.border[max(i + a.before + 1, (index_t)0)];
+    if (i >= a.length) return a.border[a.before + 1 + min(i - a.length, (index_t)(a.taps - 1 - a.before))];
+    return i;
+}
+
+// Whether any output from first up to end loses taps.
+inline bool in_margin(const Axis a, index_t first, index_t end) {
+    return first < a.head || (a.tail && end > a.length - a.tail);
+}
+
+inline sum_t divisor(const Axis a, index_t i) {
+    const index_t middle_end = max(a.length - a.tail - 1, (index_t)a.head);
+    i = min(i, a.length - 1);
+    return a.divisors[min(i, (index_t)a.head) + max(i - middle_end, (index_t)0)];
+}
+
+#if PLAIN_SUMS
+#define plain_mean divided
+#else
+inline vec plain_mean(vec sum, vec count) { return sum / count; }
+#endif
+
+// (sum + count // 2) // count, for whole numbers held in floats: the remainder corrects a rough quotient.
+// Its reciprocal leaves any loop in which the count stays the same.
+inline vec corrected(vec sum, vec count, vec rough) {
+    const vec quotient = ROUND(rough), twice = 2 * (sum - quotient * count);
+    // Oclgrind would take a vector comparison that is added as 1 for 255.
+    return twice >= count ? quotient + 1 : twice < -count ? quotient - 1 : quotient;
+}
+inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum * (1 / count)); }
+
+// `mean` without a division, where floats share one count.
+inline vec quick_mean(vec sum, vec count, vec inverse) {
+    return IS_EXACT ? corrected(sum, count, sum * inverse) : PLAIN_SUMS ? plain_mean(sum, count) : sum * inverse;
+}
+
+// The same in integers, whose own division is many times slower.
+inline vec whole_mean(vec sum, vec count) {
+    return corrected(sum, count, to_sums(to_floats(sum) * (1 / to_floats(count))));
+}
+
+// The result of an output that has all of its taps.
+inline vec inner_mean(const Plane p, vec sum) {
+    if (!DIVIDES) return sum;
+    return PRODUCT_IS_MEAN && !PLAIN_SUMS ? sum * p.inverse : mean(sum, (vec)p.count);
+}
+

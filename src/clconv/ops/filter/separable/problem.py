@@ -1,0 +1,109 @@
+"""A separable filter over a stack of planes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ....core.layout import Array, DType, Layout
+from ....core.problem import Algorithm, Problem
+from .. import elements
+from ..axis import NOWHERE, AxisFilter
+
+
+@dataclass(frozen=True)
+class PlaneProblem(Problem):
+    """Both operands are (planes, height, width, channels), and a row's elements lie side by side."""
+
+    input: Layout
+    output: Layout
+    y: AxisFilter
+    x: AxisFilter
+    #: What lies beyond a "constant" border. Zero under "renormalize".
+    fill: float = 0.0
+    #: Two boxes of odd size over integers of up to 16 bits, whose result is (sum + n // 2) // n.
+    exact: bool = False
+    #: precision="exact": the taps are used as they are, and a box is a sum followed by a true division.
+    plain_sums: bool = False
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.input, self.output, self.y, self.x, self.fill, self.exact, self.plain_sums))
+
+    @property
+    def summed(self) -> DType:
+        return elements.sum_type(self.input.dtype, self.output.dtype)
+
+    @property
+    def channels(self) -> int:
+        return self.input.shape[3]
+
+    @property
+    def line(self) -> int:
+        """The elements in a row."""
+        return self.input.shape[2] * self.channels
+
+    @property
+    def is_box(self) -> bool:
+        return self.y.is_box and self.x.is_box
+
+    @property
+    def largest_sum(self) -> int:
+        """Of an exact box, with room for rounding."""
+        low, high = elements.limits(self.input.dtype)
+        return (max(high, -low) + 1) * self.y.size * self.x.size
+
+    @property
+    def float_is_exact(self) -> bool:
+        """False for an exact box whose sums float32 cannot hold."""
+        return not self.exact or self.largest_sum <= 2**24
+
+    @property
+    def stays_in_range(self) -> bool:
+        dtype = self.input.dtype
+        keeps_type = dtype.kind in "iu" and dtype == self.output.dtype and elements.holds(dtype, self.fill)
+        return keeps_type and self.y.is_average and self.x.is_average
+
+    def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
+        from .algorithms import PLANE_ALGORITHMS
+
+        return PLANE_ALGORITHMS
+
+    def operands(self) -> Mapping[str, Layout]:
+        return {"input": self.input, "output": self.output}
+
+    def tuning_key(self) -> str:
+        kind = "exact box" if self.exact else "box" if self.is_box else "separable filter"
+        shape = "x".join(map(str, self.input.shape))
+        windows = f"{self.y.before}+{self.y.after} by {self.x.before}+{self.x.after}"
+        aligned = f"aligned {row_alignment(self.input)} and {row_alignment(self.output)}"
+        plain = ", plain sums" * self.plain_sums
+        return f"{kind} {windows} of {shape} {self.input.dtype} to {self.output.dtype}, {aligned}{plain}"
+
+    def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
+        image = operands["input"]
+        values = []
+        for plane, row, column, channel in zip(*points, strict=True):
+            rows, down = self.y.window(row, image.shape[1])
+            columns, across = self.x.window(column, image.shape[2])
+            window = image[plane, rows[:, None], columns, channel].astype(np.float64)
+            window[rows == NOWHERE] = window[:, columns == NOWHERE] = self.fill
+            if self.exact:
+                values.append((window.sum() + window.size // 2) // window.size)
+            else:
+                values.append(down @ window @ across)
+        return elements.saturated(np.array(values, np.float64), self.output.dtype)
+
+    @property
+    def tolerance(self) -> float:
+        return 0.0 if self.exact else elements.tolerance(self.output.dtype)
+
+
+def row_alignment(planes: Layout) -> int:
+    """A power of two that divides the address of every row."""
+    return planes._replace(shape=(*planes.shape[:2], 1), strides=(*planes.strides[:2], 1)).vector_bytes(2)

@@ -1,0 +1,63 @@
+"""Max pooling that notes which tap of each window won, and its gradient."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
+from ...core.layout import DType, Layout, ceil_div
+from ...core.recipe import Argument, Launch, Operand, Recipe, ints, longs
+from ...core.window import Windows
+from ..common.vectors import lanes, vector_source
+
+_GPU_GROUP = 128
+_CPU_RUN = 64
+_LARGEST_UNROLLED = 16
+#: Keeps the driver from vectorising across work-items, and from halving our own vectors.
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+
+
+def tap_type(windows: Windows) -> DType:
+    return np.dtype(np.int8 if math.prod(window.size for window in windows) < 128 else np.int32)
+
+
+def max_pool_recipe(
+    kernel: Literal["pool", "route"], layouts: Mapping[str, Layout], windows: Windows, device: Capabilities
+) -> Recipe:
+    """From "input" to "output" for `pool`, and from "gradient" to "output" for `route`.
+
+    "taps" is dense, channels-last and fully aligned.
+    """
+    large, small = ("input", "output") if kernel == "pool" else ("output", "gradient")
+    x, y, taps, is_cpu = layouts[large], layouts[small], layouts["taps"], device.kind == "cpu"
+    batch, channels, height, row = layouts["output"].shape
+    widest = (
+        device.vector_width * 4 // source.sum_type(x.dtype).itemsize if is_cpu else 16 // x.dtype.itemsize
+    )
+    width = math.gcd(channels, widest, 16 // taps.dtype.itemsize)
+    depth, run, group = (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
+    tasks = batch * height * ceil_div(row, run) * channels // depth
+
+    down, across = windows
+    suffix, tap = str(width) * (width > 1), c_name(taps.dtype)
+    mask = ("long" if x.dtype == source.FLOAT64 else "int") + suffix
+    constants = source.defines(
+        CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}",
+        PUT=f"put{width}", X_LANES=lanes(x, 1, device), Y_LANES=lanes(y, 1, device), tap_t=tap, taps_t=tap + suffix,
+        mask_t=mask, TO_TAPS=f"convert_{tap}{suffix}", TO_MASK=f"convert_{mask}",
+        task_t="uint" if tasks < 2**31 else "ulong", WINDOW_H=down.size, WINDOW_W=across.size,
+        STRIDE_H=down.stride, STRIDE_W=across.stride, DILATION_H=down.dilation,
+        DILATION_W=across.dilation, PAD_TOP=down.padding[0], PAD_LEFT=across.padding[0],
+        UNROLL_WINDOW="UNROLL" if down.span * across.span <= _LARGEST_UNROLLED else "",
+        KERNEL=_CPU_KERNEL if is_cpu else "kernel",
+    )  # fmt: skip
+    text = vector_source(x.dtype, device) + constants + source.include(__file__, "max_gradient.cl")
+    arguments: tuple[Argument, ...] = (
+        Operand(large), *longs(*x.strides), Operand(small), *longs(*y.strides), Operand("taps"),
+        *ints(batch, *x.shape[2:], *y.shape[2:]),
+    )  # fmt: skip
+    return Recipe((Launch(text, kernel, arguments, (ceil_div(tasks, group),), (group,)),))

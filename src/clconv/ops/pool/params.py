@@ -1,0 +1,100 @@
+"""The source and the arguments of `frame.cl`, and what the pooling algorithms' cost models share."""
+
+import math
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
+from ...core.layout import ceil_div
+from ...core.recipe import Argument, Operand, longs
+from ..common.rounding import rounding_source
+from ..common.vectors import lanes, vector_source
+from .problem import PoolProblem
+
+#: Windows up to this size are compiled in. Larger ones tend to follow the image's size.
+_LARGEST_FIXED_WINDOW = 5
+#: A mean is summed along each row and then down, so these lengths bound its rounding error.
+_LONGEST_PLAIN_SUM = 128
+
+#: Keeps the driver from vectorising across work-items, and from halving our own vectors.
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+
+_COMBINE = {"max": "((b) > (a)) | ((b) != (b)) ? (b) : (a)", "avg": "(a) + (b)"}
+
+
+def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: int) -> str:
+    is_fixed = max(problem.taps) <= _LARGEST_FIXED_WINDOW
+    geometry = {"WINDOW": problem.taps, "STRIDE": problem.stride, "DILATION": problem.dilation}
+    sizes: dict[str, int | str] = {}
+    for name, (down, across) in geometry.items():
+        is_constant = is_fixed or name == "DILATION"
+        sizes[f"{name}_H"] = f"{down}L" if is_constant else f"f.{name.lower()}_h"
+        sizes[f"{name}_W"] = f"{across}L" if is_constant else f"f.{name.lower()}_w"
+    farthest = max(abs(end) for layout in (problem.input, problem.output) for end in layout.extent)
+    overhang = sum(
+        (window.span + 16 * window.stride) * (abs(step) + 1)
+        for window, step in zip(problem.windows, problem.input.strides[2:], strict=True)
+    )
+    is_small = device.kind == "gpu" and max(farthest + overhang, tasks, problem.input.size) < 2**30
+    constants = source.defines(
+        **{name: f"((offset_t){value})" for name, value in sizes.items()},
+        offset_t="int" if is_small else "long", task_t="uint" if tasks < 2**31 else "ulong",
+        IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
+        NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((sum_t)-INFINITY)",
+        CHANNELS_INSIDE=problem.has_channels_inside, UNROLL_WINDOW='_Pragma("unroll")' if is_fixed else "",
+        KERNEL=_CPU_KERNEL if device.kind == "cpu" else "kernel",
+        WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
+    )  # fmt: skip
+    combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"
+    return vector_source(problem.dtype, device) + constants + combine + _division(problem, device, width)
+
+
+def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
+    summed = source.sum_type(problem.dtype)
+    scalar, vector = c_name(summed), c_name(summed, width)
+    if problem.kind == "max":
+        return "#define MEAN1(total, count) total\n#define MEAN(total, count) total\n"
+    return rounding_source([scalar, vector], device) + (
+        f"#define MEAN1(total, count) divide_{scalar}(total, count)\n"
+        f"#define MEAN(total, count) divide_{vector}(total, ({vector})(count))\n"
+    )
+
+
+def frame_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
+    """Those of POOL_PARAMETERS."""
+    x, y = problem.input, problem.output
+    sizes = *x.shape, *y.shape[2:], *problem.taps, *problem.stride, *problem.padding[0], *problem.padding[1]
+    return Operand("input"), *longs(*x.strides), Operand("output"), *longs(*y.strides, *sizes)
+
+
+def channel_lanes(problem: PoolProblem, device: Capabilities) -> str:
+    return source.defines(X_LANES=lanes(problem.input, 1, device), Y_LANES=lanes(problem.output, 1, device))
+
+
+def whole_channel_vectors(problem: PoolProblem, device: Capabilities) -> int:
+    """The widest vector along the channels that leaves none over."""
+    if not problem.has_channels_inside:
+        return 1
+    return math.gcd(problem.channels, lanes(problem.input, 1, device), widest_vector(problem, device))
+
+
+def widest_vector(problem: PoolProblem, device: Capabilities) -> int:
+    return min(2 * device.vector_width, 16) if device.kind == "cpu" else 16 // problem.dtype.itemsize
+
+
+def long_sum_refusal(problem: PoolProblem) -> str | None:
+    if problem.kind == "avg" and max(problem.taps) > _LONGEST_PLAIN_SUM:
+        return f"averages windows of at most {_LONGEST_PLAIN_SUM} pixels a side"
+    return None
+
+
+def estimate(
+    problem: PoolProblem, device: Capabilities, items: int, loads_each: float, waste: float = 1
+) -> float:
+    """Seconds for `items` work-items. `waste` is the factor by which their order of reading slows memory."""
+    memory = (problem.input.nbytes * waste + problem.output.nbytes) / device.memory_rate
+    if device.kind == "cpu":
+        cycles = ceil_div(items, device.compute_units) * (3 * loads_each + 60)
+    else:  # a full device is bound by issuing loads, and an empty one by waiting for them
+        cycles = max(items * (loads_each + 10) / (8 * device.compute_units), 100 * loads_each)
+    return memory + cycles / device.clock_hz + 3e-6

@@ -1,0 +1,82 @@
+"""Reads what `sweep.py` measured, and rates a cost model against it."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from clconv.cli.layers import Layer
+from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from clconv.planning.choice import choices
+from clconv.runtime.quirks import architecture_of, with_dependents
+from modes import MODES, conv_problem
+
+FOLDER = Path(__file__).with_name("measured")
+
+
+class Sweep(NamedTuple):
+    """One layer in one mode."""
+
+    mode: str
+    layer: Layer
+    problem: object
+    device: Capabilities
+    #: The seconds of each `Choice` that was measured and is still a candidate.
+    times: dict
+
+
+def recorded_device(head):
+    """The capabilities in a file's first line."""
+    features = frozenset(head["features"])
+    fields = head | {
+        "features": features,
+        "max_image": tuple(head["max_image"]),
+        "architecture": architecture_of(features),
+    }
+    return Capabilities(**{name: value for name, value in fields.items() if name != "device"})
+
+
+def read_sweeps(kind):
+    head, *rows = map(json.loads, (FOLDER / f"{kind}.jsonl").read_text().splitlines())
+    whole = recorded_device(head)
+    sweeps = []
+    for row in rows:
+        mode, layer, device = MODES[row["mode"]], Layer(*row["layer"]), whole
+        if mode.hidden:
+            features = whole.features - with_dependents(set(mode.hidden))
+            device = replace(
+                whole,
+                features=features,
+                local_bytes=NVIDIA_LOCAL_BYTES,
+                architecture=architecture_of(features),
+            )
+        problem = conv_problem(layer, mode)
+        measured = {
+            (name, *entry[:-1]): entry[-1] / 1e6
+            for name, entries in row["times"].items()
+            for entry in entries
+        }
+        candidates = {(c.algorithm.name, *c.parameters): c for c in choices(problem, device)}
+        times = {
+            candidates[key]: seconds for key, seconds in measured.items() if key in candidates and seconds
+        }
+        if times:
+            sweeps.append(Sweep(row["mode"], layer, problem, device, times))
+    return sweeps
+
+
+def share_of_best(sweep, estimate=lambda sweep, choice: choice.seconds):
+    """The speed of the candidate with the lowest estimate, as a share of the fastest one's."""
+    picked = min(sweep.times, key=lambda choice: estimate(sweep, choice))
+    return min(sweep.times.values()) / sweep.times[picked]
+
+
+def folds(sweeps, count=5):
+    """Pairs of (layers to fit, layers left out). A layer is left out in every mode and batch at once."""
+    shapes = list(dict.fromkeys(sweep.layer[2:] for sweep in sweeps))
+    for fold in range(count):
+        left_out = set(shapes[fold::count])
+        yield (
+            [s for s in sweeps if s.layer[2:] not in left_out],
+            [s for s in sweeps if s.layer[2:] in left_out],
+        )
