@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import least_squares
 
-from clconv.ops.common.gpu_costs import Prices
+from clconv.ops.common.gpu_costs import Coefficients
 from clconv.ops.conv.forward.cpu.costs import Events
 from measurements import folds, read_sweeps, share_of_best
 from timing import geometric_mean
@@ -22,7 +22,7 @@ ORDER_WEIGHT = 2.0
 GUESS_WEIGHT = 0.1
 
 
-GPU_GUESS = Prices(
+GPU_GUESS = Coefficients(
     multiplying=1.1, instructions=0.25, local=1, fetched=0.025, memory=0.7, own_start=2000, own_multiplying=0.8,
     own_instructions=2, own_waits=100, own_outputs=10, copied=1, launch=3000, split=2000, merged=10, overlap=3,
 )  # fmt: skip

@@ -81,7 +81,7 @@ def test_no_scratch_is_an_im2col_buffer(name):
         problem = conv_problem(layer, MODES["float16"])
         copy = problem.input.nbytes // problem.in_channels * round_up(problem.in_channels, 8)
         limits = {
-            "relaid": copy,
+            "reordered": copy,
             "partials": device.compute_units * 2**19,
             "slabs": device.compute_units * 2**21,
         }

@@ -32,7 +32,7 @@ def test_each_line_of_a_program_is_traced_to_its_file():
     )
     lines = program.split("\n")
     assert source.origin(program, lines.index("#define B 2") + 1) == "generated.cl:3"
-    for name, start in ("params.cl", "#define FRAME"), ("forward/gpu/gemm.cl", "inline Tile tile_at"):
+    for name, start in ("params.cl", "#define CONV_ARGS"), ("forward/gpu/gemm.cl", "inline Tile tile_at"):
         own, whole = (
             next(number for number, text in enumerate(texts, 1) if text.startswith(start))
             for texts in (source.read(params.__file__, name).split("\n"), lines)

@@ -1,7 +1,7 @@
 // The most that a device can do: multiply-adds on registers alone, and a copy with no arithmetic.
 
 // A work-item owns CHAINS independent sums, enough to hide the latency of each multiply-add.
-KERNEL void multiply_add(global sum_t *totals, long totals_offset, sum_t factor, sum_t term, int rounds) {
+KERNEL void multiply_add(global acc_t *totals, long totals_offset, acc_t factor, acc_t term, int rounds) {
     lanes_t sums[CHAINS];
 #pragma unroll
     for (int i = 0; i < CHAINS; i++) sums[i] = (lanes_t)(term * i + get_local_id(0) % 2);

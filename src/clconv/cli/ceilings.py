@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core import access, source
 from ..core.capabilities import Capabilities
+from ..core.element_types import FLOAT32, FLOAT64, accumulator_type
 from ..core.errors import DeviceError
 from ..core.layout import DType
 from ..core.recipe import Argument, Launch, Operand, Recipe, ints
@@ -39,9 +40,9 @@ class Ceilings(NamedTuple):
 
 
 def measure(device: Device, dtype: DType, precision: str) -> Ceilings:
-    has_tensor_cores = capabilities_of(device).has("mma") and dtype != source.FLOAT64
+    has_tensor_cores = capabilities_of(device).has("mma") and dtype != FLOAT64
     product = product_rate(device, dtype, precision) if has_tensor_cores else None
-    return Ceilings(_fma_rate(device, source.sum_type(dtype)), _copy_rate(device), product)
+    return Ceilings(_fma_rate(device, accumulator_type(dtype)), _copy_rate(device), product)
 
 
 def product_rate(device: Device, dtype: DType, precision: str, depth: int = _PRODUCT_DEPTH) -> float:
@@ -79,7 +80,7 @@ def _copy_rate(device: Device) -> float:
     for byte, tensor in enumerate((y, x)):
         memory_of(device).fill(buffer_of(tensor), nbytes, byte)
     arguments = Operand("x"), Operand("y")
-    launch = Launch(_source(capabilities, source.FLOAT32), "copy", arguments, (groups,), (group,))
+    launch = Launch(_source(capabilities, FLOAT32), "copy", arguments, (groups,), (group,))
     seconds = _best_seconds(device, partial(Plan(Recipe((launch,)), device).run, {"x": x, "y": y}))
     if not y[::-4099].numpy().all():
         raise DeviceError(f"{device.name} gave a wrong copy while its bandwidth was measured")
@@ -95,7 +96,7 @@ def _source(device: Capabilities, dtype: DType) -> str:
     # PoCL halves vectors of 16 floats unless it is told otherwise.
     kernel = "kernel" + " __attribute__((min_vector_width(512)))" * device.has("avx512")
     constants = source.defines(
-        KERNEL=kernel, CHAINS=_chains(device), LANES=lanes, RUN=run, lanes_t=f"sum{lanes}",
+        KERNEL=kernel, CHAINS=_chains(device), LANES=lanes, RUN=run, lanes_t=f"acc{lanes}",
         load_lanes=f"load{lanes}", store_lanes=f"store{lanes}", piece_t=f"uint{piece_bytes // 4}",
     )  # fmt: skip
     return access.float_types(dtype) + constants + source.include(__file__, "ceilings.cl")

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from ..blur import problems_of_blur
+from ..core.element_types import FLOAT64
 from ..core.errors import ArgumentError, DeviceError, UnsupportedError
 from ..core.layout import CHANNELS_LAST, DType, Layout
 from ..core.problem import Problem
-from ..core.source import FLOAT64
 from ..nn.conv import ConvSettings
 from ..ops.conv.problem import ConvProblem
 from ..planning.verifier import Verifier

@@ -4,7 +4,7 @@ A load gives the element's own C type, and a store takes it. A storage-only type
 """
 
 from . import source
-from .element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, c_name, suffix, sum_type
+from .element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, accumulator_type, c_name, suffix
 from .layout import DType
 
 #: The widths of OpenCL's vectors, apart from 3.
@@ -89,14 +89,14 @@ def packing_source(dtype: DType, *, in_ptx: bool) -> str:
 
 
 def float_types(dtype: DType) -> str:
-    """Defines `data_t` (stored), `sum_t` and `sum2` to `sum16` (computed), and loads and stores between them.
+    """Defines `data_t` (stored), `acc_t` and `acc2` to `acc16` (computed), and loads and stores between them.
 
     `load(p)`, `store(value, p)` and their forms `load2` to `store16` need only an element's alignment.
     """
-    summed = sum_type(dtype)
+    summed = accumulator_type(dtype)
     lines = [
         f"typedef {c_name(dtype)} data_t;",
-        f"typedef {c_name(summed)} sum_t, sum1;",
+        f"typedef {c_name(summed)} acc_t, acc1;",
         "#define REAL(x) x" if summed == FLOAT64 else "#define REAL(x) x##f",
         f"#define load(p) {load(dtype, 'p')}",
         f"#define store(v, p) {store(dtype, 'v', 'p')}",
@@ -105,7 +105,7 @@ def float_types(dtype: DType) -> str:
     ]
     for width in WIDTHS:
         lines += [
-            f"typedef {c_name(summed, width)} sum{width};",
+            f"typedef {c_name(summed, width)} acc{width};",
             f"#define load{width}(p) {load(dtype, 'p', width)}",
             f"#define store{width}(v, p) {store(dtype, 'v', 'p', width)}",
         ]

@@ -120,6 +120,6 @@ def suffix(width: int) -> str:
     return str(width) if width > 1 else ""
 
 
-def sum_type(dtype: DType) -> DType:
+def accumulator_type(dtype: DType) -> DType:
     """The type in which values of `dtype` are summed."""
     return ELEMENT_TYPES[dtype].accumulator

@@ -6,11 +6,6 @@ import re
 from functools import cache
 from pathlib import Path
 
-from .element_types import FLOAT16 as FLOAT16
-from .element_types import FLOAT32 as FLOAT32
-from .element_types import FLOAT64 as FLOAT64
-from .element_types import sum_type as sum_type
-
 #: Inline PTX that only `sm_90a` accepts is written behind this comment mark. The compiler removes it.
 SM_90A = "//sm_90a "
 
@@ -75,7 +70,7 @@ def defines(**constants: int | str) -> str:
 
 
 def literal(value: float) -> str:
-    """An exact constant of type `sum_t`."""
+    """An exact constant of type `acc_t`."""
     if math.isinf(value):
-        return f"((sum_t){'-' * (value < 0)}INFINITY)"
+        return f"((acc_t){'-' * (value < 0)}INFINITY)"
     return f"REAL({float(value)!r})"

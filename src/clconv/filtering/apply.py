@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.layout import Array, DType
 from ..ops.filter.dense.dense import Dense
-from ..ops.filter.elements import sum_type
+from ..ops.filter.elements import accumulator_type
 from ..ops.filter.separable.algorithms import PLANE_ALGORITHMS
 from ..planning.choice import check_name
 from ..runtime.call import Call, as_array, overlaps
@@ -57,7 +57,7 @@ def _at_once(
     what: Filter, array: Tensor | Array, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
 ) -> Any:
     with Call(array, device, out=out) as call:
-        call.require(sum_type(array.dtype.newbyteorder("="), result))
+        call.require(accumulator_type(array.dtype.newbyteorder("="), result))
         y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
         if y.size:
             x = call.read(array.copy() if out is not None and _share(array, out) else array)

@@ -12,7 +12,7 @@ from ..core.layout import Array, DType, Layout, Shape
 from ..core.precision import precision_named
 from ..core.problem import Problem
 from ..ops.filter.axis import IDENTITY, AxisFilter
-from ..ops.filter.elements import holds, sum_type
+from ..ops.filter.elements import accumulator_type, holds
 from ..ops.filter.pointwise import PointwiseProblem, Step
 from ..runtime.device import Device
 from ..runtime.tensor import Tensor
@@ -141,7 +141,7 @@ class Combined(Filter):
     parts: tuple[Filter, ...]
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
-        summed, order = sum_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
+        summed, order = accumulator_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
         total, term = (executor.empty(x.device, x.shape, summed, order) for _ in range(2))
         self.parts[0].run(x, total, algorithm, executor)
         if len(self.parts) == 1:
@@ -173,7 +173,7 @@ class Premultiplied(Filter):
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         weighted, blurred = (
-            executor.empty(x.device, x.shape, sum_type(x.dtype, y.dtype), None) for _ in range(2)
+            executor.empty(x.device, x.shape, accumulator_type(x.dtype, y.dtype), None) for _ in range(2)
         )
         # With this unit, a pixel whose channels are all cval stays as it is.
         unit = self.blur.cval if 0 < abs(self.blur.cval) < math.inf else 1.0

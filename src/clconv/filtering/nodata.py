@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core.element_types import FLOAT64
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout
-from ..core.source import FLOAT64
-from ..ops.filter.elements import limits, sum_type
+from ..ops.filter.elements import accumulator_type, limits
 from ..ops.filter.nodata import NodataProblem, NodataStep, as_element, matches
 from ..runtime.device import capabilities_of
 from ..runtime.tensor import Tensor
@@ -56,7 +56,7 @@ class WithoutNodata(Filter):
         if not x._layout.is_dense(order):
             x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
         is_whole = self.blur.is_exact(x.dtype, y.dtype) and not by_alpha
-        summed = self._whole_sum_type(x) if is_whole else sum_type(x.dtype, y.dtype)
+        summed = self._whole_sum_type(x) if is_whole else accumulator_type(x.dtype, y.dtype)
         channels = x.shape[-1] if by_alpha else 1
         image = Layout.dense((x.size // channels, channels), x.dtype)
 
@@ -93,7 +93,7 @@ class WithoutNodata(Filter):
         low, high = limits(x.dtype)
         area, most = math.prod(one.size for _, one in self.blur.passes), _WHOLE_FLOAT32 // max(high, -low)
         if area <= most:
-            return sum_type(x.dtype, x.dtype)
+            return accumulator_type(x.dtype, x.dtype)
         if not capabilities_of(x.device).has("float64"):
             raise UnsupportedError(
                 f"{x.device.name} has no float64, which a box of more than {most:,} pixels of {x.dtype} needs "

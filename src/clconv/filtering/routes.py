@@ -12,7 +12,7 @@ from ..core.layout import Array, Layout, Shape, memory_order
 from ..core.problem import Problem
 from ..ops.filter.axis import IDENTITY, AxisFilter
 from ..ops.filter.dense.dense import AXES, DenseProblem
-from ..ops.filter.elements import sum_type
+from ..ops.filter.elements import accumulator_type
 from ..ops.filter.separable.problem import PlaneProblem
 
 #: Up to this many elements behind an axis count as a pixel's channels.
@@ -74,7 +74,7 @@ class _Route:
     def __init__(self, given: Layout, wanted: Layout, order: Sequence[int]) -> None:
         self._current, self._wanted = given, wanted
         self._order = [*(axis for axis in range(len(given.shape)) if axis not in order), *order]
-        self._summed = sum_type(given.dtype, wanted.dtype)
+        self._summed = accumulator_type(given.dtype, wanted.dtype)
         self.legs: list[Leg] = []
 
     def operands(self, groups: Groups, is_last: bool) -> tuple[Layout, Layout]:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..core.element_types import FLOAT32, FLOAT64
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
-from ..core.source import FLOAT32, FLOAT64
 from ..ops.conv.problem import ConvProblem
 from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of, memory_of

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.element_types import FLOAT32
 from ..core.errors import ArgumentError
 from ..core.layout import Array
-from ..core.source import FLOAT32
 from ..graph import Graph, Program
 from ..graph.options import Options, memory_order
 from ..runtime.call import as_array

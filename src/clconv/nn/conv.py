@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from ..core.activation import Activation
+from ..core.element_types import FLOAT32
 from ..core.errors import ArgumentError
 from ..core.layout import CHANNELS_LAST, DType, Layout, Shape
 from ..core.precision import precision_named
 from ..core.recipe import Packed
-from ..core.source import FLOAT32
 from ..core.window import Padding, Pair, Windows, windows_of, with_same_padding
 from ..ops.conv.forward.algorithms import ALGORITHMS
 from ..ops.conv.problem import ConvProblem, check_limits, output_shape

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..core.activation import Activation
-from ..core.element_types import finfo
+from ..core.element_types import accumulator_type, finfo
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array
-from ..core.source import sum_type
 from ..ops.norm.problem import NormProblem
 from ..planning import planner
 from ..runtime.call import Call, as_array, asarray
@@ -57,7 +56,7 @@ def batch_norm(
             terms[name] = _per_channel(name, value, channels, owner)
     eps, record = _eps(eps), arguments.activation_for(activation, channels)
     dtype = arguments.computed_type(input)
-    term_type = dtype if all(term.dtype == dtype for term in terms.values()) else sum_type(dtype)
+    term_type = dtype if all(term.dtype == dtype for term in terms.values()) else accumulator_type(dtype)
     with Call(input, device, out=out, **terms) as call:
         call.require(dtype)
         x = call.read(input, dtype)

@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..core.activation import Activation
+from ..core.element_types import FLOAT32
 from ..core.errors import ArgumentError
 from ..core.layout import Layout, Shape
-from ..core.source import FLOAT32
 from ..core.window import Windows, with_transposed_size
 from ..ops.conv.problem import check_limits
 from ..ops.conv.transposed.problem import TransposedProblem

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-import clconv
+from clconv.blur import blur_volume, box_blur, gaussian_blur
 from clconv.core.errors import FileError
 from clconv.ops.filter.nodata import as_element
 from clconv.pictures import nodata
@@ -81,11 +81,9 @@ class Blur:
             "device": self.device,
         }
         if pixels.ndim == 4:
-            from clconv.blur import blur_volume
-
             options["box_radius" if self.box else "sigma"] = self.sizes
             return np.asarray(blur_volume(pixels, **options))
-        blur = clconv.box_blur if self.box else clconv.gaussian_blur
+        blur = box_blur if self.box else gaussian_blur
         return np.asarray(blur(pixels, self.sizes[-2:], **options))
 
 

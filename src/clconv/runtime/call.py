@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.element_types import STORAGE_ONLY
+from ..core.element_types import FLOAT64, STORAGE_ONLY
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array, DType, Layout, Shape
-from ..core.source import FLOAT64
 from .device import DeviceSpec, device_of_queue
 from .device import device as find_device
 from .drivers import cl

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import activation
 from ...core.activation import BuiltIn
-from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float, sum_type
+from ...core.element_types import FLOAT32, STORAGE_ONLY, accumulator_type, is_float
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Shape
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
@@ -142,7 +142,7 @@ class Arithmetic(Shaping):
     ) -> Value:
         """With given statistics, each of shape (C,). Constant ones fold into the convolution before."""
         value = self.constant(x)
-        dtype = sum_type(value.dtype)
+        dtype = accumulator_type(value.dtype)
 
         def term(values: Like) -> Value:
             return self.reshape(self.constant(values, dtype), (-1, *[1] * (value.ndim - 2)))
@@ -171,7 +171,7 @@ class Arithmetic(Shaping):
     def softmax(self, x: Like, axis: int, *, log: bool = False) -> Value:
         value = self._real(x, "softmax")
         largest = self.reduce("max", value, axis)
-        shifted = self.cast(value, sum_type(value.dtype)) - largest
+        shifted = self.cast(value, accumulator_type(value.dtype)) - largest
         powers = self.apply("exp", shifted)
         total = self.reduce("sum", powers, axis)
         if log:

@@ -5,10 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from ...core.element_types import is_float
+from ...core.element_types import accumulator_type, is_float
 from ...core.errors import ArgumentError
 from ...core.layout import DType
-from ...core.source import sum_type
 from ...core.window import Pair
 from ...ops.conv.problem import MAX_AXIS
 from ...ops.indexing import tables
@@ -83,7 +82,7 @@ class Layers(Arithmetic):
             )
         if (counts * scale == 1).all():
             return self.resample(value, sums)
-        wide = self.cast(value, sum_type(value.dtype))
+        wide = self.cast(value, accumulator_type(value.dtype))
         return self.cast(self.resample(wide, sums) / self.constant(counts * scale, wide.dtype), value.dtype)
 
     def _reduce_windows(self, kind: Literal["max", "sum"], x: Value, windows: Mapping[int, Taps]) -> Value:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
+from ...core.element_types import FLOAT32
 from ...core.layout import CHANNELS_LAST, Array, Layout, Shape
 from ...core.problem import Problem
-from ...core.source import FLOAT32
 from ...core.window import Window, Windows
 from ...ops.conv.forward.changing import ChangingConvProblem
 from ...ops.conv.problem import ConvProblem, check_limits

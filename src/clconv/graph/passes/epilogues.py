@@ -10,7 +10,7 @@ import numpy as np
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
 from ...core.source import literal
-from ...ops.common.epilogue import TERMS, Chain
+from ...ops.common.epilogue import TERMS, FusedEpilogue
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 from ..builder import Graph
 from ..ir import Node, Value
@@ -132,7 +132,7 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
         statements = "".join(f"const T {name} = {_written(f, words)}; " for f, name, words in calls)
         takes_residual = residual is not None and not adds_first
         op = replace(
-            op, activation=Chain(f"{statements}return {calls[-1][1]};", tuple(terms), takes_residual)
+            op, activation=FusedEpilogue(f"{statements}return {calls[-1][1]};", tuple(terms), takes_residual)
         )
     inputs = node.inputs | ({"residual": residual} if residual else {})
     return replace(node, op=op, inputs=inputs, outputs=chain[-1].outputs)

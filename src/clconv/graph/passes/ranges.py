@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.element_types import finfo
+from ...core.element_types import accumulator_type, finfo
 from ...core.layout import Array, DType
-from ...core.source import sum_type
 from ...runtime.fifo_cache import FifoCache
 from ..constants import Constant
 from ..ops.products import Product
@@ -48,7 +47,7 @@ class WeightRanges:
         key: Hashable = type(op).__name__, op.groups, weight.key
         if found := self._known.get(key):
             return found
-        sizes = abs(op.by_output(weight.make()).astype(sum_type(weight.dtype), copy=False))
+        sizes = abs(op.by_output(weight.make()).astype(accumulator_type(weight.dtype), copy=False))
         largest = sizes.max(1)
         least = np.where(sizes >= largest[:, None] * _NEGLIGIBLE, sizes, np.inf).min(1)
         return self._known.remember(key, WeightRange(largest.astype(np.float64), least.astype(np.float64)))

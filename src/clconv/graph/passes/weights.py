@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.element_types import FLOAT32, finfo, sum_type
+from ...core.element_types import FLOAT32, accumulator_type, finfo
 from ...core.layout import CHANNELS_LAST, Array, DType
 from ...core.window import Window
 from ...ops.pointwise.functions import FUNCTIONS
@@ -46,7 +46,7 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
             not is_scaled or ranges.of(op, weight).survives(scale, stored)
         ):
             if is_scaled:
-                parts = weight, Constant.of(scale.astype(sum_type(dtype)))
+                parts = weight, Constant.of(scale.astype(accumulator_type(dtype)))
                 how = type(op).__name__, op.groups
                 node.inputs["weight"] = graph.known(
                     Constant.derived(how, op.scaled, parts, weight.shape, dtype)
@@ -66,7 +66,11 @@ def _affine_followers(
     """The longest run of nodes that only scale and shift its sums, and their joint scale and shift with its bias."""
     result, channels = node.output, node.output.shape[op.channel_axis]
     bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
-    scale, shift, limits = np.ones(channels), np.asarray(bias, np.float64), finfo(sum_type(result.dtype))
+    scale, shift, limits = (
+        np.ones(channels),
+        np.asarray(bias, np.float64),
+        finfo(accumulator_type(result.dtype)),
+    )
     value, taken = result, list[Node]()
     best = list[Node](), scale, shift
     while (
@@ -92,7 +96,7 @@ def _affine_followers(
 def _scale_and_shift(
     graph: Graph, x: Value, op: Product, scale: Array, shift: Array, last: Node
 ) -> list[Node]:
-    dtype, shape = sum_type(x.dtype), (-1, *[1] * (x.ndim - 1 - op.channel_axis % x.ndim))
+    dtype, shape = accumulator_type(x.dtype), (-1, *[1] * (x.ndim - 1 - op.channel_axis % x.ndim))
     factors, terms = (graph.constant(values.reshape(shape), dtype) for values in (scale, shift))
     scaled = Value(graph, x.shape, x.dtype)
     return [

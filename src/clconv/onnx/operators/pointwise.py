@@ -8,10 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import activation
-from ...core.element_types import is_float
+from ...core.element_types import FLOAT32, FLOAT64, accumulator_type, is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import Array
-from ...core.source import FLOAT32, FLOAT64, sum_type
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from ..files import TYPES, type_name
@@ -67,7 +66,7 @@ def power(g: Graph, x: Value, y: Value) -> Value:
         if is_float(y.dtype) or (known is not None and (known.astype(x.dtype) == known).all()):
             return g.apply("pow", x, g.cast(y, x.dtype))
         # A float may round an odd exponent to an even one, so the sign comes from the integer.
-        size = g.apply("pow", g.apply("abs", x), g.cast(y, sum_type(x.dtype)))
+        size = g.apply("pow", g.apply("abs", x), g.cast(y, accumulator_type(x.dtype)))
         is_odd = g.cast(g.apply("and", y, 1), np.bool_)
         is_negative = g.apply("or", g.apply("less", x, 0), g.apply("less", 1 / x, 0))  # -0 too
         return g.cast(g.where(g.apply("and", is_odd, is_negative), -size, size), x.dtype)
@@ -173,7 +172,7 @@ def swish(g: Graph, x: Value, *, alpha: float = 1.0) -> Value:
 def gelu(g: Graph, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     if approximate == "none":
         return g.apply("gelu", x)
-    wide = g.cast(x, sum_type(x.dtype))
+    wide = g.cast(x, accumulator_type(x.dtype))
     inner = wide * (1 + 0.044715 * wide * wide)
     return g.cast(wide * g.apply("sigmoid", math.sqrt(8 / math.pi) * inner), x.dtype)
 

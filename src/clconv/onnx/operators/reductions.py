@@ -6,8 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from ...core.element_types import is_float
-from ...core.source import FLOAT32, sum_type
+from ...core.element_types import FLOAT32, accumulator_type, is_float
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from .registry import Known, axes_of, axis_of, operator
@@ -17,7 +16,7 @@ _Reduction: TypeAlias = Callable[[Graph, Value, list[int]], Value]
 
 def wide(g: Graph, x: Value) -> Value:
     """Squares and sums of float16 soon overflow."""
-    return g.cast(x, sum_type(x.dtype)) if is_float(x.dtype) else x
+    return g.cast(x, accumulator_type(x.dtype)) if is_float(x.dtype) else x
 
 
 def p_norm(g: Graph, x: Value, axes: list[int], p: int) -> Value:

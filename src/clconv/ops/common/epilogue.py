@@ -9,7 +9,7 @@ TERMS = ("slope", "shift")
 
 
 @dataclass(frozen=True)
-class Chain(Activation):
+class FusedEpilogue(Activation):
     """Its expression is statements that end in `return`, on `x`, `TERMS` and `z`, all of the vector type `T`."""
 
     #: Each has one value for each output channel.

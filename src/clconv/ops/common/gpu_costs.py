@@ -16,7 +16,7 @@ from .cost_model import Modelled
 WARP = 32
 
 
-class Demand(NamedTuple):
+class Counts(NamedTuple):
     tiles: int
     #: The tiles that one compute unit works on at once, and the warps on each.
     resident: int
@@ -37,8 +37,8 @@ class Demand(NamedTuple):
     merged: float = 0
 
 
-class Prices(NamedTuple):
-    """Clocks for each unit of a `Demand`, first where units work side by side, then along one tile's own path."""
+class Coefficients(NamedTuple):
+    """Clocks for each unit of a `Counts`, first where units work side by side, then along one tile's own path."""
 
     multiplying: float
     instructions: float
@@ -61,7 +61,7 @@ class Prices(NamedTuple):
 class GpuAlgorithm(Modelled[P, T]):
     """An algorithm whose estimates come from this model."""
 
-    coefficient_type = Prices
+    coefficient_type = Coefficients
 
     @abstractmethod
     def settings(self, problem: P, device: Capabilities) -> Iterable[T]:
@@ -70,7 +70,7 @@ class GpuAlgorithm(Modelled[P, T]):
     def candidates(self, problem: P, device: Capabilities) -> list[Candidate[T]]:
         return self.estimates(problem, device, self.settings(problem, device))
 
-    def clocks(self, counts: Any, coefficients: Prices, device: Capabilities) -> Any:
+    def clocks(self, counts: Any, coefficients: Coefficients, device: Capabilities) -> Any:
         rounds = -(-counts.tiles // device.compute_units)
         bytes_per_clock = device.memory_rate / device.clock_hz
         own_path = (

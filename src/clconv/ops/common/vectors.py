@@ -8,7 +8,7 @@ from ...core.activation import NAMED, Activation, BuiltIn, scalar_expression
 from ...core.capabilities import Capabilities
 from ...core.layout import DType, Layout
 
-_RELU_IN_PTX = 'sum1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
+_RELU_IN_PTX = 'acc1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
 def has_ampere_ptx(device: Capabilities) -> bool:
@@ -27,7 +27,7 @@ def vector_source(dtype: DType, device: Capabilities) -> str:
             raw, widened = access.raw_type(dtype, n), access.from_raw(dtype, "v", n)
             load, store = access.load_raw(dtype, "p", n), access.store_aligned(dtype, "v", "p", n)
         else:
-            raw, widened = f"sum{n}", "(v)"
+            raw, widened = f"acc{n}", "(v)"
             load, store = access.load(dtype, "p", n), access.store(dtype, "v", "p", n)
         text += f"typedef {raw} raw{n};\n#define LOAD_RAW{n}(p) {load}\n#define FROM_RAW{n}(v) {widened}\n"
         text += f"#define STORE_WHOLE{n}(v, p) {store}\n"
@@ -48,10 +48,10 @@ def activation_source(activation: Activation, *, in_ptx: bool = False) -> str:
     expression = scalar_expression(activation)
     is_ptx = in_ptx and activation == NAMED["relu"]  # one instruction for two
     body = _RELU_IN_PTX if is_ptx else f"return ({expression});"
-    text = f"inline sum1 activate1(const sum1 x, const sum1 slope) {{ {body} }}\n"
+    text = f"inline acc1 activate1(const acc1 x, const acc1 slope) {{ {body} }}\n"
     for n in WIDTHS:
         # A user's expression is about scalars: on vectors, a true comparison is -1.
-        halves = f"(sum{n})(activate{n // 2}(x.lo, slope.lo), activate{n // 2}(x.hi, slope.hi))"
+        halves = f"(acc{n})(activate{n // 2}(x.lo, slope.lo), activate{n // 2}(x.hi, slope.hi))"
         body = expression if isinstance(activation, BuiltIn) and not is_ptx else halves
-        text += f"inline sum{n} activate{n}(const sum{n} x, const sum{n} slope) {{ return {body}; }}\n"
+        text += f"inline acc{n} activate{n}(const acc{n} x, const acc{n} slope) {{ return {body}; }}\n"
     return text

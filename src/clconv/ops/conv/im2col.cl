@@ -11,31 +11,31 @@
 #include "params.cl"
 
 // A row: the corner of a pixel's window in the input. A column: one place in every window. Offsets are in bytes.
-typedef struct { offset_t offset; int h, w; } Window;
+typedef struct { offset_t offset; int h, w; } WindowOrigin;
 typedef struct { offset_t offset; int r, s; bool exists; } Tap;
 
-inline Window window_at(const Frame f, pixel_t index) {
-    Window window = {(offset_t)index * IN_BYTES(f.x_w), 0, 0};
+inline WindowOrigin window_at(const ConvArgs args, pixel_t index) {
+    WindowOrigin window = {(offset_t)index * IN_BYTES(args.x_w), 0, 0};
     if (INPUT_IS_MATRIX) return window;
-    const Pixel pixel = locate(f, index);
-    window.h = pixel.h * STRIDE_H - f.pad_top;
-    window.w = pixel.w * STRIDE_W - f.pad_left;
-    window.offset = pixel.n * IN_BYTES(f.x_n) + window.h * IN_BYTES(f.x_h) + window.w * IN_BYTES(f.x_w);
+    const Pixel pixel = locate(args, index);
+    window.h = pixel.h * STRIDE_H - args.pad_top;
+    window.w = pixel.w * STRIDE_W - args.pad_left;
+    window.offset = pixel.n * IN_BYTES(args.x_n) + window.h * IN_BYTES(args.x_h) + window.w * IN_BYTES(args.x_w);
     return window;
 }
 
 // The kernel takes columns `multiple` at a time, so it may ask for some past the last. It gathers `taps_w` taps of
 // each line: all of them, or 1 if it finds the others in neighbouring rows.
-inline Tap tap_at(const Frame f, uint column, uint taps_w, uint multiple) {
+inline Tap tap_at(const ConvArgs args, uint column, uint taps_w, uint multiple) {
     const uint columns = TAPS_H * taps_w * GATHERED_C, position = column / GATHERED_C;
     Tap tap = {0, TAPS_H > 1 ? position / taps_w : 0, position % taps_w, columns % multiple == 0 || column < columns};
-    tap.offset = tap.r * DILATION_H * IN_BYTES(f.x_h) + tap.s * DILATION_W * IN_BYTES(f.x_w)
-                 + (int)(column % GATHERED_C) * IN_BYTES(f.x_c);
+    tap.offset = tap.r * DILATION_H * IN_BYTES(args.x_h) + tap.s * DILATION_W * IN_BYTES(args.x_w)
+                 + (int)(column % GATHERED_C) * IN_BYTES(args.x_c);
     return tap;
 }
 
 // False for padding. It has no branch, since one between two wgmmas would make the second wait for the first.
-inline bool is_inside(const Frame f, Window window, Tap tap) {
-    return tap.exists & (!IS_PADDED || ((uint)(window.h + tap.r * DILATION_H) < (uint)f.in_h
-                                        & (uint)(window.w + tap.s * DILATION_W) < (uint)f.in_w));
+inline bool is_inside(const ConvArgs args, WindowOrigin window, Tap tap) {
+    return tap.exists & (!IS_PADDED || ((uint)(window.h + tap.r * DILATION_H) < (uint)args.in_h
+                                        & (uint)(window.w + tap.s * DILATION_W) < (uint)args.in_w));
 }

@@ -1,6 +1,6 @@
 // What every kernel that packs weights shares. Sizes are arguments, so that one program serves all layers.
 //
-//     kernel void pack(global sum_t *packed, WEIGHT_PARAMETERS, ...) {
+//     kernel void pack(global acc_t *packed, WEIGHT_PARAMETERS, ...) {
 //         const Weights weights = WEIGHTS;
 //         ... = weight_at(weights, group, k, c, r, s);
 
@@ -19,7 +19,7 @@ typedef struct {
 #define WEIGHTS {w + w_offset, w_g, w_k, w_c, w_r, w_s, groups, out_c, in_c, taps_h, taps_w}
 
 // Zero beyond the last of any index, which pads the packed tiles.
-inline sum_t weight_at(const Weights t, int group, int k, int c, int r, int s) {
+inline acc_t weight_at(const Weights t, int group, int k, int c, int r, int s) {
     if (group >= t.groups || k >= t.out_c || c >= t.in_c || r >= t.taps_h || s >= t.taps_w) return 0;
     return load(t.w + group * t.w_g + k * t.w_k + c * t.w_c + r * t.w_r + s * t.w_s);
 }

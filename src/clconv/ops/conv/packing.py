@@ -2,6 +2,7 @@
 
 from ...core import access, source
 from ...core.capabilities import Capabilities
+from ...core.element_types import accumulator_type
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Storage, Table, ints, longs
 from .problem import ConvProblem
@@ -28,7 +29,7 @@ def packed_bias(problem: ConvProblem) -> Packed | Table:
     """Without a bias it is zeros, so that one program serves both cases."""
     channels = problem.output.shape[1]
     groups = ceil_div(channels + TERM_OVERHANG, _BIAS_GROUP)
-    nbytes = groups * _BIAS_GROUP * source.sum_type(problem.dtype).itemsize
+    nbytes = groups * _BIAS_GROUP * accumulator_type(problem.dtype).itemsize
     if problem.bias is None:
         return Table(bytes(nbytes))
     text = access.float_types(problem.dtype) + source.include(__file__, "pack_bias.cl")

@@ -1,9 +1,9 @@
 // What every convolution kernel shares: its first parameters, and the epilogue.
 //
 //     kernel void conv(CONV_PARAMETERS, ...) {
-//         const Frame f = FRAME;
+//         const ConvArgs args = CONV_ARGS;
 //         ...
-//         emit4(f, place(f, pixel), channel, sums + bias4(f, channel), count);
+//         emit4(args, place(args, pixel), channel, sums + bias4(args, channel), count);
 //
 // Strides are in elements. A channel counts across all groups; IN_C and OUT_C are those of one group.
 
@@ -19,7 +19,7 @@ typedef struct {
 
 #define CONV_PARAMETERS                                                                                   \
     const global data_t *x, long x_offset, global data_t *y, long y_offset, const Sizes given,            \
-    const global sum_t *bias EXTRA_PARAMETERS
+    const global acc_t *bias EXTRA_PARAMETERS
 
 typedef struct {
     const global data_t *x;
@@ -30,16 +30,16 @@ typedef struct {
     uint h_magic, h_shift, w_magic, w_shift;
     pixel_t pixels;
     int backwards;                      // a wish that the last pixels come first
-    const global sum_t *bias, *slopes;  // padded with zeros far beyond the last channel
+    const global acc_t *bias, *slopes;  // padded with zeros far beyond the last channel
     const global data_t *z;             // the residual
     long z_n, z_c, z_h, z_w;
-} Frame;
+} ConvArgs;
 
-#define FRAME {                                                                                           \
-    x + x_offset, given.x_n, X_CONTIGUOUS ? 1 : given.x_c, given.x_h, X_PITCH ? X_PITCH : given.x_w,      \
-    y + y_offset, given.y_n, Y_CONTIGUOUS ? 1 : given.y_c, given.y_h, Y_PITCH ? Y_PITCH : given.y_w,      \
-    given.batch, given.in_h, given.in_w, given.out_h, given.out_w, given.pad_top, given.pad_left,         \
-    given.h_magic, given.h_shift, given.w_magic, given.w_shift,                                           \
+#define CONV_ARGS {                                                                                  \
+    x + x_offset, given.x_n, X_CONTIGUOUS ? 1 : given.x_c, given.x_h, X_PITCH ? X_PITCH : given.x_w, \
+    y + y_offset, given.y_n, Y_CONTIGUOUS ? 1 : given.y_c, given.y_h, Y_PITCH ? Y_PITCH : given.y_w, \
+    given.batch, given.in_h, given.in_w, given.out_h, given.out_w, given.pad_top, given.pad_left,    \
+    given.h_magic, given.h_shift, given.w_magic, given.w_shift,                                      \
     (pixel_t)given.batch * given.out_h * given.out_w, given.backwards, bias, EXTRA_FIELDS }
 
 typedef struct { int n, h, w; } Pixel;
@@ -51,20 +51,20 @@ inline pixel_t quotient(pixel_t value, int divisor, uint magic, uint shift) {
 }
 
 // An output pixel from its index in the whole batch.
-inline Pixel locate(const Frame f, pixel_t index) {
-    const pixel_t line = quotient(index, f.out_w, f.w_magic, f.w_shift);
-    const pixel_t image = quotient(line, f.out_h, f.h_magic, f.h_shift);
-    const Pixel pixel = {(int)image, (int)(line - image * f.out_h), (int)(index - line * f.out_w)};
+inline Pixel locate(const ConvArgs args, pixel_t index) {
+    const pixel_t line = quotient(index, args.out_w, args.w_magic, args.w_shift);
+    const pixel_t image = quotient(line, args.out_h, args.h_magic, args.h_shift);
+    const Pixel pixel = {(int)image, (int)(line - image * args.out_h), (int)(index - line * args.out_w)};
     return pixel;
 }
 
-inline Place place_at(const Frame f, int n, int h, int w) {
-    const Place at = {f.y + n * f.y_n + h * f.y_h + w * f.y_w, f.z + n * f.z_n + h * f.z_h + w * f.z_w};
+inline Place place_at(const ConvArgs args, int n, int h, int w) {
+    const Place at = {args.y + n * args.y_n + h * args.y_h + w * args.y_w, args.z + n * args.z_n + h * args.z_h + w * args.z_w};
     return at;
 }
 
-inline Place moved(const Frame f, Place from, int down, int along) {
-    const Place at = {from.y + down * f.y_h + along * f.y_w, from.z + down * f.z_h + along * f.z_w};
+inline Place moved(const ConvArgs args, Place from, int down, int along) {
+    const Place at = {from.y + down * args.y_h + along * args.y_w, from.z + down * args.z_h + along * args.z_w};
     return at;
 }
 
@@ -74,20 +74,20 @@ inline const global data_t *bytes_on(const global data_t *p, offset_t bytes) {
 }
 #define IN_BYTES(stride) ((offset_t)(stride) * (int)sizeof(data_t))
 
-inline Place place(const Frame f, pixel_t index) {
+inline Place place(const ConvArgs args, pixel_t index) {
     if (OUTPUT_IS_FLAT) {
-        const Place at = {f.y + index * f.y_w, f.z + index * f.z_w};
+        const Place at = {args.y + index * args.y_w, args.z + index * args.z_w};
         return at;
     }
-    const Pixel pixel = locate(f, index);
-    return place_at(f, pixel.n, pixel.h, pixel.w);
+    const Pixel pixel = locate(args, index);
+    return place_at(args, pixel.n, pixel.h, pixel.w);
 }
 
-inline sum1 terms1(const global sum_t *p) { return *p; }
-#define DEFINE_TERMS(N, HALF)                                                                             \
-    inline sum##N terms##N(const global sum_t *p) {                                                       \
-        if (TERM_LANES == 0) return vload##N(0, p);                                                       \
-        return TERM_LANES >= N ? *(const global sum##N *)p : (sum##N)(terms##HALF(p), terms##HALF(p + HALF)); \
+inline acc1 terms1(const global acc_t *p) { return *p; }
+#define DEFINE_TERMS(N, HALF)                                                                                 \
+    inline acc##N terms##N(const global acc_t *p) {                                                           \
+        if (TERM_LANES == 0) return vload##N(0, p);                                                           \
+        return TERM_LANES >= N ? *(const global acc##N *)p : (acc##N)(terms##HALF(p), terms##HALF(p + HALF)); \
     }
 DEFINE_TERMS(2, 1)
 DEFINE_TERMS(4, 2)
@@ -97,24 +97,24 @@ DEFINE_TERMS(16, 8)
 // `emit` adds the residual to sums that hold their bias, activates them, and stores the first `count`.
 // With RESIDUAL_IS_LATE, the activation is a chain that takes the residual itself.
 // On a GPU, a vector must start at a multiple of its width within its group.
-#define DEFINE_EPILOGUE(N)                                                                                \
-    inline sum##N bias##N(const Frame f, int channel) { return terms##N(f.bias + channel); }              \
-    inline sum##N residual##N(const Frame f, Place at, int channel, int count) {                          \
-        if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding it is no instruction */                       \
-        return get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count);                                \
-    }                                                                                                     \
-    inline sum##N activated##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
-        return ending##N(sums, TERMS > 0 ? terms##N(f.slopes + channel) : (sum##N)0,                      \
-            TERMS > 1 ? terms##N(f.slopes + TERM_PITCH + channel) : (sum##N)0,                            \
-            RESIDUAL_IS_LATE ? get_some##N(at.z + channel * f.z_c, f.z_c, Z_LANES, count) : (sum##N)0);   \
-    }                                                                                                     \
-    inline void emit_summed##N(const Frame f, Place at, int channel, sum##N sums, int count) {            \
-        sums = activated##N(f, at, channel, sums, count);                                                 \
-        put_some##N(sums, at.y + channel * f.y_c, f.y_c, Y_LANES, count);                                 \
-    }                                                                                                     \
-    inline void emit##N(const Frame f, Place at, int channel, sum##N sums, int count) {                   \
-        if (HAS_RESIDUAL) sums += residual##N(f, at, channel, count);                                     \
-        emit_summed##N(f, at, channel, sums, count);                                                      \
+#define DEFINE_EPILOGUE(N)                                                                                    \
+    inline acc##N bias##N(const ConvArgs args, int channel) { return terms##N(args.bias + channel); }         \
+    inline acc##N residual##N(const ConvArgs args, Place at, int channel, int count) {                        \
+        if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding it is no instruction */                           \
+        return get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count);                              \
+    }                                                                                                         \
+    inline acc##N activated##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {           \
+        return ending##N(acc, TERMS > 0 ? terms##N(args.slopes + channel) : (acc##N)0,                        \
+            TERMS > 1 ? terms##N(args.slopes + TERM_PITCH + channel) : (acc##N)0,                             \
+            RESIDUAL_IS_LATE ? get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count) : (acc##N)0); \
+    }                                                                                                         \
+    inline void emit_summed##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {           \
+        acc = activated##N(args, at, channel, acc, count);                                                    \
+        put_some##N(acc, at.y + channel * args.y_c, args.y_c, Y_LANES, count);                                \
+    }                                                                                                         \
+    inline void emit##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {                  \
+        if (HAS_RESIDUAL) acc += residual##N(args, at, channel, count);                                       \
+        emit_summed##N(args, at, channel, acc, count);                                                        \
     }
 DEFINE_EPILOGUE(1)
 DEFINE_EPILOGUE(2)

@@ -1,4 +1,4 @@
-"""The source and the arguments of `frame.cl`. What the weights fix is compiled in; sizes are passed."""
+"""The source and the arguments of `params.cl`. What the weights fix is compiled in; sizes are passed."""
 
 import math
 from typing import NamedTuple
@@ -9,9 +9,10 @@ from ...core import source
 from ...core.access import WIDTHS
 from ...core.activation import Activation, BuiltIn
 from ...core.capabilities import Capabilities
+from ...core.element_types import FLOAT32, accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
-from ..common.epilogue import Chain
+from ..common.epilogue import FusedEpilogue
 from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
 from .packing import TERM_OVERHANG, packed_bias
 from .problem import ConvProblem
@@ -24,19 +25,19 @@ class Input(NamedTuple):
     layout: Layout
 
 
-class Frame(NamedTuple):
+class KernelParams(NamedTuple):
     source: str
     #: Those of CONV_PARAMETERS.
     arguments: tuple[Argument, ...]
 
 
-def frame(
+def kernel_params(
     problem: ConvProblem, device: Capabilities, x: Input | None = None, *, across_groups: bool = False
-) -> Frame:
+) -> KernelParams:
     """`across_groups` is for a kernel whose vectors count from channel 0, and not from a group's first."""
     x = x or Input(Operand("input"), problem.input)
     residual, terms = problem.residual, _terms(problem)
-    sums = source.sum_type(problem.dtype)
+    sums = accumulator_type(problem.dtype)
     grouped = problem.groups > 1 and not across_groups
     out_starts = problem.out_channels if grouped else 0
     is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
@@ -54,7 +55,7 @@ def frame(
     parameters, fields = "", "0, 0, 0, 0, 0"
     term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)
     if terms:
-        parameters += ", const global sum_t *slopes"
+        parameters += ", const global acc_t *slopes"
         padded = np.zeros((len(terms), term_pitch), sums)
         padded[:, : problem.output.shape[1]] = terms
         arguments.append(Table(padded.tobytes()))
@@ -81,12 +82,12 @@ def frame(
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
         TERM_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, TERMS=len(terms), TERM_PITCH=term_pitch,
-        RESIDUAL_IS_LATE=isinstance(problem.activation, Chain) and problem.activation.takes_residual,
+        RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if terms else 0}, {fields}",
     )  # fmt: skip
-    activation = _ending(problem.activation, in_ptx=has_ampere_ptx(device) and sums == source.FLOAT32)
+    activation = _ending(problem.activation, in_ptx=has_ampere_ptx(device) and sums == FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
-    return Frame(text + source.include(__file__, "params.cl"), tuple(arguments))
+    return KernelParams(text + source.include(__file__, "params.cl"), tuple(arguments))
 
 
 def pixel_stride(layout: Layout) -> int | None:
@@ -114,17 +115,17 @@ def _dense_pitch(layout: Layout) -> int:
 
 def _terms(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
     activation = problem.activation
-    if isinstance(activation, Chain):
+    if isinstance(activation, FusedEpilogue):
         return activation.terms
     return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()
 
 
 def _ending(activation: Activation, *, in_ptx: bool) -> str:
     """Defines `ending1` to `ending16`, each of `(x, slope, shift, z)`."""
-    text = "" if isinstance(activation, Chain) else activation_source(activation, in_ptx=in_ptx)
+    text = "" if isinstance(activation, FusedEpilogue) else activation_source(activation, in_ptx=in_ptx)
     for n in (1, *WIDTHS):
         body = f"return activate{n}(x, slope);"
-        if isinstance(activation, Chain):
-            body = f"typedef sum{n} T; {activation.expression}"
-        text += f"inline sum{n} ending{n}(sum{n} x, sum{n} slope, sum{n} shift, sum{n} z) {{ {body} }}\n"
+        if isinstance(activation, FusedEpilogue):
+            body = f"typedef acc{n} T; {activation.expression}"
+        text += f"inline acc{n} ending{n}(acc{n} x, acc{n} slope, acc{n} shift, acc{n} z) {{ {body} }}\n"
     return text

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
-from ...core.element_types import ELEMENT_TYPES
+from ...core.element_types import ELEMENT_TYPES, FLOAT16
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape
 from ...core.problem import Algorithm, WindowedProblem
-from ...core.source import FLOAT16
 from ...core.window import Pair, Window, Windows
 from .reference import convolve_at
 

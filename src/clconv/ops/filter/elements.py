@@ -11,7 +11,7 @@ from ..common.rounding import rounding_source
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-def sum_type(given: DType, result: DType) -> DType:
+def accumulator_type(given: DType, result: DType) -> DType:
     """float32, unless that would lose digits which the result can hold."""
     is_wide_integer = result.kind in "iu" and result.itemsize >= 4
     return FLOAT64 if is_wide_integer or FLOAT64 in (given, result) else FLOAT32
@@ -60,7 +60,7 @@ def lanes(device: Capabilities, summed: DType) -> int:
 def element_source(
     given: DType, result: DType, summed: DType, index: DType, width: int = 1, *, in_range: bool = False
 ) -> str:
-    """Defines input_t, output_t, sum_t, index_t and `vec`, which is `width` sums, with their conversions.
+    """Defines input_t, output_t, acc_t, index_t and `vec`, which is `width` sums, with their conversions.
 
     `load` and `store` move a `vec` and need only an element's alignment; `load1` reads one element; `get`
     and `put` move a `vec` unconverted. `in_range` promises that results need no saturation.
@@ -72,14 +72,14 @@ def element_source(
         access.pointer_to(result, "p", "space"),
     )
     lines = [
-        f"typedef {input_t} input_t;\ntypedef {output_t} output_t;\ntypedef {c_name(summed)} sum_t;",
+        f"typedef {input_t} input_t;\ntypedef {output_t} output_t;\ntypedef {c_name(summed)} acc_t;",
         f"typedef {vec} vec;\ntypedef {c_name(index)} index_t;",
         f"#define LANES {width}\n#define to_sums convert_{vec}\n#define to_floats convert_float{n}",
         source.include(__file__, "../common/unroll.cl"),
         f"#define get(p) {access.load(summed, 'p', width)}",
         f"#define put(v, p) {access.store(summed, 'v', 'p', width)}",
         f"#define load(p) to_sums({access.load(given, given_at, width)})",
-        f"#define load1(p) ((sum_t){access.load(given, given_at)})",
+        f"#define load1(p) ((acc_t){access.load(given, given_at)})",
     ]
     value = "v"
     if result not in STORAGE_ONLY:  # whose stores round by themselves
@@ -96,7 +96,7 @@ def _narrowed(result: DType, summed: DType, n: str) -> str:
     """Rounds ties to even, and saturates."""
     convert = f"convert_{c_name(result)}{n}"
     if result.kind == "b":
-        return f"{convert}(v > (sum_t)0.5f || v < (sum_t)-0.5f ? (vec)1 : (vec)0)"
+        return f"{convert}(v > (acc_t)0.5f || v < (acc_t)-0.5f ? (vec)1 : (vec)0)"
     if is_float(result) or summed.kind != "f":
         return f"{convert}(v)"
     if result.itemsize > 2:

@@ -17,7 +17,7 @@
     const long first = get_group_id(0) * RUN * THREADS + get_local_id(0); \
     for (long i = first, end = min(first + RUN * THREADS, size); i < end; i += THREADS)
 
-// Compares in the image's own type, since a sum_t cannot hold every 64-bit integer.
+// Compares in the image's own type, since a acc_t cannot hold every 64-bit integer.
 inline bool is_nodata(input_t value, input_t nodata) {
 #if INFINITY_BITS
     const int magnitude = value & 0x7fff;
@@ -34,8 +34,8 @@ kernel void mask(const global input_t *restrict x, long x_offset, global output_
                  long size, input_t nodata) {
     x += x_offset;
     FOR_EACH_ELEMENT(i, size) {
-        const sum_t weight = CHANNELS > 1 ? load1(x + i + (CHANNELS - 1 - (ulong)i % CHANNELS)) : 1;
-        const sum_t result = STEP == VALUES ? weight * load1(x + i) : weight;
+        const acc_t weight = CHANNELS > 1 ? load1(x + i + (CHANNELS - 1 - (ulong)i % CHANNELS)) : 1;
+        const acc_t result = STEP == VALUES ? weight * load1(x + i) : weight;
         y[y_offset + i] = weight > 0 && !is_nodata(x[i], nodata) ? result : 0;
     }
 }
@@ -43,21 +43,21 @@ kernel void mask(const global input_t *restrict x, long x_offset, global output_
 #else
 
 // (total + count // 2) // count, where C's division would round towards zero.
-inline sum_t whole_mean(sum_t total, sum_t count) {
+inline acc_t whole_mean(acc_t total, acc_t count) {
     const whole_t divisor = max((whole_t)count, (whole_t)1), dividend = (whole_t)total + divisor / 2;
     return dividend / divisor - (dividend % divisor < 0);
 }
 
 // Divides the blurred values by the blurred weights, and puts nodata back. A valid result that would be stored as
-// nodata becomes `below` or `above`, its neighbours in the type. `level` is nodata as a sum_t.
-kernel void take_mean(const global input_t *restrict x, long x_offset, const global sum_t *restrict totals,
-                      long totals_offset, const global sum_t *restrict weights, long weights_offset,
+// nodata becomes `below` or `above`, its neighbours in the type. `level` is nodata as a acc_t.
+kernel void take_mean(const global input_t *restrict x, long x_offset, const global acc_t *restrict totals,
+                      long totals_offset, const global acc_t *restrict weights, long weights_offset,
                       global output_t *restrict y, long y_offset, long size, input_t nodata, input_t below,
-                      input_t above, sum_t level) {
+                      input_t above, acc_t level) {
     x += x_offset;
     FOR_EACH_ELEMENT(i, size) {
-        const sum_t total = totals[totals_offset + i], weight = weights[weights_offset + i];
-        const sum_t mean = weight == 0 ? 0 : divided(total, weight);
+        const acc_t total = totals[totals_offset + i], weight = weights[weights_offset + i];
+        const acc_t mean = weight == 0 ? 0 : divided(total, weight);
         output_t result;
         store_in(private, STEP == WHOLE_MEAN ? whole_mean(total, weight) : mean, &result);
         const bool goes_up = (mean == level ? load1(x + i) : mean) > level;

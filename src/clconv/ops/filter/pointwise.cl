@@ -15,18 +15,18 @@ kernel void combine(const global input_t *x, long x_offset, const global input_t
     FOR_EACH_VECTOR(i, size) store(COMBINE(load(x + x_offset + i), load(other + other_offset + i)), y + y_offset + i);
 }
 
-inline vec premultiply(vec colour, sum_t alpha, sum_t inverse_unit) { return colour * (alpha * inverse_unit); }
-inline vec unpremultiply(vec colour, sum_t alpha, sum_t inverse_unit) {
+inline vec premultiply(vec colour, acc_t alpha, acc_t inverse_unit) { return colour * (alpha * inverse_unit); }
+inline vec unpremultiply(vec colour, acc_t alpha, acc_t inverse_unit) {
     return alpha == 0 ? (vec)0 : colour / (alpha * inverse_unit);
 }
 
 // A vector is one element, or one whole pixel.
 kernel void weigh(const global input_t *restrict x, long x_offset, global output_t *restrict y, long y_offset,
-                  long size, sum_t inverse_unit) {
+                  long size, acc_t inverse_unit) {
     FOR_EACH_VECTOR(i, size) {
         const int behind = LANES > 1 ? LANES - 1 : CHANNELS - 1 - (ulong)i % CHANNELS;
         const vec value = load(x + x_offset + i);
-        const sum_t alpha = load1(x + x_offset + i + behind);
+        const acc_t alpha = load1(x + x_offset + i + behind);
         store(LANE_NUMBERS == (vec)behind ? value : WEIGH(value, alpha, inverse_unit), y + y_offset + i);
     }
 }

@@ -79,7 +79,7 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
 
     def recipe(self, problem: PointwiseProblem, device: Capabilities, parameters: Run) -> Recipe:
         given, result = problem.input.dtype, problem.output.dtype
-        summed, by_alpha = elements.sum_type(given, result), problem.step in _BY_ALPHA
+        summed, by_alpha = elements.accumulator_type(given, result), problem.step in _BY_ALPHA
         channels, size = problem.input.shape[1] if by_alpha else 1, problem.input.size
         width = channels if device.kind == "cpu" and channels in (2, 4) else 1
         constants = source.defines(

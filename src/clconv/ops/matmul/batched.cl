@@ -7,13 +7,13 @@
 inline void add_products(vector_t *totals, const global data_t **rows, long a_k, const global data_t *b, long b_k,
                          long b_n, long depth, int count) {
     for (long first = 0; first < depth; first += BLOCK) {
-        vector_t sums[ROWS];
-        EACH_ROW sums[r] = 0;
+        vector_t acc[ROWS];
+        EACH_ROW acc[r] = 0;
         for (long k = first; k < min(first + BLOCK, depth); k++) {
             const vector_t factors = GET(b + k * b_k, b_n, RIGHT_LANES, count);
-            EACH_ROW sums[r] += load(rows[r] + k * a_k) * factors;
+            EACH_ROW acc[r] += load(rows[r] + k * a_k) * factors;
         }
-        EACH_ROW totals[r] += sums[r];
+        EACH_ROW totals[r] += acc[r];
     }
 }
 

@@ -51,7 +51,7 @@ class Batched(Algorithm[MatmulProblem, Block]):
         is_cpu, (*stack, rows, columns) = device.kind == "cpu", output.shape
         height, width, group = parameters
         constants = source.defines(
-            ROWS=height, WIDTH=width, vector_t=f"sum{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
+            ROWS=height, WIDTH=width, vector_t=f"acc{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
             RIGHT_LANES=lanes(right, -1, device), OUTPUT_LANES=lanes(output, -1, device), IS_CPU=is_cpu,
             KERNEL=CPU_KERNEL if is_cpu else "kernel",
         )  # fmt: skip

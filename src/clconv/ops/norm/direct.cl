@@ -6,7 +6,7 @@
 
 typedef struct { long length, x_step, y_step, channel_step; } Axis;
 
-inline vector_t terms_at(const global sum_t *p) {
+inline vector_t terms_at(const global acc_t *p) {
     if (!CHANNELS_INSIDE) return *p;
     return TERMS_ARE_ALIGNED ? *(const global vector_t *)p : LOAD_TERMS(p);
 }
@@ -16,7 +16,7 @@ inline vector_t terms_at(const global sum_t *p) {
 #define SLOPE(read, p) (HAS_SLOPES ? read(p + 3 * pitch) : 0)
 
 KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t *y, long y_offset,
-                            const global sum_t *restrict terms, const global Axis *restrict axes, long pitch,
+                            const global acc_t *restrict terms, const global Axis *restrict axes, long pitch,
                             long channels, long length, long x_step, long y_step, long chunks, long lines,
                             long line_tasks, long channel_jump, long tasks) {
     index_t task = get_global_id(0);
@@ -40,7 +40,7 @@ KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t
     for (index_t line = first_line; line < end_line; line++) {
         const global data_t *from = x + x_offset + line * outer.x_step;
         global data_t *to = y + y_offset + line * outer.y_step;
-        const global sum_t *line_terms = terms + line * outer.channel_step;
+        const global acc_t *line_terms = terms + line * outer.channel_step;
         // A GPU has all its reads under way before it writes, as it must assume that x and y are one array.
         vector_t ahead[INTERLEAVES ? RUN : 1];
         if (INTERLEAVES)
@@ -50,13 +50,13 @@ KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t
         index_t at = first, channel = first_channel;
         int i = 0;
         UNROLL_RUN for (; i < RUN && at + WIDTH <= length; i++, at += jump) {
-            const global sum_t *p = line_terms + channel;
+            const global acc_t *p = line_terms + channel;
             const vector_t value = INTERLEAVES ? ahead[i] : GET(from + at * x_step, x_step, X_LANES);
             PUT(ACTIVATE(NORMALIZED(value, terms_at, p), SLOPE(terms_at, p)), to + at * y_step, y_step, Y_LANES);
             if (CHANNELS_INSIDE && (channel += channel_jump) >= channels) channel -= channels;
         }
         if (WIDTH > 1 && i < RUN)
-            for (const global sum_t *p = line_terms + channel; at < length; at++, p += CHANNELS_INSIDE)
+            for (const global acc_t *p = line_terms + channel; at < length; at++, p += CHANNELS_INSIDE)
                 store(activate1(NORMALIZED(load(from + at * x_step), *, p), SLOPE(*, p)), to + at * y_step);
     }
 }

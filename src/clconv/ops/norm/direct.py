@@ -9,6 +9,7 @@ import numpy as np
 from ...core import access, source
 from ...core.access import WIDTHS
 from ...core.capabilities import Capabilities
+from ...core.element_types import accumulator_type
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
@@ -18,7 +19,7 @@ from .problem import NormProblem
 _GPU_GROUP = 128
 _TERMS_GROUP = 32
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
-_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(acc4), min_vector_width(512)))"
 
 
 class Run(NamedTuple):
@@ -57,7 +58,7 @@ class Direct(Algorithm[NormProblem, Run]):
         tasks = chunks * line_tasks * math.prod(axis.length for axis in outer[1:])
         x_lanes, y_lanes = _lanes(problem, device)
         constants = source.defines(
-            WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
+            WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}", PUT=f"put{width}",
             ACTIVATE=f"activate{width}", HAS_SLOPES=problem.slopes is not None,
             X_LANES=x_lanes, Y_LANES=y_lanes, RUN=run, RANK=len(outer), CHANNELS_INSIDE=inner.channel_step,
             TERMS_ARE_ALIGNED=not is_cpu and problem.channels % width == 0,
@@ -113,7 +114,7 @@ def _width(problem: NormProblem, device: Capabilities) -> int:
 
 
 def _terms(problem: NormProblem, pitch: int) -> Packed:
-    sums, layouts = source.sum_type(problem.dtype), problem.operands()
+    sums, layouts = accumulator_type(problem.dtype), problem.operands()
     arguments: list[Argument] = []
     for wanted in ("mean", "variance", "weight", "bias"):
         name = wanted if wanted in layouts else "mean"  # it fills the place, and is not read there

@@ -4,9 +4,9 @@
 #define VECTOR(name) const global data_t *name, long name##_offset, long name##_step
 #define AT(name) load(name + name##_offset + channel * name##_step)
 
-kernel void terms(global sum_t *terms, VECTOR(mean), VECTOR(variance), VECTOR(weight), VECTOR(bias),
-                  const global sum_t *slopes, int has_weight, int has_bias, long slope_count,
-                  long channels, long pitch, sum_t eps) {
+kernel void terms(global acc_t *terms, VECTOR(mean), VECTOR(variance), VECTOR(weight), VECTOR(bias),
+                  const global acc_t *slopes, int has_weight, int has_bias, long slope_count,
+                  long channels, long pitch, acc_t eps) {
     const long column = get_global_id(0), channel = column % channels;
     if (column >= pitch) return;
     terms[column] = AT(mean);

@@ -16,7 +16,7 @@ from ..common.rounding import rounding_source
 from . import types
 from .functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 
-_NAMES = re.compile(r"(?:\b|(?<=_))T\b|\b(?:[xyzw]|sum_t)\b|REAL\(([^()]*)\)")
+_NAMES = re.compile(r"(?:\b|(?<=_))T\b|\b(?:[xyzw]|acc_t)\b|REAL\(([^()]*)\)")
 
 #: The reductions that `moments.cl` finds together: the number of terms, their mean, what rounding took from the mean,
 #: and the sum of their squared deviations from it.
@@ -179,7 +179,7 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
     form = function.rounded if function.rounded and is_float(given) else function.form(given)
     assert form is not None
     scalar = c_name(types.computed(given) if is_float(given) else given)
-    words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "sum_t": scalar}
+    words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "acc_t": scalar}
     ending = "" if given == FLOAT64 else "f"
     value = _NAMES.sub(lambda found: found[1] + ending if found[1] else words[found[0]], form)
     if result.kind == "b":  # a true comparison of vectors is -1

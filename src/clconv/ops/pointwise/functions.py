@@ -88,7 +88,7 @@ _UNSIGNED_DIVISOR = "max(y, (T)1)"
 _QUOTIENT = f"y == (T)0 ? (T)0 : y == (T)-1 ? -x : x / {_DIVISOR}"
 _UNSIGNED_QUOTIENT = f"y == (T)0 ? (T)0 : x / {_UNSIGNED_DIVISOR}"
 _FLOORED = "({0} != (T)0) & (({0} < (T)0) != (y < (T)0)) ? {0} + y : {0}"
-_SHIFT = "(y >= (T)0) & (y < (T)(8 * sizeof(sum_t))) ? x {} y : (T)0"
+_SHIFT = "(y >= (T)0) & (y < (T)(8 * sizeof(acc_t))) ? x {} y : (T)0"
 _SIGN = "x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x"
 _LIBRARY: dict[str, Callable[..., Any]] = {
     "exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p, "sin": np.sin,

@@ -28,36 +28,36 @@ inline Totals add_along_rows(const Arrays a, const offset_t *corner, long first_
     return n_ends ? merged(sum, ends) : sum;
 }
 
-inline void add_rows(const Arrays a, Totals *sums, const offset_t *start, long line, int rows, int n, long first,
+inline void add_rows(const Arrays a, Totals *acc, const offset_t *start, long line, int rows, int n, long first,
                      long depth) {
     const long last = length_of(a, 0) - WIDTH;
     offset_t row[ARRAYS], top[ARRAYS], at[ARRAYS];
     move(a, row, start, 1, line, FIXED);
     ROLLED for (long v = 0; v < depth; v++) {
         move(a, top, row, 0, min((first + v) * WIDTH, last), 0);
-        Totals sum = sums[v];
+        Totals sum = acc[v];
         UNROLL for (int i = 0; i < ROWS; i++)
             if (i < rows) {
                 move(a, at, top, 1, i, FIXED);
                 sum = added(sum, evaluate(a, at, 0), n + i);
             }
-        sums[v] = sum;
+        acc[v] = sum;
     }
 }
 
-inline void add_down_columns(const Arrays a, Totals *sums, const offset_t *corner, long first_term, long end_term,
+inline void add_down_columns(const Arrays a, Totals *acc, const offset_t *corner, long first_term, long end_term,
                              long first, long depth) {
     const long run = length_of(a, 1);
     offset_t start[ARRAYS];
-    ROLLED for (long v = 0; v < depth; v++) sums[v] = nothing(a);
+    ROLLED for (long v = 0; v < depth; v++) acc[v] = nothing(a);
     int n = 0;
     long outer = FIRST_KEPT == 2 ? 0 : first_term / run;
     ROLLED for (long line = first_term - outer * run; outer * run < end_term; outer++, line = 0) {
         const long end = min(end_term - outer * run, run);
         EACH_ARRAY(i) start[i] = corner[i];
         locate(a, start, outer, 2, FIRST_KEPT, FIXED);
-        ROLLED for (; line + ROWS <= end; line += ROWS, n += ROWS) add_rows(a, sums, start, line, ROWS, n, first, depth);
-        ROLLED for (; line < end; line++, n++) add_rows(a, sums, start, line, 1, n, first, depth);
+        ROLLED for (; line + ROWS <= end; line += ROWS, n += ROWS) add_rows(a, acc, start, line, ROWS, n, first, depth);
+        ROLLED for (; line < end; line++, n++) add_rows(a, acc, start, line, 1, n, first, depth);
     }
 }
 

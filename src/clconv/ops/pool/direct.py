@@ -45,7 +45,7 @@ class Direct(Algorithm[PoolProblem, Box]):
         tasks, group = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
         has_few_channels = is_cpu and problem.has_channels_inside and problem.channels <= 4
         text = (
-            params.frame_source(problem, device, _width(problem, device), tasks)
+            params.params_source(problem, device, _width(problem, device), tasks)
             + params.channel_lanes(problem, device)
             + source.defines(
                 ROWS=parameters.rows,
@@ -56,7 +56,7 @@ class Direct(Algorithm[PoolProblem, Box]):
             )
             + source.include(__file__, "direct.cl")
         )
-        arguments = *params.frame_arguments(problem), *longs(*grid[1:])
+        arguments = *params.params_arguments(problem), *longs(*grid[1:])
         return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group),), (group,)),))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import c_name
+from ...core.element_types import FLOAT64, accumulator_type, c_name
 from ...core.layout import DType, Layout, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Recipe, ints, longs
 from ...core.window import Windows
@@ -18,7 +18,7 @@ _GPU_GROUP = 128
 _CPU_RUN = 64
 _LARGEST_UNROLLED = 16
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
-_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(acc4), min_vector_width(512)))"
 
 
 def tap_type(windows: Windows) -> DType:
@@ -36,7 +36,7 @@ def max_pool_recipe(
     x, y, taps, is_cpu = layouts[large], layouts[small], layouts["taps"], device.kind == "cpu"
     batch, channels, height, row = layouts["output"].shape
     widest = (
-        device.vector_width * 4 // source.sum_type(x.dtype).itemsize if is_cpu else 16 // x.dtype.itemsize
+        device.vector_width * 4 // accumulator_type(x.dtype).itemsize if is_cpu else 16 // x.dtype.itemsize
     )
     width = math.gcd(channels, widest, 16 // taps.dtype.itemsize)
     depth, run, group = (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
@@ -44,9 +44,9 @@ def max_pool_recipe(
 
     down, across = windows
     suffix, tap = str(width) * (width > 1), c_name(taps.dtype)
-    mask = ("long" if x.dtype == source.FLOAT64 else "int") + suffix
+    mask = ("long" if x.dtype == FLOAT64 else "int") + suffix
     constants = source.defines(
-        CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}",
+        CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}",
         PUT=f"put{width}", X_LANES=lanes(x, 1, device), Y_LANES=lanes(y, 1, device), tap_t=tap, taps_t=tap + suffix,
         mask_t=mask, TO_TAPS=f"convert_{tap}{suffix}", TO_MASK=f"convert_{mask}",
         task_t="uint" if tasks < 2**31 else "ulong", WINDOW_H=down.size, WINDOW_W=across.size,

@@ -19,9 +19,9 @@ typedef struct {
     offset_t y_n, y_c, y_h, y_w;
     offset_t batch, channels, in_h, in_w, out_h, out_w, window_h, window_w, stride_h, stride_w;
     offset_t pad_top, pad_bottom, pad_left, pad_right;
-} Frame;
+} PoolArgs;
 
-#define FRAME {                                                                        \
+#define POOL_ARGS {                                                                                  \
     x + x_offset, x_n, x_c, x_h, x_w, y + y_offset, y_n, y_c, y_h, y_w, batch, channels, in_h, in_w, \
     out_h, out_w, window_h, window_w, stride_h, stride_w, pad_top, pad_bottom, pad_left, pad_right }
 
@@ -38,44 +38,44 @@ inline Point task_at(task_t index, task_t channels, task_t rows, task_t columns)
     return at;
 }
 
-inline global data_t *output_at(const Frame f, Point at) {
-    return f.y + (at.n * f.y_n + at.c * f.y_c + at.h * f.y_h + at.w * f.y_w);
+inline global data_t *output_at(const PoolArgs args, Point at) {
+    return args.y + (at.n * args.y_n + at.c * args.y_c + at.h * args.y_h + at.w * args.y_w);
 }
 
-inline offset_t top_of(const Frame f, offset_t row) { return row * STRIDE_H - f.pad_top; }
-inline offset_t left_of(const Frame f, offset_t column) { return column * STRIDE_W - f.pad_left; }
+inline offset_t top_of(const PoolArgs args, offset_t row) { return row * STRIDE_H - args.pad_top; }
+inline offset_t left_of(const PoolArgs args, offset_t column) { return column * STRIDE_W - args.pad_left; }
 inline bool is_within(offset_t position, offset_t length) { return position >= 0 && position < length; }
 
 // How much of a window counts toward a mean's divisor, along one axis.
-inline sum_t counted(offset_t first, offset_t size, offset_t length, offset_t pad_after) {
+inline acc_t counted(offset_t first, offset_t size, offset_t length, offset_t pad_after) {
     return COUNTS_PADDING ? min(first + size, length + pad_after) - first
                           : min(first + size, length) - max(first, (offset_t)0);
 }
 
-inline sum_t divisor(const Frame f, Point at) {
-    return counted(top_of(f, at.h), WINDOW_H, f.in_h, f.pad_bottom)
-           * counted(left_of(f, at.w), WINDOW_W, f.in_w, f.pad_right);
+inline acc_t divisor(const PoolArgs args, Point at) {
+    return counted(top_of(args, at.h), WINDOW_H, args.in_h, args.pad_bottom)
+           * counted(left_of(args, at.w), WINDOW_W, args.in_w, args.pad_right);
 }
 
-inline bool rows_are_inside(const Frame f, offset_t top) {
-    return top >= 0 && top + (WINDOW_H - 1) * DILATION_H < f.in_h;
+inline bool rows_are_inside(const PoolArgs args, offset_t top) {
+    return top >= 0 && top + (WINDOW_H - 1) * DILATION_H < args.in_h;
 }
 
 // The finished outputs of a vector of channels at one pixel. A constant `is_inside` drops the tests for the edges.
-#define DEFINE_POOL(NAME, type, get, lanes, mean)                                      \
-    inline type NAME(const Frame f, Point at, bool is_inside) {                        \
-        const offset_t top = top_of(f, at.h), left = left_of(f, at.w);                 \
-        const global data_t *corner = f.x + (at.n * f.x_n + at.c * f.x_c + top * f.x_h + left * f.x_w); \
-        type total = NEUTRAL;                                                          \
-        UNROLL_WINDOW for (offset_t r = 0; r < WINDOW_H; r++) {                        \
-            type line = NEUTRAL;                                                       \
-            UNROLL_WINDOW for (offset_t s = 0; s < WINDOW_W; s++) {                    \
-                const offset_t down = r * DILATION_H, across = s * DILATION_W;         \
-                const type value = is_inside || (is_within(top + down, f.in_h) && is_within(left + across, f.in_w)) \
-                    ? get(corner + (down * f.x_h + across * f.x_w), f.x_c, lanes) : (type)NEUTRAL; \
-                line = s ? COMBINE(line, value) : value;                               \
-            }                                                                          \
-            total = r ? COMBINE(total, line) : line;                                   \
-        }                                                                              \
-        return mean(total, is_inside ? WINDOW_H * WINDOW_W : divisor(f, at));          \
+#define DEFINE_POOL(NAME, type, get, lanes, mean)                                                                         \
+    inline type NAME(const PoolArgs args, Point at, bool is_inside) {                                                     \
+        const offset_t top = top_of(args, at.h), left = left_of(args, at.w);                                              \
+        const global data_t *corner = args.x + (at.n * args.x_n + at.c * args.x_c + top * args.x_h + left * args.x_w);    \
+        type total = NEUTRAL;                                                                                             \
+        UNROLL_WINDOW for (offset_t r = 0; r < WINDOW_H; r++) {                                                           \
+            type line = NEUTRAL;                                                                                          \
+            UNROLL_WINDOW for (offset_t s = 0; s < WINDOW_W; s++) {                                                       \
+                const offset_t down = r * DILATION_H, across = s * DILATION_W;                                            \
+                const type value = is_inside || (is_within(top + down, args.in_h) && is_within(left + across, args.in_w)) \
+                    ? get(corner + (down * args.x_h + across * args.x_w), args.x_c, lanes) : (type)NEUTRAL;               \
+                line = s ? COMBINE(line, value) : value;                                                                  \
+            }                                                                                                             \
+            total = r ? COMBINE(total, line) : line;                                                                      \
+        }                                                                                                                 \
+        return mean(total, is_inside ? WINDOW_H * WINDOW_W : divisor(args, at));                                          \
     }

@@ -1,10 +1,10 @@
-"""The source and the arguments of `frame.cl`, and what the pooling algorithms' cost models share."""
+"""The source and the arguments of `params.cl`, and what the pooling algorithms' cost models share."""
 
 import math
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import c_name
+from ...core.element_types import accumulator_type, c_name
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Operand, longs
 from ..common.rounding import rounding_source
@@ -17,19 +17,19 @@ _LARGEST_FIXED_WINDOW = 5
 _LONGEST_PLAIN_SUM = 128
 
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
-_CPU_KERNEL = "kernel __attribute__((vec_type_hint(sum4), min_vector_width(512)))"
+_CPU_KERNEL = "kernel __attribute__((vec_type_hint(acc4), min_vector_width(512)))"
 
 _COMBINE = {"max": "((b) > (a)) | ((b) != (b)) ? (b) : (a)", "avg": "(a) + (b)"}
 
 
-def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: int) -> str:
+def params_source(problem: PoolProblem, device: Capabilities, width: int, tasks: int) -> str:
     is_fixed = max(problem.taps) <= _LARGEST_FIXED_WINDOW
     geometry = {"WINDOW": problem.taps, "STRIDE": problem.stride, "DILATION": problem.dilation}
     sizes: dict[str, int | str] = {}
     for name, (down, across) in geometry.items():
         is_constant = is_fixed or name == "DILATION"
-        sizes[f"{name}_H"] = f"{down}L" if is_constant else f"f.{name.lower()}_h"
-        sizes[f"{name}_W"] = f"{across}L" if is_constant else f"f.{name.lower()}_w"
+        sizes[f"{name}_H"] = f"{down}L" if is_constant else f"args.{name.lower()}_h"
+        sizes[f"{name}_W"] = f"{across}L" if is_constant else f"args.{name.lower()}_w"
     farthest = max(abs(end) for layout in (problem.input, problem.output) for end in layout.extent)
     overhang = sum(
         (window.span + 16 * window.stride) * (abs(step) + 1)
@@ -40,17 +40,17 @@ def frame_source(problem: PoolProblem, device: Capabilities, width: int, tasks: 
         **{name: f"((offset_t){value})" for name, value in sizes.items()},
         offset_t="int" if is_small else "long", task_t="uint" if tasks < 2**31 else "ulong",
         IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
-        NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((sum_t)-INFINITY)",
+        NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((acc_t)-INFINITY)",
         CHANNELS_INSIDE=problem.has_channels_inside, UNROLL_WINDOW='_Pragma("unroll")' if is_fixed else "",
         KERNEL=_CPU_KERNEL if device.kind == "cpu" else "kernel",
-        WIDTH=width, vector_t=f"sum{width}", GET=f"get{width}", PUT=f"put{width}",
+        WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}", PUT=f"put{width}",
     )  # fmt: skip
     combine = f"#define COMBINE(a, b) ({_COMBINE[problem.kind]})\n"
     return vector_source(problem.dtype, device) + constants + combine + _division(problem, device, width)
 
 
 def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
-    summed = source.sum_type(problem.dtype)
+    summed = accumulator_type(problem.dtype)
     scalar, vector = c_name(summed), c_name(summed, width)
     if problem.kind == "max":
         return "#define MEAN1(total, count) total\n#define MEAN(total, count) total\n"
@@ -60,7 +60,7 @@ def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
     )
 
 
-def frame_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
+def params_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
     """Those of POOL_PARAMETERS."""
     x, y = problem.input, problem.output
     sizes = *x.shape, *y.shape[2:], *problem.taps, *problem.stride, *problem.padding[0], *problem.padding[1]

@@ -6,7 +6,7 @@
 
 #include "params.cl"
 
-DEFINE_POOL(pool_one, sum1, get1, 1, MEAN1)
+DEFINE_POOL(pool_one, acc1, get1, 1, MEAN1)
 
 #define LANES VLOAD(0, lane_numbers)
 constant mask_element_t lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -17,17 +17,17 @@ inline vector_t strided(const global data_t *p, long step) {
     return GET(p, step, 1);
 }
 
-inline vector_t pool_vector(const Frame f, const global data_t *corner, long top, long left, bool is_inside) {
+inline vector_t pool_vector(const PoolArgs args, const global data_t *corner, long top, long left, bool is_inside) {
     // Counted from `left` and held near it, the row's ends fit the lanes of a mask.
     const long reach = WIDTH * STRIDE_W + WINDOW_W * DILATION_W;
-    const mask_element_t start = max(-left, 0L), end = min(f.in_w - left, reach);
+    const mask_element_t start = max(-left, 0L), end = min(args.in_w - left, reach);
     const mask_t first = LANES * (mask_element_t)STRIDE_W;
     vector_t total = NEUTRAL;
     UNROLL_WINDOW for (long s = 0; s < WINDOW_W; s++) {
         vector_t line = NEUTRAL;
         UNROLL_WINDOW for (long r = 0; r < WINDOW_H; r++) {
-            const vector_t value = is_inside || is_within(top + r * DILATION_H, f.in_h)
-                ? strided(corner + r * DILATION_H * f.x_h + s * DILATION_W, STRIDE_W) : (vector_t)NEUTRAL;
+            const vector_t value = is_inside || is_within(top + r * DILATION_H, args.in_h)
+                ? strided(corner + r * DILATION_H * args.x_h + s * DILATION_W, STRIDE_W) : (vector_t)NEUTRAL;
             line = r ? COMBINE(line, value) : value;
         }
         const mask_t column = first + (mask_element_t)(s * DILATION_W);
@@ -35,20 +35,20 @@ inline vector_t pool_vector(const Frame f, const global data_t *corner, long top
         total = s ? COMBINE(total, line) : line;
     }
     if (!IS_MEAN) return total;
-    if (is_inside) return total / (sum_t)(WINDOW_H * WINDOW_W);
+    if (is_inside) return total / (acc_t)(WINDOW_H * WINDOW_W);
     const mask_t last = first + (mask_element_t)WINDOW_W;
-    const mask_t columns = COUNTS_PADDING ? min(last, (mask_t)min(f.in_w + f.pad_right - left, reach)) - first
+    const mask_t columns = COUNTS_PADDING ? min(last, (mask_t)min(args.in_w + args.pad_right - left, reach)) - first
                                           : min(last, (mask_t)end) - max(first, (mask_t)start);
-    return total / (TO_VECTOR(columns) * counted(top, WINDOW_H, f.in_h, f.pad_bottom));
+    return total / (TO_VECTOR(columns) * counted(top, WINDOW_H, args.in_h, args.pad_bottom));
 }
 
 // Kept out of line, since it is rare and would crowd the main loop's registers.
-__attribute__((noinline)) void pool_one_by_one(const Frame *f, long n, long c, long h, long w, long end) {
-    for (Point at = {n, c, h, w}; at.w < end; at.w++) store(pool_one(*f, at, false), output_at(*f, at));
+__attribute__((noinline)) void pool_one_by_one(const PoolArgs *args, long n, long c, long h, long w, long end) {
+    for (Point at = {n, c, h, w}; at.w < end; at.w++) store(pool_one(*args, at, false), output_at(*args, at));
 }
 
 KERNEL void pool(POOL_PARAMETERS, long lines, long lowest, long highest) {
-    const Frame f = FRAME, copy = FRAME;
+    const PoolArgs args = POOL_ARGS, copy = POOL_ARGS;
     const long strips = (out_w + STRIP - 1) / STRIP, line = get_global_id(0) / strips * lines;
     const long first = get_global_id(0) % strips * STRIP, end = min(first + STRIP, out_w);
     const long downward = (WINDOW_H - 1) * DILATION_H * x_h;
@@ -57,20 +57,20 @@ KERNEL void pool(POOL_PARAMETERS, long lines, long lowest, long highest) {
     const long last_inside = room < 0 ? -1 : min(room / STRIDE_W, end - WIDTH);  // where a vector needs no mask
     Point at = {line / out_h / channels, line / out_h % channels, line % out_h, 0};
     for (long i = 0; i < lines && at.n < batch; i++) {
-        const long top = top_of(f, at.h), row = at.n * x_n + at.c * x_c + top * x_h;
-        const bool has_all_rows = rows_are_inside(f, top);
+        const long top = top_of(args, at.h), row = at.n * x_n + at.c * x_c + top * x_h;
+        const bool has_all_rows = rows_are_inside(args, top);
         for (long w = first; w < end; w += WIDTH) {
-            if (has_all_rows && left_of(f, w) >= 0) {
+            if (has_all_rows && left_of(args, w) >= 0) {
                 at.w = w;
-                global data_t *to = output_at(f, at);
+                global data_t *to = output_at(args, at);
                 for (; w <= last_inside; w += WIDTH, to += WIDTH * y_w)
-                    PUT(pool_vector(f, f.x + row + left_of(f, w), top, 0, true), to, y_w, Y_LANES);
+                    PUT(pool_vector(args, args.x + row + left_of(args, w), top, 0, true), to, y_w, Y_LANES);
                 if (w >= end) break;
             }
             at.w = end - first >= WIDTH ? min(w, end - WIDTH) : w;
-            const long left = left_of(f, at.w), corner = row + left;
+            const long left = left_of(args, at.w), corner = row + left;
             if (corner + min(downward, 0L) >= lowest && corner + max(downward, 0L) + onward < highest)
-                PUT_SOME(pool_vector(f, f.x + corner, top, left, false), output_at(f, at), y_w, Y_LANES, end - at.w);
+                PUT_SOME(pool_vector(args, args.x + corner, top, left, false), output_at(args, at), y_w, Y_LANES, end - at.w);
             else
                 pool_one_by_one(&copy, at.n, at.c, at.h, at.w, min(at.w + WIDTH, end));
         }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT64, c_name
+from ...core.element_types import FLOAT64, accumulator_type, c_name
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, longs
@@ -53,14 +53,14 @@ class Rows(Algorithm[PoolProblem, Vector]):
         constants = source.defines(
             STRIP=_STRIP, Y_LANES=lanes(problem.output, 3, device), PUT_SOME=f"put_some{width}",
             mask_element_t=mask, mask_t=f"{mask}{width}", VLOAD=f"vload{width}",
-            TO_VECTOR=f"convert_{c_name(source.sum_type(problem.dtype), width)}",
+            TO_VECTOR=f"convert_{c_name(accumulator_type(problem.dtype), width)}",
         )  # fmt: skip
         text = (
-            params.frame_source(problem, device, width, tasks)
+            params.params_source(problem, device, width, tasks)
             + constants
             + source.include(__file__, "rows.cl")
         )
-        arguments = *params.frame_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
+        arguments = *params.params_arguments(problem), *longs(_lines(problem, device), *problem.input.extent)
         return Recipe((Launch(text, "pool", arguments, (tasks,), (1,)),))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import accumulator_type
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, Scratch, Table, longs
@@ -68,24 +69,24 @@ class Split(Algorithm[PoolProblem, Sharing]):
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Sharing) -> Recipe:
         (parts, splits, run), reads, group = parameters, _reads(problem, device), _group(device)
-        values, teams = problem.output.size, group // parts
+        values, warpgroups = problem.output.size, group // parts
         outputs = values // reads.own
-        groups = ceil_div(outputs, run * teams) * splits
+        groups = ceil_div(outputs, run * warpgroups) * splits
         owned = min(reads.own, reads.width)
         constants = source.defines(
-            PARTS=parts, TEAMS=teams, RUN=run, IS_SPLIT=splits > 1, VECTORS=reads.vectors,
-            FOLD=f"fold{reads.width}", own_t=f"sum{owned}", PUT_OWNED=f"put{owned}",
+            PARTS=parts, TEAMS=warpgroups, RUN=run, IS_SPLIT=splits > 1, VECTORS=reads.vectors,
+            FOLD=f"fold{reads.width}", own_t=f"acc{owned}", PUT_OWNED=f"put{owned}",
         )  # fmt: skip
         text = (
-            params.frame_source(problem, device, reads.width, max(groups * teams * run, values))
+            params.params_source(problem, device, reads.width, max(groups * warpgroups * run, values))
             + params.channel_lanes(problem, device)
             + constants
             + f"#define OWNED(v) (v){'.s0' if owned < reads.width else ''}\n"
             + source.include(__file__, "split.cl")
         )
         common, nbytes = (
-            params.frame_arguments(problem),
-            splits * values * source.sum_type(problem.dtype).itemsize,
+            params.params_arguments(problem),
+            splits * values * accumulator_type(problem.dtype).itemsize,
         )
         partials = Scratch("partials", nbytes) if splits > 1 else Table(b"")
         pool = Launch(text, "pool", (*common, partials, *longs(outputs, splits)), (groups,), (group,))
@@ -123,10 +124,10 @@ def _waste(problem: PoolProblem, device: Capabilities, parts: int) -> float:
     """A GPU wants neighbouring work-items to read 64 neighbouring bytes or more."""
     if device.kind == "cpu":
         return 1
-    reads, teams = _reads(problem, device), _group(device) // parts
+    reads, warpgroups = _reads(problem, device), _group(device) // parts
     channel_vectors = problem.channels // reads.own
     if not problem.has_channels_inside:
         together = parts
     else:
-        together = teams if teams < channel_vectors else channel_vectors * parts
+        together = warpgroups if warpgroups < channel_vectors else channel_vectors * parts
     return min(max(64 / (together * reads.width * problem.dtype.itemsize), 1), 8)

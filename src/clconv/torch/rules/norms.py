@@ -6,13 +6,13 @@ Terms for each channel keep all their axes, so that the engine works them out at
 from collections.abc import Sequence
 from typing import Any
 
-from ...core.source import sum_type
+from ...core.element_types import accumulator_type
 from ...graph import Graph, Value
 from .registry import Site, rule
 
 
 def _by_channel(g: Graph, term: Value, x: Value) -> Value:
-    return g.cast(g.reshape(term, (1, term.size, *[1] * (x.ndim - 2))), sum_type(x.dtype))
+    return g.cast(g.reshape(term, (1, term.size, *[1] * (x.ndim - 2))), accumulator_type(x.dtype))
 
 
 def _other_axes(x: Value) -> tuple[int, ...]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...core.element_types import accumulator_type
 from ...core.errors import UnsupportedError
-from ...core.source import sum_type
 from ...graph import Graph, Value
 from ...ops.pointwise.functions import Function
 from .registry import Site, rule
@@ -44,7 +44,7 @@ def _hashes(site: Site, options: dict[str, Any]) -> Value:
 def _fractions(site: Site, hashes: Value) -> Value:
     """Uniform in [0, 1)."""
     return (
-        site.g.cast(site.g.apply("shift_right", hashes, np.uint32(32 - _BITS)), sum_type(site.dtype))
+        site.g.cast(site.g.apply("shift_right", hashes, np.uint32(32 - _BITS)), accumulator_type(site.dtype))
         * 2.0**-_BITS
     )
 

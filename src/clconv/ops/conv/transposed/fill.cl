@@ -6,15 +6,15 @@
 #define CHANNELS (GROUPS * OUT_C)
 #define RUNS ((CHANNELS + RUN - 1) / RUN)
 
-kernel __attribute__((vec_type_hint(sum8)))
+kernel __attribute__((vec_type_hint(acc8)))
 void fill(CONV_PARAMETERS, const global uchar *reached, int phases_h, int phases_w, int count) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const int first = get_global_id(0) % RUNS * RUN;
     const pixel_t start = get_global_id(0) / RUNS * count;
-    for (pixel_t index = start; index < min(start + count, f.pixels); index++) {
-        const Pixel pixel = locate(f, index);
+    for (pixel_t index = start; index < min(start + count, args.pixels); index++) {
+        const Pixel pixel = locate(args, index);
         if (reached[(uint)pixel.h % phases_h] && reached[phases_h + (uint)pixel.w % phases_w]) continue;
-        const Place at = place_at(f, pixel.n, pixel.h, pixel.w);
-        for (int c = first; c < first + RUN; c += 8) emit8(f, at, c, bias8(f, c), CHANNELS % 8 ? CHANNELS - c : 8);
+        const Place at = place_at(args, pixel.n, pixel.h, pixel.w);
+        for (int c = first; c < first + RUN; c += 8) emit8(args, at, c, bias8(args, c), CHANNELS % 8 ? CHANNELS - c : 8);
     }
 }

@@ -23,7 +23,7 @@ from ....core.window import Window
 from ..composing import in_sequence, on_views, repacking
 from ..forward import algorithms as forward
 from ..forward.changing import Repacking, Wrapper
-from ..params import frame
+from ..params import kernel_params
 from ..problem import ConvProblem
 from .problem import TransposedProblem
 
@@ -157,7 +157,7 @@ def _filling(problem: TransposedProblem, device: Capabilities) -> Iterator[Recip
     if all(flags.all() for flags in reached):
         return
     whole, channels = problem.dense, problem.output.shape[1]
-    common = frame(whole, device, across_groups=True)
+    common = kernel_params(whole, device, across_groups=True)
     run, group = (channels, 1) if device.kind == "cpu" else (8, min(_FILL_GROUP, device.max_group))
     pixels = min(whole.out_size[1], 64) if device.kind == "cpu" else 1
     text = common.source + source.defines(RUN=run) + source.include(__file__, "fill.cl")

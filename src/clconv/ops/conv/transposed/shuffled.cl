@@ -16,39 +16,39 @@ kernel void merge_weights(const global data_t *w, long w_offset, long w_c, long 
 }
 
 // Whether all the inputs that reach an output are zero. `h` and `w` count from before the crop.
-inline bool is_zero_window(const Frame f, int n, long h, long w) {
+inline bool is_zero_window(const ConvArgs args, int n, long h, long w) {
     if (h < 0 || w < 0) return true;
-    const int first_row = (uint)max(h - TAPS_H + STRIDE_H, 0L) / STRIDE_H, last_row = min((uint)h / STRIDE_H, f.in_h - 1u);
-    const int first_column = (uint)max(w - TAPS_W + STRIDE_W, 0L) / STRIDE_W, last_column = min((uint)w / STRIDE_W, f.in_w - 1u);
+    const int first_row = (uint)max(h - TAPS_H + STRIDE_H, 0L) / STRIDE_H, last_row = min((uint)h / STRIDE_H, args.in_h - 1u);
+    const int first_column = (uint)max(w - TAPS_W + STRIDE_W, 0L) / STRIDE_W, last_column = min((uint)w / STRIDE_W, args.in_w - 1u);
     ROLLED for (int i = first_row; i <= last_row; i++)
         ROLLED for (int j = first_column; j <= last_column; j++)
             ROLLED for (int c = 0; c < IN_C; c += 4) {
-                const global data_t *x = f.x + n * f.x_n + i * f.x_h + j * f.x_w + c * f.x_c;
-                if (any(get_some4(x, f.x_c, X_LANES, IN_C % 4 ? IN_C - c : 4) != 0)) return false;
+                const global data_t *x = args.x + n * args.x_n + i * args.x_h + j * args.x_w + c * args.x_c;
+                if (any(get_some4(x, args.x_c, X_LANES, IN_C % 4 ? IN_C - c : 4) != 0)) return false;
             }
     return true;
 }
 
 // With RESTORES_ZEROS, the plain convolution gives an exact zero only where its own window holds only zeros, and
 // that window is wider than some phases' own.
-kernel __attribute__((vec_type_hint(sum4)))
+kernel __attribute__((vec_type_hint(acc4)))
 void place_phases(CONV_PARAMETERS, const global data_t *phases, long phases_offset, long crop_top, long crop_left) {
-    const Frame f = FRAME;
-    const uint height = (f.out_h + STRIDE_H - 1) / STRIDE_H, width = (f.out_w + STRIDE_W - 1) / STRIDE_W;
+    const ConvArgs args = CONV_ARGS;
+    const uint height = (args.out_h + STRIDE_H - 1) / STRIDE_H, width = (args.out_w + STRIDE_W - 1) / STRIDE_W;
     const pixel_t start = get_global_id(0) * RUN;
-    for (pixel_t index = start; index < min(start + RUN, f.pixels); index++) {
-        const Pixel pixel = locate(f, index);
+    for (pixel_t index = start; index < min(start + RUN, args.pixels); index++) {
+        const Pixel pixel = locate(args, index);
         const uint h = pixel.h, w = pixel.w;
         const global data_t *from = phases + (((long)pixel.n * height + h / STRIDE_H) * width + w / STRIDE_W) * MERGED_C
                                     + (h % STRIDE_H * STRIDE_W + w % STRIDE_W) * OUT_C;
-        const Place at = place_at(f, pixel.n, h, w);
-        sum4 sums[(OUT_C + 3) / 4];
+        const Place at = place_at(args, pixel.n, h, w);
+        acc4 acc[(OUT_C + 3) / 4];
         int4 is_nonzero = 0;
         UNROLL for (int k = 0; k < OUT_C; k += 4) {
-            sums[k / 4] = get_some4(from + k, 1, OUT_C % 4 ? 1 : 4, OUT_C - k);
-            is_nonzero |= convert_int4(sums[k / 4] != 0);
+            acc[k / 4] = get_some4(from + k, 1, OUT_C % 4 ? 1 : 4, OUT_C - k);
+            is_nonzero |= convert_int4(acc[k / 4] != 0);
         }
-        const bool is_noise = RESTORES_ZEROS && any(is_nonzero) && is_zero_window(f, pixel.n, h + crop_top, w + crop_left);
-        UNROLL for (int k = 0; k < OUT_C; k += 4) emit4(f, at, k, (is_noise ? (sum4)0 : sums[k / 4]) + bias4(f, k), OUT_C - k);
+        const bool is_noise = RESTORES_ZEROS && any(is_nonzero) && is_zero_window(args, pixel.n, h + crop_top, w + crop_left);
+        UNROLL for (int k = 0; k < OUT_C; k += 4) emit4(args, at, k, (is_noise ? (acc4)0 : acc[k / 4]) + bias4(args, k), OUT_C - k);
     }
 }

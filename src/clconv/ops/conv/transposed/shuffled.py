@@ -17,7 +17,7 @@ from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
 from ....core.window import windows_of
 from ..composing import in_sequence, repacking, rewired
-from ..params import frame
+from ..params import kernel_params
 from ..problem import ConvProblem
 from .phases import ranked
 from .problem import TransposedProblem
@@ -75,7 +75,7 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
         )
 
         strided = replace(problem.dense, windows=windows_of(problem.taps, problem.stride))
-        common, is_cpu = frame(strided, device), device.kind == "cpu"
+        common, is_cpu = kernel_params(strided, device), device.kind == "cpu"
         run, group = (_CPU_RUN, 1) if is_cpu else (1, min(_GPU_GROUP, device.max_group))
         is_plain_sum = algorithm.refusal(replace(conv, is_exact=True), device) is None
         restores_zeros = _pads_weights(problem, conv) and not is_plain_sum

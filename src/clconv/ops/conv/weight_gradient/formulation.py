@@ -18,12 +18,12 @@ LONGEST_PLAIN_SUM = 16384
 
 
 @dataclass(frozen=True)
-class Form:
+class Formulation:
     problem: WeightGradientProblem
     #: At stride 1 the input and the gradient may trade places, if the taps are flipped.
     swapped: bool = False
     #: So many narrow groups count as one. The products between them are computed and dropped.
-    bundle: int = 1
+    merged_groups: int = 1
 
     @cached_property
     def conv(self) -> ConvProblem:
@@ -36,15 +36,18 @@ class Form:
                 replace(conv, input=conv.output, output=conv.input, windows=windows),
                 channels[::-1],
             )
-        weight = Layout.dense((channels[0] * conv.groups, channels[1] * self.bundle, *conv.taps), conv.dtype)
-        return replace(conv, weight=weight, groups=conv.groups // self.bundle)
+        weight = Layout.dense(
+            (channels[0] * conv.groups, channels[1] * self.merged_groups, *conv.taps), conv.dtype
+        )
+        return replace(conv, weight=weight, groups=conv.groups // self.merged_groups)
 
     @property
     def source(self) -> str:
         """The macros that `result.cl` expects."""
         conv, output = self.conv, self.problem.output
         constants = source.defines(
-            BUNDLE=self.bundle, OWN_IN_C=conv.in_channels // self.bundle, OWN_OUT_C=conv.out_channels // self.bundle,
+            MERGED_GROUPS=self.merged_groups, OWN_IN_C=conv.in_channels // self.merged_groups,
+            OWN_OUT_C=conv.out_channels // self.merged_groups,
             OWN_TAPS_W=conv.taps[1], result_t=c_name(output.dtype),
             place_t="int" if max(map(abs, output.extent)) < 2**30 else "long",
         )  # fmt: skip
@@ -66,17 +69,17 @@ class Form:
         return rewired(launch, lambda a: replace(a, name=names[a.name]) if isinstance(a, Operand) else a)
 
 
-def forms(problem: WeightGradientProblem, width: int) -> Iterator[Form]:
+def forms(problem: WeightGradientProblem, width: int) -> Iterator[Formulation]:
     """Those worth trying on a kernel whose tiles are at least `width` channels wide."""
     conv = problem.forward
     narrowest = max(conv.in_channels, conv.out_channels)
-    bundle = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)
-    yield Form(problem, False, bundle)
+    merged_groups = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)
+    yield Formulation(problem, False, merged_groups)
     stays_padded = all(max(window.padding) < window.span for window in conv.windows)
     # Swapped, a NaN at the input's edge would meet the gradient's padding, and so reach taps that it should not.
     may_swap = conv.stride == (1, 1) and stays_padded and not problem.is_exact
     if may_swap and conv.in_channels != conv.out_channels:
-        yield Form(problem, True, bundle)
+        yield Formulation(problem, True, merged_groups)
 
 
 def _swapped(window: Window) -> Window:

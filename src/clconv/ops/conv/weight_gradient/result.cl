@@ -12,16 +12,16 @@ typedef struct { uint group, k, c, r, s; } Entry;
 
 // A tile overhangs the weights, and a bundle of groups holds pairs of channels that no weight joins.
 inline bool exists(const Entry e) {
-    return e.group < GROUPS && e.k < BUNDLE * OWN_OUT_C && e.c < BUNDLE * OWN_IN_C && e.r < TAPS_H && e.s < OWN_TAPS_W
-           && (BUNDLE == 1 || e.k / OWN_OUT_C == e.c / OWN_IN_C);
+    return e.group < GROUPS && e.k < MERGED_GROUPS * OWN_OUT_C && e.c < MERGED_GROUPS * OWN_IN_C && e.r < TAPS_H && e.s < OWN_TAPS_W
+           && (MERGED_GROUPS == 1 || e.k / OWN_OUT_C == e.c / OWN_IN_C);
 }
 
 inline global result_t *address_of(const Result to, const Entry e) {
-    const uint own = BUNDLE == 1 ? 0 : e.k / OWN_OUT_C;
-    const place_t group = e.group * BUNDLE + own, k = e.k - own * OWN_OUT_C, c = e.c - own * OWN_IN_C, r = e.r, s = e.s;
+    const uint own = MERGED_GROUPS == 1 ? 0 : e.k / OWN_OUT_C;
+    const place_t group = e.group * MERGED_GROUPS + own, k = e.k - own * OWN_OUT_C, c = e.c - own * OWN_IN_C, r = e.r, s = e.s;
     return to.first + (group * to.g + k * to.k + c * to.c + r * to.r + s * to.s);
 }
 
-inline void deliver(const Result to, const Entry e, sum_t value) {
+inline void deliver(const Result to, const Entry e, acc_t value) {
     if (exists(e)) put_result(value, address_of(to, e));
 }

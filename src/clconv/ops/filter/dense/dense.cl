@@ -4,11 +4,11 @@
 
 #define Y 3
 #define X 4
-#define DENSE_PARAMETERS \
+#define DENSE_PARAMETERS                                                                       \
     const global input_t *restrict input, long input_offset, global output_t *restrict output, \
-    long output_offset, const global Axis *restrict axes, int channels, sum_t fill, \
-    const global Slab *restrict slabs, int slab_count, const global int *restrict offsets, \
-    const global sum_t *restrict weights
+    long output_offset, const global Axis *restrict axes, int channels, acc_t fill,            \
+    const global Slab *restrict slabs, int slab_count, const global int *restrict offsets,     \
+    const global acc_t *restrict weights
 
 typedef struct {
     index_t length, input_stride, output_stride, before, after;

@@ -43,7 +43,7 @@ class DenseProblem(Problem):
 
     @property
     def summed(self) -> DType:
-        return elements.sum_type(self.input.dtype, self.output.dtype)
+        return elements.accumulator_type(self.input.dtype, self.output.dtype)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         return (Dense(),)

@@ -4,8 +4,8 @@
 
 #define RUN 8
 
-inline void stage_row(const global Axis *axes, int channels, sum_t fill, const global input_t *row, index_t first,
-                      int count, sum_t *to) {
+inline void stage_row(const global Axis *axes, int channels, acc_t fill, const global input_t *row, index_t first,
+                      int count, acc_t *to) {
     const index_t start = first * channels, line = axes[X].length * channels;
     const int inner = clamp(-start, (index_t)0, (index_t)count), inner_end = clamp(line - start, (index_t)0, (index_t)count);
     const int whole_end = inner_end - inner >= LANES ? inner_end : inner;
@@ -20,7 +20,7 @@ inline void stage_row(const global Axis *axes, int channels, sum_t fill, const g
 }
 
 CPU_KERNEL void dense(DENSE_PARAMETERS) {
-    sum_t staged[STAGED] __attribute__((aligned(64))), totals[HEIGHT * WIDTH] __attribute__((aligned(64)));
+    acc_t staged[STAGED] __attribute__((aligned(64))), totals[HEIGHT * WIDTH] __attribute__((aligned(64)));
     const Tile t = tile_at(axes, channels, get_global_id(0));
     if (!slab_count) for (int i = 0; i < HEIGHT * WIDTH; i += LANES) put((vec)0, totals + i);
     // Stale bits beyond a short row could be denormals, which are slow.
@@ -40,15 +40,15 @@ CPU_KERNEL void dense(DENSE_PARAMETERS) {
         }
         for (int r = 0; r < t.rows; r++)
             for (int i = 0; i < t.elements; i += RUN * LANES) {
-                vec sums[RUN];
-                UNROLL for (int v = 0; v < RUN; v++) sums[v] = 0;
+                vec acc[RUN];
+                UNROLL for (int v = 0; v < RUN; v++) acc[v] = 0;
                 ROLLED for (int term = slab->first_term; term < slab->end_term; term++) {
-                    const sum_t *from = staged + r * PITCH + i + offsets[term];
-                    UNROLL for (int v = 0; v < RUN; v++) sums[v] += weights[term] * get(from + v * LANES);
+                    const acc_t *from = staged + r * PITCH + i + offsets[term];
+                    UNROLL for (int v = 0; v < RUN; v++) acc[v] += weights[term] * get(from + v * LANES);
                 }
-                sum_t *total = totals + r * WIDTH + i;
+                acc_t *total = totals + r * WIDTH + i;
                 UNROLL for (int v = 0; v < RUN; v++)
-                    put(slab == slabs ? sums[v] : sums[v] + get(total + v * LANES), total + v * LANES);
+                    put(slab == slabs ? acc[v] : acc[v] + get(total + v * LANES), total + v * LANES);
             }
     }
     for (int r = 0; r < t.rows; r++) {

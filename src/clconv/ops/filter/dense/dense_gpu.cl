@@ -7,11 +7,11 @@
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void dense(DENSE_PARAMETERS) {
-    local sum_t staged[STAGED];
+    local acc_t staged[STAGED];
     const Tile t = tile_at(axes, channels, get_group_id(0));
     const int element = get_local_id(0) % WIDTH, part = get_local_id(0) / WIDTH;
-    const local sum_t *mine = staged + part * RUN * PITCH + element;
-    sum_t totals[RUN] = {0};
+    const local acc_t *mine = staged + part * RUN * PITCH + element;
+    acc_t totals[RUN] = {0};
     for (int number = 0; number < slab_count; number++) {
         const global Slab *slab = slabs + number;
         index_t plane;
@@ -34,17 +34,17 @@ void dense(DENSE_PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        sum_t sums[RUN] = {0};
-        const global sum_t *weight = weights + slab->first_weight;
+        acc_t acc[RUN] = {0};
+        const global acc_t *weight = weights + slab->first_weight;
         for (int term = slab->first_term; term < slab->first_single; term++, weight += COLUMN) {
-            sum_t values[RUN + COLUMN - 1];
+            acc_t values[RUN + COLUMN - 1];
             UNROLL for (int i = 0; i < RUN + COLUMN - 1; i++) values[i] = mine[offsets[term] + i * PITCH];
             UNROLL for (int k = 0; k < COLUMN; k++)
-                UNROLL for (int o = 0; o < RUN; o++) sums[o] += weight[k] * values[k + o];
+                UNROLL for (int o = 0; o < RUN; o++) acc[o] += weight[k] * values[k + o];
         }
         for (int term = slab->first_single; term < slab->end_term; term++, weight++)
-            UNROLL for (int o = 0; o < RUN; o++) sums[o] += *weight * mine[offsets[term] + o * PITCH];
-        UNROLL for (int o = 0; o < RUN; o++) totals[o] += sums[o];
+            UNROLL for (int o = 0; o < RUN; o++) acc[o] += *weight * mine[offsets[term] + o * PITCH];
+        UNROLL for (int o = 0; o < RUN; o++) totals[o] += acc[o];
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     global output_t *to = output + output_offset + t.output + element;

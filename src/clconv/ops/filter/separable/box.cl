@@ -33,12 +33,12 @@ inline Line line_of(const Plane p, int is_across, index_t blocks, int stride) {
     return l;
 }
 
-inline sum_t value_at(const Plane p, const Line l, index_t position) {
+inline acc_t value_at(const Plane p, const Line l, index_t position) {
     const index_t from = source(l.axis, position);
     return from < 0 ? p.fill : load1(l.input + from * l.input_step);
 }
 
-inline void load_block(const Plane p, const Line l, index_t first, sum_t values[RUN]) {
+inline void load_block(const Plane p, const Line l, index_t first, acc_t values[RUN]) {
     if (first >= 0 && first + RUN <= l.axis.length) {
         UNROLL for (int i = 0; i < RUN; i++) values[i] = load1(l.input + (first + i) * l.input_step);
     } else {
@@ -51,45 +51,45 @@ kernel void block_sums(PLANE_PARAMETERS, int is_across, long blocks) {
     const Plane p = PLANE;
     const Line l = line_of(p, is_across, blocks, 1);
     if (!l.exists) return;
-    sum_t values[RUN], sum = 0;
+    acc_t values[RUN], sum = 0;
     load_block(p, l, (l.block + 1) * RUN - l.axis.before, values);
     UNROLL for (int i = 0; i < RUN; i++) sum += values[i];
     store(sum, l.output);
 }
 
 // `cores` holds, for each work-item, the sum of `core_blocks` whole blocks behind its first.
-kernel void windows(PLANE_PARAMETERS, int is_across, long outputs, const global sum_t *cores, int core_blocks) {
+kernel void windows(PLANE_PARAMETERS, int is_across, long outputs, const global acc_t *cores, int core_blocks) {
     const Plane p = PLANE;
     const Line l = line_of(p, is_across, (outputs + RUN - 1) / RUN, RUN);
     if (!l.exists) return;
     const index_t position = l.block * RUN, first = position - l.axis.before;
-    sum_t sums[RUN], last[RUN];
+    acc_t acc[RUN], last[RUN];
     if (l.axis.taps >= RUN) {
-        load_block(p, l, first, sums);
+        load_block(p, l, first, acc);
         load_block(p, l, first + l.axis.taps - 1, last);
-        sum_t core = core_blocks ? cores[get_global_id(0)] : 0;
+        acc_t core = core_blocks ? cores[get_global_id(0)] : 0;
         for (int k = (core_blocks + 1) * RUN; k < l.axis.taps; k++) core += value_at(p, l, first + k);
-        UNROLL for (int o = RUN - 2; o >= 0; o--) sums[o] += sums[o + 1];
+        UNROLL for (int o = RUN - 2; o >= 0; o--) acc[o] += acc[o + 1];
         UNROLL for (int o = 0; o < RUN; o++) {
             if (o) core += last[o];
-            sums[o] += core;
+            acc[o] += core;
         }
     } else {
-        load_block(p, l, first, sums);
-        UNROLL for (int o = 0; o < RUN; o++) last[o] = sums[o];
+        load_block(p, l, first, acc);
+        UNROLL for (int o = 0; o < RUN; o++) last[o] = acc[o];
         for (int k = 1; k < l.axis.taps; k++) {
             UNROLL for (int o = 0; o < RUN - 1; o++) last[o] = last[o + 1];
             last[RUN - 1] = value_at(p, l, first + k + RUN - 1);
-            UNROLL for (int o = 0; o < RUN; o++) sums[o] += last[o];
+            UNROLL for (int o = 0; o < RUN; o++) acc[o] += last[o];
         }
     }
     const bool loses_taps = in_margin(l.axis, position, position + RUN) || (is_across && in_margin(p.y, l.row, l.row + 1));
     if (!loses_taps && position + RUN <= outputs) {
-        UNROLL for (int o = 0; o < RUN; o++) store(inner_mean(p, sums[o]), l.output + o * l.output_step);
+        UNROLL for (int o = 0; o < RUN; o++) store(inner_mean(p, acc[o]), l.output + o * l.output_step);
     } else {
-        const sum_t other = is_across ? divisor(p.y, l.row) : 1;
+        const acc_t other = is_across ? divisor(p.y, l.row) : 1;
         UNROLL for (int o = 0; o < RUN; o++)
             if (position + o < outputs)
-                store(mean(sums[o], other * divisor(l.axis, position + o)), l.output + o * l.output_step);
+                store(mean(acc[o], other * divisor(l.axis, position + o)), l.output + o * l.output_step);
     }
 }

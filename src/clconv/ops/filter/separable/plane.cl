@@ -8,7 +8,7 @@ typedef struct {
     int taps, before;
     int head, tail;                // outputs at each end that lose taps to the border
     const global index_t *border;  // the sources of the positions in front, then of those behind
-    const global sum_t *divisors;  // for each output of the head, for the middle, for each of the tail
+    const global acc_t *divisors;  // for each output of the head, for the middle, for each of the tail
 } Axis;
 
 typedef struct {
@@ -16,17 +16,17 @@ typedef struct {
     global output_t *output;
     index_t planes, input_plane, input_row, output_plane, output_row;
     int channels;
-    sum_t fill, count, inverse;  // count is the divisor away from the borders
+    acc_t fill, count, inverse;  // count is the divisor away from the borders
     Axis y, x;
 } Plane;
 
 #define AXIS_PARAMETERS(a) long a##_length, int a##_taps, int a##_before, int a##_head, int a##_tail, \
-    const global index_t *a##_border, const global sum_t *a##_divisors
+    const global index_t *a##_border, const global acc_t *a##_divisors
 #define AXIS(a) {(index_t)a##_length, a##_taps, a##_before, a##_head, a##_tail, a##_border, a##_divisors}
 #define PLANE_PARAMETERS \
     const global input_t *restrict input, long input_offset, global output_t *restrict output, \
     long output_offset, long planes, long input_plane, long input_row, long output_plane, long output_row, \
-    int channels, sum_t fill, sum_t count, sum_t inverse, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x)
+    int channels, acc_t fill, acc_t count, acc_t inverse, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x)
 #define PLANE {input + input_offset, output + output_offset, (index_t)planes, (index_t)input_plane, \
     (index_t)input_row, (index_t)output_plane, (index_t)output_row, channels, fill, count, inverse, \
     AXIS(y), AXIS(x)}
@@ -43,7 +43,7 @@ inline bool in_margin(const Axis a, index_t first, index_t end) {
     return first < a.head || (a.tail && end > a.length - a.tail);
 }
 
-inline sum_t divisor(const Axis a, index_t i) {
+inline acc_t divisor(const Axis a, index_t i) {
     const index_t middle_end = max(a.length - a.tail - 1, (index_t)a.head);
     i = min(i, a.length - 1);
     return a.divisors[min(i, (index_t)a.head) + max(i - middle_end, (index_t)0)];

@@ -37,7 +37,7 @@ class PlaneProblem(Problem):
 
     @property
     def summed(self) -> DType:
-        return elements.sum_type(self.input.dtype, self.output.dtype)
+        return elements.accumulator_type(self.input.dtype, self.output.dtype)
 
     @property
     def channels(self) -> int:

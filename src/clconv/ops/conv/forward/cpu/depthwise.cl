@@ -19,7 +19,7 @@ typedef struct {
 } Source;
 
 // `taps` and `is_at_edge` are constants.
-inline void add_span(vector sums[PIXELS], const Source source, const global input_t *row, long left, int taps,
+inline void add_span(vector acc[PIXELS], const Source source, const global input_t *row, long left, int taps,
                      const global vector *weights, bool is_at_edge) {
     const int apart = min(COLUMN_STEP, taps);  // a longer step skips columns
     row += left * source.column_pitch;
@@ -31,12 +31,12 @@ inline void add_span(vector sums[PIXELS], const Source source, const global inpu
             if (j >= (PIXELS - 1) * apart + taps || (is_at_edge && (ulong)(left + column) >= (ulong)source.columns)) continue;
             const vector value = input_for_lanes(row + column * source.column_pitch, c);
             UNROLL for (int s = 0; s < SPAN; s++)
-                if (s < taps && j >= s && (j - s) % apart == 0 && (j - s) / apart < PIXELS) sums[(j - s) / apart] += value * filters[s];
+                if (s < taps && j >= s && (j - s) % apart == 0 && (j - s) / apart < PIXELS) acc[(j - s) / apart] += value * filters[s];
         }
     }
 }
 
-inline void add_window(vector sums[PIXELS], const Source source, int channel, long top, long left,
+inline void add_window(vector acc[PIXELS], const Source source, int channel, long top, long left,
                        const global vector *weights, bool is_at_edge) {
     vector totals[PIXELS];
     int pending = 0;
@@ -45,79 +45,79 @@ inline void add_window(vector sums[PIXELS], const Source source, int channel, lo
         if (!IS_STAGED && (ulong)top >= (ulong)source.rows) continue;
         const global input_t *row = source.corner + top * source.row_pitch + channel;
         ROLLED for (int s = 0; s + SPAN <= TAPS_W; s += SPAN) {
-            add_span(sums, source, row, left + s * TAP_STEP_W, SPAN, weights + s * IN_C, is_at_edge);
+            add_span(acc, source, row, left + s * TAP_STEP_W, SPAN, weights + s * IN_C, is_at_edge);
             // A long sum goes in blocks, which keeps its rounding error from growing with it.
             if (SUM_SPANS && ++pending == SUM_SPANS) {
-                UNROLL for (int p = 0; p < PIXELS; p++) totals[p] += sums[p], sums[p] = 0;
+                UNROLL for (int p = 0; p < PIXELS; p++) totals[p] += acc[p], acc[p] = 0;
                 pending = 0;
             }
         }
         const int rest = TAPS_W / SPAN * SPAN;
-        if (rest < TAPS_W) add_span(sums, source, row, left + rest * TAP_STEP_W, TAPS_W - rest, weights + rest * IN_C, is_at_edge);
+        if (rest < TAPS_W) add_span(acc, source, row, left + rest * TAP_STEP_W, TAPS_W - rest, weights + rest * IN_C, is_at_edge);
     }
-    if (SUM_SPANS) UNROLL for (int p = 0; p < PIXELS; p++) sums[p] += totals[p];
+    if (SUM_SPANS) UNROLL for (int p = 0; p < PIXELS; p++) acc[p] += totals[p];
 }
 
-inline void finish(const Frame f, vector sums[PIXELS], Place at, int pixels, int channel, int channels) {
+inline void finish(const ConvArgs args, vector acc[PIXELS], Place at, int pixels, int channel, int channels) {
     if (EPILOGUE_IS_SHORT && channels >= LANES) {
-        UNROLL for (int p = 0; p < PIXELS; p++, at.y += f.y_w, at.z += f.z_w)
-            if (p < pixels) WIDE(emit)(f, at, channel, sums[p], LANES);
+        UNROLL for (int p = 0; p < PIXELS; p++, at.y += args.y_w, at.z += args.z_w)
+            if (p < pixels) WIDE(emit)(args, at, channel, acc[p], LANES);
         return;
     }
     vector kept[PIXELS];  // a loop over `sums` itself would keep them out of registers
-    UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = sums[p];
-    ROLLED for (int p = 0; p < min(pixels, PIXELS); p++, at.y += f.y_w, at.z += f.z_w) WIDE(emit)(f, at, channel, kept[p], channels);
+    UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = acc[p];
+    ROLLED for (int p = 0; p < min(pixels, PIXELS); p++, at.y += args.y_w, at.z += args.z_w) WIDE(emit)(args, at, channel, kept[p], channels);
 }
 
 // Fetches a bundle's share of what these pixels read and write one row further down, in the order of memory. Left to
 // itself, the processor sees too many streams.
-inline void fetch_below(const Frame f, const Source source, long top, long left, Place at, int bundle) {
+inline void fetch_below(const ConvArgs args, const Source source, long top, long left, Place at, int bundle) {
     const int inputs = PIXELS * STRIDE_W * BUNDLE * IN_C, outputs = PIXELS * BUNDLE * OUT_C;
     const global input_t *row = source.corner + (top + (TAPS_H - 1) * DILATION_H) * source.row_pitch + left * source.column_pitch;
     if (!IS_STAGED)
         UNROLL for (int r = 1; r <= STRIDE_H; r++)
             UNROLL for (int i = 0; i < inputs; i += LINE) fetch_soon(row + r * source.row_pitch + (long)bundle * inputs + i);
-    UNROLL for (int i = 0; i < outputs; i += LINE) fetch_soon(at.y + f.y_h + (long)bundle * outputs + i);
+    UNROLL for (int i = 0; i < outputs; i += LINE) fetch_soon(at.y + args.y_h + (long)bundle * outputs + i);
 }
 
-inline void convolve_pixels(const Frame f, const Source source, long top, long left, Place at, int pixels, int first, int end,
+inline void convolve_pixels(const ConvArgs args, const Source source, long top, long left, Place at, int pixels, int first, int end,
                             const global vector *weights, bool is_at_edge) {
     weights += (long)first * PIECES * TAPS_H * TAPS_W * IN_C;
     ROLLED for (int bundle = first; bundle < end; bundle++)
         ROLLED for (int piece = 0; piece < PIECES; piece++, weights += TAPS_H * TAPS_W * IN_C) {
             const int channel = bundle * BUNDLE * OUT_C + piece * LANES;
             const int groups = GROUPS % BUNDLE ? min(GROUPS - bundle * BUNDLE, BUNDLE) : BUNDLE;
-            if (FETCHES_AHEAD) fetch_below(f, source, top, left, at, bundle);
-            vector sums[PIXELS];
-            UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = WIDE(bias)(f, channel);
-            add_window(sums, source, (bundle - first) * BUNDLE * IN_C, top, left, weights, is_at_edge);
-            finish(f, sums, at, pixels, channel, groups * OUT_C - piece * LANES);
+            if (FETCHES_AHEAD) fetch_below(args, source, top, left, at, bundle);
+            vector acc[PIXELS];
+            UNROLL for (int p = 0; p < PIXELS; p++) acc[p] = WIDE(bias)(args, channel);
+            add_window(acc, source, (bundle - first) * BUNDLE * IN_C, top, left, weights, is_at_edge);
+            finish(args, acc, at, pixels, channel, groups * OUT_C - piece * LANES);
         }
 }
 
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, long row_pitch) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     FOR_EACH_TASK(task) {
-        const Box box = BOX_AT(f, task / SLICES);
+        const Box box = BOX_AT(args, task / SLICES);
         const int first = task % SLICES * SLICE, end = min(first + SLICE, BUNDLES), channel = first * BUNDLE * IN_C;
         const Source staged = {(const global input_t *)OWN_SLAB, row_pitch, STAGED_C};
-        const Source in_place = {(const global input_t *)f.x + box.n * f.x_n + channel, f.x_h, COLUMN_PITCH, f.in_h, f.in_w,
-                                 box.h * STRIDE_H - f.pad_top, box.w * STRIDE_W - f.pad_left};
+        const Source in_place = {(const global input_t *)args.x + box.n * args.x_n + channel, args.x_h, COLUMN_PITCH, args.in_h, args.in_w,
+                                 box.h * STRIDE_H - args.pad_top, box.w * STRIDE_W - args.pad_left};
         const Source source = IS_STAGED ? staged : in_place;
         if (IS_STAGED) {
             Box whole = box;
             whole.columns = CEIL_DIV(box.columns, PIXELS) * PIXELS;
-            stage_box(f, whole, 0, channel, SLICES > 1 ? min(GROUPS * IN_C - channel, STAGED_C) : STAGED_C, OWN_SLAB, row_pitch);
+            stage_box(args, whole, 0, channel, SLICES > 1 ? min(GROUPS * IN_C - channel, STAGED_C) : STAGED_C, OWN_SLAB, row_pitch);
         }
         ROLLED for (int h = 0; h < box.rows; h++)
             ROLLED for (int w = 0; w < box.columns; w += PIXELS) {
                 const long top = source.top + (long)h * ROW_STEP, left = source.left + (long)w * COLUMN_STEP;
                 const long right = left + (PIXELS - 1L) * COLUMN_STEP + (TAPS_W - 1) * TAP_STEP_W;
-                const Place at = place_at(f, box.n, box.h + h, box.w + w);
+                const Place at = place_at(args, box.n, box.h + h, box.w + w);
                 if (IS_STAGED || (left >= 0 && right < source.columns))
-                    convolve_pixels(f, source, top, left, at, box.columns - w, first, end, weights, false);
+                    convolve_pixels(args, source, top, left, at, box.columns - w, first, end, weights, false);
                 else
-                    convolve_pixels(f, source, top, left, at, box.columns - w, first, end, weights, true);
+                    convolve_pixels(args, source, top, left, at, box.columns - w, first, end, weights, true);
             }
     }
 }

@@ -82,8 +82,8 @@ class Schedule:
         is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
         constants = source.defines(
             PIXELS=self.strip.pixels, SPAN=self.span, BUNDLE=self.bundle, SLICE=self.slice, IS_STAGED=staged,
-            input_t="sum_t" if staged else "data_t",
-            COLUMN_PITCH=channels if problem.input.strides[3] == channels else "f.x_w",
+            input_t="acc_t" if staged else "data_t",
+            COLUMN_PITCH=channels if problem.input.strides[3] == channels else "args.x_w",
             SUM_SPANS=math.isqrt(problem.depth) if problem.depth > LONGEST_PLAIN_SUM else 0,
             FETCHES_AHEAD=self.slices == 1 and is_small and problem.output.strides[1] == 1,
         )  # fmt: skip
@@ -176,5 +176,5 @@ def _lanes_source(problem: ConvProblem, device: Capabilities, staged: bool) -> s
     )
     return (
         "inline vector input_for_lanes(const global input_t *p, int c) {\n"
-        f"    const sum{width} v = {loaded};\n    return {chosen};\n}}\n"
+        f"    const acc{width} v = {loaded};\n    return {chosen};\n}}\n"
     )

@@ -12,9 +12,9 @@
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
 #define STEP (ALONG_DEPTH ? LANES : 1)
 #define PANEL ((long)TAPS_H * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
-#define EACH_SUM UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
+#define EACH_ACC UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
 
-typedef struct { const global sum_t *window; Place place; } Site;
+typedef struct { const global acc_t *window; Place place; } Site;
 
 // The distances in the input that is read, between images, between output pixels, and between taps.
 typedef struct { long image, row, column, tap_h, tap_w; } Pitches;
@@ -27,31 +27,31 @@ inline void advance(Stream *stream) {
     stream->next += stream->step;
 }
 
-inline vector factor(const global sum_t *p, int count) {
+inline vector factor(const global acc_t *p, int count) {
     if (!ALONG_DEPTH) return (vector)*p;
     if (count == LANES) return read_vector(p);
-    sum_t values[LANES];
+    acc_t values[LANES];
     UNROLL for (int i = 0; i < LANES; i++) values[i] = i < count ? p[i] : 0;
     return read_vector(values);
 }
 
-inline void add_step(vector sums[PIXELS][VECTORS], const global sum_t *runs[PIXELS], long at, const global vector *weights, int count) {
+inline void add_step(vector acc[PIXELS][VECTORS], const global acc_t *runs[PIXELS], long at, const global vector *weights, int count) {
     vector filters[VECTORS];
     UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
     UNROLL for (int p = 0; p < PIXELS; p++) {
         const vector value = factor(runs[p] + at, count);
-        UNROLL for (int v = 0; v < VECTORS; v++) sums[p][v] += value * filters[v];
+        UNROLL for (int v = 0; v < VECTORS; v++) acc[p][v] += value * filters[v];
     }
 }
 
 // Every fourth step fetches a line of input and a line of weights for later, so that waiting for memory is spread thin.
-inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights,
+inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights,
                      Stream *inputs, Stream *filters) {
-    const global sum_t *runs[PIXELS];
+    const global acc_t *runs[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window;
     volatile vector totals[PIXELS][VECTORS];  // stays out of the registers
     int pending = 0;
-    if (SUM_STEPS) EACH_SUM totals[p][v] = 0;
+    if (SUM_STEPS) EACH_ACC totals[p][v] = 0;
     ROLLED for (int r = 0; r < TAPS_H; r++)
         ROLLED for (int s = 0; s < RUNS_W; s++) {
             long at = r * pitches.tap_h + s * pitches.tap_w;
@@ -60,63 +60,63 @@ inline void multiply(vector sums[PIXELS][VECTORS], const Site *sites, const Pitc
                 ROLLED for (int i = 0; i < steps / 4; i++) {
                     if (!IS_STAGED) advance(inputs);
                     if (BLOCKS > 1) advance(filters);
-                    UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
+                    UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
                 }
                 left -= steps;
                 if (!left)  // SUM_STEPS is a multiple of 4
-                    UNROLL for (int j = 0; j < RUN / STEP % 4; j++, at += STEP, weights += VECTORS) add_step(sums, runs, at, weights, STEP);
+                    UNROLL for (int j = 0; j < RUN / STEP % 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
                 // A long sum goes in blocks, which keeps its rounding error from growing with it.
                 if (SUM_STEPS && (pending += steps) >= SUM_STEPS) {
-                    EACH_SUM totals[p][v] += sums[p][v], sums[p][v] = 0;
+                    EACH_ACC totals[p][v] += acc[p][v], acc[p][v] = 0;
                     pending = 0;
                 }
             }
             if (RUN % STEP) {
-                add_step(sums, runs, at, weights, RUN % STEP);
+                add_step(acc, runs, at, weights, RUN % STEP);
                 weights += VECTORS;
             }
         }
-    if (SUM_STEPS) EACH_SUM sums[p][v] += totals[p][v];
+    if (SUM_STEPS) EACH_ACC acc[p][v] += totals[p][v];
 }
 
-inline sum_t total2(sum2 v) { return v.lo + v.hi; }
-inline sum_t total4(sum4 v) { return total2(v.lo + v.hi); }
-inline sum_t total8(sum8 v) { return total4(v.lo + v.hi); }
-inline sum_t total16(sum16 v) { return total8(v.lo + v.hi); }
+inline acc_t total2(acc2 v) { return v.lo + v.hi; }
+inline acc_t total4(acc4 v) { return total2(v.lo + v.hi); }
+inline acc_t total8(acc8 v) { return total4(v.lo + v.hi); }
+inline acc_t total16(acc16 v) { return total8(v.lo + v.hi); }
 
 // Stores the first `pixels` by `channels` of the sums.
-inline void finish(const Frame f, vector sums[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
+inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
     if (!ALONG_DEPTH && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
         UNROLL for (int p = 0; p < PIXELS; p++) {
             const Place place = sites[p].place;
-            UNROLL for (int v = 0; v < VECTORS; v++) WIDE(emit)(f, place, channel + v * LANES, sums[p][v], LANES);
+            UNROLL for (int v = 0; v < VECTORS; v++) WIDE(emit)(args, place, channel + v * LANES, acc[p][v], LANES);
         }
         return;
     }
     vector kept[PIXELS][VECTORS];  // a loop over `sums` itself would keep them out of registers
-    EACH_SUM kept[p][v] = sums[p][v];
+    EACH_ACC kept[p][v] = acc[p][v];
     ROLLED for (int p = 0; p < min(pixels, PIXELS); p++)
         ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += BLOCK / VECTORS) {
-            if (ALONG_DEPTH) emit1(f, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(f, channel + k), 1);
-            else WIDE(emit)(f, sites[p].place, channel + k, kept[p][v], OUT_C % LANES ? channels - k : LANES);
+            if (ALONG_DEPTH) emit1(args, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(args, channel + k), 1);
+            else WIDE(emit)(args, sites[p].place, channel + k, kept[p][v], OUT_C % LANES ? channels - k : LANES);
         }
 }
 
 // Fills `sites` for a box, and returns how many pixels it has. The last is repeated to fill a tile.
-inline int prepare(const Frame f, const Box box, int group, const Pitches pitches, global sum_t *slab, Site *sites) {
-    const global sum_t *corner = IS_STAGED ? slab : (const global sum_t *)f.x + group * IN_C
+inline int prepare(const ConvArgs args, const Box box, int group, const Pitches pitches, global acc_t *slab, Site *sites) {
+    const global acc_t *corner = IS_STAGED ? slab : (const global acc_t *)args.x + group * IN_C
         + box.n * pitches.image + box.h * pitches.row + box.w * pitches.column;
     int count = 0;
     ROLLED for (int n = 0; n < box.images; n++) {
-        if (IS_STAGED) stage_box(f, box, n, group * IN_C, IN_C, slab + n * pitches.image, pitches.row / ROW_STEP);
+        if (IS_STAGED) stage_box(args, box, n, group * IN_C, IN_C, slab + n * pitches.image, pitches.row / ROW_STEP);
         ROLLED for (int h = 0; h < box.rows; h++) {
-            Site site = {corner + n * pitches.image + h * pitches.row, place_at(f, box.n + n, box.h + h, box.w)};
+            Site site = {corner + n * pitches.image + h * pitches.row, place_at(args, box.n + n, box.h + h, box.w)};
             ROLLED for (int w = 0; w < box.columns; w++) {
                 sites[count].window = site.window;
                 sites[count].place.y = site.place.y;
                 if (HAS_RESIDUAL) sites[count].place.z = site.place.z;
                 count++;
-                site.window += pitches.column, site.place.y += f.y_w, site.place.z += f.z_w;
+                site.window += pitches.column, site.place.y += args.y_w, site.place.z += args.z_w;
             }
         }
     }
@@ -126,10 +126,10 @@ inline int prepare(const Frame f, const Box box, int group, const Pitches pitche
 
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, int chunk_blocks,
             long image_pitch, long row_pitch) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const Pitches staged = {image_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C,
                             TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
-    const Pitches in_place = {f.x_n, STRIDE_H * f.x_h, STRIDE_W * f.x_w, DILATION_H * f.x_h, DILATION_W * f.x_w};
+    const Pitches in_place = {args.x_n, STRIDE_H * args.x_h, STRIDE_W * args.x_w, DILATION_H * args.x_h, DILATION_W * args.x_w};
     const Pitches pitches = IS_STAGED ? staged : in_place;
     const uint chunks = CEIL_DIV(BLOCKS, chunk_blocks);
     Site sites[MAX_BOX_PIXELS + PIXELS];
@@ -138,11 +138,11 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
     FOR_EACH_TASK(task) {
         const uint part = task / chunks;
         const int group = part % GROUPS, first = task % chunks * chunk_blocks, end = min(first + chunk_blocks, BLOCKS);
-        if (part != prepared) pixels = prepare(f, BOX_AT(f, part / GROUPS), group, pitches, OWN_SLAB, sites);
+        if (part != prepared) pixels = prepare(args, BOX_AT(args, part / GROUPS), group, pitches, OWN_SLAB, sites);
         prepared = part;
         // The next chunk's weights arrive during this one, and the input two tiles on during this tile.
         const global vector *panels = weights + ((long)group * BLOCKS + first) * PANEL;
-        const int tiles = CEIL_DIV(pixels, PIXELS), quad = 4 * STEP * sizeof(sum_t);
+        const int tiles = CEIL_DIV(pixels, PIXELS), quad = 4 * STEP * sizeof(acc_t);
         Stream filters = {(const global char *)(panels + (end - first) * PANEL), min(CEIL_DIV(quad * BLOCK, tiles), LINE_BYTES)};
         Stream inputs = {0, min(CEIL_DIV(quad * PIXELS, end - first), LINE_BYTES)};
         ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS) {
@@ -151,11 +151,11 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
                 const int channel = group * OUT_C + block * BLOCK;
                 if (Y_CONTIGUOUS && BLOCKS > 1)
                     UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE)
-                        fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * f.y_w + channel + k);
-                vector sums[PIXELS][VECTORS];
-                EACH_SUM sums[p][v] = ALONG_DEPTH ? (vector)0 : WIDE(bias)(f, channel + v * LANES);
-                multiply(sums, sites + pixel, pitches, panels + (block - first) * PANEL, &inputs, &filters);
-                finish(f, sums, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
+                        fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * args.y_w + channel + k);
+                vector acc[PIXELS][VECTORS];
+                EACH_ACC acc[p][v] = ALONG_DEPTH ? (vector)0 : WIDE(bias)(args, channel + v * LANES);
+                multiply(acc, sites + pixel, pitches, panels + (block - first) * PANEL, &inputs, &filters);
+                finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }
         }
     }

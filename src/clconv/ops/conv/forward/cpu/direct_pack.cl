@@ -3,8 +3,8 @@
 
 #include "../../packing.cl"
 
-kernel __attribute__((vec_type_hint(sum4)))
-void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int run, int step, int stretch) {
+kernel __attribute__((vec_type_hint(acc4)))
+void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int run, int step, int stretch) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);
     if (task >= tasks) return;

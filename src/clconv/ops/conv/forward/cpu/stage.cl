@@ -1,4 +1,4 @@
-// Copies a window of the input to a worker's slab as [row][column][STAGED_C channels] of sum_t, with zeros for the
+// Copies a window of the input to a worker's slab as [row][column][STAGED_C channels] of acc_t, with zeros for the
 // padding. After that a kernel need not care for the input's type, strides or edges.
 //
 // ROW_AT(i) and COLUMN_AT(j) give the distance in the input from the window's corner to its i-th row and j-th column.
@@ -10,15 +10,15 @@ typedef struct {
     int n, channel, channels;
     long top, left;
     int rows, columns;
-} Window;
+} Region;
 
-inline void clear(global sum_t *to, long count) {
+inline void clear(global acc_t *to, long count) {
     long i = 0;
     ROLLED for (; i + LANES <= count; i += LANES) write_vector((vector)0, to + i);
     ROLLED for (; i < count; i++) to[i] = 0;
 }
 
-inline void copy_run(global sum_t *to, const global data_t *from, long count) {
+inline void copy_run(global acc_t *to, const global data_t *from, long count) {
     if (count < LANES) {
         ROLLED for (int i = 0; i < count; i++) to[i] = load(from + i);
         return;
@@ -27,52 +27,52 @@ inline void copy_run(global sum_t *to, const global data_t *from, long count) {
     write_vector(WIDE(load)(from + count - LANES), to + count - LANES);
 }
 
-inline void copy_pixel(global sum_t *to, const global data_t *from, long step, int channels) {
+inline void copy_pixel(global acc_t *to, const global data_t *from, long step, int channels) {
     if (X_CONTIGUOUS && STAGED_C >= LANES) copy_run(to, from, channels);
     else _Pragma("unroll 4") for (int c = 0; c < channels; c++) to[c] = load(from + c * step);
 }
 
 // Four neighbouring pixels of eight planes.
-inline void transpose(global sum_t *to, const global data_t *from, long plane) {
-    sum8 v[4];
-    UNROLL for (int i = 0; i < 4; i++) v[i] = (sum8)(load4(from + i * plane), load4(from + (i + 4) * plane));
-    const sum8 a = (sum8)(v[0].s0, v[1].s0, v[0].s1, v[1].s1, v[0].s4, v[1].s4, v[0].s5, v[1].s5);
-    const sum8 b = (sum8)(v[0].s2, v[1].s2, v[0].s3, v[1].s3, v[0].s6, v[1].s6, v[0].s7, v[1].s7);
-    const sum8 c = (sum8)(v[2].s0, v[3].s0, v[2].s1, v[3].s1, v[2].s4, v[3].s4, v[2].s5, v[3].s5);
-    const sum8 d = (sum8)(v[2].s2, v[3].s2, v[2].s3, v[3].s3, v[2].s6, v[3].s6, v[2].s7, v[3].s7);
-    vstore8((sum8)(a.s01, c.s01, a.s45, c.s45), 0, to);
-    vstore8((sum8)(a.s23, c.s23, a.s67, c.s67), 0, to + STAGED_C);
-    vstore8((sum8)(b.s01, d.s01, b.s45, d.s45), 0, to + 2L * STAGED_C);
-    vstore8((sum8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3L * STAGED_C);
+inline void transpose(global acc_t *to, const global data_t *from, long plane) {
+    acc8 v[4];
+    UNROLL for (int i = 0; i < 4; i++) v[i] = (acc8)(load4(from + i * plane), load4(from + (i + 4) * plane));
+    const acc8 a = (acc8)(v[0].s0, v[1].s0, v[0].s1, v[1].s1, v[0].s4, v[1].s4, v[0].s5, v[1].s5);
+    const acc8 b = (acc8)(v[0].s2, v[1].s2, v[0].s3, v[1].s3, v[0].s6, v[1].s6, v[0].s7, v[1].s7);
+    const acc8 c = (acc8)(v[2].s0, v[3].s0, v[2].s1, v[3].s1, v[2].s4, v[3].s4, v[2].s5, v[3].s5);
+    const acc8 d = (acc8)(v[2].s2, v[3].s2, v[2].s3, v[3].s3, v[2].s6, v[3].s6, v[2].s7, v[3].s7);
+    vstore8((acc8)(a.s01, c.s01, a.s45, c.s45), 0, to);
+    vstore8((acc8)(a.s23, c.s23, a.s67, c.s67), 0, to + STAGED_C);
+    vstore8((acc8)(b.s01, d.s01, b.s45, d.s45), 0, to + 2L * STAGED_C);
+    vstore8((acc8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3L * STAGED_C);
 }
 
-inline void stage(const Frame f, const Window window, global sum_t *to, long row_pitch) {
-    const global data_t *image = f.x + window.n * f.x_n + window.channel * f.x_c;
+inline void stage(const ConvArgs args, const Region window, global acc_t *to, long row_pitch) {
+    const global data_t *image = args.x + window.n * args.x_n + window.channel * args.x_c;
     const int channels = window.channels;
     // Where columns are neighbours in the input, those from `first` to `end` are inside it.
     const int first = clamp(-window.left, 0L, (long)window.columns);
-    const int end = clamp(f.in_w - window.left, (long)first, (long)window.columns);
-    const bool is_run = COLUMNS_ADJOIN && (X_CONTIGUOUS || STAGED_C == 1) && f.x_w == STAGED_C && channels == STAGED_C;
-    const bool is_planar = COLUMNS_ADJOIN && !X_CONTIGUOUS && STAGED_C >= 8 && f.x_w == 1 && channels >= 8 && end - first >= 4;
+    const int end = clamp(args.in_w - window.left, (long)first, (long)window.columns);
+    const bool is_run = COLUMNS_ADJOIN && (X_CONTIGUOUS || STAGED_C == 1) && args.x_w == STAGED_C && channels == STAGED_C;
+    const bool is_planar = COLUMNS_ADJOIN && !X_CONTIGUOUS && STAGED_C >= 8 && args.x_w == 1 && channels >= 8 && end - first >= 4;
 
     ROLLED for (int i = 0; i < window.rows; i++) {
         const long h = window.top + ROW_AT((long)i);
-        const global data_t *from = image + h * f.x_h;
-        global sum_t *row = to + i * row_pitch;
-        if (h < 0 || h >= f.in_h) {
+        const global data_t *from = image + h * args.x_h;
+        global acc_t *row = to + i * row_pitch;
+        if (h < 0 || h >= args.in_h) {
             clear(row, (long)window.columns * STAGED_C);
         } else if (COLUMNS_ADJOIN) {
             clear(row, (long)first * STAGED_C);
             clear(row + (long)end * STAGED_C, (long)(window.columns - end) * STAGED_C);
-            from += (window.left + first) * f.x_w, row += (long)first * STAGED_C;
+            from += (window.left + first) * args.x_w, row += (long)first * STAGED_C;
             if (is_run) copy_run(row, from, (long)(end - first) * STAGED_C);
             else if (!is_planar)
-                ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += f.x_w) copy_pixel(row, from, f.x_c, channels);
+                ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += args.x_w) copy_pixel(row, from, args.x_c, channels);
         } else {
             ROLLED for (int j = 0; j < window.columns; j++, row += STAGED_C) {
                 const long w = window.left + COLUMN_AT((long)j);
-                if (w < 0 || w >= f.in_w) clear(row, STAGED_C);
-                else copy_pixel(row, from + w * f.x_w, f.x_c, channels);
+                if (w < 0 || w >= args.in_w) clear(row, STAGED_C);
+                else copy_pixel(row, from + w * args.x_w, args.x_c, channels);
             }
         }
     }
@@ -81,20 +81,20 @@ inline void stage(const Frame f, const Window window, global sum_t *to, long row
         ROLLED for (int next = 0; next < channels; next += 8)
             ROLLED for (int i = 0; i < window.rows; i++) {
                 const long h = window.top + ROW_AT((long)i), c = min(next, channels - 8);
-                if (h < 0 || h >= f.in_h) continue;
+                if (h < 0 || h >= args.in_h) continue;
                 ROLLED for (int step = first; step < end; step += 4) {
                     const long j = min(step, end - 4);
-                    transpose(to + i * row_pitch + j * STAGED_C + c, image + c * f.x_c + h * f.x_h + window.left + j, f.x_c);
+                    transpose(to + i * row_pitch + j * STAGED_C + c, image + c * args.x_c + h * args.x_h + window.left + j, args.x_c);
                 }
             }
 }
 
 // The window that one image of a box reads. Output pixels lie ROW_STEP and COLUMN_STEP apart in it, and taps
 // TAP_STEP_H and TAP_STEP_W.
-inline void stage_box(const Frame f, const Box box, int image, int channel, int channels, global sum_t *to, long row_pitch) {
-    const Window window = {
-        box.n + image, channel, channels, (long)box.h * STRIDE_H - f.pad_top, (long)box.w * STRIDE_W - f.pad_left,
+inline void stage_box(const ConvArgs args, const Box box, int image, int channel, int channels, global acc_t *to, long row_pitch) {
+    const Region window = {
+        box.n + image, channel, channels, (long)box.h * STRIDE_H - args.pad_top, (long)box.w * STRIDE_W - args.pad_left,
         (box.rows - 1) * ROW_STEP + (TAPS_H - 1) * TAP_STEP_H + 1,
         (box.columns - 1) * COLUMN_STEP + (TAPS_W - 1) * TAP_STEP_W + 1};
-    stage(f, window, to, row_pitch);
+    stage(args, window, to, row_pitch);
 }

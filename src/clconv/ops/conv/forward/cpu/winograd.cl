@@ -22,10 +22,10 @@
 // How many tiles cover an axis: for each phase of the dilation, and for all.
 typedef struct { uint down_phase, across_phase, down, across; } Grid;
 
-inline Grid grid_of(const Frame f) {
-    const uint down = CEIL_DIV(CEIL_DIV((uint)f.out_h, DILATION_H), TILE_H);
-    const uint across = CEIL_DIV(CEIL_DIV((uint)f.out_w, DILATION_W), TILE_W);
-    const Grid grid = {down, across, down * min(f.out_h, DILATION_H), across * min(f.out_w, DILATION_W)};
+inline Grid grid_of(const ConvArgs args) {
+    const uint down = CEIL_DIV(CEIL_DIV((uint)args.out_h, DILATION_H), TILE_H);
+    const uint across = CEIL_DIV(CEIL_DIV((uint)args.out_w, DILATION_W), TILE_W);
+    const Grid grid = {down, across, down * min(args.out_h, DILATION_H), across * min(args.out_w, DILATION_W)};
     return grid;
 }
 
@@ -42,7 +42,7 @@ inline Tile tile_at(const Grid grid, pixel_t index) {
     return tile;
 }
 
-inline void transform_window(const global sum_t *from, long row_pitch, long column_pitch, global sum_t *to, long product_pitch) {
+inline void transform_window(const global acc_t *from, long row_pitch, long column_pitch, global acc_t *to, long product_pitch) {
     ROLLED for (int next = 0; next < IN_C; next += LANES) {
         const int c = min(next, STAGED_C - LANES);  // the last vector overlaps the one before
         vector halfway[WINDOW_H][PRODUCTS_W];
@@ -61,7 +61,7 @@ inline void transform_window(const global sum_t *from, long row_pitch, long colu
 }
 
 // Whether any channel of a pixel is other than zero. On most data the first vector settles it.
-inline bool is_occupied(const global sum_t *pixel) {
+inline bool is_occupied(const global acc_t *pixel) {
     if (IN_C < LANES) {
         ROLLED for (int c = 0; c < IN_C; c++)
             if (pixel[c] != 0) return true;
@@ -73,7 +73,7 @@ inline bool is_occupied(const global sum_t *pixel) {
 }
 
 // The outputs of a tile whose windows hold only zeros: bit `i * TILE_W + j` is for row i and column j.
-inline ulong zero_windows(const global sum_t *from, long row_pitch, long column_pitch) {
+inline ulong zero_windows(const global acc_t *from, long row_pitch, long column_pitch) {
     // Every window holds one pixel of a sparse lattice. Where all of those are occupied, no other need be read.
     bool is_covered = true;
     ROLLED for (int i = 0; i < TILE_H && is_covered; i += CEIL_DIV(TAPS_H, STRIDE_H))
@@ -97,21 +97,21 @@ inline ulong zero_windows(const global sum_t *from, long row_pitch, long column_
 }
 
 // Windows that cannot be read in place are staged, up to STAGED_TILES neighbours at once.
-inline void transform_inputs(const Frame f, const Grid grid, pixel_t first, int tiles, int group, global sum_t *staged,
-                             global sum_t *spectra, long product_pitch, ulong *zeros) {
+inline void transform_inputs(const ConvArgs args, const Grid grid, pixel_t first, int tiles, int group, global acc_t *staged,
+                             global acc_t *spectra, long product_pitch, ulong *zeros) {
     ROLLED for (int t = 0; t < tiles;) {
         const Tile tile = tile_at(grid, first + t);
         const int count = min(min(tiles - t, tile.in_line), STAGED_TILES);
-        const Window window = {tile.n, group * IN_C, IN_C, tile.h * STRIDE_H - f.pad_top, tile.w * STRIDE_W - f.pad_left,
+        const Region window = {tile.n, group * IN_C, IN_C, tile.h * STRIDE_H - args.pad_top, tile.w * STRIDE_W - args.pad_left,
                                WINDOW_H, WINDOW_W + (count - 1) * TILE_W * STRIDE_W};
-        const global sum_t *from = staged;
+        const global acc_t *from = staged;
         long row_pitch = (long)window.columns * STAGED_C, column_pitch = STAGED_C;
-        if (CAN_READ_IN_PLACE && window.top >= 0 && window.top + ROW_AT(WINDOW_H - 1L) < f.in_h
-            && window.left >= 0 && window.left + COLUMN_AT(window.columns - 1L) < f.in_w) {
-            from = (const global sum_t *)f.x + window.n * f.x_n + window.top * f.x_h + window.left * f.x_w + window.channel;
-            row_pitch = DILATION_H * f.x_h, column_pitch = DILATION_W * f.x_w;
+        if (CAN_READ_IN_PLACE && window.top >= 0 && window.top + ROW_AT(WINDOW_H - 1L) < args.in_h
+            && window.left >= 0 && window.left + COLUMN_AT(window.columns - 1L) < args.in_w) {
+            from = (const global acc_t *)args.x + window.n * args.x_n + window.top * args.x_h + window.left * args.x_w + window.channel;
+            row_pitch = DILATION_H * args.x_h, column_pitch = DILATION_W * args.x_w;
         } else {
-            stage(f, window, staged, row_pitch);
+            stage(args, window, staged, row_pitch);
         }
         ROLLED for (int i = 0; i < count; i++, t++, from += TILE_W * STRIDE_W * column_pitch) {
             transform_window(from, row_pitch, column_pitch, spectra + (long)t * SPECTRUM_PITCH, product_pitch);
@@ -122,37 +122,37 @@ inline void transform_inputs(const Frame f, const Grid grid, pixel_t first, int 
 
 // `rows` is a constant. Sums are cut at SUM_DEPTH terms, since the output transform magnifies their rounding.
 // Meanwhile `ahead` walks through weights that are needed soon.
-inline void multiply_rows(int rows, const global sum_t *spectra, const global vector *weights, global vector *results,
+inline void multiply_rows(int rows, const global acc_t *spectra, const global vector *weights, global vector *results,
                           const global char *ahead, long ahead_step) {
     ROLLED for (int first = 0; first < IN_C; first += SUM_DEPTH) {
-        vector sums[ROWS][VECTORS];
-        UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] = 0;
+        vector acc[ROWS][VECTORS];
+        UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
         const int depth = IN_C % SUM_DEPTH ? min(IN_C - first, SUM_DEPTH) : SUM_DEPTH;
         _Pragma("unroll 2") for (int c = 0; c < depth; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
             fetch_soon(ahead);
             vector filters[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
             UNROLL for (int t = 0; t < ROWS; t++)
-                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] += spectra[t * SPECTRUM_PITCH] * filters[v];
+                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] += spectra[t * SPECTRUM_PITCH] * filters[v];
         }
         if (first > 0)
             UNROLL for (int t = 0; t < ROWS; t++)
-                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) sums[t][v] += results[t * TILE_PITCH + v];
+                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] += results[t * TILE_PITCH + v];
         UNROLL for (int t = 0; t < ROWS; t++)
-            if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) results[t * TILE_PITCH + v] = sums[t][v];
+            if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) results[t * TILE_PITCH + v] = acc[t][v];
     }
 }
 
 // The matrix product for one of the products. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
 // without waste, and together they fetch the weights of the block after their own.
-inline void multiply(const global sum_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks) {
+inline void multiply(const global acc_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks) {
     const int passes = CEIL_DIV(tiles, ROWS), fewest = tiles / passes, longer = tiles % passes;
     const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
     ROLLED for (int block = 0; block < blocks; block++, weights += PANEL, results += VECTORS) {
         const global char *ahead = (const global char *)(weights + PANEL);
         ROLLED for (int pass = 0, t = 0; pass < passes; pass++, ahead += IN_C * ahead_step) {
             const int rows = fewest + (pass < longer);
-            const global sum_t *from = spectra + (long)t * SPECTRUM_PITCH;
+            const global acc_t *from = spectra + (long)t * SPECTRUM_PITCH;
             global vector *to = results + t * TILE_PITCH;
             if (rows == ROWS) multiply_rows(ROWS, from, weights, to, ahead, ahead_step);
             else if (rows == ROWS - 1) multiply_rows(ROWS - 1, from, weights, to, ahead, ahead_step);
@@ -163,20 +163,20 @@ inline void multiply(const global sum_t *spectra, const global vector *weights, 
 }
 
 // Fetches one row of a tile's outputs, and what is new in that row of the tile one batch later.
-inline void fetch_row(const Frame f, const Grid grid, pixel_t index, int tiles, int row) {
+inline void fetch_row(const ConvArgs args, const Grid grid, pixel_t index, int tiles, int row) {
     const Tile tile = tile_at(grid, index), later = tile_at(grid, index + tiles);
-    const global data_t *y = place_at(f, tile.n, tile.h + row, tile.w).y;
-    const global data_t *x = f.x + later.n * f.x_n + ((later.h + row) * STRIDE_H + TAPS_H - STRIDE_H - f.pad_top) * f.x_h
-                             + (later.w * STRIDE_W - f.pad_left) * f.x_w;
+    const global data_t *y = place_at(args, tile.n, tile.h + row, tile.w).y;
+    const global data_t *x = args.x + later.n * args.x_n + ((later.h + row) * STRIDE_H + TAPS_H - STRIDE_H - args.pad_top) * args.x_h
+                             + (later.w * STRIDE_W - args.pad_left) * args.x_w;
     fetch_run(y, TILE_W * OUT_C);
-    if (CAN_READ_IN_PLACE) ROLLED for (int i = 0; i < STRIDE_H; i++) fetch_run(x + i * f.x_h, TILE_W * STRIDE_W * IN_C);
+    if (CAN_READ_IN_PLACE) ROLLED for (int i = 0; i < STRIDE_H; i++) fetch_run(x + i * args.x_h, TILE_W * STRIDE_W * IN_C);
 }
 
-inline void transform_results(const Frame f, const Tile tile, const global vector *results, ulong zeros, int channel,
+inline void transform_results(const ConvArgs args, const Tile tile, const global vector *results, ulong zeros, int channel,
                               int channels) {
-    const int rows = min(CEIL_DIV(f.out_h - tile.h, DILATION_H), (long)TILE_H);
-    const int columns = min(CEIL_DIV(f.out_w - tile.w, DILATION_W), (long)TILE_W);
-    const Place corner = place_at(f, tile.n, tile.h, tile.w);
+    const int rows = min(CEIL_DIV(args.out_h - tile.h, DILATION_H), (long)TILE_H);
+    const int columns = min(CEIL_DIV(args.out_w - tile.w, DILATION_W), (long)TILE_W);
+    const Place corner = place_at(args, tile.n, tile.h, tile.w);
     ROLLED for (int k = 0; k < channels; k += LANES, results++) {
         vector halfway[PRODUCTS_W][TILE_H];
         ROLLED for (int j = 0; j < PRODUCTS_W; j++) {
@@ -184,27 +184,27 @@ inline void transform_results(const Frame f, const Tile tile, const global vecto
             UNROLL for (int i = 0; i < PRODUCTS_H; i++) column[i] = results[(j * PRODUCTS_H + i) * RESULT_PITCH];
             output_along_h(column, halfway[j]);
         }
-        const vector bias = WIDE(bias)(f, channel + k);
+        const vector bias = WIDE(bias)(args, channel + k);
         ROLLED for (int i = 0; i < rows; i++) {
-            vector row[PRODUCTS_W], sums[TILE_W];
+            vector row[PRODUCTS_W], acc[TILE_W];
             UNROLL for (int j = 0; j < PRODUCTS_W; j++) row[j] = halfway[j][i];
-            output_along_w(row, sums);
+            output_along_w(row, acc);
             if (zeros)
-                UNROLL for (int j = 0; j < TILE_W; j++) sums[j] = zeros >> (i * TILE_W + j) & 1 ? (vector)0 : sums[j];
-            Place at = {corner.y + i * f.y_h * DILATION_H, corner.z + i * f.z_h * DILATION_H};
-            UNROLL_EPILOGUE for (int j = 0; j < TILE_W; j++, at.y += DILATION_W * f.y_w, at.z += DILATION_W * f.z_w)
-                if (j < columns) WIDE(emit)(f, at, channel + k, sums[j] + bias, OUT_C % LANES ? channels - k : LANES);
+                UNROLL for (int j = 0; j < TILE_W; j++) acc[j] = zeros >> (i * TILE_W + j) & 1 ? (vector)0 : acc[j];
+            Place at = {corner.y + i * args.y_h * DILATION_H, corner.z + i * args.z_h * DILATION_H};
+            UNROLL_EPILOGUE for (int j = 0; j < TILE_W; j++, at.y += DILATION_W * args.y_w, at.z += DILATION_W * args.z_w)
+                if (j < columns) WIDE(emit)(args, at, channel + k, acc[j] + bias, OUT_C % LANES ? channels - k : LANES);
         }
     }
 }
 
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, uint batches, long product_pitch,
             long results_offset, long staged_offset) {
-    const Frame f = FRAME;
-    const Grid grid = grid_of(f);
-    const ulong all_tiles = (ulong)f.batch * grid.down * grid.across;
+    const ConvArgs args = CONV_ARGS;
+    const Grid grid = grid_of(args);
+    const ulong all_tiles = (ulong)args.batch * grid.down * grid.across;
     const uint chunks = CEIL_DIV(BLOCKS, CHUNK_BLOCKS);
-    global sum_t *spectra = OWN_SLAB;
+    global acc_t *spectra = OWN_SLAB;
     global vector *results = (global vector *)(spectra + results_offset);
     uint prepared = UINT_MAX;
     ulong zeros[MAX_BATCH];  // `zero_windows` of each tile of the prepared batch
@@ -214,20 +214,20 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, ui
         const int tiles = all_tiles * (index + 1) / batches - first, group = part / batches;
         const int chunk = task % chunks, block = chunk * CHUNK_BLOCKS;
         if (part != prepared)
-            transform_inputs(f, grid, first, tiles, group, spectra + staged_offset, spectra, product_pitch, zeros);
+            transform_inputs(args, grid, first, tiles, group, spectra + staged_offset, spectra, product_pitch, zeros);
         prepared = part;
         const int blocks = min(BLOCKS - block, CHUNK_BLOCKS), rows_each = CEIL_DIV(tiles * TILE_H, PRODUCTS * chunks);
         const global vector *panels = weights + ((long)group * BLOCKS + block) * PRODUCTS * PANEL;
         ROLLED for (int product = 0, row = chunk * PRODUCTS * rows_each; product < PRODUCTS; product++) {
             if (FETCHES_AHEAD)
                 ROLLED for (int i = 0; i < rows_each && row < tiles * TILE_H; i++, row++)
-                    fetch_row(f, grid, first + row / TILE_H, tiles, row % TILE_H);
+                    fetch_row(args, grid, first + row / TILE_H, tiles, row % TILE_H);
             multiply(spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles, blocks);
         }
         ROLLED for (int t = 0; t < tiles; t++) {
             const Tile tile = tile_at(grid, first + t);
-            if (tile.h < f.out_h && tile.w < f.out_w)
-                transform_results(f, tile, results + t * TILE_PITCH, zeros[t], group * OUT_C + block * BLOCK,
+            if (tile.h < args.out_h && tile.w < args.out_w)
+                transform_results(args, tile, results + t * TILE_PITCH, zeros[t], group * OUT_C + block * BLOCK,
                                   min(OUT_C - block * BLOCK, CHUNK_BLOCKS * BLOCK));
         }
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Candidate
@@ -154,7 +155,7 @@ class Schedule:
         return int(self.window[1]) + (tiles - 1) * self.tiles.width * self.problem.stride[1]
 
     def _weights(self) -> Packed:
-        problem, sums = self.problem, source.sum_type(self.problem.dtype)
+        problem, sums = self.problem, accumulator_type(self.problem.dtype)
         along_h, along_w = (Table(axis.weight.astype(sums).tobytes()) for axis in (self.down, self.across))
         limits = source.defines(
             MAX_TAPS=_MAX_STRIDE * _MAX_PHASE_TAPS, MAX_QUADS=_MAX_VECTORS * self.lanes // 4
@@ -249,7 +250,7 @@ def expected_error(problem: ConvProblem, size: tuple[int, int]) -> float:
     block = even_part(problem.in_channels, _SUM_DEPTH)
     roundings = 8 + (block + problem.in_channels / block) / 2
     growth = math.prod(map(_error_growth, size, problem.taps, problem.stride))
-    return growth * math.sqrt(roundings) * 0.21 * float(np.finfo(source.sum_type(problem.dtype)).eps)
+    return growth * math.sqrt(roundings) * 0.21 * float(np.finfo(accumulator_type(problem.dtype)).eps)
 
 
 @cache

@@ -3,9 +3,9 @@
 
 #include "../../packing.cl"
 
-kernel __attribute__((vec_type_hint(sum4)))
-void pack(global sum4 *packed, WEIGHT_PARAMETERS, long tasks, int block, int chunk_blocks,
-          int products_h, const global sum_t *along_h, int products_w, const global sum_t *along_w) {
+kernel __attribute__((vec_type_hint(acc4)))
+void pack(global acc4 *packed, WEIGHT_PARAMETERS, long tasks, int block, int chunk_blocks,
+          int products_h, const global acc_t *along_h, int products_w, const global acc_t *along_w) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);
     if (task >= tasks) return;
@@ -14,21 +14,21 @@ void pack(global sum4 *packed, WEIGHT_PARAMETERS, long tasks, int block, int chu
     const long product_pitch = (long)min(chunk_blocks, blocks - first) * in_c * quads;
     packed += ((((long)group * blocks + first) * products_h * products_w + own - first) * in_c + c) * quads;
 
-    sum4 taps[MAX_TAPS * MAX_TAPS][MAX_QUADS], halfway[MAX_TAPS][MAX_QUADS];
+    acc4 taps[MAX_TAPS * MAX_TAPS][MAX_QUADS], halfway[MAX_TAPS][MAX_QUADS];
     for (int r = 0; r < taps_h; r++)
         for (int s = 0; s < taps_w; s++)
             for (int k = 0; k < block; k++)
-                ((sum_t *)taps[r * taps_w + s])[k] = weight_at(weights, group, own * block + k, c, r, s);
+                ((acc_t *)taps[r * taps_w + s])[k] = weight_at(weights, group, own * block + k, c, r, s);
     for (int j = 0; j < products_w; j++) {
         for (int r = 0; r < taps_h; r++)
             for (int q = 0; q < quads; q++) {
-                sum4 sum = 0;
+                acc4 sum = 0;
                 for (int s = 0; s < taps_w; s++) sum += along_w[j * taps_w + s] * taps[r * taps_w + s][q];
                 halfway[r][q] = sum;
             }
         for (int i = 0; i < products_h; i++, packed += product_pitch)
             for (int q = 0; q < quads; q++) {
-                sum4 sum = 0;
+                acc4 sum = 0;
                 for (int r = 0; r < taps_h; r++) sum += along_h[i * taps_h + r] * halfway[r][q];
                 packed[q] = sum;
             }

@@ -16,7 +16,7 @@
 // of 512 bits in two and runs out of registers.
 #define WORKER kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(vector), min_vector_width(512))) void
 
-typedef WIDE(sum) vector;
+typedef WIDE(acc) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
@@ -34,7 +34,7 @@ inline void fetch_run(const global data_t *p, long count) {
     ROLLED for (long i = 0; i < count; i += LINE) fetch_soon(p + i);
 }
 
-#define WORKER_PARAMETERS volatile global uint *counters, global sum_t *slabs, long slab_size, uint tasks
+#define WORKER_PARAMETERS volatile global uint *counters, global acc_t *slabs, long slab_size, uint tasks
 #define OWN_SLAB (slabs + get_global_id(0) * slab_size)
 
 // Counter 0 is of the workers that have finished; the others are of the tasks taken from each stretch.
@@ -60,11 +60,11 @@ inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied,
 typedef struct { int n, h, w, images, rows, columns; } Box;
 
 #define BOX_PARAMETERS int box_images, int box_rows, int box_columns
-#define BOX_AT(f, index) box_at(f, index, box_images, box_rows, box_columns)
+#define BOX_AT(args, index) box_at(args, index, box_images, box_rows, box_columns)
 
-inline Box box_at(const Frame f, uint index, int images, int rows, int columns) {
-    const uint across = CEIL_DIV((uint)f.out_w, columns), down = CEIL_DIV((uint)f.out_h, rows);
+inline Box box_at(const ConvArgs args, uint index, int images, int rows, int columns) {
+    const uint across = CEIL_DIV((uint)args.out_w, columns), down = CEIL_DIV((uint)args.out_h, rows);
     const int n = index / across / down * images, h = index / across % down * rows, w = index % across * columns;
-    const Box box = {n, h, w, min(images, f.batch - n), min(rows, f.out_h - h), min(columns, f.out_w - w)};
+    const Box box = {n, h, w, min(images, args.batch - n), min(rows, args.out_h - h), min(columns, args.out_w - w)};
     return box;
 }

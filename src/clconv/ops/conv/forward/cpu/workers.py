@@ -6,9 +6,10 @@ import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import round_up
 from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, longs
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
 
 #: Bytes between things that different cores write. Processors fetch lines of 64 in pairs.
@@ -22,7 +23,7 @@ def refusal_of(device: Capabilities) -> str | None:
 
 
 def sum_bytes(problem: ConvProblem) -> int:
-    return source.sum_type(problem.dtype).itemsize
+    return accumulator_type(problem.dtype).itemsize
 
 
 def lanes_of(problem: ConvProblem, device: Capabilities) -> int:
@@ -53,7 +54,7 @@ def worker_recipe(
 
     A slab holds `slab_size` sums.
     """
-    common, workers = frame(problem, device), min(device.compute_units, tasks)
+    common, workers = kernel_params(problem, device), min(device.compute_units, tasks)
     slab_bytes = round_up(slab_size * sum_bytes(problem), _APART)
     slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
     shared = (

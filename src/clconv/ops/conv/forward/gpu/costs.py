@@ -7,5 +7,5 @@ from ....common.gpu_costs import GpuAlgorithm
 from ...problem import ConvProblem
 
 
-class Priced(GpuAlgorithm[ConvProblem, T]):
+class ForwardGpuAlgorithm(GpuAlgorithm[ConvProblem, T]):
     coefficients_file = Path(__file__).with_name("coefficients.json")

@@ -16,19 +16,19 @@
 #define INPUTS (IS_LANEWISE ? 1 : READ)  // input channels that each output takes from one read
 
 // Halves are widened outside the condition, so that all the loads of a line can be on their way at once.
-inline read_t read_if(bool exists, const global data_t *from, const Frame f, int count) {
+inline read_t read_if(bool exists, const global data_t *from, const ConvArgs args, int count) {
     if (X_LANES >= READ && (!IS_LANEWISE || CHANNELS % WIDTH == 0))
         return OF_READ(FROM_RAW)(exists ? OF_READ(LOAD_RAW)(from) : (OF_READ(raw))0);
-    return exists ? OF_READ(get_some)(from, f.x_c, X_LANES, count) : (read_t)0;
+    return exists ? OF_READ(get_some)(from, args.x_c, X_LANES, count) : (read_t)0;
 }
 
 // Lanewise, each output channel reads its own input channel. Otherwise all of a vector lies in one group.
-inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const Frame f, bool has_line, int left,
+inline void add_line(vector_t (*acc)[COLUMNS], const global data_t *line, const ConvArgs args, bool has_line, int left,
                      int count, const global vector_t *weights, int i) {
-    union { read_t whole; sum_t parts[READ]; } inputs[SPAN];
+    union { read_t whole; acc_t parts[READ]; } inputs[SPAN];
     UNROLL for (int j = 0; j < SPAN; j++)
-        inputs[j].whole = read_if(has_line && (uint)(left + j * DILATION_W) < (uint)f.in_w,
-                                  bytes_on(line, j * DILATION_W * IN_BYTES(f.x_w)), f, count);
+        inputs[j].whole = read_if(has_line && (uint)(left + j * DILATION_W) < (uint)args.in_w,
+                                  bytes_on(line, j * DILATION_W * IN_BYTES(args.x_w)), args, count);
     UNROLL for (int row = 0; row < ROWS; row++) {
         const int r = i - row * STRIDE_H;
         if (ROWS > 1 && (r < 0 || r >= TAPS_H)) continue;
@@ -36,14 +36,14 @@ inline void add_line(vector_t (*sums)[COLUMNS], const global data_t *line, const
             UNROLL for (int c = 0; c < INPUTS; c++) {
                 const vector_t weight = weights[((c * TAPS_H + r) * TAPS_W + s) * VECTORS];
                 UNROLL for (int column = 0; column < COLUMNS; column++)
-                    sums[row][column] += weight * INPUT(inputs[column * STRIDE_W + s], c);
+                    acc[row][column] += weight * INPUT(inputs[column * STRIDE_W + s], c);
             }
     }
 }
 
 kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, int tiles_h, int tiles_w,
                  uint tiles_h_magic, uint tiles_h_shift, uint tiles_w_magic, uint tiles_w_shift) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     if (get_global_id(0) >= tasks) return;
     const task_t task = get_global_id(0);
     const int vector = task % VECTORS, channel = vector * WIDTH;
@@ -53,26 +53,26 @@ kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long 
     const int top = spaced_start(down, ROWS, GAP_H), left = spaced_start(across, COLUMNS, GAP_W);
     const int count = CHANNELS % WIDTH ? CHANNELS - channel : WIDTH;
 
-    vector_t sums[ROWS][COLUMNS];
-    const vector_t offset = OF_WIDTH(bias)(f, channel);
+    vector_t acc[ROWS][COLUMNS];
+    const vector_t offset = OF_WIDTH(bias)(args, channel);
     UNROLL for (int row = 0; row < ROWS; row++)
-        UNROLL for (int column = 0; column < COLUMNS; column++) sums[row][column] = offset;
+        UNROLL for (int column = 0; column < COLUMNS; column++) acc[row][column] = offset;
 
-    const int first_h = top * STRIDE_H - f.pad_top, first_w = left * STRIDE_W - f.pad_left;
+    const int first_h = top * STRIDE_H - args.pad_top, first_w = left * STRIDE_W - args.pad_left;
     const global data_t *corner = bytes_on(
-        f.x, image * IN_BYTES(f.x_n) + first_h * IN_BYTES(f.x_h) + first_w * IN_BYTES(f.x_w)
-                 + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(f.x_c));
+        args.x, image * IN_BYTES(args.x_n) + first_h * IN_BYTES(args.x_h) + first_w * IN_BYTES(args.x_w)
+                 + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(args.x_c));
     weights += vector;
     ROLLED for (int c = 0; c < IN_C; c += INPUTS, weights += INPUTS * TAPS_H * TAPS_W * VECTORS) {
-        const global data_t *line = bytes_on(corner, c * IN_BYTES(f.x_c));
-        UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(f.x_h)))
-            add_line(sums, line, f, (uint)(first_h + i * DILATION_H) < (uint)f.in_h, first_w,
+        const global data_t *line = bytes_on(corner, c * IN_BYTES(args.x_c));
+        UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(args.x_h)))
+            add_line(acc, line, args, (uint)(first_h + i * DILATION_H) < (uint)args.in_h, first_w,
                      IS_LANEWISE ? count : READ, weights, i);
     }
 
-    const Place first = place_at(f, image, top, left);
+    const Place first = place_at(args, image, top, left);
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++)
-            if (top + row * GAP_H < f.out_h && left + column * GAP_W < f.out_w)
-                OF_WIDTH(emit)(f, moved(f, first, row * GAP_H, column * GAP_W), channel, sums[row][column], count);
+            if (top + row * GAP_H < args.out_h && left + column * GAP_W < args.out_w)
+                OF_WIDTH(emit)(args, moved(args, first, row * GAP_H, column * GAP_W), channel, acc[row][column], count);
 }

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Launch, Recipe, ints, longs
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ...packing import packed_weights
-from ...params import division_magic, frame
+from ...params import division_magic, kernel_params
 from ...problem import ConvProblem
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .spacing import spaced_blocks
 
 _MAX_CHANNELS = 8
@@ -34,7 +35,7 @@ class Block(NamedTuple):
 _SHAPES = ((1, 2), (2, 2), (1, 4), (2, 4), (4, 2), (4, 4), (1, 7), (2, 7))
 
 
-class GpuDepthwise(Priced[Block]):
+class GpuDepthwise(ForwardGpuAlgorithm[Block]):
     name = "depthwise"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -55,7 +56,7 @@ class GpuDepthwise(Priced[Block]):
             blocks = (Block(channels, *shape) for shape in _SHAPES)
             yield from (block for block in blocks if _suits(problem, block))
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Counts:
         block, read, warps = parameters, _read_width(problem, parameters), _THREADS // WARP
         itemsize, outputs = problem.dtype.itemsize, math.prod(block)
         passes = 1 if _is_lanewise(problem) else problem.in_channels // read
@@ -64,7 +65,7 @@ class GpuDepthwise(Priced[Block]):
         sharing = 1 if _is_lanewise(problem) else min(ceil_div(problem.out_channels, block.channels), WARP)
         weights = problem.depth * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
         held = min(problem.depth * block.channels, 64) if block.rows > 1 else 0
-        return Demand(
+        return Counts(
             tiles=ceil_div(_tasks(problem, block), _THREADS),
             resident=device.occupancy(_THREADS, _words(problem, block) + held + 24),
             warps=warps,
@@ -79,10 +80,10 @@ class GpuDepthwise(Priced[Block]):
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
         block, read = parameters, _read_width(problem, parameters)
-        common = frame(problem, device, across_groups=True)
+        common = kernel_params(problem, device, across_groups=True)
         pitch = round_up(problem.output.shape[1], block.channels)
         count = problem.depth * pitch
-        nbytes = count * source.sum_type(problem.dtype).itemsize
+        nbytes = count * accumulator_type(problem.dtype).itemsize
         weights = packed_weights(
             problem, device, source.include(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)
         )
@@ -90,7 +91,7 @@ class GpuDepthwise(Priced[Block]):
         tasks, threads = _tasks(problem, block), min(_THREADS, device.max_group)
         constants = source.defines(
             WIDTH=block.channels, ROWS=block.rows, COLUMNS=block.columns, READ=read, IS_LANEWISE=_is_lanewise(problem),
-            vector_t=f"sum{block.channels}", read_t=f"sum{read}",
+            vector_t=f"acc{block.channels}", read_t=f"acc{read}",
             task_t="uint" if tasks < 2**31 else "ulong",
             UNROLL_LINES="UNROLL" if block.rows > 1 or problem.taps[0] <= 3 else "ROLLED",
         )  # fmt: skip
@@ -120,7 +121,7 @@ def _words(problem: ConvProblem, block: Block) -> int:
     values = block.channels * block.rows * block.columns + _span(problem, block, 1) * _read_width(
         problem, block
     )
-    return values * source.sum_type(problem.dtype).itemsize // 4
+    return values * accumulator_type(problem.dtype).itemsize // 4
 
 
 def _suits(problem: ConvProblem, block: Block) -> bool:

@@ -16,9 +16,9 @@
 typedef struct { pixel_t row; int column_tile, group, split; } Tile;
 
 // Tiles that read the same pixels are neighbours, so that they meet in the cache.
-inline Tile tile_at(const Frame f, pixel_t index) {
+inline Tile tile_at(const ConvArgs args, pixel_t index) {
     const pixel_t row = index / (COLUMN_TILES * GROUPS) * TILE_M;
-    const Tile tile = {f.backwards ? (f.pixels - 1) / TILE_M * TILE_M - row : row, index % COLUMN_TILES,
+    const Tile tile = {args.backwards ? (args.pixels - 1) / TILE_M * TILE_M - row : row, index % COLUMN_TILES,
                        index / COLUMN_TILES % GROUPS, IS_SPLIT ? (int)get_group_id(1) : 0};
     return tile;
 }
@@ -26,5 +26,5 @@ inline Tile tile_at(const Frame f, pixel_t index) {
 inline int first_step(uint split, uint steps) { return steps / SPLITS * split + min(split, steps % SPLITS); }
 
 // Rows past the last repeat it: their accumulators are never stored.
-inline Window row_at(const Frame f, pixel_t index) { return window_at(f, min(index, f.pixels - 1)); }
-inline Tap column_at(const Frame f, uint k) { return tap_at(f, k, TAPS_W, STEP_DEPTH); }
+inline WindowOrigin row_at(const ConvArgs args, pixel_t index) { return window_at(args, min(index, args.pixels - 1)); }
+inline Tap column_at(const ConvArgs args, uint k) { return tap_at(args, k, TAPS_W, STEP_DEPTH); }

@@ -7,9 +7,9 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Argument, Launch, Operand
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ...im2col import im2col_macros
-from ...params import Input, frame
+from ...params import Input, kernel_params
 from ...problem import ConvProblem
 
 _SPLITS = (2, 3, 4, 6, 8, 16, 32, 64)
@@ -41,18 +41,18 @@ class Tiling:
         """Over the whole depth."""
         return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.step_depth)
 
-    def demand(
-        self, *, relaid: int = 0, resident: int, warps: int, multiplying: float, instructions: float, local: float,
+    def counts(
+        self, *, reordered: int = 0, resident: int, warps: int, multiplying: float, instructions: float, local: float,
         fetched: float, waits: float, steps: int | None = None,
-    ) -> Demand:  # fmt: skip
-        """Takes the counts of one tile over all its `steps`, and adds its epilogue. `relaid` is a copy's bytes."""
+    ) -> Counts:  # fmt: skip
+        """Takes the counts of one tile over all its `steps`, and adds its epilogue. `reordered` is a copy's bytes."""
         outputs, steps = self.rows * self.columns, steps or self.steps
         stored = outputs * (8 if self.splits > 1 else self.problem.dtype.itemsize)
         share, own = ceil_div(steps, self.splits) / steps, outputs / warps / WARP
-        return Demand(
+        return Counts(
             self.tiles * self.splits, resident, warps, multiplying * share, instructions * share + outputs / 16,
             local * share + stored / 64, fetched * share + stored, waits * share, own, self.problem.least_bytes,
-            2 * relaid, 1 + (relaid > 0), self.splits > 1, own * self.splits * (self.splits > 1),
+            2 * reordered, 1 + (reordered > 0), self.splits > 1, own * self.splits * (self.splits > 1),
         )  # fmt: skip
 
     def launch(
@@ -61,7 +61,7 @@ class Tiling:
         """`text` includes gemm.cl, and defines `conv(CONV_PARAMETERS, arguments...)`."""
         problem = self.problem
         x = x or Input(Operand("input"), problem.input)
-        common = frame(problem, device, x)
+        common = kernel_params(problem, device, x)
         constants = im2col_macros(problem, self.channels, x.layout) + source.defines(
             TILE_M=self.rows, TILE_N=self.columns, STEP_DEPTH=self.step_depth, IS_SPLIT=self.splits > 1,
             THREADS=threads,

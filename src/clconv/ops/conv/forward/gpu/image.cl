@@ -25,42 +25,42 @@ constant sampler_t always_inside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NON
 
 // A work-item owns one texel. Neighbours read neighbours in the input.
 kernel void to_image(CONV_PARAMETERS, write_only image2d_t pixels) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const int index = get_global_id(0), line = get_global_id(1);
-    if (index >= BUNDLES * IN_SLICES * f.in_w) return;
-    const int slice = X_CONTIGUOUS ? index % (BUNDLES * IN_SLICES) : index / f.in_w;
-    const int w = X_CONTIGUOUS ? index / (BUNDLES * IN_SLICES) : index % f.in_w;
+    if (index >= BUNDLES * IN_SLICES * args.in_w) return;
+    const int slice = X_CONTIGUOUS ? index % (BUNDLES * IN_SLICES) : index / args.in_w;
+    const int w = X_CONTIGUOUS ? index / (BUNDLES * IN_SLICES) : index % args.in_w;
     const int within = slice % IN_SLICES * 4, channel = slice / IN_SLICES * BUNDLE_IN + within;
     const int count = IS_DEPTHWISE ? GROUPS - channel : IN_C - within;
-    const global data_t *from = f.x + line / f.in_h * f.x_n + line % f.in_h * f.x_h + w * f.x_w + channel * f.x_c;
-    write_imagef(pixels, (int2)(slice * f.in_w + w, line), get_some4(from, f.x_c, X_LANES, count));
+    const global data_t *from = args.x + line / args.in_h * args.x_n + line % args.in_h * args.x_h + w * args.x_w + channel * args.x_c;
+    write_imagef(pixels, (int2)(slice * args.in_w + w, line), get_some4(from, args.x_c, X_LANES, count));
 }
 
 // image_pack.cl gives the layout of `weights`. In a graph, PUT_TEXEL may write the next layer's image.
 kernel __attribute__((reqd_work_group_size(ACROSS * DOWN, 1, 1)))
 void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weights TARGET_PARAMETER) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const size_t index = get_group_id(0);
     const int thread = get_local_id(0), tile = index % TILE_GROUPS * ACROSS + thread % ACROSS;
-    const pixel_t spot = index / TILE_GROUPS * DOWN + thread / ACROSS, spots_in_row = (f.out_w + COLUMNS - 1) / COLUMNS;
-    const pixel_t line = spot / spots_in_row, n = quotient(line, f.out_h, f.h_magic, f.h_shift);
-    if (n >= f.batch || tile >= BUNDLES * TILES) return;
-    const int h = line - n * f.out_h, w = (spot - line * spots_in_row) * COLUMNS, bundle = tile / TILES;
+    const pixel_t spot = index / TILE_GROUPS * DOWN + thread / ACROSS, spots_in_row = (args.out_w + COLUMNS - 1) / COLUMNS;
+    const pixel_t line = spot / spots_in_row, n = quotient(line, args.out_h, args.h_magic, args.h_shift);
+    if (n >= args.batch || tile >= BUNDLES * TILES) return;
+    const int h = line - n * args.out_h, w = (spot - line * spots_in_row) * COLUMNS, merged_groups = tile / TILES;
 
-    float4 sums[COLUMNS][OWN];
+    float4 acc[COLUMNS][OWN];
     UNROLL for (int column = 0; column < COLUMNS; column++)
-        UNROLL for (int k = 0; k < OWN; k++) sums[column][k] = 0;
+        UNROLL for (int k = 0; k < OWN; k++) acc[column][k] = 0;
 
     ROLLED for (int tap = 0; tap < TAPS_H * TAPS_W; tap += ROW_TAPS) {
-        const uint row = (uint)h * STRIDE_H + tap / TAPS_W * DILATION_H - f.pad_top;
-        const uint left = (uint)w * STRIDE_W + tap % TAPS_W * DILATION_W - f.pad_left;
-        const int texel_y = row < (uint)f.in_h ? (int)(n * f.in_h + row) : -1;
+        const uint row = (uint)h * STRIDE_H + tap / TAPS_W * DILATION_H - args.pad_top;
+        const uint left = (uint)w * STRIDE_W + tap % TAPS_W * DILATION_W - args.pad_left;
+        const int texel_y = row < (uint)args.in_h ? (int)(n * args.in_h + row) : -1;
         ROLLED for (int slice = 0; slice < IN_SLICES; slice++) {
-            const int origin = (bundle * IN_SLICES + slice) * f.in_w;
+            const int origin = (merged_groups * IN_SLICES + slice) * args.in_w;
             float4 inputs[SLOTS];
             UNROLL for (int slot = 0; slot < SLOTS; slot++) {
                 const uint column = left + (uint)slot * (STRIDE_W / SLOT_STEP);
-                const int texel_x = column < (uint)f.in_w ? origin + (int)column : -1;
+                const int texel_x = column < (uint)args.in_w ? origin + (int)column : -1;
                 inputs[slot] = read_imagef(pixels, zero_outside, (int2)(texel_x, texel_y));
             }
             UNROLL for (int s = 0; s < ROW_TAPS; s++)
@@ -72,27 +72,27 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
                         UNROLL for (int column = 0; column < COLUMNS; column++) {
                             const float4 in = inputs[column * SLOT_STEP + s];
                             const float one = c == 0 ? in.x : c == 1 ? in.y : c == 2 ? in.z : in.w;
-                            sums[column][k] += (IS_DEPTHWISE ? in : (float4)one) * weight;
+                            acc[column][k] += (IS_DEPTHWISE ? in : (float4)one) * weight;
                         }
                     }
         }
     }
 
     UNROLL for (int k = 0; k < OWN; k++) {
-        const int within = (tile % TILES * OWN + k) * 4, channel = bundle * BUNDLE_OUT + within;
+        const int within = (tile % TILES * OWN + k) * 4, channel = merged_groups * BUNDLE_OUT + within;
         const int count = IS_DEPTHWISE ? GROUPS - channel : OUT_C - within;
         if (count <= 0) continue;
-        const float4 offset = bias4(f, channel);
+        const float4 offset = bias4(args, channel);
         const bool is_whole = (IS_DEPTHWISE ? GROUPS : OUT_C) % 4 == 0;
         const int lanes = is_whole ? 4 : count;
         UNROLL for (int column = 0; column < COLUMNS; column++) {
-            if (w + column >= f.out_w) continue;
-            const Place at = place_at(f, n, h, w + column);
-            float4 values = sums[column][k] + offset;
-            if (HAS_RESIDUAL) values += residual4(f, at, channel, lanes);
-            values = activated4(f, at, channel, values, lanes);
-            if (WRITES_OUTPUT) put_some4(values, at.y + channel * f.y_c, f.y_c, Y_LANES, lanes);
-            PUT_TEXEL((int2)(channel / 4 * f.out_w + w + column, n * f.out_h + h), (int4)(0, 1, 2, 3) < lanes ? values : 0);
+            if (w + column >= args.out_w) continue;
+            const Place at = place_at(args, n, h, w + column);
+            float4 values = acc[column][k] + offset;
+            if (HAS_RESIDUAL) values += residual4(args, at, channel, lanes);
+            values = activated4(args, at, channel, values, lanes);
+            if (WRITES_OUTPUT) put_some4(values, at.y + channel * args.y_c, args.y_c, Y_LANES, lanes);
+            PUT_TEXEL((int2)(channel / 4 * args.out_w + w + column, n * args.out_h + h), (int4)(0, 1, 2, 3) < lanes ? values : 0);
         }
     }
 }

@@ -10,7 +10,7 @@ from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Image, Launch, Recipe, Scratch, ints, storage_bytes
 from ...packing import packed_weights
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
 
 #: Sums are not blocked, so their rounding error grows with their length.
@@ -89,7 +89,7 @@ def has_plain_slices(problem: ConvProblem) -> tuple[bool, bool]:
 
 def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, links: Links) -> Recipe:
     group, is_depthwise = _group(device), _is_depthwise(problem)
-    common = frame(problem, device, across_groups=is_depthwise)
+    common = kernel_params(problem, device, across_groups=is_depthwise)
     pixels, filters = input_image(problem), _weight_image(problem, block.own)
     packer, sizes = source.include(__file__, "image_pack.cl"), ints(filters.width, block.own, is_depthwise)
     weights = packed_weights(problem, device, packer, filters, filters.width * filters.height, *sizes)

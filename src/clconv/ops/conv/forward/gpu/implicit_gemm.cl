@@ -16,52 +16,52 @@
 #define WEIGHT_QUADS (STEP_DEPTH * TILE_N / 4)
 #define WEIGHT_PASSES ((WEIGHT_QUADS + THREADS - 1) / THREADS)
 
-inline void scatter1(sum1 v, local sum_t *to) { *to = v; }
-inline void scatter2(sum2 v, local sum_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
-inline void scatter4(sum4 v, local sum_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
+inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
+inline void scatter2(acc2 v, local acc_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
+inline void scatter4(acc4 v, local acc_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
 // Where a split leaves its sums for merge.cl: [split][pixel][group][column].
-inline global sum_t *partial_sums(global sum_t *partials, const Frame f, Tile tile, pixel_t pixel, int column) {
-    return partials + ((tile.split * (long)f.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
+inline global acc_t *partial_sums(global acc_t *partials, const ConvArgs args, Tile tile, pixel_t pixel, int column) {
+    return partials + ((tile.split * (long)args.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
-    local sum4 pixels[2][STEP_DEPTH][PITCH / 4];
-    local sum4 filters[2][WEIGHT_QUADS];
-    const Frame f = FRAME;
-    const Tile tile = tile_at(f, get_group_id(0));
+void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
+    local acc4 pixels[2][STEP_DEPTH][PITCH / 4];
+    local acc4 filters[2][WEIGHT_QUADS];
+    const ConvArgs args = CONV_ARGS;
+    const Tile tile = tile_at(args, get_group_id(0));
     const int thread = get_local_id(0), across = thread % ACROSS, down = thread / ACROSS;
     const int first = first_step(tile.split, STEPS), last = first_step(tile.split + 1, STEPS);
 
     // Neighbouring work-items load neighbours in memory: channels, or else pixels.
     const int chunk = X_CONTIGUOUS ? thread % CHUNKS : thread / ROWS_PER_PASS;
     const int row = X_CONTIGUOUS ? thread / CHUNKS : thread % ROWS_PER_PASS;
-    const global data_t *channels = f.x + tile.group * IN_C * f.x_c;
-    Window windows[ROW_PASSES];
-    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(f, tile.row + row + i * ROWS_PER_PASS);
+    const global data_t *channels = args.x + tile.group * IN_C * args.x_c;
+    WindowOrigin windows[ROW_PASSES];
+    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(args, tile.row + row + i * ROWS_PER_PASS);
     weights += (long)(tile.group * COLUMN_TILES + tile.column_tile) * STEPS * WEIGHT_QUADS + thread;
 
-    sum4 sums[OWN_M][OWN_N / 4], totals[OWN_M][OWN_N / 4];
+    acc4 acc[OWN_M][OWN_N / 4], totals[OWN_M][OWN_N / 4];
     UNROLL for (int m = 0; m < OWN_M; m++)
-        UNROLL for (int n = 0; n < OWN_N / 4; n++) sums[m][n] = totals[m][n] = 0;
+        UNROLL for (int n = 0; n < OWN_N / 4; n++) acc[m][n] = totals[m][n] = 0;
 
     gathered_t next_pixels[ROW_PASSES];
-    sum4 next_filters[WEIGHT_PASSES];
-#define FETCH(step) {                                                                                     \
-        const Tap tap = column_at(f, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                            \
-        UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                       \
-            next_pixels[i] = is_inside(f, windows[i], tap)                                                \
+    acc4 next_filters[WEIGHT_PASSES];
+#define FETCH(step) {                                                                                          \
+        const Tap tap = column_at(args, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                           \
+        UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                            \
+            next_pixels[i] = is_inside(args, windows[i], tap)                                                  \
                 ? GATHER(bytes_on(channels, windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0; \
-        UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)                                                    \
-            if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)                       \
-                next_filters[i] = weights[(long)(step) * WEIGHT_QUADS + i * THREADS];                     \
+        UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)                                                         \
+            if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)                            \
+                next_filters[i] = weights[(long)(step) * WEIGHT_QUADS + i * THREADS];                          \
     }
     FETCH(first)
     ROLLED for (int step = first; step < last; step++) {
         const int side = step & 1;
         UNROLL for (int i = 0; i < ROW_PASSES; i++)
-            SCATTER(next_pixels[i], (local sum_t *)pixels[side][chunk * GATHER_WIDTH] + row + i * ROWS_PER_PASS);
+            SCATTER(next_pixels[i], (local acc_t *)pixels[side][chunk * GATHER_WIDTH] + row + i * ROWS_PER_PASS);
         UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)
             if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)
                 filters[side][thread + i * THREADS] = next_filters[i];
@@ -69,15 +69,15 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLL_STEP for (int k = 0; k < STEP_DEPTH; k++) {
-            sum4 b[OWN_N / 4];
+            acc4 b[OWN_N / 4];
             UNROLL for (int n = 0; n < OWN_N / 4; n++) b[n] = filters[side][k * (TILE_N / 4) + n * ACROSS + across];
             UNROLL for (int m = 0; m < OWN_M; m += 4) {
-                const sum4 a = pixels[side][k][m / 4 * DOWN + down];
+                const acc4 a = pixels[side][k][m / 4 * DOWN + down];
                 UNROLL for (int n = 0; n < OWN_N / 4; n++) {
-                    sums[m][n] += a.x * b[n];
-                    sums[m + 1][n] += a.y * b[n];
-                    sums[m + 2][n] += a.z * b[n];
-                    sums[m + 3][n] += a.w * b[n];
+                    acc[m][n] += a.x * b[n];
+                    acc[m + 1][n] += a.y * b[n];
+                    acc[m + 2][n] += a.z * b[n];
+                    acc[m + 3][n] += a.w * b[n];
                 }
             }
         }
@@ -85,26 +85,26 @@ void conv(CONV_PARAMETERS, global sum_t *partials, const global sum4 *weights) {
         if (BLOCK_STEPS && step % max(BLOCK_STEPS, 1) == 0)
             UNROLL for (int m = 0; m < OWN_M; m++)
                 UNROLL for (int n = 0; n < OWN_N / 4; n++) {
-                    totals[m][n] += sums[m][n];
-                    sums[m][n] = 0;
+                    totals[m][n] += acc[m][n];
+                    acc[m][n] = 0;
                 }
     }
 
     const int first_column = tile.column_tile * TILE_N + across * 4, first_channel = tile.group * OUT_C;
     UNROLL for (int n = 0; n < OWN_N / 4; n++) {
-        const sum4 offset = IS_SPLIT ? (sum4)0 : bias4(f, first_channel + first_column + n * ACROSS * 4);
-        UNROLL for (int m = 0; m < OWN_M; m++) sums[m][n] += BLOCK_STEPS ? totals[m][n] + offset : offset;
+        const acc4 offset = IS_SPLIT ? (acc4)0 : bias4(args, first_channel + first_column + n * ACROSS * 4);
+        UNROLL for (int m = 0; m < OWN_M; m++) acc[m][n] += BLOCK_STEPS ? totals[m][n] + offset : offset;
     }
     UNROLL for (int m = 0; m < OWN_M; m++) {
         const pixel_t pixel = tile.row + (m / 4 * DOWN + down) * 4 + m % 4;
-        if (pixel >= f.pixels) continue;
-        const Place at = place(f, pixel);
+        if (pixel >= args.pixels) continue;
+        const Place at = place(args, pixel);
         UNROLL for (int n = 0; n < OWN_N / 4; n++) {
             const int column = first_column + n * ACROSS * 4;
             if (IS_SPLIT)
-                *(global sum4 *)partial_sums(partials, f, tile, pixel, column) = sums[m][n];
+                *(global acc4 *)partial_sums(partials, args, tile, pixel, column) = acc[m][n];
             else if (OUT_C % TILE_N == 0 || column < OUT_C)
-                emit4(f, at, first_channel + column, sums[m][n], OUT_C % 4 ? OUT_C - column : 4);
+                emit4(args, at, first_channel + column, acc[m][n], OUT_C % 4 ? OUT_C - column : 4);
         }
     }
 }

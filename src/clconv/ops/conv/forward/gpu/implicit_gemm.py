@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import NO_BARRIERS, Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
 from .....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ....common.vectors import lanes
 from ...packing import packed_weights
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
 
 #: Sums longer than this are added in blocks, at the price of twice the registers.
@@ -41,7 +42,7 @@ _TILES = (
 )  # fmt: skip
 
 
-class ImplicitGemm(Priced[Tile]):
+class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
     name = "implicit_gemm"
     can_run_backwards = True
 
@@ -72,7 +73,7 @@ class ImplicitGemm(Priced[Tile]):
             for splits in useful_splits(tiling.tiles, tiling.steps, slots):
                 yield tile._replace(splits=splits)
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)
         depth, warps, words = tiling.steps * tile.depth, tile.threads // WARP, _words(problem)
         loads = tile.rows * depth / _gather_width(problem, device) / WARP
@@ -81,7 +82,7 @@ class ImplicitGemm(Priced[Tile]):
             _sum_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * words + 28
         )
         reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
-        return tiling.demand(
+        return tiling.counts(
             resident=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
             warps=warps,
             multiplying=tile.rows * tile.columns * depth * words / 128,
@@ -107,7 +108,7 @@ def weights(
     tiling = _tiling(problem, tile)
     depth = tiling.steps * tile.depth
     tasks = problem.groups * tiling.column_tiles * depth
-    nbytes = tasks * tile.columns * source.sum_type(problem.dtype).itemsize
+    nbytes = tasks * tile.columns * accumulator_type(problem.dtype).itemsize
     text = view + source.include(__file__, "implicit_gemm_pack.cl")
     return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, depth))
 
@@ -115,7 +116,7 @@ def weights(
 def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Packed) -> tuple[Launch, ...]:
     tiling, width = _tiling(problem, tile), _gather_width(problem, device)
     constants = source.defines(
-        OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"sum{width}",
+        OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"acc{width}",
         GATHER=f"get{width}", SCATTER=f"scatter{width}",
         BLOCK_STEPS=math.isqrt(tiling.steps) if problem.depth > _LONGEST_PLAIN_SUM else 0,
         # A CPU's compiler takes seconds over the unrolled step.
@@ -124,7 +125,7 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
     text = constants + source.include(__file__, "implicit_gemm.cl")
     if tile.splits == 1:
         return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
-    pitch, common = tiling.column_tiles * tile.columns, frame(problem, device)
+    pitch, common = tiling.column_tiles * tile.columns, kernel_params(problem, device)
     partials = Scratch(
         "partials", tile.splits * problem.pixels * problem.groups * pitch * 4 * _words(problem)
     )
@@ -145,7 +146,7 @@ def _gather_width(problem: ConvProblem, device: Capabilities) -> int:
 
 
 def _words(problem: ConvProblem) -> int:
-    return source.sum_type(problem.dtype).itemsize // 4
+    return accumulator_type(problem.dtype).itemsize // 4
 
 
 def _sum_registers(problem: ConvProblem, tile: Tile) -> int:

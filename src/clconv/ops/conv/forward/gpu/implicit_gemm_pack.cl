@@ -2,7 +2,7 @@
 
 #include "../../packing.cl"
 
-kernel void pack(global sum_t *packed, WEIGHT_PARAMETERS, long tasks, int columns, int depth) {
+kernel void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int columns, int depth) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);
     if (task >= tasks) return;

@@ -17,34 +17,34 @@ kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
     local uchar stages[STAGES * STAGE_BYTES] __attribute__((aligned(128)));
     const local_address_t base = LOCAL_ADDRESS(stages);
-    const Frame f = FRAME;
-    const Tile tile = tile_at(f, get_group_id(0));
+    const ConvArgs args = CONV_ARGS;
+    const Tile tile = tile_at(args, get_group_id(0));
     const int thread = get_local_id(0), lane = thread % WARP, warp = thread / WARP;
     const int first = first_step(tile.split, STEPS), last = first_step(tile.split + 1, STEPS);
     const int warp_row = warp / (TILE_N / WARP_N) * BLOCKS * FRAGMENT_M, warp_column = warp % (TILE_N / WARP_N) * WARP_N;
 
-    const global data_t *channels = f.x + tile.group * GATHERED_C;
-    Window windows[ROW_PASSES];
-    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(f, tile.row + thread / 4 + i * ROWS_PER_PASS);
+    const global data_t *channels = args.x + tile.group * GATHERED_C;
+    WindowOrigin windows[ROW_PASSES];
+    UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(args, tile.row + thread / 4 + i * ROWS_PER_PASS);
     weights += (long)(tile.group * COLUMN_TILES + tile.column_tile) * STEPS * WEIGHT_CHUNKS + thread;
     const local_address_t row_slot = base + swizzled(thread / 4, thread % 4), weight_slot = base + TILE_M * 64 + thread * 16;
 
-#define FETCH(step, stage) {                                                                             \
-        if ((step) < last) {                                                                             \
-            const Tap tap = column_at(f, (step) * STEP_DEPTH + thread % 4 * PER_CHUNK);                     \
-            UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                  \
-                copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                \
-                           bytes_on(channels, windows[i].offset + tap.offset), is_inside(f, windows[i], tap), true); \
-            UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)                                      \
-                if (i + THREADS <= WEIGHT_CHUNKS || i + thread < WEIGHT_CHUNKS)                          \
-                    copy_async(weight_slot + (stage) + i * 16, weights + (step) * WEIGHT_CHUNKS + i, true, true); \
-        }                                                                                                \
-        commit_copies();                                                                                 \
+#define FETCH(step, stage) {                                                                                            \
+        if ((step) < last) {                                                                                            \
+            const Tap tap = column_at(args, (step) * STEP_DEPTH + thread % 4 * PER_CHUNK);                              \
+            UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                                 \
+                copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                                 \
+                           bytes_on(channels, windows[i].offset + tap.offset), is_inside(args, windows[i], tap), true); \
+            UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)                                                     \
+                if (i + THREADS <= WEIGHT_CHUNKS || i + thread < WEIGHT_CHUNKS)                                         \
+                    copy_async(weight_slot + (stage) + i * 16, weights + (step) * WEIGHT_CHUNKS + i, true, true);       \
+        }                                                                                                               \
+        commit_copies();                                                                                                \
     }
     UNROLL for (int ahead = 0; ahead < STAGES - 1; ahead++) FETCH(first + ahead, ahead * STAGE_BYTES)
 
-    float sums[BLOCKS][SUMS];
-    start_tile(sums, f, tile, warp_row, warp_column);
+    float acc[BLOCKS][ACCS];
+    start_tile(acc, args, tile, warp_row, warp_column);
     const local_address_t a_at = base + swizzled(warp_row + a_load_row(lane), a_load_chunk(lane));
     const local_address_t b_at = base + swizzled(TILE_M + warp_column + b_load_row(lane), b_load_chunk(lane));
 
@@ -60,11 +60,11 @@ void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
             UNROLL for (int i = 0; i < BLOCKS; i++) {
                 prepare_fragment(a[i]);
                 UNROLL for (int j = 0; j < WARP_N / FRAGMENT_N; j++)
-                    multiply_block(sums[i] + j * FRAGMENT_ACCS, a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1], 0);
+                    multiply_block(acc[i] + j * FRAGMENT_ACCS, a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1], 0);
             }
         }
         spent = stage;
         stage = stage == (STAGES - 1) * STAGE_BYTES ? 0 : stage + STAGE_BYTES;
     }
-    finish_tile(sums, f, tile, warp_row, warp_column, partials, arrivals);
+    finish_tile(acc, args, tile, warp_row, warp_column, partials, arrivals);
 }

@@ -6,13 +6,13 @@ from typing import NamedTuple
 from .....core import source
 from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from .....core.recipe import Recipe
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
 from ...problem import ConvProblem
 from . import tensor_cores
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-from .reorder import chunked_channels, chunked_input, relaid_bytes
+from .reorder import chunked_channels, chunked_input, reordered_bytes
 
 _ROW_BYTES = 64
 
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
         return MMA.lanes * self.rows // self.warp_rows * self.columns // self.warp_columns
 
     @property
-    def lane_sums(self) -> int:
+    def lane_accumulators(self) -> int:
         return MMA.accumulators(self.warp_rows, self.warp_columns)
 
 
@@ -40,7 +40,7 @@ _TILES = (
 )  # fmt: skip
 
 
-class Mma(Priced[Tile]):
+class Mma(ForwardGpuAlgorithm[Tile]):
     name = "mma"
     can_run_backwards = True
 
@@ -56,15 +56,15 @@ class Mma(Priced[Tile]):
             for splits in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
                 yield tile._replace(splits=splits)
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)
         stages = _stages(tiling, device)
         steps, warps, stage = tiling.steps, tile.threads // WARP, (tile.rows + tile.columns) * _ROW_BYTES
-        registers = tile.lane_sums + (tile.warp_rows + tile.warp_columns) // 2 + 28
+        registers = tile.lane_accumulators + (tile.warp_rows + tile.warp_columns) // 2 + 28
         gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
-        return tiling.demand(
-            relaid=relaid_bytes(problem),
+        return tiling.counts(
+            reordered=reordered_bytes(problem),
             resident=device.occupancy(tile.threads, registers, stages * stage),
             warps=warps,
             multiplying=steps * tile.rows * tile.columns / 64,
@@ -84,12 +84,14 @@ class Mma(Priced[Tile]):
         text = (
             source.defines(BLOCKS=tile.warp_rows // MMA.m, BLOCK_PITCH=MMA.m, STAGES=stages)
             + tensor_cores.shared_source(problem, device, MMA, tile.warp_columns)
-            + tensor_cores.tile_source(tile.lane_sums)
+            + tensor_cores.tile_source(tile.lane_accumulators)
             + source.include(__file__, "mma.cl")
         )
-        x, relay = chunked_input(problem)
-        merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums)
-        return Recipe((*relay, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights)))
+        x, reorder = chunked_input(problem)
+        merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_accumulators)
+        return Recipe(
+            (*reorder, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights))
+        )
 
 
 def _stages(tiling: Tiling, device: Capabilities) -> int:

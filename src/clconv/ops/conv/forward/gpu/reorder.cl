@@ -3,7 +3,7 @@
 
 #define PER_CHUNK (16 / (int)sizeof(bits_t))
 
-kernel void relay(const global bits_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,
+kernel void reorder(const global bits_t *x, long x_offset, long x_n, long x_c, long x_h, long x_w,
                   global uint4 *y, long y_offset, int batch, int height, int width, int groups, int channels, int span) {
     const uint per_group = (channels + PER_CHUNK - 1) / PER_CHUNK, chunks = per_group * groups;
     const uint spans = (chunks + span - 1) / span, thread = get_local_id(0), block = get_group_id(0);

@@ -20,7 +20,7 @@ def needs_relay(problem: ConvProblem) -> bool:
     return chunked_channels(problem) != problem.in_channels or problem.input.vector_bytes(1) < CHUNK_BYTES
 
 
-def relaid_bytes(problem: ConvProblem) -> int:
+def reordered_bytes(problem: ConvProblem) -> int:
     return problem.input.nbytes // problem.in_channels * chunked_channels(problem) * needs_relay(problem)
 
 
@@ -30,7 +30,7 @@ def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
         return Input(Operand("input"), problem.input), ()
     shape = problem.batch, chunked_channels(problem) * problem.groups, *problem.in_size
     layout = Layout.dense(shape, problem.dtype, CHANNELS_LAST)
-    copy = Scratch("relaid", layout.nbytes, like_operand=True)
+    copy = Scratch("reordered", layout.nbytes, like_operand=True)
     pixels, chunks = layout.size // shape[1], shape[1] * problem.dtype.itemsize // CHUNK_BYTES
     span = 1 << (min(chunks, 8 if problem.input.is_contiguous_along(1) else 2).bit_length() - 1)
     text = source.defines(
@@ -41,4 +41,4 @@ def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
     sizes = ints(problem.batch, *problem.in_size, problem.groups, problem.in_channels, span)
     arguments: Arguments = Operand("input"), *longs(*problem.input.strides), copy, *sizes
     groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
-    return Input(copy, layout), (Launch(text, "relay", arguments, (groups,), (_THREADS,)),)
+    return Input(copy, layout), (Launch(text, "reorder", arguments, (groups,), (_THREADS,)),)

@@ -16,20 +16,20 @@
 #define IS_IN_PATCH(line) ((line) + LINES_AT_ONCE <= PATCH_H || ((line) < PATCH_H && (line) + first_line < PATCH_H))
 
 // A work-item keeps to a few places along the patch's lines, so that it works out each only once.
-inline void load_patch(local bits_t *patch, const Frame f, int image, int top, int left) {
+inline void load_patch(local bits_t *patch, const ConvArgs args, int image, int top, int left) {
     const uint first_line = get_local_id(0) / ACROSS, first_place = get_local_id(0) % ACROSS;
     if (first_line >= LINES_AT_ONCE) return;
     UNROLL for (uint start = 0; start < PLACES; start += ACROSS) {
         const uint place = start + first_place;
         if (place >= PLACES) break;
         const int w = left + place / IN_C;
-        const uint lines = (uint)w < (uint)f.in_w ? f.in_h : 0;
-        const global data_t *column = f.x + image * f.x_n + w * f.x_w + place % IN_C * f.x_c;
+        const uint lines = (uint)w < (uint)args.in_w ? args.in_h : 0;
+        const global data_t *column = args.x + image * args.x_n + w * args.x_w + place % IN_C * args.x_c;
         UNROLL for (int batch = 0; batch < PATCH_H; batch += LOADS_AT_ONCE * LINES_AT_ONCE) {
             uint values[LOADS_AT_ONCE];
             UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE, h = top + line + first_line;
-                values[i] = load_bits_if(IS_IN_PATCH(line) && (uint)h < lines, bytes_on(column, h * IN_BYTES(f.x_h)), sizeof(data_t));
+                values[i] = load_bits_if(IS_IN_PATCH(line) && (uint)h < lines, bytes_on(column, h * IN_BYTES(args.x_h)), sizeof(data_t));
             }
             UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
                 const int line = batch + i * LINES_AT_ONCE;
@@ -49,26 +49,26 @@ inline uint operand(const local uchar *window, uint places, uint mask) {
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global uint4 *restrict taps, uint tiles_h, uint tiles_w) {
     local bits_t patch[PATCH_H * PITCH] __attribute__((aligned(16)));
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const uint tile = get_group_id(0), lane = get_local_id(0) % WARP, warp = get_local_id(0) / WARP;
     const int image = tile / tiles_w / tiles_h, top = tile / tiles_w % tiles_h * TILE_H, left = tile % tiles_w * TILE_W;
-    load_patch(patch, f, image, top * STRIDE_H - f.pad_top, left * STRIDE_W - f.pad_left);
+    load_patch(patch, args, image, top * STRIDE_H - args.pad_top, left * STRIDE_W - args.pad_left);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     // A warp owns whole lines of the tile. A lane's i-th pixel is this far down and along from its first.
 #define DOWN(i) ((i) * 8 / TILE_W)
 #define ALONG(i) ((i) * 8 % TILE_W)
     const int h = warp * DOWN(2 * BLOCKS), w = acc_row(lane, 0);
-    if (top + h >= f.out_h) return;
+    if (top + h >= args.out_h) return;
     const local bits_t *window = patch + h * STRIDE_H * PITCH + w * STRIDE_W * IN_C;
-    const Place first = place_at(f, image, top + h, left + w);
-#define EXISTS(i) (top + h + DOWN(i) < f.out_h && left + w + ALONG(i) < f.out_w)
+    const Place first = place_at(args, image, top + h, left + w);
+#define EXISTS(i) (top + h + DOWN(i) < args.out_h && left + w + ALONG(i) < args.out_w)
     weights += lane;
 
     ROLLED for (int column = run_start(lane, RUN), done = 0; done < OUT_C; done += TILE_N, column += TILE_N) {
-        float sums[BLOCKS][SUMS];
+        float acc[BLOCKS][ACCS];
         UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
-            start_row(sums[i / 2], i % 2, f, EXISTS(i) ? moved(f, first, DOWN(i), ALONG(i)) : place_at(f, 0, 0, 0), 0, column);
+            start_row(acc[i / 2], i % 2, args, EXISTS(i) ? moved(args, first, DOWN(i), ALONG(i)) : place_at(args, 0, 0, 0), 0, column);
         UNROLL_STEPS for (uint step = 0; step < STEPS; step++, weights += PARTS * TILE_N * 4) {
             const uint4 tap = taps[step * 4 + operand_word(lane)];
             uint a[BLOCKS][4 * PARTS];
@@ -84,10 +84,10 @@ void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global ui
                 UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
                     const uint2 b = weights[part * TILE_N * 4 + j * WARP];
                     UNROLL for (int block = 0; block < BLOCKS; block++)
-                        multiply_block(sums[block] + j * FRAGMENT_ACCS, a[block] + part * 4, b.x, b.y, part);
+                        multiply_block(acc[block] + j * FRAGMENT_ACCS, a[block] + part * 4, b.x, b.y, part);
                 }
         }
         UNROLL for (int i = 0; i < 2 * BLOCKS; i++)
-            if (EXISTS(i)) finish_row(sums[i / 2], i % 2, f, moved(f, first, DOWN(i), ALONG(i)), 0, column);
+            if (EXISTS(i)) finish_row(acc[i / 2], i % 2, args, moved(args, first, DOWN(i), ALONG(i)), 0, column);
     }
 }

@@ -12,12 +12,12 @@ from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from .....core.element_types import ELEMENT_TYPES
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Launch, Recipe, Table, ints
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
 from . import tensor_cores
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .gemm import useful_columns
 
 _MAX_CHANNELS = 16
@@ -42,7 +42,7 @@ _COLUMNS = (8, 16, 32, 64, 96)
 _MOST_SUMS = 128
 
 
-class Stem(Priced[Tile]):
+class Stem(ForwardGpuAlgorithm[Tile]):
     name = "stem"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -56,7 +56,7 @@ class Stem(Priced[Tile]):
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         return _tiles(problem)
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, itemsize, parts = parameters, problem.dtype.itemsize, tensor_cores.parts(problem)
         patch, passes = math.prod(_patch(problem, tile)), ceil_div(problem.out_channels, tile.columns)
         steps, outputs = (
@@ -67,7 +67,7 @@ class Stem(Priced[Tile]):
         # Neighbouring pixels that lie a multiple of eight words apart meet in the same banks.
         conflicts = max(1, math.gcd(problem.stride[1] * problem.in_channels * itemsize // 4, 32) / 4)
         registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
-        return Demand(
+        return Counts(
             tiles=problem.batch * math.prod(_grid(problem, tile)),
             resident=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
             warps=tile.warps,
@@ -85,7 +85,7 @@ class Stem(Priced[Tile]):
         )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, common = parameters, frame(problem, device)
+        tile, common = parameters, kernel_params(problem, device)
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=MMA.k_bytes,
             steps=_steps(problem), step_depth=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,

@@ -34,39 +34,39 @@ inline Element element_at(uint number) {
 }
 
 // The start of an output row. Rows count through the whole batch.
-inline Pixel line_at(const Frame f, pixel_t line) {
-    const pixel_t image = quotient(line, f.out_h, f.h_magic, f.h_shift);
-    const Pixel pixel = {(int)image, (int)(line - image * f.out_h), 0};
+inline Pixel line_at(const ConvArgs args, pixel_t line) {
+    const pixel_t image = quotient(line, args.out_h, args.h_magic, args.h_shift);
+    const Pixel pixel = {(int)image, (int)(line - image * args.out_h), 0};
     return pixel;
 }
 
 // Whether an element of the patch for the tap run `run` is in the input, and where.
-inline bool find(const Frame f, Block block, int run, Element e, offset_t *offset) {
-    const Pixel out = line_at(f, block.line + e.row);
-    const uint h = (uint)out.h * STRIDE_H + run / (TAPS_W / ROW_TAPS) * DILATION_H - f.pad_top;
+inline bool find(const ConvArgs args, Block block, int run, Element e, offset_t *offset) {
+    const Pixel out = line_at(args, block.line + e.row);
+    const uint h = (uint)out.h * STRIDE_H + run / (TAPS_W / ROW_TAPS) * DILATION_H - args.pad_top;
     const uint w = (uint)block.column * STRIDE_W + (uint)e.slot * (STRIDE_W / SLOT_STEP)
-                   + run % (TAPS_W / ROW_TAPS) * DILATION_W - f.pad_left;
-    const bool exists = out.n < f.batch && h < (uint)f.in_h && w < (uint)f.in_w;
-    *offset = exists ? out.n * (offset_t)f.x_n + (int)h * (offset_t)f.x_h + (int)w * (offset_t)f.x_w
-                       + (block.group * IN_C + e.c) * (offset_t)f.x_c : 0;
+                   + run % (TAPS_W / ROW_TAPS) * DILATION_W - args.pad_left;
+    const bool exists = out.n < args.batch && h < (uint)args.in_h && w < (uint)args.in_w;
+    *offset = exists ? out.n * (offset_t)args.x_n + (int)h * (offset_t)args.x_h + (int)w * (offset_t)args.x_w
+                       + (block.group * IN_C + e.c) * (offset_t)args.x_c : 0;
     return exists;
 }
 
 inline int channel_of(Block block, int k, int lane) { return (block.tile * OWN + k) * THREADS + lane; }
 
-inline void finish(const Frame f, Block block, int row, int column, int channel, float sum) {
-    const Pixel out = line_at(f, block.line + row);
-    if (out.n < f.batch && block.column + column < f.out_w && (OUT_C % (OWN * THREADS) == 0 || channel < OUT_C)) {
-        const Place first = place_at(f, out.n, out.h, block.column);
-        emit1(f, moved(f, first, 0, column), block.group * OUT_C + channel, sum, 1);
+inline void finish(const ConvArgs args, Block block, int row, int column, int channel, float sum) {
+    const Pixel out = line_at(args, block.line + row);
+    if (out.n < args.batch && block.column + column < args.out_w && (OUT_C % (OWN * THREADS) == 0 || channel < OUT_C)) {
+        const Place first = place_at(args, out.n, out.h, block.column);
+        emit1(args, moved(args, first, 0, column), block.group * OUT_C + channel, sum, 1);
     }
 }
 
-inline void convolve_together(const Frame f, Block block, const global float *weights, int lane) {
-    float sums[ROWS][COLUMNS][OWN];
+inline void convolve_together(const ConvArgs args, Block block, const global float *weights, int lane) {
+    float acc[ROWS][COLUMNS][OWN];
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++)
-            UNROLL for (int k = 0; k < OWN; k++) sums[row][column][k] = 0;
+            UNROLL for (int k = 0; k < OWN; k++) acc[row][column][k] = 0;
 
     const uint sharer = get_sub_group_local_id() % SHARERS;
     ROLLED for (int run = 0; run < TAP_RUNS; run++) {
@@ -74,10 +74,10 @@ inline void convolve_together(const Frame f, Block block, const global float *we
         uint present = 0;
         UNROLL for (int i = 0; i < HELD; i++) {
             const uint number = i * SHARERS + sharer;
-            present |= (uint)(find(f, block, run, element_at(number), &offsets[i]) && number < PATCH) << i;
+            present |= (uint)(find(args, block, run, element_at(number), &offsets[i]) && number < PATCH) << i;
         }
         ROLLED for (int first = 0; first < IN_C; first += DEPTH) {
-            const global data_t *channels = f.x + first * f.x_c;
+            const global data_t *channels = args.x + first * args.x_c;
             float held[HELD];
             UNROLL for (int i = 0; i < HELD; i++) {
                 const bool is_channel = IN_C % DEPTH == 0 || first + element_at(i * SHARERS + sharer).c < IN_C;
@@ -94,20 +94,20 @@ inline void convolve_together(const Frame f, Block block, const global float *we
                     UNROLL for (int row = 0; row < ROWS; row++)
                         UNROLL for (int column = 0; column < COLUMNS; column++)
                             UNROLL for (int k = 0; k < OWN; k++)
-                                sums[row][column][k] += inputs[row * SLOTS + column * SLOT_STEP + s] * words[s * OWN + k];
+                                acc[row][column][k] += inputs[row * SLOTS + column * SLOT_STEP + s] * words[s * OWN + k];
             }
         }
     }
     float biases[OWN];
-    UNROLL for (int k = 0; k < OWN; k++) biases[k] = bias1(f, block.group * OUT_C + channel_of(block, k, lane));
+    UNROLL for (int k = 0; k < OWN; k++) biases[k] = bias1(args, block.group * OUT_C + channel_of(block, k, lane));
     UNROLL_SHARING for (int row = 0; row < ROWS; row++)
         UNROLL_SHARING for (int column = 0; column < COLUMNS; column++)
             UNROLL for (int k = 0; k < OWN; k++)
-                finish(f, block, row, column, channel_of(block, k, lane), sums[row][column][k] + biases[k]);
+                finish(args, block, row, column, channel_of(block, k, lane), acc[row][column][k] + biases[k]);
 }
 
 // For a sub-group with too few lanes to hold a patch. It is slow, so the tuner picks fewer SHARERS there.
-inline void convolve_alone(const Frame f, Block block, const global float *weights, int lane) {
+inline void convolve_alone(const ConvArgs args, Block block, const global float *weights, int lane) {
     ROLLED for (int output = 0; output < ROWS * COLUMNS * OWN; output++) {
         const int k = output % OWN, column = output / OWN % COLUMNS, row = output / (OWN * COLUMNS);
         float sum = 0;
@@ -116,28 +116,28 @@ inline void convolve_alone(const Frame f, Block block, const global float *weigh
             const Element element = {row, column * SLOT_STEP + s, 0};
             const global float *words = weights + (run * STEPS * DEPTH * WORDS + s * OWN + k) * THREADS + lane;
             offset_t offset;
-            const bool exists = find(f, block, run, element, &offset);
+            const bool exists = find(args, block, run, element, &offset);
             ROLLED for (int c = 0; c < IN_C; c++)
-                sum += (exists ? load(f.x + offset + c * f.x_c) : 0) * words[c * WORDS * THREADS];
+                sum += (exists ? load(args.x + offset + c * args.x_c) : 0) * words[c * WORDS * THREADS];
         }
         const int channel = channel_of(block, k, lane);
-        finish(f, block, row, column, channel, sum + bias1(f, block.group * OUT_C + channel));
+        finish(args, block, row, column, channel, sum + bias1(args, block.group * OUT_C + channel));
     }
 }
 
 // `weights` is [group][tile][tap run][input channel][tap of the run][OWN][THREADS].
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) SUB_GROUP_ATTRIBUTE
 void conv(CONV_PARAMETERS, const global float *restrict weights) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     // Groups that read the same pixels are neighbours, so that they meet in the cache.
     const size_t index = get_group_id(0);
-    const pixel_t spot = index / (TILES * GROUPS), across = (f.out_w + COLUMNS - 1) / COLUMNS;
+    const pixel_t spot = index / (TILES * GROUPS), across = (args.out_w + COLUMNS - 1) / COLUMNS;
     const Block block = {spot / across * ROWS, spot % across * COLUMNS, index / TILES % GROUPS, index % TILES};
     weights += (long)(block.group * TILES + block.tile) * TAP_RUNS * STEPS * DEPTH * WORDS * THREADS;
     // Every sub-group but the last has the largest size.
     const int lane = get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id();
     if (IS_SIZE_FIXED || (get_sub_group_size() >= SHARERS && can_read_words()))
-        convolve_together(f, block, weights, lane);
+        convolve_together(args, block, weights, lane);
     else
-        convolve_alone(f, block, weights, lane);
+        convolve_alone(args, block, weights, lane);
 }

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import NO_BARRIERS, Capabilities
+from .....core.element_types import FLOAT64
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Launch, Recipe, ints
-from .....core.source import FLOAT64
 from ...packing import packed_weights
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
 
 #: Sums are not blocked, so their rounding error grows with their length.
@@ -69,7 +69,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
                 yield from sorted(fitting, key=lambda candidate: candidate.seconds)[:_BLOCKS_TRIED]
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
-        block, common, depth = parameters, frame(problem, device), _depth(problem, parameters)
+        block, common, depth = parameters, kernel_params(problem, device), _depth(problem, parameters)
         columns, channels = block.own * block.threads, round_up(problem.in_channels, depth)
         taps = problem.taps[0] * problem.taps[1]
         words = problem.groups * round_up(problem.out_channels, columns) * taps * channels
@@ -99,8 +99,8 @@ class Subgroup(Algorithm[ConvProblem, Block]):
 
 def _teams(device: Capabilities) -> list[tuple[int, int]]:
     """(threads, sharers). Every Intel GPU has a size of 16. AMD picks 32 or 64, and others as few as 8."""
-    teams = [(16, 16)] if device.has("required_subgroup_size") else [(64, 32), (32, 16), (16, 8)]
-    return [team for team in teams if team[0] <= device.max_group]
+    warpgroups = [(16, 16)] if device.has("required_subgroup_size") else [(64, 32), (32, 16), (16, 8)]
+    return [warpgroup for warpgroup in warpgroups if warpgroup[0] <= device.max_group]
 
 
 def _row_taps(problem: ConvProblem) -> int:

@@ -8,7 +8,7 @@
 #include "../../../common/matrix/fragments.cl"
 #include "../../params.cl"
 
-#define SUMS (WARP_N / FRAGMENT_N * FRAGMENT_ACCS) // of one lane, for 16 rows
+#define ACCS (WARP_N / FRAGMENT_N * FRAGMENT_ACCS) // of one lane, for 16 rows
 #define PER_CHUNK (16 / (int)sizeof(data_t))       // elements in 16 bytes
 #define PARTS (IS_STRICT ? 2 : 1)
 
@@ -26,35 +26,35 @@ inline void prepare_fragment(uint *a) {
 }
 
 // Part 1 is strict float32's correction.
-inline void multiply_block(float *sums, const uint *a, uint b0, uint b1, int part) {
-    if (!IS_TF32 || part == 0) mma_operands(sums, a, b0, b1);
-    else mma_bf16(sums, a, b0, b1);
+inline void multiply_block(float *acc, const uint *a, uint b0, uint b1, int part) {
+    if (!IS_TF32 || part == 0) mma_operands(acc, a, b0, b1);
+    else mma_bf16(acc, a, b0, b1);
 }
 
 // The i-th sum of the lane's run number `span`, in the upper or `lower` of its two rows.
-#define SUM_INDEX(span, lower, i) (((span) * RUN + (i)) / 2 * FRAGMENT_ACCS + acc_index(lower, (i) % 2))
+#define ACC_INDEX(span, lower, i) (((span) * RUN + (i)) / 2 * FRAGMENT_ACCS + acc_index(lower, (i) % 2))
 #define RUN_COUNT(column) (OUT_C % RUN ? OUT_C - (column) : RUN)
 
-inline run_t take_run(const float *sums, int span, int lower) {
+inline run_t take_run(const float *acc, int span, int lower) {
     float values[RUN];
-    UNROLL for (int i = 0; i < RUN; i++) values[i] = sums[SUM_INDEX(span, lower, i)];
+    UNROLL for (int i = 0; i < RUN; i++) values[i] = acc[ACC_INDEX(span, lower, i)];
     return OF_RUN(vload)(0, values);
 }
 
 // Sums start from the bias and the residual, whose loads then all overlap. `column` is the lane's first.
-inline void start_row(float *sums, int lower, const Frame f, Place at, int group, int column) {
+inline void start_row(float *acc, int lower, const ConvArgs args, Place at, int group, int column) {
     UNROLL for (int span = 0; span < WARP_N / RUN / 4; span++, column += 4 * RUN) {
-        run_t start = OF_RUN(bias)(f, group * OUT_C + column);
+        run_t start = OF_RUN(bias)(args, group * OUT_C + column);
         if (HAS_RESIDUAL && (OUT_C % TILE_N == 0 || column < OUT_C))
-            start += OF_RUN(residual)(f, at, group * OUT_C + column, RUN_COUNT(column));
+            start += OF_RUN(residual)(args, at, group * OUT_C + column, RUN_COUNT(column));
         float values[RUN];
         OF_RUN(vstore)(start, 0, values);
-        UNROLL for (int i = 0; i < RUN; i++) sums[SUM_INDEX(span, lower, i)] = values[i];
+        UNROLL for (int i = 0; i < RUN; i++) acc[ACC_INDEX(span, lower, i)] = values[i];
     }
 }
 
-inline void finish_row(const float *sums, int lower, const Frame f, Place at, int group, int column) {
+inline void finish_row(const float *acc, int lower, const ConvArgs args, Place at, int group, int column) {
     UNROLL for (int span = 0; span < WARP_N / RUN / 4; span++, column += 4 * RUN)
         if (OUT_C % TILE_N == 0 || column < OUT_C)
-            OF_RUN(emit_summed)(f, at, group * OUT_C + column, take_run(sums, span, lower), RUN_COUNT(column));
+            OF_RUN(emit_summed)(args, at, group * OUT_C + column, take_run(acc, span, lower), RUN_COUNT(column));
 }

@@ -64,17 +64,19 @@ def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, 
     return f"{constants}#define OF_RUN(name) name##{run}\n{unit.source(device, prefetch_bytes=prefetch)}"
 
 
-def tile_source(lane_sums: int) -> str:
+def tile_source(lane_accumulators: int) -> str:
     """The macro of tensor_tiles.cl. Few sums leave room for the loads of several splits to be on their way at once."""
-    return source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_sums)}")')
+    return source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_accumulators)}")')
 
 
-def merge_arguments(tiling: Tiling, threads: int, lane_sums: int) -> tuple[Argument, Argument]:
+def merge_arguments(tiling: Tiling, threads: int, lane_accumulators: int) -> tuple[Argument, Argument]:
     """Those of MERGE_PARAMETERS, for a launch with one group for each tile and split."""
     if tiling.splits == 1:
         return Table(b""), Table(b"")
     lanes = tiling.tiles * threads
-    return Scratch("partials", lanes * tiling.splits * lane_sums * 4), Table(bytes(lanes // MMA.lanes * 4))
+    return Scratch("partials", lanes * tiling.splits * lane_accumulators * 4), Table(
+        bytes(lanes // MMA.lanes * 4)
+    )
 
 
 def weights(

@@ -6,47 +6,47 @@
 #include "tensor_cores.cl"
 
 #define MERGE_PARAMETERS global float4 *partials, global uint *arrivals
-#define QUADS (SUMS / 4)
+#define QUADS (ACCS / 4)
 
-inline void start_tile(float (*sums)[SUMS], const Frame f, Tile tile, int warp_row, int warp_column) {
+inline void start_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column) {
     const uint lane = get_local_id(0) % WARP;
     const int column = tile.column_tile * TILE_N + warp_column + run_start(lane, RUN);
     UNROLL for (int block = 0; block < BLOCKS; block++) {
-        UNROLL for (int i = 0; i < SUMS; i++) sums[block][i] = 0;
+        UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
         UNROLL for (int lower = 0; lower < 2; lower++) {
-            const pixel_t pixel = min(tile.row + warp_row + block * BLOCK_PITCH + acc_row(lane, acc_index(lower, 0)), f.pixels - 1);
-            if (tile.split == 0) start_row(sums[block], lower, f, place(f, pixel), tile.group, column);
+            const pixel_t pixel = min(tile.row + warp_row + block * BLOCK_PITCH + acc_row(lane, acc_index(lower, 0)), args.pixels - 1);
+            if (tile.split == 0) start_row(acc[block], lower, args, place(args, pixel), tile.group, column);
         }
     }
 }
 
 // The warps that own the same outputs each leave their sums in memory. The last to arrive adds them all, always in the
 // same order, and it alone returns true. No warp waits for another.
-inline bool merge_splits(float (*sums)[SUMS], Tile tile, MERGE_PARAMETERS) {
+inline bool merge_splits(float (*acc)[ACCS], Tile tile, MERGE_PARAMETERS) {
     const uint warp = get_global_id(0) / WARP, lane = get_local_id(0) % WARP;
     partials += warp * SPLITS * (BLOCKS * QUADS * WARP) + lane;
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int i = 0; i < QUADS; i++)
-            partials[((tile.split * BLOCKS + block) * QUADS + i) * WARP] = vload4(i, sums[block]);
+            partials[((tile.split * BLOCKS + block) * QUADS + i) * WARP] = vload4(i, acc[block]);
     if (!arrives_last(arrivals + warp, SPLITS)) return false;
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < SUMS; i++) sums[block][i] = 0;
+        UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
     UNROLL_MERGE for (uint split = 0; split < SPLITS; split++, partials += BLOCKS * QUADS * WARP)
         UNROLL for (int block = 0; block < BLOCKS; block++)
             UNROLL for (int i = 0; i < QUADS; i++)
-                vstore4(vload4(i, sums[block]) + partials[(block * QUADS + i) * WARP], i, sums[block]);
+                vstore4(vload4(i, acc[block]) + partials[(block * QUADS + i) * WARP], i, acc[block]);
     return true;
 }
 
-inline void finish_tile(float (*sums)[SUMS], const Frame f, Tile tile, int warp_row, int warp_column, MERGE_PARAMETERS) {
+inline void finish_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column, MERGE_PARAMETERS) {
     // A warp whose rows all lie past the last pixel has nothing to merge.
-    if (IS_SPLIT && (tile.row + warp_row >= f.pixels || !merge_splits(sums, tile, partials, arrivals))) return;
+    if (IS_SPLIT && (tile.row + warp_row >= args.pixels || !merge_splits(acc, tile, partials, arrivals))) return;
     const uint lane = get_local_id(0) % WARP;
     const int column = tile.column_tile * TILE_N + warp_column + run_start(lane, RUN);
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int lower = 0; lower < 2; lower++) {
             const pixel_t pixel = tile.row + warp_row + block * BLOCK_PITCH + acc_row(lane, acc_index(lower, 0));
-            if (pixel < f.pixels) finish_row(sums[block], lower, f, place(f, pixel), tile.group, column);
+            if (pixel < args.pixels) finish_row(acc[block], lower, args, place(args, pixel), tile.group, column);
         }
 }

@@ -30,11 +30,11 @@
 #define LOCAL_BYTES (WEIGHT_BARRIERS_AT + WEIGHT_STAGES * 16)
 
 // A place in a ring. Each stage has a barrier that says it is full, and 8 bytes on one that says it is empty.
-typedef struct { uint stage, phase; } Turn;
+typedef struct { uint stage, phase; } PipelineState;
 
-inline Turn next(Turn turn, int stages) {
+inline PipelineState next(PipelineState turn, int stages) {
     const bool wraps = turn.stage == stages - 1;
-    const Turn following = {wraps ? 0 : turn.stage + 1, turn.phase ^ wraps};
+    const PipelineState following = {wraps ? 0 : turn.stage + 1, turn.phase ^ wraps};
     return following;
 }
 
@@ -68,33 +68,33 @@ inline uint taps_inside(int start, int taps, int dilation, int length) {
     return bits;
 }
 
-inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uint base, int thread) {
+inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tiles, uint base, int thread) {
     const int row = thread / 8, chunk = thread % 8;
     const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
-    Turn input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
+    PipelineState input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(f, index);
+        const Tile tile = tile_at(args, index);
         const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
-        const global data_t *channels = f.x + tile.group * GATHERED_C;
+        const global data_t *channels = args.x + tile.group * GATHERED_C;
         const global uchar *filters = weights + WEIGHT_BYTES * SHARED_TAPS
             * ((long)(tile.group * COLUMN_TILES + tile.column_tile) * INPUT_STEPS + first);
 
         offset_t offsets[ROW_PASSES];
         uint inside[ROW_PASSES];
         UNROLL for (int i = 0; i < ROW_PASSES; i++) {
-            const pixel_t lead = SHARED_TAPS > 1 ? f.pad_left : 0;
-            const Window window = row_at(f, max(tile.row + row + i * 16, lead) - lead);
-            offsets[i] = window.offset + (int)lead * IN_BYTES(f.x_w);
-            inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, f.in_h) : ~NO_TAP;
-            if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, f.in_w) << TAPS_H;
+            const pixel_t lead = SHARED_TAPS > 1 ? args.pad_left : 0;
+            const WindowOrigin window = row_at(args, max(tile.row + row + i * 16, lead) - lead);
+            offsets[i] = window.offset + (int)lead * IN_BYTES(args.x_w);
+            inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, args.in_h) : ~NO_TAP;
+            if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, args.in_w) << TAPS_H;
         }
 
         ROLLED for (int step = first; step < last; step++) {
-            Tap tap = column_at(f, step * STEP_DEPTH + chunk * PER_CHUNK);
+            Tap tap = column_at(args, step * STEP_DEPTH + chunk * PER_CHUNK);
             if (SHARED_TAPS > 1) {
                 const int channel = step % CHANNEL_BLOCKS * STEP_DEPTH + chunk * PER_CHUNK;
                 tap.r = step / CHANNEL_BLOCKS;
-                tap.offset = tap.r * DILATION_H * IN_BYTES(f.x_h) + IN_BYTES(channel);
+                tap.offset = tap.r * DILATION_H * IN_BYTES(args.x_h) + IN_BYTES(channel);
                 tap.exists = channel < GATHERED_C;
             }
             const uint wanted = !tap.exists ? NO_TAP
@@ -123,13 +123,13 @@ inline void fetch(const Frame f, const global uchar *weights, pixel_t tiles, uin
 }
 
 // Keeps the compiler from moving any use of the sums across a wait.
-inline void fence_accumulators(float (*sums)[SUMS]) {
+inline void fence_accumulators(float (*acc)[ACCS]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < SUMS; i++) fence_accumulator(sums[block] + i);
+        UNROLL for (int i = 0; i < ACCS; i++) fence_accumulator(acc[block] + i);
 }
 
 // Starts the substeps from `first` up to `last`, and returns once those started before them have ended.
-inline void multiply_substeps(float (*sums)[SUMS], const uint *rows_at, ulong matrix, int first, int last) {
+inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong matrix, int first, int last) {
     uint a[2][BLOCKS][4 * PARTS];
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) load_fragment(a[k - first][block], rows_at[block] ^ k * 32);
@@ -141,33 +141,33 @@ inline void multiply_substeps(float (*sums)[SUMS], const uint *rows_at, ulong ma
     wgmma_fence();
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            multiply_rows(sums[block], a[k - first][block], matrix + k * 2);
-            if (IS_STRICT) correct_rows(sums[block], a[k - first][block] + 4, matrix + k * 2 + TILE_N * 8);
+            multiply_rows(acc[block], a[k - first][block], matrix + k * 2);
+            if (IS_STRICT) correct_rows(acc[block], a[k - first][block] + 4, matrix + k * 2 + TILE_N * 8);
         }
     wgmma_commit();
     WGMMA_WAIT(1);
 }
 
-inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, int thread) {
+inline void multiply(const ConvArgs args, MERGE_PARAMETERS, pixel_t tiles, uint base, int thread) {
     const int lane = thread % WARP, warp_row = thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M;
-    Turn input = {0, 0}, weight = {0, 0};
+    PipelineState input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(f, index);
+        const Tile tile = tile_at(args, index);
         const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
         uint inside[BLOCKS];
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            const int w = locate(f, tile.row + warp_row + block * 64 + a_load_row(lane)).w;
-            inside[block] = SHARED_TAPS > 1 ? taps_inside(w - f.pad_left, TAPS_W, DILATION_W, f.in_w) : 1;
+            const int w = locate(args, tile.row + warp_row + block * 64 + a_load_row(lane)).w;
+            inside[block] = SHARED_TAPS > 1 ? taps_inside(w - args.pad_left, TAPS_W, DILATION_W, args.in_w) : 1;
         }
 
         // Tensor cores truncate as they add. Strict float32 moves the sums to `totals` before that shows.
-        float sums[BLOCKS][SUMS], totals[BLOCKS][SUMS];
-        start_tile(IS_STRICT ? totals : sums, f, tile, warp_row, 0);
+        float acc[BLOCKS][ACCS], totals[BLOCKS][ACCS];
+        start_tile(IS_STRICT ? totals : acc, args, tile, warp_row, 0);
         int step = first;
         ROLLED do {
             UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
-                UNROLL for (int i = 0; i < SUMS; i++) sums[block][i] = 0;
-            fence_accumulators(sums);
+                UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
+            fence_accumulators(acc);
             const int end = IS_STRICT ? min(step + max(6 / SHARED_TAPS, 1), last) : last;
             uint spent_at = 0;  // the barrier of the weights that were multiplied last
             ROLLED do {
@@ -183,7 +183,7 @@ inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, 
                     const ulong matrix = matrix_descriptor(base + weight.stage * WEIGHT_BYTES, 16);
                     await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight.phase);
                     UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
-                        multiply_substeps(sums, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
+                        multiply_substeps(acc, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
                         if (k == 0 && !KEEPS_WEIGHTS) arrive_if(lane == 0 && spent_at, spent_at);
                     }
                     spent_at = weight_barriers_at + 8;
@@ -193,12 +193,12 @@ inline void multiply(const Frame f, MERGE_PARAMETERS, pixel_t tiles, uint base, 
                 input = next(input, INPUT_STAGES);
             } while (++step < end);
             WGMMA_WAIT(0);
-            fence_accumulators(sums);
+            fence_accumulators(acc);
             if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
             UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
-                UNROLL for (int i = 0; i < SUMS; i++) totals[block][i] += sums[block][i];
+                UNROLL for (int i = 0; i < ACCS; i++) totals[block][i] += acc[block][i];
         } while (IS_STRICT && step < last);
-        finish_tile(IS_STRICT ? totals : sums, f, tile, warp_row, 0, partials, arrivals);
+        finish_tile(IS_STRICT ? totals : acc, args, tile, warp_row, 0, partials, arrivals);
     }
 }
 
@@ -206,7 +206,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uchar *weights, long tiles) {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
     const uint base = LOCAL_ADDRESS(memory);
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const int thread = get_local_id(0);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
     if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128);
@@ -217,9 +217,9 @@ void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uchar *weights, long t
     // The warps that fetch hand most of their registers to those that multiply.
     if (thread < WARPGROUP) {
         asm volatile("//sm_90a setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FETCH_REGISTERS) : "memory");
-        fetch(f, weights, tiles, base, thread);
+        fetch(args, weights, tiles, base, thread);
     } else {
         asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
-        multiply(f, partials, arrivals, tiles, base, thread - WARPGROUP);
+        multiply(args, partials, arrivals, tiles, base, thread - WARPGROUP);
     }
 }

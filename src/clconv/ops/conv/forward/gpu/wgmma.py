@@ -11,13 +11,13 @@ from .....core.capabilities import Capabilities
 from .....core.element_types import STORAGE_ONLY
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Recipe, longs
-from ....common.gpu_costs import Demand
+from ....common.gpu_costs import Counts
 from ....common.matrix import WGMMA, wgmma_function
 from ...problem import ConvProblem
 from . import tensor_cores
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-from .reorder import chunked_channels, chunked_input, relaid_bytes
+from .reorder import chunked_channels, chunked_input, reordered_bytes
 
 _ROW_BYTES = 128
 #: One word has a bit for each row and each column of taps.
@@ -28,7 +28,7 @@ _COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
 
 class Tile(NamedTuple):
     #: Sets of four warps that multiply, and the blocks of 64 rows that each owns.
-    teams: int
+    warpgroups: int
     blocks: int
     columns: int
     #: Groups on one multiprocessor.
@@ -39,18 +39,18 @@ class Tile(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return self.teams * self.blocks * WGMMA.m
+        return self.warpgroups * self.blocks * WGMMA.m
 
     @property
     def threads(self) -> int:
-        return (self.teams + 1) * WGMMA.lanes
+        return (self.warpgroups + 1) * WGMMA.lanes
 
     @property
-    def lane_sums(self) -> int:
+    def lane_accumulators(self) -> int:
         return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
 
 
-#: (teams, blocks, resident)
+#: (warpgroups, blocks, resident)
 _SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
 
 
@@ -138,7 +138,7 @@ class _Budget:
         tile = self.tile
         each = self.initial_registers
         fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
-        return fetching, min(232, (each * (tile.teams + 1) - fetching) // tile.teams // 8 * 8)
+        return fetching, min(232, (each * (tile.warpgroups + 1) - fetching) // tile.warpgroups // 8 * 8)
 
     def _registers_needed(self, burst: int) -> int:
         tile = self.tile
@@ -165,7 +165,7 @@ class _Budget:
         )
 
 
-class Wgmma(Priced[Tile]):
+class Wgmma(ForwardGpuAlgorithm[Tile]):
     name = "wgmma"
     can_run_backwards = True
 
@@ -175,11 +175,13 @@ class Wgmma(Priced[Tile]):
         return tensor_cores.refusal(problem, device, WGMMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        for teams, blocks, resident in _SHAPES:
+        for warpgroups, blocks, resident in _SHAPES:
             widths = useful_columns(problem, _COLUMNS, 64)
-            widths |= _width_for_one_wave(problem, teams * blocks * WGMMA.m, device.compute_units * resident)
+            widths |= _width_for_one_wave(
+                problem, warpgroups * blocks * WGMMA.m, device.compute_units * resident
+            )
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
-                whole = _Budget(problem, device, Tile(teams, blocks, columns, resident, shares_rows))
+                whole = _Budget(problem, device, Tile(warpgroups, blocks, columns, resident, shares_rows))
                 for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
                     budget = _Budget(problem, device, whole.tile._replace(splits=splits))
                     if splits <= budget.input_steps and budget.fits:
@@ -188,22 +190,22 @@ class Wgmma(Priced[Tile]):
     def coefficients_name(self, problem: ConvProblem) -> str:
         return f"{self.name}, strict" if tensor_cores.is_strict(problem) else self.name
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, budget = parameters, _Budget(problem, device, parameters)
         step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
-        products = budget.steps * step_bytes / WGMMA.k_bytes * tile.teams * tile.blocks
+        products = budget.steps * step_bytes / WGMMA.k_bytes * tile.warpgroups * tile.blocks
         reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
         fetched = (
             budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
         )
         gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
         rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
-        return budget.tiling.demand(
-            relaid=relaid_bytes(problem),
+        return budget.tiling.counts(
+            reordered=reordered_bytes(problem),
             resident=tile.resident,
-            warps=4 * tile.teams,
+            warps=4 * tile.warpgroups,
             multiplying=products * parts * tile.columns / 2,
-            instructions=budget.steps * tile.teams * 200 + gathering + rounding,
+            instructions=budget.steps * tile.warpgroups * 200 + gathering + rounding,
             local=products * (16 + parts * tile.columns / 4) + fetched / 128,
             fetched=fetched,
             waits=budget.steps * step_bytes / WGMMA.k_bytes / budget.burst,
@@ -228,16 +230,16 @@ class Wgmma(Priced[Tile]):
             + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
             + wgmma_function(device, "multiply_rows", tile.columns, tensor_cores.operand_type(problem))
             + wgmma_function(device, "correct_rows", tile.columns, "bf16")
-            + tensor_cores.tile_source(tile.lane_sums)
+            + tensor_cores.tile_source(tile.lane_accumulators)
             + source.include(__file__, "wgmma.cl")
         )
-        x, relay = chunked_input(problem)
+        x, reorder = chunked_input(problem)
         arguments = (
-            *tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_sums),
+            *tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_accumulators),
             weights,
             *longs(tiling.tiles),
         )
-        return Recipe((*relay, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
+        return Recipe((*reorder, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
 
 
 def _width_for_one_wave(problem: ConvProblem, rows: int, slots: int) -> set[int]:

@@ -18,7 +18,7 @@ inline Task task_at(int channels, int tiles_h, int tiles_w) {
     return task;
 }
 
-inline uint zero_windows(const sum_t *window) {
+inline uint zero_windows(const acc_t *window) {
     uint occupied = 0;
     UNROLL for (int i = 0; i < POINTS; i++) {
         uint columns = 0;  // the outputs of one row that meet an occupied pixel in row i of the window
@@ -31,10 +31,10 @@ inline uint zero_windows(const sum_t *window) {
 }
 
 // The same over all channels of a group, for the outputs that exist. On most data the first few channels settle it.
-inline uint zero_windows_in_group(const Frame f, const Task task, const global ushort *zeros) {
+inline uint zero_windows_in_group(const ConvArgs args, const Task task, const global ushort *zeros) {
     uint found = 0;
     UNROLL for (int i = 0; i < OUTPUTS * OUTPUTS; i++)
-        if (task.h + i / OUTPUTS * DILATION_H < f.out_h && task.w + i % OUTPUTS * DILATION_W < f.out_w) found |= 1u << i;
+        if (task.h + i / OUTPUTS * DILATION_H < args.out_h && task.w + i % OUTPUTS * DILATION_W < args.out_w) found |= 1u << i;
     zeros += ((long)task.tile * GROUPS + task.channel / OUT_C) * IN_C;
     found &= zeros[0];
     ROLLED for (int c = 1; c < IN_C && found; c += 8)
@@ -42,17 +42,17 @@ inline uint zero_windows_in_group(const Frame f, const Task task, const global u
     return found;
 }
 
-kernel void transform_input(CONV_PARAMETERS, global sum_t *points, long offset, global ushort *zeros, int tiles_h, int tiles_w) {
-    const Frame f = FRAME;
+kernel void transform_input(CONV_PARAMETERS, global acc_t *points, long offset, global ushort *zeros, int tiles_h, int tiles_w) {
+    const ConvArgs args = CONV_ARGS;
     const Task task = task_at(GROUPS * IN_C, tiles_h, tiles_w);
-    if (task.n >= f.batch) return;
-    const global data_t *plane = f.x + task.n * f.x_n + task.channel * f.x_c;
-    sum_t window[POINTS * POINTS], down[POINTS][POINTS];
+    if (task.n >= args.batch) return;
+    const global data_t *plane = args.x + task.n * args.x_n + task.channel * args.x_c;
+    acc_t window[POINTS * POINTS], down[POINTS][POINTS];
     UNROLL for (int i = 0; i < POINTS; i++)
         UNROLL for (int j = 0; j < POINTS; j++) {
-            const int h = task.h + i * DILATION_H - f.pad_top, w = task.w + j * DILATION_W - f.pad_left;
-            const bool is_inside = (uint)h < (uint)f.in_h && (uint)w < (uint)f.in_w;
-            window[i * POINTS + j] = is_inside ? load(plane + h * f.x_h + w * f.x_w) : 0;
+            const int h = task.h + i * DILATION_H - args.pad_top, w = task.w + j * DILATION_W - args.pad_left;
+            const bool is_inside = (uint)h < (uint)args.in_h && (uint)w < (uint)args.in_w;
+            window[i * POINTS + j] = is_inside ? load(plane + h * args.x_h + w * args.x_w) : 0;
         }
     zeros[get_global_id(0)] = zero_windows(window);
     UNROLL for (int i = 0; i < POINTS; i++)
@@ -62,21 +62,21 @@ kernel void transform_input(CONV_PARAMETERS, global sum_t *points, long offset, 
             points[task.at + (i * POINTS + j) * GROUPS * IN_C] = input_row(j, down[i], 1);
 }
 
-kernel void transform_output(CONV_PARAMETERS, const global sum_t *points, long offset, const global ushort *zeros,
+kernel void transform_output(CONV_PARAMETERS, const global acc_t *points, long offset, const global ushort *zeros,
                              int tiles_h, int tiles_w) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const Task task = task_at(GROUPS * OUT_C, tiles_h, tiles_w);
-    if (task.n >= f.batch) return;
-    sum_t products[POINTS * POINTS], down[OUTPUTS][POINTS];
+    if (task.n >= args.batch) return;
+    acc_t products[POINTS * POINTS], down[OUTPUTS][POINTS];
     UNROLL for (int i = 0; i < POINTS * POINTS; i++) products[i] = points[task.at + i * GROUPS * OUT_C];
-    const sum_t start = bias1(f, task.channel);
-    const uint is_zero = zero_windows_in_group(f, task, zeros);
+    const acc_t start = bias1(args, task.channel);
+    const uint is_zero = zero_windows_in_group(args, task, zeros);
     UNROLL for (int i = 0; i < OUTPUTS; i++)
         UNROLL for (int j = 0; j < POINTS; j++) down[i][j] = output_row(i, products + j, POINTS);
     UNROLL for (int i = 0; i < OUTPUTS; i++)
         UNROLL for (int j = 0; j < OUTPUTS; j++) {
             const int h = task.h + i * DILATION_H, w = task.w + j * DILATION_W;
-            const sum_t sum = is_zero >> (i * OUTPUTS + j) & 1 ? 0 : output_row(j, down[i], 1);
-            if (h < f.out_h && w < f.out_w) emit1(f, place_at(f, task.n, h, w), task.channel, start + sum, 1);
+            const acc_t sum = is_zero >> (i * OUTPUTS + j) & 1 ? 0 : output_row(j, down[i], 1);
+            if (h < args.out_h && w < args.out_w) emit1(args, place_at(args, task.n, h, w), task.channel, start + sum, 1);
         }
 }

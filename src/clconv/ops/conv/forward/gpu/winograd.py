@@ -7,16 +7,17 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
 from .....core.precision import NOT_EXACT
 from .....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
 from .....core.window import Window
-from ....common.gpu_costs import Demand
-from ...params import frame
+from ....common.gpu_costs import Counts
+from ...params import kernel_params
 from ...problem import ConvProblem
 from ...winograd_matrices import transforms
 from . import implicit_gemm
-from .costs import Priced
+from .costs import ForwardGpuAlgorithm
 from .implicit_gemm import ImplicitGemm, Tile
 from .spacing import spaced_blocks
 
@@ -37,7 +38,7 @@ class Setting(NamedTuple):
     own_columns: int
 
 
-class GpuWinograd(Priced[Setting]):
+class GpuWinograd(ForwardGpuAlgorithm[Setting]):
     name = "winograd"
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -64,7 +65,7 @@ class GpuWinograd(Priced[Setting]):
                 for tile, _ in sorted(tiles, key=lambda c: c.seconds)[:_PRODUCT_TILES]:
                     yield Setting(outputs, *tile[:-1])
 
-    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Demand:
+    def counts(self, problem: ConvProblem, device: Capabilities, parameters: Setting) -> Counts:
         products = _products(problem, parameters.outputs)
         copied = problem.least_bytes + products.input.nbytes + products.output.nbytes
         return (
@@ -85,7 +86,7 @@ class GpuWinograd(Priced[Setting]):
         wiring: dict[Argument, Argument] = {Operand("input"): before, Operand("output"): after}
         product = replace(product, arguments=tuple(wiring.get(a, a) for a in product.arguments))
 
-        common, threads = frame(problem, device), min(_THREADS, device.max_group)
+        common, threads = kernel_params(problem, device), min(_THREADS, device.max_group)
         text = (
             common.source + sizes + _rows("input_row", matrices.input) + _rows("output_row", matrices.output)
         )
@@ -107,7 +108,7 @@ def _grid(problem: ConvProblem, outputs: int) -> list[int]:
 
 def _products(problem: ConvProblem, outputs: int) -> ConvProblem:
     """The products as a 1×1 layer, with a pixel for each tile and a group for each point."""
-    tiles, sums = problem.batch * math.prod(_grid(problem, outputs)), source.sum_type(problem.dtype)
+    tiles, sums = problem.batch * math.prod(_grid(problem, outputs)), accumulator_type(problem.dtype)
     groups = (outputs + problem.taps[0] - 1) ** 2 * problem.groups
     x, y = (
         Layout.dense((1, groups * channels, 1, tiles), sums, CHANNELS_LAST)
@@ -119,7 +120,7 @@ def _products(problem: ConvProblem, outputs: int) -> ConvProblem:
 
 def _error(problem: ConvProblem, outputs: int) -> float:
     """A safe bound on the error: the rounding of a plain sum over the channels, as the transforms magnify it."""
-    rounding = 2.0**-24 if source.sum_type(problem.dtype).itemsize == 4 else 2.0**-53
+    rounding = 2.0**-24 if accumulator_type(problem.dtype).itemsize == 4 else 2.0**-53
     return (
         transforms(outputs, problem.taps[0]).error_growth ** 2 * rounding * math.sqrt(problem.in_channels) / 2
     )
@@ -133,4 +134,4 @@ def _rows(name: str, matrix: Array) -> str:
         + ";\n"
         for row, coefficients in enumerate(matrix)
     )
-    return f"inline sum_t {name}(int row, const sum_t *v, int step) {{\n{cases}    return 0;\n}}\n"
+    return f"inline acc_t {name}(int row, const acc_t *v, int step) {{\n{cases}    return 0;\n}}\n"

@@ -2,10 +2,10 @@
 
 #include "../../packing.cl"
 
-inline sum_t transformed_at(const Weights t, int group, int k, int c, int r, int s) {
+inline acc_t transformed_at(const Weights t, int group, int k, int c, int r, int s) {
     if (r || s) return 0;
     const int point = group / t.groups;
-    sum_t taps[TAPS], lines[TAPS];
+    acc_t taps[TAPS], lines[TAPS];
     for (int i = 0; i < TAPS; i++) {
         for (int j = 0; j < TAPS; j++) taps[j] = weight_at(t, group % t.groups, k, c, i, j);
         lines[i] = weight_row(point % POINTS, taps, 1);

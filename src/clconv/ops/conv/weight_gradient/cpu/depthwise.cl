@@ -7,39 +7,39 @@
 #define PARTS CEIL_DIV(GROUPS, STAGED_C)
 #define TAPS (TAPS_H * TAPS_W)
 
-inline void add_taps(const Frame f, const Box box, int n, int channel, const global sum_t *window, long row_pitch, global vector *totals) {
-    vector sums[ROWS][RUN];
-    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) sums[r][s] = 0;
+inline void add_taps(const ConvArgs args, const Box box, int n, int channel, const global acc_t *window, long row_pitch, global vector *totals) {
+    vector acc[ROWS][RUN];
+    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) acc[r][s] = 0;
     ROLLED for (int h = 0; h < box.rows; h++) {
-        const global data_t *from = place_at(f, box.n + n, box.h + h, box.w).y;
-        const global sum_t *inputs = window + h * ROW_STEP * row_pitch;
-        ROLLED for (int w = 0; w < box.columns; w++, from += f.y_w, inputs += COLUMN_STEP * STAGED_C) {
-            const vector gradient = gradient_at(f, from, channel, GROUPS - channel);
+        const global data_t *from = place_at(args, box.n + n, box.h + h, box.w).y;
+        const global acc_t *inputs = window + h * ROW_STEP * row_pitch;
+        ROLLED for (int w = 0; w < box.columns; w++, from += args.y_w, inputs += COLUMN_STEP * STAGED_C) {
+            const vector gradient = gradient_at(args, from, channel, GROUPS - channel);
             UNROLL for (int r = 0; r < ROWS; r++)
                 UNROLL for (int s = 0; s < RUN; s++)
-                    sums[r][s] += gradient * read_vector(inputs + r * TAP_STEP_H * row_pitch + s * TAP_STEP_W * STAGED_C);
+                    acc[r][s] += gradient * read_vector(inputs + r * TAP_STEP_H * row_pitch + s * TAP_STEP_W * STAGED_C);
         }
     }
-    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) totals[r * TAPS_W + s] += sums[r][s];
+    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) totals[r * TAPS_W + s] += acc[r][s];
 }
 
 WORKER conv(TASK_PARAMETERS, long row_pitch, long window_size) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const Result result = RESULT;
-    global sum_t *window = OWN_SLAB;
+    global acc_t *window = OWN_SLAB;
     global vector *totals = (global vector *)(window + window_size);
     clear(window, window_size);  // channels beyond the last are multiplied too, and must not be slow to
     FOR_EACH_TASK(task) {
         const int split = task / PARTS, first = task % PARTS * STAGED_C, channels = min(GROUPS - first, STAGED_C);
-        clear((global sum_t *)totals, (long)STAGED_C * TAPS);
+        clear((global acc_t *)totals, (long)STAGED_C * TAPS);
         FOR_EACH_BOX(index, split) {
-            const Box box = BOX_AT(f, index);
+            const Box box = BOX_AT(args, index);
             ROLLED for (int n = 0; n < box.images; n++) {
-                stage_box(f, box, n, first, channels, window, row_pitch);
+                stage_box(args, box, n, first, channels, window, row_pitch);
                 ROLLED for (int c = 0; c < channels; c += LANES)
                     ROLLED for (int r = 0; r < TAPS_H; r += ROWS)
                         ROLLED for (int s = 0; s < TAPS_W; s += RUN)
-                            add_taps(f, box, n, first + c, window + r * TAP_STEP_H * row_pitch + s * TAP_STEP_W * STAGED_C + c,
+                            add_taps(args, box, n, first + c, window + r * TAP_STEP_H * row_pitch + s * TAP_STEP_W * STAGED_C + c,
                                      row_pitch, totals + (long)c / LANES * TAPS + r * TAPS_W + s);
             }
         }

@@ -10,7 +10,7 @@ from .....core.recipe import Recipe, longs
 from ...forward.cpu.stage import Box, boxes_of, even_part, stage_source, window_of
 from ...forward.cpu.workers import lanes_of, refusal_of
 from ...problem import ConvProblem
-from ..formulation import Form
+from ..formulation import Formulation
 from ..problem import WeightGradientProblem
 from . import tasks
 
@@ -59,7 +59,7 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
         row_pitch = columns.length * channels
         window = round_up(rows.length * row_pitch, 16)
         return tasks.task_recipe(
-            Form(problem), device, text + source.include(__file__, "depthwise.cl"), *longs(row_pitch, window),
+            Formulation(problem), device, text + source.include(__file__, "depthwise.cl"), *longs(row_pitch, window),
             parts=ceil_div(conv.groups, channels), splits=splits, box=box, slab=window + channels * conv.depth,
             across_groups=True,
         )  # fmt: skip

@@ -12,23 +12,23 @@
 #define SLICE_CHUNKS CEIL_DIV(SLICES, CHUNK_SLICES)
 #define PARTS (GROUPS * BLOCK_CHUNKS * SLICE_CHUNKS)
 #define RUN (STAGED_C * TAPS_W / RUNS_W)
-#define RUN_SUMS (CEIL_DIV(RUN, COLUMNS) * CHUNK_BLOCKS * BLOCK_SUMS)
+#define RUN_SUMS (CEIL_DIV(RUN, COLUMNS) * CHUNK_BLOCKS * BLOCK_ACCS)
 
 // Writes the gradient as [block][pixel][vector], and where each pixel's window starts. Returns how many there are.
-inline int stage_gradients(const Frame f, const Box box, int channel, int channels, global vector *panels, uint *places,
+inline int stage_gradients(const ConvArgs args, const Box box, int channel, int channels, global vector *panels, uint *places,
                            long image_pitch, long row_pitch) {
     int count = 0;
     ROLLED for (int n = 0; n < box.images; n++)
         ROLLED for (int h = 0; h < box.rows; h++) {
-            const global data_t *from = place_at(f, box.n + n, box.h + h, box.w).y;
-            ROLLED for (int w = 0; w < box.columns; w++, count++, from += f.y_w) {
+            const global data_t *from = place_at(args, box.n + n, box.h + h, box.w).y;
+            ROLLED for (int w = 0; w < box.columns; w++, count++, from += args.y_w) {
                 places[count] = n * image_pitch + h * ROW_STEP * row_pitch + w * COLUMN_STEP * STAGED_C;
                 global vector *to = panels + count * VECTORS;
                 ROLLED for (int k = 0; k < channels; k += BLOCK, to += PANEL) {
-                    if (Y_CONTIGUOUS) fetch_soon(from + 8 * f.y_w + channel + k);
+                    if (Y_CONTIGUOUS) fetch_soon(from + 8 * args.y_w + channel + k);
                     UNROLL for (int v = 0; v < VECTORS; v++)
                         to[v] = OUT_C % BLOCK && k + v * LANES >= channels
-                            ? (vector)0 : gradient_at(f, from, channel + k + v * LANES, channels - k - v * LANES);
+                            ? (vector)0 : gradient_at(args, from, channel + k + v * LANES, channels - k - v * LANES);
                 }
             }
         }
@@ -36,9 +36,9 @@ inline int stage_gradients(const Frame f, const Box box, int channel, int channe
 }
 
 WORKER conv(TASK_PARAMETERS, long image_pitch, long row_pitch, long window_size) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const Result result = RESULT;
-    global sum_t *window = OWN_SLAB;
+    global acc_t *window = OWN_SLAB;
     global vector *panels = (global vector *)(window + window_size), *totals = panels + CHUNK_BLOCKS * PANEL;
     uint places[BOX_PIXELS];
     clear(window, window_size);  // the last columns of a run may overhang it, and must not be slow to multiply
@@ -49,18 +49,18 @@ WORKER conv(TASK_PARAMETERS, long image_pitch, long row_pitch, long window_size)
         const int end_c = min(IN_C, first_c + CHUNK_SLICES * STAGED_C);
         bool is_first = true;
         FOR_EACH_BOX(index, split) {
-            const Box box = BOX_AT(f, index);
-            const int pixels = stage_gradients(f, box, group * OUT_C + first_k, channels, panels, places, image_pitch, row_pitch);
+            const Box box = BOX_AT(args, index);
+            const int pixels = stage_gradients(args, box, group * OUT_C + first_k, channels, panels, places, image_pitch, row_pitch);
             global vector *run_totals = totals;
             ROLLED for (int c = first_c; c < end_c; c += STAGED_C) {
                 const int present = min(end_c - c, STAGED_C), length = SLICES > 1 ? present : RUN;
                 ROLLED for (int n = 0; n < box.images; n++)
-                    stage_box(f, box, n, group * IN_C + c, present, window + n * image_pitch, row_pitch);
+                    stage_box(args, box, n, group * IN_C + c, present, window + n * image_pitch, row_pitch);
                 ROLLED for (int run = 0; run < TAPS_H * RUNS_W; run++, run_totals += RUN_SUMS) {
-                    const global sum_t *inputs = window + run / RUNS_W * TAP_STEP_H * row_pitch + run % RUNS_W * TAP_STEP_W * STAGED_C;
+                    const global acc_t *inputs = window + run / RUNS_W * TAP_STEP_H * row_pitch + run % RUNS_W * TAP_STEP_W * STAGED_C;
                     ROLLED for (int j = 0; j * COLUMNS < length; j++)
                         ROLLED for (int block = 0; block * BLOCK < channels; block++)
-                            add_products(run_totals + (j * CHUNK_BLOCKS + block) * BLOCK_SUMS, is_first, inputs + j * COLUMNS,
+                            add_products(run_totals + (j * CHUNK_BLOCKS + block) * BLOCK_ACCS, is_first, inputs + j * COLUMNS,
                                          places, 0, panels + block * PANEL, pixels);
                 }
             }
@@ -73,7 +73,7 @@ WORKER conv(TASK_PARAMETERS, long image_pitch, long row_pitch, long window_size)
                     const uint run = (c / STAGED_C * TAPS_H * TAPS_W + tap) / (TAPS_W / RUNS_W);
                     const uint along = tap % (TAPS_W / RUNS_W) * STAGED_C + c % STAGED_C;
                     const Entry e = {group, first_k + k, first_c + c, tap / TAPS_W, tap % TAPS_W};
-                    hand_over(result, OWN_PARTIALS(split), e, totals[(long)run * RUN_SUMS + (along / COLUMNS * CHUNK_BLOCKS + k / BLOCK) * BLOCK_SUMS
+                    hand_over(result, OWN_PARTIALS(split), e, totals[(long)run * RUN_SUMS + (along / COLUMNS * CHUNK_BLOCKS + k / BLOCK) * BLOCK_ACCS
                                                                      + along % COLUMNS * VECTORS + k % BLOCK / LANES]);
                 }
     }

@@ -10,7 +10,7 @@ from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
 from ...forward.cpu.stage import boxes_of, even_part, stage_source, window_of
 from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
-from ..formulation import Form, forms
+from ..formulation import Formulation, forms
 from ..problem import WeightGradientProblem
 from . import tasks
 
@@ -26,7 +26,7 @@ class Blocking(NamedTuple):
     out_channels: int
     in_channels: int
     swapped: bool
-    bundle: int
+    merged_groups: int
     splits: int = 1
 
 
@@ -39,7 +39,7 @@ class Direct(Algorithm[WeightGradientProblem, Blocking]):
     def candidates(self, problem: WeightGradientProblem, device: Capabilities) -> list[Candidate[Blocking]]:
         found = {}
         for form, *sizes in product(forms(problem, lanes_of(problem.forward, device)), (256, 64), (384, 96)):
-            blocking = Blocking(sizes[0], sizes[1], form.swapped, form.bundle)
+            blocking = Blocking(sizes[0], sizes[1], form.swapped, form.merged_groups)
             s = Schedule(problem, device, blocking)
             for splits in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
                 candidate = Candidate(blocking._replace(splits=splits), s.seconds(splits))
@@ -54,7 +54,7 @@ class Schedule:
     """How one blocking cuts one problem into tasks."""
 
     def __init__(self, problem: WeightGradientProblem, device: Capabilities, blocking: Blocking) -> None:
-        self.form, self.device = Form(problem, blocking.swapped, blocking.bundle), device
+        self.form, self.device = Formulation(problem, blocking.swapped, blocking.merged_groups), device
         self.conv = conv = self.form.conv
         self.lanes, self.registers = lanes_of(conv, device), tasks.registers_for(conv, device)
         self.box = min(boxes_of(conv, _BOX_PIXELS, 1), key=lambda box: box.count(conv))

@@ -16,10 +16,10 @@
     for (uint index = (ulong)boxes * (split) / splits; index < (ulong)boxes * ((split) + 1) / splits; index++)
 
 // `e.k` is the first channel of the vector.
-inline void deliver_vector(const Result to, const Entry e, vector sums) {
-    sum_t values[LANES];
-    write_vector(sums, values);
-    if (BUNDLE == 1 && !ACROSS_GROUPS && e.k + LANES <= OUT_C) {
+inline void deliver_vector(const Result to, const Entry e, vector acc) {
+    acc_t values[LANES];
+    write_vector(acc, values);
+    if (MERGED_GROUPS == 1 && !ACROSS_GROUPS && e.k + LANES <= OUT_C) {
         global result_t *first = address_of(to, e);
         UNROLL for (int i = 0; i < LANES; i++) put_result(values[i], first + i * to.k);
         return;
@@ -31,9 +31,9 @@ inline void deliver_vector(const Result to, const Entry e, vector sums) {
 }
 
 // `partials` is null where there is one split.
-inline void hand_over(const Result to, global vector *partials, const Entry e, vector sums) {
-    if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = sums;
-    else deliver_vector(to, e, sums);
+inline void hand_over(const Result to, global vector *partials, const Entry e, vector acc) {
+    if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = acc;
+    else deliver_vector(to, e, acc);
 }
 #define OWN_PARTIALS(split) (splits > 1 ? partials + (split) * SPLIT_VECTORS : 0)
 
@@ -44,14 +44,14 @@ WORKER merge(RESULT_PARAMETERS, const global vector *partials, uint splits) {
     partials += get_global_id(0) * (long)IN_C * TAPS_H * TAPS_W;
     ROLLED for (uint tap = 0; tap < TAPS_H * TAPS_W; tap++)
         ROLLED for (uint c = 0; c < IN_C; c++, partials++) {
-            vector sums = *partials;
-            ROLLED for (uint split = 1; split < splits; split++) sums += partials[split * SPLIT_VECTORS];
+            vector acc = *partials;
+            ROLLED for (uint split = 1; split < splits; split++) acc += partials[split * SPLIT_VECTORS];
             const Entry e = {group, k, c, tap / TAPS_W, tap % TAPS_W};
-            deliver_vector(result, e, sums);
+            deliver_vector(result, e, acc);
         }
 }
 
 // The gradient's channels from `channel` on, of which only `count` exist.
-inline vector gradient_at(const Frame f, const global data_t *pixel, int channel, int count) {
-    return WIDE(get_some)(pixel + channel * f.y_c, f.y_c, Y_LANES, VECTOR_AXIS % LANES ? count : LANES);
+inline vector gradient_at(const ConvArgs args, const global data_t *pixel, int channel, int count) {
+    return WIDE(get_some)(pixel + channel * args.y_c, args.y_c, Y_LANES, VECTOR_AXIS % LANES ? count : LANES);
 }

@@ -13,7 +13,7 @@ from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
 from ...forward.cpu.stage import Box
 from ...forward.cpu.workers import lanes_of, sum_bytes, worker_recipe
 from ...problem import ConvProblem
-from ..formulation import Form
+from ..formulation import Formulation
 
 #: Cycles of one core: for a multiply-add of vectors, a staged vector, a staged value that no vector could take,
 #: a weight's way to the output, and a launch.
@@ -57,8 +57,8 @@ def best_few(candidates: Iterable[Candidate[T]]) -> list[Candidate[T]]:
 
 
 def task_recipe(
-    form: Form, device: Capabilities, text: str, *arguments: Argument, parts: int, splits: int, box: Box, slab: int,
-    across_groups: bool = False,
+    form: Formulation, device: Capabilities, text: str, *arguments: Argument, parts: int, splits: int, box: Box,
+    slab: int, across_groups: bool = False,
 ) -> Recipe:  # fmt: skip
     """`text` defines `conv(TASK_PARAMETERS, arguments...)`. With `across_groups` a vector holds one channel of each."""
     conv, lanes = form.conv, lanes_of(form.conv, device)

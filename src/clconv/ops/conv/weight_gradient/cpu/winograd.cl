@@ -15,7 +15,7 @@
 #define SLICES CEIL_DIV(IN_C, STAGED_C)
 #define PARTS (GROUPS * BLOCK_CHUNKS * SLICES)
 
-inline void transform_window(const global sum_t *from, long row_pitch, int channels, global sum_t *to) {
+inline void transform_window(const global acc_t *from, long row_pitch, int channels, global acc_t *to) {
     ROLLED for (int c = 0; c < channels; c += LANES) {
         vector halfway[WINDOW_H][PRODUCTS_W];
         ROLLED for (int i = 0; i < WINDOW_H; i++) {
@@ -32,15 +32,15 @@ inline void transform_window(const global sum_t *from, long row_pitch, int chann
     }
 }
 
-inline void transform_gradients(const Frame f, int n, int h, int w, int channel, int channels, global vector *to) {
-    const global data_t *corner = place_at(f, n, h, w).y;
+inline void transform_gradients(const ConvArgs args, int n, int h, int w, int channel, int channels, global vector *to) {
+    const global data_t *corner = place_at(args, n, h, w).y;
     ROLLED for (uint k = 0; k < CEIL_DIV(channels, BLOCK) * BLOCK; k += LANES) {
         vector halfway[TILE_H][PRODUCTS_W];
         ROLLED for (int i = 0; i < TILE_H; i++) {
-            const int present = h + i < f.out_h && k < channels ? f.out_w - w : 0;
+            const int present = h + i < args.out_h && k < channels ? args.out_w - w : 0;
             vector row[TILE_W];
             UNROLL for (int j = 0; j < TILE_W; j++)
-                row[j] = j < present ? gradient_at(f, corner + i * f.y_h + j * f.y_w, channel + k, channels - k) : (vector)0;
+                row[j] = j < present ? gradient_at(args, corner + i * args.y_h + j * args.y_w, channel + k, channels - k) : (vector)0;
             gradient_along_w(row, halfway[i]);
         }
         global vector *own = to + k / BLOCK * PANEL + k % BLOCK / LANES;
@@ -69,11 +69,11 @@ inline void transform_totals(const Result result, global vector *partials, Entry
 }
 
 WORKER conv(TASK_PARAMETERS) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const Result result = RESULT;
-    global sum_t *inputs = OWN_SLAB;
+    global acc_t *inputs = OWN_SLAB;
     global vector *gradients = (global vector *)(inputs + PRODUCTS * INPUTS_PITCH), *totals = gradients + PRODUCTS * GRADIENTS_PITCH;
-    global sum_t *window = (global sum_t *)(totals + PRODUCTS * TOTALS_PITCH);
+    global acc_t *window = (global acc_t *)(totals + PRODUCTS * TOTALS_PITCH);
     // Channels beyond the last are multiplied too, and must not be slow to.
     clear(inputs, PRODUCTS * INPUTS_PITCH);
     clear(window, inputs + slab_size - window);
@@ -83,23 +83,23 @@ WORKER conv(TASK_PARAMETERS) {
         const int first_c = task / BLOCK_CHUNKS % SLICES * STAGED_C, present = min(IN_C - first_c, STAGED_C);
         bool is_first = true;
         FOR_EACH_BOX(index, split) {
-            const Box box = BOX_AT(f, index);
+            const Box box = BOX_AT(args, index);
             const int across = CEIL_DIV(box.columns, TILE_W), columns = WINDOW_W + (across - 1) * TILE_W * STRIDE_W;
             int tiles = 0;
             ROLLED for (int n = box.n; n < box.n + box.images; n++)
                 ROLLED for (int h = box.h; h < box.h + box.rows; h += TILE_H) {
-                    const Window strip = {n, group * IN_C + first_c, present, (long)h * STRIDE_H - f.pad_top,
-                                          (long)box.w * STRIDE_W - f.pad_left, WINDOW_H, columns};
-                    stage(f, strip, window, columns * STAGED_C);
+                    const Region strip = {n, group * IN_C + first_c, present, (long)h * STRIDE_H - args.pad_top,
+                                          (long)box.w * STRIDE_W - args.pad_left, WINDOW_H, columns};
+                    stage(args, strip, window, columns * STAGED_C);
                     ROLLED for (int i = 0; i < across; i++, tiles++) {
                         transform_window(window + i * TILE_W * STRIDE_W * STAGED_C, columns * STAGED_C, present, inputs + tiles * TILE_PITCH);
-                        transform_gradients(f, n, h, box.w + i * TILE_W, group * OUT_C + first_k, channels, gradients + tiles * VECTORS);
+                        transform_gradients(args, n, h, box.w + i * TILE_W, group * OUT_C + first_k, channels, gradients + tiles * VECTORS);
                     }
                 }
             ROLLED for (int product = 0; product < PRODUCTS; product++)
                 ROLLED for (int j = 0; j * COLUMNS < present; j++)
                     ROLLED for (int block = 0; block * BLOCK < channels; block++)
-                        add_products(totals + product * TOTALS_PITCH + (j * CHUNK_BLOCKS + block) * BLOCK_SUMS, is_first,
+                        add_products(totals + product * TOTALS_PITCH + (j * CHUNK_BLOCKS + block) * BLOCK_ACCS, is_first,
                                      inputs + product * INPUTS_PITCH + j * COLUMNS, 0, TILE_PITCH,
                                      gradients + product * GRADIENTS_PITCH + block * PANEL, tiles);
             is_first = false;
@@ -109,7 +109,7 @@ WORKER conv(TASK_PARAMETERS) {
             ROLLED for (uint c = 0; c < present; c++) {
                 const Entry e = {group, first_k + k, first_c + c, 0, 0};
                 transform_totals(result, OWN_PARTIALS(split), e,
-                                 totals + (c / COLUMNS * CHUNK_BLOCKS + k / BLOCK) * BLOCK_SUMS + c % COLUMNS * VECTORS + k % BLOCK / LANES);
+                                 totals + (c / COLUMNS * CHUNK_BLOCKS + k / BLOCK) * BLOCK_ACCS + c % COLUMNS * VECTORS + k % BLOCK / LANES);
             }
     }
 }

@@ -11,6 +11,7 @@ import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Algorithm, Candidate
@@ -20,7 +21,7 @@ from ...forward.cpu.straight_line import product_source
 from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
 from ...problem import ConvProblem
 from ...winograd_matrices import MAX_PRODUCTS, transforms
-from ..formulation import Form
+from ..formulation import Formulation
 from ..problem import WeightGradientProblem
 from . import tasks
 
@@ -76,7 +77,7 @@ class Schedule:
     """How one kind of tile cuts one problem into tasks."""
 
     def __init__(self, problem: WeightGradientProblem, device: Capabilities, tiles: Tiles) -> None:
-        self.form, self.device, self.tiles = Form(problem), device, tiles
+        self.form, self.device, self.tiles = Formulation(problem), device, tiles
         self.conv = conv = self.form.conv
         self.lanes, self.registers = lanes_of(conv, device), tasks.registers_for(conv, device)
         self.down, self.across = map(transforms, tiles[:2], conv.taps, conv.stride)
@@ -167,7 +168,7 @@ def _tile_sizes(conv: ConvProblem) -> Iterator[tuple[int, int]]:
     rounding = (
         0.21
         * math.sqrt(8 + (_BOX_TILES + _LONGEST_SPLIT) / 2)
-        * float(np.finfo(source.sum_type(conv.dtype)).eps)
+        * float(np.finfo(accumulator_type(conv.dtype)).eps)
     )
     for size in dict.fromkeys((length(n, taps_h), length(n, taps_w)) for n in range(2, 6)):
         growth = math.prod(axis.error_growth for axis in map(transforms, size, conv.taps, conv.stride))

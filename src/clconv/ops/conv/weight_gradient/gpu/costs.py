@@ -2,31 +2,31 @@
 
 from pathlib import Path
 
-from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.problem import T
-from ....common.gpu_costs import WARP, Demand, GpuAlgorithm
+from ....common.gpu_costs import WARP, Counts, GpuAlgorithm
 from ...problem import ConvProblem
 from ..problem import WeightGradientProblem
 from .split_k import merging_ways
 
 
-class Priced(GpuAlgorithm[WeightGradientProblem, T]):
+class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
     coefficients_file = Path(__file__).with_name("coefficients.json")
     hopeless = 2.0
 
 
-def split_demand(
-    conv: ConvProblem, device: Capabilities, tiles: int, splits: int, sums: int, *, relaid: int = 0, resident: int,
+def split_counts(
+    conv: ConvProblem, device: Capabilities, tiles: int, splits: int, sums: int, *, reordered: int = 0, resident: int,
     warps: int, multiplying: float, instructions: float, local: float, fetched: float, waits: float,
-) -> Demand:  # fmt: skip
+) -> Counts:  # fmt: skip
     """Takes the counts of one split of one tile, which has so many `sums`, and adds the merge.
 
-    `relaid` is the bytes of the operands' copies.
+    `reordered` is the bytes of the operands' copies.
     """
-    partial_bytes = tiles * splits * sums * source.sum_type(conv.dtype).itemsize
-    return Demand(
+    partial_bytes = tiles * splits * sums * accumulator_type(conv.dtype).itemsize
+    return Counts(
         tiles * splits, resident, warps, multiplying, instructions, local, fetched, waits, sums / warps / WARP,
-        conv.least_bytes + 2 * relaid, copied=partial_bytes, launches=2, is_split=relaid > 0,
+        conv.least_bytes + 2 * reordered, copied=partial_bytes, launches=2, is_split=reordered > 0,
         merged=splits / merging_ways(tiles * sums // 4, splits, device),
     )  # fmt: skip

@@ -17,43 +17,43 @@ inline Entry entry_at(slot_t slot, int i) {
 }
 
 // Converting outside the condition lets all of a run's loads be under way at once.
-inline sum4 quad_if(bool is_present, const global data_t *p, long step, int lanes, int count) {
-    if (lanes < 4 || GROUPS % 4) return is_present ? get_some4(p, step, lanes, count) : (sum4)0;
+inline acc4 quad_if(bool is_present, const global data_t *p, long step, int lanes, int count) {
+    if (lanes < 4 || GROUPS % 4) return is_present ? get_some4(p, step, lanes, count) : (acc4)0;
     raw4 raw = 0;
     if (is_present) raw = LOAD_RAW4(p);
     return FROM_RAW4(raw);
 }
 
 kernel void sum_pixels(SPLIT_PARAMETERS) {
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const uint quad = get_global_id(0) % QUADS, top = get_global_id(0) / QUADS % ROW_SETS * ROWS;
-    const uint split = get_global_id(0) / (QUADS * ROW_SETS), runs = (f.out_w + RUN - 1) / RUN;
+    const uint split = get_global_id(0) / (QUADS * ROW_SETS), runs = (args.out_w + RUN - 1) / RUN;
     if (split >= splits) return;
     const int count = GROUPS % 4 ? GROUPS - quad * 4 : 4;
-    const global data_t *inputs = f.x + quad * 4 * f.x_c;
+    const global data_t *inputs = args.x + quad * 4 * args.x_c;
 
-    sum4 sums[ROWS][TAPS_W];
-    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < TAPS_W; s++) sums[r][s] = 0;
-    ROLLED for (pixel_t index = split; index < (pixel_t)f.batch * f.out_h * runs; index += splits) {
+    acc4 acc[ROWS][TAPS_W];
+    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < TAPS_W; s++) acc[r][s] = 0;
+    ROLLED for (pixel_t index = split; index < (pixel_t)args.batch * args.out_h * runs; index += splits) {
         const pixel_t line = index / runs;
-        const int n = quotient(line, f.out_h, f.h_magic, f.h_shift), h = line - (pixel_t)n * f.out_h, w = (index - line * runs) * RUN;
-        const global data_t *from = place_at(f, n, h, w).y + quad * 4 * f.y_c;
-        sum4 gradients[RUN];
-        UNROLL for (int i = 0; i < RUN; i++) gradients[i] = quad_if(w + i < f.out_w, from + i * f.y_w, f.y_c, Y_LANES, count);
+        const int n = quotient(line, args.out_h, args.h_magic, args.h_shift), h = line - (pixel_t)n * args.out_h, w = (index - line * runs) * RUN;
+        const global data_t *from = place_at(args, n, h, w).y + quad * 4 * args.y_c;
+        acc4 gradients[RUN];
+        UNROLL for (int i = 0; i < RUN; i++) gradients[i] = quad_if(w + i < args.out_w, from + i * args.y_w, args.y_c, Y_LANES, count);
         // Columns beyond the last window stay unread: a NaN there must not meet a zero.
-        const int left = w * STRIDE_W - f.pad_left;
-        const uint width = max(min(f.in_w, (f.out_w - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1 - f.pad_left), 0);
+        const int left = w * STRIDE_W - args.pad_left;
+        const uint width = max(min(args.in_w, (args.out_w - 1) * STRIDE_W + (TAPS_W - 1) * DILATION_W + 1 - args.pad_left), 0);
         UNROLL for (int r = 0; r < ROWS; r++) {
-            const int row = h * STRIDE_H + (top + r) * DILATION_H - f.pad_top;
-            const global data_t *start = bytes_on(inputs, n * IN_BYTES(f.x_n) + row * IN_BYTES(f.x_h) + left * IN_BYTES(f.x_w));
-            sum4 values[SPAN];
+            const int row = h * STRIDE_H + (top + r) * DILATION_H - args.pad_top;
+            const global data_t *start = bytes_on(inputs, n * IN_BYTES(args.x_n) + row * IN_BYTES(args.x_h) + left * IN_BYTES(args.x_w));
+            acc4 values[SPAN];
             UNROLL for (int j = 0; j < SPAN; j++)
-                values[j] = quad_if((uint)row < (uint)f.in_h & (uint)(left + j) < width, bytes_on(start, j * IN_BYTES(f.x_w)),
-                                    f.x_c, X_LANES, count);
+                values[j] = quad_if((uint)row < (uint)args.in_h & (uint)(left + j) < width, bytes_on(start, j * IN_BYTES(args.x_w)),
+                                    args.x_c, X_LANES, count);
             UNROLL for (int i = 0; i < RUN; i++)
-                UNROLL for (int s = 0; s < TAPS_W; s++) sums[r][s] += gradients[i] * values[i * STRIDE_W + s * DILATION_W];
+                UNROLL for (int s = 0; s < TAPS_W; s++) acc[r][s] += gradients[i] * values[i * STRIDE_W + s * DILATION_W];
         }
     }
     UNROLL for (int r = 0; r < ROWS; r++)
-        UNROLL for (int s = 0; s < TAPS_W; s++) partials[split * slots + ((top + r) * TAPS_W + s) * (long)QUADS + quad] = sums[r][s];
+        UNROLL for (int s = 0; s < TAPS_W; s++) partials[split * slots + ((top + r) * TAPS_W + s) * (long)QUADS + quad] = acc[r][s];
 }

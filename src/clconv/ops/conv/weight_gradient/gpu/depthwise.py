@@ -8,12 +8,12 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
-from ....common.gpu_costs import WARP, Demand
-from ...params import frame
+from ....common.gpu_costs import WARP, Counts
+from ...params import kernel_params
 from ...problem import ConvProblem
-from ..formulation import LONGEST_PLAIN_SUM, Form
+from ..formulation import LONGEST_PLAIN_SUM, Formulation
 from ..problem import WeightGradientProblem
-from .costs import Priced, split_demand
+from .costs import GradientGpuAlgorithm, split_counts
 from .split_k import split_launches, useful_splits
 
 _THREADS = 128
@@ -28,7 +28,7 @@ class Share(NamedTuple):
     splits: int
 
 
-class GpuDepthwise(Priced[Share]):
+class GpuDepthwise(GradientGpuAlgorithm[Share]):
     name = "depthwise"
 
     def is_default_on(self, device: Capabilities) -> bool:
@@ -55,22 +55,22 @@ class GpuDepthwise(Priced[Share]):
                 for splits in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
                     yield Share(rows, run, splits)
 
-    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Demand:
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Counts:
         conv, (rows, run, splits), warps = problem.forward, parameters, _THREADS // WARP
         steps, groups = ceil_div(_runs(conv, run), splits), ceil_div(_items(conv, rows) * splits, _THREADS)
         loads, sums = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
         # Each group leaves sums of its own, as if it were a split of one tile.
-        return split_demand(
+        return split_counts(
             conv, device, 1, groups, sums * _THREADS, resident=_resident(conv, device, rows, run), warps=warps,
             multiplying=steps * run * sums, instructions=8 * loads + 60 * steps * warps,
             local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
         )  # fmt: skip
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
-        form, (rows, run, splits) = Form(problem), parameters
+        form, (rows, run, splits) = Formulation(problem), parameters
         conv, threads = form.conv, min(_THREADS, device.max_group)
         launches = split_launches(
-            form, device, frame(conv, device, across_groups=True),
+            form, device, kernel_params(conv, device, across_groups=True),
             source.defines(ROWS=rows, RUN=run) + source.include(__file__, "depthwise.cl"),
             slots=_items(conv, 1) * conv.taps[1], splits=splits,
             groups=ceil_div(_items(conv, rows) * splits, threads), threads=threads,

@@ -29,35 +29,35 @@ inline Entry entry_at(slot_t slot, int i) {
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void sum_pixels(SPLIT_PARAMETERS) {
-    local sum4 inputs[2][STEP][TILE_M / 4 + 1], gradients[2][STEP][TILE_N / 4 + 1];  // skewed against bank conflicts
-    const Frame f = FRAME;
+    local acc4 inputs[2][STEP][TILE_M / 4 + 1], gradients[2][STEP][TILE_N / 4 + 1];  // skewed against bank conflicts
+    const ConvArgs args = CONV_ARGS;
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
     const uint thread = get_local_id(0), across = thread % ACROSS, down = thread / ACROSS;
-    const pixel_t steps = (f.pixels + STEP - 1) / STEP;
+    const pixel_t steps = (args.pixels + STEP - 1) / STEP;
     const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
 
     // Neighbouring work-items load neighbours in memory: channels, or else pixels.
     const uint row = Y_CONTIGUOUS ? thread / LOADERS : thread % STEP, loader = Y_CONTIGUOUS ? thread % LOADERS : thread / STEP;
     const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + loader * Y_WIDTH;
-    const global data_t *channels = f.x + group * IN_C * f.x_c;
+    const global data_t *channels = args.x + group * IN_C * args.x_c;
     Tap taps[X_PASSES];
     UNROLL for (int i = 0; i < X_PASSES; i++)
-        taps[i] = tap_at(f, tile % COLUMN_TILES * TILE_M + (loader + i * LOADERS) * X_WIDTH, TAPS_W, TILE_M);
+        taps[i] = tap_at(args, tile % COLUMN_TILES * TILE_M + (loader + i * LOADERS) * X_WIDTH, TAPS_W, TILE_M);
 
-    sum4 sums[OWN][OWN / 4];
-    UNROLL for (int n = 0; n < OWN; n++) UNROLL for (int m = 0; m < OWN / 4; m++) sums[n][m] = 0;
+    acc4 acc[OWN][OWN / 4];
+    UNROLL for (int n = 0; n < OWN; n++) UNROLL for (int m = 0; m < OWN / 4; m++) acc[n][m] = 0;
     x_run next_x[X_PASSES];
     y_run next_y[Y_PASSES];
-#define FETCH(step) {                                                                                             \
-        const Window window = window_at(f, (step) * STEP + row);                                                  \
-        const bool is_pixel = (step) * STEP + row < f.pixels;                                                     \
-        UNROLL for (int i = 0; i < X_PASSES; i++)                                                                 \
-            next_x[i] = is_pixel & is_inside(f, window, taps[i])                                                  \
-                ? GET_X(bytes_on(channels, window.offset + taps[i].offset), 1, X_WIDTH) : (x_run)0;               \
-        const global data_t *from = place(f, (step) * STEP + row).y + (group * OUT_C + k) * f.y_c;                \
-        UNROLL for (int i = 0; i < Y_PASSES; i++)                                                                 \
-            next_y[i] = is_pixel && (OUT_C % TILE_N == 0 || k + i * LOADERS * Y_WIDTH < OUT_C)                    \
-                ? GET_Y(from + i * LOADERS * Y_WIDTH * f.y_c, 1, Y_WIDTH) : (y_run)0;                             \
+#define FETCH(step) {                                                                                    \
+        const WindowOrigin window = window_at(args, (step) * STEP + row);                                \
+        const bool is_pixel = (step) * STEP + row < args.pixels;                                         \
+        UNROLL for (int i = 0; i < X_PASSES; i++)                                                        \
+            next_x[i] = is_pixel & is_inside(args, window, taps[i])                                      \
+                ? GET_X(bytes_on(channels, window.offset + taps[i].offset), 1, X_WIDTH) : (x_run)0;      \
+        const global data_t *from = place(args, (step) * STEP + row).y + (group * OUT_C + k) * args.y_c; \
+        UNROLL for (int i = 0; i < Y_PASSES; i++)                                                        \
+            next_y[i] = is_pixel && (OUT_C % TILE_N == 0 || k + i * LOADERS * Y_WIDTH < OUT_C)           \
+                ? GET_Y(from + i * LOADERS * Y_WIDTH * args.y_c, 1, Y_WIDTH) : (y_run)0;                 \
     }
     FETCH(first)
     ROLLED for (pixel_t step = first; step < last; step++) {
@@ -68,15 +68,15 @@ void sum_pixels(SPLIT_PARAMETERS) {
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLL_STEP for (int p = 0; p < STEP; p++) {
-            sum4 a[OWN / 4];
+            acc4 a[OWN / 4];
             UNROLL for (int m = 0; m < OWN / 4; m++) a[m] = inputs[side][p][m * ACROSS + across];
             UNROLL for (int n = 0; n < OWN; n += 4) {
-                const sum4 b = gradients[side][p][n / 4 * DOWN + down];
+                const acc4 b = gradients[side][p][n / 4 * DOWN + down];
                 UNROLL for (int m = 0; m < OWN / 4; m++) {
-                    sums[n][m] += b.x * a[m];
-                    sums[n + 1][m] += b.y * a[m];
-                    sums[n + 2][m] += b.z * a[m];
-                    sums[n + 3][m] += b.w * a[m];
+                    acc[n][m] += b.x * a[m];
+                    acc[n + 1][m] += b.y * a[m];
+                    acc[n + 2][m] += b.z * a[m];
+                    acc[n + 3][m] += b.w * a[m];
                 }
             }
         }
@@ -85,6 +85,6 @@ void sum_pixels(SPLIT_PARAMETERS) {
     UNROLL for (int n = 0; n < OWN; n++)
         UNROLL for (int m = 0; m < OWN / 4; m++) {
             const uint within = ((n / 4 * DOWN + down) * 4 + n % 4) * (TILE_M / 4) + m * ACROSS + across;
-            partials[split * slots + (ulong)tile * (TILE_M / 4 * TILE_N) + within] = sums[n][m];
+            partials[split * slots + (ulong)tile * (TILE_M / 4 * TILE_N) + within] = acc[n][m];
         }
 }

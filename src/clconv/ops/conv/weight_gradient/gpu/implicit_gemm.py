@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
-from ....common.gpu_costs import WARP, Demand
+from ....common.gpu_costs import WARP, Counts
 from ....common.vectors import lanes
 from ...im2col import im2col_macros
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
-from ..formulation import LONGEST_PLAIN_SUM, Form, forms
+from ..formulation import LONGEST_PLAIN_SUM, Formulation, forms
 from ..problem import WeightGradientProblem
-from .costs import Priced, split_demand
+from .costs import GradientGpuAlgorithm, split_counts
 from .split_k import split_launches, useful_splits
 
 
@@ -26,7 +27,7 @@ class Tile(NamedTuple):
     step: int
     own: int
     swapped: bool = False
-    bundle: int = 1
+    merged_groups: int = 1
     splits: int = 1
 
     @property
@@ -40,7 +41,7 @@ _TILES = (
 )  # fmt: skip
 
 
-class ImplicitGemm(Priced[Tile]):
+class ImplicitGemm(GradientGpuAlgorithm[Tile]):
     name = "implicit_gemm"
 
     def is_default_on(self, device: Capabilities) -> bool:
@@ -61,17 +62,19 @@ class ImplicitGemm(Priced[Tile]):
                     )
                     least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
                     for splits in useful_splits(_tiles(conv, tile), steps, room, least):
-                        yield tile._replace(swapped=form.swapped, bundle=form.bundle, splits=splits)
+                        yield tile._replace(
+                            swapped=form.swapped, merged_groups=form.merged_groups, splits=splits
+                        )
 
-    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
-        tile, conv = parameters, Form(problem, parameters.swapped, parameters.bundle).conv
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
+        tile, conv = parameters, Formulation(problem, parameters.swapped, parameters.merged_groups).conv
         steps = ceil_div(ceil_div(conv.pixels, tile.step), tile.splits)
         pixels, warps, (x_width, y_width) = steps * tile.step, tile.threads // WARP, _widths(conv, device)
         loads, reads = (
             pixels * (tile.columns / x_width + tile.channels / y_width) / WARP,
             warps * pixels * tile.own / 2,
         )
-        return split_demand(
+        return split_counts(
             conv, device, _tiles(conv, tile), tile.splits, tile.columns * tile.channels,
             resident=_resident(conv, device, tile), warps=warps,
             multiplying=pixels * tile.columns * tile.channels * _words(conv) / 128,
@@ -80,18 +83,18 @@ class ImplicitGemm(Priced[Tile]):
         )  # fmt: skip
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, form = parameters, Form(problem, parameters.swapped, parameters.bundle)
+        tile, form = parameters, Formulation(problem, parameters.swapped, parameters.merged_groups)
         conv = form.conv
         (x_width, y_width), tiles = _widths(conv, device), _tiles(conv, tile)
         constants = im2col_macros(conv, conv.in_channels) + source.defines(
             TILE_M=tile.columns, TILE_N=tile.channels, STEP=tile.step, OWN=tile.own,
-            X_WIDTH=x_width, x_run=f"sum{x_width}", GET_X=f"get{x_width}",
-            Y_WIDTH=y_width, y_run=f"sum{y_width}", GET_Y=f"get{y_width}",
+            X_WIDTH=x_width, x_run=f"acc{x_width}", GET_X=f"get{x_width}",
+            Y_WIDTH=y_width, y_run=f"acc{y_width}", GET_Y=f"get{y_width}",
             # A CPU's compiler takes seconds over the unrolled step.
             UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
         )  # fmt: skip
         launches = split_launches(
-            form, device, frame(conv, device), constants + source.include(__file__, "implicit_gemm.cl"),
+            form, device, kernel_params(conv, device), constants + source.include(__file__, "implicit_gemm.cl"),
             slots=tiles * tile.columns * tile.channels // 4, splits=tile.splits, groups=tiles * tile.splits,
             threads=tile.threads,
         )  # fmt: skip
@@ -109,7 +112,7 @@ def _widths(conv: ConvProblem, device: Capabilities) -> tuple[int, int]:
 
 
 def _words(conv: ConvProblem) -> int:
-    return source.sum_type(conv.dtype).itemsize // 4
+    return accumulator_type(conv.dtype).itemsize // 4
 
 
 def _local_bytes(conv: ConvProblem, tile: Tile) -> int:

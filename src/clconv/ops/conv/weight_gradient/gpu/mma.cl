@@ -8,14 +8,14 @@ inline void await_stage() {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], local_address_t gradients_at) {
+inline void multiply(float (*acc)[TILE_N / 2], uint (*a)[4], local_address_t gradients_at) {
     const uint lane = get_local_id(0) % WARP, row = transposed_b_load_row(lane), chunk = transposed_b_load_chunk(lane);
     UNROLL for (int j = 0; j < TILE_N / 16; j++) {
         uint b[4];
         load_fragment_transposed(b, gradients_at + (j / 4 * STEP + row) * 128 + (j % 4 * 2 + chunk ^ row % 8) * 16);
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            mma_f16(sums[block] + 2 * j * FRAGMENT_ACCS, a[block], b[0], b[1]);
-            mma_f16(sums[block] + (2 * j + 1) * FRAGMENT_ACCS, a[block], b[2], b[3]);
+            mma_f16(acc[block] + 2 * j * FRAGMENT_ACCS, a[block], b[0], b[1]);
+            mma_f16(acc[block] + (2 * j + 1) * FRAGMENT_ACCS, a[block], b[2], b[3]);
         }
     }
 }

@@ -6,7 +6,7 @@
 #define CHUNKS (PER_GROUP * GROUPS)
 #define SPANS ((CHUNKS + SPAN - 1) / SPAN)
 
-kernel void relay(const global ushort *restrict x, long x_offset, long x_n, long x_c, long x_h, long x_w, global uint4 *y,
+kernel void reorder(const global ushort *restrict x, long x_offset, long x_n, long x_c, long x_h, long x_w, global uint4 *y,
                   long y_offset, int batch, int height, int in_w, int out_w, int pad_left) {
     const uint thread = get_local_id(0), block = get_group_id(0), chunk = block % SPANS * SPAN + thread % SPAN;
     const pixel_t pixel = (pixel_t)(block / SPANS) * PIXELS + thread / SPAN, line = pixel / out_w, image = line / height;

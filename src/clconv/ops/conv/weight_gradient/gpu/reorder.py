@@ -42,7 +42,7 @@ class Chunked:
         """By the name of the operand that each replaces."""
         before, after = self.original.operands(), self.conv.operands()
         changed = (name for name in ("input", "output") if after[name] is not before[name])
-        return {name: Scratch(f"relaid {name}", after[name].nbytes, like_operand=True) for name in changed}
+        return {name: Scratch(f"reordered {name}", after[name].nbytes, like_operand=True) for name in changed}
 
     @property
     def copied_bytes(self) -> int:
@@ -62,7 +62,7 @@ class Chunked:
         sizes = ints(conv.batch, *before.shape[2:], after.shape[3], pad_left)
         groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
         arguments: tuple[Argument, ...] = Operand(name), *longs(*before.strides), self.copies[name], *sizes
-        return Launch(text, "relay", arguments, (groups,), (_THREADS // span * span,))
+        return Launch(text, "reorder", arguments, (groups,), (_THREADS // span * span,))
 
     def _chunked(self, layout: Layout, channels: int) -> Layout:
         is_chunked = channels % _CHUNK == 0 and layout.vector_bytes(1) == 2 * _CHUNK

@@ -4,7 +4,7 @@
 #pragma once
 #include "../result.cl"
 
-#define SPLIT_PARAMETERS CONV_PARAMETERS, global sum4 *partials, long slots, int splits
+#define SPLIT_PARAMETERS CONV_PARAMETERS, global acc4 *partials, long slots, int splits
 
 inline Entry entry_at(slot_t slot, int i);
 

@@ -2,10 +2,11 @@
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
 from .....core.recipe import Argument, Launch, Scratch, ints, longs
-from ...params import Frame
-from ..formulation import Form
+from ...params import KernelParams
+from ..formulation import Formulation
 
 _MERGE_GROUP = 256
 #: Work-items that keep one compute unit's loads busy.
@@ -13,7 +14,7 @@ _BUSY_ITEMS = 1024
 
 
 def split_launches(
-    form: Form, device: Capabilities, common: Frame, text: str, *, slots: int, splits: int, groups: int,
+    form: Formulation, device: Capabilities, common: KernelParams, text: str, *, slots: int, splits: int, groups: int,
     threads: int,
 ) -> list[Launch]:  # fmt: skip
     """`text` includes splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
@@ -33,7 +34,7 @@ def split_launches(
         + text
         + source.include(__file__, "split_k_reduction.cl")
     )
-    partials = Scratch("partials", splits * slots * 4 * source.sum_type(form.conv.dtype).itemsize)
+    partials = Scratch("partials", splits * slots * 4 * accumulator_type(form.conv.dtype).itemsize)
     shared: tuple[Argument, ...] = partials, *longs(slots), *ints(splits)
     ways = merging_ways(slots, splits, device)
     merging = *form.arguments, *shared, *ints(ways)

@@ -2,7 +2,7 @@
 //
 //     columns (r, s, c)  [ x[window + tap] ]  times  [ gradient ]  channels k,      summed over the pixels
 //
-// A group owns one tile for one split of the pixels. A team of four warps owns BLOCKS blocks of 64 columns by all
+// A group owns one tile for one split of the pixels. A warpgroup of four warps owns BLOCKS blocks of 64 columns by all
 // TILE_N channels. A stage holds STEP pixels of both operands, as panels of [pixel][64 values], swizzled. That is how
 // channels-last data lies in memory, and the transpose of what tensor cores take: they turn it as they read it.
 //
@@ -32,7 +32,7 @@
 #define X_AT (STAGES * Y_BYTES)
 #define ZEROS_AT (X_AT + STAGES * X_BYTES)
 
-// Slots run over [tile][block][8 channels][work-item of the team], as the sums lie in registers. The operands may be
+// Slots run over [tile][block][8 channels][work-item of the warpgroup], as the sums lie in registers. The operands may be
 // padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
 inline Entry entry_at(slot_t slot, int i) {
     const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
@@ -45,28 +45,28 @@ inline Entry entry_at(slot_t slot, int i) {
     return e;
 }
 
-inline void fence_accumulators(float (*sums)[TILE_N / 2]) {
+inline void fence_accumulators(float (*acc)[TILE_N / 2]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < TILE_N / 2; i++) fence_accumulator(sums[block] + i);
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) fence_accumulator(acc[block] + i);
 }
 
 // Starts to copy one pass of a step's rows. It has no branch: between multiplications, one would make them all wait.
-inline void fetch(const Frame f, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
+inline void fetch(const ConvArgs args, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
                   pixel_t first, bool is_needed, int pass, local_address_t x_slot, local_address_t y_slot) {
-    const int start = pass * ROWS_PER_PASS, lead = SHARED_TAPS > 1 ? f.pad_left : 0;
+    const int start = pass * ROWS_PER_PASS, lead = SHARED_TAPS > 1 ? args.pad_left : 0;
     const uint row = start + get_local_id(0) / 8;
     const pixel_t pixel = first + row;
-    Window window = window_at(f, pixel - lead);
-    const bool is_pixel = pixel - lead < f.pixels;  // before the first pixel, the index wraps around
-    window.offset += lead * IN_BYTES(f.x_w);
+    WindowOrigin window = window_at(args, pixel - lead);
+    const bool is_pixel = pixel - lead < args.pixels;  // before the first pixel, the index wraps around
+    window.offset += lead * IN_BYTES(args.x_w);
     if (SHARED_TAPS > 1) window.w = 0;
     UNROLL for (int i = 0; i < PANELS; i++)
         copy_async(x_slot + (i * X_ROWS + start) * 128, bytes_on(inputs, window.offset + taps[i].offset),
-                   is_pixel & is_inside(f, window, taps[i]), is_needed & (start + ROWS_PER_PASS <= X_ROWS || row < X_ROWS));
-    const global data_t *gradients = place(f, pixel).y + first_channel;
+                   is_pixel & is_inside(args, window, taps[i]), is_needed & (start + ROWS_PER_PASS <= X_ROWS || row < X_ROWS));
+    const global data_t *gradients = place(args, pixel).y + first_channel;
     UNROLL for (int i = 0; i < Y_PANELS && start < STEP; i++)
         copy_async(y_slot + (i * STEP + start) * 128, gradients + i * 64,
-                   pixel < f.pixels & (OUT_C % TILE_N + TILE_N % 64 == 0 || i * 64 < channels),
+                   pixel < args.pixels & (OUT_C % TILE_N + TILE_N % 64 == 0 || i * 64 < channels),
                    is_needed & (start + ROWS_PER_PASS <= STEP || row < STEP));
 }
 
@@ -74,19 +74,19 @@ kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void sum_pixels(SPLIT_PARAMETERS) {
     local uint memory[ZEROS_AT / 4 + 32] __attribute__((aligned(1024)));
     const local_address_t base = LOCAL_ADDRESS(memory);
-    const Frame f = FRAME;
+    const ConvArgs args = CONV_ARGS;
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
     const uint thread = get_local_id(0), lane = thread % WARP, chunk = thread % 8, first_block = thread / WARPGROUP * BLOCKS;
-    const pixel_t steps = (f.pixels + STEP - 1) / STEP;
+    const pixel_t steps = (args.pixels + STEP - 1) / STEP;
     const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
 
     const int tile_k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N;
     const local_address_t slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
     Tap taps[PANELS];
-    UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(f, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W, PANELS * 64);
-#define FETCH(step, pass, stage)                                                                                 \
-    fetch(f, f.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
+    UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(args, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W, PANELS * 64);
+#define FETCH(step, pass, stage)                                                                                          \
+    fetch(args, args.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
           (step) * STEP, (step) < last, pass, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES)
     ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
         UNROLL for (int pass = 0; pass < PASSES; pass++) FETCH(first + ahead, pass, ahead);
@@ -97,29 +97,29 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const uint own_row = transposed_a_load_row(lane), own_chunk = thread / WARP % 4 * 2 + transposed_a_load_chunk(lane);
     local_address_t rows_at[BLOCKS];
     int shifts[BLOCKS];
-    float sums[BLOCKS][TILE_N / 2];
+    float acc[BLOCKS][TILE_N / 2];
     UNROLL for (int block = 0; block < BLOCKS; block++) {
         shifts[block] = (first_block + block) % SHARED_TAPS * DILATION_W;
         const uint row = own_row + shifts[block];
         rows_at[block] = base + X_AT + ((first_block + block) / SHARED_TAPS * X_ROWS + row) * 128 + (own_chunk ^ row % 8) * 16;
-        UNROLL for (int i = 0; i < TILE_N / 2; i++) sums[block][i] = 0;
+        UNROLL for (int i = 0; i < TILE_N / 2; i++) acc[block][i] = 0;
     }
 
     uint stage = 0, filling = AHEAD;
     pixel_t step = first;
-    fence_accumulators(sums);
+    fence_accumulators(acc);
     ROLLED do {
         await_stage();
         UNROLL for (int k = 0; k < STEP; k += 16) {
             const pixel_t pixel = step * STEP + k + own_row;
-            const int left = locate(f, pixel).w - f.pad_left;
+            const int left = locate(args, pixel).w - args.pad_left;
             uint a[BLOCKS][4];
             UNROLL for (int block = 0; block < BLOCKS; block++) {
-                const bool is_present = SHARED_TAPS == 1 || (pixel < f.pixels & (uint)(left + shifts[block]) < (uint)f.in_w);
+                const bool is_present = SHARED_TAPS == 1 || (pixel < args.pixels & (uint)(left + shifts[block]) < (uint)args.in_w);
                 // The same banks in the row of zeros, so that it conflicts with no other lane's.
                 load_fragment_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
             }
-            multiply(sums, a, base + stage * Y_BYTES + k * 128);
+            multiply(acc, a, base + stage * Y_BYTES + k * 128);
             // A lone pass goes second. In the first place, ptxas makes each multiplication wait for the one before.
             UNROLL for (int pass = k / 16 ^ (PASSES == 1); pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
             await_multiplying();
@@ -129,11 +129,11 @@ void sum_pixels(SPLIT_PARAMETERS) {
         filling = filling == STAGES - 1 ? 0 : filling + 1;
     } while (++step < last);
     finish_multiplying();
-    fence_accumulators(sums);
+    fence_accumulators(acc);
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
             const slot_t own = (slot_t)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / FRAGMENT_N) + j) * WARPGROUP + thread % WARPGROUP;
-            if (BUNDLE == 1 || is_wanted(own)) partials[split * slots + own] = vload4(j, sums[block]);
+            if (MERGED_GROUPS == 1 || is_wanted(own)) partials[split * slots + own] = vload4(j, acc[block]);
         }
 }

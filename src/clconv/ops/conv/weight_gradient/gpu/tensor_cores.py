@@ -9,18 +9,18 @@ from typing import ClassVar, NamedTuple
 
 from .....core import source
 from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.element_types import FLOAT16
 from .....core.layout import ceil_div
 from .....core.recipe import Operand, Recipe
-from .....core.source import FLOAT16
-from ....common.gpu_costs import Demand
+from ....common.gpu_costs import Counts
 from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
 from ...composing import rewired
 from ...im2col import im2col_macros, is_matrix
-from ...params import frame
+from ...params import kernel_params
 from ...problem import ConvProblem
-from ..formulation import Form, forms
+from ..formulation import Formulation, forms
 from ..problem import WeightGradientProblem
-from .costs import Priced, split_demand
+from .costs import GradientGpuAlgorithm, split_counts
 from .reorder import Chunked
 from .split_k import split_launches, useful_splits
 
@@ -35,13 +35,13 @@ _WASTEFUL = 1.35
 
 class Tile(NamedTuple):
     #: Sets of four warps, and the blocks of 64 columns that each owns.
-    teams: int
+    warpgroups: int
     blocks: int
     channels: int
     #: Whether one fetch of the input serves all the taps along a line.
     shares_rows: bool
     swapped: bool
-    bundle: int
+    merged_groups: int
     splits: int = 1
 
 
@@ -63,7 +63,7 @@ class _Schedule:
 
     @property
     def panels(self) -> int:
-        return self.tile.teams * self.tile.blocks // self.shared_taps
+        return self.tile.warpgroups * self.tile.blocks // self.shared_taps
 
     @cached_property
     def tiles(self) -> int:
@@ -73,7 +73,7 @@ class _Schedule:
     @property
     def sums(self) -> int:
         """In one tile."""
-        return self.tile.teams * self.tile.blocks * 64 * self.tile.channels
+        return self.tile.warpgroups * self.tile.blocks * 64 * self.tile.channels
 
     @property
     def stage_bytes(self) -> int:
@@ -85,12 +85,12 @@ class _Schedule:
         return self.tile.blocks * (self.tile.channels // 2 + 10) + 2 * self.panels + 22
 
 
-class _TensorCores(Priced[Tile]):
+class _TensorCores(GradientGpuAlgorithm[Tile]):
     unit: ClassVar[MatrixUnit]
     #: Pixels in a stage, and the stages that are being multiplied rather than filled.
     step: ClassVar[int]
     busy_stages: ClassVar[int]
-    #: (teams, blocks), and the channels, of the tiles.
+    #: (warpgroups, blocks), and the channels, of the tiles.
     shapes: ClassVar[tuple[tuple[int, int], ...]]
     widths: ClassVar[tuple[int, ...]]
 
@@ -110,7 +110,7 @@ class _TensorCores(Priced[Tile]):
         for form in forms(problem, 64):
             chunked, conv = Chunked(form.conv), Chunked(form.conv).conv
             tiles = (
-                Tile(*shape, channels, shares_rows, form.swapped, form.bundle)
+                Tile(*shape, channels, shares_rows, form.swapped, form.merged_groups)
                 for shape, channels, shares_rows in product(self.shapes, self.widths, _ways_to_fetch(conv))
             )
             fitting = [s for tile in tiles if self._fits(s := _Schedule(chunked, tile, self.step), device)]
@@ -123,17 +123,17 @@ class _TensorCores(Priced[Tile]):
                 for splits in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
                     yield s.tile._replace(splits=splits)
 
-    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Demand:
+    def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, s = parameters, self._schedule(problem, parameters)
-        conv, warps, blocks = s.conv, 4 * tile.teams, tile.teams * tile.blocks
+        conv, warps, blocks = s.conv, 4 * tile.warpgroups, tile.warpgroups * tile.blocks
         steps = ceil_div(ceil_div(conv.pixels, self.step), tile.splits)
         substeps, copies = steps * self.step / 16, steps * s.stage_bytes / 512
         locating = 4 * substeps * (8 if is_matrix(conv) else 24) + tile.shares_rows * substeps * (
             8 * warps + 12 * blocks
         )
         gradient_reads = blocks if self.unit is WGMMA else warps
-        return split_demand(
-            conv, device, s.tiles, tile.splits, s.sums, relaid=s.chunked.copied_bytes,
+        return split_counts(
+            conv, device, s.tiles, tile.splits, s.sums, reordered=s.chunked.copied_bytes,
             resident=self._resident(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
             instructions=locating + copies * (8 if conv.is_padded else 4) + substeps * warps * 10,
             local=substeps * (16 * blocks + gradient_reads * tile.channels / 4) + 4 * copies,
@@ -142,7 +142,11 @@ class _TensorCores(Priced[Tile]):
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, s = parameters, self._schedule(problem, parameters)
-        form, conv, stages = Form(problem, tile.swapped, tile.bundle), s.conv, self._stages(s, device)
+        form, conv, stages = (
+            Formulation(problem, tile.swapped, tile.merged_groups),
+            s.conv,
+            self._stages(s, device),
+        )
         constants = im2col_macros(conv, conv.in_channels) + source.defines(
             BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
             SHARED_TAPS=s.shared_taps,
@@ -150,26 +154,28 @@ class _TensorCores(Priced[Tile]):
         )  # fmt: skip
         text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
         summing, *merging = split_launches(
-            form, device, frame(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
-            groups=s.tiles * tile.splits, threads=128 * tile.teams,
+            form, device, kernel_params(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
+            groups=s.tiles * tile.splits, threads=128 * tile.warpgroups,
         )  # fmt: skip
         copies = s.chunked.copies
         summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
         return Recipe(tuple(map(form.wired, (*map(s.chunked.launch, copies), summing, *merging))))
 
     def _schedule(self, problem: WeightGradientProblem, tile: Tile) -> _Schedule:
-        return _Schedule(Chunked(Form(problem, tile.swapped, tile.bundle).conv), tile, self.step)
+        return _Schedule(
+            Chunked(Formulation(problem, tile.swapped, tile.merged_groups).conv), tile, self.step
+        )
 
     def _stages(self, s: _Schedule, device: Capabilities) -> int:
         return min(_MAX_STAGES, (self.local_bytes(s, device) - _ROW_BYTES) // s.stage_bytes)
 
     def _resident(self, s: _Schedule, device: Capabilities) -> int:
-        return device.occupancy(128 * s.tile.teams, s.registers, self._stages(s, device) * s.stage_bytes)
+        return device.occupancy(128 * s.tile.warpgroups, s.registers, self._stages(s, device) * s.stage_bytes)
 
     def _fits(self, s: _Schedule, device: Capabilities) -> bool:
-        is_even = s.tile.teams * s.tile.blocks % s.shared_taps == 0
+        is_even = s.tile.warpgroups * s.tile.blocks % s.shared_taps == 0
         has_registers = s.registers <= min(
-            255, device.architecture.registers // (WGMMA.lanes * s.tile.teams) // 8 * 8
+            255, device.architecture.registers // (WGMMA.lanes * s.tile.warpgroups) // 8 * 8
         )
         return is_even and has_registers and self._stages(s, device) >= self.busy_stages + 2
 
@@ -197,7 +203,7 @@ class Wgmma(_TensorCores):
         return device.local_bytes // _sharing(schedule) - 1024
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
-        occupancy = f'"{_sharing(schedule)}, of {128 * schedule.tile.teams}"'
+        occupancy = f'"{_sharing(schedule)}, of {128 * schedule.tile.warpgroups}"'
         return (
             source.defines(OCCUPANCY=occupancy)
             + WGMMA.source(device, prefetch_bytes=_ROW_BYTES)
@@ -208,7 +214,7 @@ class Wgmma(_TensorCores):
 
 def _sharing(s: _Schedule) -> int:
     """Small groups share a multiprocessor, so that it has more warps to turn to."""
-    return 2 if s.tile.teams <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024 else 1
+    return 2 if s.tile.warpgroups <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024 else 1
 
 
 def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:

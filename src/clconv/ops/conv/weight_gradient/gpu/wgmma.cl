@@ -9,10 +9,10 @@ inline void await_stage() {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-inline void multiply(float (*sums)[TILE_N / 2], uint (*a)[4], local_address_t gradients_at) {
+inline void multiply(float (*acc)[TILE_N / 2], uint (*a)[4], local_address_t gradients_at) {
     const ulong descriptor = opaque_descriptor(matrix_descriptor(gradients_at, STEP * 128));
     wgmma_fence();
-    UNROLL for (int block = 0; block < BLOCKS; block++) multiply_rows(sums[block], a[block], descriptor);
+    UNROLL for (int block = 0; block < BLOCKS; block++) multiply_rows(acc[block], a[block], descriptor);
     wgmma_commit();
 }
 

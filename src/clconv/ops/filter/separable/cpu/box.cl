@@ -28,7 +28,7 @@ inline void sum_suffixes(global kept_t *ring, int rows, int pitch, int count) {
 CPU_KERNEL void box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int level_count, int level_pitch,
                            const global int *restrict terms, int term_count) {
     const Plane p = PLANE;
-    global sum_t *divisors = scratch + get_global_id(0) * slot, *prefix = divisors + pitch;
+    global acc_t *divisors = scratch + get_global_id(0) * slot, *prefix = divisors + pitch;
     global kept_t *ring = (global kept_t *)(prefix + pitch), *levels = ring + (p.y.taps + 1) * pitch;
     fill_kept(levels, level_count * level_pitch, 0);
     for (long number = get_global_id(0); number < task_count(p, band, strip); number += get_global_size(0)) {
@@ -54,21 +54,21 @@ CPU_KERNEL void box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int level_count, 
                 UNROLL for (int v = 0; v < RUN; v++) across[v] = get(levels + terms[0] + i + v * LANES);
                 ROLLED for (int term = 1; term < term_count; term++)
                     UNROLL for (int v = 0; v < RUN; v++) across[v] += get(levels + terms[term] + i + v * LANES);
-                vec sums[RUN];
+                vec acc[RUN];
                 UNROLL for (int v = 0; v < RUN; v++) {
                     const int at = i + v * LANES;
                     // Whole numbers can be taken out of a sum again, so there the prefix is the window.
                     const vec total = get(prefix + at) + as_sum(EXACT ? across[v] - get(row + at) : across[v]);
                     put(total, prefix + at);
                     put(across[v], row + at);
-                    sums[v] = EXACT ? total : total + as_sum(get(row + pitch + at));
+                    acc[v] = EXACT ? total : total + as_sum(get(row + pitch + at));
                 }
                 if (y < t.top) continue;
                 if (row_is_inner && i >= columns.first && i + RUN * LANES <= columns.end) {
-                    UNROLL for (int v = 0; v < RUN; v++) store(inner_mean(p, sums[v]), output + i + v * LANES);
+                    UNROLL for (int v = 0; v < RUN; v++) store(inner_mean(p, acc[v]), output + i + v * LANES);
                 } else {
                     vec spilled[RUN];
-                    UNROLL for (int v = 0; v < RUN; v++) spilled[v] = sums[v];
+                    UNROLL for (int v = 0; v < RUN; v++) spilled[v] = acc[v];
                     store_edge(p, t, columns, y, i, spilled, RUN);
                 }
             }

@@ -4,8 +4,8 @@ import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import FLOAT64
 from .....core.recipe import Argument, Launch, Table, ints
-from .....core.source import FLOAT64
 from ..passes import Sweep
 from ..problem import PlaneProblem
 from .strips import SHORT_SUM, Strips, Tiling, keeps_shorts, padded_line, strip_launch

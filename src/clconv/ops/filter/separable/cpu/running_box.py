@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .....core.capabilities import Capabilities
+from .....core.element_types import FLOAT64
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, ints
-from .....core.source import FLOAT64
 from ... import elements
 from ...elements import INT32
 from ..passes import LAUNCH_SECONDS, Sweep

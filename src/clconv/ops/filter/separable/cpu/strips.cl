@@ -5,7 +5,7 @@
 #pragma once
 #include "../plane.cl"
 
-#define STRIP_PARAMETERS global sum_t *restrict scratch, long slot, long band, int strip, int pitch
+#define STRIP_PARAMETERS global acc_t *restrict scratch, long slot, long band, int strip, int pitch
 
 // OpenCL's own `prefetch` is nothing on PoCL and a slow call on Intel's runtime. Any address is harmless.
 #if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
@@ -40,7 +40,7 @@ inline Task task_at(const Plane p, long band, int strip, long number) {
     return t;
 }
 
-inline void fill_line(global sum_t *line, int count, sum_t value) {
+inline void fill_line(global acc_t *line, int count, acc_t value) {
     for (int i = 0; i < count; i += LANES) put((vec)value, line + i);
 }
 
@@ -49,7 +49,7 @@ inline const global input_t *row_start(const Plane p, const Task t, index_t posi
     return t.input + position * p.input_row + (t.left + p.x.taps - 1 - p.x.before) * p.channels;
 }
 
-inline void fill_kept(global kept_t *line, int count, sum_t value) {
+inline void fill_kept(global kept_t *line, int count, acc_t value) {
     for (int i = 0; i < count; i += LANES) put((kept)(kept_t)value, line + i);
 }
 
@@ -88,14 +88,14 @@ inline void load_line(const Plane p, const Task t, index_t position, global kept
 // Which of a strip's elements have all their taps, and the divisors of all.
 typedef struct {
     int first, end;
-    const global sum_t *divisors;
+    const global acc_t *divisors;
 } Columns;
 
-inline Columns columns_of(const Plane p, const Task t, global sum_t *divisors, int pitch) {
+inline Columns columns_of(const Plane p, const Task t, global acc_t *divisors, int pitch) {
     fill_line(divisors, pitch, divisor(p.x, t.left + t.pixels / 2));
     if (in_margin(p.x, t.left, t.left + t.pixels))
         ROLLED for (int pixel = 0; pixel < t.pixels; pixel++) {
-            const sum_t value = divisor(p.x, t.left + pixel);
+            const acc_t value = divisor(p.x, t.left + pixel);
             ROLLED for (int c = 0; c < p.channels; c++) divisors[pixel * p.channels + c] = value;
         }
     Columns columns;
@@ -106,11 +106,11 @@ inline Columns columns_of(const Plane p, const Task t, global sum_t *divisors, i
 }
 
 // Finishes `count` sums anywhere in a row, from element i on.
-inline void store_edge(const Plane p, const Task t, const Columns columns, index_t y, int i, const vec *sums, int count) {
+inline void store_edge(const Plane p, const Task t, const Columns columns, index_t y, int i, const vec *acc, int count) {
     global output_t *to = t.output + y * p.output_row;
-    const sum_t row_divisor = divisor(p.y, y);
+    const acc_t row_divisor = divisor(p.y, y);
     ROLLED for (int v = 0; v < count && i < t.elements; v++, i += LANES) {
-        const vec result = mean(sums[v], row_divisor * get(columns.divisors + i));
+        const vec result = mean(acc[v], row_divisor * get(columns.divisors + i));
         if (i + LANES <= t.elements) {
             store(result, to + i);
         } else {

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple
 
 from .....core.capabilities import Capabilities
+from .....core.element_types import FLOAT32
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Argument, Launch, Recipe, Scratch, ints, longs
-from .....core.source import FLOAT32
 from ... import elements
 from ..passes import LAUNCH_SECONDS, Sweep
 from ..problem import PlaneProblem
@@ -24,7 +24,7 @@ _MAX_SLOT = 2**30
 #: Starting a row of a strip takes about as long as this many vector operations.
 ROW_OVERHEAD = 250
 
-_KEPT_AS_SUMS = """typedef sum_t kept_t;
+_KEPT_AS_SUMS = """typedef acc_t kept_t;
 typedef vec kept;
 #define keep load
 #define keep1 load1

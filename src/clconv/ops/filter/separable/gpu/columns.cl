@@ -17,11 +17,11 @@ inline void unpack_row(const uint *row, float *values) {
 }
 
 // Applies tap k of `radius` to `count` sums. Tap 0 starts them.
-inline void add_tap(const Axis a, int radius, int sure, int k, float tap, const float *values, float *sums, int count) {
+inline void add_tap(const Axis a, int radius, int sure, int k, float tap, const float *values, float *acc, int count) {
     const int offset = k - radius;
     // Taps within `sure` of the centre always count. A zero in place of the others would pass on NaN.
     const bool counts = offset < -sure ? offset >= -a.before : offset <= sure || offset < a.taps - a.before;
-    if (k == 0) UNROLL for (int i = 0; i < count; i++) sums[i] = counts ? tap * values[i] : 0;
-    else if (counts) UNROLL for (int i = 0; i < count; i++) sums[i] += tap * values[i];
+    if (k == 0) UNROLL for (int i = 0; i < count; i++) acc[i] = counts ? tap * values[i] : 0;
+    else if (counts) UNROLL for (int i = 0; i < count; i++) acc[i] += tap * values[i];
 }
 

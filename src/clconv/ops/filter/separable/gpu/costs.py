@@ -19,7 +19,7 @@ _TAIL = 0.32
 _OVERLAP = 2.8
 
 
-class Demand(NamedTuple):
+class StreamCounts(NamedTuple):
     groups: int
     threads: int
     #: Of each work-item.
@@ -36,7 +36,7 @@ def allotted(registers: int) -> int:
     return round_up(registers, 8)
 
 
-def seconds(problem: PlaneProblem, device: Capabilities, demand: Demand) -> float:
+def seconds(problem: PlaneProblem, device: Capabilities, demand: StreamCounts) -> float:
     for_each_unit = max(demand.groups / device.compute_units, 1)
     resident = min(
         device.occupancy(demand.threads, allotted(demand.registers), demand.local_bytes), for_each_unit

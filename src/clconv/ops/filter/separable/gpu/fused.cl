@@ -54,30 +54,30 @@ inline void load_rows(const Plane p, const global input_t *image, uint fill_word
 
 // `add_tap` for a box, whose taps lie `stride` values apart. A window is a suffix of the first `count` values
 // and a prefix of the rest, which `prefixes` gathers; so no sum holds a value from outside its window.
-inline void add_to_box(int taps, int k, const float *values, float *sums, int count, int stride, float *prefixes) {
+inline void add_to_box(int taps, int k, const float *values, float *acc, int count, int stride, float *prefixes) {
     if (k == 0) {
-        UNROLL for (int i = count - 1; i >= 0; i--) sums[i] = i + stride < count ? values[i] + sums[i + stride] : values[i];
+        UNROLL for (int i = count - 1; i >= 0; i--) acc[i] = i + stride < count ? values[i] + acc[i + stride] : values[i];
         return;
     }
     UNROLL for (int i = 0; i < stride; i++) {
         const int last = count - stride + i, complete = last - (taps - 1 - k) * stride;
         prefixes[i] = k == 1 ? values[last] : prefixes[i] + values[last];
-        if (complete >= 0) sums[complete] += prefixes[i];
+        if (complete >= 0) acc[complete] += prefixes[i];
     }
 }
 
 inline void filter_down(const Plane p, const Taps taps, const uint *rows, local float *to) {
-    float values[LOADED * ELEMENTS], sums[ROWS * ELEMENTS], prefixes[ELEMENTS];
+    float values[LOADED * ELEMENTS], acc[ROWS * ELEMENTS], prefixes[ELEMENTS];
     UNROLL for (int i = 0; i < ROWS - 1; i++) unpack_row(rows + i * WORDS, values + i * ELEMENTS);
     UNROLL for (int k = 0; k <= 2 * Y_RADIUS; k++) {
         unpack_row(rows + (k + ROWS - 1) * WORDS, values + (k + ROWS - 1) * ELEMENTS);
         if (ADDS && ROWS <= 2 * Y_RADIUS + 1)
-            add_to_box(2 * Y_RADIUS + 1, k, values + k * ELEMENTS, sums, ROWS * ELEMENTS, ELEMENTS, prefixes);
+            add_to_box(2 * Y_RADIUS + 1, k, values + k * ELEMENTS, acc, ROWS * ELEMENTS, ELEMENTS, prefixes);
         else
-            add_tap(p.y, Y_RADIUS, Y_SURE, k, taps.y[k], values + k * ELEMENTS, sums, ROWS * ELEMENTS);
+            add_tap(p.y, Y_RADIUS, Y_SURE, k, taps.y[k], values + k * ELEMENTS, acc, ROWS * ELEMENTS);
     }
     UNROLL for (int o = 0; o < ROWS; o++, to += PITCH) {
-        const float *from = sums + o * ELEMENTS;
+        const float *from = acc + o * ELEMENTS;
         if (ELEMENTS == 1) *to = from[0];
         if (ELEMENTS == 2) *(local float2 *)to = (float2)(from[0], from[1]);
         UNROLL for (int e = 0; e + 3 < ELEMENTS; e += 4)
@@ -90,7 +90,7 @@ inline void get_quad(const local float4 *line, int i, float *values) {
     values[i] = v.x, values[i + 1] = v.y, values[i + 2] = v.z, values[i + 3] = v.w;
 }
 
-inline void filter_across(const Plane p, const Taps taps, const local float4 *line, float *sums) {
+inline void filter_across(const Plane p, const Taps taps, const local float4 *line, float *acc) {
     float values[RUN + 2 * HALO], prefixes[CHANNELS];
     UNROLL for (int i = (HALO - REACH) / 4 * 4; i < HALO - REACH + RUN; i += 4) get_quad(line, i, values);
     UNROLL for (int k = 0; k <= 2 * X_RADIUS; k++) {
@@ -98,22 +98,22 @@ inline void filter_across(const Plane p, const Taps taps, const local float4 *li
         const int first = HALO - REACH + k * CHANNELS, last = first + RUN - 1;
         if (k && last % 4 < CHANNELS) get_quad(line, last / 4 * 4, values);
         if (ADDS && RUN <= (2 * X_RADIUS + 1) * CHANNELS)
-            add_to_box(2 * X_RADIUS + 1, k, values + first, sums, RUN, CHANNELS, prefixes);
+            add_to_box(2 * X_RADIUS + 1, k, values + first, acc, RUN, CHANNELS, prefixes);
         else
-            add_tap(p.x, X_RADIUS, X_SURE, k, taps.x[k], values + first, sums, RUN);
+            add_tap(p.x, X_RADIUS, X_SURE, k, taps.x[k], values + first, acc, RUN);
     }
 }
 
-inline void finish(const Plane p, index_t y, index_t element, float *sums) {
+inline void finish(const Plane p, index_t y, index_t element, float *acc) {
     const index_t pixel = element / CHANNELS;
     if (!in_margin(p.y, y, y + 1) && !in_margin(p.x, pixel, pixel + (RUN + 2 * CHANNELS - 2) / CHANNELS)) {
-        UNROLL for (int i = 0; i < RUN; i++) sums[i] = inner_mean(p, sums[i]);
+        UNROLL for (int i = 0; i < RUN; i++) acc[i] = inner_mean(p, acc[i]);
         return;
     }
     const uint channel = RUN % CHANNELS ? element % CHANNELS : 0;
     UNROLL for (int i = 0; i < RUN; i++) {
         const float count = divisor(p.y, y) * divisor(p.x, pixel + (channel + i) / CHANNELS);
-        sums[i] = quick_mean(sums[i], count, reciprocal(count));
+        acc[i] = quick_mean(acc[i], count, reciprocal(count));
     }
 }
 
@@ -140,11 +140,11 @@ void fused_filter(PLANE_PARAMETERS, const Taps taps, uint fill_word, int band_ro
             const int row = task / (SPAN / RUN), run = task % (SPAN / RUN);
             const index_t y = top + row, element = t.left + run * RUN;
             if (y >= p.y.length || element >= p.x.length * CHANNELS) continue;
-            float sums[RUN];
-            filter_across(p, taps, lines[row] + run * (SLOT(RUN) / 4), sums);
-            finish(p, y, element, sums);
+            float acc[RUN];
+            filter_across(p, taps, lines[row] + run * (SLOT(RUN) / 4), acc);
+            finish(p, y, element, acc);
             global output_t *to = p.output + t.plane * p.output_plane + y * p.output_row + element;
-            store_results(to, sums, RUN, p.x.length * CHANNELS - element);
+            store_results(to, acc, RUN, p.x.length * CHANNELS - element);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

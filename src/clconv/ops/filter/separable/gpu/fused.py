@@ -115,7 +115,7 @@ def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
     )
 
 
-def _demand(problem: PlaneProblem, tile: FusedTile) -> costs.Demand:
+def _demand(problem: PlaneProblem, tile: FusedTile) -> costs.StreamCounts:
     (y_radius, x_radius), elements, span = (
         columns.radii(problem),
         _elements(problem, tile),
@@ -134,7 +134,7 @@ def _demand(problem: PlaneProblem, tile: FusedTile) -> costs.Demand:
     across += tile.run * (1 + storing * tile.run / 16 + 6 * problem.output.dtype.itemsize * apart) + 50
     across *= tile.rows * span / tile.run / tile.threads
     steps = min(tile.steps, ceil_div(problem.input.shape[1], tile.rows))
-    return costs.Demand(
+    return costs.StreamCounts(
         _groups(problem, tile),
         tile.threads,
         _registers(problem, tile),

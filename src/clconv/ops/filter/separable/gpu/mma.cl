@@ -19,12 +19,12 @@
 #define LOW 1
 
 // sums += band * values, over `blocks` blocks of 16 terms.
-inline void multiply(uint sums[4], const uint band[][2], const uint *values, int blocks, bool band_is_signed) {
+inline void multiply(uint acc[4], const uint band[][2], const uint *values, int blocks, bool band_is_signed) {
     UNROLL for (int b = 0; b + 1 < blocks; b += 2) {
         const uint a[4] = {band[b][0], band[b][1], band[b + 1][0], band[b + 1][1]};
-        mma_bytes(sums, a, values[b], values[b + 1], band_is_signed);
+        mma_bytes(acc, a, values[b], values[b + 1], band_is_signed);
     }
-    if (blocks % 2) mma_bytes_k16(sums, band[blocks - 1], values[blocks - 1], band_is_signed);
+    if (blocks % 2) mma_bytes_k16(acc, band[blocks - 1], values[blocks - 1], band_is_signed);
 }
 
 // Four pixels near a border, from `x` on. `columns` holds their sources.
@@ -141,7 +141,7 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
         barrier(CLK_LOCAL_MEM_FENCE);
 
         UNROLL for (int c = 0; c < CHANNELS; c++) {
-            uint sums[2][4];
+            uint acc[2][4];
             UNROLL for (int eight = 0; eight < 2; eight++) {
                 const local uint *row = staged[step & 1][c][acc_row(lane, acc_index(eight, 0))] + 4 * warp;
                 uint values[X_BLOCKS], high[4] = {0}, low[4] = {0};
@@ -153,11 +153,11 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
                 multiply(high, across[HIGH], values, X_BLOCKS, false);
                 if (SPLIT) multiply(low, across[SPLIT], values, X_BLOCKS, true);
                 UNROLL for (int i = 0; i < 4; i++)
-                    sums[eight][i] = SPLIT ? high[i] * (x_scale << 8) + (low[i] * x_scale + 0x8000) : high[i];
+                    acc[eight][i] = SPLIT ? high[i] * (x_scale << 8) + (low[i] * x_scale + 0x8000) : high[i];
             }
             UNROLL for (int side = 0; side < 2; side++) {
-                const uint upper = permute(sums[0][2 * side], sums[0][2 * side + 1], SPLIT ? 0x7362 : 0x5140);
-                const uint lower = permute(sums[1][2 * side], sums[1][2 * side + 1], SPLIT ? 0x7362 : 0x5140);
+                const uint upper = permute(acc[0][2 * side], acc[0][2 * side + 1], SPLIT ? 0x7362 : 0x5140);
+                const uint lower = permute(acc[1][2 * side], acc[1][2 * side + 1], SPLIT ? 0x7362 : 0x5140);
                 UNROLL for (int part = HIGH; part <= LOW; part++) {
                     uint *line = lines[c][side][part];
                     UNROLL for (int b = 0; b + 1 < Y_BLOCKS; b++) line[b] = line[b + 1];

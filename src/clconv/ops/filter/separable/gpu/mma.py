@@ -105,7 +105,7 @@ def _groups(problem: PlaneProblem, warps: int, rows: int) -> int:
     return planes * ceil_div(height, rows) * ceil_div(width, 16 * warps)
 
 
-def _demand(problem: PlaneProblem, device: Capabilities, band: Band) -> costs.Demand:
+def _demand(problem: PlaneProblem, device: Capabilities, band: Band) -> costs.StreamCounts:
     y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
     y_products, x_products = (2, 1) if problem.exact else (3, 2)
     rows, staged = _rows(problem, device, band), 1 + (x_blocks - 1) / band.warps
@@ -118,7 +118,7 @@ def _demand(problem: PlaneProblem, device: Capabilities, band: Band) -> costs.De
         steps * (60 + 8 * problem.channels * across) + rows // 16 * 8 * problem.channels * down + 250
     )
     groups, reads = _groups(problem, band.warps, rows), staged * 16 * steps / rows
-    return costs.Demand(groups, 32 * band.warps, _registers(problem), instructions, steps, reads)
+    return costs.StreamCounts(groups, 32 * band.warps, _registers(problem), instructions, steps, reads)
 
 
 def _bits(one: AxisFilter) -> int:

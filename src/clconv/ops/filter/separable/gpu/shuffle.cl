@@ -54,7 +54,7 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
     ROLLED for (index_t first = top; first < bottom; first += TAPS) {
         UNROLL for (int i = 0; i < TAPS; i++) {
             const index_t y = first + i;
-            float values[ELEMENTS + 2 * REACH], sums[ELEMENTS], *own = values + REACH;
+            float values[ELEMENTS + 2 * REACH], acc[ELEMENTS], *own = values + REACH;
             unpack_row(next, latest[(i + TAPS - 1) % TAPS]);
             if (i + 1 < TAPS || y + 1 < bottom) load_row(p, column, fill_word, y + 1 + Y_RADIUS, is_inside, next);
             if (AHEAD && is_inside && y + 1 + AHEAD < bottom)
@@ -66,14 +66,14 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
                 own[ELEMENTS + e] = from_above(own[e % ELEMENTS], 1 + e / ELEMENTS);
             }
             UNROLL for (int k = 0; k <= 2 * X_RADIUS; k++)
-                add_tap(p.x, X_RADIUS, X_SURE, k, taps.x[k], values + k * CHANNELS, sums, ELEMENTS);
+                add_tap(p.x, X_RADIUS, X_SURE, k, taps.x[k], values + k * CHANNELS, acc, ELEMENTS);
             if (is_inside || !in_margin(p.y, y, y + 1)) {
-                UNROLL for (int e = 0; e < ELEMENTS; e++) sums[e] = inner_mean(p, sums[e]);
+                UNROLL for (int e = 0; e < ELEMENTS; e++) acc[e] = inner_mean(p, acc[e]);
             } else {
                 const float count = divisor(p.y, y) * divisor(p.x, p.x.head), inverse = reciprocal(count);
-                UNROLL for (int e = 0; e < ELEMENTS; e++) sums[e] = quick_mean(sums[e], count, inverse);
+                UNROLL for (int e = 0; e < ELEMENTS; e++) acc[e] = quick_mean(acc[e], count, inverse);
             }
-            if (writes && (is_inside || y < bottom)) store_results(to + y * p.output_row, sums, ELEMENTS, ELEMENTS);
+            if (writes && (is_inside || y < bottom)) store_results(to + y * p.output_row, acc, ELEMENTS, ELEMENTS);
         }
     }
 }

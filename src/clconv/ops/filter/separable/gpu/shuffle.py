@@ -145,7 +145,7 @@ def _groups(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> t
     return ceil_div(planes * height * (problem.line - inner), tile.threads), bands
 
 
-def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> costs.Demand:
+def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> costs.StreamCounts:
     (y_radius, x_radius), elements = columns.radii(problem), _elements(problem, tile)
     for_each_element = 2 * y_radius + 2 * x_radius + 3.5 + problem.exact + sum(costs.piecemeal(problem))
     row = elements * for_each_element + 4 * x_radius * problem.channels + 24
@@ -155,4 +155,4 @@ def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> c
     instructions = (band_groups * (tile.rows * row + 6 * y_radius * elements + 100) + frame) / groups
     # Bands this short run side by side, so the cache serves most of the rows that they share.
     reads = 1 + 0.5 * y_radius / tile.rows + (tile.rows > 4 * y_radius + 2) * 0.15
-    return costs.Demand(groups, tile.threads, _registers(problem, tile), instructions, tile.rows, reads)
+    return costs.StreamCounts(groups, tile.threads, _registers(problem, tile), instructions, tile.rows, reads)

@@ -7,21 +7,21 @@
 #define RUN 15
 
 // `window` holds the RUN - 1 values from before, then RUN new ones. Moves it on afterwards.
-inline void add_taps(sum_t sums[RUN], sum_t window[2 * RUN - 1], const global sum_t *taps, int count) {
+inline void add_taps(acc_t acc[RUN], acc_t window[2 * RUN - 1], const global acc_t *taps, int count) {
     // Each run of taps is summed apart, so that rounding does not pile up.
-    sum_t partial[RUN];
+    acc_t partial[RUN];
     UNROLL for (int o = 0; o < RUN; o++) partial[o] = taps[0] * window[o];
     UNROLL for (int k = 1; k < RUN; k++) {
         if (k >= count) continue;
-        const sum_t tap = taps[k];
+        const acc_t tap = taps[k];
         UNROLL for (int o = 0; o < RUN; o++) partial[o] += tap * window[k + o];
     }
-    UNROLL for (int o = 0; o < RUN; o++) sums[o] += partial[o];
+    UNROLL for (int o = 0; o < RUN; o++) acc[o] += partial[o];
     UNROLL for (int i = 0; i < RUN - 1; i++) window[i] = window[RUN + i];
 }
 
 // Reads the first `wanted` of `count` rows of a column.
-inline void load_column(const Plane p, const global input_t *column, index_t top, int count, int wanted, sum_t *to) {
+inline void load_column(const Plane p, const global input_t *column, index_t top, int count, int wanted, acc_t *to) {
     if (top >= 0 && top + count <= p.y.length) {
         UNROLL for (int i = 0; i < count; i++) to[i] = i < wanted ? load1(column + (top + i) * p.input_row) : 0;
     } else {
@@ -33,31 +33,31 @@ inline void load_column(const Plane p, const global input_t *column, index_t top
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void down(PLANE_PARAMETERS, const global sum_t *restrict taps) {
+void down(PLANE_PARAMETERS, const global acc_t *restrict taps) {
     const Plane p = PLANE;
     const index_t line = p.x.length * p.channels, runs = (p.y.length + RUN - 1) / RUN, task = get_global_id(0);
     const index_t element = task % line, top = task / line % runs * RUN, plane = task / line / runs;
     if (plane >= p.planes) return;
     const global input_t *column = p.input + plane * p.input_plane + element;
-    sum_t sums[RUN] = {0}, window[2 * RUN - 1];
+    acc_t acc[RUN] = {0}, window[2 * RUN - 1];
     load_column(p, column, top - p.y.before, RUN - 1, RUN - 1, window);
     ROLLED for (int k = 0; k < p.y.taps; k += RUN) {
         load_column(p, column, top - p.y.before + k + RUN - 1, RUN, p.y.taps - k, window + RUN - 1);
-        add_taps(sums, window, taps + k, p.y.taps - k);
+        add_taps(acc, window, taps + k, p.y.taps - k);
     }
     global output_t *to = p.output + plane * p.output_plane + top * p.output_row + element;
     if (top + RUN <= p.y.length && !in_margin(p.y, top, top + RUN)) {
-        UNROLL for (int o = 0; o < RUN; o++) store(inner_mean(p, sums[o]), to + o * p.output_row);
+        UNROLL for (int o = 0; o < RUN; o++) store(inner_mean(p, acc[o]), to + o * p.output_row);
     } else {
         UNROLL for (int o = 0; o < RUN; o++)
-            if (top + o < p.y.length) store(mean(sums[o], divisor(p.y, top + o)), to + o * p.output_row);
+            if (top + o < p.y.length) store(mean(acc[o], divisor(p.y, top + o)), to + o * p.output_row);
     }
 }
 
 // A group owns `runs` runs of pixels in each of `rows` rows. Local memory holds them with `segment` taps' reach.
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int runs, int segment) {
-    local sum_t staged[STAGED];
+void across(PLANE_PARAMETERS, const global acc_t *restrict taps, int rows, int runs, int segment) {
+    local acc_t staged[STAGED];
     const Plane p = PLANE;
     const int span = runs * RUN, pitch = (span + segment) * p.channels;
     const int row_threads = THREADS / rows, thread = get_local_id(0) % row_threads;
@@ -65,11 +65,11 @@ void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int r
     const index_t row = group / spans * rows + get_local_id(0) / row_threads;
     const index_t y = row % p.y.length, plane = row / p.y.length, length = p.x.length * p.channels;
     const bool has_row = plane < p.planes, has_run = has_row && thread < runs * p.channels;
-    local sum_t *line = staged + get_local_id(0) / row_threads * pitch;
-    local sum_t *mine = line + thread / p.channels * RUN * p.channels + thread % p.channels;
+    local acc_t *line = staged + get_local_id(0) / row_threads * pitch;
+    local acc_t *mine = line + thread / p.channels * RUN * p.channels + thread % p.channels;
     const global input_t *from = p.input + plane * p.input_plane + y * p.input_row;
 
-    sum_t sums[RUN] = {0}, window[2 * RUN - 1];
+    acc_t acc[RUN] = {0}, window[2 * RUN - 1];
     ROLLED for (int done = 0; done < p.x.taps; done += segment) {
         const int taps_now = min(segment, p.x.taps - done);
         const int wanted = has_row ? (span + taps_now - 1) * p.channels : 0;
@@ -87,14 +87,14 @@ void across(PLANE_PARAMETERS, const global sum_t *restrict taps, int rows, int r
             UNROLL for (int i = 0; i < RUN - 1; i++) window[i] = mine[i * p.channels];
             ROLLED for (int k = 0; k < taps_now; k += RUN) {
                 UNROLL for (int i = RUN - 1; i < 2 * RUN - 1; i++) window[i] = mine[(k + i) * p.channels];
-                add_taps(sums, window, taps + done + k, taps_now - k);
+                add_taps(acc, window, taps + done + k, taps_now - k);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
     // Back through local memory, so that neighbours write neighbouring elements.
-    if (has_run) UNROLL for (int o = 0; o < RUN; o++) mine[o * p.channels] = sums[o];
+    if (has_run) UNROLL for (int o = 0; o < RUN; o++) mine[o * p.channels] = acc[o];
     barrier(CLK_LOCAL_MEM_FENCE);
     const int outputs = has_row ? min((index_t)span, p.x.length - left) * p.channels : 0;
     global output_t *to = p.output + plane * p.output_plane + y * p.output_row + left * p.channels;
