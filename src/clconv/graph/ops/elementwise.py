@@ -8,7 +8,7 @@ import numpy as np
 from ...core.element_types import is_float
 from ...core.layout import Array, Layout, Shape
 from ...core.recipe import Recipe
-from ...ops.pointwise.formula import Formula, Load, Step, Store, Total
+from ...ops.pointwise.formula import Formula, Instruction, Load, Total, Write
 from ...ops.pointwise.functions import CAST, Function
 from ...ops.pointwise.kernels import formula_recipe
 from ..ir import Op, Target, Value
@@ -62,7 +62,7 @@ class Loop(Op):
 
 def copying(value: Value) -> Loop:
     """From "x0" to "output"."""
-    return Loop((Formula(value.shape, (Step(Load("x0"), value.dtype),), (Store("output", 0),)),))
+    return Loop((Formula(value.shape, (Instruction(Load("x0"), value.dtype),), (Write("output", 0),)),))
 
 
 def is_cast(op: Op) -> bool:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...core.layout import Shape
-from ...ops.pointwise.formula import Formula, Load, Number, Step, Store, Total
+from ...ops.pointwise.formula import Formula, Instruction, Load, Number, Total, Write
 from ...ops.pointwise.functions import ROUND_TO_STORAGE
 from ..builder import Graph
 from ..ir import Node, Value
@@ -194,7 +194,7 @@ class _Fuser:
         return ordered
 
     def _loop(self, group: _Group, results: list[Value]) -> Node:
-        steps: list[Step] = []
+        steps: list[Instruction] = []
         inputs: dict[str, Value] = {}
         places: dict[Value, int] = {}
 
@@ -205,20 +205,20 @@ class _Fuser:
                     op, arguments = self.makers[value].op, self.makers[value].inputs.values()
                     assert isinstance(op, Apply | Reduce)
                     action = op.function if isinstance(op, Apply) else Total(op.kind)
-                    step = Step(
+                    step = Instruction(
                         action, value.dtype, tuple(step_of(argument, owner) for argument in arguments)
                     )
                 elif value.constant and value.size == 1:
-                    step = Step(Number(value.constant.array.flat[0]), value.dtype)
+                    step = Instruction(Number(value.constant.array.flat[0]), value.dtype)
                 else:
-                    step = Step(Load(name := f"x{len(inputs)}"), value.dtype)
+                    step = Instruction(Load(name := f"x{len(inputs)}"), value.dtype)
                     inputs[name] = value
                 places[value] = len(steps)
                 steps.append(step)
             return places[value]
 
         outputs = {f"y{index}": value for index, value in enumerate(results)}
-        stores = {Store(name, step_of(value, group)): value in group.late for name, value in outputs.items()}
+        stores = {Write(name, step_of(value, group)): value in group.late for name, value in outputs.items()}
         early, late = (
             tuple(store for store in stores if stores[store] == is_late) for is_late in (False, True)
         )

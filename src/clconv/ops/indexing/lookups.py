@@ -8,11 +8,10 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import Array as HostArray
-from ...core.layout import DType, Layout
+from ...core.layout import Array, DType, Layout
 from ...core.recipe import Operand, Recipe, Table
 from ..pointwise import types
-from ..pointwise.nest import Array, Nest
+from ..pointwise.nest import Nest, NestArray
 from .tables import Taps
 
 #: Tables with up to this many taps have that number compiled in.
@@ -25,7 +24,7 @@ def resample_recipe(
 ) -> Recipe:
     """`taps` is for one axis or two. Either all have weights, or none has."""
     is_weighted = any(table.weights is not None for table in taps.values())
-    arrays = {"input": _looked_into(x, y, list(taps)), "output": Array(Operand("output"), y, True)}
+    arrays = {"input": _looked_into(x, y, list(taps)), "output": NestArray(Operand("output"), y, True)}
     with np.errstate(all="ignore"):
         numbers: dict[str, np.generic[Any]] = {
             "fill": types.computed(y.dtype).type(np.asarray(fill).astype(y.dtype))
@@ -48,27 +47,27 @@ def resample_recipe(
 def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capabilities) -> Recipe:
     """`indices` are broadcast to the output's shape."""
     arrays = {
-        "input": _looked_into(x, y, [axis]), "indices": Array(Operand("indices"), indices),
-        "output": Array(Operand("output"), y, True),
+        "input": _looked_into(x, y, [axis]), "indices": NestArray(Operand("indices"), indices),
+        "output": NestArray(Operand("output"), y, True),
     }  # fmt: skip
     nest = _nest(arrays, x, device, ("indices",))
     text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.include(__file__, "gather.cl")
     return Recipe((nest.map(text, {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}),))
 
 
-def _nest(arrays: Mapping[str, Array], x: Layout, device: Capabilities, tables: tuple[str, ...]) -> Nest:
+def _nest(arrays: Mapping[str, NestArray], x: Layout, device: Capabilities, tables: tuple[str, ...]) -> Nest:
     nest = Nest(arrays, device, looked_up=tables)
     nest.is_small &= max(map(abs, x.extent)) < 2**30
     return nest
 
 
-def _looked_into(x: Layout, y: Layout, axes: list[int]) -> Array:
+def _looked_into(x: Layout, y: Layout, axes: list[int]) -> NestArray:
     """The input as the nest sees it, standing still along the axes that the kernel steps along itself."""
     strides = tuple(0 if axis in axes else stride for axis, stride in enumerate(x.strides))
     alignment = math.gcd(x.alignment, *(x.strides[axis] * x.dtype.itemsize for axis in axes))
-    return Array(Operand("input"), Layout(y.shape, strides, x.dtype, alignment))
+    return NestArray(Operand("input"), Layout(y.shape, strides, x.dtype, alignment))
 
 
-def _table(rows: HostArray, dtype: DType, axis: int | None, y: Layout) -> Array:
+def _table(rows: Array, dtype: DType, axis: int | None, y: Layout) -> NestArray:
     strides = tuple(rows.shape[1] * (index == axis) for index in range(len(y.shape)))
-    return Array(Table(rows.astype(dtype).tobytes()), Layout(y.shape, strides, dtype, dtype.itemsize))
+    return NestArray(Table(rows.astype(dtype).tobytes()), Layout(y.shape, strides, dtype, dtype.itemsize))

@@ -40,14 +40,14 @@ class Total(NamedTuple):
     kind: str
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     action: Load | Number | Total | Function
     dtype: DType
     #: Earlier steps.
     arguments: tuple[int, ...] = ()
 
 
-class Store(NamedTuple):
+class Write(NamedTuple):
     name: str
     step: int
 
@@ -56,12 +56,12 @@ class Store(NamedTuple):
 class Formula:
     #: What all arrays broadcast to.
     shape: Shape
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     #: Results of that shape.
-    stores: tuple[Store, ...]
+    stores: tuple[Write, ...]
     #: The axes that every `Total` reduces, and the results that follow from totals, which lack those axes.
     reduced: Shape = ()
-    final_stores: tuple[Store, ...] = ()
+    final_stores: tuple[Write, ...] = ()
     #: Its place among the formulas that share a kernel.
     stage: int = 0
 
@@ -106,7 +106,7 @@ class Formula:
         stores = self.stores + self.final_stores
         results = [*(store.step for store in stores), *self.terms]
         actions = (self.steps[index].action for index in self.needed(results))
-        return {action.name for action in (*stores, *actions) if isinstance(action, Store | Load)}
+        return {action.name for action in (*stores, *actions) if isinstance(action, Write | Load)}
 
     def renamed(self, names: Mapping[str, str], stage: int) -> "Formula":
         steps = (
@@ -114,7 +114,7 @@ class Formula:
             for s in self.steps
         )
         early, late = (
-            tuple(Store(names[n], step) for n, step in stores) for stores in (self.stores, self.final_stores)
+            tuple(Write(names[n], step) for n, step in stores) for stores in (self.stores, self.final_stores)
         )
         return Formula(self.shape, tuple(steps), early, self.reduced, late, stage)
 
@@ -127,7 +127,7 @@ class Formula:
         return sorted(found)
 
     def statements(
-        self, stores: Sequence[Store], width: int, mark: str = "", also: Iterable[int] = ()
+        self, stores: Sequence[Write], width: int, mark: str = "", also: Iterable[int] = ()
     ) -> str:
         """Works out each step i that is needed as `v{i}`, and stores. Totals come from `totals`."""
         lines = []

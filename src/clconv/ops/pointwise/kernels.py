@@ -8,8 +8,8 @@ from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
 from ...core.recipe import Launch, Operand, Recipe, Scratch
 from . import types
-from .formula import MOMENTS, Formula, Load, Step, Store, Total, prelude
-from .nest import Array, Nest
+from .formula import MOMENTS, Formula, Instruction, Load, Total, Write, prelude
+from .nest import Nest, NestArray
 from .reduction import Reduction
 
 
@@ -27,17 +27,17 @@ def formula_recipe(stages: Sequence[Formula], layouts: Mapping[str, Layout], dev
     )
 
 
-def _arrays(stages: Sequence[Formula], layouts: Mapping[str, Layout]) -> dict[str, Array]:
+def _arrays(stages: Sequence[Formula], layouts: Mapping[str, Layout]) -> dict[str, NestArray]:
     written = {store.name for stage in stages for store in stage.stores + stage.final_stores}
     used = {name for stage in stages for name in stage.arrays}
     return {
-        name: Array(Operand(name), layout, name in written)
+        name: NestArray(Operand(name), layout, name in written)
         for name, layout in layouts.items()
         if name in used
     }
 
 
-def _alone(formula: Formula, arrays: Mapping[str, Array], device: Capabilities) -> tuple[Launch, ...]:
+def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabilities) -> tuple[Launch, ...]:
     if not formula.reduced:
         nest = Nest(arrays, device)
         body = formula.statements(formula.stores, nest.width)
@@ -49,7 +49,7 @@ def _alone(formula: Formula, arrays: Mapping[str, Array], device: Capabilities) 
 
 
 def _in_two(
-    formula: Formula, arrays: Mapping[str, Array], whole: Reduction, splits: int
+    formula: Formula, arrays: Mapping[str, NestArray], whole: Reduction, splits: int
 ) -> tuple[Launch, ...]:
     """The first launch stores each split's totals, and the second reduces those, always in one order."""
     device, kept = whole.nest.device, [1 if a in formula.reduced else n for a, n in enumerate(formula.shape)]
@@ -59,10 +59,10 @@ def _in_two(
         dense = Layout.dense(kept, types.computed(first.steps[index].dtype), whole.nest.order)
         strides = tuple(stride * (n > 1) for n, stride in zip(kept, dense.strides, strict=True))
         memory = Scratch(name, splits * pitch * dense.dtype.itemsize, like_operand=True)
-        partials[name] = Array(memory, Layout(formula.shape, strides, dense.dtype), True)
+        partials[name] = NestArray(memory, Layout(formula.shape, strides, dense.dtype), True)
 
     # The second launch's steps start with the loads of the partial totals.
-    steps = [Step(Load(name), first.steps[index].dtype) for name, index in first.final_stores]
+    steps = [Instruction(Load(name), first.steps[index].dtype) for name, index in first.final_stores]
     loads = {name: place for place, name in enumerate(partials)}
     moved: dict[int, int] = {}
     for index in formula.needed(store.step for store in formula.final_stores):
@@ -73,10 +73,10 @@ def _in_two(
             arguments = tuple(moved[argument] for argument in step.arguments)
         moved[index] = len(steps)
         steps.append(step._replace(arguments=arguments))
-    stores = tuple(Store(name, moved[step]) for name, step in formula.final_stores)
+    stores = tuple(Write(name, moved[step]) for name, step in formula.final_stores)
     second = Formula((splits, *kept), tuple(steps), (), (0,), stores)
     stacked = {
-        name: Array(
+        name: NestArray(
             array.argument,
             array.layout._replace(
                 shape=second.shape, strides=(pitch * (name in partials), *array.layout.strides)
@@ -93,12 +93,12 @@ def _in_two(
 
 def _storing_partials(formula: Formula) -> tuple[Formula, dict[int, list[str]]]:
     """The formula that stores its whole accumulators as its final results, and the names of each one's arrays."""
-    steps, stores, parts = list(formula.steps), list[Store](), dict[int, list[str]]()
+    steps, stores, parts = list(formula.steps), list[Write](), dict[int, list[str]]()
     for index in dict.fromkeys(map(formula.accumulator_of, formula.totals)):
         fields = [index]
         if formula.is_moment(index):
             fields = list(range(len(steps), len(steps) + len(MOMENTS)))
             steps += [steps[index]._replace(action=Total(kind)) for kind in MOMENTS]
         parts[index] = [f"p{field}" for field in fields]
-        stores += map(Store, parts[index], fields)
+        stores += map(Write, parts[index], fields)
     return replace(formula, steps=tuple(steps), final_stores=tuple(stores)), parts

@@ -31,7 +31,7 @@ _TILE_VECTORS = 16
 _SHORT_AXIS, _LONG_AXIS = 4, 16
 
 
-class Array(NamedTuple):
+class NestArray(NamedTuple):
     """One of a kernel's arrays, broadcast to the nest's shape."""
 
     argument: Operand | Scratch | Table
@@ -50,7 +50,7 @@ class Nest:
     """`axes[0]` has the vectors. Where an array in `looked_up` moves along it, each element is taken alone."""
 
     def __init__(
-        self, arrays: Mapping[str, Array], device: Capabilities, reduced: Collection[int] = (),
+        self, arrays: Mapping[str, NestArray], device: Capabilities, reduced: Collection[int] = (),
         looked_up: Collection[str] = (),
     ) -> None:  # fmt: skip
         self.arrays, self.device = arrays, device

@@ -12,7 +12,7 @@ from ...core.layout import ceil_div
 from ...core.recipe import Launch, Scratch, longs
 from . import types
 from .formula import Formula, prelude
-from .nest import CPU_TASK, TASKS_PER_CORE, Array, Axis, Nest
+from .nest import CPU_TASK, TASKS_PER_CORE, Axis, Nest, NestArray
 from .totals import accumulators, moments_source, neutrals, stage_source
 
 #: The most values that a work-item adds to one total, in blocks. This bounds the rounding error.
@@ -38,7 +38,7 @@ class Reduction:
     def __init__(
         self,
         stages: Sequence[Formula],
-        arrays: Mapping[str, Array],
+        arrays: Mapping[str, NestArray],
         device: Capabilities,
         *,
         is_last: bool = False,
