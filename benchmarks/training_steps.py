@@ -49,13 +49,13 @@ class Trainer:
 
 def resident_passes(model, images):
     """Each of the two programs with its inputs, all on the device, as a step runs them between its transfers."""
-    passes, tensors = model._prepare((images,), {})
-    inputs = function.forward_inputs(passes, tensors)
-    kept = function.kept_for_backward(passes, inputs, passes.forward.run(inputs))
-    backward = passes.backward(tuple(passes.captured.tangents)).program
+    partition, tensors = model._prepare((images,), {})
+    inputs = function.forward_inputs(partition, tensors)
+    kept = function.kept_for_backward(partition, inputs, partition.forward.run(inputs))
+    backward = partition.backward(tuple(partition.captured.tangents)).program
     (layout,) = backward.inputs[len(kept) :]
     tangents = send([torch.randn(layout.shape)], [layout], backward.device)
-    return (passes.forward, inputs), (backward, kept + tangents)
+    return (partition.forward, inputs), (backward, kept + tangents)
 
 
 def _setting(counts, sizes, batch):

@@ -29,7 +29,7 @@ from clconv.cli.layers import read_layers
 from clconv.core import capabilities, source
 from clconv.core.capabilities import FEATURES, Capabilities
 from clconv.core.recipe import Packed, Scratch, Table
-from clconv.graph import lowering, workspace
+from clconv.graph import lowering, program_cache
 from clconv.planning.choice import choices
 from clconv.runtime.device import restricted
 from modes import MODES, conv_problem
@@ -124,8 +124,8 @@ def networks(limits):
     device = restricted(clconv.device("cpu"))
     device._backend.capabilities = limits
 
-    def stop(graph, store, settings):
-        raise LoweredError(lowering.lower(graph, settings)[0])
+    def stop(graph, memory, context):
+        raise LoweredError(lowering.lower(graph, context)[0])
 
     for name in "ch_PP-OCRv4_rec_infer", "ch_PP-OCRv4_det_infer", "ultraface_RFB-320":
         path = Path(__file__).parents[2] / "shared" / "data" / "onnx" / f"{name}.onnx"
@@ -133,7 +133,7 @@ def networks(limits):
             session = clconv.onnx.InferenceSession(path, device=device, dtype=dtype)
             shape = {"rec": (1, 3, 48, 320), "det": (1, 3, 320, 320)}.get(name[12:15], (1, 3, 240, 320))
             try:
-                with mock.patch.object(workspace, "Program", stop):
+                with mock.patch.object(program_cache, "Program", stop):
                     session.run(None, {session.get_inputs()[0].name: np.zeros(shape, np.float32)})
             except LoweredError as error:
                 yield f"{name} {dtype}", error.args[0]

@@ -14,7 +14,7 @@ from .core.layout import CHANNELS_LAST, Layout, Shape
 from .nn import arguments
 from .nn.arguments import AnyArray, OneOrTwo
 from .nn.conv import ConvSettings, PaddingSpec, _batched
-from .nn.transposed import Shaped, spread
+from .nn.transposed import Shaped, run_transposed
 from .ops.conv.problem import check_limits
 from .ops.conv.weight_gradient.problem import WeightGradientProblem
 from .planning import planner
@@ -46,7 +46,7 @@ def conv2d_input(
     _check_gradient(settings, shape, grad_output)
     with Call(grad_output, device, weight=weight, out=out) as call:
         windows = settings.windows_for(shape)
-        return spread(call, settings, windows, shape, grad_output, weight, None, None, out, algorithm)
+        return run_transposed(call, settings, windows, shape, grad_output, weight, None, None, out, algorithm)
 
 
 def conv2d_weight(

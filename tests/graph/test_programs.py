@@ -8,8 +8,8 @@ import pytest
 import clconv
 from clconv.core.recipe import Launch, Operand, Recipe
 from clconv.core.window import windows_of
-from clconv.graph import Graph, Op, Workspace
-from clconv.graph.workspace import PROGRAMS_KEPT
+from clconv.graph import Graph, Op, ProgramCache
+from clconv.graph.program_cache import PROGRAMS_KEPT
 from clconv.planning import planner
 from clconv.runtime.device import restricted
 from convolutions import error
@@ -26,13 +26,13 @@ def reference(x):
     return np.maximum(x.astype(np.float64) @ WEIGHT.T, 0) @ WEIGHT
 
 
-def program_for(workspace, x):
-    return workspace.program(x.shape, builder(network, [x]))
+def program_for(cache, x):
+    return cache.program(x.shape, builder(network, [x]))
 
 
 def test_inputs_may_be_any_array_or_tensor(device):
     x = normal(20, 64)
-    program = program_for(Workspace(device), x)
+    program = program_for(ProgramCache(device), x)
     wide = clconv.asarray(np.concatenate([x * 0, x]), device=device)
     odd = clconv.asarray(np.concatenate([[0], x.ravel()]), np.float32, device=device)[1:].reshape(20, 64)
     unaligned = np.concatenate([[0], x.ravel()], dtype=np.float32)[1:].reshape(20, 64)
@@ -51,7 +51,7 @@ def test_inputs_may_be_any_array_or_tensor(device):
 
 def test_a_later_run_leaves_earlier_results_alone(device):
     x = normal(20, 64)
-    program = program_for(Workspace(device), x)
+    program = program_for(ProgramCache(device), x)
     first, second = program.run([x]), program.run([-x])
     assert error(first[0].numpy(), reference(x)) < 1e-5
     assert error(second[0].numpy(), reference(-x)) < 1e-5
@@ -83,26 +83,26 @@ def test_weights_may_change_between_runs(device):
         assert error(program.run_on_host([x, weight, bias])[0], x @ weight.T + bias) < 1e-5
 
 
-def test_threads_share_a_workspace_while_it_grows(device):
-    workspace = Workspace(device)
+def test_threads_share_a_program_cache_while_it_grows(device):
+    cache = ProgramCache(device)
 
     def work(seed):
         arrays = [normal(20 + turn % 5 * 4, 64, seed=seed) for turn in range(seed, seed + 30)]
-        return max(error(program_for(workspace, x).run_on_host([x])[0], reference(x)) for x in arrays)
+        return max(error(program_for(cache, x).run_on_host([x])[0], reference(x)) for x in arrays)
 
     with ThreadPoolExecutor(8) as pool:
         assert max(pool.map(work, range(8))) < 1e-5
 
 
 def test_many_sizes_share_weights_and_leave_memory_bounded(device):
-    workspace, scale, built = Workspace(device), normal(300, 64), []
+    cache, scale, built = ProgramCache(device), normal(300, 64), []
 
     def program(rows):
         def build(g):
             built.append(rows)
             g.output(g.input((rows, 1, 64), np.float32) * g.apply("abs", scale))
 
-        return workspace.program(rows, build)
+        return cache.program(rows, build)
 
     def use(sizes):
         for rows in sizes:
@@ -116,11 +116,11 @@ def test_many_sizes_share_weights_and_leave_memory_bounded(device):
 
 
 def test_a_nearby_size_keeps_its_choices_and_compiles_nothing(device, monkeypatch):
-    workspace, x = Workspace(device), normal(1210, 64)
-    first = program_for(workspace, x[:1200])
+    cache, x = ProgramCache(device), normal(1210, 64)
+    first = program_for(cache, x[:1200])
     builds = device._backend.compiler.builds
     monkeypatch.delattr(planner, "choice_for")
-    second = program_for(workspace, x)
+    second = program_for(cache, x)
     assert [layer.algorithm for layer in second.layers] == [layer.algorithm for layer in first.layers]
     assert device._backend.compiler.builds == builds
     assert error(second.run_on_host([x])[0], reference(x)) < 1e-5
@@ -146,10 +146,10 @@ def test_a_profile_names_each_layer_and_times_it(device):
 @pytest.mark.thorough
 def test_tuning_covers_every_layer_and_keeps_the_result(device, tmp_path, monkeypatch):
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
-    x, workspace, calls = normal(20, 64), Workspace(device), []
-    before = program_for(workspace, x)
-    workspace.tune(before, limit=2, progress=lambda *done: calls.append(done))
-    after = program_for(workspace, x)
+    x, cache, calls = normal(20, 64), ProgramCache(device), []
+    before = program_for(cache, x)
+    cache.tune(before, limit=2, progress=lambda *done: calls.append(done))
+    after = program_for(cache, x)
     assert after is not before
     assert calls == [(1, 2), (2, 2)]
     assert all(planner.is_tuned(problem, device) for problem in after.problems)
@@ -203,7 +203,7 @@ def test_a_mistake_in_a_graph_is_named(mistake, words):
 
 
 def test_a_wrong_feed_is_refused(device):
-    program = program_for(Workspace(device), normal(20, 64))
+    program = program_for(ProgramCache(device), normal(20, 64))
     with pytest.raises(clconv.Error, match=r"shape \(20, 64\), not \(3, 64\)"):
         program.run([normal(3, 64)])
     with pytest.raises(clconv.Error, match="takes 1 inputs"):
@@ -271,6 +271,6 @@ def test_unsuitable_tensors_for_the_outputs_are_refused(device):
 def test_a_program_runs_through_pinned_memory_where_it_cannot_borrow(gpu):
     variant, x = restricted(gpu), normal(20, 64)
     variant._backend.shares_host_memory = False
-    program = program_for(Workspace(variant), x)
+    program = program_for(ProgramCache(variant), x)
     assert error(program.run_on_host([x])[0], reference(x)) < 1e-5
     assert error(program.run([x])[0].numpy(), reference(x)) < 1e-5

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from clconv.core.element_types import FLOAT16, FLOAT32
-from clconv.graph import Graph, Workspace
+from clconv.graph import Graph, ProgramCache
 from clconv.ops.indexing import tables
 from graphs import normal, on_each_kind
 from hard_data import KINDS, draw
@@ -120,7 +120,9 @@ class RandomGraph:
 def test_random_graphs(each_kind, seeds):
     for seed in seeds:
         folded = RandomGraph(Graph(), seed, folds=True)
-        program = Workspace(each_kind).program(None, lambda g, seed=seed: RandomGraph(g, seed, folds=False))
+        program = ProgramCache(each_kind).program(
+            None, lambda g, seed=seed: RandomGraph(g, seed, folds=False)
+        )
         for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
             slack = 1e-5 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
@@ -181,8 +183,8 @@ class ExactGraph(RandomGraph):
 def test_step_functions_see_the_bits_that_numpy_gives(each_kind, seeds):
     for seed in seeds:
         folded = ExactGraph(Graph(), seed, folds=True)
-        workspace = Workspace(each_kind, dtype=FLOAT16 if seed % 2 else FLOAT32)
-        program = workspace.program(None, lambda g, seed=seed: ExactGraph(g, seed, folds=False))
+        cache = ProgramCache(each_kind, dtype=FLOAT16 if seed % 2 else FLOAT32)
+        program = cache.program(None, lambda g, seed=seed: ExactGraph(g, seed, folds=False))
         np.testing.assert_array_equal(
             program.run_on_host(folded.feeds)[0], folded.outputs[0].array, f"seed {seed}"
         )

@@ -394,7 +394,7 @@ def test_fuzzed_models_give_a_result_or_an_error(monkeypatch, count, compiles):
     # One changed byte of a padding makes a valid model of 15 GB.
     monkeypatch.setattr(clconv.device()._backend.memory, "_largest", 2**26)
     if not compiles:  # the graph is still built
-        monkeypatch.setattr("clconv.graph.workspace.Program", built_only)
+        monkeypatch.setattr("clconv.graph.program_cache.Program", built_only)
     outcomes = set()
     for data in mutations(count):
         try:

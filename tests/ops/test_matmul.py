@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from clconv.core.layout import Layout
-from clconv.graph import Workspace
+from clconv.graph import ProgramCache
 from clconv.ops.matmul.problem import MatmulProblem
 from clconv.planning import planner
 from clconv.planning.choice import choices
@@ -70,12 +70,12 @@ def test_candidates_pass_the_verifier(each_kind, dtype, ranks):
 
 
 @pytest.mark.thorough
-def test_a_workspace_tunes_its_matrix_products(device, tmp_path, monkeypatch):
+def test_a_program_cache_tunes_its_matrix_products(device, tmp_path, monkeypatch):
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
-    workspace, arrays = Workspace(restricted(device)), [normal(3, 9, 20), normal(3, 20, 17)]
-    program = partial(workspace.program, None, builder(lambda g, a, b: g.matmul(a, b), arrays))
+    cache, arrays = ProgramCache(restricted(device)), [normal(3, 9, 20), normal(3, 20, 17)]
+    program = partial(cache.program, None, builder(lambda g, a, b: g.matmul(a, b), arrays))
     (problem,) = program().problems
-    workspace.tune(program(), limit=3)
-    choice, reason = planner.choose(problem, workspace.device)
+    cache.tune(program(), limit=3)
+    choice, reason = planner.choose(problem, cache.device)
     assert (reason[:5], program().layers[0].algorithm) == ("tuned", str(choice))
     assert error(program().run_on_host(arrays)[0], arrays[0].astype(np.float64) @ arrays[1]) < 1e-5

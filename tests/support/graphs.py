@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from clconv.graph import Graph, Workspace
-from clconv.graph.lowering import Settings, lower
+from clconv.graph import Graph, ProgramCache
+from clconv.graph.lowering import LoweringContext, lower
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
@@ -35,7 +35,7 @@ def builder(network, arrays, any_layout=False):
 
 
 def compiled(device, network, *arrays, any_layout=True, **options):
-    return Workspace(device, **options).program(None, builder(network, arrays, any_layout))
+    return ProgramCache(device, **options).program(None, builder(network, arrays, any_layout))
 
 
 def run(device, network, *arrays, **options):
@@ -46,7 +46,7 @@ def steps(device, network, *arrays, any_layout=True, **options):
     """What would run, without compiling it."""
     graph = Graph(is_exact=options.get("is_exact", False))
     builder(network, arrays, any_layout)(graph)
-    return lower(graph, Settings(device, **options))[0]
+    return lower(graph, LoweringContext(device, **options))[0]
 
 
 def operators(program):

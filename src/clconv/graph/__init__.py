@@ -1,17 +1,17 @@
 """Internal: the graph engine, which every front end translates into. See docs/graph-engine.md.
 
-workspace = Workspace(device)                  # one for each model
+cache = ProgramCache(device)                  # one for each model
 
 def build(g: Graph) -> None:                   # runs once for each key
     x = g.input(shape, np.float32)
     g.output(g.apply("relu", g.conv(x, weight, bias)))
 
-[y] = workspace.program(shape, build).run([x])
+[y] = cache.program(shape, build).run([x])
 """
 
 from .builder import Graph
 from .ir import Op, Target, Value
 from .program import LayerTime, Program
-from .workspace import Workspace
+from .program_cache import ProgramCache
 
-__all__ = ["Graph", "LayerTime", "Op", "Program", "Target", "Value", "Workspace"]
+__all__ = ["Graph", "LayerTime", "Op", "Program", "ProgramCache", "Target", "Value"]

@@ -21,7 +21,7 @@ from .passes.placement import Place, place_values
 from .passes.ranges import WeightRanges
 
 
-class Settings:
+class LoweringContext:
     """How one model is lowered. `algorithm` is for every layer that it can run."""
 
     def __init__(
@@ -43,10 +43,10 @@ class Step(NamedTuple):
     choice: Choice | None = None
 
 
-def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
+def lower(graph: Graph, context: LoweringContext) -> tuple[list[Step], list[Layout]]:
     """The steps, and the layouts of the outputs."""
-    optimise(graph, settings.weight_ranges, dtype=settings.dtype, is_exact=settings.target.is_exact)
-    device, target = settings.device, settings.target
+    optimise(graph, context.weight_ranges, dtype=context.dtype, is_exact=context.target.is_exact)
+    device, target = context.device, context.target
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
             raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")
@@ -60,7 +60,7 @@ def lower(graph: Graph, settings: Settings) -> tuple[list[Step], list[Layout]]:
         if isinstance(work, Recipe):
             steps.append(Step(node, places, work))
         else:
-            choice, recipe = settings.chooser.choose(work)
+            choice, recipe = context.chooser.choose(work)
             steps.append(Step(node, places, recipe, work, choice))
     convolutions = {
         index: (step.problem, step.choice)

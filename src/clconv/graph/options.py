@@ -11,7 +11,7 @@ from ..core.precision import precision_named
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor
-from . import Workspace
+from . import ProgramCache
 
 
 class _Fields(NamedTuple):
@@ -23,7 +23,7 @@ class _Fields(NamedTuple):
 
 
 class Options(_Fields):
-    """A model's `device=`, `dtype=` and `precision=`. Unlike a workspace, they can be pickled."""
+    """A model's `device=`, `dtype=` and `precision=`. Unlike a program cache, they can be pickled."""
 
     __slots__ = ()
 
@@ -45,8 +45,10 @@ class Options(_Fields):
         allowed = precision_named(precision)
         return cls(find_device(device), wanted, *allowed)
 
-    def workspace(self) -> Workspace:
-        return Workspace(self.device, dtype=self.dtype, allows_tf32=self.allows_tf32, is_exact=self.is_exact)
+    def program_cache(self) -> ProgramCache:
+        return ProgramCache(
+            self.device, dtype=self.dtype, allows_tf32=self.allows_tf32, is_exact=self.is_exact
+        )
 
 
 def memory_order(array: Tensor | Array) -> Shape | None:

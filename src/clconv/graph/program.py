@@ -30,10 +30,10 @@ from ..runtime.timing import device_seconds
 from ..runtime.transfer_scope import TransferScope
 from .builder import Graph
 from .ir import order_of
-from .lowering import Settings, Step, lower
+from .lowering import LoweringContext, Step, lower
+from .model_memory import Held, ModelMemory
 from .outputs import writable_in_place
 from .passes.memory import share_buffers
-from .store import Held, Store
 
 _PROFILED_RUNS = 7
 
@@ -57,28 +57,28 @@ class _Working(NamedTuple):
 
 
 class Program:
-    """Threads may share it. Get one from `Workspace.program`.
+    """Threads may share it. Get one from `ProgramCache.program`.
 
     Its tensor slots are the inputs and then the outputs, by index, and its buffer slots are the working memory.
     Constants, packed weights and images are bound for good.
     """
 
-    def __init__(self, graph: Graph, store: Store, settings: Settings) -> None:
-        self._store, self.device = store, store.device
-        steps, outputs = lower(graph, settings)
+    def __init__(self, graph: Graph, memory: ModelMemory, context: LoweringContext) -> None:
+        self._memory, self.device = memory, memory.device
+        steps, outputs = lower(graph, context)
         self.inputs, self.outputs = tuple(graph.inputs.values()), tuple(outputs)
         self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
         build_all((text for step in steps for text in step.recipe.sources), self.device)
         self._images: dict[Hashable, Held] = {}
-        #: What is bound for good. The store keeps it only for as long as a program does.
+        #: What is bound for good. The model memory keeps it only for as long as a program does.
         self._held: set[Held] = set()
         bound = [self._launches(step) for step in steps]
         self._binder = Binder([launch for launches in bound for launch in launches], self.device)
         #: What each step is, without its time.
         self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]
         self._working_indices, sizes = share_buffers([_working(launches) for launches in bound])
-        store.reserve(sizes)
-        #: The store's generation whose working buffers are bound.
+        memory.reserve(sizes)
+        #: The model memory's generation whose working buffers are bound.
         self._generation: int | None = None
         #: The device memory that a run needs: weights, working memory, inputs and outputs.
         self.peak_bytes = (
@@ -89,7 +89,7 @@ class Program:
 
     def _launches(self, step: Step) -> list[LaunchWithBindings]:
         """Packs what is constant now, and what is not before each run."""
-        memory, store = memory_of(self.device), self._store
+        allocator, memory = memory_of(self.device), self._memory
         packed: dict[Packed, Binding] = {}
         token = object()
 
@@ -100,7 +100,7 @@ class Program:
                 return temporary(argument.name, argument.storage)
             block, layout, offset = step.places[argument.name]
             if block.constant:
-                return fixed(store.constant(block.constant, layout))
+                return fixed(memory.constant(block.constant, layout))
             if block.external is None:
                 return BufferSlot(_Working(block, block.nbytes), offset)
             return TensorSlot(block.external, offset)
@@ -111,11 +111,11 @@ class Program:
 
         def temporary(name: Hashable, storage: int | Image) -> Binding:
             if not isinstance(storage, Image):
-                memory.check(storage, "the algorithm's working memory")
+                allocator.check(storage, "the algorithm's working memory")
                 return BufferSlot(_Working((token, name), storage))
             key = name if isinstance(name, str) else None, storage
             if key not in self._images:
-                self._images[key] = Held(memory.allocate(storage), storage_bytes(storage))
+                self._images[key] = Held(allocator.allocate(storage), storage_bytes(storage))
             return fixed(self._images[key])
 
         launches = []
@@ -123,7 +123,9 @@ class Program:
             read = [step.places[a.name] for a in wanted.launch.arguments if isinstance(a, Operand)]
             keys = [(place.block.constant.key, place.layout) for place in read if place.block.constant]
             if len(keys) == len(read):
-                packed[wanted] = fixed(store.kept((wanted, *keys), partial(store.pack, wanted, step.places)))
+                packed[wanted] = fixed(
+                    memory.kept((wanted, *keys), partial(memory.pack, wanted, step.places))
+                )
             else:
                 packed[wanted] = temporary(wanted, wanted.storage)
                 launches.append(packing_launch(wanted))
@@ -156,7 +158,7 @@ class Program:
             return scope.fetch(self._enqueue(self._inputs(inputs, scope), self._new_outputs()))
 
     def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
-        with self._store.lock:
+        with self._memory.lock:
             self._bind(inputs + outputs)
             self._binder.enqueue()
         return outputs
@@ -173,7 +175,7 @@ class Program:
             self.device.synchronize()
             return time.perf_counter() - start
 
-        with self._store.lock:
+        with self._memory.lock:
             self._bind(tensors)
             if self.device.kind == "gpu":
                 seconds = [
@@ -216,11 +218,11 @@ class Program:
         return copy_into(empty(self.device, layout.shape, layout.dtype, order), x)
 
     def _bind(self, tensors: Sequence[Tensor]) -> None:
-        store, working = self._store, None
-        if self._generation != store.generation:
-            working = {key: store.working[index].memory for key, index in self._working_indices.items()}
+        memory, working = self._memory, None
+        if self._generation != memory.generation:
+            working = {key: memory.working[index].memory for key, index in self._working_indices.items()}
         self._binder.bind(tensors, working)
-        self._generation = store.generation
+        self._generation = memory.generation
 
 
 def _working(launches: Sequence[LaunchWithBindings]) -> dict[Hashable, int]:

@@ -24,7 +24,7 @@ class Network:
     """A Go network. Get one from `Network.load`. Threads may share it, and it can be pickled."""
 
     def __init__(self, weights: ZeroWeights | EluWeights, options: Options) -> None:
-        self._weights, self._options, self._workspace = weights, options, options.workspace()
+        self._weights, self._options, self._program_cache = weights, options, options.program_cache()
         first = weights.stem if isinstance(weights, ZeroWeights) else weights.convolutions[0]
         #: Where it runs.
         self.device: Device = options.device
@@ -77,7 +77,7 @@ class Network:
         Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
         layers done and their total.
         """
-        self._workspace.tune(
+        self._program_cache.tune(
             self._prepared(planes, symmetry)[0], budget=budget, limit=limit, progress=progress
         )
 
@@ -111,7 +111,7 @@ class Network:
             for result in evaluation(g, self._weights, g.cast(g.input(*form), FLOAT32), symmetries):
                 g.output(result)
 
-        return self._workspace.program((form, symmetries), build), batch
+        return self._program_cache.program((form, symmetries), build), batch
 
 
 def _symmetries(symmetry: Any) -> range:

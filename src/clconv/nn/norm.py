@@ -94,11 +94,11 @@ def fold_batch_norm(
             return np.asarray(default)
         return np.asarray(_per_channel(name, value, len(weight), f"the weight {weight.shape}"), np.float64)
 
-    spread = term("var", var) + _eps(eps)
-    if not (spread > 0).all():
-        channel = int(np.argmin(spread > 0))
-        raise ArgumentError(f"var + eps must be positive, but is {spread[channel]} in channel {channel}")
-    factor = term("scale", scale, 1.0) / np.sqrt(spread)
+    variance = term("var", var) + _eps(eps)
+    if not (variance > 0).all():
+        channel = int(np.argmin(variance > 0))
+        raise ArgumentError(f"var + eps must be positive, but is {variance[channel]} in channel {channel}")
+    factor = term("scale", scale, 1.0) / np.sqrt(variance)
     exact_weight = np.asarray(weight, np.float64) * factor.reshape(-1, *[1] * (weight.ndim - 1))
     exact_bias = (term("bias", bias, 0.0) - term("mean", mean)) * factor + term("shift", shift, 0.0)
 

@@ -74,10 +74,10 @@ def conv_transpose2d(
     extra = arguments.pair("output_padding", output_padding, 0)
     shape, windows = _geometry(settings, input.shape, extra)
     with Call(input, device, weight=weight, bias=bias, residual=residual, out=out) as call:
-        return spread(call, settings, windows, shape, input, weight, bias, residual, out, algorithm)
+        return run_transposed(call, settings, windows, shape, input, weight, bias, residual, out, algorithm)
 
 
-def spread(
+def run_transposed(
     call: Call, settings: ConvSettings, windows: Windows, shape: Shape, input: AnyArray, weight: AnyArray,
     bias: AnyArray | None, residual: AnyArray | None, out: Any, algorithm: str | None,
 ) -> Any:  # fmt: skip

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array
-from ..graph import Graph, LayerTime, Program, Workspace
+from ..graph import Graph, LayerTime, Program, ProgramCache
 from ..graph.options import Options, memory_order
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.tensor import Tensor
@@ -57,7 +57,7 @@ class InferenceSession:
         self._options = Options.checked(device, dtype, precision)
         self._model = load(path_or_bytes, sess_options)
         self._sess_options = sess_options
-        self._workspace: Workspace = self._options.workspace()
+        self._program_cache: ProgramCache = self._options.program_cache()
 
     @property
     def device(self) -> Device:
@@ -120,7 +120,7 @@ class InferenceSession:
         Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
         layers done and their total.
         """
-        self._workspace.tune(
+        self._program_cache.tune(
             self._prepared(None, input_feed)[0], budget=budget, limit=limit, progress=progress
         )
 
@@ -169,12 +169,12 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
-        del state["_workspace"]
+        del state["_program_cache"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._workspace = self._options.workspace()
+        self._program_cache = self._options.program_cache()
 
     def _with_adapters(self, input_feed: Any, run_options: Any) -> Any:
         """The feed, with the weights of the active LoRA adapters. They can replace only optional inputs."""
@@ -213,4 +213,4 @@ class InferenceSession:
                 g.output(values[name])
 
         key = names, *forms.items(), *(array.tobytes() for array in settings.values())
-        return self._workspace.program(key, build), list(feed.values())
+        return self._program_cache.program(key, build), list(feed.values())

@@ -3,7 +3,7 @@
 // `first` and `second` hold two runs' results, in buffers that began as different poisons. A work-item owns
 // `run` elements, and reports: how many kept both poisons; how many others differ between the runs;
 // and the largest distance from `trusted`, with its place.
-kernel void survey(const global bits_t *first, long first_offset, const global bits_t *second, long second_offset,
+kernel void scan(const global bits_t *first, long first_offset, const global bits_t *second, long second_offset,
                    const global bits_t *trusted, long trusted_offset, global long *findings, long findings_offset,
                    long length, long run) {
     const long lane = get_global_id(0);

@@ -1,6 +1,6 @@
 """Decides whether a candidate's output is right, without bringing that output to the host.
 
-A sample of points is held to the float64 reference. The device surveys all the rest: two runs on different
+A sample of points is held to the float64 reference. The device scans all the rest: two runs on different
 poisons show what was left unwritten, written out of bounds or not repeatable, and wherever the result is far
 from that of an earlier candidate, the reference says which of the two is wrong.
 """
@@ -43,8 +43,8 @@ class Verifier:
         self._group = 1 if capabilities.kind == "cpu" else min(capabilities.max_group, 128)
         lanes = 64 if capabilities.kind == "cpu" else min(2**15, round_up(self._length // 64, self._group))
         self._lanes = round_up(lanes, self._group)
-        self._survey = self._plan(
-            "survey", ("first", "second", "trusted", "findings"), self._lanes,
+        self._scan = self._plan(
+            "scan", ("first", "second", "trusted", "findings"), self._lanes,
             self._length, ceil_div(self._length, self._lanes),
         )  # fmt: skip
         self._points = _sample(layout, np.random.default_rng(1))
@@ -69,7 +69,7 @@ class Verifier:
         first, second = self._output(run, POISON), self._output(run, _SECOND_POISON)
         findings = empty(self._device, (self._lanes, 4), np.dtype(np.int64))
         trusted = first if self._trusted is None else self._trusted
-        self._survey.run({"first": first, "second": second, "trusted": trusted, "findings": findings})
+        self._scan.run({"first": first, "second": second, "trusted": trusted, "findings": findings})
         untouched, unsteady, distances, places = findings.numpy().T
         unwritten = int(untouched.sum()) - (self._length - self._layout.size)
         if unwritten > 0:

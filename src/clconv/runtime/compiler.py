@@ -39,7 +39,7 @@ def kernel_folder() -> Path:
     return cache_folder() / "kernels"
 
 
-class Program:
+class CompiledProgram:
     """Keep it for as long as its kernels, so that the compiler decides when the driver frees it."""
 
     def __init__(self, handle: Any) -> None:
@@ -63,7 +63,7 @@ class Compiler:
             (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,
              os.environ.get("CL_CONFIG_CPU_TARGET_ARCH"), _OPTIONS, self._prelude)
         )  # fmt: skip
-        self._programs: OrderedDict[str, Program] = OrderedDict()
+        self._programs: OrderedDict[str, CompiledProgram] = OrderedDict()
         self._lock = threading.Lock()
         self._is_fragile = is_simulator or (
             "Intel" in handle.platform.name and handle.type == cl.device_type.CPU
@@ -73,7 +73,7 @@ class Compiler:
         #: How many programs came from source rather than from a cache.
         self.builds = 0
 
-    def program(self, source: str) -> Program:
+    def program(self, source: str) -> CompiledProgram:
         with self._lock:
             if source in self._programs:
                 self._programs.move_to_end(source)
@@ -97,7 +97,7 @@ class Compiler:
             / f"{hashlib.sha256((self._identity + expanded(source)).encode()).hexdigest()}.bin"
         )
 
-    def programs(self, sources: Iterable[str]) -> dict[str, Program]:
+    def programs(self, sources: Iterable[str]) -> dict[str, CompiledProgram]:
         """Builds in parallel: drivers release the GIL."""
         distinct = list(dict.fromkeys(sources))
         if sum(source not in self._programs for source in distinct) < 2:
@@ -111,10 +111,10 @@ class Compiler:
             for _ in range(count):
                 self._unused.popleft()
 
-    def _load_or_build(self, source: str) -> Program:
+    def _load_or_build(self, source: str) -> CompiledProgram:
         path, source = self.path_of(source), expanded(source)
         options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
-        return Program(self._load(path, options) or self._build(source, path, options))
+        return CompiledProgram(self._load(path, options) or self._build(source, path, options))
 
     def _load(self, path: Path, options: bytes) -> Any:
         """None for a missing or damaged file. A damaged binary could crash the driver."""

@@ -21,9 +21,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from .errors import cannot_capture
+from .guards import Guards, guards_of, modules_of
 from .resampling import STAND_INS
 from .rules import DECOMPOSED, RULES, name_of
-from .survey import Survey, modules_of, survey
 
 #: Tracing swaps a module's tensors for stand-ins, so nothing else may look at it meanwhile.
 LOCK = threading.RLock()
@@ -49,10 +49,10 @@ _BRANCH = "a captured graph cannot branch on data, nor take shapes or Python num
 
 
 @dataclass(frozen=True)
-class Call:
+class ModuleCall:
     """A module's tensors and a call's arguments, with each distinct tensor once."""
 
-    surveyed: Survey
+    guards: Guards
     leaves: list[Any]
     structure: pytree.TreeSpec
     tensors: list[torch.Tensor]
@@ -60,12 +60,12 @@ class Call:
     places: dict[int, int]
 
     @classmethod
-    def of(cls, module: nn.Module, args: Any, kwargs: Any) -> "Call":
-        surveyed, (leaves, structure) = survey(module), pytree.tree_flatten((args, kwargs))
-        every = *surveyed.tensors.values(), *(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
+    def of(cls, module: nn.Module, args: Any, kwargs: Any) -> "ModuleCall":
+        guards, (leaves, structure) = guards_of(module), pytree.tree_flatten((args, kwargs))
+        every = *guards.tensors.values(), *(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
         distinct = {id(tensor): tensor for tensor in every}
         return cls(
-            surveyed, leaves, structure, list(distinct.values()), {key: i for i, key in enumerate(distinct)}
+            guards, leaves, structure, list(distinct.values()), {key: i for i, key in enumerate(distinct)}
         )
 
 
@@ -118,19 +118,19 @@ def is_capturing() -> bool:
     return getattr(_thread, "is_capturing", False)
 
 
-def capture(module: nn.Module, call: Call) -> Captured:
+def capture(module: nn.Module, call: ModuleCall) -> Captured:
     """Needs `LOCK`."""
     returned: dict[str, Any] = {}
 
     def flat_forward(*primals: torch.Tensor) -> list[torch.Tensor]:
         # Working on copies, and returning them all, leaves the tracer no writes or aliases to explain.
         copies = [primal.clone() for primal in primals]
-        state = {name: copies[call.places[id(tensor)]] for name, tensor in call.surveyed.tensors.items()}
+        state = {name: copies[call.places[id(tensor)]] for name, tensor in call.guards.tensors.items()}
         leaves = [copies[call.places[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, call.structure)
         with _holding(module, state), _Watch():
             result = module(*args, **kwargs)
-            after = survey(module).tensors
+            after = guards_of(module).tensors
         _take_assignments(call, state, after, copies)
         returned["leaves"], returned["structure"] = pytree.tree_flatten(result)
         results = [leaf for leaf in returned["leaves"] if isinstance(leaf, torch.Tensor)]
@@ -204,9 +204,9 @@ def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
                 and module.track_running_stats
             ):
                 vars(module).update(momentum=1.0, forward=partial(_averaging_forward, module))
-        before = survey(root).settings
+        before = guards_of(root).modules
         yield
-        for (prefix, _, old), (_, _, new) in zip(before, survey(root).settings, strict=False):
+        for (prefix, _, old), (_, _, new) in zip(before, guards_of(root).modules, strict=False):
             if old != new:
                 names = ", ".join(sorted({prefix + name for name, _ in old ^ new}))  # type: ignore[operator]
                 raise cannot_capture(
@@ -228,7 +228,10 @@ def _averaging_forward(norm: Any, x: torch.Tensor) -> Any:
 
 
 def _take_assignments(
-    call: Call, before: dict[str, torch.Tensor], after: dict[str, torch.Tensor], copies: list[torch.Tensor]
+    call: ModuleCall,
+    before: dict[str, torch.Tensor],
+    after: dict[str, torch.Tensor],
+    copies: list[torch.Tensor],
 ) -> None:
     """A buffer that was assigned to counts as one that was written to."""
     for name in before.keys() | after.keys():
@@ -244,7 +247,7 @@ def _take_assignments(
             raise cannot_capture(
                 f"its forward keeps a new tensor in {name}, and a captured graph runs no Python"
             )
-        copies[call.places[id(call.surveyed.tensors[name])]] = new
+        copies[call.places[id(call.guards.tensors[name])]] = new
 
 
 @contextmanager
@@ -263,7 +266,7 @@ def _no_other_randomness() -> Iterator[None]:
 
 def _described(
     graph: fx.GraphModule,
-    call: Call,
+    call: ModuleCall,
     leaves: list[Any],
     structure: pytree.TreeSpec,
     differentiable: list[bool],

@@ -9,67 +9,67 @@ from torch.utils import _pytree as pytree
 
 from ..core.errors import UnsupportedError
 from ..runtime.tensor import Tensor
-from .passes import Passes
+from .partition import Partition
 from .transfers import send
 
 
-def run(passes: Passes, tensors: list[torch.Tensor]) -> Any:
+def run(partition: Partition, tensors: list[torch.Tensor]) -> Any:
     """What the module would return. It also writes to the tensors that the module would."""
-    captured = passes.captured
+    captured = partition.captured
     if captured.gradients:
         # Autograd sees only the tensors that get a gradient, as it would in the module itself.
-        results = _OnDevice.apply(passes, tensors, *(tensors[index] for index in captured.gradients))  # type: ignore[no-untyped-call]
+        results = _OnDevice.apply(partition, tensors, *(tensors[index] for index in captured.gradients))  # type: ignore[no-untyped-call]
     else:
-        results = _forward(passes, tensors)[0]
-    made = dict(zip(passes.results, results, strict=True))
+        results = _forward(partition, tensors)[0]
+    made = dict(zip(partition.results, results, strict=True))
     for index, node in captured.updates.items():
         with torch.set_grad_enabled(node in captured.tangents):
-            if index in passes.counters:
-                tensors[index].add_(passes.counters[index])
+            if index in partition.counters:
+                tensors[index].add_(partition.counters[index])
             else:
                 tensors[index].copy_(made[node])
     leaves = [made[leaf] if isinstance(leaf, fx.Node) else leaf for leaf in captured.leaves]
     return pytree.tree_unflatten(leaves, captured.structure)
 
 
-def forward_inputs(passes: Passes, tensors: list[torch.Tensor]) -> list[Any]:
+def forward_inputs(partition: Partition, tensors: list[torch.Tensor]) -> list[Any]:
     inputs: list[Any] = send(
-        [tensors[index] for index in passes.read], passes.input_layouts, passes.forward.device
+        [tensors[index] for index in partition.read], partition.input_layouts, partition.forward.device
     )
-    if passes.seeds:  # from PyTorch's generator, so that manual_seed repeats a run
-        inputs.append(torch.randint(2**32, (passes.seeds, 2), device="cpu").numpy().astype(np.uint32))
+    if partition.seeds:  # from PyTorch's generator, so that manual_seed repeats a run
+        inputs.append(torch.randint(2**32, (partition.seeds, 2), device="cpu").numpy().astype(np.uint32))
     return inputs
 
 
-def kept_for_backward(passes: Passes, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
-    sent = dict(zip(passes.read, inputs, strict=False))
-    return [sent[index] for index in passes.reread] + outputs[len(passes.delivery) :]
+def kept_for_backward(partition: Partition, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
+    sent = dict(zip(partition.read, inputs, strict=False))
+    return [sent[index] for index in partition.reread] + outputs[len(partition.packing) :]
 
 
-def _forward(passes: Passes, tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tensor]]:
-    inputs = forward_inputs(passes, tensors)
+def _forward(partition: Partition, tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tensor]]:
+    inputs = forward_inputs(partition, tensors)
     try:
-        outputs = passes.forward.run(inputs)
-        return passes.delivery.receive(outputs), kept_for_backward(passes, inputs, outputs)
+        outputs = partition.forward.run(inputs)
+        return partition.packing.receive(outputs), kept_for_backward(partition, inputs, outputs)
     finally:
-        passes.forward.device.synchronize()  # a CPU's kernels read the parameters' own memory
+        partition.forward.device.synchronize()  # a CPU's kernels read the parameters' own memory
 
 
 class _OnDevice(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, passes: Passes, tensors: list[torch.Tensor], *_: torch.Tensor
+        ctx: Any, partition: Partition, tensors: list[torch.Tensor], *_: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        results, ctx.kept = _forward(passes, tensors)
-        ctx.passes = passes
+        results, ctx.kept = _forward(partition, tensors)
+        ctx.partition = partition
         ctx.set_materialize_grads(False)
         # Autograd then refuses a backward pass after a parameter has changed, as it does for its own operators.
         ctx.save_for_backward(
-            *(tensors[i] for i in passes.reread if isinstance(tensors[i], torch.nn.Parameter))
+            *(tensors[i] for i in partition.reread if isinstance(tensors[i], torch.nn.Parameter))
         )
-        pairs = zip(passes.results, results, strict=True)
+        pairs = zip(partition.results, results, strict=True)
         ctx.mark_non_differentiable(
-            *(result for node, result in pairs if node not in passes.captured.tangents)
+            *(result for node, result in pairs if node not in partition.captured.tangents)
         )
         return tuple(results)
 
@@ -80,7 +80,7 @@ class _OnDevice(torch.autograd.Function):
                 "double backward (create_graph=True) cannot pass through an accelerated module; use the original "
                 "module for that term of the loss, which shares its parameters"
             )
-        passes: Passes = ctx.passes
+        partition: Partition = ctx.partition
         _ = ctx.saved_tensors
         kept = ctx.kept
         if kept is None:
@@ -90,16 +90,16 @@ class _OnDevice(torch.autograd.Function):
             )
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.kept = None
-        pairs = zip(passes.results, upstream, strict=True)
+        pairs = zip(partition.results, upstream, strict=True)
         given = {
             node: tangent
             for node, tangent in pairs
-            if tangent is not None and node in passes.captured.tangents
+            if tangent is not None and node in partition.captured.tangents
         }
-        program, delivery, targets = passes.backward(tuple(given))
+        program, packing, targets = partition.backward(tuple(given))
         try:
             tangents = send(list(given.values()), program.inputs[len(kept) :], program.device)
-            gradients = dict(zip(targets, delivery.receive(program.run(kept + tangents)), strict=True))
+            gradients = dict(zip(targets, packing.receive(program.run(kept + tangents)), strict=True))
         finally:
             program.device.synchronize()
-        return None, None, *(gradients.get(index) for index in passes.captured.gradients)
+        return None, None, *(gradients.get(index) for index in partition.captured.gradients)

@@ -12,9 +12,9 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..graph.options import Options
 from ..runtime.device import DeviceSpec, check_process
 from . import function
-from .capture import LOCK, Call, capture, is_capturing
-from .passes import Passes
-from .survey import check_tensor, snapshot
+from .capture import LOCK, ModuleCall, capture, is_capturing
+from .guards import check_tensor, snapshot
+from .partition import Partition
 
 _CAPTURES_KEPT = 16
 #: With these in common, two modules have the same parameters under the same names, at any depth of nesting.
@@ -58,7 +58,10 @@ class Accelerated(nn.Module):
         vars(self).update(vars(nn.Module()), **{name: getattr(original, name) for name in _SHARED})
         del vars(self)["training"]
         vars(self).update(
-            _original=original, _options=options, _workspace=options.workspace(), _captures=OrderedDict()
+            _original=original,
+            _options=options,
+            _program_cache=options.program_cache(),
+            _captures=OrderedDict(),
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -66,7 +69,7 @@ class Accelerated(nn.Module):
             return self._original(*args, **kwargs)
         return function.run(*self._prepare(args, kwargs))
 
-    def _prepare(self, args: Any, kwargs: Any) -> tuple[Passes, list[torch.Tensor]]:
+    def _prepare(self, args: Any, kwargs: Any) -> tuple[Partition, list[torch.Tensor]]:
         """The programs for this call, and its tensors."""
         if torch.is_autocast_enabled("cpu"):
             raise ArgumentError(
@@ -74,10 +77,10 @@ class Accelerated(nn.Module):
             )
         check_process(self._options.device)  # after a fork, the lock may be held for ever
         with LOCK:
-            call = Call.of(self._original, args, kwargs)
+            call = ModuleCall.of(self._original, args, kwargs)
             key = _key(call)
-            passes = self._captures.get(key) or self._capture(call)
-            self._captures[key] = passes
+            partition = self._captures.get(key) or self._capture(call)
+            self._captures[key] = partition
             self._captures.move_to_end(key)
             if len(self._captures) > _CAPTURES_KEPT:
                 self._captures.popitem(last=False)
@@ -86,13 +89,15 @@ class Accelerated(nn.Module):
                     "new input shape, and each change to a module's attributes, needs a capture of its own",
                     stacklevel=5,
                 )
-        return passes, call.tensors
+        return partition, call.tensors
 
-    def _capture(self, call: Call) -> Passes:
-        names = {id(tensor): name for name, tensor in call.surveyed.tensors.items()}
+    def _capture(self, call: ModuleCall) -> Partition:
+        names = {id(tensor): name for name, tensor in call.guards.tensors.items()}
         for tensor in call.tensors:
             check_tensor(names.get(id(tensor), "an input"), tensor)
-        return Passes(capture(self._original, call), call.tensors, self._workspace, self._options.dtype)
+        return Partition(
+            capture(self._original, call), call.tensors, self._program_cache, self._options.dtype
+        )
 
     def __getattr__(self, name: str) -> Any:
         if "_original" not in vars(self):
@@ -132,12 +137,12 @@ class Accelerated(nn.Module):
         self._original._load_from_state_dict(*args)
 
 
-def _key(call: Call) -> Hashable:
+def _key(call: ModuleCall) -> Hashable:
     """Calls with one key can share a capture."""
     places = call.places
     return (
-        torch.is_grad_enabled(), torch.get_default_dtype(), call.surveyed.settings, str(call.structure),
-        tuple([(name, places[id(tensor)]) for name, tensor in call.surveyed.tensors.items()]),
+        torch.is_grad_enabled(), torch.get_default_dtype(), call.guards.modules, str(call.structure),
+        tuple([(name, places[id(tensor)]) for name, tensor in call.guards.tensors.items()]),
         tuple([places[id(x)] if isinstance(x, torch.Tensor) else snapshot(x) for x in call.leaves]),
         tuple([_kind(tensor) for tensor in call.tensors]),
     )  # fmt: skip

@@ -79,38 +79,38 @@ def _staging(nbytes: int) -> torch.Tensor:
     return kept[:nbytes]
 
 
-class Delivery:
+class OutputPacking:
     """Makes some values the next outputs of a graph, and later turns those into PyTorch's tensors."""
 
     def __init__(self, g: Graph, values: Sequence[Value], orders: Sequence[Shape] | None = None) -> None:
         self._orders = orders or [tuple(range(value.ndim)) for value in values]
         ordered = [g.transpose(value, order) for value, order in zip(values, self._orders, strict=True)]
         self._shapes = [value.shape for value in ordered]
-        parcels: dict[str | int, list[int]] = defaultdict(list)
+        packs: dict[str | int, list[int]] = defaultdict(list)
         for index, value in enumerate(ordered):
-            parcels[f"{value.dtype}" if value.nbytes <= _SMALL_BYTES and value.ndim <= 1 else index].append(
+            packs[f"{value.dtype}" if value.nbytes <= _SMALL_BYTES and value.ndim <= 1 else index].append(
                 index
             )
-        self._parcels = list(parcels.values())
-        for parcel in self._parcels:
-            parts = [ordered[index] for index in parcel]
+        self._packs = list(packs.values())
+        for pack in self._packs:
+            parts = [ordered[index] for index in pack]
             g.output(
                 g.concat([g.reshape(part, (part.size,)) for part in parts], 0) if len(parts) > 1 else parts[0]
             )
 
     def __len__(self) -> int:
         """The graph's outputs that it takes."""
-        return len(self._parcels)
+        return len(self._packs)
 
     def receive(self, outputs: Sequence[Tensor]) -> list[torch.Tensor]:
         """Waits for the device."""
         received = {}
-        for parcel, output in zip(self._parcels, outputs, strict=False):
+        for pack, output in zip(self._packs, outputs, strict=False):
             flat, start = output.numpy().reshape(-1), 0
-            for index in parcel:
+            for index in pack:
                 size = int(np.prod(self._shapes[index]))
                 array = flat[start : (start := start + size)].reshape(self._shapes[index])
                 tensor = torch.from_numpy(array.transpose(np.argsort(self._orders[index])))
                 # Memory of its own keeps a small tensor from holding on to its neighbours.
-                received[index] = tensor.clone() if len(parcel) > 1 else tensor
+                received[index] = tensor.clone() if len(pack) > 1 else tensor
         return [received[index] for index in range(len(received))]

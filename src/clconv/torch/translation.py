@@ -10,8 +10,8 @@ from torch import fx
 from ..core.errors import UnsupportedError
 from ..graph import Graph, Value
 from .errors import cannot_capture
+from .guards import NUMPY_TYPES
 from .rules import RULES, Site, name_of
-from .survey import NUMPY_TYPES
 
 #: These read only the shape and the type of their tensor.
 _SHAPE_ONLY = frozenset(

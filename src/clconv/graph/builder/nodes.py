@@ -50,7 +50,7 @@ class Nodes:
         self.outputs.append(Output(value, None if any_layout else tuple(range(value.ndim))))
 
     def constant(self, array: Like, dtype: DTypeLike | None = None) -> Value:
-        """Graphs of one workspace share the device's copy of a large array if they pass the same memory.
+        """Graphs of one program cache share the device's copy of a large array if they pass the same memory.
 
         It must never change. A value comes back as it is, or cast to `dtype`.
         """

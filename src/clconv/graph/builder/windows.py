@@ -65,7 +65,8 @@ class WindowedLayers(Layers):
         weight = self.constant(weight, value.dtype)
         if not weight.size or 0 in value.shape[1:] or value.shape[1] != weight.shape[0]:
             raise ArgumentError(
-                f"cannot spread an input of shape {value.shape} with weights {weight.shape} and groups={groups}"
+                f"a transposed convolution cannot take an input of shape {value.shape} "
+                f"with weights {weight.shape} and groups={groups}"
             )
         _check_limits(windows)
         channels, size = (

@@ -56,8 +56,8 @@ class Loop(Op):
         return "+".join(dict.fromkeys(words)) or "copy"
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
-        spread = {name: broadcast(layout, self.stages[0].shape) for name, layout in layouts.items()}
-        return formula_recipe(self.stages, spread, target.device)
+        expanded = {name: broadcast(layout, self.stages[0].shape) for name, layout in layouts.items()}
+        return formula_recipe(self.stages, expanded, target.device)
 
 
 def copying(value: Value) -> Loop:

@@ -28,6 +28,6 @@ def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashabl
             idle.remove(chosen)
             buffers[block], sizes[chosen] = chosen, max(sizes[chosen], nbytes)
         idle[:0] = [buffers[block] for block in blocks if last_use[block] == index]
-    # In this order, the programs of one workspace share their buffers well.
+    # In this order, the programs of one program cache share their buffers well.
     ranks = {buffer: rank for rank, buffer in enumerate(sorted(range(len(sizes)), key=lambda b: -sizes[b]))}
     return {block: ranks[buffer] for block, buffer in buffers.items()}, sorted(sizes, reverse=True)

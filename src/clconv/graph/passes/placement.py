@@ -56,7 +56,7 @@ def place_values(graph: Graph) -> tuple[list[Placed], list[Layout]]:
     for node in graph.nodes:
         placer.add(node)
     outputs = [
-        placer.deliver(*output, len(graph.inputs) + index) for index, output in enumerate(graph.outputs)
+        placer.place_output(*output, len(graph.inputs) + index) for index, output in enumerate(graph.outputs)
     ]
     placed = [
         Placed(node, {name: placer.places[value] for name, value in (node.inputs | node.outputs).items()})
@@ -124,7 +124,7 @@ class _Placer:
             ranges[axis] = range(start, start := start + value.shape[axis])
             self._put(value, result, [Slice(tuple(ranges))], node.label)
 
-    def deliver(self, value: Value, order: Shape | None, external: int) -> Layout:
+    def place_output(self, value: Value, order: Shape | None, external: int) -> Layout:
         if order is None:
             order = tuple(range(value.ndim)) if value.constant else order_of(self.places[value].layout)
         wanted = _dense(value, order)

@@ -15,7 +15,7 @@ from ...core.errors import UnsupportedError
 from ...core.layout import DType
 from ...graph import Value
 from ...ops.pointwise.functions import Function
-from ..survey import NUMPY_TYPES
+from ..guards import NUMPY_TYPES
 from .registry import RULES, Site, converted, rule
 
 _SAME_NAME = (

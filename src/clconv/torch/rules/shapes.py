@@ -105,10 +105,10 @@ def _slice_scatter(
     axis = dim % base.ndim
     places = np.full(base.shape[axis], -1)
     places[start:end:step] = np.arange(part.shape[axis])
-    spread = site.g.resample(site.g.cast(part, base.dtype), {axis: tables.picking(places)})
+    scattered = site.g.resample(site.g.cast(part, base.dtype), {axis: tables.picking(places)})
     if (places >= 0).all() or (base.array is not None and not base.array.any()):
-        return spread
-    return site.g.where((places >= 0).reshape(-1, *[1] * (base.ndim - axis - 1)), spread, base)
+        return scattered
+    return site.g.where((places >= 0).reshape(-1, *[1] * (base.ndim - axis - 1)), scattered, base)
 
 
 @rule("select_scatter")

@@ -79,20 +79,20 @@ def _is_setting(value: Any) -> bool:
     return type(value) in _PLAIN or type(value) is tuple
 
 
-class Survey(NamedTuple):
+class Guards(NamedTuple):
     #: Parameters, buffers and other tensor attributes, under each of their names.
     tensors: dict[str, torch.Tensor]
     #: For each submodule, its name, itself and its other attributes.
-    settings: tuple[tuple[str, Hashable, Hashable], ...]
+    modules: tuple[tuple[str, Hashable, Hashable], ...]
 
 
-def survey(root: nn.Module) -> Survey:
+def guards_of(root: nn.Module) -> Guards:
     """Raises if a hook would have to run."""
     if any(getattr(module_globals, f"_global{hooks}") for hooks in _HOOKS):
         raise cannot_capture(
             "a hook is registered for all modules, and hooks cannot run inside a captured graph"
         )
-    tensors, settings, classes = {}, [], {}
+    tensors, modules, classes = {}, [], {}
     for prefix, module in modules_of(root):
         fields = vars(module)
         if any(map(fields.get, _HOOKS)):
@@ -108,8 +108,8 @@ def survey(root: nn.Module) -> Survey:
         for name, tensor in (*fields["_parameters"].items(), *fields["_buffers"].items()):
             if tensor is not None:
                 tensors[prefix + name] = tensor
-        settings.append((prefix, _Identity(module), frozenset(attributes)))
-    return Survey(tensors, tuple(settings))
+        modules.append((prefix, _Identity(module), frozenset(attributes)))
+    return Guards(tensors, tuple(modules))
 
 
 def _class_attributes(kind: type) -> list[tuple[str, Hashable]]:

@@ -27,7 +27,7 @@ class Held:
     nbytes: int
 
 
-class Store:
+class ModelMemory:
     def __init__(self, device: Device) -> None:
         self.device = device
         #: Held while a run is enqueued. The queue runs in order, so the next run may then reuse every buffer.

@@ -11,14 +11,14 @@ from torch import fx
 from ..core.element_types import FLOAT32
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout, Shape
-from ..graph import Graph, Program, Value, Workspace
+from ..graph import Graph, Program, ProgramCache, Value
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
 from .capture import Captured, origin
+from .guards import NUMPY_TYPES
 from .rules import RANDOM, VIEWS, name_of
-from .survey import NUMPY_TYPES
-from .transfers import Delivery, order_in_memory
+from .transfers import OutputPacking, order_in_memory
 from .translation import check_supported, inputs_of, needed_for, translate
 
 _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
@@ -26,21 +26,25 @@ _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
 
 class Backward(NamedTuple):
     program: Program
-    delivery: Delivery
+    packing: OutputPacking
     #: The tensors, by their index, whose gradients it gives.
     targets: list[int]
 
 
-class Passes:
+class Partition:
     """The forward program takes the tensors `read` and perhaps the seeds. It gives `results`, and then `saved`.
 
     A backward program takes the tensors `reread`, then `saved`, and then the gradients of some results.
     """
 
     def __init__(
-        self, captured: Captured, tensors: Sequence[torch.Tensor], workspace: Workspace, run_type: DType
+        self,
+        captured: Captured,
+        tensors: Sequence[torch.Tensor],
+        program_cache: ProgramCache,
+        run_type: DType,
     ) -> None:
-        self.captured, self._workspace = captured, workspace
+        self.captured, self._program_cache = captured, program_cache
         self._orders = [order_in_memory(tensor) for tensor in tensors]
         #: What is added to each counter, which is not worth a launch.
         self.counters = {
@@ -67,7 +71,7 @@ class Passes:
         ]
         self.read = [index for index, node in enumerate(captured.primals) if node in used]
         self.seeds = sum(name_of(node.target) in RANDOM for node in self._forward_nodes)
-        self.forward = workspace.program(object(), self._build_forward)
+        self.forward = program_cache.program(object(), self._build_forward)
         self._backward: dict[tuple[fx.Node, ...], Backward] = {}
 
     def _build_forward(self, g: Graph) -> None:
@@ -75,23 +79,24 @@ class Passes:
         seeds = g.input((self.seeds, 2), np.uint32) if self.seeds else None
         unused = (g.slice(seeds, [slice(i, i + 1)]) for i in range(self.seeds))
         translate(g, self._forward_nodes, values, unused.__next__)
-        self.delivery = Delivery(g, [values[node] for node in self.results])
+        self.packing = OutputPacking(g, [values[node] for node in self.results])
 
-        # A rehearsal of the backward pass shows which values it really reads.
-        self._forms = {
+        # A trial of the backward pass shows which values it really reads.
+        self._kept_types = {
             node: (values[node].shape, values[node].dtype) for node in self._kept if node in values
         }
-        rehearsal = Graph(is_exact=g.is_exact)
-        given = {node: rehearsal.input(*form) for node, form in self._forms.items()}
+        trial = Graph(is_exact=g.is_exact)
+        given = {node: trial.input(*spec) for node, spec in self._kept_types.items()}
         inputs = dict(given)
         inputs |= {
-            self.captured.primals[i]: rehearsal.input(*_form(self.captured.primals[i])) for i in self.read
+            self.captured.primals[i]: trial.input(*_shape_and_type(self.captured.primals[i]))
+            for i in self.read
         }
-        for gradient in self._gradients(rehearsal, dict(inputs), tuple(self.captured.tangents)).values():
-            rehearsal.output(gradient)
-        drop_dead_nodes(rehearsal)
-        wanted = {value for node in rehearsal.nodes for value in node.inputs.values()}
-        wanted.update(output.value for output in rehearsal.outputs)
+        for gradient in self._gradients(trial, dict(inputs), tuple(self.captured.tangents)).values():
+            trial.output(gradient)
+        drop_dead_nodes(trial)
+        wanted = {value for node in trial.nodes for value in node.inputs.values()}
+        wanted.update(output.value for output in trial.outputs)
         self.reread = [index for index in self.read if inputs[self.captured.primals[index]] in wanted]
         self.saved = sorted(node for node, value in given.items() if value in wanted)
         for node in self.saved:
@@ -101,22 +106,24 @@ class Passes:
         """For the gradients of these results."""
         if present not in self._backward:
             built: list[Any] = []
-            program = self._workspace.program(
+            program = self._program_cache.program(
                 object(), lambda g: built.extend(self._build_backward(g, present))
             )
             self._backward[present] = Backward(program, *built)
         return self._backward[present]
 
-    def _build_backward(self, g: Graph, present: tuple[fx.Node, ...]) -> tuple[Delivery, list[int]]:
+    def _build_backward(self, g: Graph, present: tuple[fx.Node, ...]) -> tuple[OutputPacking, list[int]]:
         values = {self.captured.primals[index]: self._primal(g, index) for index in self.reread}
         layouts = self.forward.outputs[len(self.forward.outputs) - len(self.saved) :]
         for node, layout in zip(self.saved, layouts, strict=True):
-            values[node] = g.cast(g.input(layout.shape, layout.dtype, order_of(layout)), self._forms[node][1])
+            values[node] = g.cast(
+                g.input(layout.shape, layout.dtype, order_of(layout)), self._kept_types[node][1]
+            )
         # Rules may look at the shapes of values that they do not read.
-        unread = {node: _form(node) for node in self.captured.primals} | self._forms
-        values = {node: Value(g, *form) for node, form in unread.items()} | values
+        unread = {node: _shape_and_type(node) for node in self.captured.primals} | self._kept_types
+        values = {node: Value(g, *spec) for node, spec in unread.items()} | values
         gradients = self._gradients(g, values, present)
-        return Delivery(g, list(gradients.values()), [self._orders[index] for index in gradients]), list(
+        return OutputPacking(g, list(gradients.values()), [self._orders[index] for index in gradients]), list(
             gradients
         )
 
@@ -125,8 +132,11 @@ class Passes:
     ) -> dict[int, Value]:
         """Those that the results in `present` reach. As in PyTorch, the others are None and not zero."""
         tangents = self.captured.tangents
-        values |= {tangent: g.full(_form(tangent)[0], 0, _form(tangent)[1]) for tangent in tangents.values()}
-        values |= {tangents[result]: g.input(*_form(result)) for result in present}
+        values |= {
+            tangent: g.full(_shape_and_type(tangent)[0], 0, _shape_and_type(tangent)[1])
+            for tangent in tangents.values()
+        }
+        values |= {tangents[result]: g.input(*_shape_and_type(result)) for result in present}
         nodes = needed_for(self.captured.gradients.values(), self._kept.__contains__)
         reached = {tangents[result] for result in present}
         for node in self.captured.graph.graph.nodes:
@@ -141,7 +151,7 @@ class Passes:
         }
 
     def _primal(self, g: Graph, index: int) -> Value:
-        shape, dtype = _form(self.captured.primals[index])
+        shape, dtype = _shape_and_type(self.captured.primals[index])
         value = g.input(shape, self._types[index], self._orders[index])
         if self.captured.primals[index] in self._learned:
             g.learned.add(value)
@@ -152,7 +162,7 @@ class Passes:
         return self.forward.inputs[: len(self.read)]
 
 
-def _form(node: fx.Node) -> tuple[Shape, Any]:
+def _shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
     example = node.meta["val"]
     return tuple(example.shape), NUMPY_TYPES[example.dtype]
 
@@ -160,7 +170,7 @@ def _form(node: fx.Node) -> tuple[Shape, Any]:
 def _step(update: fx.Node, primal: fx.Node) -> int:
     """What the update adds, if that is all that it does to one whole number; else 0."""
     update = origin(update)
-    if name_of(update.target) != "add" or _form(primal) != ((), np.int64) or update.kwargs:
+    if name_of(update.target) != "add" or _shape_and_type(primal) != ((), np.int64) or update.kwargs:
         return 0
     counter, step = update.args[:2]
     return step if type(step) is int and isinstance(counter, fx.Node) and origin(counter) is primal else 0
@@ -217,7 +227,7 @@ def _is_only_multiplied(
         return (is_product or is_gradient) and node.meta["val"].ndim > 1
 
     users = [user for user in node.users if user in used]
-    return _form(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))
+    return _shape_and_type(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))
 
 
 def _refuse_to_draw() -> NoReturn:

@@ -10,14 +10,14 @@ from ..planning import planner, tuner
 from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from .builder import Graph
-from .lowering import Settings
+from .lowering import LoweringContext
+from .model_memory import ModelMemory
 from .program import Program
-from .store import Store
 
 PROGRAMS_KEPT = 32
 
 
-class Workspace:
+class ProgramCache:
     """Threads may share it. It cannot be pickled: make another.
 
     Args:
@@ -33,8 +33,8 @@ class Workspace:
         is_exact: bool = False, algorithm: str | None = None,
     ) -> None:  # fmt: skip
         self.device = find_device(device)
-        self._store = Store(self.device)
-        self._settings = Settings(
+        self._memory = ModelMemory(self.device)
+        self._context = LoweringContext(
             self.device, dtype=dtype, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
         )
         #: The one that was used last comes last.
@@ -49,9 +49,9 @@ class Workspace:
         with self._building:
             if found := self._found(key):
                 return found
-            graph = Graph(is_exact=self._settings.target.is_exact)
+            graph = Graph(is_exact=self._context.target.is_exact)
             build(graph)
-            program = Program(graph, self._store, self._settings)
+            program = Program(graph, self._memory, self._context)
             with self._lock:
                 self._programs[key] = program
                 if len(self._programs) > PROGRAMS_KEPT:
