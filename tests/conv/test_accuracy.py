@@ -51,7 +51,7 @@ def test_deep_sums_keep_the_bound_in_every_algorithm(either, channels):
 def test_a_split_depth_in_the_portable_kernel(gpu):
     case = Case(1, 150, 21, (3, 5), residual="full", activation="prelu")
     candidates = ImplicitGemm().candidates(case.problem(), capabilities_of(gpu))
-    tile = next(c.parameters for c in candidates if c.parameters.splits == 3)
+    tile = next(c.parameters for c in candidates if c.parameters.split_k == 3)
     assert len(check(case, ImplicitGemm(), gpu, tile).recipe.launches) == 2
 
 

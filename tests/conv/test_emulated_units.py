@@ -18,9 +18,12 @@ HALF, TF32, STRICT = {"dtype": "float16"}, {"precision": "high"}, {}
 def test_mma_with_overhanging_tiles_and_a_split(emulated, types):
     case = Case(2, 37, 43, (5, 7), groups=2, residual="full", activation="prelu", **types)
     candidates = [c.parameters for c in Mma().candidates(case.problem(), capabilities_of(emulated))]
-    check(case, Mma(), emulated, min(candidates)._replace(splits=1))
+    check(case, Mma(), emulated, min(candidates)._replace(split_k=1))
     check(
-        replace(case, stride=(2, 1), input_layout="nchw"), Mma(), emulated, max(candidates)._replace(splits=3)
+        replace(case, stride=(2, 1), input_layout="nchw"),
+        Mma(),
+        emulated,
+        max(candidates)._replace(split_k=3),
     )
 
 

@@ -62,7 +62,7 @@ def test_a_split_depth_takes_one_launch_and_gives_the_same_bits(unit):
     algorithm, kind, device = unit
     case = typed(SPLIT, kind)
     candidates = algorithm.candidates(case.problem(), capabilities_of(device))
-    tiles = {c.parameters.splits: c.parameters for c in candidates if c.parameters.splits > 1}
+    tiles = {c.parameters.split_k: c.parameters for c in candidates if c.parameters.split_k > 1}
     assert len(tiles) > 1
     for tile in tiles[min(tiles)], tiles[max(tiles)]:
         assert len(check(case, algorithm, device, tile).recipe.launches) == 1
@@ -73,7 +73,7 @@ def test_a_deep_sum_keeps_its_bound(unit):
     algorithm, kind, device = unit
     case = typed(Case(1, 14_000, 16, (5, 5)), kind)
     candidates = algorithm.candidates(case.problem(), capabilities_of(device))
-    tile = next(c.parameters for c in candidates if c.parameters.splits == 1)
+    tile = next(c.parameters for c in candidates if c.parameters.split_k == 1)
     # Tensor cores truncate as they add, which shows in a long sum of one sign. Strict float32 works round that.
     check(case, algorithm, device, tile, sum_bound=1e-5 if kind == "strict" else 1e-3)
 

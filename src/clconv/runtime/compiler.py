@@ -171,7 +171,7 @@ def retarget(ptx: str) -> str:
     OpenCL C also cannot say how many groups share a multiprocessor, which `setmaxnreg` must know.
     """
     ptx = re.sub(r"\.target sm_90\b", ".target sm_90a", ptx.replace(SM_90A, ""))
-    if resident := re.search(r"// resident groups: (\d+), of (\d+)", ptx):
-        bounds = f".reqntid {resident[2]}, 1, 1\n.minnctapersm {resident[1]}\n"
+    if marker := re.search(r"// occupancy: (\d+), of (\d+)", ptx):
+        bounds = f".reqntid {marker[2]}, 1, 1\n.minnctapersm {marker[1]}\n"
         ptx = re.sub(r"(\.entry[^)]*\))[^{]*", rf"\1\n{bounds}", ptx)
     return ptx

@@ -10,7 +10,7 @@ import numpy as np
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
 from ...core.source import literal
-from ...ops.common.epilogue import TERMS, FusedEpilogue
+from ...ops.common.epilogue import CHANNEL_OPERANDS, FusedEpilogue
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 from ..builder import Graph
 from ..ir import Node, Value
@@ -94,7 +94,7 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
     """None if the chain reads more than an epilogue can."""
     op, result = node.op, node.output
     assert isinstance(op, Product)
-    names, terms, residual = {result: "x"}, list[tuple[float, ...]](), None
+    names, per_channel, residual = {result: "x"}, list[tuple[float, ...]](), None
     #: Each function, with the names of its result and of its arguments.
     calls: list[tuple[Function, str, list[str]]] = []
     learned = _learned_numbers(chain)
@@ -105,9 +105,9 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
             values = by_channel(value, result, op)
             if values is not None and value.size == 1 and value not in learned and not math.isnan(values[0]):
                 names[value] = f"((T){literal(values[0])})"
-            elif values is not None and len(terms) < len(TERMS):
-                names[value] = TERMS[len(terms)]
-                terms.append(tuple(values.tolist()))
+            elif values is not None and len(per_channel) < len(CHANNEL_OPERANDS):
+                names[value] = CHANNEL_OPERANDS[len(per_channel)]
+                per_channel.append(tuple(values.tolist()))
             elif residual is None and value.dtype == result.dtype:
                 if op.channel_axis == -1 and value.shape != result.shape:
                     return None
@@ -132,19 +132,22 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
         statements = "".join(f"const T {name} = {_written(f, words)}; " for f, name, words in calls)
         takes_residual = residual is not None and not adds_first
         op = replace(
-            op, activation=FusedEpilogue(f"{statements}return {calls[-1][1]};", tuple(terms), takes_residual)
+            op,
+            activation=FusedEpilogue(
+                f"{statements}return {calls[-1][1]};", tuple(per_channel), takes_residual
+            ),
         )
     inputs = node.inputs | ({"residual": residual} if residual else {})
     return replace(node, op=op, inputs=inputs, outputs=chain[-1].outputs)
 
 
 def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
-    """The single numbers that go as terms, where there is room, so that layers which differ in them share a kernel."""
+    """The scalars passed as channel operands, where there is room, so that layers differing in them share a kernel."""
     constants = {value: value.constant for node in chain for value in node.inputs.values() if value.constant}
     numbers = {
         value: float(constant.array.item()) for value, constant in constants.items() if value.size == 1
     }
-    room = len(TERMS) - (len(constants) - len(numbers))
+    room = len(CHANNEL_OPERANDS) - (len(constants) - len(numbers))
     is_round = {
         value: math.isclose(number, round(number, 3), rel_tol=1e-7) for value, number in numbers.items()
     }

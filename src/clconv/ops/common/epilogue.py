@@ -1,21 +1,24 @@
-"""An activation made of a whole chain of pointwise operators, which the graph engine fuses into a convolution."""
+"""The fused epilogue: pointwise operators that the graph engine moves into the convolution before them."""
 
 from dataclasses import dataclass
 
 from ...core.activation import Activation
 
-#: The names by which a chain reads its terms.
-TERMS = ("slope", "shift")
+#: The names by which a fused epilogue's expression reads its per-channel operands.
+CHANNEL_OPERANDS = ("slope", "shift")
 
 
 @dataclass(frozen=True)
 class FusedEpilogue(Activation):
-    """Its expression is statements that end in `return`, on `x`, `TERMS` and `z`, all of the vector type `T`."""
+    """An activation whose expression is OpenCL C statements that end in `return`.
 
-    #: Each has one value for each output channel.
-    terms: tuple[tuple[float, ...], ...] = ()
-    #: Whether the residual is `z`, in place of being added first.
+    They may read `x` (the convolution's result), the `CHANNEL_OPERANDS` and `z`, all of the vector type `T`.
+    """
+
+    #: The values of the `CHANNEL_OPERANDS` in use, each with one number for each output channel.
+    channel_operands: tuple[tuple[float, ...], ...] = ()
+    #: Whether the expression reads the residual as `z`. Otherwise the residual is added to `x` first.
     takes_residual: bool = False
 
     def __post_init__(self) -> None:
-        """The engine wrote it, so it needs no check."""
+        """The engine wrote the expression, so it needs no check."""

@@ -19,7 +19,7 @@ WARP = 32
 class Counts(NamedTuple):
     tiles: int
     #: The tiles that one compute unit works on at once, and the warps on each.
-    resident: int
+    occupancy: int
     warps: int
     # Of one tile:
     multiplying: float  # clocks of the unit that multiplies
@@ -89,13 +89,13 @@ class GpuAlgorithm(Modelled[P, T]):
             rounds * coefficients.local * counts.local,
             rounds * coefficients.fetched * counts.fetched,
             coefficients.memory * counts.memory / bytes_per_clock,
-            (rounds / counts.resident + -(-rounds // counts.resident)) / 2 * own_path,
+            (rounds / counts.occupancy + -(-rounds // counts.occupancy)) / 2 * own_path,
         )
         busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
-        merging = coefficients.split * counts.is_split + coefficients.merged * counts.merged
+        reduction = coefficients.split * counts.is_split + coefficients.merged * counts.merged
         return (
             busy
-            + merging
+            + reduction
             + coefficients.copied * counts.copied / bytes_per_clock
             + coefficients.launch * counts.launches
         )

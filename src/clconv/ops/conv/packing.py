@@ -8,7 +8,7 @@ from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Storage
 from .problem import ConvProblem
 
 #: A tile may read this far beyond the last channel's bias or slope.
-TERM_OVERHANG = 512
+OPERAND_OVERHANG = 512
 _BIAS_GROUP = 32
 
 
@@ -28,7 +28,7 @@ def packed_weights(
 def packed_bias(problem: ConvProblem) -> Packed | Table:
     """Without a bias it is zeros, so that one program serves both cases."""
     channels = problem.output.shape[1]
-    groups = ceil_div(channels + TERM_OVERHANG, _BIAS_GROUP)
+    groups = ceil_div(channels + OPERAND_OVERHANG, _BIAS_GROUP)
     nbytes = groups * _BIAS_GROUP * accumulator_type(problem.dtype).itemsize
     if problem.bias is None:
         return Table(bytes(nbytes))

@@ -83,29 +83,29 @@ inline Place place(const ConvArgs args, pixel_t index) {
     return place_at(args, pixel.n, pixel.h, pixel.w);
 }
 
-inline acc1 terms1(const global acc_t *p) { return *p; }
-#define DEFINE_TERMS(N, HALF)                                                                                 \
-    inline acc##N terms##N(const global acc_t *p) {                                                           \
-        if (TERM_LANES == 0) return vload##N(0, p);                                                           \
-        return TERM_LANES >= N ? *(const global acc##N *)p : (acc##N)(terms##HALF(p), terms##HALF(p + HALF)); \
+inline acc1 load_operand1(const global acc_t *p) { return *p; }
+#define DEFINE_LOAD_OPERAND(N, HALF)                                                                                 \
+    inline acc##N load_operand##N(const global acc_t *p) {                                                           \
+        if (OPERAND_LANES == 0) return vload##N(0, p);                                                           \
+        return OPERAND_LANES >= N ? *(const global acc##N *)p : (acc##N)(load_operand##HALF(p), load_operand##HALF(p + HALF)); \
     }
-DEFINE_TERMS(2, 1)
-DEFINE_TERMS(4, 2)
-DEFINE_TERMS(8, 4)
-DEFINE_TERMS(16, 8)
+DEFINE_LOAD_OPERAND(2, 1)
+DEFINE_LOAD_OPERAND(4, 2)
+DEFINE_LOAD_OPERAND(8, 4)
+DEFINE_LOAD_OPERAND(16, 8)
 
 // `emit` adds the residual to sums that hold their bias, activates them, and stores the first `count`.
 // With RESIDUAL_IS_LATE, the activation is a chain that takes the residual itself.
 // On a GPU, a vector must start at a multiple of its width within its group.
 #define DEFINE_EPILOGUE(N)                                                                                    \
-    inline acc##N bias##N(const ConvArgs args, int channel) { return terms##N(args.bias + channel); }         \
+    inline acc##N bias##N(const ConvArgs args, int channel) { return load_operand##N(args.bias + channel); }         \
     inline acc##N residual##N(const ConvArgs args, Place at, int channel, int count) {                        \
         if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding it is no instruction */                           \
         return get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count);                              \
     }                                                                                                         \
     inline acc##N activated##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {           \
-        return ending##N(acc, TERMS > 0 ? terms##N(args.slopes + channel) : (acc##N)0,                        \
-            TERMS > 1 ? terms##N(args.slopes + TERM_PITCH + channel) : (acc##N)0,                             \
+        return epilogue##N(acc, CHANNEL_OPERANDS > 0 ? load_operand##N(args.slopes + channel) : (acc##N)0,                        \
+            CHANNEL_OPERANDS > 1 ? load_operand##N(args.slopes + OPERAND_PITCH + channel) : (acc##N)0,                             \
             RESIDUAL_IS_LATE ? get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count) : (acc##N)0); \
     }                                                                                                         \
     inline void emit_summed##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {           \

@@ -14,7 +14,7 @@ from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
 from ..common.epilogue import FusedEpilogue
 from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
-from .packing import TERM_OVERHANG, packed_bias
+from .packing import OPERAND_OVERHANG, packed_bias
 from .problem import ConvProblem
 
 
@@ -36,7 +36,7 @@ def kernel_params(
 ) -> KernelParams:
     """`across_groups` is for a kernel whose vectors count from channel 0, and not from a group's first."""
     x = x or Input(Operand("input"), problem.input)
-    residual, terms = problem.residual, _terms(problem)
+    residual, channel_operands = problem.residual, _channel_operands(problem)
     sums = accumulator_type(problem.dtype)
     grouped = problem.groups > 1 and not across_groups
     out_starts = problem.out_channels if grouped else 0
@@ -53,11 +53,11 @@ def kernel_params(
     )  # fmt: skip
     arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem)]
     parameters, fields = "", "0, 0, 0, 0, 0"
-    term_pitch = round_up(problem.output.shape[1] + TERM_OVERHANG, 16)
-    if terms:
+    operand_pitch = round_up(problem.output.shape[1] + OPERAND_OVERHANG, 16)
+    if channel_operands:
         parameters += ", const global acc_t *slopes"
-        padded = np.zeros((len(terms), term_pitch), sums)
-        padded[:, : problem.output.shape[1]] = terms
+        padded = np.zeros((len(channel_operands), operand_pitch), sums)
+        padded[:, : problem.output.shape[1]] = channel_operands
         arguments.append(Table(padded.tobytes()))
     if residual:
         parameters += ", const global data_t *z, long z_offset"
@@ -80,12 +80,13 @@ def kernel_params(
         X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
         Y_LANES=lanes(problem.output, 1, device, out_starts),
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
-        TERM_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
-        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None, TERMS=len(terms), TERM_PITCH=term_pitch,
+        OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
+        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
+        CHANNEL_OPERANDS=len(channel_operands), OPERAND_PITCH=operand_pitch,
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
-        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if terms else 0}, {fields}",
+        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if channel_operands else 0}, {fields}",
     )  # fmt: skip
-    activation = _ending(problem.activation, in_ptx=has_ampere_ptx(device) and sums == FLOAT32)
+    activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and sums == FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
     return KernelParams(text + source.include(__file__, "params.cl"), tuple(arguments))
 
@@ -113,19 +114,19 @@ def _dense_pitch(layout: Layout) -> int:
     return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
 
 
-def _terms(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
+def _channel_operands(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
     activation = problem.activation
     if isinstance(activation, FusedEpilogue):
-        return activation.terms
+        return activation.channel_operands
     return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()
 
 
-def _ending(activation: Activation, *, in_ptx: bool) -> str:
-    """Defines `ending1` to `ending16`, each of `(x, slope, shift, z)`."""
+def _epilogue_source(activation: Activation, *, in_ptx: bool) -> str:
+    """Defines `epilogue1` to `epilogue16`, each of `(x, slope, shift, z)`."""
     text = "" if isinstance(activation, FusedEpilogue) else activation_source(activation, in_ptx=in_ptx)
     for n in (1, *WIDTHS):
         body = f"return activate{n}(x, slope);"
         if isinstance(activation, FusedEpilogue):
             body = f"typedef acc{n} T; {activation.expression}"
-        text += f"inline acc{n} ending{n}(acc{n} x, acc{n} slope, acc{n} shift, acc{n} z) {{ {body} }}\n"
+        text += f"inline acc{n} epilogue{n}(acc{n} x, acc{n} slope, acc{n} shift, acc{n} z) {{ {body} }}\n"
     return text

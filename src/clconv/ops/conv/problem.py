@@ -72,18 +72,18 @@ class ConvProblem(WindowedProblem):
         return self.batch * self.out_size[0] * self.out_size[1]
 
     @property
-    def depth(self) -> int:
+    def gemm_k(self) -> int:
         """Products in one output."""
         return self.in_channels * self.taps[0] * self.taps[1]
 
     @property
     def multiply_adds(self) -> int:
-        return self.output.size * self.depth
+        return self.output.size * self.gemm_k
 
     @property
     def least_bytes(self) -> int:
         """What must cross memory: each operand once, less the input that a stride skips."""
-        used = min(self.input.size, self.pixels * self.depth * self.groups) * self.dtype.itemsize
+        used = min(self.input.size, self.pixels * self.gemm_k * self.groups) * self.dtype.itemsize
         return used + self.weight.nbytes + self.output.nbytes * (1 + (self.residual is not None))
 
     @property
@@ -158,7 +158,7 @@ def output_shape(input: Shape, weight: Shape, windows: Windows, groups: int) -> 
 def check_limits(problem: ConvProblem) -> None:
     padded = map(Window.padded_size, problem.windows, problem.in_size)
     sizes = (*problem.input.shape, *problem.output.shape, *padded, *problem.stride, *problem.dilation)
-    if (largest := max(*sizes, problem.depth)) > MAX_AXIS:
+    if (largest := max(*sizes, problem.gemm_k)) > MAX_AXIS:
         raise ArgumentError(
             f"{problem.tuning_key()} has a size of {largest:,}; no padded axis, stride, dilation or filter may "
             f"exceed {MAX_AXIS:,}"

@@ -18,7 +18,7 @@ inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) {
 
 // Makes ordinary stores to local memory visible to wgmma and to bulk copies. Its comment tells the runtime's compiler
 // the launch bounds, which OpenCL C cannot state.
-inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta; // resident groups: " OCCUPANCY ::: "memory"); }
+inline void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta; // occupancy: " OCCUPANCY ::: "memory"); }
 
 // Products start after a fence, and a commit closes a group of them. WGMMA_WAIT leaves at most `groups` running.
 inline void wgmma_fence() { asm volatile("//sm_90a wgmma.fence.sync.aligned;" ::: "memory"); }

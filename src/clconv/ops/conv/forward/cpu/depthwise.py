@@ -75,7 +75,7 @@ class Schedule:
 
     def recipe(self) -> Recipe:
         problem, device, staged = self.problem, self.device, self.strip.staged
-        vectors, packer = self.vectors * problem.depth, source.include(__file__, "depthwise_pack.cl")
+        vectors, packer = self.vectors * problem.gemm_k, source.include(__file__, "depthwise_pack.cl")
         nbytes = vectors * self.lanes * sum_bytes(problem)
         weights = packed_weights(problem, device, packer, nbytes, vectors, *ints(self.lanes, self.bundle))
         channels = problem.input.shape[1]
@@ -84,7 +84,7 @@ class Schedule:
             PIXELS=self.strip.pixels, SPAN=self.span, BUNDLE=self.bundle, SLICE=self.slice, IS_STAGED=staged,
             input_t="acc_t" if staged else "data_t",
             COLUMN_PITCH=channels if problem.input.strides[3] == channels else "args.x_w",
-            SUM_SPANS=math.isqrt(problem.depth) if problem.depth > LONGEST_PLAIN_SUM else 0,
+            SUM_SPANS=math.isqrt(problem.gemm_k) if problem.gemm_k > LONGEST_PLAIN_SUM else 0,
             FETCHES_AHEAD=self.slices == 1 and is_small and problem.output.strides[1] == 1,
         )  # fmt: skip
         text = stage_source(self.rows, self.columns, self.staged_channels) + constants
@@ -114,9 +114,9 @@ class Schedule:
         fills_vectors = self.bundle * problem.out_channels == self.lanes
         stored_run = problem.output.shape[1] if fills_vectors else self.bundle * problem.out_channels
         work.add(
-            multiply_add=strips * pixels * problem.depth, stall=strips * max(0, 8 - pixels) * problem.depth,
-            load=loads + strips * problem.depth, loop=spans + strips,
-            distant_load=(loads + strips * problem.depth) * missed(band_bytes, FIRST_CACHE),
+            multiply_add=strips * pixels * problem.gemm_k, stall=strips * max(0, 8 - pixels) * problem.gemm_k,
+            load=loads + strips * problem.gemm_k, loop=spans + strips,
+            distant_load=(loads + strips * problem.gemm_k) * missed(band_bytes, FIRST_CACHE),
             shuffle=loads * (problem.in_channels * problem.out_channels > 1),
             **count_stores(problem, device, stored_run),
         )  # fmt: skip

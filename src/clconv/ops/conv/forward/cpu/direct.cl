@@ -4,13 +4,13 @@
 // they lie in, and meet one block of VECTORS vectors of channels after another, with all those sums in registers.
 // A pixel's window is RUNS_H x RUNS_W runs of RUN neighbouring values.
 //
-// With ALONG_DEPTH, which suits very few output channels, a vector holds LANES parts of one channel's sum instead.
+// With ALONG_K, which suits very few output channels, a vector holds LANES parts of one channel's sum instead.
 
 #include "stage.cl"
 
-#define BLOCK (ALONG_DEPTH ? VECTORS : VECTORS * LANES)
+#define BLOCK (ALONG_K ? VECTORS : VECTORS * LANES)
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
-#define STEP (ALONG_DEPTH ? LANES : 1)
+#define STEP (ALONG_K ? LANES : 1)
 #define PANEL ((long)TAPS_H * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
 #define EACH_ACC UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
 
@@ -28,7 +28,7 @@ inline void advance(Stream *stream) {
 }
 
 inline vector factor(const global acc_t *p, int count) {
-    if (!ALONG_DEPTH) return (vector)*p;
+    if (!ALONG_K) return (vector)*p;
     if (count == LANES) return read_vector(p);
     acc_t values[LANES];
     UNROLL for (int i = 0; i < LANES; i++) values[i] = i < count ? p[i] : 0;
@@ -86,7 +86,7 @@ inline acc_t total16(acc16 v) { return total8(v.lo + v.hi); }
 
 // Stores the first `pixels` by `channels` of the sums.
 inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
-    if (!ALONG_DEPTH && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
+    if (!ALONG_K && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
         UNROLL for (int p = 0; p < PIXELS; p++) {
             const Place place = sites[p].place;
             UNROLL for (int v = 0; v < VECTORS; v++) WIDE(emit)(args, place, channel + v * LANES, acc[p][v], LANES);
@@ -97,7 +97,7 @@ inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site 
     EACH_ACC kept[p][v] = acc[p][v];
     ROLLED for (int p = 0; p < min(pixels, PIXELS); p++)
         ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += BLOCK / VECTORS) {
-            if (ALONG_DEPTH) emit1(args, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(args, channel + k), 1);
+            if (ALONG_K) emit1(args, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(args, channel + k), 1);
             else WIDE(emit)(args, sites[p].place, channel + k, kept[p][v], OUT_C % LANES ? channels - k : LANES);
         }
 }
@@ -153,7 +153,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
                     UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE)
                         fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * args.y_w + channel + k);
                 vector acc[PIXELS][VECTORS];
-                EACH_ACC acc[p][v] = ALONG_DEPTH ? (vector)0 : WIDE(bias)(args, channel + v * LANES);
+                EACH_ACC acc[p][v] = ALONG_K ? (vector)0 : WIDE(bias)(args, channel + v * LANES);
                 multiply(acc, sites + pixel, pitches, panels + (block - first) * PANEL, &inputs, &filters);
                 finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }

@@ -32,7 +32,7 @@ class Blocking(NamedTuple):
     pixels: int
     vectors: int
     #: Whether a vector holds parts of one channel's sum, and not several channels.
-    along_depth: bool
+    along_k: bool
     staged: bool
 
 
@@ -55,7 +55,7 @@ class Schedule:
     def __init__(self, problem: ConvProblem, device: Capabilities, blocking: Blocking) -> None:
         self.problem, self.device, self.blocking = problem, device, blocking
         lanes, itemsize = lanes_of(problem, device), sum_bytes(problem)
-        self.step = lanes if blocking.along_depth else 1
+        self.step = lanes if blocking.along_k else 1
         self.block = blocking.vectors * lanes // self.step
         self.blocks = ceil_div(problem.out_channels, self.block)
 
@@ -87,7 +87,7 @@ class Schedule:
         problem, blocking = self.problem, self.blocking
         is_long = self.steps > LONGEST_PLAIN_SUM
         constants = source.defines(
-            PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_DEPTH=blocking.along_depth,
+            PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_K=blocking.along_k,
             IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
             SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0,
         )  # fmt: skip
@@ -103,7 +103,7 @@ class Schedule:
 
     def work(self) -> Work:
         problem, device, box = self.problem, self.device, self.box
-        pixels, vectors, along_depth, staged = self.blocking
+        pixels, vectors, along_k, staged = self.blocking
         whole, rest = divmod(problem.pixels, box.pixels)
         tiles = (whole * ceil_div(box.pixels, pixels) + ceil_div(rest, pixels)) * problem.groups * self.blocks
         steps, weight_bytes = tiles * self.steps, problem.groups * self.blocks * self.panel_bytes
@@ -115,7 +115,7 @@ class Schedule:
             stall=steps * max(0, 10 - pixels * vectors, pixels + vectors - pixels * vectors),
             loop=tiles * (problem.taps[0] * self.runs_w + 1), pixel=problem.pixels * problem.groups,
         )  # fmt: skip
-        if along_depth:
+        if along_k:
             ragged = tiles * problem.taps[0] * self.runs_w * pixels * (self.run % self.step)
             work.add(unaligned_load=steps * pixels, scalar_copy=ragged, shuffle=6 * problem.output.size)
             work.add(scalar_store=problem.output.size)
@@ -137,7 +137,7 @@ class Schedule:
 
 def packed_panels(problem: ConvProblem, device: Capabilities, block: int, run: int, step: int) -> Packed:
     """The weights in the order of `direct_pack.cl`."""
-    runs = problem.groups * ceil_div(problem.out_channels, block) * problem.depth // run
+    runs = problem.groups * ceil_div(problem.out_channels, block) * problem.gemm_k // run
     steps = ceil_div(run, step)
     nbytes, tasks = runs * steps * step * block * sum_bytes(problem), runs * ceil_div(steps, _PACKED_STEPS)
     packer = source.include(__file__, "direct_pack.cl")

@@ -16,7 +16,7 @@ inline void finish(const ConvArgs args, vector acc[OUT_C][VECTORS], Place at, in
             vector values = kept[k][v] + args.bias[channel];
             const vector z = HAS_RESIDUAL ? WIDE(get_some)(at.z + channel * args.z_c + w * args.z_w, args.z_w, Z_ROW_LANES, pixels - w) : 0;
             if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) values += z;
-            values = WIDE(ending)(values, TERMS > 0 ? args.slopes[channel] : 0, TERMS > 1 ? args.slopes[TERM_PITCH + channel] : 0, z);
+            values = WIDE(epilogue)(values, CHANNEL_OPERANDS > 0 ? args.slopes[channel] : 0, CHANNEL_OPERANDS > 1 ? args.slopes[OPERAND_PITCH + channel] : 0, z);
             WIDE(put_some)(values, at.y + channel * args.y_c + w * args.y_w, args.y_w, Y_ROW_LANES, pixels - w);
         }
 }

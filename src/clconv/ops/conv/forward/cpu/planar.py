@@ -31,7 +31,7 @@ class Planar(CpuAlgorithm[Row]):
             return f"needs groups of at most {_MAX_IN_CHANNELS} input and {_MAX_OUT_CHANNELS} output channels"
         if problem.stride[1] > _MAX_STRIDE:
             return f"needs a stride of at most {_MAX_STRIDE} along the rows"
-        if problem.depth > LONGEST_PLAIN_SUM or problem.taps[1] * problem.dilation[1] > _MAX_WIDTH:
+        if problem.gemm_k > LONGEST_PLAIN_SUM or problem.taps[1] * problem.dilation[1] > _MAX_WIDTH:
             return f"needs a filter of at most {LONGEST_PLAIN_SUM} weights, and at most {_MAX_WIDTH} wide"
         return refusal_of(device)
 
@@ -83,7 +83,7 @@ class Schedule:
     def work(self) -> Work:
         problem, (height, width) = self.problem, self.problem.out_size
         strips = problem.batch * problem.groups * height * ceil_div(width, self.strip)
-        steps, sums = strips * problem.depth, self.vectors * problem.out_channels
+        steps, sums = strips * problem.gemm_k, self.vectors * problem.out_channels
         # Each group passes over the lines that it shares with others.
         shared = sum(
             z.nbytes * (min(problem.groups, 16) - 1)

@@ -120,14 +120,14 @@ inline void transform_inputs(const ConvArgs args, const Grid grid, pixel_t first
     }
 }
 
-// `rows` is a constant. Sums are cut at SUM_DEPTH terms, since the output transform magnifies their rounding.
+// `rows` is a constant. Sums are cut at SUM_BLOCK terms, since the output transform magnifies their rounding.
 // Meanwhile `ahead` walks through weights that are needed soon.
 inline void multiply_rows(int rows, const global acc_t *spectra, const global vector *weights, global vector *results,
                           const global char *ahead, long ahead_step) {
-    ROLLED for (int first = 0; first < IN_C; first += SUM_DEPTH) {
+    ROLLED for (int first = 0; first < IN_C; first += SUM_BLOCK) {
         vector acc[ROWS][VECTORS];
         UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
-        const int depth = IN_C % SUM_DEPTH ? min(IN_C - first, SUM_DEPTH) : SUM_DEPTH;
+        const int depth = IN_C % SUM_BLOCK ? min(IN_C - first, SUM_BLOCK) : SUM_BLOCK;
         _Pragma("unroll 2") for (int c = 0; c < depth; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
             fetch_soon(ahead);
             vector filters[VECTORS];

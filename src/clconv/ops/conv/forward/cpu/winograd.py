@@ -23,7 +23,7 @@ from .straight_line import product_source
 from .workers import count_stores, has_short_epilogue, lanes_of, refusal_of, sum_bytes, worker_recipe
 
 #: The tiles in one pass of the matrix product, the terms in one plain sum, and the channels in one task.
-_ROWS, _SUM_DEPTH, _CHUNK_CHANNELS = 6, 128, 32
+_ROWS, _SUM_BLOCK, _CHUNK_CHANNELS = 6, 128, 32
 _MAX_STRIDE, _MAX_PHASE_TAPS, _MAX_VECTORS = 2, 7, 4
 _STAGED_TILES = 8
 _BATCHES = 60, 30, 12
@@ -134,7 +134,7 @@ class Schedule:
             PRODUCTS_H=len(self.down.input), PRODUCTS_W=len(self.across.input), ROWS=_ROWS, VECTORS=self.vectors,
             CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch, TILE_PITCH=tile_pitch // self.lanes,
             STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place, MAX_BATCH=max(_BATCHES),
-            SUM_DEPTH=even_part(problem.in_channels, _SUM_DEPTH), UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
+            SUM_BLOCK=even_part(problem.in_channels, _SUM_BLOCK), UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
             # With more channels, the products dwarf the wait for memory.
             FETCHES_AHEAD=is_whole and min(problem.in_channels, problem.out_channels) < 128,
         )  # fmt: skip
@@ -195,7 +195,7 @@ class Schedule:
         work.add(
             multiply_add=steps * rows * self.vectors, load=steps * (rows + passes * self.vectors),
             stall=steps * max(0, 10 * passes - rows * self.vectors), loop=panels * passes,
-            partial_sum=panels * rows * self.vectors * ceil_div(problem.in_channels, _SUM_DEPTH),
+            partial_sum=panels * rows * self.vectors * ceil_div(problem.in_channels, _SUM_BLOCK),
             input_transform=tiles * ceil_div(problem.in_channels, self.lanes) * reads * _crowding(window_h, window_w),
             output_transform=out_vectors * writes * _crowding(products_h, products_w),
             spilled_byte=self.tasks * (spectra + 2 * results) * missed(spectra + results, OWN_CACHE),
@@ -247,7 +247,7 @@ def _tile_sizes(problem: ConvProblem) -> Iterator[tuple[int, int]]:
 
 def expected_error(problem: ConvProblem, size: tuple[int, int]) -> float:
     """On random data. Each addition rounds in proportion to the sum so far, within a block and then over the blocks."""
-    block = even_part(problem.in_channels, _SUM_DEPTH)
+    block = even_part(problem.in_channels, _SUM_BLOCK)
     roundings = 8 + (block + problem.in_channels / block) / 2
     growth = math.prod(map(_error_growth, size, problem.taps, problem.stride))
     return growth * math.sqrt(roundings) * 0.21 * float(np.finfo(accumulator_type(problem.dtype)).eps)

@@ -18,7 +18,7 @@ from .spacing import spaced_blocks
 
 _MAX_CHANNELS = 8
 #: Its sums are not blocked.
-_MAX_DEPTH = 16384
+_MAX_K = 16384
 _THREADS = 128
 #: Lines are unrolled, and several rows share them, up to this many multiplications of vectors.
 _MAX_UNROLLED = 800
@@ -43,8 +43,8 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
             return "is for GPUs in this form"
         if problem.in_channels > _MAX_CHANNELS:
             return f"takes at most {_MAX_CHANNELS} input channels in a group"
-        if problem.depth > _MAX_DEPTH:
-            return f"sums at most {_MAX_DEPTH} products"
+        if problem.gemm_k > _MAX_K:
+            return f"sums at most {_MAX_K} products"
         return None
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Block]:
@@ -63,14 +63,14 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
         loads = _span(problem, block, 0) * _span(problem, block, 1) * passes
         # A warp's lanes share the weights of a channel, and in a group they share their inputs.
         sharing = 1 if _is_lanewise(problem) else min(ceil_div(problem.out_channels, block.channels), WARP)
-        weights = problem.depth * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
-        held = min(problem.depth * block.channels, 64) if block.rows > 1 else 0
+        weights = problem.gemm_k * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
+        held = min(problem.gemm_k * block.channels, 64) if block.rows > 1 else 0
         return Counts(
             tiles=ceil_div(_tasks(problem, block), _THREADS),
-            resident=device.occupancy(_THREADS, _words(problem, block) + held + 24),
+            occupancy=device.occupancy(_THREADS, _words(problem, block) + held + 24),
             warps=warps,
-            multiplying=outputs * problem.depth,
-            instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.depth + 2 * outputs),
+            multiplying=outputs * problem.gemm_k,
+            instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.gemm_k + 2 * outputs),
             local=warps * (loads * max(1, read * itemsize / 4 / sharing) + weights + outputs * itemsize / 4),
             fetched=_THREADS * (loads * read / sharing + outputs) * itemsize,
             waits=_span(problem, block, 0) * passes,
@@ -82,7 +82,7 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
         block, read = parameters, _read_width(problem, parameters)
         common = kernel_params(problem, device, across_groups=True)
         pitch = round_up(problem.output.shape[1], block.channels)
-        count = problem.depth * pitch
+        count = problem.gemm_k * pitch
         nbytes = count * accumulator_type(problem.dtype).itemsize
         weights = packed_weights(
             problem, device, source.include(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)

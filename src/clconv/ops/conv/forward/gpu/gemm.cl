@@ -9,9 +9,9 @@
 #pragma once
 #include "../../im2col.cl"
 
-#define DEPTH (TAPS_H * TAPS_W * GATHERED_C)
+#define GEMM_K (TAPS_H * TAPS_W * GATHERED_C)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
-#define SPLITS (IS_SPLIT ? (uint)get_num_groups(1) : 1)
+#define SPLIT_K (IS_SPLIT ? (uint)get_num_groups(1) : 1)
 
 typedef struct { pixel_t row; int column_tile, group, split; } Tile;
 
@@ -23,8 +23,8 @@ inline Tile tile_at(const ConvArgs args, pixel_t index) {
     return tile;
 }
 
-inline int first_step(uint split, uint steps) { return steps / SPLITS * split + min(split, steps % SPLITS); }
+inline int first_step(uint split, uint steps) { return steps / SPLIT_K * split + min(split, steps % SPLIT_K); }
 
 // Rows past the last repeat it: their accumulators are never stored.
 inline WindowOrigin row_at(const ConvArgs args, pixel_t index) { return window_at(args, min(index, args.pixels - 1)); }
-inline Tap column_at(const ConvArgs args, uint k) { return tap_at(args, k, TAPS_W, STEP_DEPTH); }
+inline Tap column_at(const ConvArgs args, uint k) { return tap_at(args, k, TAPS_W, TILE_K); }

@@ -12,7 +12,7 @@ from ...im2col import im2col_macros
 from ...params import Input, kernel_params
 from ...problem import ConvProblem
 
-_SPLITS = (2, 3, 4, 6, 8, 16, 32, 64)
+_SPLIT_K_CHOICES = (2, 3, 4, 6, 8, 16, 32, 64)
 _LEAST_STEPS = 4
 
 
@@ -23,9 +23,9 @@ class Tiling:
     problem: ConvProblem
     rows: int
     columns: int
-    step_depth: int
+    tile_k: int
     channels: int
-    splits: int = 1
+    split_k: int = 1
 
     @property
     def column_tiles(self) -> int:
@@ -39,20 +39,20 @@ class Tiling:
     @property
     def steps(self) -> int:
         """Over the whole depth."""
-        return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.step_depth)
+        return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.tile_k)
 
     def counts(
-        self, *, reordered: int = 0, resident: int, warps: int, multiplying: float, instructions: float, local: float,
+        self, *, reordered: int = 0, occupancy: int, warps: int, multiplying: float, instructions: float, local: float,
         fetched: float, waits: float, steps: int | None = None,
     ) -> Counts:  # fmt: skip
         """Takes the counts of one tile over all its `steps`, and adds its epilogue. `reordered` is a copy's bytes."""
         outputs, steps = self.rows * self.columns, steps or self.steps
-        stored = outputs * (8 if self.splits > 1 else self.problem.dtype.itemsize)
-        share, own = ceil_div(steps, self.splits) / steps, outputs / warps / WARP
+        stored = outputs * (8 if self.split_k > 1 else self.problem.dtype.itemsize)
+        share, own = ceil_div(steps, self.split_k) / steps, outputs / warps / WARP
         return Counts(
-            self.tiles * self.splits, resident, warps, multiplying * share, instructions * share + outputs / 16,
+            self.tiles * self.split_k, occupancy, warps, multiplying * share, instructions * share + outputs / 16,
             local * share + stored / 64, fetched * share + stored, waits * share, own, self.problem.least_bytes,
-            2 * reordered, 1 + (reordered > 0), self.splits > 1, own * self.splits * (self.splits > 1),
+            2 * reordered, 1 + (reordered > 0), self.split_k > 1, own * self.split_k * (self.split_k > 1),
         )  # fmt: skip
 
     def launch(
@@ -63,16 +63,16 @@ class Tiling:
         x = x or Input(Operand("input"), problem.input)
         common = kernel_params(problem, device, x)
         constants = im2col_macros(problem, self.channels, x.layout) + source.defines(
-            TILE_M=self.rows, TILE_N=self.columns, STEP_DEPTH=self.step_depth, IS_SPLIT=self.splits > 1,
+            TILE_M=self.rows, TILE_N=self.columns, TILE_K=self.tile_k, IS_SPLIT=self.split_k > 1,
             THREADS=threads,
         )  # fmt: skip
         text = common.source + constants + text
-        return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.splits), (threads, 1))
+        return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.split_k), (threads, 1))
 
 
 def useful_splits(tiles: int, steps: int, slots: int) -> list[int]:
     """1, and the largest few numbers of parts that find idle `slots` and keep a few steps each."""
-    possible = [n for n in _SPLITS if n * tiles <= slots and n * _LEAST_STEPS <= steps]
+    possible = [n for n in _SPLIT_K_CHOICES if n * tiles <= slots and n * _LEAST_STEPS <= steps]
     return [1, *possible[-5:]]
 
 

@@ -53,7 +53,7 @@ class ImageConv(Algorithm[ConvProblem, Block]):
             return "needs images"
         if problem.dtype not in (FLOAT16, FLOAT32):  # the types of a texel
             return "takes float16 and float32"
-        if problem.depth > _LONGEST_SUM:
+        if problem.gemm_k > _LONGEST_SUM:
             return f"sums at most {_LONGEST_SUM:,} products"
         if problem.stride[1] > _LONGEST_STRIDE:
             return f"takes strides up to {_LONGEST_STRIDE:,}"

@@ -6,14 +6,14 @@
 
 #include "gemm.cl"
 
-#define STEPS ((DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
+#define STEPS ((GEMM_K + TILE_K - 1) / TILE_K)
 #define ACROSS (TILE_N / OWN_N)
 #define DOWN (TILE_M / OWN_M)
 #define PITCH (TILE_M + 4)                   // skewed against bank conflicts
-#define CHUNKS (STEP_DEPTH / GATHER_WIDTH)   // loads in one row of a step
+#define CHUNKS (TILE_K / GATHER_WIDTH)   // loads in one row of a step
 #define ROWS_PER_PASS (THREADS / CHUNKS)
 #define ROW_PASSES (TILE_M / ROWS_PER_PASS)
-#define WEIGHT_QUADS (STEP_DEPTH * TILE_N / 4)
+#define WEIGHT_QUADS (TILE_K * TILE_N / 4)
 #define WEIGHT_PASSES ((WEIGHT_QUADS + THREADS - 1) / THREADS)
 
 inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
@@ -27,7 +27,7 @@ inline global acc_t *partial_sums(global acc_t *partials, const ConvArgs args, T
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
-    local acc4 pixels[2][STEP_DEPTH][PITCH / 4];
+    local acc4 pixels[2][TILE_K][PITCH / 4];
     local acc4 filters[2][WEIGHT_QUADS];
     const ConvArgs args = CONV_ARGS;
     const Tile tile = tile_at(args, get_group_id(0));
@@ -49,7 +49,7 @@ void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
     gathered_t next_pixels[ROW_PASSES];
     acc4 next_filters[WEIGHT_PASSES];
 #define FETCH(step) {                                                                                          \
-        const Tap tap = column_at(args, (step) * STEP_DEPTH + chunk * GATHER_WIDTH);                           \
+        const Tap tap = column_at(args, (step) * TILE_K + chunk * GATHER_WIDTH);                           \
         UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                            \
             next_pixels[i] = is_inside(args, windows[i], tap)                                                  \
                 ? GATHER(bytes_on(channels, windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0; \
@@ -68,7 +68,7 @@ void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
         FETCH(min(step + 1, last - 1))  // ahead of the barrier, or a compiler moves the loads to their use
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        UNROLL_STEP for (int k = 0; k < STEP_DEPTH; k++) {
+        UNROLL_STEP for (int k = 0; k < TILE_K; k++) {
             acc4 b[OWN_N / 4];
             UNROLL for (int n = 0; n < OWN_N / 4; n++) b[n] = filters[side][k * (TILE_N / 4) + n * ACROSS + across];
             UNROLL for (int m = 0; m < OWN_M; m += 4) {

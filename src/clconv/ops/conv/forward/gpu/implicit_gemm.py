@@ -24,11 +24,11 @@ _LONGEST_PLAIN_SUM = 16384
 class Tile(NamedTuple):
     rows: int
     columns: int
-    depth: int
+    tile_k: int
     #: The sums of one work-item.
     own_rows: int
     own_columns: int
-    splits: int = 1
+    split_k: int = 1
 
     @property
     def threads(self) -> int:
@@ -70,20 +70,20 @@ class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
         widths = useful_columns(problem, (tile.columns for tile in possible), 32)
         for tile in (tile for tile in possible if tile.columns in widths):
             tiling, slots = _tiling(problem, tile), device.compute_units * 768 // tile.threads
-            for splits in useful_splits(tiling.tiles, tiling.steps, slots):
-                yield tile._replace(splits=splits)
+            for split_k in useful_splits(tiling.tiles, tiling.steps, slots):
+                yield tile._replace(split_k=split_k)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)
-        depth, warps, words = tiling.steps * tile.depth, tile.threads // WARP, _words(problem)
+        depth, warps, words = tiling.steps * tile.tile_k, tile.threads // WARP, _words(problem)
         loads = tile.rows * depth / _gather_width(problem, device) / WARP
-        in_flight = (tile.rows + tile.columns) * tile.depth // tile.threads
+        in_flight = (tile.rows + tile.columns) * tile.tile_k // tile.threads
         registers = (
             _sum_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * words + 28
         )
         reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
         return tiling.counts(
-            resident=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
+            occupancy=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
             warps=warps,
             multiplying=tile.rows * tile.columns * depth * words / 128,
             instructions=reads + loads * (12 if problem.is_padded else 6) + warps * tiling.steps * 40,
@@ -106,7 +106,7 @@ def weights(
 ) -> Packed:
     """The packed weights. They may be computed from those of `origin`, by a `view` that redefines `weight_at`."""
     tiling = _tiling(problem, tile)
-    depth = tiling.steps * tile.depth
+    depth = tiling.steps * tile.tile_k
     tasks = problem.groups * tiling.column_tiles * depth
     nbytes = tasks * tile.columns * accumulator_type(problem.dtype).itemsize
     text = view + source.include(__file__, "implicit_gemm_pack.cl")
@@ -118,27 +118,27 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
     constants = source.defines(
         OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"acc{width}",
         GATHER=f"get{width}", SCATTER=f"scatter{width}",
-        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.depth > _LONGEST_PLAIN_SUM else 0,
+        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.gemm_k > _LONGEST_PLAIN_SUM else 0,
         # A CPU's compiler takes seconds over the unrolled step.
         UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
     )  # fmt: skip
     text = constants + source.include(__file__, "implicit_gemm.cl")
-    if tile.splits == 1:
+    if tile.split_k == 1:
         return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
     pitch, common = tiling.column_tiles * tile.columns, kernel_params(problem, device)
     partials = Scratch(
-        "partials", tile.splits * problem.pixels * problem.groups * pitch * 4 * _words(problem)
+        "partials", tile.split_k * problem.pixels * problem.groups * pitch * 4 * _words(problem)
     )
     tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
-    merge = Launch(
-        common.source + source.include(__file__, "split_k_reduction.cl"), "merge",
-        (*common.arguments, partials, *ints(tile.splits, pitch)), (ceil_div(tasks, WARP),), (WARP,),
+    reduction = Launch(
+        common.source + source.include(__file__, "split_k_reduction.cl"), "reduce_split_k",
+        (*common.arguments, partials, *ints(tile.split_k, pitch)), (ceil_div(tasks, WARP),), (WARP,),
     )  # fmt: skip
-    return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), merge
+    return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), reduction
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
-    return Tiling(problem, tile.rows, tile.columns, tile.depth, problem.in_channels, tile.splits)
+    return Tiling(problem, tile.rows, tile.columns, tile.tile_k, problem.in_channels, tile.split_k)
 
 
 def _gather_width(problem: ConvProblem, device: Capabilities) -> int:
@@ -151,9 +151,9 @@ def _words(problem: ConvProblem) -> int:
 
 def _sum_registers(problem: ConvProblem, tile: Tile) -> int:
     return (
-        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.depth > _LONGEST_PLAIN_SUM else 1)
+        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.gemm_k > _LONGEST_PLAIN_SUM else 1)
     )
 
 
 def _local_bytes(problem: ConvProblem, tile: Tile) -> int:
-    return 2 * tile.depth * (tile.rows + 4 + tile.columns) * 4 * _words(problem)
+    return 2 * tile.tile_k * (tile.rows + 4 + tile.columns) * 4 * _words(problem)

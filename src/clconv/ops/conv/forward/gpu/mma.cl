@@ -5,7 +5,7 @@
 
 #include "tensor_tiles.cl"
 
-#define STEPS ((DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
+#define STEPS ((GEMM_K + TILE_K - 1) / TILE_K)
 #define ROWS_PER_PASS (THREADS / 4)
 #define ROW_PASSES (TILE_M / ROWS_PER_PASS)
 #define WEIGHT_CHUNKS (TILE_N * 4)
@@ -14,7 +14,7 @@
 inline uint swizzled(int row, int chunk) { return row * 64 + (chunk ^ row >> 1 & 3) * 16; }
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
     local uchar stages[STAGES * STAGE_BYTES] __attribute__((aligned(128)));
     const local_address_t base = LOCAL_ADDRESS(stages);
     const ConvArgs args = CONV_ARGS;
@@ -31,7 +31,7 @@ void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uint4 *weights) {
 
 #define FETCH(step, stage) {                                                                                            \
         if ((step) < last) {                                                                                            \
-            const Tap tap = column_at(args, (step) * STEP_DEPTH + thread % 4 * PER_CHUNK);                              \
+            const Tap tap = column_at(args, (step) * TILE_K + thread % 4 * PER_CHUNK);                              \
             UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                                 \
                 copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                                 \
                            bytes_on(channels, windows[i].offset + tap.offset), is_inside(args, windows[i], tap), true); \

@@ -22,7 +22,7 @@ class Tile(NamedTuple):
     columns: int
     warp_rows: int
     warp_columns: int
-    splits: int = 1
+    split_k: int = 1
 
     @property
     def threads(self) -> int:
@@ -53,8 +53,8 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
         for tile in (tile for tile in _TILES if tile.columns in widths):
             tiling = _tiling(problem, tile)
-            for splits in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
-                yield tile._replace(splits=splits)
+            for split_k in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
+                yield tile._replace(split_k=split_k)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)
@@ -65,7 +65,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
         return tiling.counts(
             reordered=reordered_bytes(problem),
-            resident=device.occupancy(tile.threads, registers, stages * stage),
+            occupancy=device.occupancy(tile.threads, registers, stages * stage),
             warps=warps,
             multiplying=steps * tile.rows * tile.columns / 64,
             instructions=steps * (warps * 30 + gathering + rounding),
@@ -79,7 +79,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         stages = _stages(tiling, device)
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=tile.warp_columns, row_bytes=_ROW_BYTES,
-            steps=tiling.steps, step_depth=tiling.step_depth, channels=tiling.channels,
+            steps=tiling.steps, tile_k=tiling.tile_k, channels=tiling.channels,
         )  # fmt: skip
         text = (
             source.defines(BLOCKS=tile.warp_rows // MMA.m, BLOCK_PITCH=MMA.m, STAGES=stages)
@@ -88,18 +88,18 @@ class Mma(ForwardGpuAlgorithm[Tile]):
             + source.include(__file__, "mma.cl")
         )
         x, reorder = chunked_input(problem)
-        merging = tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_accumulators)
+        reduction = tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators)
         return Recipe(
-            (*reorder, tiling.launch(device, x, text, tiling.tiles, tile.threads, *merging, weights))
+            (*reorder, tiling.launch(device, x, text, tiling.tiles, tile.threads, *reduction, weights))
         )
 
 
 def _stages(tiling: Tiling, device: Capabilities) -> int:
     """Where groups are too few to hide each other's waits, each fetches further ahead."""
-    is_sparse = tiling.tiles * tiling.splits <= 2 * device.compute_units
+    is_sparse = tiling.tiles * tiling.split_k <= 2 * device.compute_units
     return min(8 if is_sparse else 4, NVIDIA_LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
-    step_depth = _ROW_BYTES // problem.dtype.itemsize
-    return Tiling(problem, tile.rows, tile.columns, step_depth, chunked_channels(problem), tile.splits)
+    tile_k = _ROW_BYTES // problem.dtype.itemsize
+    return Tiling(problem, tile.rows, tile.columns, tile_k, chunked_channels(problem), tile.split_k)

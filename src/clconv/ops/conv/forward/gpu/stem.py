@@ -22,7 +22,7 @@ from .gemm import useful_columns
 
 _MAX_CHANNELS = 16
 #: Beyond this, the tensor cores' truncation would show in strict float32.
-_MAX_STRICT_DEPTH = 768
+_MAX_STRICT_K = 768
 
 
 class Tile(NamedTuple):
@@ -50,7 +50,7 @@ class Stem(ForwardGpuAlgorithm[Tile]):
             return why
         if problem.groups > 1 or problem.in_channels > _MAX_CHANNELS:
             return f"takes one group of at most {_MAX_CHANNELS} input channels"
-        is_too_deep = tensor_cores.is_strict(problem) and problem.depth > _MAX_STRICT_DEPTH
+        is_too_deep = tensor_cores.is_strict(problem) and problem.gemm_k > _MAX_STRICT_K
         return "does not take so large a window" if is_too_deep or not any(_tiles(problem)) else None
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
@@ -69,7 +69,7 @@ class Stem(ForwardGpuAlgorithm[Tile]):
         registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
         return Counts(
             tiles=problem.batch * math.prod(_grid(problem, tile)),
-            resident=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
+            occupancy=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
             warps=tile.warps,
             multiplying=steps * parts * tile.blocks * tile.columns / 8,
             instructions=patch / 4
@@ -88,7 +88,7 @@ class Stem(ForwardGpuAlgorithm[Tile]):
         tile, common = parameters, kernel_params(problem, device)
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=MMA.k_bytes,
-            steps=_steps(problem), step_depth=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,
+            steps=_steps(problem), tile_k=MMA.k_bytes // problem.dtype.itemsize, channels=problem.in_channels,
             line=_line(problem),
         )  # fmt: skip
         bits_t, threads = ELEMENT_TYPES[problem.dtype].bits_name, tile.warps * MMA.lanes

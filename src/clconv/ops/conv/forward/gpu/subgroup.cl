@@ -6,18 +6,18 @@
 //     inputs    SHARERS lanes load a patch between them, and hand each value to all
 //     weights   each lane loads its own, from rows of THREADS that lie side by side
 //
-// A patch is what ROW_TAPS neighbouring taps read, for DEPTH input channels. Since a whole group shares its
+// A patch is what ROW_TAPS neighbouring taps read, for PATCH_C input channels. Since a whole group shares its
 // pixels, it does not matter how the driver cuts the group into sub-groups.
 
 #include "../../params.cl"
 
 #define TILES ((OUT_C + OWN * THREADS - 1) / (OWN * THREADS))
-#define STEPS ((IN_C + DEPTH - 1) / DEPTH)
+#define STEPS ((IN_C + PATCH_C - 1) / PATCH_C)
 #define TAP_RUNS (TAPS_H * TAPS_W / ROW_TAPS)
 #define WORDS (ROW_TAPS * OWN)                      // a lane's weights for one input channel
 #define SLOT_STEP (ROW_TAPS > 1 ? STRIDE_W : 1)     // slots of a patch's row from one output to the next
 #define SLOTS ((COLUMNS - 1) * SLOT_STEP + ROW_TAPS)
-#define PATCH (ROWS * SLOTS * DEPTH)
+#define PATCH (ROWS * SLOTS * PATCH_C)
 #define HELD ((PATCH + SHARERS - 1) / SHARERS)
 
 typedef struct { pixel_t line; int column, group, tile; } Block;
@@ -25,11 +25,11 @@ typedef struct { int row, slot, c; } Element;
 
 // A patch is numbered in the input's own order, so that neighbouring lanes load neighbours.
 inline int number_of(int row, int slot, int c) {
-    return X_CONTIGUOUS ? (row * SLOTS + slot) * DEPTH + c : (c * ROWS + row) * SLOTS + slot;
+    return X_CONTIGUOUS ? (row * SLOTS + slot) * PATCH_C + c : (c * ROWS + row) * SLOTS + slot;
 }
 inline Element element_at(uint number) {
-    const uint pixel = X_CONTIGUOUS ? number / DEPTH : number % (ROWS * SLOTS);
-    const Element element = {pixel / SLOTS, pixel % SLOTS, X_CONTIGUOUS ? number % DEPTH : number / (ROWS * SLOTS)};
+    const uint pixel = X_CONTIGUOUS ? number / PATCH_C : number % (ROWS * SLOTS);
+    const Element element = {pixel / SLOTS, pixel % SLOTS, X_CONTIGUOUS ? number % PATCH_C : number / (ROWS * SLOTS)};
     return element;
 }
 
@@ -76,14 +76,14 @@ inline void convolve_together(const ConvArgs args, Block block, const global flo
             const uint number = i * SHARERS + sharer;
             present |= (uint)(find(args, block, run, element_at(number), &offsets[i]) && number < PATCH) << i;
         }
-        ROLLED for (int first = 0; first < IN_C; first += DEPTH) {
+        ROLLED for (int first = 0; first < IN_C; first += PATCH_C) {
             const global data_t *channels = args.x + first * args.x_c;
             float held[HELD];
             UNROLL for (int i = 0; i < HELD; i++) {
-                const bool is_channel = IN_C % DEPTH == 0 || first + element_at(i * SHARERS + sharer).c < IN_C;
+                const bool is_channel = IN_C % PATCH_C == 0 || first + element_at(i * SHARERS + sharer).c < IN_C;
                 held[i] = (present >> i & 1) && is_channel ? load(channels + offsets[i]) : 0;
             }
-            UNROLL_SHARING for (int c = 0; c < DEPTH; c++, weights += WORDS * THREADS) {
+            UNROLL_SHARING for (int c = 0; c < PATCH_C; c++, weights += WORDS * THREADS) {
                 float words[WORDS], inputs[ROWS * SLOTS];
                 read_words(words, weights, lane, WORDS);
                 UNROLL_SHARING for (int i = 0; i < ROWS * SLOTS; i++) {
@@ -114,7 +114,7 @@ inline void convolve_alone(const ConvArgs args, Block block, const global float 
         ROLLED for (int tap = 0; tap < TAPS_H * TAPS_W; tap++) {
             const int run = tap / ROW_TAPS, s = tap % ROW_TAPS;
             const Element element = {row, column * SLOT_STEP + s, 0};
-            const global float *words = weights + (run * STEPS * DEPTH * WORDS + s * OWN + k) * THREADS + lane;
+            const global float *words = weights + (run * STEPS * PATCH_C * WORDS + s * OWN + k) * THREADS + lane;
             offset_t offset;
             const bool exists = find(args, block, run, element, &offset);
             ROLLED for (int c = 0; c < IN_C; c++)
@@ -133,7 +133,7 @@ void conv(CONV_PARAMETERS, const global float *restrict weights) {
     const size_t index = get_group_id(0);
     const pixel_t spot = index / (TILES * GROUPS), across = (args.out_w + COLUMNS - 1) / COLUMNS;
     const Block block = {spot / across * ROWS, spot % across * COLUMNS, index / TILES % GROUPS, index % TILES};
-    weights += (long)(block.group * TILES + block.tile) * TAP_RUNS * STEPS * DEPTH * WORDS * THREADS;
+    weights += (long)(block.group * TILES + block.tile) * TAP_RUNS * STEPS * PATCH_C * WORDS * THREADS;
     // Every sub-group but the last has the largest size.
     const int lane = get_sub_group_id() * get_max_sub_group_size() + get_sub_group_local_id();
     if (IS_SIZE_FIXED || (get_sub_group_size() >= SHARERS && can_read_words()))

@@ -53,7 +53,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
             return "needs groups of 16 work-items"
         if problem.dtype == FLOAT64:
             return "takes float16 and float32"
-        if problem.depth > _LONGEST_SUM:
+        if problem.gemm_k > _LONGEST_SUM:
             return f"sums at most {_LONGEST_SUM:,} products"
         if problem.stride[1] > _LONGEST_STRIDE:
             return f"takes strides up to {_LONGEST_STRIDE:,}"
@@ -69,8 +69,12 @@ class Subgroup(Algorithm[ConvProblem, Block]):
                 yield from sorted(fitting, key=lambda candidate: candidate.seconds)[:_BLOCKS_TRIED]
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
-        block, common, depth = parameters, kernel_params(problem, device), _depth(problem, parameters)
-        columns, channels = block.own * block.threads, round_up(problem.in_channels, depth)
+        block, common, patch_c = (
+            parameters,
+            kernel_params(problem, device),
+            _patch_channels(problem, parameters),
+        )
+        columns, channels = block.own * block.threads, round_up(problem.in_channels, patch_c)
         taps = problem.taps[0] * problem.taps[1]
         words = problem.groups * round_up(problem.out_channels, columns) * taps * channels
         packer, sizes = (
@@ -81,7 +85,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         is_fixed = device.has("required_subgroup_size")
         constants = source.defines(
             ROWS=block.rows, COLUMNS=block.columns, OWN=block.own, THREADS=block.threads,
-            SHARERS=block.sharers, DEPTH=depth, ROW_TAPS=_row_taps(problem), IS_SIZE_FIXED=is_fixed,
+            SHARERS=block.sharers, PATCH_C=patch_c, ROW_TAPS=_row_taps(problem), IS_SIZE_FIXED=is_fixed,
             SUB_GROUP_ATTRIBUTE="__attribute__((intel_reqd_sub_group_size(THREADS)))" * is_fixed,
             # A CPU's compiler takes seconds over hundreds of shuffles.
             UNROLL_SHARING="UNROLL" if device.vector_width == 1 else "ROLLED",
@@ -122,14 +126,14 @@ def _fits(problem: ConvProblem, block: Block) -> bool:
     return _sums(block) <= _MOST_SUMS and _patch_pixels(problem, block) <= _MOST_HELD * block.sharers
 
 
-def _depth(problem: ConvProblem, block: Block) -> int:
+def _patch_channels(problem: ConvProblem, block: Block) -> int:
     """The input channels of one step: as many as fit, and few of them padding."""
     most = min(
         _MOST_HELD * block.sharers // _patch_pixels(problem, block),
         _LONGEST_STEP // (_sums(block) * _row_taps(problem)),
         16,
     )
-    return min(range(1, most + 1), key=lambda depth: ceil_div(problem.in_channels, depth) * (depth + 1))
+    return min(range(1, most + 1), key=lambda patch_c: ceil_div(problem.in_channels, patch_c) * (patch_c + 1))
 
 
 def _groups(problem: ConvProblem, block: Block) -> int:
@@ -143,7 +147,7 @@ def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     taps, patch = _row_taps(problem), _patch_pixels(problem, block)
     sharing = patch * (0.25 if device.has("intel_subgroups") else 1)  # Intel's is part of the operand
     per_channel = _sums(block) * taps + sharing + 4 * (taps * block.own + patch / block.sharers)
-    per_lane = per_channel * problem.depth / taps + 10 * _sums(block) + 100
+    per_lane = per_channel * problem.gemm_k / taps + 10 * _sums(block) + 100
     lanes = max(_groups(problem, block) * block.threads, 256 * device.compute_units)
     emulation = 8 * device.vector_width if device.kind == "cpu" else 1
     return (

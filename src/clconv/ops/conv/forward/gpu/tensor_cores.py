@@ -12,7 +12,7 @@ from ...problem import ConvProblem
 from .gemm import Tiling
 
 #: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
-_MAX_DEPTH = 2**17
+_MAX_K = 2**17
 
 
 def is_strict(problem: ConvProblem) -> bool:
@@ -36,8 +36,8 @@ def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str
         return f"does not take {problem.dtype}"
     if problem.is_exact and is_strict(problem):
         return NOT_EXACT
-    if problem.depth > _MAX_DEPTH:
-        return f"sums at most {_MAX_DEPTH} products accurately"
+    if problem.gemm_k > _MAX_K:
+        return f"sums at most {_MAX_K} products accurately"
     return None
 
 
@@ -66,28 +66,28 @@ def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, 
 
 def tile_source(lane_accumulators: int) -> str:
     """The macro of tensor_tiles.cl. Few sums leave room for the loads of several splits to be on their way at once."""
-    return source.defines(UNROLL_MERGE=f'_Pragma("unroll {max(1, 64 // lane_accumulators)}")')
+    return source.defines(UNROLL_REDUCTION=f'_Pragma("unroll {max(1, 64 // lane_accumulators)}")')
 
 
-def merge_arguments(tiling: Tiling, threads: int, lane_accumulators: int) -> tuple[Argument, Argument]:
-    """Those of MERGE_PARAMETERS, for a launch with one group for each tile and split."""
-    if tiling.splits == 1:
+def reduction_arguments(tiling: Tiling, threads: int, lane_accumulators: int) -> tuple[Argument, Argument]:
+    """Those of REDUCTION_PARAMETERS, for a launch with one group for each tile and split."""
+    if tiling.split_k == 1:
         return Table(b""), Table(b"")
     lanes = tiling.tiles * threads
-    return Scratch("partials", lanes * tiling.splits * lane_accumulators * 4), Table(
+    return Scratch("partials", lanes * tiling.split_k * lane_accumulators * 4), Table(
         bytes(lanes // MMA.lanes * 4)
     )
 
 
 def weights(
     problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int, row_bytes: int, steps: int,
-    step_depth: int, channels: int, line: int | None = None, shares_rows: bool = False,
+    tile_k: int, channels: int, line: int | None = None, shares_rows: bool = False,
 ) -> Packed:  # fmt: skip
     """See tensor_pack.cl."""
     stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
     chunks = stages * parts(problem) * columns * row_bytes // 16
     arguments = ints(
-        columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, step_depth, channels,
+        columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, tile_k, channels,
         line or problem.taps[1] * channels, shares_rows,
     )  # fmt: skip
     text = source.defines(IS_TF32=problem.dtype == FLOAT32) + source.include(__file__, "tensor_pack.cl")

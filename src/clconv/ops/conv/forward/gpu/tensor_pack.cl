@@ -11,7 +11,7 @@ inline uint to_bfloat16(float x) { return (as_uint(x) + 0x8000) >> 16; }
 // The depth runs over (r, s, c), with `line` places for each r. With `shares_rows` it runs over (r, c / step, s).
 // Training packs on every step, so this counts in 32 bits and divides once for each chunk.
 kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint columns, uint run, uint chunks, uint parts,
-                 uint steps, uint step_depth, uint channels, uint line, int shares_rows) {
+                 uint steps, uint tile_k, uint channels, uint line, int shares_rows) {
     const Weights weights = WEIGHTS;
     const uint task = get_global_id(0), per_chunk = 16 / sizeof(data_t);
     if (task >= tasks) return;
@@ -24,23 +24,23 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
     const uint group = groups > 1 ? stage / steps / tiles : 0, tile = stage / steps - group * tiles, within = row & 4 * run - 1;
     const int k = tile * columns + row - within + permuted_column(within, run);
 
-    const uint offset = chunk * per_chunk, depth = step * step_depth + offset;
+    const uint offset = chunk * per_chunk, depth = step * tile_k + offset;
     uint along = 0, c = depth, r = 0, s = 0;
     if (shares_rows) {
-        const uint blocks = (channels + step_depth - 1) / step_depth;
-        c = step / taps_w % blocks * step_depth + offset, r = step / taps_w / blocks, s = step % taps_w;
+        const uint blocks = (channels + tile_k - 1) / tile_k;
+        c = step / taps_w % blocks * tile_k + offset, r = step / taps_w / blocks, s = step % taps_w;
     } else if (depth >= channels) {
         along = depth % line, c = along % channels, r = depth / line, s = along / channels;
     } else {
         along = depth;
     }
     float values[8];
-    if (offset < step_depth && k < out_c && c + per_chunk <= in_c && r < taps_h && s < taps_w) {
+    if (offset < tile_k && k < out_c && c + per_chunk <= in_c && r < taps_h && s < taps_w) {
         const global data_t *from = weights.w + group * w_g + k * w_k + c * w_c + r * w_r + s * w_s;
         _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) values[i] = load(from + i * w_c);
     } else {
         _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) {
-            values[i] = offset < step_depth ? weight_at(weights, group, k, c, r, s) : 0;
+            values[i] = offset < tile_k ? weight_at(weights, group, k, c, r, s) : 0;
             c++, along++;
             if (!shares_rows && c == channels) c = 0, s++;
             if (!shares_rows && along == line) c = s = along = 0, r++;

@@ -5,7 +5,7 @@
 #include "gemm.cl"
 #include "tensor_cores.cl"
 
-#define MERGE_PARAMETERS global float4 *partials, global uint *arrivals
+#define REDUCTION_PARAMETERS global float4 *partials, global uint *arrivals
 #define QUADS (ACCS / 4)
 
 inline void start_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column) {
@@ -22,26 +22,26 @@ inline void start_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int w
 
 // The warps that own the same outputs each leave their sums in memory. The last to arrive adds them all, always in the
 // same order, and it alone returns true. No warp waits for another.
-inline bool merge_splits(float (*acc)[ACCS], Tile tile, MERGE_PARAMETERS) {
+inline bool reduce_partials(float (*acc)[ACCS], Tile tile, REDUCTION_PARAMETERS) {
     const uint warp = get_global_id(0) / WARP, lane = get_local_id(0) % WARP;
-    partials += warp * SPLITS * (BLOCKS * QUADS * WARP) + lane;
+    partials += warp * SPLIT_K * (BLOCKS * QUADS * WARP) + lane;
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int i = 0; i < QUADS; i++)
             partials[((tile.split * BLOCKS + block) * QUADS + i) * WARP] = vload4(i, acc[block]);
-    if (!arrives_last(arrivals + warp, SPLITS)) return false;
+    if (!arrives_last(arrivals + warp, SPLIT_K)) return false;
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
-    UNROLL_MERGE for (uint split = 0; split < SPLITS; split++, partials += BLOCKS * QUADS * WARP)
+    UNROLL_REDUCTION for (uint split = 0; split < SPLIT_K; split++, partials += BLOCKS * QUADS * WARP)
         UNROLL for (int block = 0; block < BLOCKS; block++)
             UNROLL for (int i = 0; i < QUADS; i++)
                 vstore4(vload4(i, acc[block]) + partials[(block * QUADS + i) * WARP], i, acc[block]);
     return true;
 }
 
-inline void finish_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column, MERGE_PARAMETERS) {
+inline void finish_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column, REDUCTION_PARAMETERS) {
     // A warp whose rows all lie past the last pixel has nothing to merge.
-    if (IS_SPLIT && (tile.row + warp_row >= args.pixels || !merge_splits(acc, tile, partials, arrivals))) return;
+    if (IS_SPLIT && (tile.row + warp_row >= args.pixels || !reduce_partials(acc, tile, partials, arrivals))) return;
     const uint lane = get_local_id(0) % WARP;
     const int column = tile.column_tile * TILE_N + warp_column + run_start(lane, RUN);
     UNROLL for (int block = 0; block < BLOCKS; block++)

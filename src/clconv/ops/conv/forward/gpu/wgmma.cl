@@ -12,9 +12,9 @@
 
 #include "tensor_tiles.cl"
 
-#define SUBSTEPS (STEP_DEPTH / (2 * PER_CHUNK))
-#define CHANNEL_BLOCKS ((GATHERED_C + STEP_DEPTH - 1) / STEP_DEPTH)
-#define INPUT_STEPS (SHARED_TAPS > 1 ? TAPS_H * CHANNEL_BLOCKS : (DEPTH + STEP_DEPTH - 1) / STEP_DEPTH)
+#define SUBSTEPS (TILE_K / (2 * PER_CHUNK))
+#define CHANNEL_BLOCKS ((GATHERED_C + TILE_K - 1) / TILE_K)
+#define INPUT_STEPS (SHARED_TAPS > 1 ? TAPS_H * CHANNEL_BLOCKS : (GEMM_K + TILE_K - 1) / TILE_K)
 #define STAGE_ROWS (TILE_M + (SHARED_TAPS - 1) * DILATION_W)
 #define ROW_PASSES ((STAGE_ROWS + 15) / 16)
 #define INPUT_BYTES (STAGE_ROWS * 128)
@@ -90,9 +90,9 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
         }
 
         ROLLED for (int step = first; step < last; step++) {
-            Tap tap = column_at(args, step * STEP_DEPTH + chunk * PER_CHUNK);
+            Tap tap = column_at(args, step * TILE_K + chunk * PER_CHUNK);
             if (SHARED_TAPS > 1) {
-                const int channel = step % CHANNEL_BLOCKS * STEP_DEPTH + chunk * PER_CHUNK;
+                const int channel = step % CHANNEL_BLOCKS * TILE_K + chunk * PER_CHUNK;
                 tap.r = step / CHANNEL_BLOCKS;
                 tap.offset = tap.r * DILATION_H * IN_BYTES(args.x_h) + IN_BYTES(channel);
                 tap.exists = channel < GATHERED_C;
@@ -148,7 +148,7 @@ inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong mat
     WGMMA_WAIT(1);
 }
 
-inline void multiply(const ConvArgs args, MERGE_PARAMETERS, pixel_t tiles, uint base, int thread) {
+inline void multiply(const ConvArgs args, REDUCTION_PARAMETERS, pixel_t tiles, uint base, int thread) {
     const int lane = thread % WARP, warp_row = thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M;
     PipelineState input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
@@ -203,7 +203,7 @@ inline void multiply(const ConvArgs args, MERGE_PARAMETERS, pixel_t tiles, uint 
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, MERGE_PARAMETERS, const global uchar *weights, long tiles) {
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, long tiles) {
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
     const uint base = LOCAL_ADDRESS(memory);
     const ConvArgs args = CONV_ARGS;

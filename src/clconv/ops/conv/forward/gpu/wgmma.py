@@ -32,10 +32,10 @@ class Tile(NamedTuple):
     blocks: int
     columns: int
     #: Groups on one multiprocessor.
-    resident: int = 1
+    occupancy: int = 1
     #: Whether one fetch of the input serves all the taps along a line.
     shares_rows: bool = False
-    splits: int = 1
+    split_k: int = 1
 
     @property
     def rows(self) -> int:
@@ -50,7 +50,7 @@ class Tile(NamedTuple):
         return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
 
 
-#: (warpgroups, blocks, resident)
+#: (warpgroups, blocks, occupancy)
 _SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
 
 
@@ -70,8 +70,8 @@ class _Budget:
             channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
         )
         # As few steps as hold the depth, each no deeper than it must be.
-        step_depth = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
-        return Tiling(problem, tile.rows, tile.columns, step_depth, channels, tile.splits)
+        tile_k = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
+        return Tiling(problem, tile.rows, tile.columns, tile_k, channels, tile.split_k)
 
     @property
     def shared_taps(self) -> int:
@@ -80,7 +80,7 @@ class _Budget:
     @property
     def input_steps(self) -> int:
         tiling = self.tiling
-        blocks = ceil_div(tiling.channels, tiling.step_depth)
+        blocks = ceil_div(tiling.channels, tiling.tile_k)
         return self.problem.taps[0] * blocks if self.tile.shares_rows else tiling.steps
 
     @property
@@ -98,7 +98,7 @@ class _Budget:
     @property
     def room(self) -> int:
         """Local memory for the rings, less the barriers and what the driver keeps for each group."""
-        return self.device.local_bytes // self.tile.resident - 1024
+        return self.device.local_bytes // self.tile.occupancy - 1024
 
     @property
     def weight_sets(self) -> int:
@@ -107,9 +107,9 @@ class _Budget:
     @cached_property
     def keeps_weights(self) -> bool:
         """Whether each group can serve one set of columns only, and hold all their weights."""
-        slots, least = self.device.compute_units * self.tile.resident, 3 if self.tile.shares_rows else 4
+        slots, least = self.device.compute_units * self.tile.occupancy, 3 if self.tile.shares_rows else 4
         fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
-        return fits and self.steps <= 48 and self.tile.splits == 1 and slots % self.weight_sets * 16 <= slots
+        return fits and self.steps <= 48 and self.tile.split_k == 1 and slots % self.weight_sets * 16 <= slots
 
     @cached_property
     def stages(self) -> tuple[int, int]:
@@ -124,13 +124,13 @@ class _Budget:
     @property
     def groups(self) -> int:
         """For each split. Splits are only chosen where every tile has a group of its own."""
-        slots = self.device.compute_units * self.tile.resident
+        slots = self.device.compute_units * self.tile.occupancy
         return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
 
     @property
     def initial_registers(self) -> int:
         """Each lane's share at the start, before `setmaxnreg` moves them."""
-        return self.device.architecture.registers // (self.tile.threads * self.tile.resident) // 8 * 8
+        return self.device.architecture.registers // (self.tile.threads * self.tile.occupancy) // 8 * 8
 
     @cached_property
     def registers(self) -> tuple[int, int]:
@@ -147,7 +147,7 @@ class _Budget:
     @property
     def burst(self) -> int:
         """Substeps that start together. Two bursts' fragments are live at once."""
-        is_even = self.tiling.step_depth * self.problem.dtype.itemsize // WGMMA.k_bytes != 2
+        is_even = self.tiling.tile_k * self.problem.dtype.itemsize // WGMMA.k_bytes != 2
         return 2 if is_even and self._registers_needed(2) <= self.registers[1] else 1
 
     @property
@@ -175,16 +175,18 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         return tensor_cores.refusal(problem, device, WGMMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        for warpgroups, blocks, resident in _SHAPES:
+        for warpgroups, blocks, occupancy in _SHAPES:
             widths = useful_columns(problem, _COLUMNS, 64)
             widths |= _width_for_one_wave(
-                problem, warpgroups * blocks * WGMMA.m, device.compute_units * resident
+                problem, warpgroups * blocks * WGMMA.m, device.compute_units * occupancy
             )
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
-                whole = _Budget(problem, device, Tile(warpgroups, blocks, columns, resident, shares_rows))
-                for splits in useful_splits(whole.tiling.tiles, whole.steps, device.compute_units * resident):
-                    budget = _Budget(problem, device, whole.tile._replace(splits=splits))
-                    if splits <= budget.input_steps and budget.fits:
+                whole = _Budget(problem, device, Tile(warpgroups, blocks, columns, occupancy, shares_rows))
+                for split_k in useful_splits(
+                    whole.tiling.tiles, whole.steps, device.compute_units * occupancy
+                ):
+                    budget = _Budget(problem, device, whole.tile._replace(split_k=split_k))
+                    if split_k <= budget.input_steps and budget.fits:
                         yield budget.tile
 
     def coefficients_name(self, problem: ConvProblem) -> str:
@@ -192,7 +194,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, budget = parameters, _Budget(problem, device, parameters)
-        step_bytes, parts = budget.tiling.step_depth * problem.dtype.itemsize, tensor_cores.parts(problem)
+        step_bytes, parts = budget.tiling.tile_k * problem.dtype.itemsize, tensor_cores.parts(problem)
         products = budget.steps * step_bytes / WGMMA.k_bytes * tile.warpgroups * tile.blocks
         reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
         fetched = (
@@ -202,7 +204,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
         return budget.tiling.counts(
             reordered=reordered_bytes(problem),
-            resident=tile.resident,
+            occupancy=tile.occupancy,
             warps=4 * tile.warpgroups,
             multiplying=products * parts * tile.columns / 2,
             instructions=budget.steps * tile.warpgroups * 200 + gathering + rounding,
@@ -217,13 +219,13 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         tiling = budget.tiling
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=_ROW_BYTES, steps=budget.steps,
-            step_depth=tiling.step_depth, channels=tiling.channels, shares_rows=tile.shares_rows,
+            tile_k=tiling.tile_k, channels=tiling.channels, shares_rows=tile.shares_rows,
         )  # fmt: skip
         constants = source.defines(
             BLOCKS=tile.blocks, BLOCK_PITCH=WGMMA.m, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
             INPUT_STAGES=budget.stages[0], WEIGHT_STAGES=budget.stages[1], KEEPS_WEIGHTS=budget.keeps_weights,
             FETCH_REGISTERS=budget.registers[0], MULTIPLY_REGISTERS=budget.registers[1],
-            OCCUPANCY=f'"{tile.resident}, of {tile.threads}"',
+            OCCUPANCY=f'"{tile.occupancy}, of {tile.threads}"',
         )  # fmt: skip
         text = (
             constants
@@ -235,7 +237,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         )
         x, reorder = chunked_input(problem)
         arguments = (
-            *tensor_cores.merge_arguments(tiling, tile.threads, tile.lane_accumulators),
+            *tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators),
             weights,
             *longs(tiling.tiles),
         )

@@ -33,7 +33,7 @@ class Setting(NamedTuple):
     # The rest is the matrix product's tile.
     rows: int
     columns: int
-    depth: int
+    tile_k: int
     own_rows: int
     own_columns: int
 
@@ -61,7 +61,7 @@ class GpuWinograd(ForwardGpuAlgorithm[Setting]):
                 _MAX_SCRATCH_BYTES, device.max_buffer
             )
             if fits and _error(problem, outputs) <= problem.tolerance:
-                tiles = (c for c in ImplicitGemm().candidates(products, device) if c.parameters.splits == 1)
+                tiles = (c for c in ImplicitGemm().candidates(products, device) if c.parameters.split_k == 1)
                 for tile, _ in sorted(tiles, key=lambda c: c.seconds)[:_PRODUCT_TILES]:
                     yield Setting(outputs, *tile[:-1])
 

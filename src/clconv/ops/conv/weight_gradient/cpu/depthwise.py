@@ -21,7 +21,7 @@ _LONGEST_SPLIT = 4096
 class Share(NamedTuple):
     #: Of one task.
     channels: int
-    splits: int
+    split_k: int
 
 
 class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
@@ -41,16 +41,16 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
             parts = ceil_div(conv.groups, channels)
             # Memory serves whole pixels faster than parts of them.
             copying = tasks.COPY * (1 + conv.stride[0] * conv.stride[1]) * (1 + (parts > 1) * 32 / channels)
-            cycles = conv.pixels * vectors * (conv.depth * tasks.MULTIPLY_ADD + copying)
-            for splits in tasks.useful_splits(parts, boxes, _LONGEST_SPLIT, device):
+            cycles = conv.pixels * vectors * (conv.gemm_k * tasks.MULTIPLY_ADD + copying)
+            for split_k in tasks.useful_splits(parts, boxes, _LONGEST_SPLIT, device):
                 seconds = tasks.split_seconds(
-                    cycles, conv.weight.size * tasks.DELIVERY, parts, splits, device
+                    cycles, conv.weight.size * tasks.DELIVERY, parts, split_k, device
                 )
-                found.append(Candidate(Share(channels, splits), seconds))
+                found.append(Candidate(Share(channels, split_k), seconds))
         return tasks.best_few(found)
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
-        conv, (channels, splits) = problem.forward, parameters
+        conv, (channels, split_k) = problem.forward, parameters
         box, most = _box(conv), device.vector_registers - 3
         rows, columns = window_of(conv, box)
         run = _largest_factor(conv.taps[1], most)
@@ -60,7 +60,7 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
         window = round_up(rows.length * row_pitch, 16)
         return tasks.task_recipe(
             Formulation(problem), device, text + source.include(__file__, "depthwise.cl"), *longs(row_pitch, window),
-            parts=ceil_div(conv.groups, channels), splits=splits, box=box, slab=window + channels * conv.depth,
+            parts=ceil_div(conv.groups, channels), split_k=split_k, box=box, slab=window + channels * conv.gemm_k,
             across_groups=True,
         )  # fmt: skip
 

@@ -27,7 +27,7 @@ class Blocking(NamedTuple):
     in_channels: int
     swapped: bool
     merged_groups: int
-    splits: int = 1
+    split_k: int = 1
 
 
 class Direct(Algorithm[WeightGradientProblem, Blocking]):
@@ -41,13 +41,13 @@ class Direct(Algorithm[WeightGradientProblem, Blocking]):
         for form, *sizes in product(forms(problem, lanes_of(problem.forward, device)), (256, 64), (384, 96)):
             blocking = Blocking(sizes[0], sizes[1], form.swapped, form.merged_groups)
             s = Schedule(problem, device, blocking)
-            for splits in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
-                candidate = Candidate(blocking._replace(splits=splits), s.seconds(splits))
-                found[form, s.chunk_blocks, s.chunk_slices, splits] = candidate
+            for split_k in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
+                candidate = Candidate(blocking._replace(split_k=split_k), s.seconds(split_k))
+                found[form, s.chunk_blocks, s.chunk_slices, split_k] = candidate
         return tasks.best_few(found.values())
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Blocking) -> Recipe:
-        return Schedule(problem, device, parameters).recipe(parameters.splits)
+        return Schedule(problem, device, parameters).recipe(parameters.split_k)
 
 
 class Schedule:
@@ -77,7 +77,7 @@ class Schedule:
         self.slice_chunks = ceil_div(self.slices, self.chunk_slices)
         self.parts = conv.groups * self.block_chunks * self.slice_chunks
 
-    def seconds(self, splits: int) -> float:
+    def seconds(self, split_k: int) -> float:
         conv, boxes = self.conv, self.box.count(self.conv)
         columns = self.slice_columns * conv.in_channels / self.slice
         vectors = conv.groups * self.blocks * self.registers.vectors
@@ -89,14 +89,14 @@ class Schedule:
             (conv.output.size * self.slice_chunks, conv.output),
         ):
             cycles += values * (tasks.COPY / self.lanes if layout.strides[1] == 1 else tasks.SCALAR_COPY)
-        per_split = conv.weight.size * tasks.DELIVERY / (self.lanes / 2 if splits > 1 else 1)
+        per_split = conv.weight.size * tasks.DELIVERY / (self.lanes / 2 if split_k > 1 else 1)
         # The largest task may be larger than the mean.
         unevenness = self.chunk_slices * self.slice_chunks * self.slice / conv.in_channels
         return tasks.split_seconds(
-            cycles * unevenness ** (1 / (self.parts * splits)), per_split, self.parts, splits, self.device
+            cycles * unevenness ** (1 / (self.parts * split_k)), per_split, self.parts, split_k, self.device
         )
 
-    def recipe(self, splits: int) -> Recipe:
+    def recipe(self, split_k: int) -> Recipe:
         line, vectors = 64 // sum_bytes(self.conv), self.registers.vectors
         # Panels an odd number of lines apart spread over all the sets of a cache.
         panel = (ceil_div(_BOX_PIXELS * self.block, line) | 1) * line // self.lanes
@@ -113,6 +113,6 @@ class Schedule:
             panel * self.lanes + self.chunk_slices * self.slice_columns * self.block
         )
         return tasks.task_recipe(
-            self.form, self.device, text, *longs(image_pitch, row_pitch, window), parts=self.parts, splits=splits,
+            self.form, self.device, text, *longs(image_pitch, row_pitch, window), parts=self.parts, split_k=split_k,
             box=self.box, slab=slab,
         )  # fmt: skip

@@ -1,5 +1,5 @@
 // What the CPU's kernels share. A task sums some of the weights over one split of the pixels, in its worker's slab, with
-// a vector of output channels in each register. Where there are several splits, `merge` then adds them in order.
+// a vector of output channels in each register. Where there are several splits, `reduce_split_k` then adds them in order.
 
 #pragma once
 #include "../../forward/cpu/workers.cl"
@@ -11,9 +11,9 @@
 #define SPLIT_VECTORS ((long)VECTOR_GROUPS * CHANNEL_VECTORS * IN_C * TAPS_H * TAPS_W)
 
 #define TASK_PARAMETERS \
-    CONV_PARAMETERS, WORKER_PARAMETERS, RESULT_PARAMETERS, global vector *partials, uint splits, BOX_PARAMETERS, uint boxes
+    CONV_PARAMETERS, WORKER_PARAMETERS, RESULT_PARAMETERS, global vector *partials, uint split_k, BOX_PARAMETERS, uint boxes
 #define FOR_EACH_BOX(index, split) \
-    for (uint index = (ulong)boxes * (split) / splits; index < (ulong)boxes * ((split) + 1) / splits; index++)
+    for (uint index = (ulong)boxes * (split) / split_k; index < (ulong)boxes * ((split) + 1) / split_k; index++)
 
 // `e.k` is the first channel of the vector.
 inline void deliver_vector(const Result to, const Entry e, vector acc) {
@@ -35,17 +35,17 @@ inline void hand_over(const Result to, global vector *partials, const Entry e, v
     if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = acc;
     else deliver_vector(to, e, acc);
 }
-#define OWN_PARTIALS(split) (splits > 1 ? partials + (split) * SPLIT_VECTORS : 0)
+#define OWN_PARTIALS(split) (split_k > 1 ? partials + (split) * SPLIT_VECTORS : 0)
 
 // A work-item owns one vector of channels.
-WORKER merge(RESULT_PARAMETERS, const global vector *partials, uint splits) {
+WORKER reduce_split_k(RESULT_PARAMETERS, const global vector *partials, uint split_k) {
     const Result result = RESULT;
     const uint group = get_global_id(0) / CHANNEL_VECTORS, k = get_global_id(0) % CHANNEL_VECTORS * LANES;
     partials += get_global_id(0) * (long)IN_C * TAPS_H * TAPS_W;
     ROLLED for (uint tap = 0; tap < TAPS_H * TAPS_W; tap++)
         ROLLED for (uint c = 0; c < IN_C; c++, partials++) {
             vector acc = *partials;
-            ROLLED for (uint split = 1; split < splits; split++) acc += partials[split * SPLIT_VECTORS];
+            ROLLED for (uint split = 1; split < split_k; split++) acc += partials[split * SPLIT_VECTORS];
             const Entry e = {group, k, c, tap / TAPS_W, tap % TAPS_W};
             deliver_vector(result, e, acc);
         }

@@ -38,18 +38,18 @@ def registers_for(conv: ConvProblem, device: Capabilities) -> Registers:
     return Registers(*min(shapes, key=lambda s: ceil_div(vectors, s[1]) * (s[1] + 0.2 * (s[1] == 1))))
 
 
-def split_seconds(cycles: float, per_split: float, parts: int, splits: int, device: Capabilities) -> float:
+def split_seconds(cycles: float, per_split: float, parts: int, split_k: int, device: Capabilities) -> float:
     """`cycles` is the work on all pixels, and `per_split` what each split adds."""
-    tasks, cores = parts * splits, device.compute_units
+    tasks, cores = parts * split_k, device.compute_units
     rounds = ceil_div(tasks, cores) + _STRAGGLING * (cores > 1)
-    merging = _LAUNCH + per_split / cores if splits > 1 else 0
-    return (_LAUNCH + (cycles + splits * per_split) / tasks * rounds + merging) / device.clock_hz
+    reduction = _LAUNCH + per_split / cores if split_k > 1 else 0
+    return (_LAUNCH + (cycles + split_k * per_split) / tasks * rounds + reduction) / device.clock_hz
 
 
 def useful_splits(parts: int, boxes: int, longest: int, device: Capabilities) -> list[int]:
     """Those that give each core a few tasks, and no task more than `longest` boxes."""
     wanted = {1, *(ceil_div(n * device.compute_units, parts) for n in (1, 2, 4, 8))}
-    return sorted({min(boxes, max(splits, ceil_div(boxes, longest))) for splits in wanted})
+    return sorted({min(boxes, max(split_k, ceil_div(boxes, longest))) for split_k in wanted})
 
 
 def best_few(candidates: Iterable[Candidate[T]]) -> list[Candidate[T]]:
@@ -57,7 +57,7 @@ def best_few(candidates: Iterable[Candidate[T]]) -> list[Candidate[T]]:
 
 
 def task_recipe(
-    form: Formulation, device: Capabilities, text: str, *arguments: Argument, parts: int, splits: int, box: Box,
+    form: Formulation, device: Capabilities, text: str, *arguments: Argument, parts: int, split_k: int, box: Box,
     slab: int, across_groups: bool = False,
 ) -> Recipe:  # fmt: skip
     """`text` defines `conv(TASK_PARAMETERS, arguments...)`. With `across_groups` a vector holds one channel of each."""
@@ -65,11 +65,11 @@ def task_recipe(
     vectors = (
         ceil_div(conv.groups, lanes) if across_groups else conv.groups * ceil_div(conv.out_channels, lanes)
     )
-    nbytes = splits * vectors * conv.depth * lanes * sum_bytes(conv)
-    shared = *form.arguments, Scratch("partials", nbytes) if splits > 1 else Table(b""), np.uint32(splits)
+    nbytes = split_k * vectors * conv.gemm_k * lanes * sum_bytes(conv)
+    shared = *form.arguments, Scratch("partials", nbytes) if split_k > 1 else Table(b""), np.uint32(split_k)
     text = form.source + source.defines(ACROSS_GROUPS=across_groups) + text
     boxes = *ints(*box), np.uint32(box.count(conv))
-    launches = worker_recipe(conv, device, text, parts * splits, slab, *shared, *boxes, *arguments).launches
-    if splits > 1:
-        launches += (Launch(launches[0].source, "merge", shared, (vectors,), (1,)),)
+    launches = worker_recipe(conv, device, text, parts * split_k, slab, *shared, *boxes, *arguments).launches
+    if split_k > 1:
+        launches += (Launch(launches[0].source, "reduce_split_k", shared, (vectors,), (1,)),)
     return Recipe(tuple(map(form.wired, launches)))

@@ -41,7 +41,7 @@ class Tiles(NamedTuple):
     #: The most output and input channels in a task.
     out_channels: int
     in_channels: int
-    splits: int = 1
+    split_k: int = 1
 
 
 class Winograd(Algorithm[WeightGradientProblem, Tiles]):
@@ -63,9 +63,9 @@ class Winograd(Algorithm[WeightGradientProblem, Tiles]):
         found = {}
         for size, *channels in product(_tile_sizes(problem.forward), (128, 64), (96, 64)):
             s = Schedule(problem, device, Tiles(*size, *channels))
-            for splits in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
-                found[size, s.slice, s.chunk_blocks, splits] = Candidate(
-                    s.tiles._replace(splits=splits), s.seconds(splits)
+            for split_k in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
+                found[size, s.slice, s.chunk_blocks, split_k] = Candidate(
+                    s.tiles._replace(split_k=split_k), s.seconds(split_k)
                 )
         return tasks.best_few(found.values())
 
@@ -101,7 +101,7 @@ class Schedule:
         )
         self.parts = conv.groups * self.slices * self.block_chunks
 
-    def seconds(self, splits: int) -> float:
+    def seconds(self, split_k: int) -> float:
         conv, (window_h, window_w) = self.conv, self.window
         whole, rest = divmod(conv.in_channels, self.slice)
         columns = whole * round_up(self.slice, self.registers.columns) + round_up(
@@ -123,8 +123,8 @@ class Schedule:
             )
         )
         per_split = vectors * conv.in_channels * self.products * 3 * _TRANSFORM
-        per_split += conv.weight.size * tasks.DELIVERY / (self.lanes / 2 if splits > 1 else 1)
-        return tasks.split_seconds(cycles, per_split, self.parts, splits, self.device)
+        per_split += conv.weight.size * tasks.DELIVERY / (self.lanes / 2 if split_k > 1 else 1)
+        return tasks.split_seconds(cycles, per_split, self.parts, split_k, self.device)
 
     def recipe(self) -> Recipe:
         conv, (height, width), (columns, vectors) = self.conv, self.tiles[:2], self.registers
@@ -148,7 +148,7 @@ class Schedule:
         text += "".join(map(_transforms_source, "hw", (height, width), conv.taps, conv.stride))
         text += source.include(__file__, "winograd.cl")
         return tasks.task_recipe(
-            self.form, self.device, text, parts=self.parts, splits=self.tiles.splits, box=self.box,
+            self.form, self.device, text, parts=self.parts, split_k=self.tiles.split_k, box=self.box,
             slab=self.products * (inputs + gradients + totals) + strip,
         )  # fmt: skip
 

@@ -8,7 +8,7 @@ from .....core.problem import T
 from ....common.gpu_costs import WARP, Counts, GpuAlgorithm
 from ...problem import ConvProblem
 from ..problem import WeightGradientProblem
-from .split_k import merging_ways
+from .split_k import reduction_ways
 
 
 class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
@@ -17,16 +17,16 @@ class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
 
 
 def split_counts(
-    conv: ConvProblem, device: Capabilities, tiles: int, splits: int, sums: int, *, reordered: int = 0, resident: int,
+    conv: ConvProblem, device: Capabilities, tiles: int, split_k: int, sums: int, *, reordered: int = 0, occupancy: int,
     warps: int, multiplying: float, instructions: float, local: float, fetched: float, waits: float,
 ) -> Counts:  # fmt: skip
     """Takes the counts of one split of one tile, which has so many `sums`, and adds the merge.
 
     `reordered` is the bytes of the operands' copies.
     """
-    partial_bytes = tiles * splits * sums * accumulator_type(conv.dtype).itemsize
+    partial_bytes = tiles * split_k * sums * accumulator_type(conv.dtype).itemsize
     return Counts(
-        tiles * splits, resident, warps, multiplying, instructions, local, fetched, waits, sums / warps / WARP,
+        tiles * split_k, occupancy, warps, multiplying, instructions, local, fetched, waits, sums / warps / WARP,
         conv.least_bytes + 2 * reordered, copied=partial_bytes, launches=2, is_split=reordered > 0,
-        merged=splits / merging_ways(tiles * sums // 4, splits, device),
+        merged=split_k / reduction_ways(tiles * sums // 4, split_k, device),
     )  # fmt: skip

@@ -28,13 +28,13 @@ kernel void sum_pixels(SPLIT_PARAMETERS) {
     const ConvArgs args = CONV_ARGS;
     const uint quad = get_global_id(0) % QUADS, top = get_global_id(0) / QUADS % ROW_SETS * ROWS;
     const uint split = get_global_id(0) / (QUADS * ROW_SETS), runs = (args.out_w + RUN - 1) / RUN;
-    if (split >= splits) return;
+    if (split >= split_k) return;
     const int count = GROUPS % 4 ? GROUPS - quad * 4 : 4;
     const global data_t *inputs = args.x + quad * 4 * args.x_c;
 
     acc4 acc[ROWS][TAPS_W];
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < TAPS_W; s++) acc[r][s] = 0;
-    ROLLED for (pixel_t index = split; index < (pixel_t)args.batch * args.out_h * runs; index += splits) {
+    ROLLED for (pixel_t index = split; index < (pixel_t)args.batch * args.out_h * runs; index += split_k) {
         const pixel_t line = index / runs;
         const int n = quotient(line, args.out_h, args.h_magic, args.h_shift), h = line - (pixel_t)n * args.out_h, w = (index - line * runs) * RUN;
         const global data_t *from = place_at(args, n, h, w).y + quad * 4 * args.y_c;

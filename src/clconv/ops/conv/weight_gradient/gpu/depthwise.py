@@ -25,7 +25,7 @@ class Share(NamedTuple):
     #: Rows of taps, and pixels along a line, that a work-item takes at once.
     rows: int
     run: int
-    splits: int
+    split_k: int
 
 
 class GpuDepthwise(GradientGpuAlgorithm[Share]):
@@ -50,30 +50,30 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
         conv = problem.forward
         for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
             if rows * conv.taps[1] <= _MAX_SUMS and _span(conv, run) <= _MAX_SPAN:
-                room = device.compute_units * _THREADS * _resident(conv, device, rows, run)
+                room = device.compute_units * _THREADS * _occupancy(conv, device, rows, run)
                 least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
-                for splits in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
-                    yield Share(rows, run, splits)
+                for split_k in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
+                    yield Share(rows, run, split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Counts:
-        conv, (rows, run, splits), warps = problem.forward, parameters, _THREADS // WARP
-        steps, groups = ceil_div(_runs(conv, run), splits), ceil_div(_items(conv, rows) * splits, _THREADS)
+        conv, (rows, run, split_k), warps = problem.forward, parameters, _THREADS // WARP
+        steps, groups = ceil_div(_runs(conv, run), split_k), ceil_div(_items(conv, rows) * split_k, _THREADS)
         loads, sums = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
         # Each group leaves sums of its own, as if it were a split of one tile.
         return split_counts(
-            conv, device, 1, groups, sums * _THREADS, resident=_resident(conv, device, rows, run), warps=warps,
+            conv, device, 1, groups, sums * _THREADS, occupancy=_occupancy(conv, device, rows, run), warps=warps,
             multiplying=steps * run * sums, instructions=8 * loads + 60 * steps * warps,
             local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
         )  # fmt: skip
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
-        form, (rows, run, splits) = Formulation(problem), parameters
+        form, (rows, run, split_k) = Formulation(problem), parameters
         conv, threads = form.conv, min(_THREADS, device.max_group)
         launches = split_launches(
             form, device, kernel_params(conv, device, across_groups=True),
             source.defines(ROWS=rows, RUN=run) + source.include(__file__, "depthwise.cl"),
-            slots=_items(conv, 1) * conv.taps[1], splits=splits,
-            groups=ceil_div(_items(conv, rows) * splits, threads), threads=threads,
+            slots=_items(conv, 1) * conv.taps[1], split_k=split_k,
+            groups=ceil_div(_items(conv, rows) * split_k, threads), threads=threads,
         )  # fmt: skip
         return Recipe(tuple(map(form.wired, launches)))
 
@@ -91,5 +91,5 @@ def _runs(conv: ConvProblem, run: int) -> int:
     return conv.batch * conv.out_size[0] * ceil_div(conv.out_size[1], run)
 
 
-def _resident(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
+def _occupancy(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
     return device.occupancy(_THREADS, 4 * (rows * conv.taps[1] + run + _span(conv, run)) + 40)

@@ -34,7 +34,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
     const uint thread = get_local_id(0), across = thread % ACROSS, down = thread / ACROSS;
     const pixel_t steps = (args.pixels + STEP - 1) / STEP;
-    const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
+    const pixel_t first = first_step(split, split_k, steps), last = first_step(split + 1, split_k, steps);
 
     // Neighbouring work-items load neighbours in memory: channels, or else pixels.
     const uint row = Y_CONTIGUOUS ? thread / LOADERS : thread % STEP, loader = Y_CONTIGUOUS ? thread % LOADERS : thread / STEP;

@@ -28,7 +28,7 @@ class Tile(NamedTuple):
     own: int
     swapped: bool = False
     merged_groups: int = 1
-    splits: int = 1
+    split_k: int = 1
 
     @property
     def threads(self) -> int:
@@ -57,26 +57,26 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
                 fits = tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.local_bytes
                 if fits and tile.own**2 * _words(conv) <= 64:
                     room, steps = (
-                        device.compute_units * _resident(conv, device, tile),
+                        device.compute_units * _occupancy(conv, device, tile),
                         ceil_div(conv.pixels, tile.step),
                     )
                     least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
-                    for splits in useful_splits(_tiles(conv, tile), steps, room, least):
+                    for split_k in useful_splits(_tiles(conv, tile), steps, room, least):
                         yield tile._replace(
-                            swapped=form.swapped, merged_groups=form.merged_groups, splits=splits
+                            swapped=form.swapped, merged_groups=form.merged_groups, split_k=split_k
                         )
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, conv = parameters, Formulation(problem, parameters.swapped, parameters.merged_groups).conv
-        steps = ceil_div(ceil_div(conv.pixels, tile.step), tile.splits)
+        steps = ceil_div(ceil_div(conv.pixels, tile.step), tile.split_k)
         pixels, warps, (x_width, y_width) = steps * tile.step, tile.threads // WARP, _widths(conv, device)
         loads, reads = (
             pixels * (tile.columns / x_width + tile.channels / y_width) / WARP,
             warps * pixels * tile.own / 2,
         )
         return split_counts(
-            conv, device, _tiles(conv, tile), tile.splits, tile.columns * tile.channels,
-            resident=_resident(conv, device, tile), warps=warps,
+            conv, device, _tiles(conv, tile), tile.split_k, tile.columns * tile.channels,
+            occupancy=_occupancy(conv, device, tile), warps=warps,
             multiplying=pixels * tile.columns * tile.channels * _words(conv) / 128,
             instructions=reads + 10 * loads + 50 * warps * steps, local=2 * reads + 8 * loads,
             fetched=pixels * (tile.columns + tile.channels) * conv.dtype.itemsize, waits=steps,
@@ -95,14 +95,14 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
         )  # fmt: skip
         launches = split_launches(
             form, device, kernel_params(conv, device), constants + source.include(__file__, "implicit_gemm.cl"),
-            slots=tiles * tile.columns * tile.channels // 4, splits=tile.splits, groups=tiles * tile.splits,
+            slots=tiles * tile.columns * tile.channels // 4, split_k=tile.split_k, groups=tiles * tile.split_k,
             threads=tile.threads,
         )  # fmt: skip
         return Recipe(tuple(map(form.wired, launches)))
 
 
 def _tiles(conv: ConvProblem, tile: Tile) -> int:
-    return conv.groups * ceil_div(conv.depth, tile.columns) * ceil_div(conv.out_channels, tile.channels)
+    return conv.groups * ceil_div(conv.gemm_k, tile.columns) * ceil_div(conv.out_channels, tile.channels)
 
 
 def _widths(conv: ConvProblem, device: Capabilities) -> tuple[int, int]:
@@ -119,6 +119,6 @@ def _local_bytes(conv: ConvProblem, tile: Tile) -> int:
     return 2 * tile.step * (tile.columns + tile.channels + 8) * 4 * _words(conv)
 
 
-def _resident(conv: ConvProblem, device: Capabilities, tile: Tile) -> int:
+def _occupancy(conv: ConvProblem, device: Capabilities, tile: Tile) -> int:
     registers = (tile.own**2 + 4 * tile.own) * _words(conv) + 32
     return device.occupancy(tile.threads, registers, _local_bytes(conv, tile))

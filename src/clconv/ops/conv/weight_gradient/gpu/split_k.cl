@@ -4,7 +4,7 @@
 #pragma once
 #include "../result.cl"
 
-#define SPLIT_PARAMETERS CONV_PARAMETERS, global acc4 *partials, long slots, int splits
+#define SPLIT_PARAMETERS CONV_PARAMETERS, global acc4 *partials, long slots, int split_k
 
 inline Entry entry_at(slot_t slot, int i);
 
@@ -13,4 +13,4 @@ inline bool is_wanted(slot_t slot) {
     return exists(entry_at(slot, 0)) || exists(entry_at(slot, 1)) || exists(entry_at(slot, 2)) || exists(entry_at(slot, 3));
 }
 
-inline pixel_t first_step(uint split, uint splits, pixel_t steps) { return (ulong)steps * split / splits; }
+inline pixel_t first_step(uint split, uint split_k, pixel_t steps) { return (ulong)steps * split / split_k; }

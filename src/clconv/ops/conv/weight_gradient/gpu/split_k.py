@@ -8,13 +8,13 @@ from .....core.recipe import Argument, Launch, Scratch, ints, longs
 from ...params import KernelParams
 from ..formulation import Formulation
 
-_MERGE_GROUP = 256
+_REDUCTION_THREADS = 256
 #: Work-items that keep one compute unit's loads busy.
 _BUSY_ITEMS = 1024
 
 
 def split_launches(
-    form: Formulation, device: Capabilities, common: KernelParams, text: str, *, slots: int, splits: int, groups: int,
+    form: Formulation, device: Capabilities, common: KernelParams, text: str, *, slots: int, split_k: int, groups: int,
     threads: int,
 ) -> list[Launch]:  # fmt: skip
     """`text` includes splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
@@ -22,36 +22,42 @@ def split_launches(
     Each split has `slots` quads of sums.
     """
     # Retargeting for wgmma fixes one group size for all of a program's kernels.
-    merge_group = (
-        threads if source.SM_90A in text else min(_MERGE_GROUP, 1 << device.max_group.bit_length() - 1)
+    reduction_threads = (
+        threads if source.SM_90A in text else min(_REDUCTION_THREADS, 1 << device.max_group.bit_length() - 1)
     )
     text = (
         common.source
         + form.source
         + source.defines(
-            THREADS=threads, MERGE_GROUP=merge_group, slot_t="uint" if slots < 2**31 else "ulong"
+            THREADS=threads, REDUCTION_THREADS=reduction_threads, slot_t="uint" if slots < 2**31 else "ulong"
         )
         + text
         + source.include(__file__, "split_k_reduction.cl")
     )
-    partials = Scratch("partials", splits * slots * 4 * accumulator_type(form.conv.dtype).itemsize)
-    shared: tuple[Argument, ...] = partials, *longs(slots), *ints(splits)
-    ways = merging_ways(slots, splits, device)
-    merging = *form.arguments, *shared, *ints(ways)
+    partials = Scratch("partials", split_k * slots * 4 * accumulator_type(form.conv.dtype).itemsize)
+    shared: tuple[Argument, ...] = partials, *longs(slots), *ints(split_k)
+    ways = reduction_ways(slots, split_k, device)
+    reduction = *form.arguments, *shared, *ints(ways)
     return [
         Launch(text, "sum_pixels", (*common.arguments, *shared), (groups,), (threads,)),
-        Launch(text, "merge", merging, (ceil_div(slots, merge_group // ways),), (merge_group,)),
+        Launch(
+            text,
+            "reduce_split_k",
+            reduction,
+            (ceil_div(slots, reduction_threads // ways),),
+            (reduction_threads,),
+        ),
     ]
 
 
-def merging_ways(slots: int, splits: int, device: Capabilities) -> int:
+def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:
     """The work-items that share the merging of one quad: a power of two."""
-    most = min(_MERGE_GROUP, device.max_group) // 2
-    wanted = max(1, min(splits // 4, device.compute_units * _BUSY_ITEMS // slots, most))
+    most = min(_REDUCTION_THREADS, device.max_group) // 2
+    wanted = max(1, min(split_k // 4, device.compute_units * _BUSY_ITEMS // slots, most))
     return 1 << wanted.bit_length() - 1
 
 
 def useful_splits(tiles: int, steps: int, room: int, least: int) -> list[int]:
     """Those that fill a device with `room` for so many tiles, half or in whole rounds."""
     wanted = {rounds * room // (2 * tiles) for rounds in (1, 2, 4, 6)}
-    return sorted({max(1, least, min(splits, steps // 2)) for splits in wanted})
+    return sorted({max(1, least, min(split_k, steps // 2)) for split_k in wanted})

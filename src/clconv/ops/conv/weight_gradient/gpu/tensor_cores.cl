@@ -78,15 +78,15 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
     const uint thread = get_local_id(0), lane = thread % WARP, chunk = thread % 8, first_block = thread / WARPGROUP * BLOCKS;
     const pixel_t steps = (args.pixels + STEP - 1) / STEP;
-    const pixel_t first = first_step(split, splits, steps), last = first_step(split + 1, splits, steps);
+    const pixel_t first = first_step(split, split_k, steps), last = first_step(split + 1, split_k, steps);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
 
-    const int tile_k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N;
+    const int first_channel = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N;
     const local_address_t slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
     Tap taps[PANELS];
     UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(args, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W, PANELS * 64);
 #define FETCH(step, pass, stage)                                                                                          \
-    fetch(args, args.x + group * IN_C, taps, group * OUT_C + tile_k + chunk * 8, min(OUT_C - tile_k, TILE_N) - chunk * 8, \
+    fetch(args, args.x + group * IN_C, taps, group * OUT_C + first_channel + chunk * 8, min(OUT_C - first_channel, TILE_N) - chunk * 8, \
           (step) * STEP, (step) < last, pass, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES)
     ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
         UNROLL for (int pass = 0; pass < PASSES; pass++) FETCH(first + ahead, pass, ahead);

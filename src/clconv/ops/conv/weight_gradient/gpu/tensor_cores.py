@@ -42,7 +42,7 @@ class Tile(NamedTuple):
     shares_rows: bool
     swapped: bool
     merged_groups: int
-    splits: int = 1
+    split_k: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Schedule:
 
     @cached_property
     def tiles(self) -> int:
-        column_tiles = ceil_div(self.conv.depth // self.shared_taps, self.panels * 64)
+        column_tiles = ceil_div(self.conv.gemm_k // self.shared_taps, self.panels * 64)
         return self.conv.groups * column_tiles * ceil_div(self.conv.out_channels, self.tile.channels)
 
     @property
@@ -118,23 +118,23 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
             for s in (s for s in fitting if s.tiles * s.sums <= _WASTEFUL * tightest):
                 steps, room = (
                     ceil_div(conv.pixels, self.step),
-                    device.compute_units * self._resident(s, device),
+                    device.compute_units * self._occupancy(s, device),
                 )
-                for splits in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
-                    yield s.tile._replace(splits=splits)
+                for split_k in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
+                    yield s.tile._replace(split_k=split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, s = parameters, self._schedule(problem, parameters)
         conv, warps, blocks = s.conv, 4 * tile.warpgroups, tile.warpgroups * tile.blocks
-        steps = ceil_div(ceil_div(conv.pixels, self.step), tile.splits)
+        steps = ceil_div(ceil_div(conv.pixels, self.step), tile.split_k)
         substeps, copies = steps * self.step / 16, steps * s.stage_bytes / 512
         locating = 4 * substeps * (8 if is_matrix(conv) else 24) + tile.shares_rows * substeps * (
             8 * warps + 12 * blocks
         )
         gradient_reads = blocks if self.unit is WGMMA else warps
         return split_counts(
-            conv, device, s.tiles, tile.splits, s.sums, reordered=s.chunked.copied_bytes,
-            resident=self._resident(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
+            conv, device, s.tiles, tile.split_k, s.sums, reordered=s.chunked.copied_bytes,
+            occupancy=self._occupancy(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
             instructions=locating + copies * (8 if conv.is_padded else 4) + substeps * warps * 10,
             local=substeps * (16 * blocks + gradient_reads * tile.channels / 4) + 4 * copies,
             fetched=steps * s.stage_bytes, waits=substeps,
@@ -153,13 +153,13 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
             TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
         )  # fmt: skip
         text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
-        summing, *merging = split_launches(
-            form, device, kernel_params(conv, device), text, slots=s.tiles * s.sums // 4, splits=tile.splits,
-            groups=s.tiles * tile.splits, threads=128 * tile.warpgroups,
+        summing, *reduction = split_launches(
+            form, device, kernel_params(conv, device), text, slots=s.tiles * s.sums // 4, split_k=tile.split_k,
+            groups=s.tiles * tile.split_k, threads=128 * tile.warpgroups,
         )  # fmt: skip
         copies = s.chunked.copies
         summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
-        return Recipe(tuple(map(form.wired, (*map(s.chunked.launch, copies), summing, *merging))))
+        return Recipe(tuple(map(form.wired, (*map(s.chunked.launch, copies), summing, *reduction))))
 
     def _schedule(self, problem: WeightGradientProblem, tile: Tile) -> _Schedule:
         return _Schedule(
@@ -169,7 +169,7 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
     def _stages(self, s: _Schedule, device: Capabilities) -> int:
         return min(_MAX_STAGES, (self.local_bytes(s, device) - _ROW_BYTES) // s.stage_bytes)
 
-    def _resident(self, s: _Schedule, device: Capabilities) -> int:
+    def _occupancy(self, s: _Schedule, device: Capabilities) -> int:
         return device.occupancy(128 * s.tile.warpgroups, s.registers, self._stages(s, device) * s.stage_bytes)
 
     def _fits(self, s: _Schedule, device: Capabilities) -> bool:

@@ -80,9 +80,7 @@ def recipe(
 
 def register_limit(device: Capabilities, threads: int, registers: int) -> str:
     """Defines LIMIT_REGISTERS. Left alone, NVIDIA's compiler spends them on the borders' rare paths."""
-    note = (
-        f"{source.SM_90A}// resident groups: {device.occupancy(threads, allotted(registers))}, of {threads}"
-    )
+    note = f"{source.SM_90A}// occupancy: {device.occupancy(threads, allotted(registers))}, of {threads}"
     return source.defines(LIMIT_REGISTERS=f'asm volatile("{note}\\n")' * device.has("wgmma"))
 
 
