@@ -29,6 +29,12 @@ LIMITS = (
     "max_image",
 )  # fmt: skip
 
+#: The convolutions' parameters that earlier releases stored under other names.
+_RENAMED = {
+    "teams": "warpgroups", "resident": "occupancy", "splits": "split_k", "bundle": "merged_groups", "depth": "tile_k",
+    "along_depth": "along_k",
+}  # fmt: skip
+
 _MAX_FILE_BYTES = 2**24
 _LOCK_SECONDS = 10
 #: Results that could not be written still serve this process.
@@ -160,8 +166,9 @@ def _read(path: Path) -> Entry:
         stored = json.loads(data)
         if _typed(stored["version"], int) > VERSION:
             raise _UnusableError(f"has format {stored['version']}, which needs a newer clconv")
-        candidates = [_candidate(**_typed(candidate, dict)) for candidate in stored["candidates"]]
         key, index = stored["key"], stored["winner"]
+        renamed = _RENAMED if _typed(key["problem"], str).startswith("conv") else {}
+        candidates = [_candidate(renamed, **_typed(candidate, dict)) for candidate in stored["candidates"]]
         winner = None if index is None else dict(enumerate(candidates))[_typed(index, int)][0]
         entry = Entry(key, dict(candidates), winner)
         texts = key["problem"], key["device"], key["driver"], key["algorithm"] or ""
@@ -176,12 +183,11 @@ def _read(path: Path) -> Entry:
 
 
 def _candidate(
-    algorithm: Any, form: Any, version: Any, parameters: Any, kernels: Any, seconds: Any, failure: Any,
-    **later_additions: Any,
+    renamed: dict[str, str], /, algorithm: Any, form: Any, version: Any, parameters: Any, kernels: Any, seconds: Any,
+    failure: Any, **later_additions: Any,
 ) -> tuple[Setting, Measurement]:  # fmt: skip
-    setting = Setting(
-        _typed(algorithm, str), _typed(form, str), _typed(version, int), _canonical(_typed(parameters, dict))
-    )
+    parameters = {renamed.get(name, name): value for name, value in _typed(parameters, dict).items()}
+    setting = Setting(_typed(algorithm, str), _typed(form, str), _typed(version, int), _canonical(parameters))
     if failure:
         return setting, Measurement(_typed(kernels, str), None, _typed(failure, str))
     if not 0 < seconds < math.inf:

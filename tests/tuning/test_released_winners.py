@@ -1,0 +1,47 @@
+"""Winners that the first release stored for real algorithms, some of whose parameters have since been renamed."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from clconv.core.capabilities import NVIDIA, Capabilities
+from clconv.planning import planner, store
+from convolutions import Case
+from gradients import input_problem, weight_problem
+
+#: Each file holds the cost model's pick, and a runner-up that won. They never change.
+FILES = Path(__file__).parent / "version_1_winners"
+FEATURES = frozenset({"ptx", "mma", "wgmma", "large_local"})
+DEVICES = {
+    "gpu": Capabilities(
+        "gpu", 132, 1.98e9, 1, 16, 229376, 1024, 2**34, (0, 0), FEATURES, architecture=NVIDIA
+    ),
+    "cpu": Capabilities("cpu", 8, 2.5e9, 8, 16, 2**18, 8192, 2**33, (0, 0), frozenset()),
+}
+DENSE = Case(4, 128, 96, (14, 14), dtype="float16")
+DEPTHWISE = Case(4, 1, 1, (28, 28), groups=64, dtype="float16")
+PROBLEMS = {"forward": Case.problem, "input": input_problem, "weight": weight_problem}
+WINNERS = [
+    *(("gpu", "forward", name) for name in ("wgmma", "mma", "implicit_gemm", "winograd")),
+    *(("gpu", "weight", name) for name in ("wgmma", "implicit_gemm", "depthwise")),
+    ("gpu", "input", "wgmma"),
+    ("cpu", "forward", "direct"),
+    *(("cpu", "weight", name) for name in ("direct", "winograd", "depthwise")),
+]
+
+
+@pytest.mark.parametrize(("kind", "of", "algorithm"), WINNERS)
+def test_the_winner_still_wins(results, kind, of, algorithm):
+    shutil.copytree(FILES, results)
+    problem = PROBLEMS[of](DEPTHWISE if algorithm == "depthwise" else DENSE)
+    device = SimpleNamespace(
+        name=kind, driver="Example", _backend=SimpleNamespace(capabilities=DEVICES[kind])
+    )
+    stored = json.loads(store.path_for(store.key_for(problem, device, algorithm)).read_text())
+    choice, reason = planner.choose(problem, device, algorithm)
+    assert reason.startswith("tuned: 1.0 µs")
+    # The files list parameters by their names' alphabetical order.
+    assert sorted(choice.parameters) == sorted(stored["candidates"][stored["winner"]]["parameters"].values())
