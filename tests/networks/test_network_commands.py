@@ -173,6 +173,14 @@ def test_leela_shows_the_board_and_the_best_moves(run):
     assert "After 0 moves, Black to play" in run("leela weights.txt")
 
 
+def test_leela_takes_a_precision(run):
+    exact, default = (
+        run(f"leela weights.txt game.sgf --json --precision {name}") for name in ("exact", "highest")
+    )
+    assert exact["policy"] == pytest.approx(default["policy"], abs=1e-5)
+    assert "precision must be" in run("leela weights.txt --precision low", status=1)
+
+
 def test_leela_reviews_and_plots(run):
     rates = [
         run(f"leela weights.txt game.sgf --move {n} --symmetry average --json")["win_rate"] for n in range(4)

@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from ..core.errors import ArgumentError
-from . import terminal
+from . import options, terminal
 
 
 def leela(
     weights: Annotated[
         Path,
-        typer.Argument(metavar="WEIGHTS", readable=False, help="A Leela Zero network, plain or gzipped."),
+        typer.Argument(
+            metavar="WEIGHTS", readable=False, help="A Leela Zero network, plain, gzipped or zipped."
+        ),
     ],
     record: Annotated[
         Path | None,
@@ -36,6 +38,7 @@ def leela(
     ] = None,
     review: Annotated[bool, typer.Option("--review", help="Rate every move of the game.")] = False,
     dtype: Annotated[str, typer.Option("--dtype", metavar="TYPE", help="float32 or float16.")] = "float32",
+    precision: options.PrecisionOption = "highest",
     device: terminal.DeviceOption = None,
     json: terminal.JsonFlag = False,
 ) -> None:
@@ -60,7 +63,7 @@ def leela(
 
     with terminal.progress() as bar:
         task = bar.add_task("Loading the network", total=2)
-        network = Network.load(weights, device=device, dtype=dtype)
+        network = Network.load(weights, device=device, dtype=dtype, precision=precision)
         if not network.has_policy:
             raise ArgumentError(
                 f"{weights} is the earlier Leela's network, whose {network.input_planes} planes are not Leela "

@@ -1,4 +1,4 @@
-"""The options that `clconv bench` and `clconv tune` share."""
+"""The options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
