@@ -117,13 +117,14 @@ def blur_volume(
     mode: str = "renormalize",
     premultiply: bool = False,
     nodata: float | None = None,
+    precision: str = "highest",
     device: DeviceSpec = None,
 ) -> Any:
     """Internal: blurs (Z, H, W, C) by a Gaussian or a box, given for (z, y, x), and rounds once."""
     volume = as_input("volume", volume)
     if volume.ndim != 4:
         raise ArgumentError(f"volume must have shape (Z, H, W, C), not {volume.shape}")
-    blur = _gaussian_or_box(sigma, box_radius, mode, volume.shape[:3])
+    blur = _gaussian_or_box(sigma, box_radius, mode, volume.shape[:3]).at(precision)
     return _apply(_weighed(blur, volume, premultiply, nodata, axes=3), volume, None, device, None)
 
 
@@ -134,9 +135,10 @@ def problems_of_blur(
     sigma: float | None = None,
     box_radius: int | None = None,
     nodata: float | None = None,
+    precision: str = "highest",
 ) -> list[Problem]:
     """Internal: the problems of a Gaussian or a box blur of a dense image, for the tuner. Nothing runs."""
-    blur = _gaussian_or_box(sigma, box_radius, "renormalize", image.shape[:2])
+    blur = _gaussian_or_box(sigma, box_radius, "renormalize", image.shape[:2]).at(precision)
     return _weighed(blur, image, False, nodata, axes=2).problems(image, image, device)
 
 

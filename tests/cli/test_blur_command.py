@@ -281,3 +281,13 @@ def test_every_real_file(blur, real_data):
             for key in "icc_profile", "gamma":
                 assert after.info.get(key) == before.info.get(key), source
             assert after.info.get("photoshop", {}).get(1028) == before.info.get("photoshop", {}).get(1028)
+
+
+@pytest.mark.thorough
+def test_an_exact_box_divides_its_sums(blur):
+    values = noise(40, 50).astype(np.float32)
+    np.save("a.npy", values)
+    assert blur("a.npy", "-o", "b.npy", "--box", 3, "--mode", "reflect", "--precision", "exact").status == 0
+    sums = ndimage.correlate(values, np.ones((7, 7)))
+    np.testing.assert_array_equal(np.load("b.npy"), sums / np.float32(49))
+    assert "precision must be" in blur("a.npy", "-o", "c.npy", "--box", 3, "--precision", "low").lines[0]

@@ -11,8 +11,9 @@ from typing import Annotated, Literal
 import typer
 
 import clconv
-from clconv.cli import terminal
+from clconv.cli import options, terminal
 from clconv.core.errors import ArgumentError, FileError
+from clconv.core.precision import precision_named
 from clconv.pictures import DEFAULT_MAX_PIXELS
 
 _MODES = "renormalize", "reflect", "mirror", "nearest", "wrap", "constant"
@@ -57,6 +58,7 @@ def blur(
             "By default a GeoTIFF's own; none ignores that.",
         ),
     ] = None,
+    precision: options.PrecisionOption = "highest",
     device: terminal.DeviceOption = None,
     max_pixels: Annotated[
         int,
@@ -77,9 +79,10 @@ def blur(
         raise ArgumentError(f"--mode is {mode!r}: use one of {', '.join(_MODES)}")
     if max_pixels < 1:
         raise ArgumentError(f"--max-pixels is {max_pixels}: it must be at least 1")
+    precision_named(precision)  # refused once, and not for each file
     missing = _nodata(nodata)
     planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
-    chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device), missing)
+    chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device), missing, precision)
 
     failures = 0
     with _quiet_codecs(), terminal.progress() as bar:

@@ -55,7 +55,7 @@ def tune(
     element = workloads.chosen_type(dtype, workloads.LAYER_TYPES if image is None else workloads.IMAGE_TYPES)
     chosen, problems = clconv.device(device), list["Problem"]()
     if image is not None:
-        problems += workloads.blur_problems(image, element, sigmas or [], radii or [], chosen)
+        problems += workloads.blur_problems(image, element, sigmas or [], radii or [], chosen, precision)
     else:
         for layer in workloads.chosen_layers(layers_file, sets or [], chosen):
             problems += [

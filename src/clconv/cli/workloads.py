@@ -56,7 +56,7 @@ def layer_problem(
 
 
 def blur_problems(
-    size: str, dtype: DType, sigmas: list[float], radii: list[int], device: Device
+    size: str, dtype: DType, sigmas: list[float], radii: list[int], device: Device, precision: str
 ) -> list[Problem]:
     """Those that the blurs of an image of that size come down to."""
     parts = size.lower().replace("×", "x").replace(",", "x").split("x")
@@ -67,8 +67,8 @@ def blur_problems(
     image = Layout.dense(tuple(map(int, parts)), dtype)
     _check_type(dtype, device)
     memory_of(device).check_array(image.shape, dtype)
-    blurs = [problems_of_blur(image, device, sigma=sigma) for sigma in sigmas]
-    blurs += [problems_of_blur(image, device, box_radius=radius) for radius in radii]
+    blurs = [problems_of_blur(image, device, sigma=sigma, precision=precision) for sigma in sigmas]
+    blurs += [problems_of_blur(image, device, box_radius=radius, precision=precision) for radius in radii]
     return [problem for blur in blurs for problem in blur]
 
 

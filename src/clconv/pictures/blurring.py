@@ -22,6 +22,7 @@ class Blur:
     device: Any
     #: Replaces each file's own nodata value. "none" removes it.
     nodata: float | Literal["none"] | None = None
+    precision: str = "highest"
 
     @property
     def in_depth(self) -> bool:
@@ -78,6 +79,7 @@ class Blur:
             "mode": self.mode,
             "premultiply": premultiply,
             "nodata": missing,
+            "precision": self.precision,
             "device": self.device,
         }
         if pixels.ndim == 4:
