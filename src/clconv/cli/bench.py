@@ -113,7 +113,7 @@ def _row(
 
 
 def _means(rows: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """Geometric, over the layers of each set that ran."""
+    """The geometric means over the layers of each set that ran."""
     sets: dict[str, list[dict[str, Any]]] = {}
     for row in rows:
         if row["seconds"]:

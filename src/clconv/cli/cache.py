@@ -14,7 +14,7 @@ from . import terminal
 if TYPE_CHECKING:
     from ..planning.store import Entry
 
-#: The folder may be one that holds a user's other files too.
+#: The names of the files that may be deleted. The folder may hold a user's other files too.
 _OUR_FILES = re.compile(
     r"[0-9a-f]{64}\.bin|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.(\d+-)?[0-9a-f]{32}\.partial"
 )

@@ -1,4 +1,4 @@
-"""Measures the limits that `clconv bench` sets each layer beside."""
+"""Measures the device's peak arithmetic rate and bandwidth, with which `clconv bench` compares each layer."""
 
 from functools import partial
 from typing import NamedTuple
@@ -46,7 +46,8 @@ def measure(device: Device, dtype: DType, precision: str) -> Ceilings:
 
 
 def product_rate(device: Device, dtype: DType, precision: str, depth: int = _PRODUCT_DEPTH) -> float:
-    """That of a large, deep 1×1 convolution, where no algorithm saves products and memory matters little."""
+    """The rate of a 1×1 convolution with a large GEMM K, where no algorithm saves products and memory matters little.
+    """
     capabilities = capabilities_of(device)
     layer = Layer("ceiling", capabilities.compute_units, depth, 8, 16, depth, 1, 1, 1, 0, 0, 1, 1)
     problem = layer_problem(layer, device, dtype, precision)

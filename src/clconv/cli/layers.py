@@ -74,7 +74,7 @@ class Layer(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Of the direct method: two for each product."""
+        """The operations of a direct convolution: two for each multiply-add."""
         batch, channels, height, width = self.output_shape
         return 2 * batch * channels * height * width * self.weight_shape[1] * self.kernel_h * self.kernel_w
 

@@ -23,7 +23,7 @@ IMAGE_TYPES = "uint8", "uint16", "int16", *LAYER_TYPES
 
 
 def chosen_type(name: str | None, allowed: tuple[str, ...]) -> DType:
-    """The first that is allowed is the default."""
+    """The type of that name. The default is the first in `allowed`."""
     if name is not None and name not in allowed:
         raise ArgumentError(f"--dtype is {name!r}; use one of {', '.join(allowed)}")
     return np.dtype(name or allowed[0])

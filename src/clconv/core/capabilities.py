@@ -78,14 +78,14 @@ class Capabilities:
     #: Floats in a CPU's vector register (1 on a GPU), and how many such registers it has.
     vector_width: int
     vector_registers: int
-    #: The most local memory that a group may declare.
+    #: The most local memory that a work-group may declare, and the most work-items that it may have.
     local_bytes: int
     max_group: int
     max_buffer: int
     #: The largest image2d_t, as (width, height).
     max_image: tuple[int, int]
     features: frozenset[str]
-    #: False for a CPU's driver that miscompiles them, and with them the operations of sub-groups.
+    #: False for a CPU driver that miscompiles barriers, and with them the operations of sub-groups.
     has_barriers: bool = True
     #: Whether the driver offers correctly rounded float32 division and square roots (`ROUNDED_DIVISION`).
     has_rounded_division: bool = False

@@ -36,7 +36,7 @@ class ElementType:
     short_name: str
     #: The type in which element-wise kernels compute it.
     computed: DType
-    #: The type in which layers sum it.
+    #: The type of the accumulators in which layers sum it.
     accumulator: DType = FLOAT32
     #: For a float: the largest relative root-mean-square error that one layer or filter may have.
     tolerance: float = 0.0

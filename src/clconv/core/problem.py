@@ -78,6 +78,8 @@ class Candidate(NamedTuple, Generic[T]):
 
 
 class Algorithm(ABC, Generic[P, T]):
+    """One way to solve a family of problems: it lists its candidates with their costs, and writes their recipes."""
+
     #: What `algorithm=` calls it. A CPU's and a GPU's form of one method share a name.
     name: ClassVar[str]
     #: Raise it when a change to the kernel outdates what users have tuned.

@@ -31,7 +31,7 @@ class Operand:
 
 @dataclass(frozen=True)
 class Scratch:
-    """Memory that lives for one run, dirty at first. Launches share it by name.
+    """Memory that lives for one run, uninitialised at first. Launches share it by name.
 
     With `like_operand` it fills two parameters as an `Operand` does, so that one kernel can read either.
     """
@@ -50,9 +50,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Packed:
-    """Weights in a kernel's own order. `launch` writes them to its first parameter, which it does not list.
+    """Weights rearranged into the layout that a kernel reads.
 
-    A layer keeps the result, and its plans share it where they ask for an equal `Packed`.
+    `launch` writes them to its first parameter, which its `arguments` leave out. A layer keeps the result, and its
+    plans share it where they ask for an equal `Packed`.
     """
 
     storage: Storage
@@ -69,7 +70,7 @@ class Launch:
     source: str
     kernel: str
     arguments: tuple[Argument, ...]
-    #: The number of groups along each axis, and the work-items in one.
+    #: The number of work-groups along each axis, and the work-items in one.
     groups: Shape
     group_size: Shape
 

@@ -1,6 +1,6 @@
 """Internal: the graph engine, which every front end translates into. See docs/graph-engine.md.
 
-cache = ProgramCache(device)                  # one for each model
+cache = ProgramCache(device)                   # one for each model
 
 def build(g: Graph) -> None:                   # runs once for each key
     x = g.input(shape, np.float32)

@@ -14,7 +14,7 @@ class Chooser:
         self._earlier = EarlierChoices(device)
 
     def choose(self, problem: Problem) -> tuple[Choice, Recipe]:
-        """Kept beside the device's plans, where the tuner drops what it outdates."""
+        """The choice and its recipe. They are cached with the device's plans, so that tuning invalidates them."""
         kept, key = caches_of(self._device).plans, (problem, self._algorithm, "recipe")
         found: tuple[Choice, Recipe] | None = kept.get(key)
         if found is None:
@@ -25,7 +25,7 @@ class Chooser:
         return found
 
     def _as_before(self, problem: Problem) -> Choice | None:
-        """A tuning result comes before an earlier choice."""
+        """The choice made for this layer at another input size, unless a tuning result overrides it."""
         earlier = self._earlier.choice_for(problem)
         return (
             earlier if earlier and planner.goes_by_estimates(problem, self._device, self._algorithm) else None

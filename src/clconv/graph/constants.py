@@ -10,16 +10,16 @@ import numpy as np
 from ..core.errors import OutOfMemoryError
 from ..core.layout import Array, DType, Shape
 
-#: Up to this many elements, a constant is worked out at once and known by its contents.
+#: Up to this many elements, a constant is evaluated at once, and its contents are its key.
 _SMALL = 4096
-#: Lazy constants are worked out by recursion, so chains of them are kept short.
+#: Lazy constants are evaluated by recursion, so a chain longer than this is evaluated at once.
 _DEEPEST = 16
-#: A few bytes of a model can ask for a constant of any size.
+#: A limit on one constant, since a tiny model file can ask for a constant of any size.
 _MOST_BYTES = 2**32
 
 
 class _Memory:
-    """Knows a large array by where it lies, and keeps it there."""
+    """A key that identifies a large array by its address. It keeps the array alive, so the address is not reused."""
 
     def __init__(self, array: Array) -> None:
         self._array, self._place = array, (array.ctypes.data, array.shape, array.strides, array.dtype)
@@ -32,7 +32,10 @@ class _Memory:
 
 
 class Constant:
-    """Equal keys mean equal contents. A large one is only worked out if the device does not hold it yet."""
+    """An array that is known when the graph is built. Equal keys mean equal contents.
+
+    A large one is lazy: `make` evaluates it only if it is needed, which it seldom is once the device holds a copy.
+    """
 
     def __init__(
         self, shape: Shape, dtype: DType, key: Hashable, make: Callable[[], Array], depth: int = 0
@@ -57,7 +60,7 @@ class Constant:
         shape: Shape,
         dtype: DType,
     ) -> "Constant":
-        """`function` of the parts' arrays. `how` tells it from other functions."""
+        """The constant that `function` makes of the parts' arrays. `how` identifies the function in the key."""
 
         def make() -> Array:
             if math.prod(shape) * dtype.itemsize > _MOST_BYTES:
@@ -65,7 +68,7 @@ class Constant:
             with np.errstate(all="ignore"):
                 return np.asarray(function(*(part.make() for part in parts))).astype(dtype, copy=False)
 
-        # This counts every path, which also bounds the work of making it and of hashing its key.
+        # A sum and not a maximum: counting every path also bounds the work of evaluating it and of hashing its key.
         depth = 1 + sum(part._depth for part in parts)
         if math.prod(shape) <= _SMALL or depth > _DEEPEST:
             return cls.of(make())

@@ -112,11 +112,14 @@ class Op:
         return order_of(max(alike, key=stored_size)) if alike else tuple(range(len(shape)))
 
     def accepts(self, name: str, layout: Layout) -> bool:
-        """Whether an operand may lie so, with any strides, zero and negative too. Dense in `order` always must."""
+        """Whether the op can use an operand with this layout, whose strides may be zero or negative.
+
+        It must accept a layout that is dense in the order that `order` returns.
+        """
         return True
 
     def fold(self, *arrays: Array) -> Array:
-        """Optional: the one result, from constant inputs. An op that has it must be hashable."""
+        """Optional constant folding: computes the single result on the host. An op that has it must be hashable."""
         raise NotImplementedError
 
 
@@ -142,7 +145,7 @@ class Output(NamedTuple):
 
 
 def stored_size(layout: Layout) -> int:
-    """Its elements, counting those of a broadcast axis once."""
+    """The number of distinct elements in memory: a broadcast axis counts as one."""
     return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
 
 
@@ -156,5 +159,5 @@ def order_of(layout: Layout) -> Shape:
 
 
 def has_channels_last(layout: Layout) -> bool:
-    """For `Op.accepts`."""
+    """Whether the channels are contiguous and no stride is negative."""
     return layout.is_contiguous_along(1) and min(layout.strides) >= 0

@@ -1,4 +1,4 @@
-"""From a graph to steps: each a recipe, with the places of its operands. This touches no device memory."""
+"""Lowers a graph to steps: each is a recipe, with the places of its operands. This touches no device memory."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,7 +22,10 @@ from .passes.ranges import WeightRanges
 
 
 class LoweringContext:
-    """How one model is lowered. `algorithm` is for every layer that it can run."""
+    """The options for lowering one model's graphs, and the caches that those graphs share.
+
+    `algorithm` is forced on every layer that it can run.
+    """
 
     def __init__(
         self, device: Device, *, dtype: DType = FLOAT32, allows_tf32: bool = False, is_exact: bool = False,
@@ -35,16 +38,18 @@ class LoweringContext:
 
 
 class Step(NamedTuple):
+    """One node of the optimised graph, with the recipe that computes it."""
+
     node: Node
     places: dict[str, Place]
     recipe: Recipe
-    #: For what went through the planner.
+    #: Set if the planner chose the recipe, and None if the node wrote its own.
     problem: Problem | None = None
     choice: Choice | None = None
 
 
 def lower(graph: Graph, context: LoweringContext) -> tuple[list[Step], list[Layout]]:
-    """The steps, and the layouts of the outputs."""
+    """Optimises the graph, places its values and chooses its kernels. Returns the steps and the outputs' layouts."""
     optimise(graph, context.weight_ranges, dtype=context.dtype, is_exact=context.target.is_exact)
     device, target = context.device, context.target
     for node in graph.nodes if not target.device.has("float64") else ():

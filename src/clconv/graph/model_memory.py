@@ -21,33 +21,37 @@ from .passes.placement import Place
 
 @dataclass(eq=False)
 class Held:
-    """Memory that lasts for as long as a program holds this."""
+    """A buffer or an image that is freed when the last program drops its reference to this object."""
 
     memory: Any
     nbytes: int
 
 
 class ModelMemory:
+    """Constants and packed weights, cached by weak reference, and the working buffers for intermediate results."""
+
     def __init__(self, device: Device) -> None:
         self.device = device
         #: Held while a run is enqueued. The queue runs in order, so the next run may then reuse every buffer.
         self.lock = threading.Lock()
         self.working: list[Held] = []
-        #: It changes when a working buffer does, and programs then bind them again.
+        #: Incremented when a working buffer is replaced, which tells programs to bind the buffers again.
         self.generation = 0
         self._kept: WeakValueDictionary[Hashable, Held] = WeakValueDictionary()
 
     def kept(self, key: Hashable, make: Callable[[], Held]) -> Held:
+        """The memory cached under `key`. `make` fills it if no program holds it now."""
         return self._kept.get(key) or self._kept.setdefault(key, make())
 
     def constant(self, constant: Constant, layout: Layout) -> Held:
+        """The constant on the device, dense in the layout's order."""
         def make() -> Held:
             return Held(buffer_of(upload(_dense(constant, layout), self.device)), layout.nbytes)
 
         return self.kept((constant.key, order_of(layout)), make)
 
     def pack(self, packed: Packed, places: Mapping[str, Place]) -> Held:
-        """Packs constants. The device does not keep them in their own order."""
+        """Runs a weight-packing launch on constants. Only the packed copy stays on the device."""
         held = Held(memory_of(self.device).allocate(packed.storage), storage_bytes(packed.storage))
         binder = packer(packed, self.device)
         with TransferScope(self.device) as scope:

@@ -41,6 +41,8 @@ _order = lru_cache(maxsize=1024)(order_of)
 
 
 class LayerTime(NamedTuple):
+    """One row of a profile."""
+
     label: str
     operator: str
     shape: Shape
@@ -57,10 +59,10 @@ class _Working(NamedTuple):
 
 
 class Program:
-    """Threads may share it. Get one from `ProgramCache.program`.
+    """A compiled graph, which threads may share. Get one from `ProgramCache.program`.
 
-    Its tensor slots are the inputs and then the outputs, by index, and its buffer slots are the working memory.
-    Constants, packed weights and images are bound for good.
+    In its `Binder`, the tensor slots are the inputs and then the outputs, by index, and the buffer slots are the
+    working memory. Constants, packed weights and images are bound once, when the program is made.
     """
 
     def __init__(self, graph: Graph, memory: ModelMemory, context: LoweringContext) -> None:
@@ -70,25 +72,25 @@ class Program:
         self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
         build_all((text for step in steps for text in step.recipe.sources), self.device)
         self._images: dict[Hashable, Held] = {}
-        #: What is bound for good. The model memory keeps it only for as long as a program does.
+        #: References that keep this program's constants, packed weights and images alive.
         self._held: set[Held] = set()
         bound = [self._launches(step) for step in steps]
         self._binder = Binder([launch for launches in bound for launch in launches], self.device)
-        #: What each step is, without its time.
+        #: A profile row for each step. `profile` fills in the times.
         self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]
         self._working_indices, sizes = share_buffers([_working(launches) for launches in bound])
         memory.reserve(sizes)
-        #: The model memory's generation whose working buffers are bound.
+        #: The value of `ModelMemory.generation` when the working buffers were last bound.
         self._generation: int | None = None
         #: The device memory that a run needs: weights, working memory, inputs and outputs.
         self.peak_bytes = (
             sum(sizes) + sum(h.nbytes for h in self._held) + sum(x.nbytes for x in self.inputs + self.outputs)
         )
-        #: It never borrows, and so has no state that threads could share.
+        #: This scope always copies and never borrows host memory, so it has no state and threads may share it.
         self._uploads = TransferScope(self.device, may_borrow=False)
 
     def _launches(self, step: Step) -> list[LaunchWithBindings]:
-        """Packs what is constant now, and what is not before each run."""
+        """The step's launches with their bindings. Constant weights are packed now, and others on each run."""
         allocator, memory = memory_of(self.device), self._memory
         packed: dict[Packed, Binding] = {}
         token = object()
@@ -202,6 +204,7 @@ class Program:
         return [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
 
     def _conformed(self, x: Tensor | Array, layout: Layout, scope: TransferScope) -> Tensor:
+        """`x` on the device with the layout that the program was compiled for, by a copy if need be."""
         order = _order(layout)
         if x.shape != layout.shape:
             raise ArgumentError(f"the graph was built for an input of shape {layout.shape}, not {x.shape}")

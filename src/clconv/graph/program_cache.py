@@ -18,7 +18,9 @@ PROGRAMS_KEPT = 32
 
 
 class ProgramCache:
-    """Threads may share it. It cannot be pickled: make another.
+    """Compiles a model's programs, usually one for each input shape, and keeps those used most recently.
+
+    Threads may share it. It cannot be pickled: make another.
 
     Args:
         dtype: the type in which float32 graphs run: float32, or a 16-bit float. Their inputs and outputs keep
@@ -37,12 +39,15 @@ class ProgramCache:
         self._context = LoweringContext(
             self.device, dtype=dtype, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
         )
-        #: The one that was used last comes last.
+        #: In LRU order: the most recently used comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._lock, self._building = threading.Lock(), threading.RLock()
 
     def program(self, key: Hashable, build: Callable[[Graph], object]) -> Program:
-        """The program for `key`, which stands for all that `build` depends on, such as the inputs' shapes."""
+        """The cached program for `key`. On a miss, `build` describes the graph, which is then compiled.
+
+        The key must cover all that `build` depends on, such as the inputs' shapes.
+        """
         check_process(self.device)  # after a fork, a lock may be held for ever
         if found := self._found(key):
             return found

@@ -61,7 +61,7 @@ class EluWeights:
 
 
 class _Malformed(Exception):
-    """What is wrong with the file, as the end of a sentence."""
+    """A fault in a weights file. Its message is the end of a sentence about the file."""
 
 
 def read_weights(path: str | os.PathLike[str]) -> ZeroWeights | EluWeights:

@@ -31,7 +31,7 @@ PaddingSpec: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 
 _SHAPES_KEPT = 256
 
-#: Each call of a function such as `conv2d` needs its windows, and finding them is faster than making them.
+#: Cached, since every call of a function such as `conv2d` needs its windows.
 _windows_of = lru_cache(maxsize=1024)(windows_of)
 
 
@@ -245,7 +245,7 @@ class Conv2d:
         self._lock = threading.Lock()
         self._packed: dict[Device, dict[Packed, Any]] = {}
         self._bound: FifoCache[tuple[Any, ...], _Bound] = FifoCache(_SHAPES_KEPT)
-        #: By `_signature`: calls that have passed every check, and that convert nothing.
+        #: The fast path, by `_signature`: calls on tensors that have passed every check, and that convert nothing.
         self._repeated: FifoCache[tuple[Any, ...] | None, _Bound] = FifoCache(_SHAPES_KEPT)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -361,7 +361,10 @@ def _channels_last(shape: Shape) -> Shape:
 
 
 def _batched(layout: Layout) -> Layout:
-    """Four axes. NumPy gives an axis of length 1 any stride, so set it to what a channels-last array has."""
+    """The layout with a batch axis, and with canonical strides so that equal problems compare equal.
+
+    NumPy gives an axis of length 1 any stride, so it gets the one that a channels-last array has.
+    """
     shape, strides = (1, *layout.shape)[-4:], [0, *layout.strides][-4:]
     span = 1
     for axis in reversed(CHANNELS_LAST):

@@ -122,7 +122,7 @@ def _problem(
 
 
 def _as_forward(weight: AnyArray, groups: Any) -> Any:
-    """Stands for the weight in the checks that `conv2d` makes."""
+    """A stand-in with the weight's shape in `conv2d`'s order, (K, C / groups, R, S), for `ConvSettings.check`."""
     if weight.ndim != 4 or not weight.size:
         raise ArgumentError(
             f"weight must have shape (in_channels, out_channels / groups, height, width), with no axis empty, "

@@ -58,7 +58,7 @@ def host_needs(body: Body, needs: dict[str, set[tuple[str, str]]]) -> dict[str, 
 
 
 def can_be_setting(given: Input) -> bool:
-    """Sizes, axes, scales and small tables of indices can. Pictures and features cannot."""
+    """Whether this input may decide shapes: sizes, axes, scales and small tables of indices may, but not images."""
     shape = given.described.shape
     fixed = [length for length in shape if isinstance(length, int)]
     is_table = not is_float(given.dtype) and len(fixed) == len(shape)

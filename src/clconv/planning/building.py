@@ -23,7 +23,7 @@ from ..runtime.threads import ThreadPool
 #: Starting a process costs about as much as two builds.
 _BUILDS_FOR_A_PROCESS = 6
 _MAX_PROCESSES = 16
-#: Drivers print to stdout too.
+#: The line with which a worker reports a finished build. It is distinctive, since drivers print to stdout too.
 _ANSWER = "clconv-builder-answers"
 
 
@@ -35,7 +35,7 @@ def build_all(
     *,
     load: bool = True,
 ) -> dict[str, str | None]:
-    """Each source that was started before the deadline, with the compiler's complaint if it had one.
+    """Compiles the sources. Returns each that was started before the deadline, with its error message or None.
 
     Without `load`, it is enough that a program is on disk.
     """
@@ -81,7 +81,7 @@ def build_all(
 
 
 class _Builder:
-    """Another process. Whatever it fails to build, for any reason, is then built in this one."""
+    """A worker process that compiles into the disk cache. Whatever it fails to build is then built in this process."""
 
     def __init__(self, device: Device) -> None:
         index = [other._handle for other in devices()].index(device._handle)
@@ -116,7 +116,7 @@ def _serve(index: int) -> None:
     device = devices()[index]
     for line in sys.stdin:
         with suppress(Error):
-            # The second loads the binary. NVIDIA's is PTX, whose translation the driver then keeps on disk.
+            # The second build loads the cached binary. NVIDIA's is PTX, so this also fills the driver's own JIT cache.
             for _ in range(2):
                 new_compiler(device).program(json.loads(line))
         print(_ANSWER, flush=True)

@@ -12,15 +12,15 @@ from ..runtime.call import overlaps_itself
 from ..runtime.device import Device, memory_of
 from ..runtime.tensor import Tensor, copy_into, reinterpret, upload
 
-#: As every byte of an element, this is NaN in each float type.
+#: The byte that fills unwritten memory. An element made of it is NaN in every float type.
 POISON = 0xFF
 _MARGIN_BYTES = 1024
-#: A larger array draws on about this many values for each of its axes, so that the host holds little.
+#: A large array repeats values, about this many for each of its axes, so that the host's copy stays small.
 _DISTINCT_VALUES = 2**16
 
 
 class Operands(NamedTuple):
-    """The same values twice."""
+    """The same arrays, by name, on the host and on the device."""
 
     host: dict[str, Array]
     device: dict[str, Tensor]
@@ -40,7 +40,7 @@ def placement(layout: Layout) -> tuple[int, int]:
     """Where `within_poison` puts the first element, and how many elements its buffer has."""
     (low, high), itemsize = layout.extent, layout.dtype.itemsize
     margin = _MARGIN_BYTES // itemsize
-    # An alignment that the layout does not promise would hide a kernel's reliance on it.
+    # Misalign it as far as the layout allows, to expose a kernel that assumes more alignment.
     offset = round_up(margin - low, margin) + layout.alignment % FULL_ALIGNMENT // itemsize
     return offset, offset + high + margin
 
@@ -69,8 +69,8 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
 
 
 def _drawing_strides(layout: Layout, rng: np.random.Generator) -> Shape:
-    """Strides into a line of random values: dense on the inside, and at random steps further out."""
-    if overlaps_itself(_unbroadcast(layout), layout.strides, 1):  # what shares a place must share a value
+    """Strides that view a short array of random values as the whole shape: dense inside, and overlapping outside."""
+    if overlaps_itself(_unbroadcast(layout), layout.strides, 1):  # aliased elements must have equal values
         return layout.strides
     strides, span = [0] * len(layout.shape), 1
     for axis in reversed(layout.order):

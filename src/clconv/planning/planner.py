@@ -35,7 +35,7 @@ def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -
 
 
 def goes_by_estimates(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
-    """Whether no measurement has a say in the choice."""
+    """Whether the cost model alone decides: there is no tuning result, and `CLCONV_TUNE` asks for none."""
     return not _tunes_every_call() and store.load(store.key_for(problem, device, algorithm)) is None
 
 
@@ -65,7 +65,7 @@ def tune_with_bar(
 
 
 def _tuned(entry: Entry, ranked: list[Choice]) -> tuple[Choice, str] | None:
-    """The stored winner, if it is still a candidate and has met today's default."""
+    """The stored winner and the reason, if it is still a candidate and was measured against the current default."""
     default = entry.measured.get(Setting.of(ranked[0]))
     if entry.winner is None or default is None:
         return None

@@ -7,7 +7,7 @@ from .choice import Choice
 
 
 class Trial(NamedTuple):
-    """With neither seconds nor a failure, the budget ran out before its turn."""
+    """One candidate's outcome. With neither seconds nor a failure, the budget ran out before it was tried."""
 
     choice: Choice
     seconds: float | None = None

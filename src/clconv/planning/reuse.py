@@ -1,7 +1,8 @@
-"""Prefers kernels that are in use already, so that a new image size seldom compiles anything.
+"""Prefers kernels that are compiled already, so that a new image size seldom compiles anything.
 
 The policy is `_first_in_use`. `frugal_choice` applies it to all of a problem's candidates. `EarlierChoices` applies it
-to one algorithm's, which spares a network the estimates of all the others: most of the time that a new size takes.
+only to those of the algorithm that a layer used before. That skips the other algorithms' cost models, which would be
+most of the time that a network takes to prepare for a new size.
 """
 
 from collections.abc import Callable, Hashable
@@ -33,7 +34,10 @@ def _first_in_use(
 
 
 def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
-    """One of the first of `ranked`. A problem keeps its choice, so that equal calls give equal bits."""
+    """The best of `ranked`, or one nearly as good whose kernels are in use.
+
+    The choice is remembered, so that equal calls give bit-identical results.
+    """
     best, capabilities, caches = ranked[0], capabilities_of(device), caches_of(device)
     earlier: Choice | None = caches.choices.get((problem, best))
     if earlier is not None:

@@ -26,16 +26,16 @@ from .store import Entry, Measurement, Setting
 from .verifier import Verifier
 
 DEFAULT_BUDGET = 60.0
-#: Takes the steps that are done, and how many there are.
+#: A callback that takes the number of steps done, and their total.
 Progress: TypeAlias = Callable[[int, int], object]
 
 _COMPILING_SHARE = 0.7
 _FINALISTS = 4
-#: A quick timing is seldom further out than this.
+#: A candidate is a finalist if its first, quick timing is within this factor of the best.
 _QUICK_DOUBT = 1.3
-#: What a winner must gain on the default.
+#: The factor by which a winner must beat the default, which is the cost model's pick.
 _MARGIN = 1.02
-#: One run of a call this long is a timing in itself.
+#: A call that takes this long is timed well enough by the verifier's single run.
 _LONG_SECONDS = 0.02
 
 #: Two timings at once would spoil each other.
@@ -81,6 +81,8 @@ def precompile(problems: Iterable[Problem], device: Device, limit: int | None = 
 
 
 class _Contest:
+    """One tuning run: it compiles, verifies and quickly times each candidate, and then times the best with care."""
+
     def __init__(
         self, problem: Problem, device: Device, algorithm: str | None, limit: int | None, again: bool
     ) -> None:
@@ -93,7 +95,7 @@ class _Contest:
         self._choices = {Setting.of(choice): choice for choice in entrants}
         self._recipes: dict[Setting, Recipe] = {}
         self._measured: dict[Setting, Measurement] = {}
-        #: Lack of memory passes, so it is reported and not stored.
+        #: Failures that may not recur, such as a lack of memory. They are reported but not stored.
         self._mishaps: dict[Setting, str] = {}
         for setting, choice in self._choices.items():
             try:
@@ -189,13 +191,13 @@ class _Contest:
         best = min(finalists, key=self._time)
         if best == default:
             return default
-        # The best of several noisy times flatters it, so the decision takes fresh ones.
+        # The least of several noisy times is biased low, so the decision takes fresh measurements.
         ours, defaults = self._race([best, default], rounds=5)
         wins = sum(_MARGIN * a < b for a, b in zip(ours, defaults, strict=True))
         return best if wins >= 0.8 * len(ours) else default
 
     def _race(self, settings: list[Setting], rounds: int) -> list[list[float]]:
-        """They take turns, so that a drifting clock or a busy spell hits all alike."""
+        """Times the candidates in alternation, so that a drifting clock or other load affects all alike."""
         times: dict[Setting, list[float]] = {setting: [] for setting in settings}
         if max(map(self._time, settings)) > 10 * _LONG_SECONDS:
             rounds = 1
@@ -227,7 +229,7 @@ class _Contest:
         return next((setting for setting in self._choices if self._time(setting) < math.inf), None)
 
     def _check_device(self, setting: Setting) -> None:
-        """After a GPU's fault every launch fails, through no fault of the candidates that follow."""
+        """Raises if a candidate has crashed the device, so that those after it are not recorded as failures."""
         try:
             self._verifier.operands()
             self._device.synchronize()
@@ -238,7 +240,7 @@ class _Contest:
             ) from None
 
     def _forget_plans(self) -> None:
-        """`planner.plan_for` keeps plans by (problem, algorithm)."""
+        """Drops this problem's cached plans, whose keys start with the problem, so that calls use the new winner."""
         caches_of(self._device).plans.forget(
             lambda key: isinstance(key[0], Problem) and key[0].tuning_key() == self._key["problem"]
         )

@@ -1,8 +1,10 @@
-// Looks over a whole output on the device, so that the host need fetch only a few of its elements.
+// Scans a whole output on the device, so that the host need fetch only a few of its elements.
+// Expects bits_t (an element's raw bits), VALUE(p, i) (its value), FIRST_POISON, SECOND_POISON, and COALESCED, with
+// which neighbouring work-items read neighbouring elements.
 
-// `first` and `second` hold two runs' results, in buffers that began as different poisons. A work-item owns
+// `first` and `second` hold two runs' results, in buffers first filled with different poisons. A work-item owns
 // `run` elements, and reports: how many kept both poisons; how many others differ between the runs;
-// and the largest distance from `trusted`, with its place.
+// and the largest distance from `trusted`, with its offset.
 kernel void scan(const global bits_t *first, long first_offset, const global bits_t *second, long second_offset,
                    const global bits_t *trusted, long trusted_offset, global long *findings, long findings_offset,
                    long length, long run) {

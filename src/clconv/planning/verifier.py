@@ -1,8 +1,8 @@
-"""Decides whether a candidate's output is right, without bringing that output to the host.
+"""Decides whether a candidate's output is right, without downloading all of it.
 
-A sample of points is held to the float64 reference. The device scans all the rest: two runs on different
-poisons show what was left unwritten, written out of bounds or not repeatable, and wherever the result is far
-from that of an earlier candidate, the reference says which of the two is wrong.
+A sample of points is compared with the float64 reference. A kernel scans the rest on the device. The candidate runs
+twice, into buffers filled with different poison bytes, which shows elements that are unwritten, written out of bounds
+or not repeatable. Where the result is far from an earlier candidate's, the reference says which of the two is wrong.
 """
 
 import math
@@ -50,12 +50,12 @@ class Verifier:
         self._points = _sample(layout, np.random.default_rng(1))
         self._expected = self._reference(self._points)
         finite = self._expected[np.isfinite(self._expected)]
-        # A handful of outputs may all be near zero by chance, which their rounding errors are not.
+        # A few outputs may all be near zero by chance, so a small output's error is measured against at least 1.
         self._norm = max(float(np.linalg.norm(finite)), float(layout.size < 64))
         self._typical = self._norm / math.sqrt(max(finite.size, 1))
         self._fetch_sample = self._fetcher(self._points)
         self._trusted: Tensor | None = None
-        #: Where a candidate that had passed turned out wrong. Those that passed before must be checked again.
+        #: Points at which a candidate that had passed turned out wrong. When they grow, earlier passes are void.
         self.traps: Array = np.empty((len(layout.shape), 0), np.int64)
         #: The wall time of the latest single run.
         self.run_seconds = 0.0
@@ -79,7 +79,7 @@ class Verifier:
         if unsteady.any():
             return f"gave {unsteady.sum():,} outputs that differ from run to run"
         misses = _distance(self._fetch_sample(first), self._expected)
-        # A reference need not round, and a whole number cannot come nearer than this.
+        # The reference is not rounded, so an integer output may be off by a half.
         error = float(np.linalg.norm(np.maximum(misses - 0.5 * self._is_rounded, 0)))
         if not error <= self._problem.tolerance * self._norm:
             return f"has an error of {error / (self._norm or 1):.1e}, over {self._problem.tolerance:.1e}"
@@ -89,7 +89,7 @@ class Verifier:
         return self._judge(first, np.hstack([self.traps, suspects]))
 
     def _judge(self, output: Tensor, points: Array) -> str | None:
-        """Holds single points to the reference, in this output and in the trusted one."""
+        """Compares single points with the reference, both in this output and in the trusted earlier one."""
         if points.size:
             expected, fetch = self._reference(points), self._fetcher(points)
             allowed = self._allowance(np.nan_to_num(np.abs(expected), posinf=0))
@@ -133,7 +133,7 @@ class Verifier:
         return fetch
 
     def _points_at(self, places: Array) -> Array:
-        """The indices of the elements at those places in an output's buffer."""
+        """The indices of the elements at those offsets in an output's buffer."""
         layout = self._layout
         rest = places - (self._offset + layout.extent[0])
         points = np.zeros((len(layout.shape), len(places)), np.int64)
@@ -165,7 +165,7 @@ def _kernel_source(layout: Layout, kind: str) -> str:
 
 
 def _sample(layout: Layout, rng: np.random.Generator) -> Array:
-    """One row of indices for each axis. Faults gather at the edges, so those come up often."""
+    """Random points, with one row of indices for each axis. Bugs gather at the edges, so those are drawn often."""
     if layout.size <= _SAMPLED_POINTS:
         return np.indices(layout.shape, np.int64).reshape(len(layout.shape), layout.size)
     last = np.array(layout.shape, np.int64)[:, None] - 1

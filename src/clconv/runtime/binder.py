@@ -39,7 +39,7 @@ class BufferSlot(NamedTuple):
 
 
 class Fixed(NamedTuple):
-    """A buffer or an image that is bound for good."""
+    """A buffer or an image that is bound once, when the binder is made."""
 
     memory: Any
     offset: int = 0
@@ -107,7 +107,7 @@ class Binder:
             if isinstance(argument, Table):
                 # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
                 table = self._backend.memory.table(argument.data) if argument.data else None
-                self._set_for_good(kernel, index, table)
+                self._set_once(kernel, index, table)
             else:
                 # The public set_arg takes 20 µs to find out that a value is not a buffer.
                 kernel._set_arg_buf(index, argument.tobytes())
@@ -127,12 +127,12 @@ class Binder:
         if isinstance(binding, BufferSlot):
             self._buffer_parameters.append((kernel, index, binding.key))
         else:
-            self._set_for_good(kernel, index, binding.memory)
+            self._set_once(kernel, index, binding.memory)
         if has_offset:
             kernel._set_arg_buf(index + 1, _as_long(offset))
         return 2 if has_offset else 1
 
-    def _set_for_good(self, kernel: Any, index: int, memory: Any) -> None:
+    def _set_once(self, kernel: Any, index: int, memory: Any) -> None:
         self._fixed.append(memory)
         kernel.set_arg(index, memory)
 

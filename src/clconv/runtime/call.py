@@ -91,7 +91,7 @@ def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
 
 @lru_cache(maxsize=1024)
 def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
-    """Whether two elements may share a place. Slices and transposes of a plain array never do."""
+    """Whether two elements may share an address. Slices and transposes of a plain array never do."""
     span = itemsize
     for step, length in sorted(zip(map(abs, strides), shape, strict=True)):
         if length > 1 and step < span:
@@ -108,7 +108,9 @@ def is_same_view(a: Tensor | Array, b: Tensor | Array) -> bool:
 
 
 class Call(TransferScope):
-    """One call of a public function. The first array decides: a host array waits, and a tensor does not.
+    """The transfers and checks of one call of a public function.
+
+    If the first array is on the host, the call waits and returns a host array. If it is a tensor, it only enqueues.
 
     with Call(x, device, weight=w, out=out) as call:
         operands = {"input": call.read(x), "output": call.write(out, shape, dtype)}
@@ -156,13 +158,14 @@ class Call(TransferScope):
         return self._target
 
     def result(self) -> Any:
+        """The call's return value, downloaded or copied into `out` if need be."""
         if self._out is None:
             return self._target
         if not self._in_place:
             download(self._out, self._target)
         elif self._waits:
             self._hand_back(self._target)
-        self._borrowed.clear()  # both ways have waited
+        self._borrowed.clear()  # the device is done with them: both branches wait
         return self._out
 
     def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:

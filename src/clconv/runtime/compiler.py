@@ -40,7 +40,7 @@ def kernel_folder() -> Path:
 
 
 class CompiledProgram:
-    """Keep it for as long as its kernels, so that the compiler decides when the driver frees it."""
+    """A built OpenCL program. Hold it for as long as its kernels, so that `Compiler` decides when it is freed."""
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -168,7 +168,7 @@ def _checksum(path: Path, binary: bytes) -> bytes:
 def retarget(ptx: str) -> str:
     """NVIDIA's driver compiles for sm_90, which lacks wgmma: those lines pass through it as comments.
 
-    OpenCL C also cannot say how many groups share a multiprocessor, which `setmaxnreg` must know.
+    OpenCL C also cannot say how many work-groups share a multiprocessor, which `setmaxnreg` must know.
     """
     ptx = re.sub(r"\.target sm_90\b", ".target sm_90a", ptx.replace(SM_90A, ""))
     if marker := re.search(r"// occupancy: (\d+), of (\d+)", ptx):

@@ -1,5 +1,6 @@
 // Copies between any two layouts, and converts. A work-item owns RUN elements along the innermost axis.
 // `axes` holds (length, source stride, target stride) for each axis, innermost first.
+// Expects source_t, target_t, RUN, and GET(p) and PUT(v, p), which load, and convert and store, one element.
 
 kernel void copy(const global source_t *x, long x_offset, global target_t *y, long y_offset,
                  const global long *axes, int rank, long tasks) {

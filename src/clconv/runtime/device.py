@@ -34,13 +34,13 @@ class Caches:
 
     def __init__(self) -> None:
         self.plans: FifoCache[Any, Any] = FifoCache(_PLANS_KEPT)
-        #: The cost model's choice for each problem, and a hash of the sources of each.
+        #: For `planning.reuse`: the choice made for each problem, and the hashes of the sources that are in use.
         self.choices: FifoCache[Any, Any] = FifoCache(4 * _PLANS_KEPT)
         self.chosen_kernels: FifoCache[int, bool] = FifoCache(_PLANS_KEPT)
 
 
 class Backend:
-    """A device's working parts. Everything goes through one queue, in order."""
+    """An opened device: its context, compiler, memory and caches. All work goes through one in-order queue."""
 
     def __init__(self, handle: Any, queue: Any = None) -> None:
         with drivers.keeping_signal_handlers():
@@ -61,7 +61,7 @@ class Backend:
 
     @property
     def transfers(self) -> Transfers:
-        """Made only once: pinned memory must outlive the copies that use it."""
+        """The copier between host and device. It is made only once, as pinned memory must outlive its copies."""
         if self._transfers is None:
             with _opening:
                 if self._transfers is None:
@@ -268,7 +268,10 @@ def check_process(chosen: Device) -> None:
 
 
 def _after_fork() -> None:
-    """Listing the devices is enough to start a driver's threads, which the child lacks."""
+    """Marks every device as unusable in a forked child, which lacks the driver's threads.
+
+    Listing the devices is enough to start those threads.
+    """
     global _opening, _has_inherited_drivers
     _opening = threading.RLock()
     _has_inherited_drivers = bool(_opened or drivers.handles.cache_info().currsize)

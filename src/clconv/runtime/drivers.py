@@ -34,7 +34,10 @@ def _register_intel_runtime() -> None:
 
 @contextmanager
 def _own_loader() -> Iterator[None]:
-    """Once OpenCV has loaded the system's loader, pyopencl would bind to that, which ignores the variable."""
+    """Makes pyopencl bind to its own ICD loader, and not to the system's, which OpenCV may have loaded.
+
+    The system's ignores `OCL_ICD_FILENAMES`.
+    """
     if "cv2" not in sys.modules or not hasattr(os, "RTLD_DEEPBIND"):
         yield
         return
@@ -48,7 +51,10 @@ def _own_loader() -> Iterator[None]:
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """The LLVM inside CPU drivers installs handlers of its own. `signal.signal` works on one thread only."""
+    """Restores the process's signal handlers, which the LLVM inside a CPU driver replaces.
+
+    It calls `sigaction`, since `signal.signal` works only on the main thread.
+    """
     if os.name != "posix":
         yield
         return

@@ -55,6 +55,6 @@ def write_by_rename(path: Path, data: bytes) -> None:
 
 
 def remove_partial_files(folder: Path, process_id: int) -> None:
-    """Those of a process that was killed as it wrote."""
+    """Deletes the unfinished files of a process that was killed as it wrote."""
     for path in folder.glob(f".{process_id}-*.partial"):
         path.unlink(missing_ok=True)

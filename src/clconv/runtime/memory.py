@@ -32,7 +32,7 @@ def _span_type(nbytes: int) -> Any:
 
 
 class Memory:
-    """A block may be reused as soon as it is dropped, since all work goes through one queue, in order."""
+    """A pooling allocator. A freed block may be reused at once, since all work goes through one in-order queue."""
 
     def __init__(self, queue: Any) -> None:
         self._queue, self._context = queue, queue.context
@@ -52,7 +52,7 @@ class Memory:
         return int(self._pool.managed_bytes)
 
     def check(self, nbytes: int, what: str = "a buffer") -> None:
-        """PoCL crashes rather than fails when memory runs out."""
+        """Raises if one buffer cannot be this large. It is checked first, since PoCL crashes when memory runs out."""
         if nbytes > self._largest:
             raise OutOfMemoryError(
                 f"{what} needs {readable_size(nbytes)}, but the largest buffer on {self._name} is "
@@ -64,7 +64,7 @@ class Memory:
             self.check(nbytes, f"a {dtype} array of shape {shape}")
 
     def buffer(self, nbytes: int) -> Any:
-        """A dirty block from the pool."""
+        """An uninitialised block from the pool."""
         pool = self._pool
         if nbytes > self._largest or nbytes + pool.active_bytes > self._total:
             self.check(nbytes)
@@ -87,7 +87,11 @@ class Memory:
             raise self._exhausted(nbytes) from None
 
     def _claim(self, block: Any) -> None:
-        """Drivers find a buffer its memory only when it is first used, and idle blocks may then be in the way."""
+        """Makes the driver allocate a new block now, by writing to it.
+
+        Drivers allocate lazily, on first use. If that fails here, the pool can still free its idle blocks and try
+        again.
+        """
         try:
             self.fill(block, 4, 0)
         except cl.Error:

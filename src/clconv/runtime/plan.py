@@ -10,7 +10,10 @@ from .device import Device
 
 
 class Plan:
-    """Threads may share it. Its tensor slots are the operands, and its buffer slots the packed weights and scratch."""
+    """A recipe's kernels, ready to enqueue. Threads may share it.
+
+    In its `Binder`, the tensor slots are the operands, and the buffer slots are the packed weights and the scratch.
+    """
 
     def __init__(self, recipe: Recipe, device: Device) -> None:
         self.recipe = recipe

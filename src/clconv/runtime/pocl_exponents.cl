@@ -1,5 +1,5 @@
 // Before PoCL 7, under AVX-512, a zero, an infinity or a NaN in a vector of doubles spoils the exponent that `frexp`
-// finds for another lane. So each function `f` that builds on it gives way to a `g` that takes doubles lane by lane.
+// finds for another lane. So each function `f` that builds on it is replaced by a `g` that takes doubles one by one.
 
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable

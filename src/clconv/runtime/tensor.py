@@ -18,7 +18,7 @@ from .drivers import cl, driver_failure
 from .memory import readable_size
 from .plan import Plan
 
-#: Where an imaginary array starts. NumPy works out views of it, and never reads it.
+#: The made-up address at which a `dummy_array` starts. NumPy works out views of it, and never reads it.
 _IMAGINARY_ADDRESS = 2**40
 _NATIVE_TYPES = {key: native for native in ELEMENT_TYPES for key in (native, native.newbyteorder())}
 _CACHE_LINE = 64
@@ -172,7 +172,7 @@ def empty(device: Device, shape: Shape, dtype: DType, order: Sequence[int] | Non
 
 
 def allocate(device: Device, layout: Layout) -> Tensor:
-    """A dirty tensor with exactly this layout, which must be dense."""
+    """An uninitialised tensor with exactly this layout, which must be dense."""
     return Tensor(device, device._backend.memory.buffer(layout.nbytes), layout)
 
 
@@ -277,5 +277,5 @@ def download(target: Array, tensor: Tensor) -> None:
 
 
 def _host_order(array: Array) -> Shape:
-    """Broadcast axes go outermost."""
+    """The array's axes in memory order, outermost first, with broadcast axes outermost."""
     return tuple(sorted(range(array.ndim), key=lambda axis: -(abs(array.strides[axis]) or math.inf)))

@@ -31,8 +31,8 @@ def device_seconds(
 ) -> float:
     """The median time of `call`, which enqueues work, when calls follow each other without a gap.
 
-    On a GPU each batch queues up behind a delay of known length and then runs back to back, as a replayed CUDA
-    graph does. A slow host can only make the result longer.
+    On a GPU each batch queues up behind a busy-waiting kernel of known length and then runs back to back, as a
+    replayed CUDA graph does. A slow host can only make the result longer.
     """
     call()
     device.synchronize()

@@ -21,7 +21,7 @@ class Transfers:
         self._queue = queue
 
     def upload(self, buffer: Any, data: Array) -> None:
-        """`data` is a line of bytes, which the caller may change as soon as this returns."""
+        """`data` is a flat array of bytes, which the caller may change as soon as this returns."""
         cl.enqueue_copy(self._queue, buffer, data)
 
     def download(self, data: Array, buffer: Any, offset: int) -> None:
@@ -29,7 +29,7 @@ class Transfers:
 
 
 class _Slot:
-    """A chunk of pinned memory, and the last transfer that used it."""
+    """A staging buffer in pinned memory, and the event of the last transfer that used it."""
 
     def __init__(self, queue: Any) -> None:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
@@ -45,7 +45,7 @@ class _Slot:
 
 
 class PinnedTransfers(Transfers):
-    """Goes through pinned chunks: while the bus carries one, host threads fill or empty the others."""
+    """Double-buffered copies through pinned memory: while the bus carries one chunk, threads copy the others."""
 
     def __init__(self, queue: Any) -> None:
         super().__init__(queue)

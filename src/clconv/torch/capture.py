@@ -25,7 +25,7 @@ from .guards import Guards, guards_of, modules_of
 from .resampling import STAND_INS
 from .rules import DECOMPOSED, RULES, name_of
 
-#: Tracing swaps a module's tensors for stand-ins, so nothing else may look at it meanwhile.
+#: Tracing swaps a module's tensors for fake ones, so no other thread may look at it meanwhile.
 LOCK = threading.RLock()
 _thread = threading.local()
 
@@ -71,6 +71,8 @@ class ModuleCall:
 
 @dataclass(frozen=True)
 class Captured:
+    """The joint forward and backward graph of one call, as AOTAutograd traces it."""
+
     #: One placeholder for each of the call's tensors.
     primals: list[fx.Node]
     #: What the module returns: its leaves, with a node for each tensor, and their structure.
@@ -78,9 +80,9 @@ class Captured:
     structure: pytree.TreeSpec
     #: The new contents of the tensors that it writes to, by their index.
     updates: dict[int, fx.Node]
-    #: For each result or update that has a gradient, the placeholder that stands for it.
+    #: For each result or update that has a gradient, the placeholder for its incoming gradient.
     tangents: dict[fx.Node, fx.Node]
-    #: By the index of the tensor.
+    #: The node that computes each tensor's gradient, by the tensor's index.
     gradients: dict[int, fx.Node]
     graph: fx.GraphModule
 
@@ -93,7 +95,7 @@ class _Traced(BaseException):
 
 
 class _Watch(TorchFunctionMode):
-    """Refuses what would happen only once, while tracing."""
+    """Refuses Python side effects, which would happen only once while tracing, and swaps in `STAND_INS`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -119,11 +121,11 @@ def is_capturing() -> bool:
 
 
 def capture(module: nn.Module, call: ModuleCall) -> Captured:
-    """Needs `LOCK`."""
+    """Traces the call. The caller must hold `LOCK`."""
     returned: dict[str, Any] = {}
 
     def flat_forward(*primals: torch.Tensor) -> list[torch.Tensor]:
-        # Working on copies, and returning them all, leaves the tracer no writes or aliases to explain.
+        # The module works on copies, which are all returned. The tracer then sees no mutated or aliased inputs.
         copies = [primal.clone() for primal in primals]
         state = {name: copies[call.places[id(tensor)]] for name, tensor in call.guards.tensors.items()}
         leaves = [copies[call.places[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
@@ -136,7 +138,7 @@ def capture(module: nn.Module, call: ModuleCall) -> Captured:
         results = [leaf for leaf in returned["leaves"] if isinstance(leaf, torch.Tensor)]
         outputs = [tensor.clone() for tensor in (*results, *copies)]
         returned["differentiable"] = [tensor.requires_grad for tensor in outputs]
-        # The gradient of a copy that was never written to is nobody's concern.
+        # A copy that was never written to needs no incoming gradient.
         for index, copy in enumerate(copies, len(results)):
             if copy.requires_grad and not copy._version:
                 outputs[index], returned["differentiable"][index] = outputs[index].detach(), False
@@ -180,7 +182,7 @@ def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> fx.
 
 @cache
 def _decompositions() -> dict[Any, Any]:
-    """PyTorch's own ways to write other operators in those that have rules."""
+    """PyTorch's decompositions, which rewrite operators that have no rule here in terms of simpler ones."""
     extra = get_decompositions(
         [getattr(torch.ops.aten, name) for name in DECOMPOSED if hasattr(torch.ops.aten, name)]
     )
@@ -219,7 +221,7 @@ def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
 
 
 def _averaging_forward(norm: Any, x: torch.Tensor) -> Any:
-    """Batch norm with `momentum=None`, whose own forward takes a Python number from its counter."""
+    """Batch norm with `momentum=None`, in tensor operations. PyTorch's own reads its counter as a Python number."""
     earlier = {name: getattr(norm, name).clone() for name in ("running_mean", "running_var")}
     result = type(norm).forward(norm, x)
     for name, mean in earlier.items():
@@ -233,7 +235,7 @@ def _take_assignments(
     after: dict[str, torch.Tensor],
     copies: list[torch.Tensor],
 ) -> None:
-    """A buffer that was assigned to counts as one that was written to."""
+    """Treats an assignment to a buffer, `self.x = new`, as an in-place write, by putting `new` among `copies`."""
     for name in before.keys() | after.keys():
         old, new = before.get(name), after.get(name)
         if old is new:
@@ -271,7 +273,10 @@ def _described(
     structure: pytree.TreeSpec,
     differentiable: list[bool],
 ) -> Captured:
-    """The graph takes the tensors and then the tangents. It gives the results, the copies, and then any gradients."""
+    """Sorts the traced graph's inputs and outputs into a `Captured`.
+
+    The graph takes the tensors and then the tangents. It gives the results, the copies, and then any gradients.
+    """
     placeholders, count = graph.graph.find_nodes(op="placeholder"), len(call.tensors)
     outputs = pytree.tree_leaves(graph.graph.output_node().args[0])
     made, gradients = outputs[: len(differentiable)], outputs[len(differentiable) :]
@@ -291,10 +296,14 @@ def _described(
             raise cannot_capture("its forward writes to a parameter, or reshapes a tensor in place")
     with_gradient = [node for node, has_one in zip(made, differentiable, strict=True) if has_one]
     return Captured(
-        primals, [next(results) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves], structure, updates,
-        dict(zip(with_gradient, tangents, strict=True)),
-        {index: node for index, node in enumerate(gradients) if node is not None}, graph,
-    )  # fmt: skip
+        primals=primals,
+        leaves=[next(results) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves],
+        structure=structure,
+        updates=updates,
+        tangents=dict(zip(with_gradient, tangents, strict=True)),
+        gradients={index: node for index, node in enumerate(gradients) if node is not None},
+        graph=graph,
+    )
 
 
 def origin(node: fx.Node) -> fx.Node:

@@ -1,4 +1,4 @@
-"""What a module that cannot be captured is told."""
+"""The error for a module that cannot be captured."""
 
 from ..core.errors import UnsupportedError
 

@@ -14,7 +14,7 @@ from .transfers import send
 
 
 def run(partition: Partition, tensors: list[torch.Tensor]) -> Any:
-    """What the module would return. It also writes to the tensors that the module would."""
+    """Runs the forward program, and returns what the module would. It also updates the tensors that it would."""
     captured = partition.captured
     if captured.gradients:
         # Autograd sees only the tensors that get a gradient, as it would in the module itself.

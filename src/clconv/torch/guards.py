@@ -1,4 +1,7 @@
-"""All that a captured graph takes for granted of a module and its arguments, gathered anew on each call."""
+"""Guards, in TorchDynamo's sense: all that a captured graph assumes about a module and its arguments.
+
+They are gathered again on each call. If they equal those of an earlier call, its capture is reused.
+"""
 
 from collections.abc import Hashable, Iterator
 from enum import Enum
@@ -15,7 +18,7 @@ from .errors import cannot_capture
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device})
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-#: What every module has. Of these only `training` bears on the result, besides the tensors and the children.
+#: The attributes that `nn.Module` keeps for itself. The tensors and children among them are guarded separately.
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 #: How far a snapshot follows containers and objects.
 _DEPTH = 4
@@ -42,7 +45,7 @@ class _Identity:
 
 
 def snapshot(value: Any, depth: int = _DEPTH) -> Hashable:
-    """Equal to an earlier one if the value has not changed, as far as Python shows."""
+    """A hashable summary of a Python value. It equals an earlier one unless the value has visibly changed."""
     kind: Any = type(value)
     if kind in _PLAIN or isinstance(value, (np.generic, Enum)):
         return kind, value
@@ -87,7 +90,7 @@ class Guards(NamedTuple):
 
 
 def guards_of(root: nn.Module) -> Guards:
-    """Raises if a hook would have to run."""
+    """Gathers the guards of a module and its submodules. It raises if a hook would have to run."""
     if any(getattr(module_globals, f"_global{hooks}") for hooks in _HOOKS):
         raise cannot_capture(
             "a hook is registered for all modules, and hooks cannot run inside a captured graph"
@@ -113,7 +116,7 @@ def guards_of(root: nn.Module) -> Guards:
 
 
 def _class_attributes(kind: type) -> list[tuple[str, Hashable]]:
-    """Its constants, and the global and enclosed variables that its methods name."""
+    """Snapshots of a class's constants, and of the global and enclosed variables that its methods name."""
     own = (base for base in kind.__mro__ if not _is_pytorchs(base))
     return [
         (name, snapshot(value))
@@ -124,7 +127,10 @@ def _class_attributes(kind: type) -> list[tuple[str, Hashable]]:
 
 
 def modules_of(module: nn.Module, prefix: str = "") -> Iterator[tuple[str, nn.Module]]:
-    """Each under every one of its names, which end in a dot. One that is accelerated stands for its original."""
+    """Each submodule with its prefix, such as "layer1.0.", once for each name that it has.
+
+    An accelerated module is replaced by its original.
+    """
     module = (
         vars(module).get("_original", module) if type(module).__module__.startswith("clconv.") else module
     )

@@ -17,7 +17,7 @@ from .guards import check_tensor, snapshot
 from .partition import Partition
 
 _CAPTURES_KEPT = 16
-#: With these in common, two modules have the same parameters under the same names, at any depth of nesting.
+#: The attributes shared with the original, so that both have the same parameters under the same names.
 _SHARED = (
     "_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "_state_dict_hooks", "_state_dict_pre_hooks",
     "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
@@ -116,7 +116,7 @@ class Accelerated(nn.Module):
     def __repr__(self) -> str:
         return f"Accelerated({self._original!r}, device={self._options.device.name!r})"
 
-    # The original may have its own idea of each of these.
+    # These are delegated, since the original may override them.
 
     def train(self, mode: bool = True) -> Self:
         self._original.train(mode)
@@ -138,7 +138,7 @@ class Accelerated(nn.Module):
 
 
 def _key(call: ModuleCall) -> Hashable:
-    """Calls with one key can share a capture."""
+    """All the guards of a call. Calls with equal keys can share a capture."""
     places = call.places
     return (
         torch.is_grad_enabled(), torch.get_default_dtype(), call.guards.modules, str(call.structure),

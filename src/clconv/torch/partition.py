@@ -1,4 +1,4 @@
-"""Cuts a captured graph in two, and builds the engine's program for each pass."""
+"""Partitions a captured graph into its forward and backward passes, and builds the engine's program for each."""
 
 import operator
 from collections.abc import Sequence
@@ -27,14 +27,17 @@ _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
 class Backward(NamedTuple):
     program: Program
     packing: OutputPacking
-    #: The tensors, by their index, whose gradients it gives.
+    #: The indices of the tensors whose gradients the program gives.
     targets: list[int]
 
 
 class Partition:
-    """The forward program takes the tensors `read` and perhaps the seeds. It gives `results`, and then `saved`.
+    """The forward and backward programs for one capture.
 
-    A backward program takes the tensors `reread`, then `saved`, and then the gradients of some results.
+    `read` and `reread` are indices into the call's tensors. The forward program takes the tensors in `read`, and then
+    any random seeds. It gives `results`, and then `saved`: the activations that the backward pass needs.
+
+    A backward program takes the tensors in `reread`, then `saved`, and then the gradients of some results.
     """
 
     def __init__(
@@ -46,7 +49,8 @@ class Partition:
     ) -> None:
         self.captured, self._program_cache = captured, program_cache
         self._orders = [order_in_memory(tensor) for tensor in tensors]
-        #: What is added to each counter, which is not worth a launch.
+        #: The increment of each counter, such as batch norm's `num_batches_tracked`. The host adds it, to save a
+        #: launch.
         self.counters = {
             i: step for i, node in captured.updates.items() if (step := _step(node, captured.primals[i]))
         }
@@ -103,7 +107,7 @@ class Partition:
             g.output(values[node], any_layout=True)
 
     def backward(self, present: tuple[fx.Node, ...]) -> Backward:
-        """For the gradients of these results."""
+        """The backward program for the case that just the results in `present` have an incoming gradient."""
         if present not in self._backward:
             built: list[Any] = []
             program = self._program_cache.program(
@@ -123,19 +127,20 @@ class Partition:
         unread = {node: _shape_and_type(node) for node in self.captured.primals} | self._kept_types
         values = {node: Value(g, *spec) for node, spec in unread.items()} | values
         gradients = self._gradients(g, values, present)
-        return OutputPacking(g, list(gradients.values()), [self._orders[index] for index in gradients]), list(
-            gradients
-        )
+        orders = [self._orders[index] for index in gradients]
+        return OutputPacking(g, list(gradients.values()), orders), list(gradients)
 
     def _gradients(
         self, g: Graph, values: dict[fx.Node, Any], present: tuple[fx.Node, ...]
     ) -> dict[int, Value]:
-        """Those that the results in `present` reach. As in PyTorch, the others are None and not zero."""
+        """The gradients, by tensor index, that depend on the results in `present`.
+
+        The others are left out: as in PyTorch, they are None and not zero.
+        """
         tangents = self.captured.tangents
-        values |= {
-            tangent: g.full(_shape_and_type(tangent)[0], 0, _shape_and_type(tangent)[1])
-            for tangent in tangents.values()
-        }
+        for tangent in tangents.values():
+            shape, dtype = _shape_and_type(tangent)
+            values[tangent] = g.full(shape, 0, dtype)
         values |= {tangents[result]: g.input(*_shape_and_type(result)) for result in present}
         nodes = needed_for(self.captured.gradients.values(), self._kept.__contains__)
         reached = {tangents[result] for result in present}
@@ -168,7 +173,7 @@ def _shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
 
 
 def _step(update: fx.Node, primal: fx.Node) -> int:
-    """What the update adds, if that is all that it does to one whole number; else 0."""
+    """The constant that the update adds, if it only increments an int64 scalar; else 0."""
     update = origin(update)
     if name_of(update.target) != "add" or _shape_and_type(primal) != ((), np.int64) or update.kwargs:
         return 0
@@ -184,7 +189,7 @@ def _with_siblings(nodes: list[fx.Node]) -> list[fx.Node]:
 
 
 def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
-    """The forward pass's tensors, but for the views and constants that the backward pass can make for nothing."""
+    """The forward values that may be saved for the backward pass. Views and constants are recomputed instead."""
     varying, kept = set[fx.Node](), set[fx.Node]()
     for node in forward:
         name = name_of(node.target)
@@ -198,7 +203,10 @@ def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
 
 
 def _holds_learned_weights(tensor: torch.Tensor) -> bool:
-    """Only a parameter can: a buffer or an argument may hold a designed filter in a later call."""
+    """Whether it holds learned weights, in the sense of `is_learned`.
+
+    Only a parameter counts: a buffer or an argument may hold a designed filter in a later call.
+    """
     is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.ndim > 1 and tensor.is_floating_point()
     return is_weight and is_learned(tensor.detach().numpy())
 
@@ -206,7 +214,7 @@ def _holds_learned_weights(tensor: torch.Tensor) -> bool:
 def _is_only_multiplied(
     node: fx.Node, used: set[fx.Node], forward: set[fx.Node], learned: set[fx.Node]
 ) -> bool:
-    """Whether mixed precision would only ever read this float32 tensor in 16 bits, so that it may travel so.
+    """Whether mixed precision would only ever read this float32 tensor in 16 bits, so it can be sent as such.
 
     That is certain only in products with learned weights, since others may have to be exact.
     """

@@ -79,7 +79,7 @@ STAND_INS: dict[Any, Callable[..., torch.Tensor]] = {
 
 
 def tables_for(how: str, before: Sequence[int], after: Sequence[int], is_double: bool) -> dict[int, Taps]:
-    """Those that take an array of shape `before` to one of shape `after`."""
+    """The table for each axis that takes an array of shape `before` to one of shape `after`."""
     settings, rank = json.loads(how), len(before)
     if "pad" not in settings:
         return {axis: _probed(settings, axis, before, after, is_double) for axis in range(2, rank)}
@@ -95,7 +95,8 @@ def _probed(
 ) -> Taps:
     """Asks PyTorch for its weights along one axis, so that every mode rounds its positions just as PyTorch's does.
 
-    Each channel of the probe is a comb, whose teeth lie too far apart for one output to touch two.
+    Each channel of the probe is a train of impulses, too far apart for one output to see two. So each output of a
+    channel is a single weight.
     """
     length, outputs, scales = before[axis], after[axis], settings["scales"]
     period = min(length, 8 * math.ceil(length / outputs) + 8)

@@ -13,7 +13,7 @@ from ..runtime.device import Device, capabilities_of, shares_host_memory
 from ..runtime.tensor import Tensor, reinterpret
 from ..runtime.transfer_scope import TransferScope
 
-#: Results up to this size come back together, since a transfer costs as much as this many bytes.
+#: Vectors up to this size are downloaded together, since a transfer's latency is worth about this many bytes.
 _SMALL_BYTES = 2**16
 _ALIGNMENT = 256
 _MOST_STAGED_BYTES = 2**28
@@ -25,7 +25,7 @@ def order_in_memory(tensor: torch.Tensor) -> Shape:
 
 
 def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Device) -> list[Tensor]:
-    """The tensors as they are now. Only a CPU's parameters are not copied, but read where they lie."""
+    """Uploads the tensors through a staging buffer. A CPU device reads large parameters in place instead."""
     sent: dict[int, Tensor] = {}
     if shares_host_memory(device):
         scope = TransferScope(device)
@@ -38,7 +38,7 @@ def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Dev
 
 
 def _batches(layouts: dict[int, Layout], device: Device) -> list[dict[int, Layout]]:
-    """As few as fit in one buffer each."""
+    """Splits the layouts, in order, into batches that each fit in one device buffer."""
     batches: list[dict[int, Layout]] = []
     room = 0
     for index, layout in layouts.items():
@@ -70,7 +70,7 @@ def _send_together(
 
 
 def _staging(nbytes: int) -> torch.Tensor:
-    """Memory that is free again once it is uploaded. Each thread keeps its own, since fresh pages are slow."""
+    """A host staging buffer, reusable once it is uploaded. Each thread keeps one, since fresh pages are slow."""
     kept: torch.Tensor | None = getattr(_thread, "staging", None)
     if kept is None or len(kept) < nbytes:
         with torch.inference_mode(False):
@@ -80,7 +80,10 @@ def _staging(nbytes: int) -> torch.Tensor:
 
 
 class OutputPacking:
-    """Makes some values the next outputs of a graph, and later turns those into PyTorch's tensors."""
+    """Makes some values the next outputs of a graph, and later turns those outputs into PyTorch's tensors.
+
+    Small vectors of one type, such as the gradients of biases, are concatenated into one output, to share a download.
+    """
 
     def __init__(self, g: Graph, values: Sequence[Value], orders: Sequence[Shape] | None = None) -> None:
         self._orders = orders or [tuple(range(value.ndim)) for value in values]
@@ -99,11 +102,11 @@ class OutputPacking:
             )
 
     def __len__(self) -> int:
-        """The graph's outputs that it takes."""
+        """The number of the graph's outputs that it uses."""
         return len(self._packs)
 
     def receive(self, outputs: Sequence[Tensor]) -> list[torch.Tensor]:
-        """Waits for the device."""
+        """Waits for the device, downloads the outputs and unpacks them."""
         received = {}
         for pack, output in zip(self._packs, outputs, strict=False):
             flat, start = output.numpy().reshape(-1), 0

@@ -1,4 +1,4 @@
-"""Writes the nodes of a captured graph as nodes of the engine's."""
+"""Translates a captured graph's ATen operators into the graph engine's nodes."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -27,7 +27,7 @@ def inputs_of(node: fx.Node) -> list[fx.Node]:
 def needed_for(
     results: Iterable[fx.Node], is_given: Callable[[fx.Node], bool] = lambda _: False
 ) -> list[fx.Node]:
-    """In the graph's order. Nodes that are given come too, but not what they were made from."""
+    """The nodes that the results depend on, in the graph's order. The search includes given nodes, and stops there."""
     found, waiting = set(), list(results)
     while waiting:
         if (node := waiting.pop()) not in found:
@@ -48,7 +48,7 @@ def check_supported(nodes: Iterable[fx.Node]) -> None:
 def translate(
     g: Graph, nodes: Iterable[fx.Node], values: dict[fx.Node, Any], draw: Callable[[], Value]
 ) -> dict[fx.Node, Any]:
-    """Adds to `values` those of the nodes that it lacks. `draw` gives a fresh seed."""
+    """Translates each node that `values` lacks, and adds its value there. `draw` gives a fresh random seed."""
     for node in nodes:
         if node in values:
             continue

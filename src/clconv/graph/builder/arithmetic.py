@@ -24,8 +24,8 @@ class Arithmetic(Shaping):
     def apply(self, function: str | BuiltIn | Function, *arguments: Like) -> Value:
         """A name from `ops.pointwise.functions.FUNCTIONS`, an activation, or a `Function` of the caller's own.
 
-        Arguments broadcast. They meet in one type as in PyTorch: Python numbers and lower kinds give way.
-        Integers become float32 for a function of reals alone; "div" of integers cuts toward zero.
+        Arguments broadcast. Types are promoted as in PyTorch: integers and Python numbers never widen a float.
+        Integers become float32 for a function that takes only floats; "div" of integers truncates.
         """
         if not isinstance(function, Function):
             function = FUNCTIONS[function] if isinstance(function, str) else of_activation(function)
@@ -75,7 +75,7 @@ class Arithmetic(Shaping):
         axes: Axes = None,
         keepdims: bool = True,
     ) -> Value:
-        """The result has the input's type. Float16 is summed as float32, and a mean of integers is cut toward zero."""
+        """The result has the input's type. Float16 is summed as float32, and a mean of integers is truncated."""
         value = self.constant(x)
         axes = checked_axes(axes, value.ndim)
         shape = tuple(1 if axis in axes else length for axis, length in enumerate(value.shape))
@@ -154,7 +154,7 @@ class Arithmetic(Shaping):
     def arg_reduce(
         self, kind: Literal["max", "min"], x: Like, axis: int, keepdims: bool = True, *, last: bool = False
     ) -> Value:
-        """The int64 place of the first, or the last, extreme. A NaN counts as one."""
+        """The int64 index of the first, or the last, maximum or minimum. A NaN counts as the extreme."""
         value = self.constant(x)
         axis = checked_axis(axis, value.ndim)
         length = value.shape[axis]

@@ -1,4 +1,4 @@
-"""Matrix products and tables. Constant weights are packed once, and others on each run."""
+"""Matrix products, and resampling by tables. Constant weights are packed once, and others on each run."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -72,7 +72,7 @@ class Layers(Arithmetic):
             largest = weights.max(1, initial=0).reshape(-1, *[1] * (value.ndim - axis - 1))
             count = np.rint(1 / np.where(largest > 0, largest, 1)).astype(np.int64)
             counts = counts * (count if np.unique(count).size != 1 else count.flat[0])
-            # A power of two changes no digit, and keeps the sums of a float16 run within range.
+            # Scaling by a power of two is exact, and keeps the sums of a float16 run within range.
             weight = 2.0 ** -(indices.shape[1] - 1).bit_length()
             sums[axis], scale = Taps(indices, (indices >= 0) * weight), scale * weight
         counts = counts if divisor is None else np.asarray(divisor, np.int64)
@@ -148,7 +148,7 @@ class Layers(Arithmetic):
         return self.resample(value, taps, fill)
 
     def cumulative_sum(self, x: Like, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        """By Hillis and Steele's scan: after each round, an element holds the sum of twice as many."""
+        """A prefix sum by Hillis and Steele's scan: each step doubles the number of terms that an element holds."""
         value = self.constant(x)
         axis = checked_axis(axis, value.ndim)
 

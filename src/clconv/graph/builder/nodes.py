@@ -50,9 +50,9 @@ class Nodes:
         self.outputs.append(Output(value, None if any_layout else tuple(range(value.ndim))))
 
     def constant(self, array: Like, dtype: DTypeLike | None = None) -> Value:
-        """Graphs of one program cache share the device's copy of a large array if they pass the same memory.
+        """A constant that holds `array`, which must never change. A `Value` comes back as it is, or cast to `dtype`.
 
-        It must never change. A value comes back as it is, or cast to `dtype`.
+        Graphs of one `ProgramCache` share the device's copy of a large array if they pass the same memory.
         """
         if not isinstance(array, Value):
             found = np.asarray(array, dtype if isinstance(array, int | float) else None)
@@ -60,6 +60,7 @@ class Nodes:
         return array if dtype is None else self.cast(array, dtype)
 
     def known(self, constant: Constant) -> Value:
+        """The value for a constant. Equal constants get the same one."""
         return self._known.setdefault(constant.key, self._value(constant.shape, constant.dtype, constant))
 
     def full(self, shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
@@ -109,12 +110,12 @@ class Nodes:
         return self._pointwise(ROUND_TO_STORAGE, [value], dtype) if dtype in STORAGE_ONLY else value
 
     def real(self, x: Like) -> Value:
-        """As float32 or float64, whichever is the first to hold its type. Only float64 holds a 32-bit integer."""
+        """`x` as float32 if that holds its type exactly, and otherwise, as for 32-bit integers, as float64."""
         value = self.constant(x)
         return self.cast(value, np.result_type(value.dtype, FLOAT32))
 
     def narrow(self, x: Value, dtype: DTypeLike) -> Value:
-        """`cast` for a statistic, such as a mean. A 16-bit one keeps its float32 digits for as long as it can."""
+        """`cast` for a statistic, such as a mean. A 16-bit result is not rounded until it is stored."""
         if x.constant or x.dtype == dtype or element_type(dtype) not in STORAGE_ONLY:
             return self.cast(x, dtype)
         return self._pointwise(CAST, [x], element_type(dtype))

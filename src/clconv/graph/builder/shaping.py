@@ -1,4 +1,4 @@
-"""Views, which copy only where layouts force it, and the picking of elements."""
+"""Views, which copy only where layouts force it, and gathering by index."""
 
 import math
 from collections.abc import Sequence
@@ -68,7 +68,7 @@ class Shaping(Nodes):
             next(iter(inputs.values())) if len(inputs) == 1 else self.add(Concat(axis), inputs, shape, dtype)
         )
 
-    # Picking. Indices may be negative. A constant one out of range raises, and one from the device gives zero.
+    # Gathering. Indices may be negative. Out of range, a constant index raises, and a computed one gives zero.
 
     def gather(self, x: Like, indices: Like, axis: int) -> Value:
         """As `numpy.take`."""
@@ -98,7 +98,7 @@ class Shaping(Nodes):
         return self.add(Gather(axis), {"input": value, "indices": places}, places.shape, value.dtype)
 
     def top_k(self, x: Like, k: int, axis: int, *, largest: bool = True) -> tuple[Value, Value]:
-        """Sorted values and their int64 places. Of equal ones the earlier comes first; a NaN is the largest."""
+        """Sorted values and their int64 indices. Of equal ones the earlier comes first; a NaN is the largest."""
         value = self.constant(x)
         axis = checked_axis(axis, value.ndim)
         if not 0 <= k <= value.shape[axis] <= 2**30:

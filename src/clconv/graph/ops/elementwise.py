@@ -17,6 +17,8 @@ from .views import broadcast
 
 @dataclass(frozen=True)
 class Apply(Op):
+    """An element-wise function of inputs that broadcast."""
+
     function: Function
 
     def fold(self, *arrays: Array) -> Array:
@@ -25,7 +27,7 @@ class Apply(Op):
 
 @dataclass(frozen=True)
 class Reduce(Op):
-    """Its result keeps the axes, with length 1."""
+    """A reduction. Its result keeps the reduced axes, with length 1."""
 
     #: One of `REDUCTIONS`; or "mean" or "squares" of `MOMENTS`, for float32 and float64.
     kind: str
@@ -42,7 +44,9 @@ class Reduce(Op):
 
 @dataclass(frozen=True)
 class Loop(Op):
-    #: Each may read what those before it store.
+    """Fused element-wise work and reductions over one shape."""
+
+    #: Formulas that run in order. Each may read what the earlier ones store.
     stages: tuple[Formula, ...]
 
     @property
@@ -61,7 +65,7 @@ class Loop(Op):
 
 
 def copying(value: Value) -> Loop:
-    """From "x0" to "output"."""
+    """A loop that copies its input "x0" to "output"."""
     return Loop((Formula(value.shape, (Instruction(Load("x0"), value.dtype),), (Write("output", 0),)),))
 
 

@@ -18,7 +18,7 @@ from ...ops.pool.problem import PoolProblem
 from ..ir import Op, Target, has_channels_last
 from .views import broadcast
 
-#: With fewer channels than this, vectors do as well along the rows.
+#: With fewer channels than this, vectorising along the rows is as fast as along the channels.
 _FEW_CHANNELS = 4
 
 
@@ -44,6 +44,8 @@ class Pool(Op):
 
 @dataclass(frozen=True, eq=False)
 class Resample(Op):
+    """Applies a table of indices and weights along one axis or two, as resizing and padding do."""
+
     taps: Mapping[int, Taps]
     fill: float
 
@@ -78,7 +80,7 @@ class Gather(Op):
 
 @dataclass(frozen=True)
 class TopK(Op):
-    """Its result is the places."""
+    """Gives the indices of the k largest or smallest elements along an axis. A `Gather` then fetches the values."""
 
     axis: int
     largest: bool
@@ -103,7 +105,8 @@ class MatMul(Op):
         return tuple(range(len(shape)))
 
     def accepts(self, name: str, layout: Layout) -> bool:
-        """The right side is read many times, in vectors. Gathering them beats a copy only while it is small."""
+        """The right matrix is read many times, in vectors. Unless it is small, its rows must be contiguous.
+        """
         return name != "right" or layout.is_contiguous_along(-1) or math.prod(layout.shape[-2:]) <= 256
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> MatmulProblem:

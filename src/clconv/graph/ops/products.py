@@ -26,7 +26,7 @@ _MANY_CHANNELS = 32
 
 @dataclass(frozen=True)
 class Product(Op):
-    """Its inputs are "input", "weight", and perhaps "bias" and "residual"."""
+    """A convolution or a linear layer. Its inputs are "input", "weight", and perhaps "bias" and "residual"."""
 
     multiplies = True
     channel_axis: ClassVar[int] = 1
@@ -38,11 +38,11 @@ class Product(Op):
 
     @property
     def name(self) -> str:
-        ending = repr(self.activation) if isinstance(self.activation, BuiltIn) else "chain"
-        return super().name + ("" if self.activation == IDENTITY else f"+{ending}")
+        epilogue = repr(self.activation) if isinstance(self.activation, BuiltIn) else "chain"
+        return super().name + ("" if self.activation == IDENTITY else f"+{epilogue}")
 
     def scaled(self, weight: Array, factors: Array) -> Array:
-        """The weights that give each output channel times its factor."""
+        """The weights with each output channel multiplied by its factor."""
         return weight * factors.reshape(-1, *[1] * (weight.ndim - 1))
 
     def by_output(self, weight: Array) -> Array:
@@ -125,7 +125,7 @@ class Linear(Product):
 
 @dataclass(frozen=True)
 class WeightGradient(Op):
-    """From a convolution's "input", and the "gradient" of its output."""
+    """The gradient of the weights of the convolution `of`, from its "input" and the "gradient" of its output."""
 
     multiplies = True
     keeps_float32 = True
@@ -152,7 +152,7 @@ class WeightGradient(Op):
 
 
 def _as_row(layout: Layout) -> Layout | None:
-    """(..., C) as (1, C, 1, rows)."""
+    """Views a layout of shape (..., C) as an image of shape (1, C, 1, rows). None if the strides do not allow it."""
     shape = math.prod(layout.shape[:-1]), math.prod(layout.shape[-1:])
     found = Reshape(shape).seen(layout)
     if found is None:

@@ -12,7 +12,10 @@ from ..ir import Op, Target
 
 @dataclass(frozen=True)
 class MaxPool(Op):
-    """Either from "input" to "output" and the winning "taps", or from "gradient" and "taps" to "output"."""
+    """A max pool that records which tap of each window won, or its gradient, which sends values back to those taps.
+
+    The first maps "input" to "output" and "taps". The second maps "gradient" and "taps" to "output".
+    """
 
     windows: Windows
     is_gradient: bool

@@ -1,4 +1,7 @@
-"""Lets a GPU's convolution start at the end of its largest input that was touched last, which the cache still holds."""
+"""Alternates the direction in which a GPU's convolutions traverse large arrays, for the sake of the L2 cache.
+
+A layer starts at the end of its largest input that the layer before touched last, which the cache still holds.
+"""
 
 from collections.abc import Collection, Sequence
 

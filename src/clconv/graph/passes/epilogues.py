@@ -1,4 +1,4 @@
-"""Moves the pointwise work that follows a convolution or a linear layer into its kernel."""
+"""Epilogue fusion: moves the pointwise work that follows a convolution or a linear layer into its kernel."""
 
 import math
 import re
@@ -23,7 +23,7 @@ CONVERSIONS = CAST, ROUND_TO_STORAGE
 
 
 def by_channel(term: Value, result: Value, op: Product) -> Array | None:
-    """A constant's value for each channel, if it varies along nothing else."""
+    """The value of `term` for each channel of `result`. None unless it is a constant that varies only by channel."""
     shape = (1,) * (result.ndim - term.ndim) + term.shape
     if term.constant is None or term.size != shape[op.channel_axis]:
         return None
@@ -31,7 +31,7 @@ def by_channel(term: Value, result: Value, op: Product) -> Array | None:
 
 
 def fusable_function(node: Node, result: Value) -> Function | None:
-    """What the node applies, if a kernel that holds `result` in its sums could apply it too."""
+    """The node's function, if the kernel that makes `result` could apply it to its accumulators."""
     if not isinstance(node.op, Apply) or node.output.shape != result.shape or node.op.function is WHERE:
         return None
     dtypes = {value.dtype for value in (node.output, *node.inputs.values())}
@@ -43,7 +43,10 @@ def fusable_function(node: Node, result: Value) -> Function | None:
 
 
 def fuse_epilogues(graph: Graph, *, is_exact: bool) -> None:
-    """The fused node takes the place of the last one in its chain, by when the residual exists."""
+    """Fuses the longest chain of pointwise nodes that fits into each layer's epilogue.
+
+    The fused node takes the position of the last node in the chain, by which time the residual has been computed.
+    """
     uses, places = readers(graph), {node: place for place, node in enumerate(graph.nodes)}
     replaced: dict[Node, Node | None] = {}
     for node in graph.nodes:
@@ -63,7 +66,7 @@ def _chains(
     taken: Mapping[Node, object],
     is_exact: bool,
 ) -> Iterator[list[Node]]:
-    """Ever longer runs of the nodes that follow, from which only the last result is read elsewhere."""
+    """The chains of pointwise nodes after `node`, shortest first, in which only the last result is read elsewhere."""
     chain, waiting = list[Node](), set(uses[node.output])
     while waiting and None not in waiting and len(chain) < _LONGEST_CHAIN:
         follower = min(filter(None, waiting), key=places.__getitem__)
@@ -75,7 +78,8 @@ def _chains(
             return
         waiting.remove(follower)
         chain.append(follower)
-        # What is only summed, such as a square, may be too large for a half. The reduction's loop takes it.
+        # A value that is only reduced, such as a square, may overflow float16 if it is stored. Leave it to the
+        # reduction's loop, which keeps it in float32.
         is_only_reduced = all(reader and isinstance(reader.op, Reduce) for reader in uses[follower.output])
         dtype = follower.output.dtype
         if not waiting and dtype == node.output.dtype and not (dtype in STORAGE_ONLY and is_only_reduced):
@@ -84,14 +88,18 @@ def _chains(
 
 
 def _rounds_as_written(node: Node, chain: Sequence[Node], function: Function) -> bool:
-    """An epilogue rounds nothing to 16 bits on the way, and its compiler may fuse a product into a later sum."""
+    """Whether `function` would round in the epilogue just as it does alone.
+
+    An epilogue does not round intermediate values to 16 bits, and the compiler may contract a product and a later sum
+    into one fma.
+    """
     has_product = any(isinstance(link.op, Apply) and "*" in str(link.op.function.real) for link in chain)
     may_fuse = has_product and function in (FUNCTIONS["add"], FUNCTIONS["sub"])
     return node.output.dtype not in STORAGE_ONLY and not may_fuse
 
 
 def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
-    """None if the chain reads more than an epilogue can."""
+    """`node` with `chain` as its epilogue. None if the chain has more operands than an epilogue can read."""
     op, result = node.op, node.output
     assert isinstance(op, Product)
     names, per_channel, residual = {result: "x"}, list[tuple[float, ...]](), None
@@ -142,7 +150,10 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
 
 
 def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
-    """The scalars passed as channel operands, where there is room, so that layers differing in them share a kernel."""
+    """The scalar constants to pass as the epilogue's operands, where there is room, and not as literals.
+
+    Those that are not round were probably learned, and differ between layers that could otherwise share a kernel.
+    """
     constants = {value: value.constant for node in chain for value in node.inputs.values() if value.constant}
     numbers = {
         value: float(constant.array.item()) for value, constant in constants.items() if value.size == 1
@@ -155,5 +166,6 @@ def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
 
 
 def _written(function: Function, arguments: Sequence[str]) -> str:
+    """The function's C expression, with these arguments put in."""
     assert function.real
     return re.sub(r"\b[xyzw]\b", lambda found: arguments["xyzw".index(found[0])], function.real)

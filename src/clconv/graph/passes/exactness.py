@@ -93,7 +93,10 @@ def _has_learned_weights(node: Node, learned: set[Value]) -> bool:
 
 
 def _chooses(node: Node) -> bool:
-    """Whether each result is one of its arguments or bounds. ReLU does not count: no rewrite moves a zero."""
+    """Whether the node only selects among its arguments or bounds, as max, clip, where and concatenation do.
+
+    ReLU does not count, since no rewrite changes a zero.
+    """
     if not isinstance(node.op, Apply):
         return isinstance(node.op, Concat)
     function = node.op.function

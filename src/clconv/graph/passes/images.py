@@ -1,4 +1,4 @@
-"""Keeps what passes from one `image` convolution to the next in an image, so that nothing converts it."""
+"""Keeps a value that one `image` convolution passes to the next in an OpenCL image, which saves converting it."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -15,7 +15,10 @@ from .placement import Block, Place, Placed
 def linked_recipes(
     nodes: Sequence[Placed], layers: dict[int, tuple[ConvProblem, Any]], device: Capabilities
 ) -> dict[int, Recipe]:
-    """`layers` has the problem and the parameters of each node that runs as `image`, by its index."""
+    """New recipes, by node index, for the layers that can read or write such an image.
+
+    `layers` has the problem and the parameters of each node that runs as `image`, by its index.
+    """
     writers: dict[Place, int] = {}
     #: For each layer that reads an image, the layer that writes it.
     sources: dict[int, int] = {}
@@ -34,15 +37,15 @@ def linked_recipes(
         if not (name == "input" and index in sources)
     }
 
-    # Images of one size take turns as buffers do.
+    # Values whose live ranges do not overlap share an image, if they need the same size.
     lives: dict[Image, list[dict[Hashable, int]]] = defaultdict(lambda: [{} for _ in nodes])
     for reader, writer in sources.items():
         for index in (writer, reader):
             lives[image.input_image(layers[reader][0])][index][writer] = 1
     images = {
-        writer: Scratch(f"image {turn}", storage)
+        writer: Scratch(f"image {number}", storage)
         for storage, steps in lives.items()
-        for writer, turn in share_buffers(steps)[0].items()
+        for writer, number in share_buffers(steps)[0].items()
     }
     recipes = {}
     for index in {*sources, *sources.values()}:

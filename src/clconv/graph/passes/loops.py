@@ -1,6 +1,7 @@
-"""Gathers pointwise nodes and reductions into as few loops as it can.
+"""Loop fusion: gathers pointwise nodes and reductions into as few kernels as it can.
 
-A loop runs over one shape. It may reduce some axes, and then go on with pointwise work on the totals: its late nodes.
+A loop runs over one shape. It may reduce some axes, and then do pointwise work on the reduced values, such as dividing
+a sum by a count. Those values, and all that the loop computes from them, are called late.
 """
 
 import heapq
@@ -15,23 +16,23 @@ from ..ir import Node, Value
 from ..ops.elementwise import Apply, Loop, Reduce, is_cast
 from .exactness import is_step
 
-#: These keep a kernel's arguments within the 1 KB that every device takes, and its totals in registers.
+#: These limits keep a kernel's arguments within the 1 KB that every device takes, and its accumulators in registers.
 _MOST_NODES, _MOST_INPUTS, _MOST_TOTALS = 36, 16, 4
-#: A value that takes more nodes than this is stored, and not worked out again.
+#: A value that takes more nodes than this is stored, and never recomputed by its readers.
 _MOST_REPEATED = 6
 
 
 @dataclass(eq=False)
 class _Group:
-    """The nodes of one launch. Without a shape, it is one node of another kind."""
+    """Nodes that are fused into one loop. If `shape` is None, it holds a single node of a kind that cannot be fused."""
 
     nodes: list[Node]
-    #: A bit for each of its nodes, and for each that they depend on, by its place in the graph.
+    #: Bit sets over the graph's nodes, by position: its own nodes, and those that they depend on.
     members: int
     ancestors: int
     shape: Shape | None = None
     axes: Shape = ()
-    #: The totals, and what follows from them.
+    #: The results of its reductions, and the values that it computes from them.
     late: set[Value] = field(default_factory=set)
 
     @property
@@ -56,7 +57,7 @@ class _Fuser:
         self.makers = {value: node for node in graph.nodes for value in node.outputs.values()}
         #: The reductions whose loops read each value from memory.
         self.reducers: dict[Value, list[Node]] = defaultdict(list)
-        #: What each loop that reads it works out for itself.
+        #: The values that are rematerialised: each loop that reads one computes it again.
         self.repeated: set[Value] = set()
 
     def add(self, node: Node) -> None:
@@ -73,7 +74,7 @@ class _Fuser:
             group.shape = node.output.shape
         else:
             return
-        # The newest first: an older input's loop may be one that the newer must wait for.
+        # Try the most recent input first, since its loop may itself depend on an older input's.
         for value in sorted(
             filter(self.owners.get, node.inputs.values()), key=lambda v: -self.places[self.makers[v]]
         ):
@@ -86,6 +87,7 @@ class _Fuser:
                     self.reducers[value].append(node)
 
     def _merge(self, one: _Group, other: _Group) -> None:
+        """Fuses two groups, unless their shapes differ, the kernel would be too large, or a cycle would result."""
         if one is other or other.shape is None:
             return
         main, guest = (one, other) if one.axes else (other, one)
@@ -138,7 +140,7 @@ class _Fuser:
         return nodes[::-1]
 
     def _is_cheaper_again(self, value: Value, readers: list[_Group | None]) -> bool:
-        """Whether reading what it comes from moves fewer bytes than storing and loading it."""
+        """Whether recomputing the value in each reader moves fewer bytes than storing and loading it."""
         if not readers or any(group is None or group.shape is None for group in readers):
             return False
         nodes, leaves = self._expression(value)
@@ -174,7 +176,7 @@ class _Fuser:
         return nodes, leaves
 
     def _in_order(self) -> list[_Group]:
-        """Each as near to the place of its last node as what it reads allows."""
+        """The groups in topological order, each as near to the position of its last node as its inputs allow."""
         followers: dict[_Group, list[_Group]] = defaultdict(list)
         awaited = {}
         for group in self.groups:

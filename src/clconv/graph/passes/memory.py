@@ -1,13 +1,16 @@
-"""Lets blocks of working memory share buffers when their lives do not overlap."""
+"""Memory planning: blocks of working memory share a buffer when their live ranges do not overlap."""
 
 from collections.abc import Hashable, Mapping, Sequence
 
-#: A buffer up to this many times too large is still taken for being warm in the cache.
+#: The buffer freed last is probably still in the cache, so it is preferred even if this many times too large.
 _SLACK = 4
 
 
 def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashable, int], list[int]]:
-    """Takes the bytes of each block that each step touches. Gives each block's buffer, and their sizes, falling."""
+    """Assigns blocks to buffers, greedily. `steps` has, for each step, the bytes of each block that it touches.
+
+    Returns the index of each block's buffer, and the buffers' sizes, largest first.
+    """
     last_use = {block: index for index, blocks in enumerate(steps) for block in blocks}
     buffers: dict[Hashable, int] = {}
     sizes: list[int] = []
@@ -28,6 +31,6 @@ def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashabl
             idle.remove(chosen)
             buffers[block], sizes[chosen] = chosen, max(sizes[chosen], nbytes)
         idle[:0] = [buffers[block] for block in blocks if last_use[block] == index]
-    # In this order, the programs of one program cache share their buffers well.
+    # A model's programs share buffers by index, so sorting by size pairs large buffers with large ones.
     ranks = {buffer: rank for rank, buffer in enumerate(sorted(range(len(sizes)), key=lambda b: -sizes[b]))}
     return {block: ranks[buffer] for block, buffer in buffers.items()}, sorted(sizes, reverse=True)

@@ -1,7 +1,7 @@
-"""Gives each value its place: a block of memory, a layout and an offset.
+"""Layout assignment: gives each value its place, which is a block of memory, a layout and an offset.
 
-A view lies where its input does. To spare a copy, a result and all its views may move later: into a concatenation, into
-an output, or to a layout that a reader accepts.
+A view shares its input's block. To save a copy, a result that is already placed may be moved, with all its views: into
+a slice of a concatenation, into an output, or to a layout that a reader accepts.
 """
 
 import math
@@ -20,8 +20,10 @@ from ..ops.views import Concat, Reshape, Slice, View
 
 @dataclass(eq=False)
 class Block:
+    """A piece of memory that holds one value and its views. Memory planning later assigns it to a buffer."""
+
     nbytes: int
-    #: Its place among the graph's inputs and then its outputs, if it is one of them.
+    #: Its index among the graph's inputs and then its outputs, if it is one of them.
     external: int | None = None
     constant: Constant | None = None
 
@@ -33,6 +35,7 @@ class Place(NamedTuple):
     offset: int = 0
 
     def through(self, views: Sequence[View]) -> "Place | None":
+        """The place that results from applying these views, or None if one of them needs a copy."""
         layout, offset = self.layout, self.offset
         for view in views:
             seen = view.seen(layout)
@@ -73,7 +76,7 @@ class _Placer:
             value: Place(Block(layout.nbytes, index), layout)
             for index, (value, layout) in enumerate(graph.inputs.items())
         }
-        #: The value that each lies within, and the views that lead from there to it.
+        #: For a value that shares another's memory: that parent, and the views that lead from it to the value.
         self.parents: dict[Value, tuple[Value, list[View]]] = {}
         self.children: dict[Value, list[Value]] = defaultdict(list)
         #: The nodes that read or write each value, with their name for it.
@@ -105,7 +108,8 @@ class _Placer:
 
     def _view(self, view: View, source: Value, result: Value, label: str) -> None:
         if not self.places[source].through([view]):
-            # Either side of a reshape can be a view of the other in C order. Images would rather keep theirs.
+            # The reshape cannot be a view of its input, so make the input a view of a dense result. That always works
+            # in C order, but channels last is tried first for images.
             orders = [CHANNELS_LAST] * (result.ndim == 4) + [tuple(range(result.ndim))]
             for order in orders:
                 whole = _dense(result, order)
@@ -134,7 +138,7 @@ class _Placer:
         return wanted.layout
 
     def _put(self, value: Value, whole: Value, views: list[View], label: str) -> None:
-        """Makes a part of `whole` hold the value, by a copy if its maker cannot write there."""
+        """Places the value in the part of `whole` that `views` select, by a copy if its producer cannot write there."""
         wanted = self.places[whole].through(views)
         assert wanted
         root, back = self._move(value, wanted) or (self._copy(value, wanted, label), [])
@@ -159,14 +163,18 @@ class _Placer:
         return copy
 
     def _constant(self, value: Value, order: Shape) -> Value:
-        """Each reader gets a constant in the order that it likes."""
+        """A separate value for the constant, so that each reader can have it in the order that it prefers."""
         own = Value(self.graph, value.shape, value.dtype, value.constant)
         self.places[own] = _dense(value, order)
         self.places[own].block.constant = value.constant
         return own
 
     def _move(self, value: Value, wanted: Place) -> tuple[Value, list[View]] | None:
-        """Moves all that shares the value's block, if every user accepts that. Gives their root, and the way there."""
+        """Moves the value to `wanted`, with all that shares its block, if every user accepts the new layouts.
+
+        Returns the root, of which all those values are views, and the views that lead from the value to it. Returns
+        None, and changes nothing, if the move is impossible.
+        """
         root, back = value, list[View]()
         while root in self.parents:
             parent, views = self.parents[root]

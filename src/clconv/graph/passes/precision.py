@@ -12,20 +12,20 @@ from ..ops.views import View
 from .exactness import is_step
 from .tidy import readers
 
-#: Their results soon outgrow float16.
+#: Functions whose results easily overflow float16.
 _GROWING = FUNCTIONS["mul"], FUNCTIONS["pow"], FUNCTIONS["exp"]
 
 
 class _Retyped:
-    """The graph's nodes anew, with some values of the type `declared` made in another."""
+    """Rebuilds a graph's nodes so that some values of the type `declared` are computed in another, with casts."""
 
     def __init__(self, graph: Graph, declared: DType) -> None:
         self.graph, self.declared, self.nodes = graph, declared, list[Node]()
-        #: Each such value's forms by their type. The first is the one made.
+        #: For each such value, its versions by type. The first is the one that its node computes; the others are casts.
         self.forms: dict[Value, dict[DType, Value]] = {}
 
     def form(self, value: Value, dtype: DType | None, label: str) -> Value:
-        """The value in this type, by a cast if need be. None takes it as it was made."""
+        """The value in this type, by a cast if need be. With None, in the type that it is computed in."""
         if value.dtype != self.declared:
             return value
         known = self.forms.setdefault(value, {value.dtype: value})
@@ -48,7 +48,7 @@ class _Retyped:
         self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
 
     def finish(self, *, may_keep_types: bool) -> None:
-        """With `may_keep_types`, outputs that only another graph reads stay as they were made."""
+        """Casts the outputs back. With `may_keep_types`, those that only another graph reads keep their new type."""
         for index, (value, order) in enumerate(self.graph.outputs):
             dtype = None if may_keep_types and order is None else self.declared
             self.graph.outputs[index] = Output(self.form(value, dtype, "output"), order)
@@ -132,7 +132,8 @@ def _only_summed(graph: Graph) -> set[Value]:
 def round_to_storage(graph: Graph) -> None:
     """Rounds the 16-bit results of exact nodes, and those that step functions read, as storing them would.
 
-    Otherwise a loop would compare a value's float32 digits, which its stored copy and its maximum lack.
+    A fused loop keeps values in float32. Without the rounding it could compare such a value with its own stored copy,
+    or with a maximum of stored copies, and find them unequal.
     """
     read = {value for node in graph.nodes if is_step(node) for value in node.inputs.values()}
     # The gradient of a maximum compares it with the values that the forward graph saved.

@@ -12,7 +12,7 @@ from ..constants import Constant
 from ..ops.products import Product
 
 _LAYERS_KEPT = 2048
-#: A weight below this share of its channel's largest is lost in that one's rounding to float16.
+#: A weight below this share of its channel's largest is negligible: it is about that one's rounding error in float16.
 _NEGLIGIBLE = 2**-10
 
 
@@ -38,7 +38,7 @@ class WeightRange(NamedTuple):
 
 
 class WeightRanges:
-    """Remembers them, so that a model's weights are read once and not for each new input size."""
+    """A cache of `WeightRange`s, so that a model's weights are read once and not for each new input size."""
 
     def __init__(self) -> None:
         self._known: FifoCache[Hashable, WeightRange] = FifoCache(_LAYERS_KEPT)

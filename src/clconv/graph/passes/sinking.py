@@ -11,7 +11,7 @@ from ..ops.views import Reshape, Transpose, broadcast
 
 #: Longer chains of views, or of nodes that feed f, stay as they are.
 _LONGEST_CHAIN = 4
-#: Up to this many elements, a value may be spelled out or worked out twice.
+#: Up to this many elements, a broadcast constant may be expanded in memory, or a value computed twice.
 _SMALL = 2**14
 
 
@@ -23,11 +23,12 @@ def sink_views(graph: Graph) -> None:
 
 
 class _Sinker:
-    """It leaves behind nodes that nothing reads."""
+    """Rebuilds the list of nodes. It leaves dead nodes behind, for `drop_dead_nodes`."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, list[Node]()
-        #: For the results of such kernels, and for views of them: the node, and how many views lie between.
+        #: For the result of a kernel that could apply f, and for views of it: the node that makes the value, and the
+        #: number of views between it and that kernel.
         self.makers: dict[Value, tuple[Node, int]] = {}
 
     def add(self, node: Node) -> None:
@@ -60,7 +61,7 @@ class _Sinker:
         return result
 
     def _before(self, value: Value, view: Node, depth: int) -> Value | None:
-        """What `value` would be on the other side of the view, if that costs next to nothing."""
+        """`value` rearranged to match the view's input, or None if that would not be nearly free."""
         maker, source = self.makers.get(value, (None, 0))[0], view.inputs["input"].shape
         if maker and maker.op == view.op and maker.inputs["input"].shape == source:
             return maker.inputs["input"]
@@ -87,7 +88,7 @@ class _Sinker:
         lengths = [1] * (len(shape) - value.ndim) + list(value.shape)
         if isinstance(view.op, Transpose):
             return graph.transpose(graph.reshape(value, lengths), view.op.inverse(source).axes)
-        # Where the view splits an axis, the constant must be spelled out along the later parts.
+        # Where the view splits an axis, the constant must be expanded along the later parts.
         for axis in range(max(a for a, n in enumerate(lengths) if n > 1), len(shape)):
             lengths[axis] = shape[axis]
             layout = Layout.dense(lengths, value.dtype)

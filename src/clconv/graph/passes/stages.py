@@ -1,11 +1,11 @@
-"""Makes one loop of a reduction and the loops that then go over the same rows again, as in softmax or layer norm."""
+"""Fuses a reduction with the loops that then go over the same rows again, as in softmax or layer norm."""
 
 from ..builder import Graph
 from ..ir import Node
 from ..ops.elementwise import Loop
 
 _MOST_STAGES = 3
-#: An array takes two arguments of 8 bytes, and every device takes 1 KB of them.
+#: Every device takes 1 KB of kernel arguments, each of 8 bytes at most. An array takes two: pointer and offset.
 _MOST_ARGUMENTS = 100
 
 
@@ -20,7 +20,10 @@ def chain_stages(graph: Graph) -> None:
 
 
 def _joined(first: Node, second: Node) -> Node | None:
-    """No view stands between the two, so the second reads the first's results at the places where they were stored."""
+    """One node that runs `second` as a further stage of `first`, or None if they cannot be fused.
+
+    The two are adjacent with no view between them, so `second` reads each result at the index where `first` stored it.
+    """
     if not isinstance(first.op, Loop) or not isinstance(second.op, Loop):
         return None
     stages, (last,) = first.op.stages, second.op.stages

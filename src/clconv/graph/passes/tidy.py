@@ -1,4 +1,4 @@
-"""Who reads each value, and the dropping of nodes that no output needs."""
+"""Dead code elimination, and the list of each value's readers."""
 
 from collections import defaultdict
 

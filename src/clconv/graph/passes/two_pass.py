@@ -1,4 +1,7 @@
-"""Writes exact moments out as plain sums. Welford's running mean is rounded at each step, even for whole numbers."""
+"""Rewrites the means and variances that must be exact as plain sums.
+
+The usual kernel uses Welford's algorithm, whose running mean is rounded at each step, even for whole numbers.
+"""
 
 from dataclasses import replace
 
@@ -8,7 +11,7 @@ from ..ops.elementwise import Reduce
 
 
 def expand_exact_moments(graph: Graph, *, is_exact: bool) -> None:
-    """By the corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), which is as stable but reads twice."""
+    """Uses the corrected two-pass algorithm (Chan, Golub and LeVeque, 1983), which is as stable but reads twice."""
     # One builder for all, so that a mean and a variance share their sums.
     g, nodes = Graph(), list[Node]()
     for node in graph.nodes:

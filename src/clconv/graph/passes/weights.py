@@ -25,7 +25,7 @@ _ALIGNED = 8
 
 
 def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) -> None:
-    """Batch norm, and any other scaling and shifting by constants for each channel.
+    """Folds batch norm, and any other constant scale and shift for each channel, into the layer before.
 
     Where the weights' type cannot hold the result, those nodes become one scaling and one shift, for the epilogue.
     """
@@ -63,7 +63,10 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
 def _affine_followers(
     node: Node, op: Product, uses: Mapping[Value, list[Node | None]]
 ) -> tuple[list[Node], Array, Array]:
-    """The longest run of nodes that only scale and shift its sums, and their joint scale and shift with its bias."""
+    """The longest run of nodes that only scale and shift the layer's result, with their combined scale and shift.
+
+    The shift includes the layer's own bias.
+    """
     result, channels = node.output, node.output.shape[op.channel_axis]
     bias = node.inputs["bias"].array if "bias" in node.inputs else np.zeros(channels)
     scale, shift, limits = (
@@ -117,7 +120,7 @@ def spare_unfit_weights(graph: Graph, ranges: WeightRanges, run_type: DType) -> 
 
 
 def _affine(node: Node, value: Value, op: Product, scale: Array, shift: Array) -> tuple[Array, Array] | None:
-    """The scale and the shift after this node too, if it is such a one."""
+    """The combined scale and shift after `node` too. None if it does anything but scale or shift by channel."""
     assert isinstance(node.op, Apply)
     function, (first, *others) = node.op.function, node.inputs.values()
     terms = by_channel(others[0] if first is value else first, value, op) if len(others) == 1 else None
@@ -134,7 +137,10 @@ def _affine(node: Node, value: Value, op: Product, scale: Array, shift: Array) -
 
 
 def join_shortcuts(graph: Graph) -> None:
-    """The sum of two 1×1 convolutions is one of their concatenated inputs, with no residual to store and load."""
+    """Rewrites the sum of two 1×1 convolutions as one convolution of their concatenated inputs.
+
+    This is a ResNet's projection shortcut. The rewrite saves storing and loading the residual.
+    """
     uses, makers, nodes = readers(graph), _makers(graph), list[Node]()
     for node in graph.nodes:
         is_sum = isinstance(node.op, Apply) and node.op.function is FUNCTIONS["add"]
@@ -145,6 +151,7 @@ def join_shortcuts(graph: Graph) -> None:
 
 
 def _is_plain(node: Node) -> bool:
+    """Whether it is an unpadded, ungrouped 1×1 convolution with constant weights and aligned channels."""
     if not isinstance(node.op, Convolution) or node.is_exact:
         return False
     unpadded_1x1 = tuple(Window(stride=window.stride) for window in node.op.windows)
@@ -184,7 +191,7 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
 
 
 def flatten_channels_last(graph: Graph) -> None:
-    """A linear layer reads flattened images as they lie, with its weights reordered to match."""
+    """Lets a linear layer read flattened images in channels-last order, by permuting its weights. It saves a copy."""
     makers, nodes = _makers(graph), list[Node]()
     for node in graph.nodes:
         flattening = makers.get(node.inputs["input"]) if isinstance(node.op, Linear) else None

@@ -26,7 +26,7 @@ def attention(
         query, key, value = _heads(g, query, q_num_heads), *(_heads(g, x, kv_num_heads) for x in (key, value))
     (batch, heads, length, depth), (_, shared, keys, _) = query.shape, key.shape
 
-    # The heads that share a key are more rows of one product.
+    # Grouped-query attention: the heads that share a key become more rows of one matrix product.
     rows = g.reshape(query, (batch, shared, heads // shared * length, depth))
     scores = g.matmul(rows * (depth**-0.5 if scale is None else scale), g.transpose(key, (0, 1, 3, 2)))
     scores = g.reshape(scores, (batch, heads, length, keys))

@@ -20,7 +20,7 @@ from ...ops.pointwise.functions import Function
 
 ONNXRUNTIME_TYPES = tuple(map(np.dtype, ("uint8", "int8", "int32")))
 
-#: One in the fixed-point weights with which onnxruntime resizes 8-bit pictures whose channels come last.
+#: The value 1.0 in the fixed-point weights with which onnxruntime resizes 8-bit, channels-last pictures.
 _FIXED_ONE = 2**10
 #: A pixel times its three weights. `fma` with zero rounds the product, which a compiler would otherwise fuse into the
 #: sum that follows. The last bit matters, since the sum is then truncated.

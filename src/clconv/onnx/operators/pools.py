@@ -27,7 +27,7 @@ def max_pool(
 
 
 def _winners(g: Graph, x: Value, windows: Windows, pooled: Value, column_major: bool) -> Value:
-    """Where the first maximum of each window lies in the flattened input."""
+    """MaxPool's Indices: where the first maximum of each window lies in the flattened input."""
     lengths = x.shape[2:]
     tables = {a: picking(window_indices(w, x.shape[a], pooled.shape[a])) for a, w in enumerate(windows, 2)}
     split = [n for window, count in zip(windows, pooled.shape[2:], strict=True) for n in (count, window.size)]

@@ -43,7 +43,7 @@ def _parts(g: Graph, x: Value, count: int) -> list[Value]:
 
 
 def _biases(g: Graph, b: Value | None, r: Value, way: int) -> list[Value]:
-    """The input's and the state's."""
+    """One direction's biases: that of the input and that of the hidden state."""
     return _parts(g, g.full([2 * r.shape[1]], 0, r.dtype) if b is None else g.gather(b, way, 0), 2)
 
 

@@ -15,7 +15,7 @@ _Reduction: TypeAlias = Callable[[Graph, Value, list[int]], Value]
 
 
 def wide(g: Graph, x: Value) -> Value:
-    """Squares and sums of float16 soon overflow."""
+    """`x` in a type that can hold its squares and sums, which soon overflow float16."""
     return g.cast(x, accumulator_type(x.dtype)) if is_float(x.dtype) else x
 
 

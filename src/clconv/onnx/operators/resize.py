@@ -214,7 +214,7 @@ def grid_sample(
 
 
 def _grid_position(g: Graph, normal: Value, length: int, padding_mode: str, aligns_corners: bool) -> Value:
-    """From -1 to 1 into pixels."""
+    """Converts a grid coordinate, from -1 to 1, into pixels."""
     low, span = (0.0, length - 1) if aligns_corners else (-0.5, length)
     position = (normal + 1) * (span / 2)
     if padding_mode == "reflection" and span:

@@ -33,7 +33,7 @@ _TESTS = {
     "isnan": "isnan", "isinf": "isinf",
 }  # fmt: skip
 
-#: As one function and not a `where`, a gate fuses into the convolution that makes the gradient `y`.
+#: ReLU's gradient. As one function and not a `where`, it fuses into the convolution that makes the gradient `y`.
 _ABOVE = Function("gate", "x <= z ? (T)0 : y", lambda x, y, z: np.where(x <= z, 0, y))
 _BETWEEN = Function(
     "gate", "(x <= z) | (x >= w) ? (T)0 : y", lambda x, y, z, w: np.where((x <= z) | (x >= w), 0, y)
@@ -42,7 +42,7 @@ _LEAKING = Function("gate", "x > 0 ? y : y * z", lambda x, y, z: np.where(x > 0,
 
 
 def typed(site: Site, *arguments: Any) -> list[Value]:
-    """In the result's type. A scalar that meets a 16-bit float keeps its float32 digits."""
+    """The arguments in the result's type. A scalar beside a 16-bit float stays in float32."""
     is_narrow = site.dtype in STORAGE_ONLY
     return [
         converted(site.g, x, FLOAT32 if is_narrow and not _is_array(x, site.dtype) else site.dtype)
@@ -182,7 +182,7 @@ def _reduce(
 
 
 def _quantifier(kind: Any, site: Site, x: Value, dim: Any = None, keepdim: bool = False) -> Value:
-    """Of uint8, the result is uint8 too, but still 0 or 1."""
+    """`any` or `all`. For a uint8 input the result is uint8 too, but still 0 or 1."""
     return site.g.reduce(kind, site.g.cast(x, np.bool_), _axes(x, dim), keepdim)
 
 

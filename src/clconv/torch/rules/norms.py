@@ -79,7 +79,7 @@ def _batch_norm_backward(
     scale = inverse if weight is None else inverse * _by_channel(g, weight, x)
     if is_training:
         shift, slope = of_bias * scale / count, of_weight * scale * inverse / count
-        # Written another way than above, the centred input is worked out again rather than stored.
+        # Writing `mean - x` here stops it being merged with `x - mean` above, so it is recomputed and not stored.
         of_input = gradient * scale - shift + (mean - x) * slope
     else:
         of_input = gradient * scale

@@ -50,7 +50,10 @@ def _convolution_backward(
 
 
 def _reached(g: Graph, y: Value, x: Shape, windows: Windows) -> tuple[Value, Windows]:
-    """A transposed convolution's result without what `output_padding` added, and the windows back from that."""
+    """Crops from a transposed convolution's result what `output_padding` added.
+
+    It also returns the windows of the convolution that leads from the cropped result back to the shape `x`.
+    """
     reached = [slice(w.extent(length) - w.padding[0]) for w, length in zip(windows, x[2:], strict=True)]
     y = g.slice(y, [slice(None), slice(None), *reached])
     return y, with_transposed_size(windows, x[2:], y.shape[2:])

@@ -1,4 +1,7 @@
-"""Dropout and other random operators. A number is a hash of its place and of a seed, so it fuses with its reader."""
+"""Dropout and other random operators.
+
+The generator is counter-based: each number is a hash of its index and a seed, so it fuses into the loop that reads it.
+"""
 
 import math
 from typing import Any
@@ -11,7 +14,7 @@ from ...graph import Graph, Value
 from ...ops.pointwise.functions import Function
 from .registry import Site, rule
 
-#: Each of these takes one seed.
+#: The random operators. Each use of one takes a seed.
 RANDOM = frozenset({"native_dropout", "bernoulli", "rand", "rand_like", "uniform", "randn", "randn_like"})
 
 # The rounds of MurmurHash3's finaliser, which is in the public domain: (shift, factor).
@@ -28,7 +31,11 @@ def _mixed(g: Graph, x: Value) -> Value:
 
 
 def _hashes(site: Site, options: dict[str, Any]) -> Value:
-    """Of the result's shape. One axis has one word of the seed, and all the others together have the second."""
+    """A 32-bit hash for each element of the result.
+
+    The index along the channels is mixed with one word of the seed, and that over all other axes with the other. So no
+    table of indices need be as large as the result.
+    """
     if options.get("generator") is not None:
         raise UnsupportedError("with a generator of its own")
     g, shape, seed = site.g, site.shape, site.draw()
@@ -81,5 +88,5 @@ def _dropout(site: Site, x: Value, p: float, is_training: bool | None) -> tuple[
 
 @rule("native_dropout_backward")
 def _dropout_backward(site: Site, gradient: Value, is_kept: Value, scale: float) -> Value:
-    # A product keeps a NaN that it drops, as PyTorch's does. The mask's own type leaves the gradient's alone.
+    # Multiplying by zero keeps a dropped NaN, as PyTorch does. `where` keeps the mask from changing the type.
     return site.g.where(is_kept, gradient * scale, gradient * 0.0)

@@ -1,4 +1,4 @@
-"""The table of rules, and what each is told of its node."""
+"""The table of rules. A rule translates one ATen operator into the graph engine's nodes."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -18,6 +18,8 @@ RULES: dict[str, Callable[..., Any]] = {}
 
 
 class Site(NamedTuple):
+    """A rule's context: the graph being built, and the captured node being translated."""
+
     g: Graph
     node: fx.Node
     #: Gives a seed of two words that no other operator or run has.
@@ -30,7 +32,7 @@ class Site(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """Of the result, or of the first one."""
+        """The shape of the result, or of the first of several."""
         return tuple(self._example.shape)
 
     @property
@@ -55,6 +57,6 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 
 def name_of(target: Any) -> str:
-    """Without its namespace and overload, for PyTorch's operators and ours."""
+    """An operator's name without its overload, and without its namespace if that is PyTorch's or ours."""
     namespace, _, name = str(getattr(target, "overloadpacket", "")).partition(".")
     return name if namespace in ("aten", "clconv") else f"{namespace}:{name}" if name else ""

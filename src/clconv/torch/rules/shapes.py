@@ -12,7 +12,7 @@ from .registry import Site, converted, rule
 
 _COPIES = "clone", "detach", "alias", "lift_fresh_copy", "lift_fresh"
 _RESHAPES = "view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "_reshape_alias"
-#: These cost nothing to repeat.
+#: Operators that move no data, so the backward pass repeats them and does not save their results.
 VIEWS = frozenset(
     {
         *_COPIES,
@@ -124,7 +124,7 @@ def _gather(site: Site, x: Value, dim: int, index: Value, sparse_grad: bool = Fa
 
 @rule("scatter")
 def _scatter(site: Site, base: Value, dim: int, index: Value, source: Any, reduce: Any = None) -> Value:
-    """One element along the axis, as the gradient of a maximum has."""
+    """A scatter of a single element along the axis, which is what the gradient of a maximum needs."""
     axis = dim % base.ndim
     wanted = tuple(1 if a == axis else length for a, length in enumerate(base.shape))
     if reduce or index.shape != wanted or getattr(source, "shape", wanted) != wanted:

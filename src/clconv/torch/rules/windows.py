@@ -45,6 +45,7 @@ def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[
 
 
 def _routed(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
+    """A max pool's gradient: it sends each element of `gradient` back to the winning tap of its window."""
     g, shape = site.g, _batched(gradient.shape)
     operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
     return g.reshape(g.add(MaxPool(windows, True), operands, _batched(site.shape), site.dtype), site.shape)
