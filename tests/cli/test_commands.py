@@ -152,7 +152,7 @@ def test_bench_gives_no_rate_for_a_wrong_result(run, monkeypatch):
 def test_ceilings_of_a_gpu(run, gpu, monkeypatch):
     assert min(ceilings.measure(gpu, np.dtype(np.float32), "high")[:2]) > 0
     monkeypatch.setattr(ceilings, "_PRODUCT_CANDIDATES", 1)
-    assert ceilings.product_rate(gpu, np.dtype(np.float32), "high", depth=16) > 0
+    assert ceilings.product_rate(gpu, np.dtype(np.float32), "high", channels=16) > 0
 
 
 def test_tune_serves_a_layer_and_shows_in_the_cache(run):

@@ -8,7 +8,7 @@ from clconv.core.problem import Candidate
 from clconv.ops.matmul.batched import Batched, Block
 from clconv.ops.matmul.problem import MatmulProblem
 from clconv.planning.choice import choices
-from clconv.planning.reuse import EarlierChoices, frugal_choice
+from clconv.planning.reuse import EarlierChoices, choice_with_reuse
 from clconv.runtime.device import capabilities_of, restricted
 
 USED, OTHER = Block(2, 4, 1), Block(4, 4, 1)
@@ -26,7 +26,7 @@ def test_a_kernel_in_use_is_taken_while_its_estimate_is_close(device, monkeypatc
     monkeypatch.setattr(MatmulProblem, "reuse_key", lambda _: "alike")
 
     def choose(problem):
-        return frugal_choice(problem, variant, choices(problem, capabilities_of(variant)))
+        return choice_with_reuse(problem, variant, choices(problem, capabilities_of(variant)))
 
     earlier = EarlierChoices(variant)
     earlier.remember(first, choose(first))

@@ -24,7 +24,7 @@ from .workloads import checked_seconds, layer_problem
 _ROUNDS = 2**15
 #: Far beyond most caches.
 _COPIED_BYTES = 2**28
-_PRODUCT_DEPTH = 4096
+_PRODUCT_CHANNELS = 4096
 _PRODUCT_CANDIDATES = 4
 
 
@@ -45,11 +45,10 @@ def measure(device: Device, dtype: DType, precision: str) -> Ceilings:
     return Ceilings(_fma_rate(device, accumulator_type(dtype)), _copy_rate(device), product)
 
 
-def product_rate(device: Device, dtype: DType, precision: str, depth: int = _PRODUCT_DEPTH) -> float:
-    """The rate of a 1×1 convolution with a large GEMM K, where no algorithm saves products and memory matters little.
-    """
+def product_rate(device: Device, dtype: DType, precision: str, channels: int = _PRODUCT_CHANNELS) -> float:
+    """The rate of a 1×1 convolution with many channels, where no algorithm saves products and memory matters little."""
     capabilities = capabilities_of(device)
-    layer = Layer("ceiling", capabilities.compute_units, depth, 8, 16, depth, 1, 1, 1, 0, 0, 1, 1)
+    layer = Layer("ceiling", capabilities.compute_units, channels, 8, 16, channels, 1, 1, 1, 0, 0, 1, 1)
     problem = layer_problem(layer, device, dtype, precision)
     recipes = [c.recipe(problem, capabilities) for c in choices(problem, capabilities)[:_PRODUCT_CANDIDATES]]
     build_all([text for recipe in recipes for text in recipe.sources], device)

@@ -18,7 +18,7 @@ _DEEPEST = 16
 _MOST_BYTES = 2**32
 
 
-class _Memory:
+class _AddressKey:
     """A key that identifies a large array by its address. It keeps the array alive, so the address is not reused."""
 
     def __init__(self, array: Array) -> None:
@@ -28,7 +28,7 @@ class _Memory:
         return hash(self._place)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Memory) and self._place == other._place
+        return isinstance(other, _AddressKey) and self._place == other._place
 
 
 class Constant:
@@ -48,7 +48,7 @@ class Constant:
 
     @classmethod
     def of(cls, array: Array) -> "Constant":
-        key = (array.shape, array.dtype, array.tobytes()) if array.size <= _SMALL else _Memory(array)
+        key = (array.shape, array.dtype, array.tobytes()) if array.size <= _SMALL else _AddressKey(array)
         return cls(array.shape, array.dtype, key, lambda: array)
 
     @classmethod

@@ -45,6 +45,7 @@ class ModelMemory:
 
     def constant(self, constant: Constant, layout: Layout) -> Held:
         """The constant on the device, dense in the layout's order."""
+
         def make() -> Held:
             return Held(buffer_of(upload(_dense(constant, layout), self.device)), layout.nbytes)
 

@@ -9,7 +9,7 @@ from ..runtime.plan import Plan
 from . import store, tuner
 from .bar import progress_bar
 from .choice import Choice, choices
-from .reuse import frugal_choice
+from .reuse import choice_with_reuse
 from .store import Entry, Setting
 
 _SWITCH = {"": False, "0": False, "false": False, "no": False, "off": False}
@@ -21,7 +21,7 @@ def choose(problem: Problem, device: Device, algorithm: str | None = None) -> tu
     ranked = choices(problem, capabilities_of(device), algorithm)
     entry = store.load(store.key_for(problem, device, algorithm))
     if entry is None:
-        choice = frugal_choice(problem, device, ranked)
+        choice = choice_with_reuse(problem, device, ranked)
         reused = "it was in use already, and its estimate is close to "
         return choice, f"{reused * (choice != ranked[0])}the cost model's lowest estimate"
     return _tuned(entry, ranked) or (_first_that_did_not_fail(entry, ranked), _untuned_reason(entry))

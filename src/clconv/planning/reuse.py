@@ -1,7 +1,7 @@
 """Prefers kernels that are compiled already, so that a new image size seldom compiles anything.
 
-The policy is `_first_in_use`. `frugal_choice` applies it to all of a problem's candidates. `EarlierChoices` applies it
-only to those of the algorithm that a layer used before. That skips the other algorithms' cost models, which would be
+The policy is `_first_in_use`. `choice_with_reuse` applies it to all of a problem's candidates. `EarlierChoices` applies
+it only to those of the algorithm that a layer used before. That skips the other algorithms' cost models, which would be
 most of the time that a network takes to prepare for a new size.
 """
 
@@ -33,7 +33,7 @@ def _first_in_use(
     return next(filter(is_in_use, takewhile(is_close, ranked)), None)
 
 
-def frugal_choice(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
+def choice_with_reuse(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
     """The best of `ranked`, or one nearly as good whose kernels are in use.
 
     The choice is remembered, so that equal calls give bit-identical results.

@@ -32,7 +32,7 @@ Progress: TypeAlias = Callable[[int, int], object]
 _COMPILING_SHARE = 0.7
 _FINALISTS = 4
 #: A candidate is a finalist if its first, quick timing is within this factor of the best.
-_QUICK_DOUBT = 1.3
+_FINALIST_MARGIN = 1.3
 #: The factor by which a winner must beat the default, which is the cost model's pick.
 _MARGIN = 1.02
 #: A call that takes this long is timed well enough by the verifier's single run.
@@ -64,9 +64,9 @@ def tune(
     if limit is not None and limit < 1:
         raise ArgumentError(f"limit must be at least 1, not {limit}")
     with _measuring:
-        contest = _Contest(problem, device, algorithm, limit, again)
-        contest.run(math.inf if budget is None else budget, progress or (lambda done, total: None))
-    return contest.report()
+        tuning = _TuningRun(problem, device, algorithm, limit, again)
+        tuning.run(math.inf if budget is None else budget, progress or (lambda done, total: None))
+    return tuning.report()
 
 
 def precompile(problems: Iterable[Problem], device: Device, limit: int | None = None) -> None:
@@ -80,7 +80,7 @@ def precompile(problems: Iterable[Problem], device: Device, limit: int | None = 
     build_all(sources, device, load=False)
 
 
-class _Contest:
+class _TuningRun:
     """One tuning run: it compiles, verifies and quickly times each candidate, and then times the best with care."""
 
     def __init__(
@@ -96,12 +96,12 @@ class _Contest:
         self._recipes: dict[Setting, Recipe] = {}
         self._measured: dict[Setting, Measurement] = {}
         #: Failures that may not recur, such as a lack of memory. They are reported but not stored.
-        self._mishaps: dict[Setting, str] = {}
+        self._transient_failures: dict[Setting, str] = {}
         for setting, choice in self._choices.items():
             try:
                 self._recipes[setting] = choice.recipe(self._problem, self._capabilities)
             except Exception as error:
-                self._mishaps[setting] = _brief(error)
+                self._transient_failures[setting] = _brief(error)
                 continue
             earlier = stored.measured.get(setting)
             if earlier and earlier.kernels == _digest(self._recipes[setting]):
@@ -133,7 +133,7 @@ class _Contest:
                 elif is_in_time or not self._ranking():
                     self._try(setting)
                 progress(len(waiting) + turn + 1, steps)
-            self._winner = self._final()
+            self._winner = self._pick_winner()
             progress(steps, steps)
         finally:
             store.save(Entry(self._key, self._measured, self._winner))
@@ -142,7 +142,9 @@ class _Contest:
     def report(self) -> Report:
         trials = {}
         for setting, choice in self._choices.items():
-            _, seconds, failure = self._measured.get(setting, ("", None, self._mishaps.get(setting)))
+            _, seconds, failure = self._measured.get(
+                setting, ("", None, self._transient_failures.get(setting))
+            )
             trials[setting] = Trial(choice, seconds, failure)
         return Report(self._key["problem"], tuple(trials.values()), self._winner and trials[self._winner])
 
@@ -160,43 +162,43 @@ class _Contest:
             if seconds < _LONG_SECONDS:
                 seconds = self._seconds(call, care=1)
         except MemoryError as error:
-            self._mishaps[setting] = _brief(error)
+            self._transient_failures[setting] = _brief(error)
         except Exception as error:
             self._record(setting, None, _brief(error))
             self._check_device(setting)
         else:
             self._record(setting, seconds, None)
-            # Each call holds its own packed weights, so keep only those that the final may need.
+            # Each call holds its own packed weights, so keep only those that `_pick_winner` may need.
             needed = {*self._ranking()[:_FINALISTS], self._default()}
             self._calls = {s: c for s, c in (self._calls | {setting: call}).items() if s in needed}
 
-    def _final(self) -> Setting | None:
+    def _pick_winner(self) -> Setting | None:
         """Times the best few with care, and then their winner again beside the default."""
-        traps = 0
+        counterexamples = 0
         while True:
-            if traps != self._verifier.traps.size:
-                traps = self._verifier.traps.size
+            if counterexamples != self._verifier.counterexamples.size:
+                counterexamples = self._verifier.counterexamples.size
                 self._calls.clear()
             ranking, default = self._ranking(), self._default()
             if default is None:
                 return None
-            bar = _QUICK_DOUBT * self._time(ranking[0])
+            bar = _FINALIST_MARGIN * self._time(ranking[0])
             finalists = [setting for setting in ranking[:_FINALISTS] if self._time(setting) <= bar]
             # Those measured by an earlier run are verified by this one too.
             unverified = [setting for setting in (default, *finalists) if setting not in self._calls]
             if not unverified:
                 break
             self._try(unverified[0])
-        self._race(finalists, rounds=3)
+        self._time_interleaved(finalists, rounds=3)
         best = min(finalists, key=self._time)
         if best == default:
             return default
         # The least of several noisy times is biased low, so the decision takes fresh measurements.
-        ours, defaults = self._race([best, default], rounds=5)
+        ours, defaults = self._time_interleaved([best, default], rounds=5)
         wins = sum(_MARGIN * a < b for a, b in zip(ours, defaults, strict=True))
         return best if wins >= 0.8 * len(ours) else default
 
-    def _race(self, settings: list[Setting], rounds: int) -> list[list[float]]:
+    def _time_interleaved(self, settings: list[Setting], rounds: int) -> list[list[float]]:
         """Times the candidates in alternation, so that a drifting clock or other load affects all alike."""
         times: dict[Setting, list[float]] = {setting: [] for setting in settings}
         if max(map(self._time, settings)) > 10 * _LONG_SECONDS:

@@ -8,11 +8,11 @@
 kernel void scan(const global bits_t *first, long first_offset, const global bits_t *second, long second_offset,
                    const global bits_t *trusted, long trusted_offset, global long *findings, long findings_offset,
                    long length, long run) {
-    const long lane = get_global_id(0);
+    const long item = get_global_id(0);
     long untouched = 0, unsteady = 0, place = 0;
     float farthest = 0;
-    for (long turn = 0; turn < run; turn++) {
-        const long i = NEIGHBOURS_ADJOIN ? turn * get_global_size(0) + lane : lane * run + turn;
+    for (long j = 0; j < run; j++) {
+        const long i = COALESCED ? j * get_global_size(0) + item : item * run + j;
         if (i >= length) break;
         if (first[i] == second[i]) {
             const float distance = fabs((float)(VALUE(first, i) - VALUE(trusted, i)));
@@ -23,7 +23,7 @@ kernel void scan(const global bits_t *first, long first_offset, const global bit
             unsteady++;
         }
     }
-    vstore4((long4)(untouched, unsteady, as_int(farthest), place), lane, findings);
+    vstore4((long4)(untouched, unsteady, as_int(farthest), place), item, findings);
 }
 
 // A work-item fetches one element.

@@ -40,12 +40,14 @@ class Verifier:
         self._offset, self._length = placement(layout)
         capabilities = capabilities_of(device)
         self._source = _kernel_source(layout, capabilities.kind)
-        self._group = 1 if capabilities.kind == "cpu" else min(capabilities.max_group, 128)
-        lanes = 64 if capabilities.kind == "cpu" else min(2**15, round_up(self._length // 64, self._group))
-        self._lanes = round_up(lanes, self._group)
+        self._group_size = 1 if capabilities.kind == "cpu" else min(capabilities.max_group, 128)
+        work_items = (
+            64 if capabilities.kind == "cpu" else min(2**15, round_up(self._length // 64, self._group_size))
+        )
+        self._work_items = round_up(work_items, self._group_size)
         self._scan = self._plan(
-            "scan", ("first", "second", "trusted", "findings"), self._lanes,
-            self._length, ceil_div(self._length, self._lanes),
+            "scan", ("first", "second", "trusted", "findings"), self._work_items,
+            self._length, ceil_div(self._length, self._work_items),
         )  # fmt: skip
         self._points = _sample(layout, np.random.default_rng(1))
         self._expected = self._reference(self._points)
@@ -55,8 +57,8 @@ class Verifier:
         self._typical = self._norm / math.sqrt(max(finite.size, 1))
         self._fetch_sample = self._fetcher(self._points)
         self._trusted: Tensor | None = None
-        #: Points at which a candidate that had passed turned out wrong. When they grow, earlier passes are void.
-        self.traps: Array = np.empty((len(layout.shape), 0), np.int64)
+        #: Points at which a candidate that had passed turned out wrong. After a new one, all must be verified again.
+        self.counterexamples: Array = np.empty((len(layout.shape), 0), np.int64)
         #: The wall time of the latest single run.
         self.run_seconds = 0.0
 
@@ -67,7 +69,7 @@ class Verifier:
     def fault(self, run: Run) -> str | None:
         """What is wrong with the output that `run` writes, or None."""
         first, second = self._output(run, POISON), self._output(run, _SECOND_POISON)
-        findings = empty(self._device, (self._lanes, 4), np.dtype(np.int64))
+        findings = empty(self._device, (self._work_items, 4), np.dtype(np.int64))
         trusted = first if self._trusted is None else self._trusted
         self._scan.run({"first": first, "second": second, "trusted": trusted, "findings": findings})
         untouched, unsteady, distances, places = findings.numpy().T
@@ -86,7 +88,7 @@ class Verifier:
         distances = distances.astype(np.int32).view(np.float32)
         farthest = np.argsort(-distances)[:_SUSPECTS]
         suspects = self._points_at(places[farthest[distances[farthest] > self._allowance(0.0)]])
-        return self._judge(first, np.hstack([self.traps, suspects]))
+        return self._judge(first, np.hstack([self.counterexamples, suspects]))
 
     def _judge(self, output: Tensor, points: Array) -> str | None:
         """Compares single points with the reference, both in this output and in the trusted earlier one."""
@@ -96,7 +98,8 @@ class Verifier:
             if self._trusted is not None:
                 missed = _distance(fetch(self._trusted), expected) > allowed
                 if missed.any():
-                    self.traps, self._trusted = np.hstack([self.traps, points[:, missed]]), None
+                    self.counterexamples = np.hstack([self.counterexamples, points[:, missed]])
+                    self._trusted = None
             found = fetch(output)
             for i in np.flatnonzero(_distance(found, expected) > allowed):
                 return f"gave {found[i]:.6g} for {expected[i]:.6g} at {tuple(points[:, i].tolist())}"
@@ -144,9 +147,11 @@ class Verifier:
                 points[axis], rest = steps if stride > 0 else length - 1 - steps, rest - steps * abs(stride)
         return points
 
-    def _plan(self, kernel: str, operands: tuple[str, ...], lanes: int, *numbers: int) -> Plan:
+    def _plan(self, kernel: str, operands: tuple[str, ...], work_items: int, *numbers: int) -> Plan:
         arguments: tuple[Argument, ...] = *map(Operand, operands), *longs(*numbers)
-        launch = Launch(self._source, kernel, arguments, (ceil_div(lanes, self._group),), (self._group,))
+        launch = Launch(
+            self._source, kernel, arguments, (ceil_div(work_items, self._group_size),), (self._group_size,)
+        )
         return Plan(Recipe((launch,)), self._device)
 
 
@@ -159,7 +164,7 @@ def _kernel_source(layout: Layout, kind: str) -> str:
     return (
         access.extensions(dtype)
         + f"typedef {ELEMENT_TYPES[dtype].bits_name} bits_t;\n#define VALUE(p, i) ({value})\n"
-        + source.defines(NEIGHBOURS_ADJOIN=kind == "gpu", FIRST_POISON=first, SECOND_POISON=second)
+        + source.defines(COALESCED=kind == "gpu", FIRST_POISON=first, SECOND_POISON=second)
         + source.include(__file__, "verifier.cl")
     )
 

@@ -16,7 +16,7 @@ from .enqueue import launch_failure, launcher
 _as_long = struct.Struct("=q").pack
 
 
-class Placed(Protocol):
+class TensorLike(Protocol):
     """What a binder needs of a tensor."""
 
     _buffer: Any
@@ -75,7 +75,7 @@ class Binder:
 
     def bind(
         self,
-        tensors: Mapping[Any, Placed] | Sequence[Placed],
+        tensors: Mapping[Any, TensorLike] | Sequence[TensorLike],
         buffers: Mapping[Any, Any] | Sequence[Any] | None,
     ) -> None:
         """Fills the binding slots. If `buffers` is None, the buffer slots keep what they have."""

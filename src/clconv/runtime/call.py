@@ -14,7 +14,7 @@ from ..core.layout import Array, DType, Layout, Shape
 from .device import DeviceSpec, device_of_queue
 from .device import device as find_device
 from .drivers import cl
-from .tensor import Tensor, download, element_type, empty, host_empty, imaginary, upload
+from .tensor import Tensor, download, dummy_array, element_type, empty, host_empty, upload
 from .transfer_scope import TransferScope
 
 #: How hard NumPy may try to show that two interleaved views share no element.
@@ -80,7 +80,7 @@ def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         if a._buffer is not b._buffer:
             return False
-        a, b = imaginary(a), imaginary(b)
+        a, b = dummy_array(a), dummy_array(b)
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return False
     try:
@@ -102,7 +102,7 @@ def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
 
 def is_same_view(a: Tensor | Array, b: Tensor | Array) -> bool:
     """Whether two overlapping arrays have each element in the same place."""
-    a, b = (imaginary(x) if isinstance(x, Tensor) else x for x in (a, b))
+    a, b = (dummy_array(x) if isinstance(x, Tensor) else x for x in (a, b))
     steps_agree = all(n == 1 or s == t for n, s, t in zip(a.shape, a.strides, b.strides, strict=False))
     return a.shape == b.shape and a.dtype == b.dtype and a.ctypes.data == b.ctypes.data and steps_agree
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..core.recipe import Image, Operand, Packed, Recipe, storage_bytes
-from .binder import ArrayArgument, Binder, Binding, BufferSlot, Fixed, Placed, TensorSlot, packer
+from .binder import ArrayArgument, Binder, Binding, BufferSlot, Fixed, TensorLike, TensorSlot, packer
 from .device import Device
 
 
@@ -43,7 +43,7 @@ class Plan:
         # A kernel's arguments are shared state.
         self._lock = threading.Lock()
 
-    def pack(self, operands: Mapping[str, Placed], kept: dict[Packed, Any] | None = None) -> list[Any]:
+    def pack(self, operands: Mapping[str, TensorLike], kept: dict[Packed, Any] | None = None) -> list[Any]:
         """The weights in the order that this plan reads them. `kept` holds those packed before."""
         buffers = []
         with self._lock:
@@ -58,7 +58,7 @@ class Plan:
                 buffers.append(memory)
         return buffers
 
-    def run(self, operands: Mapping[str, Placed], packed: list[Any] | None = None) -> None:
+    def run(self, operands: Mapping[str, TensorLike], packed: list[Any] | None = None) -> None:
         """Enqueues the work. Without `packed`, from an earlier `pack`, it packs the weights first."""
         backend = self._backend
         if backend.forked:

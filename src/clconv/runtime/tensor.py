@@ -19,7 +19,7 @@ from .memory import readable_size
 from .plan import Plan
 
 #: The made-up address at which a `dummy_array` starts. NumPy works out views of it, and never reads it.
-_IMAGINARY_ADDRESS = 2**40
+_DUMMY_ADDRESS = 2**40
 _NATIVE_TYPES = {key: native for native in ELEMENT_TYPES for key in (native, native.newbyteorder())}
 _CACHE_LINE = 64
 
@@ -211,9 +211,9 @@ def _dense(shape: Shape, dtype: DType, order: Shape | None) -> tuple[Layout, Sha
     return layout, tuple(stride * dtype.itemsize for stride in layout.strides), layout.nbytes
 
 
-def imaginary(tensor: Tensor) -> Array:
+def dummy_array(tensor: Tensor) -> Array:
     """A NumPy array with the tensor's geometry and no memory."""
-    address = _IMAGINARY_ADDRESS + tensor._offset * tensor.dtype.itemsize
+    address = _DUMMY_ADDRESS + tensor._offset * tensor.dtype.itemsize
     interface = {"version": 3, "data": (address, True), "typestr": tensor.dtype.str}
     interface |= {"shape": tensor.shape, "strides": tensor.strides}
     return np.asarray(SimpleNamespace(__array_interface__=interface))
@@ -221,8 +221,8 @@ def imaginary(tensor: Tensor) -> Array:
 
 def view(tensor: Tensor, change: Callable[[Array], Array]) -> Tensor:
     """The view that `change` would make of a NumPy array. `change` must not read any element."""
-    changed, itemsize = change(imaginary(tensor)), tensor.dtype.itemsize
-    offset = (changed.ctypes.data - _IMAGINARY_ADDRESS) // itemsize if changed.size else tensor._offset
+    changed, itemsize = change(dummy_array(tensor)), tensor.dtype.itemsize
+    offset = (changed.ctypes.data - _DUMMY_ADDRESS) // itemsize if changed.size else tensor._offset
     alignment = math.gcd(FULL_ALIGNMENT, offset * itemsize, _buffer_alignment(tensor))
     layout = Layout(changed.shape, tuple(s // itemsize for s in changed.strides), tensor.dtype, alignment)
     return Tensor(tensor._device, tensor._buffer, layout, offset)

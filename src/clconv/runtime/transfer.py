@@ -11,7 +11,7 @@ from .threads import ThreadPool
 
 _CHUNK_BYTES = 4 * 2**20
 #: One thread copies at about 10 GB/s, and the bus carries several times that.
-_LANES = 4
+_THREADS = 4
 
 
 class Transfers:
@@ -28,7 +28,7 @@ class Transfers:
         cl.enqueue_copy(self._queue, data, buffer, src_offset=offset)
 
 
-class _Slot:
+class _StagingBuffer:
     """A staging buffer in pinned memory, and the event of the last transfer that used it."""
 
     def __init__(self, queue: Any) -> None:
@@ -49,23 +49,23 @@ class PinnedTransfers(Transfers):
 
     def __init__(self, queue: Any) -> None:
         super().__init__(queue)
-        self._slots = [_Slot(queue) for _ in range(2 * _LANES)]
+        self._staging = [_StagingBuffer(queue) for _ in range(2 * _THREADS)]
         self._lock = threading.Lock()
-        self._turn = 0
+        self._rotation = 0
 
     def upload(self, buffer: Any, data: Array) -> None:
-        def send(slot: _Slot, start: int) -> None:
+        def send(staging: _StagingBuffer, start: int) -> None:
             chunk = data[start : start + _CHUNK_BYTES]
-            staged = slot.data[: chunk.size]
+            staged = staging.data[: chunk.size]
             staged[:] = chunk
-            slot.event = cl.enqueue_copy(self._queue, buffer, staged, dst_offset=start, is_blocking=False)
+            staging.event = cl.enqueue_copy(self._queue, buffer, staged, dst_offset=start, is_blocking=False)
 
         self._in_chunks(data.size, send)
 
     def download(self, data: Array, buffer: Any, offset: int) -> None:
-        def fetch(slot: _Slot, start: int) -> None:
+        def fetch(staging: _StagingBuffer, start: int) -> None:
             chunk = data[start : start + _CHUNK_BYTES]
-            staged = slot.data[: chunk.size]
+            staged = staging.data[: chunk.size]
             cl.enqueue_copy(self._queue, staged, buffer, src_offset=offset + start, is_blocking=False).wait()
             chunk[:] = staged
 
@@ -74,16 +74,17 @@ class PinnedTransfers(Transfers):
     def _in_chunks(self, nbytes: int, move: Any) -> None:
         starts = range(0, nbytes, _CHUNK_BYTES)
 
-        def serve(lane: int) -> None:
-            for turn, start in enumerate(starts[lane::_LANES]):
-                slot = self._slots[(self._turn + lane + turn % 2 * _LANES) % len(self._slots)]
-                slot.wait()
-                move(slot, start)
+        def serve(thread: int) -> None:
+            for number, start in enumerate(starts[thread::_THREADS]):
+                index = self._rotation + thread + number % 2 * _THREADS
+                staging = self._staging[index % len(self._staging)]
+                staging.wait()
+                move(staging, start)
 
         with self._lock:
-            self._turn += 1
+            self._rotation += 1
             if len(starts) < 2:
                 serve(0)
             else:
-                with ThreadPool(_LANES) as pool:
-                    list(pool.map(serve, range(_LANES)))
+                with ThreadPool(_THREADS) as pool:
+                    list(pool.map(serve, range(_THREADS)))

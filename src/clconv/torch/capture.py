@@ -57,7 +57,7 @@ class ModuleCall:
     structure: pytree.TreeSpec
     tensors: list[torch.Tensor]
     #: The index in `tensors` of each, by its id.
-    places: dict[int, int]
+    indices: dict[int, int]
 
     @classmethod
     def of(cls, module: nn.Module, args: Any, kwargs: Any) -> "ModuleCall":
@@ -94,7 +94,7 @@ class _Traced(BaseException):
         self.graph = graph
 
 
-class _Watch(TorchFunctionMode):
+class _CaptureMode(TorchFunctionMode):
     """Refuses Python side effects, which would happen only once while tracing, and swaps in `STAND_INS`."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -127,10 +127,10 @@ def capture(module: nn.Module, call: ModuleCall) -> Captured:
     def flat_forward(*primals: torch.Tensor) -> list[torch.Tensor]:
         # The module works on copies, which are all returned. The tracer then sees no mutated or aliased inputs.
         copies = [primal.clone() for primal in primals]
-        state = {name: copies[call.places[id(tensor)]] for name, tensor in call.guards.tensors.items()}
-        leaves = [copies[call.places[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
+        state = {name: copies[call.indices[id(tensor)]] for name, tensor in call.guards.tensors.items()}
+        leaves = [copies[call.indices[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, call.structure)
-        with _holding(module, state), _Watch():
+        with _holding(module, state), _CaptureMode():
             result = module(*args, **kwargs)
             after = guards_of(module).tensors
         _take_assignments(call, state, after, copies)
@@ -249,7 +249,7 @@ def _take_assignments(
             raise cannot_capture(
                 f"its forward keeps a new tensor in {name}, and a captured graph runs no Python"
             )
-        copies[call.places[id(call.guards.tensors[name])]] = new
+        copies[call.indices[id(call.guards.tensors[name])]] = new
 
 
 @contextmanager

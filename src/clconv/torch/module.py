@@ -139,15 +139,15 @@ class Accelerated(nn.Module):
 
 def _key(call: ModuleCall) -> Hashable:
     """All the guards of a call. Calls with equal keys can share a capture."""
-    places = call.places
+    indices = call.indices
     return (
         torch.is_grad_enabled(), torch.get_default_dtype(), call.guards.modules, str(call.structure),
-        tuple([(name, places[id(tensor)]) for name, tensor in call.guards.tensors.items()]),
-        tuple([places[id(x)] if isinstance(x, torch.Tensor) else snapshot(x) for x in call.leaves]),
-        tuple([_kind(tensor) for tensor in call.tensors]),
+        tuple([(name, indices[id(tensor)]) for name, tensor in call.guards.tensors.items()]),
+        tuple([indices[id(x)] if isinstance(x, torch.Tensor) else snapshot(x) for x in call.leaves]),
+        tuple([_tensor_guard(tensor) for tensor in call.tensors]),
     )  # fmt: skip
 
 
-def _kind(x: torch.Tensor) -> Hashable:
+def _tensor_guard(x: torch.Tensor) -> Hashable:
     is_dense = x.layout == torch.strided and not x.is_nested
     return (x.shape, x.stride(), x.dtype, x.requires_grad, x.is_cpu) if is_dense else None

@@ -52,7 +52,7 @@ class Partition:
         #: The increment of each counter, such as batch norm's `num_batches_tracked`. The host adds it, to save a
         #: launch.
         self.counters = {
-            i: step for i, node in captured.updates.items() if (step := _step(node, captured.primals[i]))
+            i: step for i, node in captured.updates.items() if (step := _increment(node, captured.primals[i]))
         }
         updates = [node for index, node in captured.updates.items() if index not in self.counters]
         self.results = [leaf for leaf in captured.leaves if isinstance(leaf, fx.Node)] + updates
@@ -85,7 +85,7 @@ class Partition:
         translate(g, self._forward_nodes, values, unused.__next__)
         self.packing = OutputPacking(g, [values[node] for node in self.results])
 
-        # A trial of the backward pass shows which values it really reads.
+        # Build the backward graph once on trial, to find which forward values it reads. Only those are saved.
         self._kept_types = {
             node: (values[node].shape, values[node].dtype) for node in self._kept if node in values
         }
@@ -172,7 +172,7 @@ def _shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
     return tuple(example.shape), NUMPY_TYPES[example.dtype]
 
 
-def _step(update: fx.Node, primal: fx.Node) -> int:
+def _increment(update: fx.Node, primal: fx.Node) -> int:
     """The constant that the update adds, if it only increments an int64 scalar; else 0."""
     update = origin(update)
     if name_of(update.target) != "add" or _shape_and_type(primal) != ((), np.int64) or update.kwargs:

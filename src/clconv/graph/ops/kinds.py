@@ -105,8 +105,7 @@ class MatMul(Op):
         return tuple(range(len(shape)))
 
     def accepts(self, name: str, layout: Layout) -> bool:
-        """The right matrix is read many times, in vectors. Unless it is small, its rows must be contiguous.
-        """
+        """The right matrix is read many times, in vectors. Unless it is small, its rows must be contiguous."""
         return name != "right" or layout.is_contiguous_along(-1) or math.prod(layout.shape[-2:]) <= 256
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> MatmulProblem:

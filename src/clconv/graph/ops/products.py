@@ -67,7 +67,11 @@ class Product(Op):
         fields: dict[str, Any] = dict(layouts)
         if "residual" in layouts:
             fields["residual"] = broadcast(layouts["residual"], layouts["output"].shape)
-        fields |= {name: tidied(fields[name]) for name in ("input", "output", "residual") if name in fields}
+        fields |= {
+            name: _with_canonical_strides(fields[name])
+            for name in ("input", "output", "residual")
+            if name in fields
+        }
         return fields | {
             "windows": self.windows,
             "groups": self.groups,
@@ -143,9 +147,9 @@ class WeightGradient(Op):
         return name == "output" or self.of.accepts("input", layout)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
-        x, gradient, of = tidied(layouts["input"]), tidied(layouts["gradient"]), self.of
+        x, gradient = (_with_canonical_strides(layouts[name]) for name in ("input", "gradient"))
         problem = WeightGradientProblem(
-            x, gradient, layouts["output"], of.windows, of.groups, target.is_exact
+            x, gradient, layouts["output"], self.of.windows, self.of.groups, target.is_exact
         )
         check_limits(problem.forward)
         return problem
@@ -154,14 +158,14 @@ class WeightGradient(Op):
 def _as_row(layout: Layout) -> Layout | None:
     """Views a layout of shape (..., C) as an image of shape (1, C, 1, rows). None if the strides do not allow it."""
     shape = math.prod(layout.shape[:-1]), math.prod(layout.shape[-1:])
-    found = Reshape(shape).seen(layout)
+    found = Reshape(shape).applied_to(layout)
     if found is None:
         return None
     row, channel = found[0].strides
     return layout._replace(shape=(1, shape[1], 1, shape[0]), strides=(0, channel, 0, row))
 
 
-def tidied(layout: Layout) -> Layout:
+def _with_canonical_strides(layout: Layout) -> Layout:
     """An axis of length 1 may have any stride, so give it that of a channels-last array."""
     strides, span = list(layout.strides), 1
     for axis in reversed(CHANNELS_LAST):

@@ -9,7 +9,7 @@ from ..ir import Op
 
 
 class View(Op):
-    def seen(self, layout: Layout) -> tuple[Layout, int] | None:
+    def applied_to(self, layout: Layout) -> tuple[Layout, int] | None:
         """The result's layout, and its offset from the input's first element. None if it takes a copy."""
         raise NotImplementedError
 
@@ -22,7 +22,7 @@ class View(Op):
 class Reshape(View):
     shape: Shape
 
-    def seen(self, layout: Layout) -> tuple[Layout, int] | None:
+    def applied_to(self, layout: Layout) -> tuple[Layout, int] | None:
         left = [(n, step) for n, step in zip(layout.shape, layout.strides, strict=True) if n > 1]
         strides, length, step = [], 1, 1  # `length` elements lie `step` apart, and are not yet given out
         for wanted in reversed(self.shape):
@@ -48,7 +48,7 @@ class Reshape(View):
 class Transpose(View):
     axes: Shape
 
-    def seen(self, layout: Layout) -> tuple[Layout, int]:
+    def applied_to(self, layout: Layout) -> tuple[Layout, int]:
         shape, strides = (tuple(values[axis] for axis in self.axes) for values in layout[:2])
         return layout._replace(shape=shape, strides=strides), 0
 
@@ -64,7 +64,7 @@ class Slice(View):
     #: The places taken along each axis.
     ranges: tuple[range, ...]
 
-    def seen(self, layout: Layout) -> tuple[Layout, int]:
+    def applied_to(self, layout: Layout) -> tuple[Layout, int]:
         pairs = list(zip(self.ranges, layout.strides, strict=True))
         strides = tuple(stride * (taken.step if len(taken) > 1 else 1) for taken, stride in pairs)
         offset = sum(taken.start * stride for taken, stride in pairs)
@@ -78,7 +78,7 @@ class Slice(View):
 class Expand(View):
     shape: Shape
 
-    def seen(self, layout: Layout) -> tuple[Layout, int]:
+    def applied_to(self, layout: Layout) -> tuple[Layout, int]:
         return broadcast(layout, self.shape), 0
 
     def fold(self, *arrays: Array) -> Array:

@@ -23,7 +23,7 @@ _MOST_REPEATED = 6
 
 
 @dataclass(eq=False)
-class _Group:
+class _FusedGroup:
     """Nodes that are fused into one loop. If `shape` is None, it holds a single node of a kind that cannot be fused."""
 
     nodes: list[Node]
@@ -52,8 +52,8 @@ class _Group:
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.places = graph, {node: place for place, node in enumerate(graph.nodes)}
-        self.groups: list[_Group] = []
-        self.owners: dict[Value, _Group] = {}
+        self.groups: list[_FusedGroup] = []
+        self.owners: dict[Value, _FusedGroup] = {}
         self.makers = {value: node for node in graph.nodes for value in node.outputs.values()}
         #: The reductions whose loops read each value from memory.
         self.reducers: dict[Value, list[Node]] = defaultdict(list)
@@ -65,7 +65,7 @@ class _Fuser:
         for value in node.inputs.values():
             if owner := self.owners.get(value):
                 ancestors |= owner.members | owner.ancestors
-        group = _Group([node], 1 << self.places[node], ancestors)
+        group = _FusedGroup([node], 1 << self.places[node], ancestors)
         self.groups.append(group)
         self.owners |= dict.fromkeys(node.outputs.values(), group)
         if isinstance(node.op, Reduce):
@@ -86,7 +86,7 @@ class _Fuser:
                         self._merge(self.owners[node.output], self.owners[sibling.output])
                     self.reducers[value].append(node)
 
-    def _merge(self, one: _Group, other: _Group) -> None:
+    def _merge(self, one: _FusedGroup, other: _FusedGroup) -> None:
         """Fuses two groups, unless their shapes differ, the kernel would be too large, or a cycle would result."""
         if one is other or other.shape is None:
             return
@@ -99,7 +99,7 @@ class _Fuser:
             return
         nodes = sorted(main.nodes + guest.nodes, key=self.places.__getitem__)
         members, ancestors = main.members | guest.members, main.ancestors | guest.ancestors
-        merged = _Group(nodes, members, ancestors, main.shape, main.axes, late)
+        merged = _FusedGroup(nodes, members, ancestors, main.shape, main.axes, late)
         inputs, made = merged.inputs, merged.made
         totals = sum(isinstance(node.op, Reduce) for node in nodes)
         if len(nodes) > _MOST_NODES or len(inputs) > _MOST_INPUTS or totals > _MOST_TOTALS:
@@ -118,7 +118,7 @@ class _Fuser:
         self.owners |= dict.fromkeys(made, merged)
 
     def finish(self) -> list[Node]:
-        readers: dict[Value, list[_Group | None]] = defaultdict(list)
+        readers: dict[Value, list[_FusedGroup | None]] = defaultdict(list)
         for group in self.groups:
             for value in group.inputs:
                 readers[value].append(group)
@@ -139,7 +139,7 @@ class _Fuser:
             stored.update(nodes[-1].inputs.values())
         return nodes[::-1]
 
-    def _is_cheaper_again(self, value: Value, readers: list[_Group | None]) -> bool:
+    def _is_cheaper_again(self, value: Value, readers: list[_FusedGroup | None]) -> bool:
         """Whether recomputing the value in each reader moves fewer bytes than storing and loading it."""
         if not readers or any(group is None or group.shape is None for group in readers):
             return False
@@ -175,9 +175,9 @@ class _Fuser:
                 waiting += self.makers[found].inputs.values()
         return nodes, leaves
 
-    def _in_order(self) -> list[_Group]:
+    def _in_order(self) -> list[_FusedGroup]:
         """The groups in topological order, each as near to the position of its last node as its inputs allow."""
-        followers: dict[_Group, list[_Group]] = defaultdict(list)
+        followers: dict[_FusedGroup, list[_FusedGroup]] = defaultdict(list)
         awaited = {}
         for group in self.groups:
             sources = {self.owners[value] for value in group.inputs if value in self.owners}
@@ -195,12 +195,12 @@ class _Fuser:
         assert len(ordered) == len(self.groups)
         return ordered
 
-    def _loop(self, group: _Group, results: list[Value]) -> Node:
+    def _loop(self, group: _FusedGroup, results: list[Value]) -> Node:
         steps: list[Instruction] = []
         inputs: dict[str, Value] = {}
         places: dict[Value, int] = {}
 
-        def step_of(value: Value, within: _Group) -> int:
+        def step_of(value: Value, within: _FusedGroup) -> int:
             if value not in places:
                 owner = self.owners.get(value)
                 if owner and (owner is within or value in self.repeated):

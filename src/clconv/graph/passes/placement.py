@@ -38,7 +38,7 @@ class Place(NamedTuple):
         """The place that results from applying these views, or None if one of them needs a copy."""
         layout, offset = self.layout, self.offset
         for view in views:
-            seen = view.seen(layout)
+            seen = view.applied_to(layout)
             if seen is None:
                 return None
             layout, offset = seen[0], offset + seen[1]

@@ -22,13 +22,13 @@ class _Retyped:
     def __init__(self, graph: Graph, declared: DType) -> None:
         self.graph, self.declared, self.nodes = graph, declared, list[Node]()
         #: For each such value, its versions by type. The first is the one that its node computes; the others are casts.
-        self.forms: dict[Value, dict[DType, Value]] = {}
+        self.versions: dict[Value, dict[DType, Value]] = {}
 
-    def form(self, value: Value, dtype: DType | None, label: str) -> Value:
+    def version(self, value: Value, dtype: DType | None, label: str) -> Value:
         """The value in this type, by a cast if need be. With None, in the type that it is computed in."""
         if value.dtype != self.declared:
             return value
-        known = self.forms.setdefault(value, {value.dtype: value})
+        known = self.versions.setdefault(value, {value.dtype: value})
         made = next(iter(known.values()))
         dtype = dtype or made.dtype
         if dtype not in known and value.constant:
@@ -39,19 +39,19 @@ class _Retyped:
         return known[dtype]
 
     def add(self, node: Node, inputs_type: DType | None, outputs_type: DType) -> None:
-        inputs = {name: self.form(value, inputs_type, node.label) for name, value in node.inputs.items()}
+        inputs = {name: self.version(value, inputs_type, node.label) for name, value in node.inputs.items()}
         outputs = dict(node.outputs)
         for name, value in node.outputs.items():
             if value.dtype == self.declared != outputs_type:
                 outputs[name] = Value(self.graph, value.shape, outputs_type)
-                self.forms[value] = {outputs_type: outputs[name]}
+                self.versions[value] = {outputs_type: outputs[name]}
         self.nodes.append(replace(node, inputs=inputs, outputs=outputs))
 
     def finish(self, *, may_keep_types: bool) -> None:
         """Casts the outputs back. With `may_keep_types`, those that only another graph reads keep their new type."""
         for index, (value, order) in enumerate(self.graph.outputs):
             dtype = None if may_keep_types and order is None else self.declared
-            self.graph.outputs[index] = Output(self.form(value, dtype, "output"), order)
+            self.graph.outputs[index] = Output(self.version(value, dtype, "output"), order)
         self.graph.nodes = self.nodes
 
 
@@ -62,13 +62,13 @@ def store_in_16_bits(graph: Graph, narrow: DType) -> None:
     """
     retyped = _Retyped(graph, FLOAT32)
     for node in graph.nodes:
-        op, inputs = node.op, [retyped.form(value, None, "") for value in node.inputs.values()]
+        op, inputs = node.op, [retyped.version(value, None, "") for value in node.inputs.values()]
         reals = [value for value in inputs if is_float(value.dtype) and not value.constant]
         inputs_type = None
         if isinstance(op, Apply):
             is_narrow = {value.dtype for value in reals if value.shape == node.output.shape} == {narrow}
             if is_narrow and is_cast(op) and node.output.dtype == FLOAT32:
-                retyped.forms[node.output] = {narrow: reals[0]}
+                retyped.versions[node.output] = {narrow: reals[0]}
                 continue
             is_narrow &= not node.is_exact
         elif isinstance(op, Reduce):
@@ -107,7 +107,7 @@ def _widen_statistics(graph: Graph, narrow: DType) -> bool:
     for node in graph.nodes:
         is_wide = not wide.isdisjoint(node.outputs.values())
         if isinstance(node.op, View):
-            retyped.add(node, None, retyped.form(node.inputs["input"], None, "").dtype)
+            retyped.add(node, None, retyped.version(node.inputs["input"], None, "").dtype)
         else:
             takes_either = isinstance(node.op, Apply | Reduce) and not is_step(node)
             retyped.add(node, None if takes_either else narrow, FLOAT32 if is_wide else narrow)

@@ -94,7 +94,7 @@ class _Sinker:
             layout = Layout.dense(lengths, value.dtype)
             if layout.size > max(value.size, _SMALL):
                 break
-            if seen := Reshape(source).seen(broadcast(layout, shape)):
+            if seen := Reshape(source).applied_to(broadcast(layout, shape)):
                 kept = [n if stride else 1 for n, stride in zip(source, seen[0].strides, strict=True)]
                 return graph.reshape(graph.expand(value, lengths), kept)
         return None

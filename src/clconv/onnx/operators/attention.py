@@ -24,11 +24,11 @@ def attention(
     is_packed = query.ndim == 3
     if is_packed:
         query, key, value = _heads(g, query, q_num_heads), *(_heads(g, x, kv_num_heads) for x in (key, value))
-    (batch, heads, length, depth), (_, shared, keys, _) = query.shape, key.shape
+    (batch, heads, length, head_size), (_, shared, keys, _) = query.shape, key.shape
 
     # Grouped-query attention: the heads that share a key become more rows of one matrix product.
-    rows = g.reshape(query, (batch, shared, heads // shared * length, depth))
-    scores = g.matmul(rows * (depth**-0.5 if scale is None else scale), g.transpose(key, (0, 1, 3, 2)))
+    rows = g.reshape(query, (batch, shared, heads // shared * length, head_size))
+    scores = g.matmul(rows * (head_size**-0.5 if scale is None else scale), g.transpose(key, (0, 1, 3, 2)))
     scores = g.reshape(scores, (batch, heads, length, keys))
     if softcap > 0:
         scores = softcap * g.apply("tanh", scores / softcap)

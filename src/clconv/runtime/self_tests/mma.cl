@@ -1,4 +1,4 @@
-// Each warp multiplies A[row][depth] = row by B[depth][column] = column, over a depth of 16.
+// Each warp multiplies A[row][k] = row by B[k][column] = column, with a GEMM K of 16.
 kernel void test(global int *verdicts) {
     local ushort a[16][16] __attribute__((aligned(16)));
     const int thread = get_local_id(0), lane = thread % 32;

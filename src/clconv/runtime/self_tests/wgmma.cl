@@ -1,4 +1,4 @@
-// Four warps multiply A[row][depth] = row by B[depth][column] = column, over a depth of 16.
+// Four warps multiply A[row][k] = row by B[k][column] = column, with a GEMM K of 16.
 kernel void test(global int *verdicts) {
     local ushort b[8][64] __attribute__((aligned(1024)));
     const int thread = get_local_id(0), lane = thread % 32;

@@ -44,7 +44,7 @@ def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[
     return g.reshape(pooled, site.shape), g.reshape(taps, site.shape)
 
 
-def _routed(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
+def _max_pool_gradient(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
     """A max pool's gradient: it sends each element of `gradient` back to the winning tap of its window."""
     g, shape = site.g, _batched(gradient.shape)
     operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
@@ -66,7 +66,7 @@ def _max_pool2d(
 
 @rule("max_pool2d_with_indices_backward")
 def _max_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _routed(site, gradient, settings[-1], given_windows(2, *settings[:4]))
+    return _max_pool_gradient(site, gradient, settings[-1], given_windows(2, *settings[:4]))
 
 
 def _even_windows(before: Shape, after: Shape) -> Windows:
@@ -82,7 +82,7 @@ def _adaptive_max_pool2d(site: Site, x: Value, size: Any) -> tuple[Value, Value]
 
 @rule("adaptive_max_pool2d_backward")
 def _adaptive_max_pool2d_backward(site: Site, gradient: Value, x: Value, taps: Value) -> Value:
-    return _routed(site, gradient, taps, _even_windows(x.shape, gradient.shape))
+    return _max_pool_gradient(site, gradient, taps, _even_windows(x.shape, gradient.shape))
 
 
 def _transposed(taps: Mapping[int, Taps], before: Sequence[int]) -> dict[int, Taps]:
