@@ -164,22 +164,25 @@ def _gaussian(sigma: Any, radius: Any, mode: Any, cval: Any, axes: int) -> Separ
     sigmas, radii = arguments.per_axis("sigma", sigma, axes), arguments.per_axis("radius", radius, axes)
     for axis, given in enumerate(radii):
         width = arguments.non_negative("sigma", sigmas[axis])
-        reach = math.ceil(arguments.reach(width, 3 * width)) if given is None else arguments.radius(given)
-        passes.append((axis, arguments.gaussian(width, reach, mode)))
+        pixels = (
+            math.ceil(arguments.sigma_radius(width, 3 * width)) if given is None else arguments.radius(given)
+        )
+        passes.append((axis, arguments.gaussian(width, pixels, mode)))
     return Separable.of(passes, arguments.real("cval", cval))
 
 
 def _box(radius: Any, mode: Any, cval: Any, lengths: Sequence[int]) -> Separable:
     mode, boxes = arguments.mode(mode, MODES), []
     for given, length in zip(arguments.per_axis("radius", radius, len(lengths)), lengths, strict=True):
-        reach = arguments.radius(given)
-        if mode == "renormalize" and reach > length:  # it would only drop more taps
-            reach = length
-        boxes.append(arguments.box(2 * reach + 1, mode))
+        pixels = arguments.radius(given)
+        if mode == "renormalize" and pixels > length:  # taps beyond the image are dropped anyway
+            pixels = length
+        boxes.append(arguments.box(2 * pixels + 1, mode))
     return Separable.of(enumerate(boxes), arguments.real("cval", cval), is_whole_mean=True)
 
 
 def _weighed(blur: Separable, image: Any, premultiply: bool, nodata: Any, axes: int) -> Filter:
+    """Wraps `blur` in the filter that `nodata` or `premultiply` asks for. `axes` counts the spatial axes."""
     if premultiply and (image.ndim == axes or image.shape[-1] < 2):
         raise ArgumentError(
             f"premultiply needs colour and then alpha along the last axis, but the image has shape {image.shape}"

@@ -219,10 +219,12 @@ def _gaussian(
         axes, sigmas, orders, _modes(mode, len(axes)), radii, strict=True
     ):
         width = arguments.non_negative("sigma", width)
-        reach = (
-            int(arguments.reach(width, truncate * width) + 0.5) if given is None else arguments.radius(given)
+        pixels = (
+            int(arguments.sigma_radius(width, truncate * width) + 0.5)
+            if given is None
+            else arguments.radius(given)
         )
-        passes.append((axis, arguments.gaussian(width, reach, border, order)))
+        passes.append((axis, arguments.gaussian(width, pixels, border, order)))
     return Separable.of(passes, arguments.real("cval", cval))
 
 
@@ -255,12 +257,13 @@ def _uniform(axes: Sequence[int], size: Any, mode: Any, cval: Any, origin: Any, 
         length = arguments.bounded("size", given, smallest, 2 * arguments.MAX_RADIUS + 1)
         if length > 1:
             passes.append((axis, arguments.box(length, border, arguments.origin(shift, length))))
-    # An odd count has no ties, so box_blur's rounding is this one too.
+    # The mean of an odd number of integers is never a tie, so box_blur's rounding half up gives the same result.
     is_whole_mean = all(one.before == one.after for _, one in passes)
     return Separable.of(passes, arguments.real("cval", cval), is_whole_mean)
 
 
 def _flipped(origin: int, size: int) -> int:
+    """The origin that keeps a window in place once its weights are reversed."""
     return -origin - (size % 2 == 0)
 
 
@@ -294,7 +297,7 @@ def _edges(ndim: int, axis: Any, smoothing: Array, mode: Any, cval: Any) -> Sepa
 
 
 def _cross(ndim: int, axes: Sequence[int], mode: Any, cval: Any) -> Dense:
-    """All the second differences in one window."""
+    """The Laplacian's cross-shaped stencil: the second differences along all `axes`, in one dense window."""
     window = np.zeros([3 if axis in axes else 1 for axis in range(ndim)])
     modes = ["nearest"] * ndim
     for axis, border in zip(axes, _modes(mode, len(axes)), strict=True):

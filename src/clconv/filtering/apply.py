@@ -37,7 +37,7 @@ def _is_dask(value: object) -> bool:
 def apply(
     what: Filter, array: Any, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
 ) -> Any:
-    """`array` comes from `as_input`."""
+    """Runs `what` on `array`, which comes from `as_input`: lazily for Dask, in tiles if it is large or on disk."""
     if algorithm is not None:
         check_name(algorithm, (*PLANE_ALGORITHMS, Dense()))
     if isinstance(array, Tensor):

@@ -82,7 +82,7 @@ def origin(value: Any, size: int) -> int:
     return bounded(f"origin, for a filter of size {size},", value, -(size // 2), (size - 1) // 2)
 
 
-def reach(sigma: float, pixels: float) -> float:
+def sigma_radius(sigma: float, pixels: float) -> float:
     """`pixels`, the radius that `sigma` asks for, if it is within the limit."""
     if pixels > MAX_RADIUS:
         raise ArgumentError(
@@ -149,11 +149,12 @@ def box(size: int, mode: str, origin: int = 0) -> AxisFilter:
 
 
 def is_derivative(taps: Array) -> bool:
+    """Whether the taps sum to zero, as a derivative's do."""
     return bool(taps.any() and abs(taps.sum()) <= 1e-7 * np.abs(taps).sum())
 
 
 def warn_if_unsigned(result: DType, way_out: str, stacklevel: int) -> None:
-    """For a derivative. `stacklevel` counts from the caller."""
+    """Warns that an unsigned result loses a derivative's negative values. `stacklevel` counts from the caller."""
     if result.kind == "u":
         warnings.warn(
             f"this filter is a derivative, and a result of type {result} turns its negative values into zero; "

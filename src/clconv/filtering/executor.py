@@ -1,4 +1,4 @@
-"""What a filter's steps go through: the device, or a dry run that only lists their problems."""
+"""How a filter takes memory and enqueues work: on the device, or in a dry run that only lists its problems."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -15,7 +15,7 @@ class Runnable(Protocol):
 
 
 class Executor(NamedTuple):
-    """Every function by which a filter takes memory or enqueues work. Each stands for the one of its name."""
+    """Every function by which a filter takes memory or enqueues work. A dry run replaces them all."""
 
     empty: Callable[[Device, Shape, DType, Sequence[int] | None], Tensor]
     allocate: Callable[[Device, Layout], Tensor]

@@ -1,4 +1,4 @@
-"""What a public function asks for, apart from any array: it can be sent to a worker, or run on a tile."""
+"""Descriptions of filters, independent of any array, so that one can be sent to a worker or run on each tile."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,24 +13,25 @@ from ..core.precision import precision_named
 from ..core.problem import Problem
 from ..ops.filter.axis import IDENTITY, AxisFilter
 from ..ops.filter.elements import accumulator_type, holds
-from ..ops.filter.pointwise import PointwiseProblem, Step
+from ..ops.filter.pointwise import PointwiseProblem, PointwiseStep
 from ..runtime.device import Device
 from ..runtime.tensor import Tensor
 from .executor import Executor, dry_run
-from .routes import Leg, Passes, axis_order, dense_route, separable_route
+from .routes import AxisFilters, Stage, axis_order, dense_route, separable_route
 
 
-class Reach(NamedTuple):
-    """How far an output looks along one axis, in either direction."""
+class Halo(NamedTuple):
+    """The extra input that a tile needs on each side along one axis."""
 
-    depth: int = 0
+    width: int = 0
+    #: Whether the halo continues at the other end of the axis, as in mode "wrap".
     wraps: bool = False
     #: Whether the axis must not be cut at all.
     whole: bool = False
 
 
 class Filter(ABC):
-    #: A call holds its input, its result and at most this many arrays of sums.
+    #: The most full-size temporary arrays, in the accumulator type, that a call holds beside its input and result.
     working_arrays: ClassVar[int] = 4
 
     @abstractmethod
@@ -38,7 +39,7 @@ class Filter(ABC):
         """Enqueues the work through `executor`. The tensors have one shape, are not empty and share no element."""
 
     @abstractmethod
-    def reach(self, axis: int) -> Reach: ...
+    def halo(self, axis: int) -> Halo: ...
 
     @property
     @abstractmethod
@@ -53,11 +54,11 @@ class Filter(ABC):
         return list(dict.fromkeys(found))
 
     def at(self, precision: str) -> Self:
-        """The filter under the caller's `precision=`. No filter uses TF32, so "high" changes nothing."""
+        """The filter for the caller's `precision=`. No filter uses TF32, so "high" changes nothing."""
         return self.with_plain_sums() if precision_named(precision).is_exact else self
 
     def with_plain_sums(self) -> Self:
-        """A filter that forms nothing but plain sums stays as it is."""
+        """The filter for precision="exact". By default it is the same, for filters that only form plain sums."""
         return self
 
 
@@ -65,7 +66,7 @@ class Filter(ABC):
 class Separable(Filter):
     """One filter after another, each along its own axis, rounded once at the end."""
 
-    passes: Passes
+    passes: AxisFilters
     cval: float = 0.0
     #: Whether the passes are centred boxes of odd size, whose mean of integers rounds half up.
     is_whole_mean: bool = False
@@ -79,6 +80,7 @@ class Separable(Filter):
         return cls(kept, cval if any(one.mode == "constant" for _, one in kept) else 0.0, is_whole_mean)
 
     def is_exact(self, given: DType, result: DType) -> bool:
+        """Whether it is an integer box mean that one `PlaneProblem` computes exactly, whatever `precision=` says."""
         if not (self.is_whole_mean and given == result and given.kind in "iu" and given.itemsize <= 2):
             return False
         axes = [axis for axis, _ in self.passes]
@@ -94,9 +96,9 @@ class Separable(Filter):
         else:
             _pointwise(executor, "convert", x, y)
 
-    def reach(self, axis: int) -> Reach:
+    def halo(self, axis: int) -> Halo:
         one = dict(self.passes).get(axis, IDENTITY)
-        return Reach(one.radius, one.mode == "wrap")
+        return Halo(one.radius, one.mode == "wrap")
 
     @property
     def work(self) -> int:
@@ -108,6 +110,8 @@ class Separable(Filter):
 
 @dataclass(frozen=True)
 class Dense(Filter):
+    """A correlation with any weights. `before` counts the taps in front of the output, along each axis."""
+
     #: The weights in float64, with as many axes as the input.
     data: bytes
     window: Shape
@@ -124,9 +128,9 @@ class Dense(Filter):
         route = dense_route(self.data, self.window, self.before, self.modes, self.cval, x._layout, y._layout)
         _follow(route, x, y, algorithm, executor)
 
-    def reach(self, axis: int) -> Reach:
-        depth = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
-        return Reach(depth, self.modes[axis] == "wrap")
+    def halo(self, axis: int) -> Halo:
+        width = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
+        return Halo(width, self.modes[axis] == "wrap")
 
     @property
     def work(self) -> int:
@@ -141,8 +145,8 @@ class Combined(Filter):
     parts: tuple[Filter, ...]
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
-        summed, order = accumulator_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
-        total, term = (executor.empty(x.device, x.shape, summed, order) for _ in range(2))
+        acc_type, order = accumulator_type(x.dtype, y.dtype), axis_order(y.shape, y.strides)
+        total, term = (executor.empty(x.device, x.shape, acc_type, order) for _ in range(2))
         self.parts[0].run(x, total, algorithm, executor)
         if len(self.parts) == 1:
             _pointwise(executor, "absolute" if self.step == "magnitude" else "convert", total, y)
@@ -150,11 +154,11 @@ class Combined(Filter):
             part.run(x, term, algorithm, executor)
             _pointwise(executor, self.step, total, y if number == len(self.parts) else total, other=term)
 
-    def reach(self, axis: int) -> Reach:
-        reaches = [reach for part in self.parts if (reach := part.reach(axis)).depth]
-        wraps = {reach.wraps for reach in reaches}
+    def halo(self, axis: int) -> Halo:
+        halos = [halo for part in self.parts if (halo := part.halo(axis)).width]
+        wraps = {halo.wraps for halo in halos}
         # No one halo serves both a part that wraps and a part that does not.
-        return Reach(max((reach.depth for reach in reaches), default=0), True in wraps, len(wraps) > 1)
+        return Halo(max((halo.width for halo in halos), default=0), True in wraps, len(wraps) > 1)
 
     @property
     def work(self) -> int:
@@ -166,7 +170,7 @@ class Combined(Filter):
 
 @dataclass(frozen=True)
 class Premultiplied(Filter):
-    """A blur that weighs colour by alpha, the last channel."""
+    """A blur with premultiplied alpha: colour is multiplied by the last channel before, and divided by it after."""
 
     blur: Separable
     channel_axis: int
@@ -183,30 +187,37 @@ class Premultiplied(Filter):
         if self.blur.is_exact(x.dtype, y.dtype):
             self.blur.run(x[..., -1], y[..., -1], algorithm, executor)
 
-    def reach(self, axis: int) -> Reach:
-        return Reach(whole=True) if axis == self.channel_axis else self.blur.reach(axis)
+    def halo(self, axis: int) -> Halo:
+        return Halo(whole=True) if axis == self.channel_axis else self.blur.halo(axis)
 
     @property
     def work(self) -> int:
         return self.blur.work + 16
 
 
-def _follow(route: Sequence[Leg], x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
+def _follow(route: Sequence[Stage], x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
+    """Runs the stages of `route` from `x` to `y`, through temporary tensors."""
     device = x.device
-    for leg in route:
-        is_last = leg is route[-1]
-        target = y if is_last else executor.allocate(device, leg.writes)
-        if leg.problem is None:
+    for stage in route:
+        is_last = stage is route[-1]
+        target = y if is_last else executor.allocate(device, stage.writes)
+        if stage.problem is None:
             executor.copy_into(target, x)
         else:
-            executor.plan_for(leg.problem, device, algorithm).run({"input": x, "output": target})
+            executor.plan_for(stage.problem, device, algorithm).run({"input": x, "output": target})
         x = target
 
 
 def _pointwise(
-    executor: Executor, step: Step, x: Tensor, y: Tensor, *, other: Tensor | None = None, unit: float = 1.0
+    executor: Executor,
+    step: PointwiseStep,
+    x: Tensor,
+    y: Tensor,
+    *,
+    other: Tensor | None = None,
+    unit: float = 1.0,
 ) -> None:
-    """`other` must be dense, in the order of `y`."""
+    """Runs one element-wise step, with copies where `x` or `y` is not dense. `other` must be dense, in `y`'s order."""
     by_pixel = step in ("premultiply", "unpremultiply")
     order = tuple(range(x.ndim)) if by_pixel else axis_order(y.shape, y.strides)
     if not x._layout.is_dense(order):

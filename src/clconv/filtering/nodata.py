@@ -16,7 +16,7 @@ from ..ops.filter.nodata import NodataProblem, NodataStep, as_element, matches
 from ..runtime.device import capabilities_of
 from ..runtime.tensor import Tensor
 from .executor import Executor
-from .filters import Filter, Reach, Separable
+from .filters import Filter, Halo, Separable
 from .routes import axis_order
 
 #: float32 holds every whole number up to this.
@@ -24,7 +24,7 @@ _WHOLE_FLOAT32 = 2**24
 
 
 def border_without(blur: Separable, nodata: float, dtype: DType) -> Separable:
-    """A constant border of nodata takes no part, which is what "renormalize" does."""
+    """Replaces a constant border that equals `nodata` by "renormalize", which likewise leaves those taps out."""
     element, border = as_element(nodata, dtype), as_element(blur.cval, dtype)
     if element is None or border is None:
         is_nodata = blur.cval == nodata or (math.isnan(blur.cval) and math.isnan(nodata))
@@ -56,15 +56,15 @@ class WithoutNodata(Filter):
         if not x._layout.is_dense(order):
             x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
         is_whole = self.blur.is_exact(x.dtype, y.dtype) and not by_alpha
-        summed = self._whole_sum_type(x) if is_whole else accumulator_type(x.dtype, y.dtype)
+        acc_type = self._whole_sum_type(x) if is_whole else accumulator_type(x.dtype, y.dtype)
         channels = x.shape[-1] if by_alpha else 1
         image = Layout.dense((x.size // channels, channels), x.dtype)
 
         def run_step(step: NodataStep, **operands: Tensor) -> None:
-            problem = NodataProblem(step, image, summed, self.nodata, self.blur.plain_sums)
+            problem = NodataProblem(step, image, acc_type, self.nodata, self.blur.plain_sums)
             executor.plan_for(problem, x.device, None).run({"input": x, **operands})
 
-        masked, totals, weights = (executor.empty(x.device, x.shape, summed, order) for _ in range(3))
+        masked, totals, weights = (executor.empty(x.device, x.shape, acc_type, order) for _ in range(3))
         blur_values, blur_weights = self._blurs()
         run_step("values", output=masked)
         blur_values.run(masked, totals, algorithm, executor)
@@ -80,7 +80,10 @@ class WithoutNodata(Filter):
             replace(self, channel_axis=None).run(x[..., -1], y[..., -1], algorithm, executor)
 
     def _blurs(self) -> tuple[Separable, Separable]:
-        """For the values and for the weights. Any common factor cancels, so boxes only add, and stay exact."""
+        """The blurs of the values and of the weights.
+
+        A common factor cancels in their quotient, so boxes are left unscaled, which keeps sums of integers exact.
+        """
         is_constant = self.blur.passes[0][1].mode == "constant"
         border_weight = (1.0 if self.channel_axis is None else max(self.blur.cval, 0.0)) * is_constant
         blur = _with_mode(self.blur, "renormalize", "constant")
@@ -101,8 +104,8 @@ class WithoutNodata(Filter):
             )
         return FLOAT64
 
-    def reach(self, axis: int) -> Reach:
-        return Reach(whole=True) if axis == self.channel_axis else self.blur.reach(axis)
+    def halo(self, axis: int) -> Halo:
+        return Halo(whole=True) if axis == self.channel_axis else self.blur.halo(axis)
 
     @property
     def work(self) -> int:

@@ -1,4 +1,4 @@
-"""Turns a filter over any array into the problems that kernels take, with the copies that they need."""
+"""Lowers a filter over an array of any shape to a route: the problems that kernels take, and copies between them."""
 
 import math
 from collections.abc import Sequence
@@ -15,17 +15,17 @@ from ..ops.filter.dense.dense import AXES, DenseProblem
 from ..ops.filter.elements import accumulator_type
 from ..ops.filter.separable.problem import PlaneProblem
 
-#: Up to this many elements behind an axis count as a pixel's channels.
+#: The axes inside a filtered one count as a pixel's channels if they have at most this many elements.
 _PLANE_CHANNELS, _DENSE_CHANNELS = 16, 4
-#: Kernels work along rows, so an array with shorter ones and many of them is turned first.
+#: Kernels vectorise along rows, so a large array with short rows is transposed first.
 _SHORT_ROW, _MANY_ELEMENTS = 16, 2**14
 
-Passes = tuple[tuple[int, AxisFilter], ...]
+AxisFilters = tuple[tuple[int, AxisFilter], ...]
 Groups = Sequence[Sequence[int]]
 
 
-class Leg(NamedTuple):
-    """One step of a route. It reads what the leg before wrote."""
+class Stage(NamedTuple):
+    """One step of a route: a problem or a copy. It reads what the stage before it wrote."""
 
     #: None for a plain copy.
     problem: Problem | None
@@ -42,7 +42,7 @@ def axis_order(shape: Shape, strides: Shape) -> Shape:
 
 
 def _working_order(layout: Layout, filtered: Sequence[int]) -> list[int]:
-    """The axes that matter, outermost first."""
+    """The order in which kernels see the axes, outermost first. Unfiltered axes of length 1 are left out."""
     shape = layout.shape
     order = [axis for axis in axis_order(shape, layout.strides) if shape[axis] > 1 or axis in filtered]
     last = max(map(order.index, filtered), default=0)
@@ -71,44 +71,48 @@ def _grouped(layout: Layout, groups: Groups) -> Layout | None:
 
 
 class _Route:
+    """Builds a route stage by stage, and tracks the layout of the latest result."""
+
     def __init__(self, given: Layout, wanted: Layout, order: Sequence[int]) -> None:
         self._current, self._wanted = given, wanted
         self._order = [*(axis for axis in range(len(given.shape)) if axis not in order), *order]
-        self._summed = accumulator_type(given.dtype, wanted.dtype)
-        self.legs: list[Leg] = []
+        self._acc_type = accumulator_type(given.dtype, wanted.dtype)
+        self.stages: list[Stage] = []
 
     def operands(self, groups: Groups, is_last: bool) -> tuple[Layout, Layout]:
         """The next problem's input and output. Copies the input first if its strides do not suit."""
         shape = self._current.shape
         if _grouped(self._current, groups) is None:
             self._current = Layout.dense(shape, self._current.dtype, self._order)
-            self.legs.append(Leg(None, self._current))
+            self.stages.append(Stage(None, self._current))
         reads = _grouped(self._current, groups)
         self._current = self._wanted
         if not is_last or _grouped(self._wanted, groups) is None:
-            self._current = Layout.dense(shape, self._wanted.dtype if is_last else self._summed, self._order)
+            self._current = Layout.dense(
+                shape, self._wanted.dtype if is_last else self._acc_type, self._order
+            )
         writes = _grouped(self._current, groups)
         assert reads
         assert writes
         return reads, writes
 
     def add(self, problem: Problem) -> None:
-        self.legs.append(Leg(problem, self._current))
+        self.stages.append(Stage(problem, self._current))
 
-    def finished(self) -> tuple[Leg, ...]:
-        return (*self.legs, *(() if self._current is self._wanted else (Leg(None, self._wanted),)))
+    def finished(self) -> tuple[Stage, ...]:
+        return (*self.stages, *(() if self._current is self._wanted else (Stage(None, self._wanted),)))
 
 
 @lru_cache(1024)
 def separable_route(
-    passes: Passes, cval: float, exact: bool, plain_sums: bool, given: Layout, wanted: Layout
-) -> tuple[Leg, ...]:
+    passes: AxisFilters, cval: float, exact: bool, plain_sums: bool, given: Layout, wanted: Layout
+) -> tuple[Stage, ...]:
     """`passes` holds at least one filter, and no identity. An exact box has at most two, on adjacent axes."""
     filters = dict(passes)
     order = _working_order(given, list(filters))
     if exact and np.ptp([order.index(axis) for axis in filters]) > 1:
         order.sort()
-    # SciPy pads with cval anew before each pass, so the order shows unless every pass keeps cval as it is.
+    # SciPy pads with cval anew before each pass, so the passes commute only if each maps a constant to itself.
     pads = cval != 0 and any(one.mode == "constant" for one in filters.values())
     are_sums = all(one.is_sum for one in filters.values())
     may_reorder = not pads or are_sums or all(one.keeps_level for one in filters.values())
@@ -150,7 +154,7 @@ def dense_route(
     cval: float,
     given: Layout,
     wanted: Layout,
-) -> tuple[Leg, ...]:
+) -> tuple[Stage, ...]:
     filtered = [axis for axis, size in enumerate(window) if size > 1]
     order = _working_order(given, filtered)
     groups: list[list[int]] = []

@@ -17,14 +17,14 @@ from ..core.layout import Array, DType, Shape, ceil_div
 from ..runtime.call import overlaps
 from ..runtime.device import Device, capabilities_of
 from ..runtime.threads import ThreadPool
-from .filters import Filter, Reach
+from .filters import Filter, Halo
 from .routes import axis_order
 
-#: Displays give up on a launch after about two seconds. The estimate assumes a tenth of the peak rate.
+#: A display's watchdog ends a launch after about two seconds. The estimate assumes a tenth of the peak rate.
 _LAUNCH_SECONDS, _EFFICIENCY = 1.0, 0.1
-#: Tiles under way at once: one is read and sent while another is filtered and fetched.
+#: Double buffering: one tile is read and uploaded while another is filtered and downloaded.
 _IN_FLIGHT = 2
-#: Data on disk may be larger than the host's memory.
+#: The largest tile of an array on disk, which may be larger than the host's memory.
 _STORED_TILE_ELEMENTS = 2**26
 
 Box = tuple[slice, ...]
@@ -42,10 +42,10 @@ def element_limit(what: Filter, array: Any, result: DType, out: Any, device: Dev
     """The most elements that one call should take."""
     capabilities = capabilities_of(device)
     # An integer box may sum in 64 bits.
-    sum_bytes = (
+    acc_bytes = (
         4 if array.dtype.kind == result.kind == "f" and max(array.dtype.itemsize, result.itemsize) < 8 else 8
     )
-    limit = min(capabilities.max_buffer, device.memory // (what.working_arrays + 2)) // sum_bytes
+    limit = min(capabilities.max_buffer, device.memory // (what.working_arrays + 2)) // acc_bytes
     if capabilities.kind == "gpu":
         limit = min(limit, int(_LAUNCH_SECONDS * _EFFICIENCY * capabilities.fma_rate / max(what.work, 1)))
     if _is_on_disk(array) or _is_on_disk(out):
@@ -56,7 +56,10 @@ def element_limit(what: Filter, array: Any, result: DType, out: Any, device: Dev
 def map_tiles(
     on_tile: Callable[[Array], Array], what: Filter, array: Any, result: DType, out: Any, limit: int
 ) -> Any:
-    """A tile at a true border gets no halo there, so the filter's own mode applies; only wrap needs one."""
+    """Applies `on_tile` to tiles of about `limit` elements at most, each with its halo, and writes `out`.
+
+    A tile gets no halo at the array's border, so that the filter's own mode applies. Only "wrap" needs one there.
+    """
     shape = tuple(array.shape)
     if out is None:
         out = (
@@ -67,11 +70,11 @@ def map_tiles(
     _check_out(out, shape, result)
     if not math.prod(shape):
         return out
-    reaches = [what.reach(axis) for axis in range(len(shape))]
+    halos = [what.halo(axis) for axis in range(len(shape))]
     order = axis_order(shape, array.strides) if isinstance(array, np.ndarray) else range(len(shape))
     chunks = (out if is_stored(out) else array).chunks if is_stored(out) or is_stored(array) else None
     tile = _tile_shape(
-        shape, reaches, order, limit if math.prod(shape) <= limit else limit // _IN_FLIGHT, chunks
+        shape, halos, order, limit if math.prod(shape) <= limit else limit // _IN_FLIGHT, chunks
     )
     starts = itertools.product(*(range(0, length, step) for length, step in zip(shape, tile, strict=True)))
     boxes = [
@@ -79,14 +82,14 @@ def map_tiles(
     ]
 
     def filtered(box: Box) -> Array:
-        spans = [_with_halo(*each) for each in zip(box, shape, reaches, strict=True)]
+        spans = [_with_halo(*each) for each in zip(box, shape, halos, strict=True)]
         inner = tuple(slice(b.start - s.start, b.stop - s.start) for b, s in zip(box, spans, strict=True))
         return on_tile(_read(array, spans))[inner]
 
     if len(boxes) == 1 or not _may_share(array, out):
         _write_all(filtered, boxes, out)
         return out
-    # Later tiles still need what earlier ones would overwrite.
+    # In place, a tile would overwrite the halos of later ones, so the results go through a temporary array.
     with tempfile.TemporaryFile() as file:
         held = np.memmap(file, result, "w+", shape=shape) if _is_on_disk(out) else np.empty(shape, result)
         _write_all(filtered, boxes, held)
@@ -95,7 +98,7 @@ def map_tiles(
 
 
 def _write_all(produce: Callable[[Box], Array], boxes: Sequence[Box], out: Any) -> None:
-    """Only this thread writes, since two tiles may share a stored chunk."""
+    """Produces the tiles on a thread pool. Only this thread writes them, since two may share a stored chunk."""
     pending: deque[tuple[Box, Future[Array]]] = deque()
 
     def write_oldest() -> None:
@@ -114,13 +117,12 @@ def _write_all(produce: Callable[[Box], Array], boxes: Sequence[Box], out: Any) 
             pool.shutdown(cancel_futures=True)
 
 
-def _tile_shape(
-    shape: Shape, reaches: Sequence[Reach], order: Sequence[int], limit: int, chunks: Any
-) -> Shape:
+def _tile_shape(shape: Shape, halos: Sequence[Halo], order: Sequence[int], limit: int, chunks: Any) -> Shape:
+    """Halves axes until a tile and its halo fit in `limit` elements, then rounds down to whole stored chunks."""
     tile = list(shape)
 
     def padded(axis: int, length: int) -> int:
-        return min(length + 2 * reaches[axis].depth, shape[axis])
+        return min(length + 2 * halos[axis].width, shape[axis])
 
     def waste(axis: int) -> float:
         """How much halving this axis adds to the work. Small amounts tie, and then the outermost axis wins."""
@@ -128,13 +130,13 @@ def _tile_shape(
         return max(padded(axis, half) / half * tile[axis] / padded(axis, tile[axis]), 1.1)
 
     while math.prod(padded(axis, length) for axis, length in enumerate(tile)) > limit:
-        # Below a quarter of its depth a tile is nearly all halo, and halving it saves nothing.
+        # A tile shorter than a quarter of its halo is nearly all halo, and halving it saves nothing.
         can_halve = [
             axis
             for axis in order
-            if not reaches[axis].whole
-            and tile[axis] > max(reaches[axis].depth // 4, 1)
-            and 2 * reaches[axis].depth + 1 < shape[axis]
+            if not halos[axis].whole
+            and tile[axis] > max(halos[axis].width // 4, 1)
+            and 2 * halos[axis].width + 1 < shape[axis]
         ]
         if not can_halve:
             break
@@ -146,15 +148,15 @@ def _tile_shape(
     return tuple(tile)
 
 
-def _with_halo(part: slice, length: int, reach: Reach) -> slice:
-    start, stop = part.start - reach.depth, part.stop + reach.depth
-    if reach.wraps and stop - start < length:
+def _with_halo(part: slice, length: int, halo: Halo) -> slice:
+    start, stop = part.start - halo.width, part.stop + halo.width
+    if halo.wraps and stop - start < length:
         return slice(start, stop)
-    return slice(0, length) if reach.wraps else slice(max(start, 0), min(stop, length))
+    return slice(0, length) if halo.wraps else slice(max(start, 0), min(stop, length))
 
 
 def _read(array: Any, spans: Sequence[slice]) -> Array:
-    """A span that passes an end of its axis goes on at the other."""
+    """Reads a slice of `array`. A span that passes an end of its axis wraps round to the other."""
     for axis, (span, length) in enumerate(zip(spans, array.shape, strict=True)):
         if span.start < 0 or span.stop > length:
             pieces = slice(span.start % length, length), slice(0, span.stop % length)
@@ -191,7 +193,7 @@ def _mapped_file(array: Any) -> Any:
 
 
 def share_memory(array: Array, out: Array) -> bool:
-    """Two maps of one file have different addresses."""
+    """Whether the arrays overlap. Two maps of one file count too, although their addresses differ."""
     files = _mapped_file(array), _mapped_file(out)
     try:
         return overlaps(array, out) or (None not in files and Path(files[0]).samefile(files[1]))

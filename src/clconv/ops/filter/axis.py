@@ -9,12 +9,12 @@ from ...core.layout import Array
 SCIPY_MODES = ("reflect", "constant", "nearest", "mirror", "wrap")
 MODES = (*SCIPY_MODES, "renormalize")
 
-#: The source of a position that no element stands for. It holds the fill value.
+#: The index that `sources` gives for a position which holds the fill value, and no element.
 NOWHERE = -1
 
 
 def sources(positions: Array, length: int, mode: str) -> Array:
-    """The element that stands at each position, inside the axis or out."""
+    """The index of the element that each position reads under the border `mode`, or NOWHERE."""
     if mode == "nearest":
         return np.asarray(np.clip(positions, 0, length - 1))
     if mode in ("constant", "renormalize"):
@@ -90,7 +90,7 @@ class AxisFilter(NamedTuple):
         return self.is_box and bool(self.taps[0] == 1)
 
     def folded(self, length: int) -> "AxisFilter":
-        """The same filter for an axis of this length, with taps that always meet one element added up."""
+        """An equivalent, shorter filter for an axis of this length: taps that always read one element are added up."""
         if self.radius <= length:
             return self
         offsets = np.arange(self.size) - self.before
@@ -109,7 +109,7 @@ class AxisFilter(NamedTuple):
         return (self.before, self.after) if self.mode == "renormalize" else (0, 0)
 
     def kept(self, length: int) -> Array:
-        """The sum of the taps that count: for each output in the margins, and once for all between."""
+        """The sum of the taps that "renormalize" keeps: for each output in the margins, and once for all between."""
         if self.mode != "renormalize":
             return np.asarray(self.taps.sum()).reshape(1)
         length = min(length, self.size)

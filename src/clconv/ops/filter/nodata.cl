@@ -1,11 +1,12 @@
 // The steps before and after the two blurs of a normalised convolution. All arrays are dense, and input_t is the
-// image's type. A group owns RUN elements for each of its work-items.
+// image's type. A work-group owns RUN elements for each of its work-items.
 // Expects elements.py's definitions for one lane, and:
 //   INFINITY_BITS  those of infinity where the image is a 16-bit float, which is held as its bits; else 0
 //   NODATA_IS_NAN  so that nodata does not equal itself
 //   divided(x, y)  the quotient, correctly rounded for precision="exact"
 //   whole_t        an integer type that holds an exact box's sums
 //   CHANNELS       above 1 where the last channel is alpha, by which the others are weighted
+//   RUN, THREADS   the elements of a work-item, and the work-items of a work-group
 //   STEP           WEIGHTS, VALUES, MEAN or WHOLE_MEAN
 
 #define WEIGHTS 0
@@ -17,7 +18,7 @@
     const long first = get_group_id(0) * RUN * THREADS + get_local_id(0); \
     for (long i = first, end = min(first + RUN * THREADS, size); i < end; i += THREADS)
 
-// Compares in the image's own type, since a acc_t cannot hold every 64-bit integer.
+// Compares in the image's own type, since an acc_t cannot hold every 64-bit integer.
 inline bool is_nodata(input_t value, input_t nodata) {
 #if INFINITY_BITS
     const int magnitude = value & 0x7fff;
@@ -49,7 +50,7 @@ inline acc_t whole_mean(acc_t total, acc_t count) {
 }
 
 // Divides the blurred values by the blurred weights, and puts nodata back. A valid result that would be stored as
-// nodata becomes `below` or `above`, its neighbours in the type. `level` is nodata as a acc_t.
+// nodata becomes `below` or `above`, its neighbours in the type. `level` is nodata as an acc_t.
 kernel void take_mean(const global input_t *restrict x, long x_offset, const global acc_t *restrict totals,
                       long totals_offset, const global acc_t *restrict weights, long weights_offset,
                       global output_t *restrict y, long y_offset, long size, input_t nodata, input_t below,

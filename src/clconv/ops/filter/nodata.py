@@ -50,7 +50,7 @@ class NodataProblem(Problem):
     step: NodataStep
     #: With more than one channel, the last is alpha, and weights the others.
     input: Layout
-    summed: DType
+    acc_type: DType
     #: One element of the image's type, as bytes, since a NaN would not equal itself as a plan's key.
     data: bytes
     plain_sums: bool = False
@@ -80,14 +80,14 @@ class NodataProblem(Problem):
         return (Nodata(),)
 
     def operands(self) -> Mapping[str, Layout]:
-        sums = Layout.dense(self.input.shape, self.summed)
+        blurred = Layout.dense(self.input.shape, self.acc_type)
         if self.is_mean:
-            return {"input": self.input, "totals": sums, "weights": sums, "output": self.input}
-        return {"input": self.input, "output": sums}
+            return {"input": self.input, "totals": blurred, "weights": blurred, "output": self.input}
+        return {"input": self.input, "output": blurred}
 
     def tuning_key(self) -> str:
         pixels, channels = self.input.shape
-        return f"{self.step} without nodata {pixels}x{channels} {self.input.dtype} in {self.summed}"
+        return f"{self.step} without nodata {pixels}x{channels} {self.input.dtype} in {self.acc_type}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         at = tuple(points)
@@ -126,7 +126,7 @@ class Nodata(Algorithm[NodataProblem, Run]):
         yield Candidate(Run.on(device), moved / device.memory_rate)
 
     def recipe(self, problem: NodataProblem, device: Capabilities, parameters: Run) -> Recipe:
-        operands, given, summed = problem.operands(), problem.input.dtype, problem.summed
+        operands, given, acc_type = problem.operands(), problem.input.dtype, problem.acc_type
         constants = source.defines(
             RUN=parameters.run,
             THREADS=parameters.threads,
@@ -134,10 +134,10 @@ class Nodata(Algorithm[NodataProblem, Run]):
             CHANNELS=problem.input.shape[1],
             INFINITY_BITS=int(np.array(np.inf, given).view(np.uint16)) if given in STORAGE_ONLY else 0,
             NODATA_IS_NAN=bool(np.isnan(problem.nodata)),
-            whole_t="int" if summed == FLOAT32 else "long",
+            whole_t="int" if acc_type == FLOAT32 else "long",
         )
-        text = elements.element_source(given, operands["output"].dtype, summed, elements.INT64) + constants
-        text += elements.division_source(summed, device) if problem.plain_sums else _DIVISION
+        text = elements.element_source(given, operands["output"].dtype, acc_type, elements.INT64) + constants
+        text += elements.division_source(acc_type, device) if problem.plain_sums else _DIVISION
         text += source.include(__file__, "nodata.cl")
         scalars = problem.nodata, *(problem.neighbours if problem.is_mean else ())
         arguments: tuple[Argument, ...] = (
@@ -145,7 +145,7 @@ class Nodata(Algorithm[NodataProblem, Run]):
             *longs(problem.input.size),
             # The kernel holds 16-bit floats and bool as unsigned integers.
             *(one.view(f"u{given.itemsize}") if given in (*STORAGE_ONLY, bool) else one for one in scalars),
-            *([summed.type(problem.nodata)] if problem.is_mean else []),
+            *([acc_type.type(problem.nodata)] if problem.is_mean else []),
         )
         groups = ceil_div(problem.input.size, parameters.run * parameters.threads)
         kernel = "take_mean" if problem.is_mean else "mask"

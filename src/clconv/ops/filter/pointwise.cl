@@ -1,5 +1,8 @@
-// The steps between filters that treat each element, or each pixel, alone. A group owns RUN vectors for each of
-// its work-items. All arrays are dense. The last of a pixel's channels is alpha.
+// The element-wise steps between filters. All arrays are dense, and the last of a pixel's channels is alpha. Each of
+// a work-group's THREADS work-items takes RUN vectors.
+//
+// Expects elements.py's definitions, CHANNELS, LANE_NUMBERS (the vector 0, 1, ...), and COMBINE and WEIGH, which
+// each name one of the functions below.
 
 #define FOR_EACH_VECTOR(i, size) \
     const long first = (get_group_id(0) * RUN * THREADS + get_local_id(0)) * LANES; \
@@ -20,7 +23,7 @@ inline vec unpremultiply(vec colour, acc_t alpha, acc_t inverse_unit) {
     return alpha == 0 ? (vec)0 : colour / (alpha * inverse_unit);
 }
 
-// A vector is one element, or one whole pixel.
+// Applies WEIGH to the colour channels, and copies alpha. A vector is one element, or one whole pixel.
 kernel void weigh(const global input_t *restrict x, long x_offset, global output_t *restrict y, long y_offset,
                   long size, acc_t inverse_unit) {
     FOR_EACH_VECTOR(i, size) {

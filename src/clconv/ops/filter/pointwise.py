@@ -13,7 +13,7 @@ from ...core.problem import Algorithm, Candidate, Problem
 from ...core.recipe import Argument, Launch, Operand, Recipe, longs
 from . import elements
 
-Step = Literal["convert", "absolute", "add", "magnitude", "premultiply", "unpremultiply"]
+PointwiseStep = Literal["convert", "absolute", "add", "magnitude", "premultiply", "unpremultiply"]
 _PAIRED = ("add", "magnitude")
 _BY_ALPHA = ("premultiply", "unpremultiply")
 
@@ -22,7 +22,7 @@ _BY_ALPHA = ("premultiply", "unpremultiply")
 class PointwiseProblem(Problem):
     """Operands are dense (pixels, channels). "add" and "magnitude" read "other" too, laid out as the input."""
 
-    step: Step
+    step: PointwiseStep
     input: Layout
     output: Layout
     #: The alpha that leaves colour as it is.
@@ -79,7 +79,7 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
 
     def recipe(self, problem: PointwiseProblem, device: Capabilities, parameters: Run) -> Recipe:
         given, result = problem.input.dtype, problem.output.dtype
-        summed, by_alpha = elements.accumulator_type(given, result), problem.step in _BY_ALPHA
+        acc_type, by_alpha = elements.accumulator_type(given, result), problem.step in _BY_ALPHA
         channels, size = problem.input.shape[1] if by_alpha else 1, problem.input.size
         width = channels if device.kind == "cpu" and channels in (2, 4) else 1
         constants = source.defines(
@@ -90,11 +90,11 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
             COMBINE="convert" if by_alpha else problem.step,
             WEIGH=problem.step if by_alpha else "premultiply",
         )
-        text = elements.element_source(given, result, summed, elements.INT64, width) + constants
+        text = elements.element_source(given, result, acc_type, elements.INT64, width) + constants
         text += source.include(__file__, "pointwise.cl")
         arguments: tuple[Argument, ...]
         if by_alpha:
-            arguments = Operand("input"), Operand("output"), *longs(size), summed.type(1 / problem.unit)
+            arguments = Operand("input"), Operand("output"), *longs(size), acc_type.type(1 / problem.unit)
         else:
             other = Operand("other" if problem.step in _PAIRED else "input")
             arguments = Operand("input"), other, Operand("output"), *longs(size)

@@ -1,4 +1,6 @@
-// Sums the input over the rows and the columns that the tables give, by their weights. A tap of -1 is not read.
+// Weighted resampling: sums the input over the rows and the columns that the tables give, by their weights. A tap of
+// -1 is not read. This is the body of a pointwise map (see nest.cl), and expects vector_t, ROWS_TAPS and
+// COLUMNS_TAPS.
 inline void evaluate(const Arrays a, const offset_t *at) {
     vector_t total = 0;
     for (int r = 0; r < ROWS_TAPS; r++) {

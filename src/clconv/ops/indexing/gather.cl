@@ -1,4 +1,5 @@
-// Copies the input from the place along one axis that `indices` give. One that is out of range gives zero.
+// Gather: copies the input from the position along one axis that `indices` give. An index out of range gives zero.
+// This is the body of a pointwise map (see nest.cl), and expects vector_t.
 inline void evaluate(const Arrays a, const offset_t *at) {
     const long given = a.indices[at[AT_INDICES]], place = given < 0 ? given + a.length : given;
     const bool exists = place >= 0 && place < a.length;

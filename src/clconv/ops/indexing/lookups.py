@@ -1,4 +1,4 @@
-"""Resampling and gathering: maps whose input is read at places that other arrays give."""
+"""Resampling and gathering: pointwise maps that read their input at indices which other arrays give."""
 
 import math
 from collections.abc import Mapping
@@ -22,9 +22,12 @@ _ONE_TAP = np.zeros((1, 1), np.int32)
 def resample_recipe(
     x: Layout, y: Layout, taps: Mapping[int, Taps], fill: float, device: Capabilities
 ) -> Recipe:
-    """`taps` is for one axis or two. Either all have weights, or none has."""
+    """Resamples one axis or two by the tables in `taps`. Either all of them have weights, or none has."""
     is_weighted = any(table.weights is not None for table in taps.values())
-    arrays = {"input": _looked_into(x, y, list(taps)), "output": NestArray(Operand("output"), y, True)}
+    arrays = {
+        "input": _looked_into(x, y, list(taps)),
+        "output": NestArray(Operand("output"), y, is_written=True),
+    }
     with np.errstate(all="ignore"):
         numbers: dict[str, np.generic[Any]] = {
             "fill": types.computed(y.dtype).type(np.asarray(fill).astype(y.dtype))
@@ -48,7 +51,7 @@ def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capa
     """`indices` are broadcast to the output's shape."""
     arrays = {
         "input": _looked_into(x, y, [axis]), "indices": NestArray(Operand("indices"), indices),
-        "output": NestArray(Operand("output"), y, True),
+        "output": NestArray(Operand("output"), y, is_written=True),
     }  # fmt: skip
     nest = _nest(arrays, x, device, ("indices",))
     text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.include(__file__, "gather.cl")
@@ -62,7 +65,7 @@ def _nest(arrays: Mapping[str, NestArray], x: Layout, device: Capabilities, tabl
 
 
 def _looked_into(x: Layout, y: Layout, axes: list[int]) -> NestArray:
-    """The input as the nest sees it, standing still along the axes that the kernel steps along itself."""
+    """The input as the loop nest sees it: with a stride of zero along `axes`, which the kernel indexes itself."""
     strides = tuple(0 if axis in axes else stride for axis, stride in enumerate(x.strides))
     alignment = math.gcd(x.alignment, *(x.strides[axis] * x.dtype.itemsize for axis in axes))
     return NestArray(Operand("input"), Layout(y.shape, strides, x.dtype, alignment))

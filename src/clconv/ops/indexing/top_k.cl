@@ -1,6 +1,9 @@
-// A row is cut into runs, and each run lists the places of its best k elements, in order, where the run starts.
-// A work-item owns one element, finds how many come before it, and writes its place there. The last launch, whose
-// run is the whole row, writes to the output.
+// Top-k by a merge sort of indices that keeps only the best k of each sorted run. `sort_runs` sorts runs of
+// FIRST_RUN elements, and each launch of `merge_runs` merges pairs of runs. A run's list of indices is stored at the
+// run's own offset. A work-item owns one element: it finds its rank, by counting or by binary search, and writes its
+// index there. The last launch, whose run is the whole row, writes to the output.
+//
+// Expects data_t, key_t, KEY(p), which loads an element as a key_t, LARGEST and FIRST_RUN.
 
 #define PARAMETERS                                                                                        \
     const global data_t *x, long x_offset, global long *y, long y_offset, const global int *lists,        \

@@ -1,15 +1,19 @@
-// y = a b, for a stack of matrices. A work-item owns ROWS rows of y: on a CPU all of their columns, WIDTH at a time,
-// and on a GPU just WIDTH of them. `stack` has a row for each leading axis: its length, and its stride in a, b and y.
+// Batched GEMM, y = a b, blocked in registers and without local memory. A work-item owns ROWS rows of y: on a CPU
+// all of their columns, WIDTH at a time, and on a GPU just WIDTH of them. `stack` has a row for each batch axis: its
+// length, and its stride in a, b and y.
+//
+// Expects the definitions of `vector_source`, ROWS, WIDTH, IS_CPU, KERNEL, vector_t with its GET and PUT, and
+// RIGHT_LANES and OUTPUT_LANES, the elements that one access to b and to y may move.
 
 #define EACH_ROW _Pragma("unroll") for (int r = 0; r < ROWS; r++)
 #define BLOCK 256  // long sums go in blocks, which keeps their rounding error small
 
 inline void add_products(vector_t *totals, const global data_t **rows, long a_k, const global data_t *b, long b_k,
-                         long b_n, long depth, int count) {
-    for (long first = 0; first < depth; first += BLOCK) {
+                         long b_n, long gemm_k, int count) {
+    for (long first = 0; first < gemm_k; first += BLOCK) {
         vector_t acc[ROWS];
         EACH_ROW acc[r] = 0;
-        for (long k = first; k < min(first + BLOCK, depth); k++) {
+        for (long k = first; k < min(first + BLOCK, gemm_k); k++) {
             const vector_t factors = GET(b + k * b_k, b_n, RIGHT_LANES, count);
             EACH_ROW acc[r] += load(rows[r] + k * a_k) * factors;
         }
@@ -20,10 +24,10 @@ inline void add_products(vector_t *totals, const global data_t **rows, long a_k,
 KERNEL void multiply(const global data_t *a, long a_offset, long a_m, long a_k,
                      const global data_t *b, long b_offset, long b_k, long b_n,
                      global data_t *y, long y_offset, long y_m, long y_n,
-                     long height, long depth, long width, long tasks, const global long *stack, int axes) {
+                     long gemm_m, long gemm_k, long gemm_n, long tasks, const global long *stack, int axes) {
     long task = get_global_id(0);
     if (task >= tasks) return;
-    const long across = IS_CPU ? 1 : (width + WIDTH - 1) / WIDTH, down = (height + ROWS - 1) / ROWS;
+    const long across = IS_CPU ? 1 : (gemm_n + WIDTH - 1) / WIDTH, down = (gemm_m + ROWS - 1) / ROWS;
     const long left = task % across * WIDTH, top = task / across % down * ROWS;
     task /= across * down;
     for (int axis = 0; axis < axes; axis++, stack += 4) {
@@ -32,14 +36,14 @@ KERNEL void multiply(const global data_t *a, long a_offset, long a_m, long a_k,
         a_offset += place * stack[1], b_offset += place * stack[2], y_offset += place * stack[3];
     }
     const global data_t *rows[ROWS];
-    EACH_ROW rows[r] = a + a_offset + min(top + r, height - 1) * a_m;
-    for (long column = left; column < (IS_CPU ? width : left + 1); column += WIDTH) {
-        const int count = min(width - column, (long)WIDTH);
+    EACH_ROW rows[r] = a + a_offset + min(top + r, gemm_m - 1) * a_m;
+    for (long column = left; column < (IS_CPU ? gemm_n : left + 1); column += WIDTH) {
+        const int count = min(gemm_n - column, (long)WIDTH);
         vector_t totals[ROWS];
         EACH_ROW totals[r] = 0;
-        if (count == WIDTH) add_products(totals, rows, a_k, b + b_offset + column * b_n, b_k, b_n, depth, WIDTH);
-        else add_products(totals, rows, a_k, b + b_offset + column * b_n, b_k, b_n, depth, count);
-        EACH_ROW if (top + r < height)
+        if (count == WIDTH) add_products(totals, rows, a_k, b + b_offset + column * b_n, b_k, b_n, gemm_k, WIDTH);
+        else add_products(totals, rows, a_k, b + b_offset + column * b_n, b_k, b_n, gemm_k, count);
+        EACH_ROW if (top + r < gemm_m)
             PUT(totals[r], y + y_offset + (top + r) * y_m + column * y_n, y_n, OUTPUT_LANES, count);
     }
 }

@@ -49,7 +49,7 @@ class Batched(Algorithm[MatmulProblem, Block]):
     def recipe(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> Recipe:
         left, right, output = problem.left, problem.right, problem.output
         is_cpu, (*stack, rows, columns) = device.kind == "cpu", output.shape
-        height, width, group = parameters
+        height, width, group_size = parameters
         constants = source.defines(
             ROWS=height, WIDTH=width, vector_t=f"acc{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
             RIGHT_LANES=lanes(right, -1, device), OUTPUT_LANES=lanes(output, -1, device), IS_CPU=is_cpu,
@@ -64,7 +64,7 @@ class Batched(Algorithm[MatmulProblem, Block]):
             Operand("output"), *longs(*output.strides[-2:], rows, left.shape[-1], columns, tasks),
             Table(np.array(table, np.int64).tobytes()), *ints(len(table)),
         )  # fmt: skip
-        return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group),), (group,)),))
+        return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
 
 
 def _default(device: Capabilities) -> Block:

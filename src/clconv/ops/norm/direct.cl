@@ -1,8 +1,12 @@
-// The array is a set of lines, each along the output's innermost axis. A work-item owns RUN vectors of each of
-// `lines` lines: neighbours on a CPU, and interleaved with other work-items' on a GPU.
+// Applies batch normalisation and its activation, with the coefficients from terms.cl. The array is a set of lines
+// along the output's innermost axis. A work-item owns RUN vectors of each of `lines` lines. They are neighbours on a
+// CPU; a GPU INTERLEAVES them with other work-items', so that accesses are coalesced.
 //
 // `axes` lists the RANK axes that number the lines, innermost first. With CHANNELS_INSIDE the channels cycle
 // along a line; without, a line has one channel.
+//
+// Also expects the definitions of `vector_source`, KERNEL, index_t, UNROLL_RUN, WIDTH, vector_t with its GET and
+// PUT, X_LANES, Y_LANES, ACTIVATE, HAS_SLOPES, LOAD_TERMS and TERMS_ARE_ALIGNED.
 
 typedef struct { long length, x_step, y_step, channel_step; } Axis;
 
@@ -41,7 +45,7 @@ KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t
         const global data_t *from = x + x_offset + line * outer.x_step;
         global data_t *to = y + y_offset + line * outer.y_step;
         const global acc_t *line_terms = terms + line * outer.channel_step;
-        // A GPU has all its reads under way before it writes, as it must assume that x and y are one array.
+        // x and y may alias, so the compiler cannot move a load above a store. On a GPU, issue all the loads first.
         vector_t ahead[INTERLEAVES ? RUN : 1];
         if (INTERLEAVES)
             UNROLL_RUN for (int i = 0; i < RUN; i++)

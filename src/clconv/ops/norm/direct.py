@@ -23,7 +23,7 @@ _CPU_KERNEL = "kernel __attribute__((vec_type_hint(acc4), min_vector_width(512))
 
 
 class Run(NamedTuple):
-    #: Of one work-item.
+    #: The vectors that one work-item takes from a line.
     vectors: int
 
 
@@ -42,10 +42,10 @@ class Direct(Algorithm[NormProblem, Run]):
 
     def candidates(self, problem: NormProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
         is_cpu, vectors = device.kind == "cpu", problem.output.size / _width(problem, device)
-        slots = device.compute_units * (1 if is_cpu else 1024)
+        wave_size = device.compute_units * (1 if is_cpu else 1024)
         for run in (1024, 128) if is_cpu else (1, 2, 4):
-            # Each work-item must find its place, and the last round of them leaves the device part idle.
-            overhead = 1 + (8 if is_cpu else 0.2) / run + 0.5 * run * slots / vectors
+            # Short runs pay for each work-item's index arithmetic, and long ones for a partly filled last wave.
+            overhead = 1 + (8 if is_cpu else 0.2) / run + 0.5 * run * wave_size / vectors
             yield Candidate(Run(run), 2 * problem.output.nbytes / device.memory_rate * overhead + 6e-6)
 
     def recipe(self, problem: NormProblem, device: Capabilities, parameters: Run) -> Recipe:
@@ -80,12 +80,17 @@ class Direct(Algorithm[NormProblem, Run]):
             Operand("input"), Operand("output"), _terms(problem, pitch), table,
             *longs(pitch, problem.channels, *inner[:3], chunks, lines, line_tasks, channel_jump, tasks),
         )  # fmt: skip
-        group = 1 if is_cpu else min(_GPU_GROUP, device.max_group)
-        return Recipe((Launch(text, "normalize_lines", arguments, (ceil_div(tasks, group),), (group,)),))
+        group_size = 1 if is_cpu else min(_GPU_GROUP, device.max_group)
+        return Recipe(
+            (Launch(text, "normalize_lines", arguments, (ceil_div(tasks, group_size),), (group_size,)),)
+        )
 
 
 def _axes(problem: NormProblem) -> list[_Axis]:
-    """Two or more, innermost first, joined where both arrays allow. Channels join only as the innermost."""
+    """The axes, innermost first and at least two, merged where both arrays allow.
+
+    The channel axis merges with outer ones only if it is the innermost.
+    """
     x, y = problem.input, problem.output
     axes: list[_Axis] = []
     for index in reversed(y.order):
@@ -114,16 +119,16 @@ def _width(problem: NormProblem, device: Capabilities) -> int:
 
 
 def _terms(problem: NormProblem, pitch: int) -> Packed:
-    sums, layouts = accumulator_type(problem.dtype), problem.operands()
+    acc_type, layouts = accumulator_type(problem.dtype), problem.operands()
     arguments: list[Argument] = []
     for wanted in ("mean", "variance", "weight", "bias"):
-        name = wanted if wanted in layouts else "mean"  # it fills the place, and is not read there
+        name = wanted if wanted in layouts else "mean"  # a placeholder, which the kernel does not read
         arguments += [Operand(name), *longs(*layouts[name].strides)]
-    slopes = np.array(problem.slopes or [0], sums)
+    slopes = np.array(problem.slopes or [0], acc_type)
     arguments += [
         Table(slopes.tobytes()), *ints("weight" in layouts, "bias" in layouts),
-        *longs(len(slopes), problem.channels, pitch), sums.type(problem.eps),
+        *longs(len(slopes), problem.channels, pitch), acc_type.type(problem.eps),
     ]  # fmt: skip
     text = access.float_types(problem.mean.dtype) + source.include(__file__, "terms.cl")
     launch = Launch(text, "terms", tuple(arguments), (pitch // _TERMS_GROUP,), (_TERMS_GROUP,))
-    return Packed(4 * pitch * sums.itemsize, launch)
+    return Packed(4 * pitch * acc_type.itemsize, launch)

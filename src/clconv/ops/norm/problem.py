@@ -71,6 +71,6 @@ class NormProblem(Problem):
         return self.activation.apply(normal * term("weight", 1.0) + term("bias"), slopes)
 
     def for_tuning(self) -> "NormProblem":
-        """A user's expression has no NumPy form."""
+        """The problem with a safe `eps`, and without a user's expression, for which there is no NumPy reference."""
         activation = self.activation if isinstance(self.activation, BuiltIn) else IDENTITY
         return replace(self, eps=_TUNING_EPS, activation=activation)

@@ -1,5 +1,6 @@
-// Writes four rows of `pitch` terms: mean, scale, bias and slope. A row repeats the channels until it is full,
-// so that a vector may run from one pixel's channels into the next one's. A work-item owns one column.
+// Precomputes batch normalisation's coefficients, as four rows of `pitch` terms: mean, scale, bias and slope. A row
+// repeats the channels until it is full, so that a vector may run from one pixel's channels into the next one's. A
+// work-item owns one column. Expects data_t, acc_t and `load`.
 
 #define VECTOR(name) const global data_t *name, long name##_offset, long name##_step
 #define AT(name) load(name + name##_offset + channel * name##_step)

@@ -1,4 +1,4 @@
-"""A formula is a list of steps from a kernel's inputs to its results. This module writes it as OpenCL C."""
+"""A formula is a fused kernel's body, as instructions in SSA form. This module writes it as OpenCL C."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,30 +24,36 @@ MOMENTS = "count", "mean", "mean_low", "squares"
 
 
 class Load(NamedTuple):
+    """Reads the array of this name."""
+
     name: str
 
 
 class Number(NamedTuple):
-    """It goes as an argument, so that formulas which differ only in their numbers share a kernel."""
+    """A constant. It is a kernel argument, so that formulas which differ only in their constants share a kernel."""
 
     value: "np.generic[Any]"
 
 
 class Total(NamedTuple):
-    """Its argument gives the terms. To merge partial moments, it has an argument for each of `MOMENTS`."""
+    """A reduction of its argument. One that merges partial moments has an argument for each of `MOMENTS`."""
 
     #: One of `REDUCTIONS` or `MOMENTS`.
     kind: str
 
 
 class Instruction(NamedTuple):
+    """One step of a formula. Other steps refer to its value by its index in `Formula.steps`."""
+
     action: Load | Number | Total | Function
     dtype: DType
-    #: Earlier steps.
+    #: The indices of earlier steps.
     arguments: tuple[int, ...] = ()
 
 
 class Write(NamedTuple):
+    """Stores the value of `step` in the array of this name."""
+
     name: str
     step: int
 
@@ -62,7 +68,7 @@ class Formula:
     #: The axes that every `Total` reduces, and the results that follow from totals, which lack those axes.
     reduced: Shape = ()
     final_stores: tuple[Write, ...] = ()
-    #: Its place among the formulas that share a kernel.
+    #: Its index among the formulas that share a kernel.
     stage: int = 0
 
     @property
@@ -102,7 +108,7 @@ class Formula:
 
     @cached_property
     def arrays(self) -> set[str]:
-        """The names of those that it loads or stores."""
+        """The names of the arrays that it loads or stores."""
         stores = self.stores + self.final_stores
         results = [*(store.step for store in stores), *self.terms]
         actions = (self.steps[index].action for index in self.needed(results))
@@ -119,7 +125,7 @@ class Formula:
         return Formula(self.shape, tuple(steps), early, self.reduced, late, stage)
 
     def needed(self, results: Iterable[int]) -> list[int]:
-        """The steps behind these, back to loads and totals."""
+        """The steps that `results` depend on, themselves included. The search stops at loads and totals."""
         found = set(results)
         for index in reversed(range(len(self.steps))):
             if index in found and not isinstance(self.steps[index].action, Total):
@@ -129,7 +135,10 @@ class Formula:
     def statements(
         self, stores: Sequence[Write], width: int, mark: str = "", also: Iterable[int] = ()
     ) -> str:
-        """Works out each step i that is needed as `v{i}`, and stores. Totals come from `totals`."""
+        """OpenCL C that computes each step i that `stores` or `also` need, as `v{i}`, and then stores.
+
+        Reductions are read from a struct `totals`. `mark` is "1" for the scalar forms of `read` and `write`.
+        """
         lines = []
         for index in self.needed([*also, *(store.step for store in stores)]):
             action, dtype, arguments = self.steps[index]
@@ -148,7 +157,7 @@ class Formula:
 
 
 def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
-    """What the stages' statements call.
+    """The pragma and the helper functions that the stages' statements need.
 
     Each step is rounded as written, so that it has the same bits in every kernel that works it out. The fused
     multiply-add that this forbids would save nothing in a loop that waits for memory.

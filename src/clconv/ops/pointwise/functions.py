@@ -1,4 +1,4 @@
-"""A pointwise function is one record, from which kernels and constant folding both draw."""
+"""The pointwise functions. Each has its OpenCL C for kernels, and its NumPy form for constant folding."""
 
 import math
 import re
@@ -29,9 +29,10 @@ class Function:
     unsigned: str | None = None
     #: Whether the result is a bool.
     is_test: bool = False
-    #: Replaces `real` in loops, where that may not be correctly rounded. It calls `ops/rounding.py`'s functions.
+    #: A correctly rounded form, which fused loops use in place of `real`. It calls ops/common/rounding.py's
+    #: functions.
     rounded: str | None = None
-    #: Whether its result jumps, as a floor's does, so that the last bit of a real argument can change it wholly.
+    #: Whether it is a step function, such as floor, whose result can jump with the last bit of a real argument.
     is_step: bool = False
     #: The activation that it came from, which a convolution may know a faster way to apply.
     activation: BuiltIn | None = field(default=None, compare=False)
@@ -155,7 +156,7 @@ REDUCTIONS = {
 
 
 def neutral(kind: str, dtype: DType) -> Any:
-    """The reduction of nothing."""
+    """The identity element of a reduction, which is also its result for no elements."""
     if kind in ("sum", "prod"):
         return dtype.type(kind == "prod")
     if is_float(dtype) or dtype.kind == "b":

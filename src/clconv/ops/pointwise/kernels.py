@@ -38,6 +38,7 @@ def _arrays(stages: Sequence[Formula], layouts: Mapping[str, Layout]) -> dict[st
 
 
 def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabilities) -> tuple[Launch, ...]:
+    """The launches for a formula that shares its kernel with no other."""
     if not formula.reduced:
         nest = Nest(arrays, device)
         body = formula.statements(formula.stores, nest.width)
@@ -51,7 +52,10 @@ def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabiliti
 def _in_two(
     formula: Formula, arrays: Mapping[str, NestArray], whole: Reduction, splits: int
 ) -> tuple[Launch, ...]:
-    """The first launch stores each split's totals, and the second reduces those, always in one order."""
+    """A two-pass reduction: the first launch stores each split's partial totals, and the second reduces those.
+
+    Unlike atomics, that adds them in a fixed order.
+    """
     device, kept = whole.nest.device, [1 if a in formula.reduced else n for a, n in enumerate(formula.shape)]
     first, parts = _storing_partials(formula)
     pitch, partials = round_up(math.prod(kept), 16), {}
@@ -59,7 +63,7 @@ def _in_two(
         dense = Layout.dense(kept, types.computed(first.steps[index].dtype), whole.nest.order)
         strides = tuple(stride * (n > 1) for n, stride in zip(kept, dense.strides, strict=True))
         memory = Scratch(name, splits * pitch * dense.dtype.itemsize, like_operand=True)
-        partials[name] = NestArray(memory, Layout(formula.shape, strides, dense.dtype), True)
+        partials[name] = NestArray(memory, Layout(formula.shape, strides, dense.dtype), is_written=True)
 
     # The second launch's steps start with the loads of the partial totals.
     steps = [Instruction(Load(name), first.steps[index].dtype) for name, index in first.final_stores]
@@ -74,7 +78,7 @@ def _in_two(
         moved[index] = len(steps)
         steps.append(step._replace(arguments=arguments))
     stores = tuple(Write(name, moved[step]) for name, step in formula.final_stores)
-    second = Formula((splits, *kept), tuple(steps), (), (0,), stores)
+    second = Formula((splits, *kept), tuple(steps), stores=(), reduced=(0,), final_stores=stores)
     stacked = {
         name: NestArray(
             array.argument,

@@ -1,5 +1,8 @@
-// Calls `evaluate` on every vector. A piece is `run` vectors of one line, and a work-item owns `each` pieces.
-// Pieces are numbered along axis 1 first, so that those of a transposition form tiles.
+// The pointwise map for CPUs: calls `evaluate` on every vector. A piece is `run` vectors of one line, and a
+// work-item owns `each` pieces. Pieces are numbered along axis 1 first, so that a transposition is blocked for the
+// cache.
+//
+// Expects nest.cl's macros, `evaluate`, and FIXED, a bit mask of the arrays that are broadcast along axis 1.
 
 #include "nest.cl"
 

@@ -1,5 +1,8 @@
-// Calls `evaluate` on every vector. Neighbouring work-items own neighbouring vectors.
-// Each takes the lines that lie `starts` apart along axis 1, for which it reads the FIXED arrays once.
+// The pointwise map for GPUs: calls `evaluate` on every vector. Neighbouring work-items own neighbouring vectors, so
+// that accesses are coalesced. Each takes the lines that lie `starts` apart along axis 1.
+//
+// Expects nest.cl's macros, `evaluate`, and FIXED, a bit mask of the arrays that are broadcast along axis 1. A
+// work-item reads those only once.
 
 #include "nest.cl"
 

@@ -1,5 +1,10 @@
-// What every kernel over a nest of loops shares. `table` has a row for each axis: its length, and each array's stride.
-// Vectors of WIDTH elements lie along axis 0. A place in the nest is an offset for each array.
+// Index arithmetic for a loop nest over several strided arrays. `table` has a row for each axis: its length, and
+// each array's stride. Vectors of WIDTH elements lie along axis 0. A position in the nest is an offset for each
+// array.
+//
+// `Nest.head` defines the counts ARRAYS and AXES, WIDTH, IS_CPU, KERNEL, offset_t, index_t, the kernel's PARAMETERS
+// with the FIELDS and VALUES of `Arrays`, and BROADCAST and CONTIGUOUS: bit masks of the arrays whose stride along
+// axis 0 is 0 and 1.
 
 #pragma once
 #include "../common/unroll.cl"
@@ -17,17 +22,17 @@ inline offset_t stride(const Arrays a, int axis, int array) {
     return a.table[axis * (ARRAYS + 1) + 1 + array];
 }
 
-// Where a vector starts. On a CPU the last one steps back to end with the axis; a GPU's divide it.
+// Where a vector starts. On a CPU the last one steps back to end with the axis. On a GPU, WIDTH divides the axis.
 inline offset_t start_of(const Arrays a, index_t vector) {
     return IS_CPU ? min(vector * WIDTH, length_of(a, 0) - WIDTH) : vector * WIDTH;
 }
 
-// `fixed` has a bit for each array that is known to stay in place.
+// Advances a position by `steps` along `axis`. `fixed` has a bit for each array whose stride is known to be 0.
 inline void move(const Arrays a, offset_t *to, const offset_t *from, int axis, offset_t steps, long fixed) {
     EACH_ARRAY(i) to[i] = from[i] + (fixed >> i & 1 ? 0 : steps * stride(a, axis, i));
 }
 
-// Moves to the place that `index` numbers among the axes from `first` to before `end`.
+// Unravels the flat `index` over the axes from `first` to before `end`, and advances `at` by it.
 inline void locate(const Arrays a, offset_t *at, index_t index, int first, int end, long fixed) {
     UNROLL for (int axis = first; axis < end; axis++) {
         const index_t rest = axis + 1 < end ? index / length_of(a, axis) : 0;

@@ -1,4 +1,4 @@
-"""A nest of loops over several arrays of one shape: which axes join, which has the vectors, and `nest.cl`.
+"""A loop nest over several arrays of one shape: merges axes, picks one to vectorise, and sets up `nest.cl`.
 
 Lengths and strides go in a table, so the source depends only on types and on the kinds of access.
 """
@@ -47,7 +47,10 @@ class Axis(NamedTuple):
 
 
 class Nest:
-    """`axes[0]` has the vectors. Where an array in `looked_up` moves along it, each element is taken alone."""
+    """The loops of one kernel, innermost first. `axes[0]` is vectorised.
+
+    `looked_up` names arrays of indices. If one varies along `axes[0]`, the vectors have a single element.
+    """
 
     def __init__(
         self, arrays: Mapping[str, NestArray], device: Capabilities, reduced: Collection[int] = (),
@@ -76,10 +79,11 @@ class Nest:
 
     @property
     def spare_axis(self) -> Axis:
+        """An axis of length 1, to pad the nest to the rank that a kernel expects."""
         return Axis(1, (0,) * len(self.arrays))
 
     def fixed_along(self, axes: Sequence[Axis]) -> int:
-        """A bit for each array that stays in place along all these axes, so that its loads can leave the loop."""
+        """A bit for each array that is broadcast along all these axes, so that its loads can be hoisted."""
         return sum(1 << i for i in range(len(self.arrays)) if not any(axis.strides[i] for axis in axes))
 
     def head(
@@ -151,7 +155,7 @@ class Nest:
     def map(
         self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = ()
     ) -> Launch:
-        """The launch of `map.cl`. `evaluate` defines `evaluate(const Arrays a, const offset_t *at)`."""
+        """Launches map_cpu.cl or map_gpu.cl. `evaluate` defines `evaluate(const Arrays a, const offset_t *at)`."""
         device, (inner, *outer) = self.device, self.axes
         is_cpu = device.kind == "cpu"
         fixed = self.fixed_along(outer[:1]) if outer else 0
@@ -164,17 +168,20 @@ class Nest:
             run = min(vectors, _TILE_VECTORS if is_gathered else ceil_div(vectors, ceil_div(tasks, lines)))
             pieces = ceil_div(vectors, run) * lines
             each = ceil_div(pieces, tasks)
-            sizes, groups, group = longs(run, pieces, each), ceil_div(pieces, each), 1
+            sizes, groups, group_size = longs(run, pieces, each), ceil_div(pieces, each), 1
         else:
             crowding = vectors * lines // (_GPU_ITEMS_PER_UNIT * device.compute_units)
             each = max(1, min(crowding, 4, outer[0].length)) if fixed else 1
             starts = ceil_div(outer[0].length, each)
-            items, group = vectors * starts * (lines // outer[0].length), min(_GPU_GROUP, device.max_group)
-            sizes, groups = longs(starts, items), ceil_div(items, group)
+            items, group_size = (
+                vectors * starts * (lines // outer[0].length),
+                min(_GPU_GROUP, device.max_group),
+            )
+            sizes, groups = longs(starts, items), ceil_div(items, group_size)
         text, arguments = self.head([inner, *outer], numbers, dtypes)
         text += source.defines(FIXED=f"{fixed}L") + evaluate
         text += source.include(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
-        return Launch(text, "map", (*arguments, *sizes), (groups,), (group,))
+        return Launch(text, "map", (*arguments, *sizes), (groups,), (group_size,))
 
 
 def _elements(layout: Layout) -> int:
@@ -182,7 +189,7 @@ def _elements(layout: Layout) -> int:
 
 
 def _joined(layouts: Sequence[Layout], order: Shape, reduced: Collection[int]) -> list[Axis]:
-    """Innermost first, without those of length 1, and joined where every array allows."""
+    """The axes, innermost first, without those of length 1, and merged where every array's strides allow."""
     axes: list[Axis] = []
     for index in reversed(order):
         axis = Axis(layouts[0].shape[index], tuple(x.strides[index] for x in layouts), index in reduced)

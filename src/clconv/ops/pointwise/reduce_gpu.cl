@@ -1,5 +1,8 @@
-// Reduces `terms` vectors into each of `results` totals. A group owns THREADS / parts results, for one split of the
-// terms. Neighbouring work-items differ along axis 0.
+// The reduction kernel for GPUs: reduces `terms` vectors into each of `results` totals. A work-group owns THREADS /
+// parts results, for one split of the terms. Neighbouring work-items differ along axis 0, so that loads are
+// coalesced.
+//
+// Expects stages.cl's macros, THREADS, and RUN_STAGES, which is RUN_STAGE(i) for each stage.
 
 #include "stages.cl"
 

@@ -1,4 +1,4 @@
-"""How a reduction's launch shares out its work."""
+"""How a reduction's work is divided among work-items, work-groups and splits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _LONGEST_SUM = {"cpu": 65536, "gpu": 2048}
 #: The terms in one block.
 _BLOCK = {"cpu": 128, "gpu": 64}
 #: The vectors of totals that a CPU's task keeps.
-_CPU_DEPTH = 32
+_CPU_CHUNK = 32
 #: A second launch costs a CPU as much as this many elements.
 _CPU_LAUNCH = 2**17
 _GPU_GROUP = 256
@@ -30,9 +30,10 @@ _GPU_SHORT_SUM = 32
 
 
 class Reduction:
-    """The kernels' table has axis 0, then the other reduced axes, the other kept ones, and that of the splits.
+    """One launch of a reduction kernel, for one formula or for several stages.
 
-    Of several stages, each may read what those before it have stored. They cannot be split.
+    The loop nest has axis 0, then the other reduced axes, the other kept ones, and an axis for the splits.
+    A stage may read what those before it have stored, so a launch with several stages cannot be split.
     """
 
     def __init__(
@@ -56,13 +57,14 @@ class Reduction:
         lines = math.prod(axis.length for axis in self.kept)
         #: The vectors in one total, the totals, and the units that a CPU's tasks are made of.
         self.terms = along * math.prod(axis.length for axis in self.reduced)
-        self.results, self.units = across * lines, ceil_div(across, _CPU_DEPTH) * lines
+        self.results, self.units = across * lines, ceil_div(across, _CPU_CHUNK) * lines
         if device.kind == "gpu":
-            # Neighbours read neighbours: whole cache lines of many rows, or sectors where groups would be too few.
+            # For coalescing, neighbouring work-items take neighbouring results. The second launch of a split
+            # reduction has few results, so it takes fewer side by side, to have enough work-groups.
             self._share_out(device, min(_power_above(across), 2 if is_last else 8))
 
     def _share_out(self, device: Capabilities, neighbours: int) -> None:
-        """A group's work-items form `parts` that share each result."""
+        """Chooses the work-group's size, and `parts`, the number of its work-items that share each result."""
         kept = [accumulator for stage in self.stages for accumulator in accumulators(stage)]
         vector_bytes = max(types.computed(a.dtype).itemsize for a in kept) * (
             1 if self.along_rows else self.nest.width
@@ -73,16 +75,17 @@ class Reduction:
             * 3
             // (4 * (sum(a.vectors for a in kept) * vector_bytes + 4 * len(self.stages)))
         )
-        self.group = _power_below(min(_GPU_GROUP, device.max_group, room))
-        self.parts = min(max(self.group // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
+        self.group_size = _power_below(min(_GPU_GROUP, device.max_group, room))
+        self.parts = min(max(self.group_size // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.compute_units
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
             self.parts //= 2
 
     def _groups(self) -> int:
-        return ceil_div(self.results, self.group // self.parts)
+        return ceil_div(self.results, self.group_size // self.parts)
 
     def useful_splits(self) -> int:
+        """Into how many splits to cut each total's terms, to fill the device and to bound the rounding error."""
         device, terms = self.nest.device, self.terms
         if device.kind == "cpu":
             wanted = (
@@ -102,13 +105,18 @@ class Reduction:
         if is_cpu:
             tasks = min(ceil_div(nest.size // splits, CPU_TASK), TASKS_PER_CORE * device.compute_units)
             each = ceil_div(self.units, tasks)
-            groups, group, sizes = ceil_div(self.units, each), 1, longs(self.terms, self.units, each)
-            # With more streams than this, addresses leave the registers and the processor stops fetching ahead.
+            groups, group_size, sizes = ceil_div(self.units, each), 1, longs(self.terms, self.units, each)
+            # Several rows at a time only if one array is streamed. With more, addresses spill and hardware prefetch
+            # fails.
             rows = 4 if len(nest.arrays) - fixed.bit_count() == 1 else 1
-            constants = source.defines(DEPTH=1 if self.along_rows else _CPU_DEPTH, ROWS=rows)
+            constants = source.defines(CHUNK=1 if self.along_rows else _CPU_CHUNK, ROWS=rows)
         else:
-            groups, group, sizes = self._groups(), self.group, longs(self.terms, self.results, self.parts)
-            constants = source.defines(THREADS=group)
+            groups, group_size, sizes = (
+                self._groups(),
+                self.group_size,
+                longs(self.terms, self.results, self.parts),
+            )
+            constants = source.defines(THREADS=group_size)
 
         kept = self.kept + [nest.spare_axis] * ((2 if is_cpu else 1) - len(self.kept))
         apart = tuple(pitch * isinstance(array.argument, Scratch) for array in nest.arrays.values())
@@ -138,7 +146,7 @@ class Reduction:
             RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(self.stages)))
         )
         text += source.include(__file__, f"reduce_{device.kind}.cl")
-        return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group,))
+        return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group_size,))
 
 
 def _power_below(value: int) -> int:

@@ -1,4 +1,5 @@
-// One stage of reduce_gpu.cl. The `parts` work-items of a result take its terms in turn, and meet in a tree.
+// One stage of reduce_gpu.cl. It is included once for each stage. The `parts` work-items of a result take its terms
+// in turn, and then combine their accumulators by a tree reduction in local memory, if the stage HAS_TOTALS.
 
 #include "stages.cl"
 

@@ -10,6 +10,10 @@
 //     finish      stores what follows from them
 //
 // Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
+//
+// Expects nest.cl's macros, BLOCK, ALONG_ROWS, FIRST_KEPT (the first axis after 0 that is not reduced), FIXED (a bit
+// mask of the arrays that are broadcast along the reduced axes), and STAGE, which the macros below append to each
+// name.
 
 #pragma once
 #include "nest.cl"

@@ -15,7 +15,7 @@ from .functions import REDUCTIONS, neutral
 
 
 class _Accumulator:
-    """What a kernel keeps for a plain reduction: one vector. Its methods give expressions."""
+    """The accumulator of a plain reduction, which is one vector. Its methods give OpenCL C expressions."""
 
     vectors = 1
 
@@ -46,7 +46,7 @@ class _Accumulator:
         return self.merged(x, y, width)
 
     def folding(self, width: int, final_width: int) -> Iterator[str]:
-        """Statements that take it from `given` to `totals`."""
+        """Statements that reduce the lanes of `given` horizontally, down to `final_width`, into `totals`."""
         name = f"given.{self.name}"
         while width > final_width:
             width //= 2

@@ -13,7 +13,7 @@ from . import params
 from .problem import PoolProblem
 
 _GPU_GROUP = 128
-_CPU_DEPTH = 256
+_CPU_TASK_CHANNELS = 256
 
 
 class Box(NamedTuple):
@@ -42,7 +42,7 @@ class Direct(Algorithm[PoolProblem, Box]):
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Box) -> Recipe:
         is_cpu, grid = device.kind == "cpu", _grid(problem, device, parameters)
-        tasks, group = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
+        tasks, group_size = math.prod(grid), 1 if is_cpu else min(_GPU_GROUP, device.max_group)
         has_few_channels = is_cpu and problem.has_channels_inside and problem.channels <= 4
         text = (
             params.params_source(problem, device, _width(problem, device), tasks)
@@ -50,14 +50,14 @@ class Direct(Algorithm[PoolProblem, Box]):
             + source.defines(
                 ROWS=parameters.rows,
                 COLUMNS=parameters.columns,
-                DEPTH=_depth(problem, device),
+                TASK_CHANNELS=_task_channels(problem, device),
                 IS_CPU=is_cpu,
                 FEW_CHANNELS=problem.channels if has_few_channels else 0,
             )
             + source.include(__file__, "direct.cl")
         )
         arguments = *params.params_arguments(problem), *longs(*grid[1:])
-        return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group),), (group,)),))
+        return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
 
 
 def _width(problem: PoolProblem, device: Capabilities) -> int:
@@ -66,11 +66,15 @@ def _width(problem: PoolProblem, device: Capabilities) -> int:
     return params.whole_channel_vectors(problem, device)
 
 
-def _depth(problem: PoolProblem, device: Capabilities) -> int:
-    return _CPU_DEPTH if device.kind == "cpu" and problem.has_channels_inside else _width(problem, device)
+def _task_channels(problem: PoolProblem, device: Capabilities) -> int:
+    return (
+        _CPU_TASK_CHANNELS
+        if device.kind == "cpu" and problem.has_channels_inside
+        else _width(problem, device)
+    )
 
 
 def _grid(problem: PoolProblem, device: Capabilities, box: Box) -> tuple[int, int, int, int]:
     batch, channels, height, width = problem.output.shape
-    channel_tasks = ceil_div(channels - _width(problem, device) + 1, _depth(problem, device))
+    channel_tasks = ceil_div(channels - _width(problem, device) + 1, _task_channels(problem, device))
     return batch, channel_tasks, ceil_div(height, box.rows), ceil_div(width, box.columns)

@@ -1,5 +1,8 @@
-// Max pooling that notes which tap of each window won, and its gradient, which gathers by those notes.
-// A work-item owns DEPTH channels of RUN pixels along a row, and takes them WIDTH channels at a time.
+// Max pooling that records the argmax of each window, as the number of a tap, and its gradient. The gradient gathers
+// from the windows that a pixel won, so it needs no atomics. A work-item owns TASK_CHANNELS channels of RUN pixels
+// along a row, and takes them WIDTH channels at a time.
+//
+// Expects the definitions of `vector_source`, and the window's geometry and the types from `max_pool_recipe`.
 
 #include "../common/unroll.cl"
 
@@ -11,8 +14,9 @@
 typedef struct { long n; int c, h, w; } Point;
 
 inline Point task_at(task_t index, uint height, uint width) {
-    const task_t runs = (width + RUN - 1) / RUN, run = index / (CHANNELS / DEPTH), line = run / runs;
-    const Point at = {line / height, index % (CHANNELS / DEPTH) * DEPTH, line % height, (run - line * runs) * RUN};
+    const task_t runs = (width + RUN - 1) / RUN, run = index / (CHANNELS / TASK_CHANNELS), line = run / runs;
+    const Point at = {line / height, index % (CHANNELS / TASK_CHANNELS) * TASK_CHANNELS,
+                      line % height, (run - line * runs) * RUN};
     return at;
 }
 
@@ -23,7 +27,7 @@ KERNEL void pool(PARAMETERS(const, )) {
     x += x_offset + at.n * x_n, y += y_offset + at.n * y_n + at.h * y_h;
     taps += taps_offset + (at.n * out_h + at.h) * out_w * CHANNELS;
     for (int w = at.w; w < min(at.w + RUN, out_w); w++)
-        for (int c = at.c; c < at.c + DEPTH; c += WIDTH) {
+        for (int c = at.c; c < at.c + TASK_CHANNELS; c += WIDTH) {
             vector_t best = -INFINITY;
             mask_t winner = -1;
             UNROLL_WINDOW for (int r = 0; r < WINDOW_H; r++)
@@ -47,7 +51,7 @@ KERNEL void route(PARAMETERS(, const)) {
     x += x_offset + at.n * x_n + at.h * x_h, y += y_offset + at.n * y_n;
     taps += taps_offset + at.n * out_h * out_w * CHANNELS;
     for (int w = at.w; w < min(at.w + RUN, in_w); w++)
-        for (int c = at.c; c < at.c + DEPTH; c += WIDTH) {
+        for (int c = at.c; c < at.c + TASK_CHANNELS; c += WIDTH) {
             vector_t total = 0;
             // The windows that span this pixel, from the last one back.
             UNROLL_WINDOW for (int i = 0; i <= (WINDOW_H - 1) * DILATION_H / STRIDE_H; i++)

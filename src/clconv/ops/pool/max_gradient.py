@@ -1,4 +1,4 @@
-"""Max pooling that notes which tap of each window won, and its gradient."""
+"""Max pooling that records the argmax of each window, and its gradient."""
 
 import math
 from collections.abc import Mapping
@@ -28,9 +28,9 @@ def tap_type(windows: Windows) -> DType:
 def max_pool_recipe(
     kernel: Literal["pool", "route"], layouts: Mapping[str, Layout], windows: Windows, device: Capabilities
 ) -> Recipe:
-    """From "input" to "output" for `pool`, and from "gradient" to "output" for `route`.
+    """The forward kernel `pool`, from "input" to "output", or the backward `route`, from "gradient" to "output".
 
-    "taps" is dense, channels-last and fully aligned.
+    "taps" holds the argmax, which `pool` writes and `route` reads. It is dense, channels-last and fully aligned.
     """
     large, small = ("input", "output") if kernel == "pool" else ("output", "gradient")
     x, y, taps, is_cpu = layouts[large], layouts[small], layouts["taps"], device.kind == "cpu"
@@ -39,14 +39,16 @@ def max_pool_recipe(
         device.vector_width * 4 // accumulator_type(x.dtype).itemsize if is_cpu else 16 // x.dtype.itemsize
     )
     width = math.gcd(channels, widest, 16 // taps.dtype.itemsize)
-    depth, run, group = (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
-    tasks = batch * height * ceil_div(row, run) * channels // depth
+    task_channels, run, group_size = (
+        (channels, _CPU_RUN, 1) if is_cpu else (width, 1, min(_GPU_GROUP, device.max_group))
+    )
+    tasks = batch * height * ceil_div(row, run) * channels // task_channels
 
     down, across = windows
     suffix, tap = str(width) * (width > 1), c_name(taps.dtype)
     mask = ("long" if x.dtype == FLOAT64 else "int") + suffix
     constants = source.defines(
-        CHANNELS=channels, DEPTH=depth, RUN=run, WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}",
+        CHANNELS=channels, TASK_CHANNELS=task_channels, RUN=run, WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}",
         PUT=f"put{width}", X_LANES=lanes(x, 1, device), Y_LANES=lanes(y, 1, device), tap_t=tap, taps_t=tap + suffix,
         mask_t=mask, TO_TAPS=f"convert_{tap}{suffix}", TO_MASK=f"convert_{mask}",
         task_t="uint" if tasks < 2**31 else "ulong", WINDOW_H=down.size, WINDOW_W=across.size,
@@ -60,4 +62,4 @@ def max_pool_recipe(
         Operand(large), *longs(*x.strides), Operand(small), *longs(*y.strides), Operand("taps"),
         *ints(batch, *x.shape[2:], *y.shape[2:]),
     )  # fmt: skip
-    return Recipe((Launch(text, kernel, arguments, (ceil_div(tasks, group),), (group,)),))
+    return Recipe((Launch(text, kernel, arguments, (ceil_div(tasks, group_size),), (group_size,)),))

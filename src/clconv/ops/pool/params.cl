@@ -1,6 +1,10 @@
 // What every pooling kernel shares. Strides are in elements.
 // COMBINE(a, b) is the sum or the larger of two values, and keeps a NaN. NEUTRAL changes neither.
 // MEAN(total, count) divides a vector with correct rounding, and MEAN1 a scalar. Both leave a maximum as it is.
+//
+// `params_source` defines those, and WINDOW_, STRIDE_ and DILATION_ H and W (constants, or fields of `args`),
+// IS_MEAN, COUNTS_PADDING, CHANNELS_INSIDE (channels-last), UNROLL_WINDOW, KERNEL, offset_t, task_t, WIDTH, and
+// vector_t with its GET and PUT.
 
 #pragma once
 #include "../common/unroll.cl"
@@ -61,7 +65,7 @@ inline bool rows_are_inside(const PoolArgs args, offset_t top) {
     return top >= 0 && top + (WINDOW_H - 1) * DILATION_H < args.in_h;
 }
 
-// The finished outputs of a vector of channels at one pixel. A constant `is_inside` drops the tests for the edges.
+// Defines NAME, which pools one window for a vector of channels. A constant `is_inside` removes the bounds checks.
 #define DEFINE_POOL(NAME, type, get, lanes, mean)                                                                         \
     inline type NAME(const PoolArgs args, Point at, bool is_inside) {                                                     \
         const offset_t top = top_of(args, at.h), left = left_of(args, at.w);                                              \

@@ -50,8 +50,8 @@ def params_source(problem: PoolProblem, device: Capabilities, width: int, tasks:
 
 
 def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
-    summed = accumulator_type(problem.dtype)
-    scalar, vector = c_name(summed), c_name(summed, width)
+    acc_type = accumulator_type(problem.dtype)
+    scalar, vector = c_name(acc_type), c_name(acc_type, width)
     if problem.kind == "max":
         return "#define MEAN1(total, count) total\n#define MEAN(total, count) total\n"
     return rounding_source([scalar, vector], device) + (
@@ -61,7 +61,7 @@ def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
 
 
 def params_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
-    """Those of POOL_PARAMETERS."""
+    """The arguments that POOL_PARAMETERS receives."""
     x, y = problem.input, problem.output
     sizes = *x.shape, *y.shape[2:], *problem.taps, *problem.stride, *problem.padding[0], *problem.padding[1]
     return Operand("input"), *longs(*x.strides), Operand("output"), *longs(*y.strides, *sizes)
@@ -95,6 +95,6 @@ def estimate(
     memory = (problem.input.nbytes * waste + problem.output.nbytes) / device.memory_rate
     if device.kind == "cpu":
         cycles = ceil_div(items, device.compute_units) * (3 * loads_each + 60)
-    else:  # a full device is bound by issuing loads, and an empty one by waiting for them
+    else:  # a full GPU is bound by the rate of issuing loads, and a nearly empty one by their latency
         cycles = max(items * (loads_each + 10) / (8 * device.compute_units), 100 * loads_each)
     return memory + cycles / device.clock_hz + 3e-6

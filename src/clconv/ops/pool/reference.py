@@ -15,7 +15,7 @@ _BATCH_ELEMENTS = 2**22
 
 
 def pool_at(problem: "PoolProblem", x: Array, points: Sequence[Array]) -> Array:
-    # A sample of a global pooling names its few outputs many times.
+    # Each output is computed once: a random sample repeats the few outputs of a global pooling many times.
     flat, places = np.unique(np.ravel_multi_index(tuple(points), problem.output.shape), return_inverse=True)
     step = max(_BATCH_ELEMENTS // problem.area, 1)
     batches = (np.unravel_index(flat[i : i + step], problem.output.shape) for i in range(0, len(flat), step))

@@ -3,6 +3,8 @@
 //
 // A vector may hang over its row's end, into whatever lies there; those lanes are masked. Only at the two ends
 // of the whole input, `lowest` and `highest`, are outputs computed one by one.
+//
+// Expects params.cl's macros, STRIP, Y_LANES, PUT_SOME, VLOAD, TO_VECTOR, and mask_t, a vector of mask_element_t.
 
 #include "params.cl"
 
@@ -18,9 +20,9 @@ inline vector_t strided(const global data_t *p, long step) {
 }
 
 inline vector_t pool_vector(const PoolArgs args, const global data_t *corner, long top, long left, bool is_inside) {
-    // Counted from `left` and held near it, the row's ends fit the lanes of a mask.
-    const long reach = WIDTH * STRIDE_W + WINDOW_W * DILATION_W;
-    const mask_element_t start = max(-left, 0L), end = min(args.in_w - left, reach);
+    // The row's ends, relative to `left`. The end is clamped so that it fits a lane of a mask.
+    const long span = WIDTH * STRIDE_W + WINDOW_W * DILATION_W;
+    const mask_element_t start = max(-left, 0L), end = min(args.in_w - left, span);
     const mask_t first = LANES * (mask_element_t)STRIDE_W;
     vector_t total = NEUTRAL;
     UNROLL_WINDOW for (long s = 0; s < WINDOW_W; s++) {
@@ -37,7 +39,7 @@ inline vector_t pool_vector(const PoolArgs args, const global data_t *corner, lo
     if (!IS_MEAN) return total;
     if (is_inside) return total / (acc_t)(WINDOW_H * WINDOW_W);
     const mask_t last = first + (mask_element_t)WINDOW_W;
-    const mask_t columns = COUNTS_PADDING ? min(last, (mask_t)min(args.in_w + args.pad_right - left, reach)) - first
+    const mask_t columns = COUNTS_PADDING ? min(last, (mask_t)min(args.in_w + args.pad_right - left, span)) - first
                                           : min(last, (mask_t)end) - max(first, (mask_t)start);
     return total / (TO_VECTOR(columns) * counted(top, WINDOW_H, args.in_h, args.pad_bottom));
 }

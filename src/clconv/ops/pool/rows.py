@@ -16,8 +16,8 @@ from .problem import PoolProblem
 _STRIP = 4096
 #: The outputs of one work-item, roughly.
 _TASK_OUTPUTS = 4096
-#: Columns within a vector's windows are numbered in 32 bits.
-_LONGEST_REACH = 2**24
+#: The longest window or stride. Columns within a vector's windows are numbered in 32 bits.
+_LONGEST_SPAN = 2**24
 
 
 class Vector(NamedTuple):
@@ -32,8 +32,8 @@ class Rows(Algorithm[PoolProblem, Vector]):
             return "is for CPUs"
         if problem.input.strides[3] != 1:
             return "needs an input whose rows are contiguous"
-        if max(problem.windows[1].span, problem.stride[1]) > _LONGEST_REACH:
-            return f"takes windows and strides of at most {_LONGEST_REACH:,} columns"
+        if max(problem.windows[1].span, problem.stride[1]) > _LONGEST_SPAN:
+            return f"takes windows and strides of at most {_LONGEST_SPAN:,} columns"
         return params.long_sum_refusal(problem)
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Vector]]:

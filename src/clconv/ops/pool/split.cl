@@ -1,8 +1,12 @@
-// For large windows, as in global pooling. A window is cut into `splits` pieces, and PARTS work-items of one
-// group share a piece. A group owns one piece each of RUN x TEAMS outputs. Where the channels are inside, an
-// "output" is VECTORS x WIDTH channels of one pixel; elsewhere it is one value, and vectors run along its rows.
+// Pooling of large windows, as in global pooling, by a parallel reduction. A window is cut into `splits` pieces, as
+// in split-K. PARTS work-items of a work-group share a piece, and combine their results by a tree reduction in local
+// memory. A work-group takes one piece each of GROUP_OUTPUTS outputs at once, RUN times over. With CHANNELS_INSIDE,
+// an "output" is VECTORS x WIDTH channels of one pixel; otherwise it is one value, and vectors run along its rows.
 //
-// With several pieces, `merge` combines them, always in the same order.
+// With IS_SPLIT, the kernel `merge` reduces the pieces' partial results, in a fixed order.
+//
+// Expects params.cl's macros, those above, Y_LANES, FOLD, and own_t with OWNED and PUT_OWNED, for a vector of
+// results.
 
 #include "params.cl"
 
@@ -95,16 +99,17 @@ inline Point output_point(const PoolArgs args, task_t index) {
 }
 
 // `partials` is [split][output][OWN].
-KERNEL __attribute__((reqd_work_group_size(TEAMS * PARTS, 1, 1)))
+KERNEL __attribute__((reqd_work_group_size(GROUP_OUTPUTS * PARTS, 1, 1)))
 void pool(POOL_PARAMETERS, global acc_t *partials, long outputs, long splits) {
-    local vector_t shared[PARTS][TEAMS];
+    local vector_t shared[PARTS][GROUP_OUTPUTS];
     const PoolArgs args = POOL_ARGS;
     // Neighbouring work-items read neighbours in memory.
     const int thread = get_local_id(0);
-    const int warpgroup = CHANNELS_INSIDE ? thread % TEAMS : thread / PARTS;
-    const int part = CHANNELS_INSIDE ? thread / TEAMS : thread % PARTS;
-    const task_t groups = (outputs + RUN * TEAMS - 1) / (RUN * TEAMS), group = get_group_id(0);
-    const task_t split = IS_SPLIT ? group / groups : 0, first = (group - split * groups) * RUN * TEAMS + warpgroup;
+    const int own_output = CHANNELS_INSIDE ? thread % GROUP_OUTPUTS : thread / PARTS;
+    const int part = CHANNELS_INSIDE ? thread / GROUP_OUTPUTS : thread % PARTS;
+    const task_t groups = (outputs + RUN * GROUP_OUTPUTS - 1) / (RUN * GROUP_OUTPUTS), group = get_group_id(0);
+    const task_t split = IS_SPLIT ? group / groups : 0,
+                 first = (group - split * groups) * RUN * GROUP_OUTPUTS + own_output;
     Point at = output_point(args, first);
     for (int run = 0; run < RUN; run++) {
         vector_t totals[VECTORS];
@@ -112,12 +117,12 @@ void pool(POOL_PARAMETERS, global acc_t *partials, long outputs, long splits) {
         if (at.n >= args.batch) piece.rows = 0;
         combine_part(args, piece, part, totals);
         if (PARTS > 1) {
-            shared[part][warpgroup] = totals[0];
+            shared[part][own_output] = totals[0];
             UNROLL for (int apart = PARTS / 2; apart > 0; apart /= 2) {
                 barrier(CLK_LOCAL_MEM_FENCE);
                 if (part < apart) {
-                    const vector_t other = shared[part + apart][warpgroup];
-                    shared[part][warpgroup] = totals[0] = COMBINE(totals[0], other);
+                    const vector_t other = shared[part + apart][own_output];
+                    shared[part][own_output] = totals[0] = COMBINE(totals[0], other);
                 }
             }
         }
@@ -130,13 +135,13 @@ void pool(POOL_PARAMETERS, global acc_t *partials, long outputs, long splits) {
                     PUT_OWNED(OWNED(result), output_at(args, at) + v * WIDTH * args.y_c, args.y_c, Y_LANES);
             }
         if (RUN == 1) break;
-        // A step to the next channel spares three divisions.
+        // Stepping to the next channel avoids the three divisions of `output_point`.
         if ((CHANNELS_INSIDE || args.out_h * args.out_w == 1) && at.c + OWN < args.channels) at.c += OWN;
         else at = output_point(args, first + run + 1);
     }
 }
 
-// A work-item owns one value.
+// Reduces the partial results of the splits. A work-item owns one output value.
 KERNEL void merge(POOL_PARAMETERS, const global acc_t *partials, long values, long splits) {
     const PoolArgs args = POOL_ARGS;
     const task_t index = get_global_id(0);

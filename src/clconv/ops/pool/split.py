@@ -1,4 +1,4 @@
-"""Pooling in which many work-items share one large window."""
+"""Pooling by a parallel reduction, in which many work-items share one large window. See split.cl."""
 
 import math
 from collections.abc import Iterator
@@ -49,18 +49,18 @@ class Split(Algorithm[PoolProblem, Sharing]):
         columns = 1 if problem.has_channels_inside else reads.width
         row = problem.area if _rows_join(problem) else problem.taps[1]
         rows, row_steps = problem.area // row, row // columns + row % columns
-        slots = device.compute_units * (8 if is_cpu else 4096)
+        wave_size = device.compute_units * (8 if is_cpu else 4096)
         for parts in (1,) if is_cpu else (1, 4, 8, 32, 256):
-            if parts > min(_group(device), row_steps):
+            if parts > min(_group_size(device), row_steps):
                 continue
             steps = rows * ceil_div(row_steps, parts)
             least = ceil_div(steps, _LONGEST_SUM)
-            filling = min(ceil_div(slots, outputs * parts), steps // _SHORTEST_PIECE)
+            filling = min(ceil_div(wave_size, outputs * parts), steps // _SHORTEST_PIECE)
             for splits in sorted(
                 {max(least, wanted) for wanted in (1, filling // 16, filling // 4, filling)}
             ):
                 loads = steps / splits * reads.vectors + 12 + 4 * math.log2(parts)
-                run = 16 if is_cpu and loads < 256 and outputs >= 16 * slots else 1
+                run = 16 if is_cpu and loads < 256 and outputs >= 16 * wave_size else 1
                 items = ceil_div(outputs, run) * parts * splits
                 seconds = params.estimate(problem, device, items, run * loads, _waste(problem, device, parts))
                 if splits > 1:
@@ -68,17 +68,17 @@ class Split(Algorithm[PoolProblem, Sharing]):
                 yield Candidate(Sharing(parts, splits, run), seconds)
 
     def recipe(self, problem: PoolProblem, device: Capabilities, parameters: Sharing) -> Recipe:
-        (parts, splits, run), reads, group = parameters, _reads(problem, device), _group(device)
-        values, warpgroups = problem.output.size, group // parts
+        (parts, splits, run), reads, group_size = parameters, _reads(problem, device), _group_size(device)
+        values, group_outputs = problem.output.size, group_size // parts
         outputs = values // reads.own
-        groups = ceil_div(outputs, run * warpgroups) * splits
+        groups = ceil_div(outputs, run * group_outputs) * splits
         owned = min(reads.own, reads.width)
         constants = source.defines(
-            PARTS=parts, TEAMS=warpgroups, RUN=run, IS_SPLIT=splits > 1, VECTORS=reads.vectors,
+            PARTS=parts, GROUP_OUTPUTS=group_outputs, RUN=run, IS_SPLIT=splits > 1, VECTORS=reads.vectors,
             FOLD=f"fold{reads.width}", own_t=f"acc{owned}", PUT_OWNED=f"put{owned}",
         )  # fmt: skip
         text = (
-            params.params_source(problem, device, reads.width, max(groups * warpgroups * run, values))
+            params.params_source(problem, device, reads.width, max(groups * group_outputs * run, values))
             + params.channel_lanes(problem, device)
             + constants
             + f"#define OWNED(v) (v){'.s0' if owned < reads.width else ''}\n"
@@ -89,15 +89,15 @@ class Split(Algorithm[PoolProblem, Sharing]):
             splits * values * accumulator_type(problem.dtype).itemsize,
         )
         partials = Scratch("partials", nbytes) if splits > 1 else Table(b"")
-        pool = Launch(text, "pool", (*common, partials, *longs(outputs, splits)), (groups,), (group,))
+        pool = Launch(text, "pool", (*common, partials, *longs(outputs, splits)), (groups,), (group_size,))
         if splits == 1:
             return Recipe((pool,))
-        group = min(_MERGE_GROUP, device.max_group)
+        group_size = min(_MERGE_GROUP, device.max_group)
         merging = *common, partials, *longs(values, splits)
-        return Recipe((pool, Launch(text, "merge", merging, (ceil_div(values, group),), (group,))))
+        return Recipe((pool, Launch(text, "merge", merging, (ceil_div(values, group_size),), (group_size,))))
 
 
-def _group(device: Capabilities) -> int:
+def _group_size(device: Capabilities) -> int:
     return 1 if device.kind == "cpu" else min(_GPU_GROUP, 1 << device.max_group.bit_length() - 1)
 
 
@@ -121,13 +121,13 @@ def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
 
 
 def _waste(problem: PoolProblem, device: Capabilities, parts: int) -> float:
-    """A GPU wants neighbouring work-items to read 64 neighbouring bytes or more."""
+    """The factor by which poor coalescing slows a GPU's reads. Neighbours should read 64 adjacent bytes or more."""
     if device.kind == "cpu":
         return 1
-    reads, warpgroups = _reads(problem, device), _group(device) // parts
+    reads, group_outputs = _reads(problem, device), _group_size(device) // parts
     channel_vectors = problem.channels // reads.own
     if not problem.has_channels_inside:
         together = parts
     else:
-        together = warpgroups if warpgroups < channel_vectors else channel_vectors * parts
+        together = group_outputs if group_outputs < channel_vectors else channel_vectors * parts
     return min(max(64 / (together * reads.width * problem.dtype.itemsize), 1), 8)

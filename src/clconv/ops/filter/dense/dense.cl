@@ -1,4 +1,8 @@
-// What both forms of the dense filter share. A tile is HEIGHT rows of the whole pixels in WIDTH elements.
+// What the CPU's and the GPU's dense filter share. An output tile is HEIGHT rows of as many whole pixels as fit in
+// WIDTH elements. The weights are cut into slabs, small enough that a tile and its halo fit a staging buffer. A slab
+// lists only its non-zero weights, as terms: each an offset into that buffer, and one weight or a column of them.
+//
+// Expects elements.py's definitions, HEIGHT, WIDTH, and the staging buffer's row PITCH and size STAGED.
 
 #pragma once
 
@@ -28,7 +32,7 @@ typedef struct {
     index_t output;
 } Tile;
 
-// The element that stands at a position, or -1 for the fill.
+// The index of the element that position i reads under the border mode, or -1 for the fill value.
 inline index_t source(const global Axis *axes, int axis, index_t i) {
     const Axis a = axes[axis];
     const global index_t *border = (const global index_t *)axes + a.border;

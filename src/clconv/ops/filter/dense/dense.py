@@ -42,7 +42,7 @@ class DenseProblem(Problem):
         return np.frombuffer(self.data, np.float64).reshape(self.window)
 
     @property
-    def summed(self) -> DType:
+    def acc_type(self) -> DType:
         return elements.accumulator_type(self.input.dtype, self.output.dtype)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
@@ -74,7 +74,7 @@ class Tile(NamedTuple):
     #: Rows, and elements of a row.
     height: int
     width: int
-    #: The most that a slab of weights may reach beyond them.
+    #: The halo of the staging buffer, which bounds the size of a slab of weights.
     extra_rows: int
     extra_elements: int
     threads: int
@@ -98,11 +98,11 @@ class Dense(Algorithm[DenseProblem, Tile]):
 
     def candidates(self, problem: DenseProblem, device: Capabilities) -> Iterator[Candidate[Tile]]:
         if device.kind == "cpu":
-            block = 8 * elements.lanes(device, problem.summed)
+            block = 8 * elements.lanes(device, problem.acc_type)
             tiles = [Tile(32, round_up(256, block), 16, 80, 1), Tile(16, round_up(512, block), 16, 80, 1)]
         else:
             tiles = [Tile(32, 64, 16, 32, 256), Tile(32, 32, 16, 32, 128), Tile(16, 32, 8, 16, 64)]
-            fitting = device.local_bytes // problem.summed.itemsize
+            fitting = device.local_bytes // problem.acc_type.itemsize
             tiles = [tile for tile in tiles if tile.threads <= device.max_group and tile.staged <= fitting]
         work = np.count_nonzero(problem.weights) + 8 * math.prod(problem.window[:3])
         for rank, tile in enumerate(tiles):
@@ -110,11 +110,11 @@ class Dense(Algorithm[DenseProblem, Tile]):
             yield Candidate(tile, 2 * outputs * work / device.fma_rate * (1 + rank / 4))
 
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, is_cpu, summed = parameters, device.kind == "cpu", problem.summed
+        tile, is_cpu, acc_type = parameters, device.kind == "cpu", problem.acc_type
         index = elements.index_type(problem.input, problem.output)
-        width = elements.lanes(device, summed) if is_cpu else 1
+        width = elements.lanes(device, acc_type) if is_cpu else 1
         text = (
-            elements.element_source(problem.input.dtype, problem.output.dtype, summed, index, width)
+            elements.element_source(problem.input.dtype, problem.output.dtype, acc_type, index, width)
             + elements.cpu_kernel(device) * is_cpu
             + source.defines(HEIGHT=tile.height, WIDTH=tile.width, PITCH=tile.pitch, STAGED=tile.staged)
             + source.defines(THREADS=tile.threads, COLUMN=_COLUMN)
@@ -122,7 +122,7 @@ class Dense(Algorithm[DenseProblem, Tile]):
         )
         slabs, offsets, weights = _slabs(problem, tile, 1 if is_cpu else _COLUMN)
         with np.errstate(over="ignore"):
-            fill = summed.type(problem.fill)
+            fill = acc_type.type(problem.fill)
         arguments: tuple[Argument, ...] = (
             Operand("input"),
             Operand("output"),
@@ -132,7 +132,7 @@ class Dense(Algorithm[DenseProblem, Tile]):
             Table(np.array(slabs, np.int32).tobytes()),
             *ints(len(slabs)),
             Table(np.array(offsets, np.int32).tobytes()),
-            Table(np.array(weights, summed).tobytes()),
+            Table(np.array(weights, acc_type).tobytes()),
         )
         return Recipe((Launch(text, "dense", arguments, (_tile_count(problem, tile),), (tile.threads,)),))
 

@@ -1,4 +1,6 @@
-// A work-item owns a tile. For each slab it converts the input once, then adds up RUN vectors at a time.
+// The dense filter for CPUs. A work-item owns a tile. For each slab it converts the input into the staging buffer
+// once, and then applies the slab's terms to RUN vectors of accumulators at a time. Expects dense.cl's macros and
+// CPU_KERNEL.
 
 #include "dense.cl"
 

@@ -1,5 +1,7 @@
-// A group owns a tile, and stages the input under each slab in local memory. A work-item owns RUN rows of one
-// element, so that a COLUMN of weights needs few more loads than one weight.
+// The dense filter for GPUs. A work-group owns a tile, and stages the input under each slab in local memory. A
+// work-item owns RUN outputs above one another, so that COLUMN weights above one another share most of their loads.
+//
+// Expects dense.cl's macros, THREADS and COLUMN.
 
 #include "dense.cl"
 

@@ -1,6 +1,9 @@
-// One axis of a box of any size. A work-item owns a block of RUN outputs along that axis. Their windows are
-// each a suffix of the first block, a common core, and a prefix of the last, so no sum holds a value from
-// outside its window. A long core is itself a box, RUN times shorter, over the sums of whole blocks.
+// One axis of a box filter of any size, by the block decomposition of van Herk, Gil and Werman. A work-item owns a
+// block of RUN outputs along that axis. Each of their windows is a suffix of the first block, a core that all share,
+// and a prefix of the last block. Unlike a running sum this never subtracts, so a NaN or an outlier stays in its own
+// windows. A long core is found recursively, as a box that is RUN times shorter over the sums of whole blocks.
+//
+// Expects plane.cl's macros.
 
 #include "plane.cl"
 

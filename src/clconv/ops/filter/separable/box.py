@@ -1,4 +1,4 @@
-"""A box whose cost does not grow with its size, in plain scalar code for any device."""
+"""A box filter whose cost hardly grows with its size, in scalar code for any device. See box.cl."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,11 +12,11 @@ from ....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints, long
 from ..axis import IDENTITY, AxisFilter
 from ..elements import INT32, INT64
 from .gpu.two_pass import GroupSize
-from .passes import LAUNCH_SECONDS, Sweep
+from .passes import LAUNCH_SECONDS, Pass
 from .problem import PlaneProblem
 
 _RUN = 8
-#: A work-item adds up the core of a box this short by itself.
+#: Up to this size a work-item adds up the core of its windows itself, without launches for block sums.
 _SHORT_BOX = 40
 
 
@@ -29,44 +29,44 @@ class Box(Algorithm[PlaneProblem, GroupSize]):
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[GroupSize]]:
         scalar_penalty = 1 if device.kind == "gpu" else 8
         seconds = sum(
-            max(2.5 * sweep.memory_seconds(device), scalar_penalty * 110 * sweep.input.size / device.fma_rate)
+            max(2.5 * pass_.memory_seconds(device), scalar_penalty * 110 * pass_.input.size / device.fma_rate)
             + 3 * LAUNCH_SECONDS
-            for sweep in _sweeps(problem)
+            for pass_ in _passes(problem)
         )
         for threads in sorted({min(128, device.max_group), min(256, device.max_group)}):
             yield Candidate(GroupSize(threads), seconds)
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: GroupSize) -> Recipe:
         launches: list[Launch] = []
-        for sweep in _sweeps(problem):
-            launches += _launches(sweep, device, 1 if sweep.x.is_identity else 2, parameters.threads)
+        for pass_ in _passes(problem):
+            launches += _launches(pass_, device, 1 if pass_.x.is_identity else 2, parameters.threads)
         return Recipe(tuple(launches))
 
 
-def _sweeps(problem: PlaneProblem) -> tuple[Sweep, ...]:
-    summed = problem.summed
+def _passes(problem: PlaneProblem) -> tuple[Pass, ...]:
+    acc_type = problem.acc_type
     if not problem.float_is_exact:
-        summed = INT32 if problem.largest_sum < 2**31 else INT64
-    return Sweep.boxed(problem, summed).by_axis()
+        acc_type = INT32 if problem.largest_sum < 2**31 else INT64
+    return Pass.boxed(problem, acc_type).by_axis()
 
 
-def _launches(sweep: Sweep, device: Capabilities, axis: int, threads: int) -> list[Launch]:
-    """The box along `axis` of the layouts, after the shorter boxes that give its cores."""
+def _launches(pass_: Pass, device: Capabilities, axis: int, threads: int) -> list[Launch]:
+    """The launches for a box along `axis` of the layouts. A long box first recurses, for the cores of its windows."""
 
     def resized(length: int) -> Layout:
-        shape = sweep.input.shape
-        return Layout.dense((*shape[:axis], length, *shape[axis + 1 :]), sweep.summed)
+        shape = pass_.input.shape
+        return Layout.dense((*shape[:axis], length, *shape[axis + 1 :]), pass_.acc_type)
 
-    def launch(part: Sweep, kernel: str, tasks: Layout, *rest: Argument) -> Launch:
+    def launch(part: Pass, kernel: str, tasks: Layout, *rest: Argument) -> Launch:
         arguments = *part.arguments(), *ints(axis == 2), *rest
         return Launch(
             part.source("box.cl", device), kernel, arguments, (ceil_div(tasks.size, threads),), (threads,)
         )
 
-    size, outputs = (sweep.y, sweep.x)[axis - 1].size, sweep.output.shape[axis]
+    size, outputs = (pass_.y, pass_.x)[axis - 1].size, pass_.output.shape[axis]
     cores = resized(ceil_div(outputs, _RUN))
     if size <= _SHORT_BOX:
-        return [launch(sweep, "windows", cores, *longs(outputs), Table(b""), *ints(0))]
+        return [launch(pass_, "windows", cores, *longs(outputs), Table(b""), *ints(0))]
 
     core_blocks = size // _RUN - 1
     blocks = resized(cores.shape[axis] + core_blocks - 1)
@@ -74,11 +74,11 @@ def _launches(sweep: Sweep, device: Capabilities, axis: int, threads: int) -> li
     core_memory = Scratch(f"cores of {size} along {axis}", cores.nbytes, like_operand=True)
     shorter = AxisFilter(np.ones(core_blocks).tobytes(), 0, "nearest", is_box=True)
     y, x = (shorter, IDENTITY) if axis == 1 else (IDENTITY, shorter)
-    summing = replace(sweep, output=blocks, writes=block_memory)
-    inner = replace(sweep, y=y, x=x, input=blocks, reads=block_memory, output=cores, writes=core_memory)
+    summing = replace(pass_, output=blocks, writes=block_memory)
+    inner = replace(pass_, y=y, x=x, input=blocks, reads=block_memory, output=cores, writes=core_memory)
     found = replace(core_memory, like_operand=False)
     return [
         launch(summing, "block_sums", blocks, *longs(blocks.shape[axis])),
         *_launches(inner, device, axis, threads),
-        launch(sweep, "windows", cores, *longs(outputs), found, *ints(core_blocks)),
+        launch(pass_, "windows", cores, *longs(outputs), found, *ints(core_blocks)),
     ]

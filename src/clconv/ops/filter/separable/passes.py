@@ -1,4 +1,4 @@
-"""A sweep is one launch's share of a plane problem: what it reads, which axes it filters, what it writes."""
+"""Passes over a plane problem, with the macros and the arguments that plane.cl expects for each."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,14 +18,16 @@ _INPUT, _OUTPUT = Operand("input"), Operand("output")
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Pass:
+    """One trip through the image: what it reads, which axes it filters, and what it writes."""
+
     problem: PlaneProblem
-    summed: DType
+    acc_type: DType
     y: AxisFilter
     x: AxisFilter
     fill: float
     #: Whether boxes are added up with taps of one, and divided at the end.
-    counts: bool
+    divides_last: bool
     input: Layout
     output: Layout
     reads: Argument = _INPUT
@@ -34,10 +36,10 @@ class Sweep:
     only_adds: bool = False
 
     @classmethod
-    def weighted(cls, problem: PlaneProblem, *, folds: bool = True) -> "Sweep":
-        """The whole problem, for a kernel that multiplies by taps."""
+    def weighted(cls, problem: PlaneProblem, *, folds: bool = True) -> "Pass":
+        """The whole problem, for a kernel that multiplies by taps. `folds` allows `AxisFilter.folded`."""
         whole = (
-            replace(cls.boxed(problem, problem.summed), only_adds=False)
+            replace(cls.boxed(problem, problem.acc_type), only_adds=False)
             if problem.exact or (problem.plain_sums and problem.is_box)
             else cls._plain(problem)
         )
@@ -47,20 +49,20 @@ class Sweep:
         return replace(whole, y=whole.y.folded(height), x=whole.x.folded(width))
 
     @classmethod
-    def boxed(cls, problem: PlaneProblem, summed: DType) -> "Sweep":
+    def boxed(cls, problem: PlaneProblem, acc_type: DType) -> "Pass":
         """The whole problem, for a kernel that only adds."""
         y, x = problem.y.unscaled(), problem.x.unscaled()
-        return replace(cls._plain(problem), summed=summed, y=y, x=x, counts=True, only_adds=True)
+        return replace(cls._plain(problem), acc_type=acc_type, y=y, x=x, divides_last=True, only_adds=True)
 
     @classmethod
-    def _plain(cls, p: PlaneProblem) -> "Sweep":
-        return cls(p, p.summed, p.y, p.x, p.fill, False, p.input, p.output)
+    def _plain(cls, p: PlaneProblem) -> "Pass":
+        return cls(p, p.acc_type, p.y, p.x, p.fill, divides_last=False, input=p.input, output=p.output)
 
-    def by_axis(self) -> "tuple[Sweep, ...]":
-        """Down into scratch memory and then across, or itself where it filters one axis."""
+    def by_axis(self) -> "tuple[Pass, ...]":
+        """Splits it into a vertical pass into scratch memory and a horizontal one, unless it filters only one axis."""
         if self.y.is_identity or self.x.is_identity:
             return (self,)
-        between = Layout.dense(self.input.shape, self.summed)
+        between = Layout.dense(self.input.shape, self.acc_type)
         scratch = Scratch("between", between.nbytes, like_operand=True)
         fill = self.fill * float(self.y.taps.sum())
         return (
@@ -80,34 +82,39 @@ class Sweep:
         return (self.input.nbytes + self.output.nbytes) / device.memory_rate
 
     def taps(self, axis: AxisFilter) -> Table:
-        return Table(axis.taps.astype(self.summed).tobytes())
+        return Table(axis.taps.astype(self.acc_type).tobytes())
 
     def source(self, file: str, device: Capabilities, *, width: int = 1, front: str = "") -> str:
         """The kernel in `file`, behind the macros that it and plane.cl expect."""
         in_range = self.is_final and self.problem.stays_in_range
-        types = self.input.dtype, self.output.dtype, self.summed, self.index
+        types = self.input.dtype, self.output.dtype, self.acc_type, self.index
         is_exact = self.is_final and self.problem.exact
         plain_sums = self.is_final and self.problem.plain_sums
         constants = source.defines(
             PLAIN_SUMS=plain_sums,
             IS_EXACT=is_exact,
-            DIVIDES=self.is_final and self.counts,
-            # The mean of an odd count lies at least 1 / (2 * count) from a tie, and this product is nearer.
-            PRODUCT_IS_MEAN=self.summed.kind == "f" and not (is_exact and self.problem.largest_sum > 2**22),
-            mean="plain_mean" if not is_exact else "exact_mean" if self.summed.kind == "f" else "whole_mean",
-            ROUND="rint" if self.summed.kind == "f" else "",
+            DIVIDES=self.is_final and self.divides_last,
+            # Whether sum * (1 / count) rounds to the right mean. The mean of an odd count lies at least 1 / (2 *
+            # count) from a tie, and for small sums the product's error is less than that.
+            PRODUCT_IS_MEAN=self.acc_type.kind == "f" and not (is_exact and self.problem.largest_sum > 2**22),
+            mean="plain_mean"
+            if not is_exact
+            else "exact_mean"
+            if self.acc_type.kind == "f"
+            else "whole_mean",
+            ROUND="rint" if self.acc_type.kind == "f" else "",
         )
-        division = elements.division_source(self.summed, device, width) if plain_sums else ""
+        division = elements.division_source(self.acc_type, device, width) if plain_sums else ""
         texts = division + source.include(__file__, file)
         return elements.element_source(*types, width, in_range=in_range) + constants + front + texts
 
     def arguments(self) -> tuple[Argument, ...]:
         """What PLANE_PARAMETERS receives."""
         planes, height, width, channels = self.input.shape
-        boxes = (self.problem.y, self.problem.x) if self.counts else ()
+        boxes = (self.problem.y, self.problem.x) if self.divides_last else ()
         count = math.prod(one.size for one in boxes if not one.is_sum)
         with np.errstate(over="ignore"):
-            scalars = np.array([self.fill, count, 1 / count]).astype(self.summed)
+            scalars = np.array([self.fill, count, 1 / count]).astype(self.acc_type)
         return (
             self.reads,
             self.writes,
@@ -121,7 +128,7 @@ class Sweep:
     def _axis_arguments(self, applied: AxisFilter, whole: AxisFilter, length: int) -> tuple[Argument, ...]:
         if not self.is_final or (whole.is_sum and whole.margins == (0, 0)):
             margins, divisors = (0, 0), np.ones(1)
-        elif self.counts:
+        elif self.divides_last:
             margins, divisors = whole.margins, whole.unscaled().kept(length)
         elif whole.margins == (0, 0):
             margins, divisors = (0, 0), np.ones(1)
@@ -132,12 +139,12 @@ class Sweep:
             *longs(length),
             *ints(applied.size, applied.before, *margins),
             Table(border.astype(self.index).tobytes()),
-            Table(divisors.astype(self.summed).tobytes()),
+            Table(divisors.astype(self.acc_type).tobytes()),
         )
 
 
 def float_refusal(problem: PlaneProblem) -> str | None:
-    """What stops every kernel that multiplies by taps."""
+    """Why kernels that accumulate in floats cannot take the problem, or None."""
     if problem.float_is_exact:
         return None
     area = math.prod((problem.y.size, problem.x.size))

@@ -1,4 +1,9 @@
-// What every separable kernel knows of its planes. Sweep.arguments fills PLANE_PARAMETERS.
+// What every separable kernel shares: the planes' geometry, border handling, and the division that ends a mean.
+// `Pass.arguments` fills PLANE_PARAMETERS.
+//
+// Expects elements.py's definitions, and from `Pass.source`: DIVIDES (taps are ones, so the sum is divided at the
+// end), IS_EXACT (an integer box mean), PLAIN_SUMS (precision="exact"), PRODUCT_IS_MEAN (multiplying by the
+// reciprocal is accurate enough), ROUND, and `mean`, which names one of the functions below.
 
 #pragma once
 #include "../../common/unroll.cl"
@@ -31,7 +36,8 @@ typedef struct {
     (index_t)input_row, (index_t)output_plane, (index_t)output_row, channels, fill, count, inverse, \
     AXIS(y), AXIS(x)}
 
-// The element that stands at a position, or -1 for the fill. Beyond the taps' reach any valid answer will do.
+// The index of the element that position i reads under the border mode, or -1 for the fill value. Positions beyond
+// the halo reach no output, and get some valid index.
 inline index_t source(const Axis a, index_t i) {
     if (i < 0) return a.border[max(i + a.before + 1, (index_t)0)];
     if (i >= a.length) return a.border[a.before + 1 + min(i - a.length, (index_t)(a.taps - 1 - a.before))];
@@ -55,8 +61,8 @@ inline acc_t divisor(const Axis a, index_t i) {
 inline vec plain_mean(vec sum, vec count) { return sum / count; }
 #endif
 
-// (sum + count // 2) // count, for whole numbers held in floats: the remainder corrects a rough quotient.
-// Its reciprocal leaves any loop in which the count stays the same.
+// (sum + count // 2) // count, for whole numbers held in floats: the remainder corrects a rough quotient. That comes
+// from a reciprocal, which the compiler can hoist out of a loop with a constant count.
 inline vec corrected(vec sum, vec count, vec rough) {
     const vec quotient = ROUND(rough), twice = 2 * (sum - quotient * count);
     // Oclgrind would take a vector comparison that is added as 1 for 255.
@@ -64,14 +70,14 @@ inline vec corrected(vec sum, vec count, vec rough) {
 }
 inline vec exact_mean(vec sum, vec count) { return corrected(sum, count, sum * (1 / count)); }
 
-// `mean` without a division, where floats share one count.
+// `mean` for float accumulators, given the reciprocal of the count, which several outputs can then share.
 inline vec quick_mean(vec sum, vec count, vec inverse) {
     return IS_EXACT ? corrected(sum, count, sum * inverse) : PLAIN_SUMS ? plain_mean(sum, count) : sum * inverse;
 }
 
-// The same in integers, whose own division is many times slower.
+// `exact_mean` for integer accumulators. It goes through floats, since integer division is many times slower.
 inline vec whole_mean(vec sum, vec count) {
-    return corrected(sum, count, to_sums(to_floats(sum) * (1 / to_floats(count))));
+    return corrected(sum, count, to_acc(to_floats(sum) * (1 / to_floats(count))));
 }
 
 // The result of an output that has all of its taps.

@@ -36,7 +36,7 @@ class PlaneProblem(Problem):
         return hash((self.input, self.output, self.y, self.x, self.fill, self.exact, self.plain_sums))
 
     @property
-    def summed(self) -> DType:
+    def acc_type(self) -> DType:
         return elements.accumulator_type(self.input.dtype, self.output.dtype)
 
     @property
@@ -54,7 +54,7 @@ class PlaneProblem(Problem):
 
     @property
     def largest_sum(self) -> int:
-        """Of an exact box, with room for rounding."""
+        """A bound on the magnitude of an exact box's sums, with room for rounding."""
         low, high = elements.limits(self.input.dtype)
         return (max(high, -low) + 1) * self.y.size * self.x.size
 
@@ -65,6 +65,7 @@ class PlaneProblem(Problem):
 
     @property
     def stays_in_range(self) -> bool:
+        """Whether the results are averages of integers of the output's type, and so need no saturation."""
         dtype = self.input.dtype
         keeps_type = dtype.kind in "iu" and dtype == self.output.dtype and elements.holds(dtype, self.fill)
         return keeps_type and self.y.is_average and self.x.is_average

@@ -1,8 +1,13 @@
-// A box, from sums that never hold a value from outside its window, unless they are EXACT.
-// Across: level n of a line holds sums of 4^n pixels, and a window is a few terms from those levels.
-// Down: rows come in blocks as tall as the box, and a window is a suffix of one block and a prefix of the next.
-// Sums of bytes across are kept in 16 bits, so that a vector holds twice as many.
-// A slot holds the divisors, the prefix, the ring of one block with a row of zeros, and the levels.
+// A box filter for CPUs. Unless it is EXACT, in integers, it never subtracts, so a NaN or an outlier stays in its
+// own windows.
+//
+// Across, it builds a radix-4 pyramid: level n holds sums of 4^n pixels, and a window is a few terms from those
+// levels. Sums of bytes are kept in 16 bits where they fit, so that a vector holds twice as many. Down, it follows
+// van Herk, Gil and Werman: rows come in blocks as tall as the box, and a window is a suffix of one block plus a
+// prefix of the next.
+//
+// A scratch slot holds the divisors, the prefix, a ring buffer of one block with a row of zeros, and the levels.
+// Expects strips.cl's macros and EXACT.
 
 #include "strips.cl"
 
@@ -57,11 +62,12 @@ CPU_KERNEL void box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int level_count, 
                 vec acc[RUN];
                 UNROLL for (int v = 0; v < RUN; v++) {
                     const int at = i + v * LANES;
-                    // Whole numbers can be taken out of a sum again, so there the prefix is the window.
-                    const vec total = get(prefix + at) + as_sum(EXACT ? across[v] - get(row + at) : across[v]);
+                    // Integers can be subtracted exactly, so with EXACT `prefix` is a running sum of the whole
+                    // window.
+                    const vec total = get(prefix + at) + as_acc(EXACT ? across[v] - get(row + at) : across[v]);
                     put(total, prefix + at);
                     put(across[v], row + at);
-                    acc[v] = EXACT ? total : total + as_sum(get(row + pitch + at));
+                    acc[v] = EXACT ? total : total + as_acc(get(row + pitch + at));
                 }
                 if (y < t.top) continue;
                 if (row_is_inner && i >= columns.first && i + RUN * LANES <= columns.end) {

@@ -1,4 +1,4 @@
-"""A box on a CPU, from sums that windows share."""
+"""A box filter on a CPU, from partial sums that neighbouring windows share. See box.cl."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import FLOAT64
 from .....core.recipe import Argument, Launch, Table, ints
-from ..passes import Sweep
+from ..passes import Pass
 from ..problem import PlaneProblem
 from .strips import SHORT_SUM, Strips, Tiling, keeps_shorts, padded_line, strip_launch
 
@@ -18,33 +18,33 @@ class BoxStrips(Strips):
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         if not problem.is_box:
             return "takes only equal taps"
-        if self._whole(problem).summed == FLOAT64 and not device.has("float64"):
+        if self._whole(problem).acc_type == FLOAT64 and not device.has("float64"):
             return "needs float64 for so large a box"
         return super().refusal(problem, device)
 
-    def _whole(self, problem: PlaneProblem) -> Sweep:
+    def _whole(self, problem: PlaneProblem) -> Pass:
         is_short = problem.float_is_exact if problem.exact else problem.y.size <= SHORT_SUM
-        return Sweep.boxed(problem, problem.summed if is_short else FLOAT64)
+        return Pass.boxed(problem, problem.acc_type if is_short else FLOAT64)
 
-    def _operations(self, sweep: Sweep) -> tuple[float, float, float]:
-        terms = _terms(sweep.x.size)
-        share = 0.5 if keeps_shorts(sweep) else 1
-        return share * (2 + 5 * terms[-1][0]), share * len(terms) + (4 if sweep.problem.exact else 9), 4
+    def _operations(self, pass_: Pass) -> tuple[float, float, float]:
+        terms = _terms(pass_.x.size)
+        share = 0.5 if keeps_shorts(pass_) else 1
+        return share * (2 + 5 * terms[-1][0]), share * len(terms) + (4 if pass_.problem.exact else 9), 4
 
-    def _launch(self, sweep: Sweep, device: Capabilities, tiling: Tiling) -> Launch:
-        terms, level_pitch = _terms(sweep.x.size), padded_line(sweep, tiling)
+    def _launch(self, pass_: Pass, device: Capabilities, tiling: Tiling) -> Launch:
+        terms, level_pitch = _terms(pass_.x.size), padded_line(pass_, tiling)
         levels = terms[-1][0] + 1
-        offsets = [level * level_pitch + pixel * sweep.problem.channels for level, pixel in terms]
-        slot = (sweep.y.size + 3) * tiling.pitch + levels * level_pitch
+        offsets = [level * level_pitch + pixel * pass_.problem.channels for level, pixel in terms]
+        slot = (pass_.y.size + 3) * tiling.pitch + levels * level_pitch
         table = Table(np.array(offsets, np.int32).tobytes())
         rest: tuple[Argument, ...] = *ints(levels, level_pitch), table, *ints(len(terms))
         return strip_launch(
-            "box", sweep, device, tiling, slot, source.defines(EXACT=sweep.problem.exact), *rest
+            "box", pass_, device, tiling, slot, source.defines(EXACT=pass_.problem.exact), *rest
         )
 
 
 def _terms(size: int) -> list[tuple[int, int]]:
-    """(level, first pixel) of the sums that make up a window. The widest start it, and so stay aligned."""
+    """(level, first pixel) of the partial sums that make up a window. The widest lie at its start, to stay aligned."""
     top = 0
     while size >= 10 * 4**top:
         top += 1

@@ -1,12 +1,15 @@
-// Filters each row across into a ring of rows, then the ring downwards, ROWS outputs at a time.
-// A slot holds the divisors, the ring and one converted line.
+// A separable filter for CPUs, with a line buffer: each row is filtered across into a ring buffer of rows, and the
+// ring is filtered downwards, ROWS output rows at a time. A scratch slot holds the divisors, the ring and one
+// converted row.
+//
+// Expects strips.cl's macros, SHIFT and LONG_SUMS.
 
 #include "strips.cl"
 
 #define ACROSS 12
 #define ROWS 4
 #define DOWN 3
-// With LONG_SUMS, sums start afresh after this many taps, so that rounding does not pile up.
+// With LONG_SUMS, accumulators start afresh after this many taps, so that rounding errors do not pile up.
 #define SEGMENT 64
 
 // Two taps, `period` apart. The second's values lie SHIFT whole vectors on, so that most loads serve both.

@@ -1,6 +1,9 @@
-// An exact box of any size, at one cost. Whole numbers can be taken out of a sum again, so each column's sum
-// runs down the band, and a window is the difference of two prefix sums along the row. A strip is a whole row.
-// A slot holds the divisors, the columns' sums with their borders, and the prefixes; zeros lead those two.
+// An integer box filter for CPUs, whose cost does not depend on its size. Integers can be subtracted exactly, so
+// each column keeps a running sum down the band, and a window is the difference of two prefix sums along the row. A
+// strip is a whole row. A scratch slot holds the divisors, the columns' sums with their borders, and the prefix
+// sums; `lead` zeros precede each of the last two.
+//
+// Expects strips.cl's macros, and WRAPPING(a, sign, b), which adds or subtracts with defined overflow.
 
 #include "strips.cl"
 
@@ -28,7 +31,8 @@ inline void copy_border(const Plane p, const global acc_t *acc, const global ind
             to[i * p.channels + c] = sources[i] < 0 ? p.fill * p.y.taps : acc[sources[i] * p.channels + c];
 }
 
-// `period` pixels fill whole vectors, so a prefix is the one that far back plus so many pixels.
+// Prefix sums along a row, for each channel. `period` pixels fill whole vectors, so each prefix is the one `period`
+// pixels back plus the last `period` pixels, and no lanes need shuffling.
 inline void sum_prefixes(const Plane p, const global acc_t *line, int count, int period, global acc_t *prefixes) {
     const int distance = period * p.channels;
     vec latest = 0;
@@ -49,7 +53,7 @@ CPU_KERNEL void running_box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int perio
     const Plane p = PLANE;
     global acc_t *divisors = scratch + get_global_id(0) * slot, *line = divisors + pitch + lead;
     global acc_t *prefixes = line + line_pitch + lead, *acc = line + p.x.before * p.channels;
-    const int reach = (p.x.taps - 1) * p.channels;
+    const int halo = (p.x.taps - 1) * p.channels;
     for (long number = get_global_id(0); number < task_count(p, band, strip); number += get_global_size(0)) {
         const Task t = task_at(p, band, strip, number);
         const Columns columns = columns_of(p, t, divisors, pitch);
@@ -61,7 +65,7 @@ CPU_KERNEL void running_box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int perio
             if (y < t.top) continue;
             copy_border(p, acc, p.x.border + 1, p.x.before, line);
             copy_border(p, acc, p.x.border + p.x.before + 1, p.x.taps - 1 - p.x.before, acc + t.elements);
-            sum_prefixes(p, line, t.elements + reach, period, prefixes);
+            sum_prefixes(p, line, t.elements + halo, period, prefixes);
             global output_t *const output = t.output + y * p.output_row;
             const bool row_is_inner = !in_margin(p.y, y, y + 1);
             for (int i = 0; i < t.elements; i += RUN * LANES) {
@@ -70,7 +74,7 @@ CPU_KERNEL void running_box_strips(PLANE_PARAMETERS, STRIP_PARAMETERS, int perio
                 vec windows[RUN];
                 UNROLL for (int v = 0; v < RUN; v++) {
                     const global acc_t *first = prefixes + i + v * LANES;
-                    windows[v] = WRAPPING(get(first + reach), -, get(first - p.channels));
+                    windows[v] = WRAPPING(get(first + halo), -, get(first - p.channels));
                 }
                 if (row_is_inner && i >= columns.first && i + RUN * LANES <= columns.end) {
                     UNROLL for (int v = 0; v < RUN; v++) store(inner_mean(p, windows[v]), output + i + v * LANES);

@@ -11,11 +11,11 @@ from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, ints
 from ... import elements
 from ...elements import INT32
-from ..passes import LAUNCH_SECONDS, Sweep
+from ..passes import LAUNCH_SECONDS, Pass
 from ..problem import PlaneProblem
 from .strips import ROW_OVERHEAD, Tiling, padded_line, strip_launch
 
-#: The running box holds three whole rows of sums for each core.
+#: The longest row, in elements. Each work-item holds three whole rows of accumulators.
 _MAX_RUNNING_LINE = 2**22
 
 
@@ -39,42 +39,42 @@ class RunningStrips(Algorithm[PlaneProblem, Bands]):
         return None
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Bands]]:
-        sweep = _running(problem)
-        width = elements.lanes(device, sweep.summed)
+        pass_ = _running(problem)
+        width = elements.lanes(device, pass_.acc_type)
         vectors, halo = problem.line / width, (problem.x.size - 1) * problem.channels
-        row = ROW_OVERHEAD + vectors * (30 + _period(sweep, device)) + 4 * halo
+        row = ROW_OVERHEAD + vectors * (30 + _period(pass_, device)) + 4 * halo
         for bands in map(Bands, (1, 4)):
-            tiling = _whole_rows(sweep, device, bands)
+            tiling = _whole_rows(pass_, device, bands)
             task = tiling.band * row + problem.y.size * vectors * 3
-            rounds = ceil_div(tiling.tasks, device.compute_units)
-            seconds = rounds * task / (2 * device.clock_hz) + sweep.memory_seconds(device) + LAUNCH_SECONDS
+            waves = ceil_div(tiling.tasks, device.compute_units)
+            seconds = waves * task / (2 * device.clock_hz) + pass_.memory_seconds(device) + LAUNCH_SECONDS
             yield Candidate(bands, seconds)
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Bands) -> Recipe:
-        sweep = _running(problem)
-        tiling, period = _whole_rows(sweep, device, parameters), _period(sweep, device)
-        lead, line_pitch = round_up(period * problem.channels, 16), padded_line(sweep, tiling) + 32
-        n = elements.lanes(device, sweep.summed)
+        pass_ = _running(problem)
+        tiling, period = _whole_rows(pass_, device, parameters), _period(pass_, device)
+        lead, line_pitch = round_up(period * problem.channels, 16), padded_line(pass_, tiling) + 32
+        n = elements.lanes(device, pass_.acc_type)
         # Prefixes may overflow 32 bits, and their differences are still right.
         wrapping = (
-            f"as_int{n}(as_uint{n}(a) sign as_uint{n}(b))" if sweep.summed == INT32 else "((a) sign (b))"
+            f"as_int{n}(as_uint{n}(a) sign as_uint{n}(b))" if pass_.acc_type == INT32 else "((a) sign (b))"
         )
         front, slot = f"#define WRAPPING(a, sign, b) {wrapping}\n", tiling.pitch + 2 * (lead + line_pitch)
         rest = ints(period, lead, line_pitch)
-        return Recipe((strip_launch("running_box", sweep, device, tiling, slot, front, *rest),))
+        return Recipe((strip_launch("running_box", pass_, device, tiling, slot, front, *rest),))
 
 
-def _running(problem: PlaneProblem) -> Sweep:
-    return Sweep.boxed(problem, INT32 if problem.largest_sum < 2**31 else FLOAT64)
+def _running(problem: PlaneProblem) -> Pass:
+    return Pass.boxed(problem, INT32 if problem.largest_sum < 2**31 else FLOAT64)
 
 
-def _period(sweep: Sweep, device: Capabilities) -> int:
+def _period(pass_: Pass, device: Capabilities) -> int:
     """The fewest pixels that fill whole vectors."""
-    width = elements.lanes(device, sweep.summed)
-    return width // math.gcd(sweep.problem.channels, width)
+    width = elements.lanes(device, pass_.acc_type)
+    return width // math.gcd(pass_.problem.channels, width)
 
 
-def _whole_rows(sweep: Sweep, device: Capabilities, bands: Bands) -> Tiling:
-    planes, height, width, channels = sweep.input.shape
+def _whole_rows(pass_: Pass, device: Capabilities, bands: Bands) -> Tiling:
+    planes, height, width, channels = pass_.input.shape
     band = ceil_div(height, ceil_div(bands.for_each_core * device.compute_units, planes))
     return Tiling(width, band, round_up(width * channels, 64), planes * ceil_div(height, band))

@@ -1,13 +1,18 @@
-// For CPUs: a task is a band of rows within a strip of columns, narrow enough for its rows to stay in cache.
-// Each work-item takes tasks in turn, and has its own slot of scratch memory. Rows wait there as `kept_t`,
-// in vectors of `kept`; `keep` and `keep1` read the input as those.
+// Cache blocking for the CPU's separable kernels. A task is a band of rows within a strip of columns, which is
+// narrow enough for the rows under the filter to stay in cache. Each work-item loops over tasks, and has its own
+// slot of scratch memory.
+//
+// Expects plane.cl's macros and CPU_KERNEL. strips.py also defines the type in which rows are kept in scratch
+// memory: `kept_t`, its vector `kept`, `keep` and `keep1`, which load the input as those, and `as_acc`, which widens
+// one.
 
 #pragma once
 #include "../plane.cl"
 
 #define STRIP_PARAMETERS global acc_t *restrict scratch, long slot, long band, int strip, int pitch
 
-// OpenCL's own `prefetch` is nothing on PoCL and a slow call on Intel's runtime. Any address is harmless.
+// Prefetches `count` elements; any address is harmless. OpenCL's own `prefetch` does nothing on PoCL, and is a slow
+// call on Intel's runtime.
 #if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
 #define fetch_soon(p, count) \
     UNROLL for (int byte = 0; byte < (count) * (int)sizeof(*(p)); byte += 64) __builtin_prefetch((const global char *)(p) + byte)
@@ -44,7 +49,7 @@ inline void fill_line(global acc_t *line, int count, acc_t value) {
     for (int i = 0; i < count; i += LANES) put((vec)value, line + i);
 }
 
-// About where `load_line` will read, for `fetch_soon`. What it reads in front of that is left out.
+// Roughly where `load_line` will read, for prefetching. It skips the part that overlaps the strip to the left.
 inline const global input_t *row_start(const Plane p, const Task t, index_t position) {
     return t.input + position * p.input_row + (t.left + p.x.taps - 1 - p.x.before) * p.channels;
 }
@@ -60,7 +65,7 @@ inline void load_border(const Plane p, const global input_t *row, const global i
             to[i * p.channels + c] = sources[i] < 0 ? (kept_t)p.fill : keep1(row + sources[i] * p.channels + c);
 }
 
-// Converts the strip's part of a row, with the pixels that its taps reach on either side.
+// Converts the strip's part of a row, with its halo on either side.
 inline void load_line(const Plane p, const Task t, index_t position, global kept_t *line) {
     const index_t y = source(p.y, position), first = t.left - p.x.before, end = first + t.pixels + p.x.taps - 1;
     if (y < 0) {
@@ -85,7 +90,7 @@ inline void load_line(const Plane p, const Task t, index_t position, global kept
     load_border(p, row, behind, end - inner_end, to + count);
 }
 
-// Which of a strip's elements have all their taps, and the divisors of all.
+// The range of a strip's elements that lose no taps to the border, and the divisor of every element.
 typedef struct {
     int first, end;
     const global acc_t *divisors;
@@ -105,7 +110,7 @@ inline Columns columns_of(const Plane p, const Task t, global acc_t *divisors, i
     return columns;
 }
 
-// Finishes `count` sums anywhere in a row, from element i on.
+// The slow path for borders and row ends: divides and stores `count` vectors of row y, from element i on.
 inline void store_edge(const Plane p, const Task t, const Columns columns, index_t y, int i, const vec *acc, int count) {
     global output_t *to = t.output + y * p.output_row;
     const acc_t row_divisor = divisor(p.y, y);

@@ -1,4 +1,4 @@
-"""The time of a GPU kernel that streams down bands of rows. The constants are fitted to an H200."""
+"""The cost model of GPU kernels that stream down bands of rows. The coefficients are fitted to an H200."""
 
 from typing import NamedTuple
 
@@ -7,19 +7,22 @@ from .....core.layout import round_up
 from ..problem import PlaneProblem, row_alignment
 
 _LAUNCH_SECONDS = 5e-6
-#: A group's first load, and each later step's.
+#: The latency of a work-group's first load, and of each later step's.
 _START_SECONDS, _STEP_SECONDS = 0.95e-6, 0.14e-6
-#: What instructions cost over the peak rate, and what few work-items or few groups on a compute unit add.
+#: The time to issue instructions relative to the peak rate, and the penalties for low occupancy: for few work-items
+#: and for few work-groups on a compute unit.
 _ISSUE, _FEW_THREADS, _FEW_GROUPS = 0.82, 76.0, 0.48
-#: The time of the bytes over the rough peak's, and the share of it that a byte read again takes.
+#: The time to move a byte relative to the device's nominal rate, and the relative cost of reading one again.
 _BYTES, _REREAD = 0.65, 0.48
-#: The share of a group's life for which the device drains at the end.
+#: The tail effect: the part of a wave that is lost while the device drains.
 _TAIL = 0.32
-#: Arithmetic and transfers add up like the sides of a triangle, with this exponent.
+#: Arithmetic, transfers and latency overlap in part, so their times combine as a p-norm with this exponent.
 _OVERLAP = 2.8
 
 
 class StreamCounts(NamedTuple):
+    """What a launch does, as the input of `seconds`."""
+
     groups: int
     threads: int
     #: Of each work-item.
@@ -36,21 +39,21 @@ def allotted(registers: int) -> int:
     return round_up(registers, 8)
 
 
-def seconds(problem: PlaneProblem, device: Capabilities, demand: StreamCounts) -> float:
-    for_each_unit = max(demand.groups / device.compute_units, 1)
-    resident = min(
-        device.occupancy(demand.threads, allotted(demand.registers), demand.local_bytes), for_each_unit
+def seconds(problem: PlaneProblem, device: Capabilities, counts: StreamCounts) -> float:
+    for_each_unit = max(counts.groups / device.compute_units, 1)
+    occupancy = min(
+        device.occupancy(counts.threads, allotted(counts.registers), counts.local_bytes), for_each_unit
     )
-    waves = for_each_unit / resident
-    issuing = for_each_unit * device.compute_units * demand.threads * demand.instructions / device.fma_rate
-    issuing *= _ISSUE + _FEW_THREADS / (resident * demand.threads) + _FEW_GROUPS / resident
-    moved = problem.input.nbytes * (1 + _REREAD * (demand.reads - 1)) + problem.output.nbytes
-    waiting = waves * (_START_SECONDS + demand.steps * _STEP_SECONDS)
+    waves = for_each_unit / occupancy
+    issuing = for_each_unit * device.compute_units * counts.threads * counts.instructions / device.fma_rate
+    issuing *= _ISSUE + _FEW_THREADS / (occupancy * counts.threads) + _FEW_GROUPS / occupancy
+    moved = problem.input.nbytes * (1 + _REREAD * (counts.reads - 1)) + problem.output.nbytes
+    waiting = waves * (_START_SECONDS + counts.steps * _STEP_SECONDS)
     parts = issuing, _BYTES * moved / device.memory_rate, waiting
     busy: float = sum(part**_OVERLAP for part in parts) ** (1 / _OVERLAP)
     return _LAUNCH_SECONDS + busy * (1 + _TAIL / waves)
 
 
 def piecemeal(problem: PlaneProblem) -> tuple[float, float]:
-    """What it adds for each element, in instructions, to load and to store rows that lie across words."""
+    """The extra instructions for each element, to load and to store rows that are not aligned to 32-bit words."""
     return 6.0 * (row_alignment(problem.input) < 4), 40.0 * (row_alignment(problem.output) < 4)

@@ -1,10 +1,15 @@
-// Both passes in one kernel. A group goes down a band, ROWS rows at a step. It sums them downwards into local
-// memory, HALO elements wider on each side than its SPAN. Then each work-item filters runs of RUN elements
-// across, while the next step's rows arrive. The rows that two steps share stay in registers.
+// Both passes of a separable filter in one kernel. A work-group goes down a band, ROWS rows at a step. It filters
+// them vertically into local memory, for its SPAN elements and HALO more on each side. Then each work-item filters
+// runs of RUN elements horizontally, while the next step's rows are prefetched into registers. The rows that two
+// steps share stay in registers too.
+//
+// Expects columns.cl's macros, those above, THREADS, LIMIT_REGISTERS, and ADDS for a box that uses `add_to_box`.
+//
+// HALO is X_HALO, the elements that the horizontal taps need on each side, rounded up to whole vectors.
 
 #include "columns.cl"
 
-// Four floats of padding after each run keep neighbouring work-items on different banks.
+// Four floats of padding after each run avoid bank conflicts between neighbouring work-items.
 #define SLOT(i) (RUN > 4 ? (i) + (i) / RUN * 4 : (i))
 #define PITCH SLOT(THREADS * ELEMENTS)
 #define LOADED (ROWS + 2 * Y_RADIUS)
@@ -29,7 +34,7 @@ inline void load_rows(const Plane p, const global input_t *image, uint fill_word
         }
         return;
     }
-    ROLLED for (int part = 0; part < PARTS && element < line + REACH; part++) {
+    ROLLED for (int part = 0; part < PARTS && element < line + X_HALO; part++) {
         const uint shift = part * INPUT_BITS, others = ~(0xFFFFFFFFu >> (32 - INPUT_BITS) << shift);
         index_t x[WORDS];
         bool any_source = false;
@@ -92,10 +97,10 @@ inline void get_quad(const local float4 *line, int i, float *values) {
 
 inline void filter_across(const Plane p, const Taps taps, const local float4 *line, float *acc) {
     float values[RUN + 2 * HALO], prefixes[CHANNELS];
-    UNROLL for (int i = (HALO - REACH) / 4 * 4; i < HALO - REACH + RUN; i += 4) get_quad(line, i, values);
+    UNROLL for (int i = (HALO - X_HALO) / 4 * 4; i < HALO - X_HALO + RUN; i += 4) get_quad(line, i, values);
     UNROLL for (int k = 0; k <= 2 * X_RADIUS; k++) {
         // Each quad is read when a tap first needs it, so that few are held at once.
-        const int first = HALO - REACH + k * CHANNELS, last = first + RUN - 1;
+        const int first = HALO - X_HALO + k * CHANNELS, last = first + RUN - 1;
         if (k && last % 4 < CHANNELS) get_quad(line, last / 4 * 4, values);
         if (ADDS && RUN <= (2 * X_RADIUS + 1) * CHANNELS)
             add_to_box(2 * X_RADIUS + 1, k, values + first, acc, RUN, CHANNELS, prefixes);

@@ -1,4 +1,4 @@
-"""Both passes in one GPU kernel, which meet in local memory."""
+"""Both passes in one GPU kernel, with the intermediate rows in local memory. See fused.cl."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -12,19 +12,20 @@ from .....core.recipe import Recipe, ints
 from ..problem import PlaneProblem
 from . import columns, costs
 
-#: With more, too few groups share a compute unit to hide each other's barrier.
+#: With more local memory, occupancy is too low for work-groups to hide each other's barriers.
 _MAX_LOCAL_BYTES = 48 * 1024
+#: How many distinct kernels are offered to the tuner.
 _KERNELS = 8
-#: About what a compute unit must have to do for each step of a band to pay.
+#: A band gets one step for about this many elements for each compute unit, so small images still fill the device.
 _ELEMENTS_FOR_A_STEP = 2**14
 
 
 class FusedTile(NamedTuple):
     threads: int
-    #: A work-item's share of the first pass, in rows and in words of a row.
+    #: A work-item's share of the vertical pass, in rows and in 32-bit words of a row.
     rows: int
     words: int
-    #: Its share of the second, in elements.
+    #: Its share of the horizontal pass, in elements.
     run: int
     #: The steps in a group's band.
     steps: int
@@ -38,11 +39,11 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
         return found or (None if any(_fitting(problem, device)) else "needs larger groups for this radius")
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[FusedTile]]:
-        def priced(tile: FusedTile) -> Candidate[FusedTile]:
-            return Candidate(tile, costs.seconds(problem, device, _demand(problem, tile)))
+        def estimated(tile: FusedTile) -> Candidate[FusedTile]:
+            return Candidate(tile, costs.seconds(problem, device, _counts(problem, tile)))
 
         def cheapest(tiles: Iterable[FusedTile]) -> list[Candidate[FusedTile]]:
-            return sorted(map(priced, tiles), key=lambda candidate: candidate.seconds)
+            return sorted(map(estimated, tiles), key=lambda candidate: candidate.seconds)
 
         # The steps are not compiled in, so each kernel is tried with several.
         steps = min(max(problem.input.size // (device.compute_units * _ELEMENTS_FOR_A_STEP), 1), 4)
@@ -96,8 +97,8 @@ def _local_bytes(problem: PlaneProblem, tile: FusedTile) -> int:
 
 def _registers(problem: PlaneProblem, tile: FusedTile) -> int:
     """Roughly, for each work-item. Packed elements need room to be unpacked in."""
-    sums = tile.rows * _elements(problem, tile) * (1 if problem.input.dtype.itemsize == 4 else 2)
-    return (tile.rows + 2 * columns.radii(problem).y) * tile.words + max(sums, 2 * tile.run) + 32
+    accumulators = tile.rows * _elements(problem, tile) * (1 if problem.input.dtype.itemsize == 4 else 2)
+    return (tile.rows + 2 * columns.radii(problem).y) * tile.words + max(accumulators, 2 * tile.run) + 32
 
 
 def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]:
@@ -115,31 +116,31 @@ def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
     )
 
 
-def _demand(problem: PlaneProblem, tile: FusedTile) -> costs.StreamCounts:
+def _counts(problem: PlaneProblem, tile: FusedTile) -> costs.StreamCounts:
     (y_radius, x_radius), elements, span = (
         columns.radii(problem),
         _elements(problem, tile),
         _span(problem, tile),
     )
-    sums, loaded, is_box = tile.rows * elements, tile.rows + 2 * y_radius, columns.adds(problem)
+    accumulators, loaded, is_box = tile.rows * elements, tile.rows + 2 * y_radius, columns.adds(problem)
     loading, storing = costs.piecemeal(problem)
     unpacking = 0 if problem.input.dtype.itemsize == 4 else 1 + is_box
-    down: float = loaded * elements + 2 * sums if is_box else sums * (2 * y_radius + 1)
-    down += loaded * (tile.words + elements * unpacking) + 3 * tile.rows + sums * (1 + loading) + 40
-    # Local memory gives a word for every four instructions.
+    down: float = loaded * elements + 2 * accumulators if is_box else accumulators * (2 * y_radius + 1)
+    down += loaded * (tile.words + elements * unpacking) + 3 * tile.rows + accumulators * (1 + loading) + 40
+    # Reading a word of local memory takes the time of several instructions, which may be the bound.
     reads = tile.run + 2 * x_radius * problem.channels
     across: float = max(reads + 2 * tile.run if is_box else tile.run * (2 * x_radius + 1), 3 * reads)
-    # A work-item's stores lie apart from its neighbour's, so long runs of them waste the bus.
+    # Neighbouring work-items store a run apart, so long runs are poorly coalesced.
     apart = max(tile.run * problem.output.dtype.itemsize / 32 - 1, 0)
     across += tile.run * (1 + storing * tile.run / 16 + 6 * problem.output.dtype.itemsize * apart) + 50
     across *= tile.rows * span / tile.run / tile.threads
     steps = min(tile.steps, ceil_div(problem.input.shape[1], tile.rows))
     return costs.StreamCounts(
-        _groups(problem, tile),
-        tile.threads,
-        _registers(problem, tile),
-        steps * (down + across) + 2 * y_radius * (3 + elements * loading) + 150,
-        steps,
-        (1 + 2 * y_radius / (tile.rows * steps)) * tile.threads * elements / span,
-        _local_bytes(problem, tile),
+        groups=_groups(problem, tile),
+        threads=tile.threads,
+        registers=_registers(problem, tile),
+        instructions=steps * (down + across) + 2 * y_radius * (3 + elements * loading) + 150,
+        steps=steps,
+        reads=(1 + 2 * y_radius / (tile.rows * steps)) * tile.threads * elements / span,
+        local_bytes=_local_bytes(problem, tile),
     )

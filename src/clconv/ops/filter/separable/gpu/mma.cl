@@ -1,8 +1,12 @@
-// A blur of bytes on tensor cores: each pass multiplies by a banded matrix of taps, in integers.
-// A group owns a band of rows, and goes down it 16 rows at a step, staging each channel apart in local memory.
-// A warp owns 16 pixels of those rows. What it sums across stays in its registers, as the operand of the pass
-// downwards: banded.py orders each matrix to suit the places where the values already lie.
-// With SPLIT, taps are a high and a signed low byte. Sums across are always two bytes.
+// A blur of bytes on tensor cores: each pass is an integer product with a banded Toeplitz matrix of taps. A
+// work-group goes down a band, 16 rows at a step, and stages them in local memory, double-buffered and with the
+// channels apart. A warp owns 16 pixels of those rows. The horizontal pass's accumulators stay in registers and
+// become the operand of the vertical pass: mma.py permutes each matrix to suit the lanes in which the values already
+// lie.
+//
+// Expects words.cl's macros, the matrix unit's, WARPS, Y_RADIUS and X_RADIUS (multiples of 8), and SPLIT. With
+// SPLIT, each tap is split into a high byte and a signed low byte; without, the taps are the ones of an exact box.
+// The results of the horizontal pass always have two bytes.
 
 #include "../../../common/matrix/fragments.cl"
 #include "words.cl"
@@ -18,7 +22,7 @@
 #define HIGH 0
 #define LOW 1
 
-// sums += band * values, over `blocks` blocks of 16 terms.
+// acc += band * values, over `blocks` blocks of 16 terms.
 inline void multiply(uint acc[4], const uint band[][2], const uint *values, int blocks, bool band_is_signed) {
     UNROLL for (int b = 0; b + 1 < blocks; b += 2) {
         const uint a[4] = {band[b][0], band[b][1], band[b + 1][0], band[b + 1][1]};
@@ -101,7 +105,8 @@ inline void store_quad(global output_t *to, const uint *words, index_t wanted) {
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, uint x_scale, uint fill_word, int rows) {
     local uint staged[2][CHANNELS][16][PITCH] __attribute__((aligned(16)));
-    // What the borders need at every step. The stream of pixels would push it out of the cache.
+    // Tables that the borders need at every step. In global memory, the stream of pixels would evict them from
+    // cache.
     local index_t columns[4 * QUADS];
     local float column_divisors[16 * WARPS];
     const Plane p = PLANE;
@@ -135,7 +140,7 @@ void banded(PLANE_PARAMETERS, const global uint *restrict bands, uint y_scale, u
         UNROLL for (int i = 0; i < SHARE; i++)
             if ((i + 1) * STRIDE <= PITCH || own_quad + i * STRIDE < QUADS) UNROLL for (int c = 0; c < CHANNELS; c++)
                 staged[step & 1][c][own_row][own_quad + i * STRIDE] = channel_of(quads + i * CHANNELS, c);
-        // The next step's input travels during this one, and the one after it comes as far as the cache.
+        // Software pipelining: loads the next step's input into registers, and prefetches the one after it into L2.
         const index_t next = t.top - Y_RADIUS + 16 * (step + 1) + (int)own_row;
         if (step + 1 < steps) load_share(p, image, fill_word, next, first, own_quad, columns, step + 2 < steps, quads);
         barrier(CLK_LOCAL_MEM_FENCE);

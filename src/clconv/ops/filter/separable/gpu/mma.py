@@ -1,4 +1,4 @@
-"""Blurs of bytes on tensor cores. On floats the zeros around the band would spread NaN."""
+"""Blurs of bytes on tensor cores. See mma.cl. Floats are refused: the zeros around the band would spread NaN."""
 
 import itertools
 import math
@@ -15,7 +15,7 @@ from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Launch, Recipe, Table, ints
 from ....common.matrix import MMA
 from ...axis import AxisFilter
-from ..passes import Sweep
+from ..passes import Pass
 from ..problem import PlaneProblem
 from . import costs, words
 from .columns import centred
@@ -29,7 +29,7 @@ _LARGEST_TAP = 255 * 256 + 126
 
 class Band(NamedTuple):
     warps: int
-    #: About how many groups follow each other on each of the device's places for one.
+    #: About how many waves of work-groups the image is cut into.
     waves: int
 
 
@@ -59,24 +59,24 @@ class Banded(Algorithm[PlaneProblem, Band]):
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[Band]]:
         for band in itertools.starmap(Band, itertools.product((4, 8), (1, 2, 3, 4, 6))):
-            yield Candidate(band, costs.seconds(problem, device, _demand(problem, device, band)))
+            yield Candidate(band, costs.seconds(problem, device, _counts(problem, device, band)))
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Band) -> Recipe:
-        sweep, rows = Sweep.weighted(problem, folds=False), _rows(problem, device, parameters)
+        pass_, rows = Pass.weighted(problem, folds=False), _rows(problem, device, parameters)
         constants = source.defines(
             WARPS=parameters.warps,
-            Y_RADIUS=_radius(sweep.y),
-            X_RADIUS=_radius(sweep.x),
+            Y_RADIUS=_radius(pass_.y),
+            X_RADIUS=_radius(pass_.x),
             SPLIT=not problem.exact,
         )
-        text = sweep.source(
+        text = pass_.source(
             "gpu/mma.cl", device, front=words.front(problem, device) + constants + MMA.source(device)
         )
-        y_parts, x_parts = (_parts(one, problem.exact) for one in (sweep.y, sweep.x))
+        y_parts, x_parts = (_parts(one, problem.exact) for one in (pass_.y, pass_.x))
         bands = [band for x, y in zip(x_parts, y_parts, strict=True) for band in (_across(x), _down(y))]
-        scales = (np.uint32(2 ** (24 - _bits(one))) for one in (sweep.y, sweep.x))
+        scales = (np.uint32(2 ** (24 - _bits(one))) for one in (pass_.y, pass_.x))
         table = Table(b"".join(band.astype(np.uint8).tobytes() for band in bands))
-        arguments = *sweep.arguments(), table, *scales, words.fill_word(problem), *ints(rows)
+        arguments = *pass_.arguments(), table, *scales, words.fill_word(problem), *ints(rows)
         groups = _groups(problem, parameters.warps, rows)
         return Recipe((Launch(text, "banded", arguments, (groups,), (32 * parameters.warps,)),))
 
@@ -95,8 +95,8 @@ def _registers(problem: PlaneProblem) -> int:
 def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
     """The height of a group's band."""
     planes, height, width, _ = problem.input.shape
-    places = device.compute_units * device.occupancy(32 * band.warps, _registers(problem))
-    bands = max(band.waves * places // (planes * ceil_div(width, 16 * band.warps)), 1)
+    wave_size = device.compute_units * device.occupancy(32 * band.warps, _registers(problem))
+    bands = max(band.waves * wave_size // (planes * ceil_div(width, 16 * band.warps)), 1)
     return min(round_up(ceil_div(height, bands), 16), 2**20)
 
 
@@ -105,7 +105,7 @@ def _groups(problem: PlaneProblem, warps: int, rows: int) -> int:
     return planes * ceil_div(height, rows) * ceil_div(width, 16 * warps)
 
 
-def _demand(problem: PlaneProblem, device: Capabilities, band: Band) -> costs.StreamCounts:
+def _counts(problem: PlaneProblem, device: Capabilities, band: Band) -> costs.StreamCounts:
     y_blocks, x_blocks = (1 + _radius(one) // 8 for one in (problem.y, problem.x))
     y_products, x_products = (2, 1) if problem.exact else (3, 2)
     rows, staged = _rows(problem, device, band), 1 + (x_blocks - 1) / band.warps
@@ -138,7 +138,7 @@ def _parts(one: AxisFilter, is_exact: bool) -> list[Array]:
 
 
 def _fragments(taps: Array) -> tuple[Array, ...]:
-    """For each byte of a matrix's registers: its block, its row, its lane's place among four, and its own."""
+    """Index grids over the bytes of a matrix's fragments: block, matrix row, lane % 4, and byte in the register."""
     block, half, lane, byte = np.ogrid[: 1 + len(taps) // 16, :2, :32, :4]
     return block, lane // 4 + 8 * half, lane % 4, byte
 
@@ -148,7 +148,11 @@ def _pick(taps: Array, index: Array) -> Array:
 
 
 def _across(taps: Array) -> Array:
-    """A lane reads eight neighbouring pixels for two blocks, and in the end owns four neighbouring outputs."""
+    """The fragments of the horizontal pass's Toeplitz matrix.
+
+    It is permuted so that a lane reads eight neighbouring pixels for two blocks, and ends with four neighbouring
+    outputs.
+    """
     block, row, place, byte = _fragments(taps)
     is_paired = block < len(block) // 2 * 2
     pixel = np.where(is_paired, block // 2 * 32 + 8 * place + block % 2 * 4, 16 * block + 4 * place) + byte
@@ -156,6 +160,6 @@ def _across(taps: Array) -> Array:
 
 
 def _down(taps: Array) -> Array:
-    """The first pass leaves a lane with two neighbouring rows of each eight."""
+    """The fragments of the vertical pass's matrix. The first pass leaves a lane two neighbouring rows of each eight."""
     block, row, place, byte = _fragments(taps)
     return _pick(taps, 16 * block + byte // 2 * 8 + 2 * place + byte % 2 - row)

@@ -1,12 +1,15 @@
-// Both passes in registers. A work-item goes down a band of rows, keeps the latest of them, and takes its
-// neighbours' sums by shuffles. The MARGIN work-items at each end of a sub-group only lend theirs. A group owns
-// SPAN elements of each row, which its sub-groups share out, whatever their size.
+// Both passes of a small separable filter in registers. A work-item goes down a band with a sliding window of rows,
+// and gets its neighbours' vertical sums by sub-group shuffles. The MARGIN work-items at each end of a sub-group are
+// its halo, and store nothing. A work-group owns SPAN elements of each row, which its sub-groups share out.
 //
-// The bands keep clear of the left and right borders. The last groups filter what is left there, the frame,
+// The bands keep clear of the left and right borders. The last work-groups filter what is left there, the frame,
 // with a work-item for each element.
 //
 //     | frame | span | span | ... | frame |
 //     0      FRAME          FRAME + inner
+//
+// Expects columns.cl's macros, those above, THREADS, LIMIT_REGISTERS, AHEAD (the rows to prefetch), and shuffle.py's
+// sub-group macros with `from_below` and `from_above`.
 
 #include "columns.cl"
 
@@ -43,7 +46,8 @@ inline void load_row(const Plane p, const global input_t *column, uint fill_word
     else UNROLL for (int w = 0; w < WORDS; w++) row[w] = fill_word;
 }
 
-// `is_inside` is a constant. It promises whole rounds of TAPS rows, which reach no border.
+// Filters one band. `is_inside` is a compile-time constant. It promises that the band is a multiple of TAPS rows and
+// that its halo crosses no border.
 inline void filter_band(const Plane p, const Taps taps, uint fill_word, const global input_t *column,
                         global output_t *to, index_t top, index_t bottom, bool writes, bool is_inside) {
     uint loaded[TAPS][WORDS], *next = loaded[TAPS - 1];
@@ -54,14 +58,14 @@ inline void filter_band(const Plane p, const Taps taps, uint fill_word, const gl
     ROLLED for (index_t first = top; first < bottom; first += TAPS) {
         UNROLL for (int i = 0; i < TAPS; i++) {
             const index_t y = first + i;
-            float values[ELEMENTS + 2 * REACH], acc[ELEMENTS], *own = values + REACH;
+            float values[ELEMENTS + 2 * X_HALO], acc[ELEMENTS], *own = values + X_HALO;
             unpack_row(next, latest[(i + TAPS - 1) % TAPS]);
             if (i + 1 < TAPS || y + 1 < bottom) load_row(p, column, fill_word, y + 1 + Y_RADIUS, is_inside, next);
             if (AHEAD && is_inside && y + 1 + AHEAD < bottom)
                 prefetch_line(column + (y + 1 + AHEAD + Y_RADIUS) * p.input_row);
             UNROLL for (int k = 0; k < TAPS; k++)
                 add_tap(p.y, Y_RADIUS, Y_SURE, k, taps.y[k], latest[(i + k) % TAPS], own, ELEMENTS);
-            UNROLL for (int e = 0; e < REACH; e++) {
+            UNROLL for (int e = 0; e < X_HALO; e++) {
                 own[-1 - e] = from_below(own[ELEMENTS - 1 - e % ELEMENTS], 1 + e / ELEMENTS);
                 own[ELEMENTS + e] = from_above(own[e % ELEMENTS], 1 + e / ELEMENTS);
             }

@@ -14,7 +14,7 @@ from . import columns, costs
 
 _MAX_RADIUS = 3
 _FEW_REGISTERS, _MAX_REGISTERS = 80, 180
-#: With many registers, too few work-items run at once to hide a load. They prefetch so many rows.
+#: The rows to prefetch where a kernel needs so many registers that occupancy is too low to hide a load's latency.
 _AHEAD = 3
 
 _PTX = """
@@ -74,11 +74,11 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[ShuffleTile]]:
         taps, sizes = 2 * columns.radii(problem).y + 1, (128, 256) if device.max_group >= 128 else (64,)
-        for threads, rounds, word_count in itertools.product(sizes, (1, 2, 4, 8), (4, 2)):
-            tile = ShuffleTile(threads, rounds * taps, word_count)
+        for threads, repeats, word_count in itertools.product(sizes, (1, 2, 4, 8), (4, 2)):
+            tile = ShuffleTile(threads, repeats * taps, word_count)
             fits = threads <= device.max_group and _registers(problem, tile) <= _MAX_REGISTERS
             if fits and 4 * _margin(problem, tile) <= _least_size(device):
-                yield Candidate(tile, costs.seconds(problem, device, _demand(problem, device, tile)))
+                yield Candidate(tile, costs.seconds(problem, device, _counts(problem, device, tile)))
 
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: ShuffleTile) -> Recipe:
         tile, form = parameters, next(filter(device.has, _FORMS))
@@ -101,7 +101,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
 
 
 def _least_size(device: Capabilities) -> int:
-    """Of a sub-group. Where a kernel cannot ask for a size, it may be as small as an old Mali's."""
+    """The smallest sub-group to allow for. Where a kernel cannot ask for a size, it is an old Mali's."""
     return device.architecture.subgroup_size or (16 if device.has("required_subgroup_size") else 4)
 
 
@@ -118,11 +118,12 @@ def _registers(problem: PlaneProblem, tile: ShuffleTile) -> int:
 
 
 def _margin(problem: PlaneProblem, tile: ShuffleTile) -> int:
+    """The work-items at each end of a sub-group that only compute its halo."""
     return ceil_div(columns.radii(problem).x * problem.channels, _elements(problem, tile))
 
 
 def _span(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> int:
-    """One piece for each sub-group, if they have the likeliest size."""
+    """The elements of a row that a work-group owns: one piece for each sub-group, if they have the likeliest size."""
     size = 16 if _least_size(device) == 16 else 32
     return tile.threads // size * (size - 2 * _margin(problem, tile)) * _elements(problem, tile)
 
@@ -139,13 +140,13 @@ def _inner(problem: PlaneProblem, tile: ShuffleTile) -> int:
 
 
 def _groups(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> tuple[int, int]:
-    """For the frame, and for the bands."""
+    """The number of work-groups for the frame, and for the bands."""
     (planes, height, _, _), inner = problem.input.shape, _inner(problem, tile)
     bands = planes * ceil_div(height, tile.rows) * ceil_div(inner, _span(problem, device, tile))
     return ceil_div(planes * height * (problem.line - inner), tile.threads), bands
 
 
-def _demand(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> costs.StreamCounts:
+def _counts(problem: PlaneProblem, device: Capabilities, tile: ShuffleTile) -> costs.StreamCounts:
     (y_radius, x_radius), elements = columns.radii(problem), _elements(problem, tile)
     for_each_element = 2 * y_radius + 2 * x_radius + 3.5 + problem.exact + sum(costs.piecemeal(problem))
     row = elements * for_each_element + 4 * x_radius * problem.channels + 24

@@ -1,5 +1,7 @@
 // One axis of a filter of any width, for GPUs. A work-item owns RUN outputs along that axis, and slides a
 // window of registers over the input, RUN taps at a time.
+//
+// Expects plane.cl's macros, THREADS, and STAGED, the accumulators that fit in `across`'s local memory.
 
 #include "../plane.cl"
 
@@ -54,7 +56,8 @@ void down(PLANE_PARAMETERS, const global acc_t *restrict taps) {
     }
 }
 
-// A group owns `runs` runs of pixels in each of `rows` rows. Local memory holds them with `segment` taps' reach.
+// A work-group owns `runs` runs of pixels in each of `rows` rows. It applies the taps `segment` at a time, and
+// stages the pixels with that much halo in local memory.
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void across(PLANE_PARAMETERS, const global acc_t *restrict taps, int rows, int runs, int segment) {
     local acc_t staged[STAGED];
@@ -74,7 +77,7 @@ void across(PLANE_PARAMETERS, const global acc_t *restrict taps, int rows, int r
         const int taps_now = min(segment, p.x.taps - done);
         const int wanted = has_row ? (span + taps_now - 1) * p.channels : 0;
         const index_t first = left - p.x.before + done, start = first * p.channels;
-        // Loads without a branch go out together. What lies beyond a border is put right afterwards.
+        // Clamped loads need no branch, so several are in flight at once. The border is corrected afterwards.
         _Pragma("unroll 8") for (int i = thread; i < wanted; i += row_threads)
             line[i] = load1(from + clamp(start + i, (index_t)0, length - 1));
         if (start < 0 || start + wanted > length) ROLLED for (int i = thread; i < wanted; i += row_threads) {
@@ -93,7 +96,7 @@ void across(PLANE_PARAMETERS, const global acc_t *restrict taps, int rows, int r
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    // Back through local memory, so that neighbours write neighbouring elements.
+    // The results go back through local memory, so that the stores are coalesced.
     if (has_run) UNROLL for (int o = 0; o < RUN; o++) mine[o * p.channels] = acc[o];
     barrier(CLK_LOCAL_MEM_FENCE);
     const int outputs = has_row ? min((index_t)span, p.x.length - left) * p.channels : 0;

@@ -1,4 +1,5 @@
-// For GPUs: elements travel packed in 32-bit words, as many at a time as the rows' alignment allows.
+// Loads and stores for the GPU's separable kernels: elements are packed in 32-bit words, and move in vectors as wide
+// as the rows' alignment allows. Expects plane.cl's macros, and what `front` in words.py defines.
 
 #pragma once
 #include "../plane.cl"
@@ -24,8 +25,9 @@ inline void load_words(const global input_t *from, int count, uint *words) {
     }
 }
 
-// Element i of a word. Integers and floats meet in the mantissa: conversions run at a fraction of the rate.
-// With AS_DENORMALS the value is 2^149 times too small, and the taps make up for it.
+// Element i of a word, as a float. An integer is placed in the mantissa of 2^23, which is then subtracted: that is
+// faster than a conversion instruction. With AS_DENORMALS its bits are read as a denormal, which is 2^149 times too
+// small, and the taps are scaled to make up for it.
 inline float unpack(uint word, int i) {
     if (PER_WORD == 1) return as_float(word);
     if (INPUT_IS_STORAGE_ONLY) return load_from_word(word, i);
@@ -80,14 +82,14 @@ typedef struct {
     index_t plane, top, left;
 } Tile;
 
-// `band` counts on through the planes.
+// The tile at column `left` of a band. Bands are numbered through all the planes.
 inline Tile tile_at(const Plane p, uint band, int rows, index_t left) {
     const uint bands = (p.y.length + rows - 1) / rows;
     const Tile t = {band / bands, (index_t)(band % bands) * rows, left};
     return t;
 }
 
-// This group's tile of `rows` by `span`. Those at the left and right borders are slower, so they start first.
+// This work-group's tile of `rows` by `span`. Those at the left and right borders are slower, so they start first.
 inline Tile own_tile(const Plane p, int rows, int span, index_t width) {
     const uint spans = (width + span - 1) / span, outer = min(spans, 2u), group = get_group_id(0);
     const uint outer_groups = (uint)get_num_groups(0) / spans * outer;

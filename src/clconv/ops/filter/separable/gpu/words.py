@@ -1,4 +1,4 @@
-"""What words.cl needs in front of it, and what the kernels built on it can take."""
+"""The definitions that words.cl expects, and the limits of the kernels that are built on it."""
 
 import math
 
@@ -47,7 +47,7 @@ def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
     given = problem.input.dtype
     if device.kind != "gpu":
         return "is in this form for GPUs"
-    if problem.summed != FLOAT32 or (given.itemsize > 2 and given != FLOAT32):
+    if problem.acc_type != FLOAT32 or (given.itemsize > 2 and given != FLOAT32):
         return f"cannot take {given} to {problem.output.dtype}"
     if problem.channels > MAX_CHANNELS:
         return f"takes at most {MAX_CHANNELS} channels"
@@ -57,8 +57,11 @@ def refusal(problem: PlaneProblem, device: Capabilities) -> str | None:
 
 
 def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = False) -> str:
-    """Defines the layouts' constants, `prefetch_line`, `reciprocal`, `permute`, which picks four of two words' bytes,
-    `load_from_word`, `bits_of`, which gives a result in a word's low bytes, and `four_bytes`, which packs four."""
+    """The source that precedes words.cl: the layouts' constants, and helpers in PTX or in portable C.
+
+    `permute` picks four of two words' bytes, as PTX's `prmt` does. `bits_of` gives a result in a word's low bytes,
+    and `four_bytes` packs four. The others are `load_from_word`, `prefetch_line` and `reciprocal`.
+    """
     given, result = problem.input.dtype, problem.output.dtype
     constants = source.defines(
         CHANNELS=problem.channels,
@@ -85,7 +88,7 @@ def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = F
 
 
 def reads_denormals(problem: PlaneProblem, device: Capabilities) -> bool:
-    """An unsigned integer's bits are a denormal float as they stand. NVIDIA multiplies those at full rate."""
+    """Whether unsigned integers are read as denormal floats, unconverted. NVIDIA multiplies those at full rate."""
     return device.has("ptx") and problem.input.dtype.kind == "u" and problem.stays_in_range
 
 
