@@ -1,5 +1,6 @@
 """Checks and times every candidate for a list of blurs: the data that the filters' cost models are fitted to.
 
+export PYTHONPATH=benchmarks
 python tools/filter_sweep.py results.jsonl 4320x7680x4:uint8:gaussian:8 1080x1920:float32:box:2:nearest
 """
 

@@ -1,6 +1,6 @@
 """Fits the prices of a cost model to what `sweep.py` measured, and rates them on layers left out of the fit.
 
-python tools/fit_costs.py gpu --write
+PYTHONPATH=benchmarks python tools/fit_costs.py gpu --write
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Measures the weight gradient's candidates on a GPU, and fits its cost model's prices to them.
 
-    python tools/fit_gradient_costs.py measure
-    python tools/fit_gradient_costs.py fit --write
+    PYTHONPATH=benchmarks python tools/fit_gradient_costs.py measure
+    PYTHONPATH=benchmarks python tools/fit_gradient_costs.py fit --write
 
 Worker processes compile side by side, and take turns on the device.
 """

@@ -1,6 +1,6 @@
 """Checks and times the candidates of every algorithm on many layers: the data that `fit_costs.py` reads.
 
-    python tools/sweep.py tools/measured/gpu.jsonl
+    PYTHONPATH=benchmarks python tools/sweep.py tools/measured/gpu.jsonl
 
 The first line of the file is the device's capabilities. Each further one is a layer in one mode, with a row of
 parameters and microseconds for each candidate. Worker processes compile side by side, and take turns on a GPU.
