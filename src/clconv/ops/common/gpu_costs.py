@@ -1,7 +1,7 @@
-"""The GPU kernels' cost model. An algorithm counts what it asks of the hardware; fitted prices make that a time.
+"""The GPU kernels' cost model. An algorithm counts its work, and fitted coefficients turn that into a time.
 
-`tools/fit_costs.py` writes the prices, from measurements on an H200. They are in clocks of one compute unit,
-so they carry over to a GPU of another size.
+`tools/fit_costs.py` writes the coefficients, from measurements on an H200. They are in clocks of one compute unit, so
+they carry over to a GPU of another size.
 """
 
 from abc import abstractmethod
@@ -17,28 +17,33 @@ WARP = 32
 
 
 class Counts(NamedTuple):
+    """What one choice of parameters asks of the hardware."""
+
     tiles: int
     #: The tiles that one compute unit works on at once, and the warps on each.
     occupancy: int
     warps: int
-    # Of one tile:
-    multiplying: float  # clocks of the unit that multiplies
-    instructions: float  # others, summed over its warps
-    local: float  # accesses of 128 bytes to local memory or the nearest cache
-    fetched: float  # bytes from the shared cache
+    # For one tile:
+    multiplying: float  # clocks of the tensor cores or FMA units
+    instructions: float  # other instructions, summed over its warps
+    local: float  # accesses of 128 bytes to local memory or the L1 cache
+    fetched: float  # bytes from the L2 cache
     waits: float  # times that a warp waits for its operands
     outputs: float  # values that one work-item stores
-    # Of the whole:
+    # For the whole problem:
     memory: float  # bytes
     copied: float = 0  # bytes that its other launches move
     launches: int = 1
-    #: Whether the depth is split, and the partial sums that one work-item then adds.
+    #: Whether split-K is used, and the partial sums that one work-item then adds in the reduction.
     is_split: bool = False
     merged: float = 0
 
 
 class Coefficients(NamedTuple):
-    """Clocks for each unit of a `Counts`, first where units work side by side, then along one tile's own path."""
+    """Clocks for each unit of a `Counts`.
+
+    The first five give throughput limits. Those named `own_` give the latency of one tile, which occupancy hides.
+    """
 
     multiplying: float
     instructions: float
@@ -54,7 +59,7 @@ class Coefficients(NamedTuple):
     launch: float
     split: float
     merged: float
-    #: 1 if the limits add up, and large if only the greatest counts.
+    #: The exponent of the p-norm that combines the limits: 1 if they add up, large if only the greatest counts.
     overlap: float
 
 
@@ -71,9 +76,9 @@ class GpuAlgorithm(Modelled[P, T]):
         return self.estimates(problem, device, self.settings(problem, device))
 
     def clocks(self, counts: Any, coefficients: Coefficients, device: Capabilities) -> Any:
-        rounds = -(-counts.tiles // device.compute_units)
+        tiles_per_unit = -(-counts.tiles // device.compute_units)
         bytes_per_clock = device.memory_rate / device.clock_hz
-        own_path = (
+        latency = (
             coefficients.own_start
             + coefficients.own_multiplying * counts.multiplying
             + coefficients.own_instructions * counts.instructions / counts.warps
@@ -81,15 +86,16 @@ class GpuAlgorithm(Modelled[P, T]):
             + coefficients.own_outputs * counts.outputs
         )
         limits = (
-            rounds
+            tiles_per_unit
             * (
                 coefficients.multiplying * counts.multiplying
                 + coefficients.instructions * counts.instructions
             ),
-            rounds * coefficients.local * counts.local,
-            rounds * coefficients.fetched * counts.fetched,
+            tiles_per_unit * coefficients.local * counts.local,
+            tiles_per_unit * coefficients.fetched * counts.fetched,
             coefficients.memory * counts.memory / bytes_per_clock,
-            (rounds / counts.occupancy + -(-rounds // counts.occupancy)) / 2 * own_path,
+            # The waves of tiles, halfway between their exact number and the next whole one.
+            (tiles_per_unit / counts.occupancy + -(-tiles_per_unit // counts.occupancy)) / 2 * latency,
         )
         busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
         reduction = coefficients.split * counts.is_split + coefficients.merged * counts.merged

@@ -1,5 +1,7 @@
 // Reads and writes N elements that lie `step` apart, as acc1 to acc16.
 // `lanes` is a constant: the most elements that one access may take. Only the first `count` are touched.
+//
+// Expects data_t, `load` and `store`, and for each width LOAD_RAW, FROM_RAW and STORE_WHOLE, from `vector_source`.
 
 typedef acc1 raw1;
 #define LOAD_RAW1 load

@@ -35,7 +35,10 @@ def vector_source(dtype: DType, device: Capabilities) -> str:
 
 
 def lanes(layout: Layout, axis: int, device: Capabilities, starts_every: int = 0) -> int:
-    """The `lanes` of accesses along `axis`. A vector starts at a multiple of its width, plus any of `starts_every`."""
+    """The `lanes` of vectors.cl: the most elements along `axis` that one aligned access may take.
+
+    A vector starts at a multiple of its width, plus any multiple of `starts_every`.
+    """
     if layout.strides[axis] != 1:
         return 1
     if device.kind == "cpu":
@@ -44,9 +47,9 @@ def lanes(layout: Layout, axis: int, device: Capabilities, starts_every: int = 0
 
 
 def activation_source(activation: Activation, *, in_ptx: bool = False) -> str:
-    """Defines `activate1` to `activate16`, each of `(x, slope)`. `in_ptx` needs Ampere, and sums in float32."""
+    """Defines `activate1` to `activate16`, each of `(x, slope)`. `in_ptx` needs Ampere, and float32 accumulators."""
     expression = scalar_expression(activation)
-    is_ptx = in_ptx and activation == NAMED["relu"]  # one instruction for two
+    is_ptx = in_ptx and activation == NAMED["relu"]  # max.NaN replaces a compare and a select
     body = _RELU_IN_PTX if is_ptx else f"return ({expression});"
     text = f"inline acc1 activate1(const acc1 x, const acc1 slope) {{ {body} }}\n"
     for n in WIDTHS:

@@ -31,7 +31,7 @@ def on_views(recipe: Recipe, shifts: Mapping[str, int]) -> Recipe:
 
 
 def in_sequence(recipes: Iterable[Recipe]) -> Recipe:
-    """One after the other. Scratch memory of one name is shared, at the largest size asked for."""
+    """One recipe that runs these in order. Scratch memory of one name is shared, at the largest size asked for."""
     whole = [launch for recipe in recipes for launch in recipe.launches]
     asked = (a for launch in whole for a in launch.arguments if isinstance(a, Scratch))
     largest = {a.name: a.storage for a in sorted(asked, key=lambda a: storage_bytes(a.storage))}

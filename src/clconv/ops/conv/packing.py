@@ -26,7 +26,7 @@ def packed_weights(
 
 
 def packed_bias(problem: ConvProblem) -> Packed | Table:
-    """Without a bias it is zeros, so that one program serves both cases."""
+    """The bias in the accumulators' type, padded. Without a bias it is zeros, so one program serves both cases."""
     channels = problem.output.shape[1]
     groups = ceil_div(channels + OPERAND_OVERHANG, _BIAS_GROUP)
     nbytes = groups * _BIAS_GROUP * accumulator_type(problem.dtype).itemsize

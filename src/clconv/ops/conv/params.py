@@ -1,4 +1,7 @@
-"""The source and the arguments of `params.cl`. What the weights fix is compiled in; sizes are passed."""
+"""The macros and arguments of `params.cl` and `epilogue.cl`.
+
+What the weights fix is compiled in. The sizes of the images are passed at run time.
+"""
 
 import math
 from typing import NamedTuple
@@ -19,7 +22,7 @@ from .problem import ConvProblem
 
 
 class Input(NamedTuple):
-    """What a kernel reads as `x`: the caller's input, or a re-laid copy of it."""
+    """What a kernel reads as `x`: the caller's input, or a reordered copy of it."""
 
     argument: Operand | Scratch
     layout: Layout
@@ -27,17 +30,20 @@ class Input(NamedTuple):
 
 class KernelParams(NamedTuple):
     source: str
-    #: Those of CONV_PARAMETERS.
+    #: The values for CONV_PARAMETERS.
     arguments: tuple[Argument, ...]
 
 
 def kernel_params(
     problem: ConvProblem, device: Capabilities, x: Input | None = None, *, across_groups: bool = False
 ) -> KernelParams:
-    """`across_groups` is for a kernel whose vectors count from channel 0, and not from a group's first."""
+    """The source that goes in front of a convolution kernel, and the kernel's first arguments.
+
+    `across_groups` is for a kernel whose vectors are aligned to channel 0, not to each convolution group's first.
+    """
     x = x or Input(Operand("input"), problem.input)
     residual, channel_operands = problem.residual, _channel_operands(problem)
-    sums = accumulator_type(problem.dtype)
+    acc_type = accumulator_type(problem.dtype)
     grouped = problem.groups > 1 and not across_groups
     out_starts = problem.out_channels if grouped else 0
     is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
@@ -56,7 +62,7 @@ def kernel_params(
     operand_pitch = round_up(problem.output.shape[1] + OPERAND_OVERHANG, 16)
     if channel_operands:
         parameters += ", const global acc_t *slopes"
-        padded = np.zeros((len(channel_operands), operand_pitch), sums)
+        padded = np.zeros((len(channel_operands), operand_pitch), acc_type)
         padded[:, : problem.output.shape[1]] = channel_operands
         arguments.append(Table(padded.tobytes()))
     if residual:
@@ -80,15 +86,15 @@ def kernel_params(
         X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
         Y_LANES=lanes(problem.output, 1, device, out_starts),
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
-        OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // sums.itemsize, out_starts),
+        OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
         CHANNEL_OPERANDS=len(channel_operands), OPERAND_PITCH=operand_pitch,
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if channel_operands else 0}, {fields}",
     )  # fmt: skip
-    activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and sums == FLOAT32)
+    activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and acc_type == FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
-    return KernelParams(text + source.include(__file__, "params.cl"), tuple(arguments))
+    return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))
 
 
 def pixel_stride(layout: Layout) -> int | None:
@@ -110,7 +116,7 @@ def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:
 
 
 def _dense_pitch(layout: Layout) -> int:
-    """The step along a row where the channels alone fix it, which makes neighbours' offsets constants; else 0."""
+    """The stride between pixels if the layout is dense channels-last, else 0. Kernels compile it in as a constant."""
     return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
 
 

@@ -29,7 +29,7 @@ class ConvProblem(WindowedProblem):
     residual: Layout | None = None  # broadcast to the output's shape
     activation: Activation = IDENTITY
     allows_tf32: bool = False
-    #: Whether only plain sums are allowed.
+    #: Whether only direct sums of products are allowed: precision="exact".
     is_exact: bool = False
     #: From one group's weights to the next's, where that is not implied by `weight`, as in a transposed view.
     weight_group_stride: int | None = None
@@ -50,12 +50,12 @@ class ConvProblem(WindowedProblem):
 
     @property
     def in_channels(self) -> int:
-        """In one group."""
+        """The channels of one convolution group."""
         return self.weight.shape[1]
 
     @property
     def out_channels(self) -> int:
-        """In one group."""
+        """The channels of one convolution group."""
         return self.weight.shape[0] // self.groups
 
     @property
@@ -73,7 +73,7 @@ class ConvProblem(WindowedProblem):
 
     @property
     def gemm_k(self) -> int:
-        """Products in one output."""
+        """The K of the equivalent matrix product: the products summed into one output."""
         return self.in_channels * self.taps[0] * self.taps[1]
 
     @property
@@ -82,7 +82,7 @@ class ConvProblem(WindowedProblem):
 
     @property
     def least_bytes(self) -> int:
-        """What must cross memory: each operand once, less the input that a stride skips."""
+        """The least memory traffic: each operand once, less the input that a stride skips."""
         used = min(self.input.size, self.pixels * self.gemm_k * self.groups) * self.dtype.itemsize
         return used + self.weight.nbytes + self.output.nbytes * (1 + (self.residual is not None))
 
@@ -123,7 +123,7 @@ class ConvProblem(WindowedProblem):
         return convolve_at(self, operands, points)
 
     def for_tuning(self) -> "ConvProblem":
-        """A user's expression, or a graph's chain, has no NumPy form."""
+        """A user's expression, or a fused epilogue, has no NumPy form."""
         return replace(self, activation=IDENTITY) if not isinstance(self.activation, BuiltIn) else self
 
     def reuse_key(self) -> Hashable:

@@ -38,7 +38,7 @@ class MatrixUnit:
         return self.k_bytes // _ITEMSIZES[operand_type]
 
     def accumulators(self, m: int, n: int) -> int:
-        """Those of one lane, for a tile of m×n."""
+        """The accumulators that one lane holds for a tile of m×n."""
         return m * n // self.lanes
 
     def refusal(self, device: Capabilities) -> str | None:

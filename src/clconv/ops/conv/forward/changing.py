@@ -33,6 +33,8 @@ class Wrapper(Algorithm[P, Any]):
 
 
 class Repacking(Wrapper[ConvProblem]):
+    """A forward algorithm that packs its weights on every run, and counts that in its estimates."""
+
     def __init__(self, inner: Algorithm[ConvProblem, Any]) -> None:
         super().__init__(inner)
         self.can_run_backwards = inner.can_run_backwards
@@ -43,7 +45,7 @@ class Repacking(Wrapper[ConvProblem]):
     def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Any]]:
         packing = None
         for parameters, seconds in self.inner.candidates(problem, device):
-            # A GPU's many tiles all pack about as much.
+            # On a GPU packing costs about the same for every tile shape, so it is estimated once.
             if packing is None or device.kind == "cpu":
                 packing = packing_seconds(self.inner.recipe(problem, device, parameters), device)
             yield Candidate(parameters, seconds + packing)

@@ -1,7 +1,7 @@
 // The epilogue alone, for the outputs of a transposed convolution that no input reaches.
 // A work-item owns RUN channels of `count` pixels. `reached` has a flag for each phase down, then for each across.
 
-#include "../params.cl"
+#include "../epilogue.cl"
 
 #define CHANNELS (GROUPS * OUT_C)
 #define RUNS ((CHANNELS + RUN - 1) / RUN)

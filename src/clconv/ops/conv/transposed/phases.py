@@ -1,6 +1,6 @@
-"""A transposed convolution as plain ones, with no work on inserted zeros.
+"""A transposed convolution as plain ones (a polyphase decomposition), with no work on inserted zeros.
 
-The outputs that lie a stride apart form a phase. They all meet the same few taps, so each phase is a convolution at
+The outputs that lie a stride apart form a phase. They all use the same few taps, so each phase is a convolution at
 stride 1, over a flipped and strided view of the weights, into a strided view of the output.
 """
 
@@ -31,7 +31,7 @@ _FILL_GROUP = 128
 
 
 class Cut(NamedTuple):
-    """Some places along an axis."""
+    """A strided range of indices along an axis."""
 
     first: int
     length: int
@@ -64,20 +64,22 @@ class Phased(Wrapper[TransposedProblem]):
             for conv, count in counts.items()
             if conv != largest
         )
-        for parameters, seconds in priced(self.inner, problem.weights_change).candidates(largest, device):
+        for parameters, seconds in with_packing(self.inner, problem.weights_change).candidates(
+            largest, device
+        ):
             yield Candidate(parameters, others + seconds * max(counts[largest], 1))
 
     def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Any) -> Recipe:
         largest, recipes = _largest(problem), list(_filling(problem, device))
         for conv, shifts in phases(problem):
-            algorithm, setting = priced(self.inner, problem.weights_change), parameters
+            algorithm, setting = with_packing(self.inner, problem.weights_change), parameters
             if conv != largest:
                 algorithm, (setting, _) = ranked(conv, device, problem.weights_change)[0]
             recipes.append(on_views(algorithm.recipe(conv, device, setting), shifts))
         return in_sequence(recipes)
 
 
-def priced(algorithm: Algorithm[ConvProblem, Any], weights_change: bool) -> Algorithm[ConvProblem, Any]:
+def with_packing(algorithm: Algorithm[ConvProblem, Any], weights_change: bool) -> Algorithm[ConvProblem, Any]:
     return Repacking(algorithm) if weights_change else algorithm
 
 
@@ -86,14 +88,16 @@ def ranked(
     problem: ConvProblem, device: Capabilities, weights_change: bool
 ) -> list[tuple[Algorithm[ConvProblem, Any], Candidate[Any]]]:
     """Every forward candidate, with the cost model's pick first."""
-    able = (priced(a, weights_change) for a in forward.ALGORITHMS if refusal_of(a, problem, device) is None)
+    able = (
+        with_packing(a, weights_change) for a in forward.ALGORITHMS if refusal_of(a, problem, device) is None
+    )
     found = ((a, candidate) for a in able for candidate in a.candidates(problem, device))
     return sorted(found, key=lambda pair: (not pair[0].is_default_on(device), pair[1].seconds))
 
 
 @lru_cache(maxsize=64)
 def phases(problem: TransposedProblem) -> list[Phase]:
-    """Those that some input reaches."""
+    """The phases that some input reaches."""
     whole, found = problem.dense, []
     for down, across in product(_axis_phases(problem, 0), _axis_phases(problem, 1)):
         cuts = {"input": (down.inputs, across.inputs), "weight": (down.taps, across.taps)}
@@ -108,7 +112,7 @@ def phases(problem: TransposedProblem) -> list[Phase]:
 
 
 def _largest(problem: TransposedProblem) -> ConvProblem:
-    """Where no input reaches any output, the choice does not matter, and the whole stands in for a phase."""
+    """The largest phase. If there is none, the choice of algorithm does not matter, and the whole stands in."""
     found = (phase.problem for phase in phases(problem))
     return max(found, key=lambda conv: conv.multiply_adds, default=problem.dense)
 

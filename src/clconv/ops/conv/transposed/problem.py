@@ -16,7 +16,7 @@ from ..problem import ConvProblem
 
 @dataclass(frozen=True)
 class TransposedProblem(WindowedProblem):
-    """output = activation(spread input + bias + residual). No axis is empty.
+    """output = activation(transposed convolution of input with weight + bias + residual). No axis is empty.
 
     Input pixel i adds its product with tap r to output pixel `i * stride + r * dilation - crop`, if that exists.
     """

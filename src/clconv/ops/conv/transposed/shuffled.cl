@@ -1,7 +1,9 @@
 // The launches before and after the plain convolution, whose channels run over (row phase, column phase, k).
 // A work-item owns RUN weights, or RUN pixels.
+//
+// Expects RUN, RESTORES_ZEROS, and MERGED_C, the plain convolution's output channels.
 
-#include "../params.cl"
+#include "../epilogue.cl"
 
 kernel void merge_weights(const global data_t *w, long w_offset, long w_c, long w_k, long w_r, long w_s, global data_t *merged,
                           long merged_offset, int taps_h, int taps_w, int first_r, int first_s) {

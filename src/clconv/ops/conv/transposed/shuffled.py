@@ -1,7 +1,7 @@
 """A transposed convolution with few output channels, as one plain convolution whose channels hold all the phases.
 
-The input is then read once and not once for each phase, and the tiles are fuller. A last launch puts the phases in
-their places.
+The input is then read once and not once for each phase, and the tiles are fuller. A last launch, a pixel shuffle,
+puts the phases in their places. This is also called sub-pixel convolution.
 """
 
 import math
@@ -116,7 +116,10 @@ def _pads_weights(problem: TransposedProblem, merged: ConvProblem) -> bool:
 
 
 def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
-    """Its pixel j holds the outputs from `j * stride` on. Its window spans the inputs that any of those meets."""
+    """The plain convolution that computes all the phases.
+
+    Its pixel j holds the outputs from `j * stride` on. Its window spans the inputs that any of those reads.
+    """
     sizes, taps, padding = [], [], []
     for axis in 0, 1:
         stride, crop = problem.stride[axis], problem.crop[axis]

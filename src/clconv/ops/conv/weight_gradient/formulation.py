@@ -1,4 +1,4 @@
-"""Restatements of a weight gradient that suit a kernel better, and the way back to its output."""
+"""Equivalent formulations of a weight gradient that suit a kernel better: operand swap and merged groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,14 +20,14 @@ LONGEST_PLAIN_SUM = 16384
 @dataclass(frozen=True)
 class Formulation:
     problem: WeightGradientProblem
-    #: At stride 1 the input and the gradient may trade places, if the taps are flipped.
+    #: Operand swap: at stride 1 the input and the gradient may trade places, if the taps are flipped.
     swapped: bool = False
-    #: So many narrow groups count as one. The products between them are computed and dropped.
+    #: This many narrow convolution groups are treated as one. The products between them are computed and dropped.
     merged_groups: int = 1
 
     @cached_property
     def conv(self) -> ConvProblem:
-        """What the kernel sees: its `input` meets its `output`, to give an array of its `weight`'s shape."""
+        """The problem that the kernel sees. It correlates `input` with `output`, into the shape of `weight`."""
         conv = self.problem.forward
         channels = conv.out_channels, conv.in_channels
         if self.swapped:
@@ -55,7 +55,7 @@ class Formulation:
 
     @property
     def arguments(self) -> tuple[Argument, ...]:
-        """Those of RESULT_PARAMETERS."""
+        """The values for RESULT_PARAMETERS."""
         conv, (k, c, r, s) = self.problem.forward, self.problem.output.strides
         if not self.swapped:
             return Operand("result"), *longs(conv.out_channels * k, k, c, r, s)
@@ -63,14 +63,14 @@ class Formulation:
         return Operand("result", last_tap), *longs(conv.out_channels * k, c, k, -r, -s)
 
     def wired(self, launch: Launch) -> Launch:
-        """A launch in terms of `conv` and "result", in those of the problem."""
+        """The launch with its operands renamed, from those of `conv` and "result" to the problem's own."""
         x, y = ("gradient", "input") if self.swapped else ("input", "gradient")
         names = {"input": x, "output": y, "result": "output"}
         return rewired(launch, lambda a: replace(a, name=names[a.name]) if isinstance(a, Operand) else a)
 
 
 def forms(problem: WeightGradientProblem, width: int) -> Iterator[Formulation]:
-    """Those worth trying on a kernel whose tiles are at least `width` channels wide."""
+    """The formulations worth trying on a kernel whose tiles are at least `width` channels wide."""
     conv = problem.forward
     narrowest = max(conv.in_channels, conv.out_channels)
     merged_groups = max(n for n in range(1, max(width // narrowest, 1) + 1) if conv.groups % n == 0)

@@ -1,5 +1,8 @@
-// Where a weight gradient goes. In the frame, `x` is the input and `y` the gradient of the output.
-// The frame may describe padded copies; the OWN_ constants are those of one group of the weights themselves.
+// Stores the elements of a weight gradient. In ConvArgs, `x` is the input and `y` the gradient of the output.
+//
+// Expects, from `Formulation.source`: MERGED_GROUPS; OWN_IN_C, OWN_OUT_C and OWN_TAPS_W, the sizes of one convolution
+// group of the true weights, since IN_C and the rest may describe merged groups or padded copies; result_t, place_t and
+// `put_result`.
 
 #pragma once
 #include "../params.cl"
@@ -10,7 +13,8 @@
 typedef struct { global result_t *first; place_t g, k, c, r, s; } Result;
 typedef struct { uint group, k, c, r, s; } Entry;
 
-// A tile overhangs the weights, and a bundle of groups holds pairs of channels that no weight joins.
+// Whether an entry is a real weight. A tile may overhang the weights, and merged groups include pairs of channels from
+// different groups.
 inline bool exists(const Entry e) {
     return e.group < GROUPS && e.k < MERGED_GROUPS * OWN_OUT_C && e.c < MERGED_GROUPS * OWN_IN_C && e.r < TAPS_H && e.s < OWN_TAPS_W
            && (MERGED_GROUPS == 1 || e.k / OWN_OUT_C == e.c / OWN_IN_C);

@@ -1,4 +1,4 @@
-"""Convolution for CPUs: one work-item to a core, explicit vectors, and sums that fill the registers."""
+"""Convolution for CPUs: one work-item to a core, explicit vectors, and accumulators that fill the registers."""
 
 from typing import Any
 

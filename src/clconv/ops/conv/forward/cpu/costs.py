@@ -1,6 +1,6 @@
-"""The cost model of the CPU's kernels: each counts what it does, and each count has a fitted price.
+"""The cost model of the CPU's kernels: each counts what it does, and each count has a fitted coefficient.
 
-`tools/fit_costs.py` writes the prices.
+`tools/fit_costs.py` writes the coefficients.
 """
 
 from abc import abstractmethod
@@ -16,21 +16,21 @@ from .....core.recipe import Recipe
 from ....common.cost_model import Modelled
 from ...problem import ConvProblem
 
-#: OpenCL does not report caches reliably. These suit most processors of the last ten years.
+#: The sizes of L1, L2 and L3. OpenCL does not report them reliably; these suit most processors of the last ten years.
 FIRST_CACHE, OWN_CACHE, SHARED_CACHE = 32 * 2**10, 512 * 2**10, 16 * 2**20
 
 
 class Events(NamedTuple):
-    """Counts of what a launch does or, as prices, the cycles of one core for each."""
+    """Counts of what a launch does or, as coefficients, the cycles of one core for each."""
 
     multiply_add: float = 0  # of vectors
     load: float = 0  # beside multiply-adds, which hide most of it
     unaligned_load: float = 0
-    distant_load: float = 0  # from the second cache, unforeseen
-    stall: float = 0  # a multiply-add's turn that passes because too few sums are under way
+    distant_load: float = 0  # from L2, not prefetched
+    stall: float = 0  # an idle multiply-add slot: too few accumulators to hide the latency
     shuffle: float = 0
-    loop: float = 0  # setting out on a row of taps
-    pixel: float = 0  # finding a pixel's place
+    loop: float = 0  # starting a row of taps
+    pixel: float = 0  # computing a pixel's addresses
     store: float = 0
     scalar_store: float = 0
     copy: float = 0  # staging one vector
@@ -70,7 +70,7 @@ class Work:
 
 
 def missed(nbytes: float, cache: int) -> float:
-    """The share of `nbytes`, read over and over, that a cache has lost each time."""
+    """The estimated miss rate of a cache when `nbytes` are read over and over."""
     return nbytes**2 / (nbytes**2 + cache**2)
 
 

@@ -1,14 +1,17 @@
-// Convolution in groups of one or a few input channels. A vector holds neighbouring output channels of one pixel:
-// a bundle of BUNDLE whole groups, or one of PIECES pieces of a group that is wider than a vector.
+// Convolution in groups of one or a few input channels. A vector holds neighbouring output channels of one pixel: a set
+// of MERGED_GROUPS whole groups, or one of PIECES pieces of a group that is wider than a vector.
 //
-// A task is a box of pixels in one image and a slice of SLICE bundles. The sums of PIXELS neighbours in a row and
-// SPAN taps of the filter stay in registers, so that each input is loaded once for all the taps that meet it.
+// A task is a box of pixels in one image and a slice of SLICE such sets. The accumulators of PIXELS neighbours in a row
+// and SPAN taps of the filter stay in registers, so that each input is loaded once for all the taps that use it.
+//
+// Expects the sizes named above; IS_STAGED, input_t, COLUMN_PITCH and `input_for_lanes` for reading the input;
+// FETCHES_AHEAD; and SUM_SPANS: the spans in one block of a long sum, or 0.
 
 #include "stage.cl"
 
-#define BUNDLES CEIL_DIV(GROUPS, BUNDLE)
+#define GROUP_SETS CEIL_DIV(GROUPS, MERGED_GROUPS)
 #define PIECES CEIL_DIV(OUT_C, LANES)
-#define SLICES CEIL_DIV(BUNDLES, SLICE)
+#define SLICES CEIL_DIV(GROUP_SETS, SLICE)
 
 // What a task reads: the input, or a staged window of it.
 typedef struct {
@@ -64,33 +67,33 @@ inline void finish(const ConvArgs args, vector acc[PIXELS], Place at, int pixels
             if (p < pixels) WIDE(emit)(args, at, channel, acc[p], LANES);
         return;
     }
-    vector kept[PIXELS];  // a loop over `sums` itself would keep them out of registers
+    vector kept[PIXELS];  // a rolled loop over `acc` itself would keep them out of registers
     UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = acc[p];
     ROLLED for (int p = 0; p < min(pixels, PIXELS); p++, at.y += args.y_w, at.z += args.z_w) WIDE(emit)(args, at, channel, kept[p], channels);
 }
 
-// Fetches a bundle's share of what these pixels read and write one row further down, in the order of memory. Left to
-// itself, the processor sees too many streams.
-inline void fetch_below(const ConvArgs args, const Source source, long top, long left, Place at, int bundle) {
-    const int inputs = PIXELS * STRIDE_W * BUNDLE * IN_C, outputs = PIXELS * BUNDLE * OUT_C;
+// Prefetches one set's share of what these pixels read and write one row further down, in the order of memory. There
+// are too many streams for the hardware prefetcher.
+inline void fetch_below(const ConvArgs args, const Source source, long top, long left, Place at, int group_set) {
+    const int inputs = PIXELS * STRIDE_W * MERGED_GROUPS * IN_C, outputs = PIXELS * MERGED_GROUPS * OUT_C;
     const global input_t *row = source.corner + (top + (TAPS_H - 1) * DILATION_H) * source.row_pitch + left * source.column_pitch;
     if (!IS_STAGED)
         UNROLL for (int r = 1; r <= STRIDE_H; r++)
-            UNROLL for (int i = 0; i < inputs; i += LINE) fetch_soon(row + r * source.row_pitch + (long)bundle * inputs + i);
-    UNROLL for (int i = 0; i < outputs; i += LINE) fetch_soon(at.y + args.y_h + (long)bundle * outputs + i);
+            UNROLL for (int i = 0; i < inputs; i += LINE) fetch_soon(row + r * source.row_pitch + (long)group_set * inputs + i);
+    UNROLL for (int i = 0; i < outputs; i += LINE) fetch_soon(at.y + args.y_h + (long)group_set * outputs + i);
 }
 
 inline void convolve_pixels(const ConvArgs args, const Source source, long top, long left, Place at, int pixels, int first, int end,
                             const global vector *weights, bool is_at_edge) {
     weights += (long)first * PIECES * TAPS_H * TAPS_W * IN_C;
-    ROLLED for (int bundle = first; bundle < end; bundle++)
+    ROLLED for (int group_set = first; group_set < end; group_set++)
         ROLLED for (int piece = 0; piece < PIECES; piece++, weights += TAPS_H * TAPS_W * IN_C) {
-            const int channel = bundle * BUNDLE * OUT_C + piece * LANES;
-            const int groups = GROUPS % BUNDLE ? min(GROUPS - bundle * BUNDLE, BUNDLE) : BUNDLE;
-            if (FETCHES_AHEAD) fetch_below(args, source, top, left, at, bundle);
+            const int channel = group_set * MERGED_GROUPS * OUT_C + piece * LANES;
+            const int groups = GROUPS % MERGED_GROUPS ? min(GROUPS - group_set * MERGED_GROUPS, MERGED_GROUPS) : MERGED_GROUPS;
+            if (FETCHES_AHEAD) fetch_below(args, source, top, left, at, group_set);
             vector acc[PIXELS];
             UNROLL for (int p = 0; p < PIXELS; p++) acc[p] = WIDE(bias)(args, channel);
-            add_window(acc, source, (bundle - first) * BUNDLE * IN_C, top, left, weights, is_at_edge);
+            add_window(acc, source, (group_set - first) * MERGED_GROUPS * IN_C, top, left, weights, is_at_edge);
             finish(args, acc, at, pixels, channel, groups * OUT_C - piece * LANES);
         }
 }
@@ -99,7 +102,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
     const ConvArgs args = CONV_ARGS;
     FOR_EACH_TASK(task) {
         const Box box = BOX_AT(args, task / SLICES);
-        const int first = task % SLICES * SLICE, end = min(first + SLICE, BUNDLES), channel = first * BUNDLE * IN_C;
+        const int first = task % SLICES * SLICE, end = min(first + SLICE, GROUP_SETS), channel = first * MERGED_GROUPS * IN_C;
         const Source staged = {(const global input_t *)OWN_SLAB, row_pitch, STAGED_C};
         const Source in_place = {(const global input_t *)args.x + box.n * args.x_n + channel, args.x_h, COLUMN_PITCH, args.in_h, args.in_w,
                                  box.h * STRIDE_H - args.pad_top, box.w * STRIDE_W - args.pad_left};

@@ -13,7 +13,7 @@ from ...packing import packed_weights
 from ...problem import ConvProblem
 from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_of
-from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
 
 _MAX_SPAN = 8
 _SLICE_CHANNELS = 32
@@ -21,7 +21,7 @@ _BOX_ROWS, _BOX_COLUMNS = 16, 256
 
 
 class Strip(NamedTuple):
-    #: The neighbours in a row whose sums are in registers.
+    #: The neighbours in a row whose accumulators are in registers.
     pixels: int
     #: Whether a task takes only a few channels, so that a large filter's window stays in the first cache.
     sliced: bool
@@ -51,15 +51,15 @@ class Schedule:
 
     def __init__(self, problem: ConvProblem, device: Capabilities, strip: Strip) -> None:
         self.problem, self.device, self.strip = problem, device, strip
-        self.lanes, self.bundle = lanes_of(problem, device), _bundle(problem, device)
-        self.bundles = ceil_div(problem.groups, self.bundle)
-        self.vectors = self.bundles * ceil_div(problem.out_channels, self.lanes)
-        most_bundles = (
-            _SLICE_CHANNELS // (self.bundle * problem.in_channels) if strip.sliced else self.bundles
+        self.lanes, self.merged_groups = lanes_of(problem, device), _merged_groups(problem, device)
+        self.group_sets = ceil_div(problem.groups, self.merged_groups)
+        self.vectors = self.group_sets * ceil_div(problem.out_channels, self.lanes)
+        most_sets = (
+            _SLICE_CHANNELS // (self.merged_groups * problem.in_channels) if strip.sliced else self.group_sets
         )
-        self.slice = even_part(self.bundles, most_bundles)
-        self.slices = ceil_div(self.bundles, self.slice)
-        self.staged_channels = min(self.slice * self.bundle, problem.groups) * problem.in_channels
+        self.slice = even_part(self.group_sets, most_sets)
+        self.slices = ceil_div(self.group_sets, self.slice)
+        self.staged_channels = min(self.slice * self.merged_groups, problem.groups) * problem.in_channels
 
         (height, width), pixels = problem.out_size, strip.pixels
         columns = pixels * even_part(ceil_div(width, pixels), _BOX_COLUMNS // pixels)
@@ -76,12 +76,15 @@ class Schedule:
     def recipe(self) -> Recipe:
         problem, device, staged = self.problem, self.device, self.strip.staged
         vectors, packer = self.vectors * problem.gemm_k, source.include(__file__, "depthwise_pack.cl")
-        nbytes = vectors * self.lanes * sum_bytes(problem)
-        weights = packed_weights(problem, device, packer, nbytes, vectors, *ints(self.lanes, self.bundle))
+        nbytes = vectors * self.lanes * acc_bytes(problem)
+        weights = packed_weights(
+            problem, device, packer, nbytes, vectors, *ints(self.lanes, self.merged_groups)
+        )
         channels = problem.input.shape[1]
         is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
         constants = source.defines(
-            PIXELS=self.strip.pixels, SPAN=self.span, BUNDLE=self.bundle, SLICE=self.slice, IS_STAGED=staged,
+            PIXELS=self.strip.pixels, SPAN=self.span, MERGED_GROUPS=self.merged_groups, SLICE=self.slice,
+            IS_STAGED=staged,
             input_t="acc_t" if staged else "data_t",
             COLUMN_PITCH=channels if problem.input.strides[3] == channels else "args.x_w",
             SUM_SPANS=math.isqrt(problem.gemm_k) if problem.gemm_k > LONGEST_PLAIN_SUM else 0,
@@ -104,15 +107,15 @@ class Schedule:
             * problem.in_channels
             * ((pixels - 1) * min(self.columns.output_step, self.span) + self.span)
         )
-        # The processor's own fetching cannot follow a slice of each pixel.
+        # The hardware prefetcher cannot follow a slice of each pixel.
         is_scattered = self.slices > 1 and problem.input.strides[1] == 1
         work = Work(
             self.tasks, problem.least_bytes * (1 + 3 * is_scattered + 0.5 * staged), problem.least_bytes
         )
-        pixel_bytes = self.staged_channels * sum_bytes(problem)
+        pixel_bytes = self.staged_channels * acc_bytes(problem)
         band_bytes = (self.columns.length + problem.taps[1]) * problem.taps[0] * pixel_bytes
-        fills_vectors = self.bundle * problem.out_channels == self.lanes
-        stored_run = problem.output.shape[1] if fills_vectors else self.bundle * problem.out_channels
+        fills_vectors = self.merged_groups * problem.out_channels == self.lanes
+        stored_run = problem.output.shape[1] if fills_vectors else self.merged_groups * problem.out_channels
         work.add(
             multiply_add=strips * pixels * problem.gemm_k, stall=strips * max(0, 8 - pixels) * problem.gemm_k,
             load=loads + strips * problem.gemm_k, loop=spans + strips,
@@ -132,7 +135,7 @@ class Schedule:
 
 
 def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:
-    """Seven pixels suit the widths that 224 leaves when it is halved."""
+    """The strips worth trying. Seven pixels suit the widths that halving 224 gives."""
     channels, width = problem.input.shape[1], problem.out_size[1]
     for pixels in (8, 7) if width % 7 == 0 and width <= 28 else (8, 4) if width <= 12 else (8,):
         for staged in (False, True) if _can_read_in_place(problem, device) else (True,):
@@ -142,7 +145,7 @@ def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:
                 yield Strip(pixels, True, staged)
 
 
-def _bundle(problem: ConvProblem, device: Capabilities) -> int:
+def _merged_groups(problem: ConvProblem, device: Capabilities) -> int:
     """The groups that share a vector."""
     return max(
         1, min(problem.groups, lanes_of(problem, device) // max(problem.in_channels, problem.out_channels))
@@ -150,19 +153,22 @@ def _bundle(problem: ConvProblem, device: Capabilities) -> int:
 
 
 def _load_width(problem: ConvProblem, device: Capabilities) -> int:
-    return 1 << (_bundle(problem, device) * problem.in_channels - 1).bit_length()
+    return 1 << (_merged_groups(problem, device) * problem.in_channels - 1).bit_length()
 
 
 def _can_read_in_place(problem: ConvProblem, device: Capabilities) -> bool:
-    """Only if no load reaches beyond a pixel's channels."""
-    bundle = _bundle(problem, device)
-    is_exact = bundle * problem.in_channels == _load_width(problem, device) and problem.groups % bundle == 0
+    """Whether the input needs no staging: it is channels-last, and no load reaches beyond a pixel's channels."""
+    merged_groups = _merged_groups(problem, device)
+    is_exact = (
+        merged_groups * problem.in_channels == _load_width(problem, device)
+        and problem.groups % merged_groups == 0
+    )
     return is_exact and problem.input.strides[1] == 1
 
 
 def _lanes_source(problem: ConvProblem, device: Capabilities, staged: bool) -> str:
-    """Defines `input_for_lanes(p, c)`, which gives each lane the c-th input of its own group in the bundle at `p`."""
-    width, last = _load_width(problem, device), _bundle(problem, device) - 1
+    """Defines `input_for_lanes(p, c)`, which gives each lane the c-th input of its own group in the set at `p`."""
+    width, last = _load_width(problem, device), _merged_groups(problem, device) - 1
     loaded = "*p" if staged and width == 1 else f"vload{width}(0, p)" if staged else f"load{width}(p)"
     firsts = [
         min(lane // problem.out_channels, last) * problem.in_channels

@@ -1,10 +1,15 @@
-// Direct convolution. A task is a box of output pixels and a chunk of one group's output channels.
+// Direct convolution with register blocking. A task is a box of output pixels and a chunk of one group's output
+// channels.
 //
-// The box's input is read where it lies, or from a staged copy. Its pixels are taken PIXELS at a time, whatever rows
-// they lie in, and meet one block of VECTORS vectors of channels after another, with all those sums in registers.
-// A pixel's window is RUNS_H x RUNS_W runs of RUN neighbouring values.
+// The box's input is read in place or, with IS_STAGED, from a staged copy. The microkernel takes PIXELS pixels,
+// whatever rows they lie in, and one block of VECTORS vectors of output channels, with all those accumulators in
+// registers. A pixel's window is TAPS_H x RUNS_W runs of RUN neighbouring values.
 //
-// With ALONG_K, which suits very few output channels, a vector holds LANES parts of one channel's sum instead.
+// With ALONG_K, which suits very few output channels, vectors run along K instead: each holds LANES partial sums of one
+// channel.
+//
+// Expects the macros named above, MAX_BOX_PIXELS, EPILOGUE_IS_SHORT, and SUM_STEPS: the steps in one block of a long
+// sum, or 0.
 
 #include "stage.cl"
 
@@ -19,7 +24,7 @@ typedef struct { const global acc_t *window; Place place; } Site;
 // The distances in the input that is read, between images, between output pixels, and between taps.
 typedef struct { long image, row, column, tap_h, tap_w; } Pitches;
 
-// Memory that is fetched a little at a time.
+// A software prefetch stream: the next address, and the bytes by which it advances.
 typedef struct { const global char *next; long step; } Stream;
 
 inline void advance(Stream *stream) {
@@ -44,7 +49,8 @@ inline void add_step(vector acc[PIXELS][VECTORS], const global acc_t *runs[PIXEL
     }
 }
 
-// Every fourth step fetches a line of input and a line of weights for later, so that waiting for memory is spread thin.
+// The microkernel. Every fourth step prefetches a line of input and a line of weights, which spreads the memory traffic
+// evenly.
 inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights,
                      Stream *inputs, Stream *filters) {
     const global acc_t *runs[PIXELS];
@@ -84,7 +90,7 @@ inline acc_t total4(acc4 v) { return total2(v.lo + v.hi); }
 inline acc_t total8(acc8 v) { return total4(v.lo + v.hi); }
 inline acc_t total16(acc16 v) { return total8(v.lo + v.hi); }
 
-// Stores the first `pixels` by `channels` of the sums.
+// Stores the first `pixels` by `channels` of the accumulators.
 inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
     if (!ALONG_K && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
         UNROLL for (int p = 0; p < PIXELS; p++) {
@@ -93,7 +99,7 @@ inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site 
         }
         return;
     }
-    vector kept[PIXELS][VECTORS];  // a loop over `sums` itself would keep them out of registers
+    vector kept[PIXELS][VECTORS];  // a rolled loop over `acc` itself would keep them out of registers
     EACH_ACC kept[p][v] = acc[p][v];
     ROLLED for (int p = 0; p < min(pixels, PIXELS); p++)
         ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += BLOCK / VECTORS) {
@@ -140,7 +146,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
         const int group = part % GROUPS, first = task % chunks * chunk_blocks, end = min(first + chunk_blocks, BLOCKS);
         if (part != prepared) pixels = prepare(args, BOX_AT(args, part / GROUPS), group, pitches, OWN_SLAB, sites);
         prepared = part;
-        // The next chunk's weights arrive during this one, and the input two tiles on during this tile.
+        // Prefetch the next chunk's weights during this chunk, and the input two tiles ahead during this tile.
         const global vector *panels = weights + ((long)group * BLOCKS + first) * PANEL;
         const int tiles = CEIL_DIV(pixels, PIXELS), quad = 4 * STEP * sizeof(acc_t);
         Stream filters = {(const global char *)(panels + (end - first) * PANEL), min(CEIL_DIV(quad * BLOCK, tiles), LINE_BYTES)};

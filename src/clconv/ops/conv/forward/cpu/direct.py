@@ -15,23 +15,26 @@ from ...params import pixel_stride
 from ...problem import MAX_AXIS, ConvProblem
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import Box, boxes_of, count_copies, even_part, stage_source, window_of
-from .workers import LONGEST_PLAIN_SUM, count_stores, lanes_of, refusal_of, sum_bytes, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
 
 _MAX_BOX_PIXELS = 512
 _TASKS_PER_CORE = 8
 _PACKED_STEPS = 64
 
 #: (pixels, vectors) for each number of registers. More than twelve pixels' addresses do not fit in registers.
-_SUMS = {16: ((6, 2), (4, 3), (5, 2), (10, 1)), 32: ((6, 4), (8, 3), (7, 3), (12, 2), (7, 2), (12, 1))}
+_REGISTER_BLOCKS = {
+    16: ((6, 2), (4, 3), (5, 2), (10, 1)),
+    32: ((6, 4), (8, 3), (7, 3), (12, 2), (7, 2), (12, 1)),
+}
 #: For a handful of pixels, as in `linear` on one row.
-_SUMS_OF_FEW_PIXELS = (1, 8), (2, 4), (3, 3)
+_BLOCKS_FOR_FEW_PIXELS = (1, 8), (2, 4), (3, 3)
 
 
 class Blocking(NamedTuple):
-    #: The sums in registers.
+    #: The accumulators in registers are `pixels` by `vectors`.
     pixels: int
     vectors: int
-    #: Whether a vector holds parts of one channel's sum, and not several channels.
+    #: Whether a vector runs along K, with partial sums of one channel, and not across output channels.
     along_k: bool
     staged: bool
 
@@ -54,7 +57,7 @@ class Schedule:
 
     def __init__(self, problem: ConvProblem, device: Capabilities, blocking: Blocking) -> None:
         self.problem, self.device, self.blocking = problem, device, blocking
-        lanes, itemsize = lanes_of(problem, device), sum_bytes(problem)
+        lanes, itemsize = lanes_of(problem, device), acc_bytes(problem)
         self.step = lanes if blocking.along_k else 1
         self.block = blocking.vectors * lanes // self.step
         self.blocks = ceil_div(problem.out_channels, self.block)
@@ -91,7 +94,8 @@ class Schedule:
             IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
             SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0,
         )  # fmt: skip
-        # Without staging, the window's form must not tie the source to the image's size.
+        # Without staging, the macros come from a box of one pixel, so that the source does not depend on the image's
+        # size.
         axes = (self.rows, self.columns) if blocking.staged else window_of(problem, Box(1, 1, 1))
         text = stage_source(*axes, problem.in_channels) + constants + source.include(__file__, "direct.cl")
         row_pitch = self.columns.length * problem.in_channels
@@ -122,7 +126,7 @@ class Schedule:
         else:
             work.add(**count_stores(problem, device, problem.out_channels))
         window_bytes = (
-            box.images * self.rows.length * self.columns.length * problem.in_channels * sum_bytes(problem)
+            box.images * self.rows.length * self.columns.length * problem.in_channels * acc_bytes(problem)
         )
         work.add(spilled_byte=self.tasks * window_bytes * missed(window_bytes, OWN_CACHE))
         if staged:
@@ -139,23 +143,25 @@ def packed_panels(problem: ConvProblem, device: Capabilities, block: int, run: i
     """The weights in the order of `direct_pack.cl`."""
     runs = problem.groups * ceil_div(problem.out_channels, block) * problem.gemm_k // run
     steps = ceil_div(run, step)
-    nbytes, tasks = runs * steps * step * block * sum_bytes(problem), runs * ceil_div(steps, _PACKED_STEPS)
+    nbytes, tasks = runs * steps * step * block * acc_bytes(problem), runs * ceil_div(steps, _PACKED_STEPS)
     packer = source.include(__file__, "direct_pack.cl")
     return packed_weights(problem, device, packer, nbytes, tasks, *ints(block, run, step, _PACKED_STEPS))
 
 
 def _blockings(problem: ConvProblem, device: Capabilities) -> Iterator[Blocking]:
     lanes, channels = lanes_of(problem, device), problem.out_channels
-    sums = _SUMS[32 if device.vector_registers >= 32 else 16]
-    few = [(p, min(v, ceil_div(channels, lanes))) for p, v in _SUMS_OF_FEW_PIXELS if problem.pixels <= 3 * p]
+    shapes = _REGISTER_BLOCKS[32 if device.vector_registers >= 32 else 16]
+    few = [
+        (p, min(v, ceil_div(channels, lanes))) for p, v in _BLOCKS_FOR_FEW_PIXELS if problem.pixels <= 3 * p
+    ]
     for staged in (False, True) if _can_read_in_place(problem) else (True,):
-        for pixels, vectors in dict.fromkeys((*sums, *few)):
+        for pixels, vectors in dict.fromkeys((*shapes, *few)):
             if (vectors - 1) * lanes < channels:
                 yield Blocking(pixels, vectors, False, staged)
         if channels < 2 * lanes and problem.in_channels * problem.taps[1] >= lanes:
-            vectors = even_part(channels, max(v for _, v in sums))
+            vectors = even_part(channels, max(v for _, v in shapes))
             yield Blocking(
-                min(problem.pixels, 8, max(p for p, v in sums if v >= vectors)), vectors, True, staged
+                min(problem.pixels, 8, max(p for p, v in shapes if v >= vectors)), vectors, True, staged
             )
 
 
@@ -163,7 +169,7 @@ def _can_read_in_place(problem: ConvProblem) -> bool:
     return (
         problem.input.strides[1] == 1
         and not problem.is_padded
-        and problem.dtype.itemsize == sum_bytes(problem)
+        and problem.dtype.itemsize == acc_bytes(problem)
     )
 
 

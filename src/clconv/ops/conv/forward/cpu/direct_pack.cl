@@ -12,8 +12,8 @@ void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int ru
     const int blocks = (out_c + block - 1) / block, runs = in_c * taps_h * taps_w / run;
     const long line = task / stretches, panel = line / runs;
     const int group = panel / blocks, k = panel % blocks * block, first = task % stretches * stretch;
-    const int depth = line % runs * run + first * step, r = depth / in_c / taps_w;
-    int c = depth % in_c, s = depth / in_c % taps_w;
+    const int along_k = line % runs * run + first * step, r = along_k / in_c / taps_w;
+    int c = along_k % in_c, s = along_k / in_c % taps_w;
     packed += (line * steps + first) * block * step;
     for (int at = first; at < min(first + stretch, steps); at++, packed += block * step)
         for (int i = 0; i < step; i++) {

@@ -1,7 +1,9 @@
 // Convolution with too few channels to fill a vector, as in pictures. A vector holds neighbours in a row instead.
 //
 // A task is a box of one image and one group. It stages a plane for each input channel and each phase of the stride,
-// in which one tap's inputs are neighbours. The sums of VECTORS vectors of all OUT_C channels stay in registers.
+// in which one tap's inputs are neighbours. VECTORS accumulators for each of the OUT_C channels stay in registers.
+//
+// Expects VECTORS, and Y_ROW_LANES and Z_ROW_LANES: the widest access along a row of the output and the residual.
 
 #include "stage.cl"
 
@@ -9,7 +11,7 @@
 #define STRIP (VECTORS * LANES)
 
 inline void finish(const ConvArgs args, vector acc[OUT_C][VECTORS], Place at, int channel, int pixels) {
-    vector kept[OUT_C][VECTORS];  // a loop over `sums` itself would keep them out of registers
+    vector kept[OUT_C][VECTORS];  // a rolled loop over `acc` itself would keep them out of registers
     EACH_ACC kept[k][v] = acc[k][v];
     ROLLED for (int k = 0; k < OUT_C; k++, channel++)
         ROLLED for (int v = 0, w = 0; w < min(pixels, STRIP); v++, w += LANES) {

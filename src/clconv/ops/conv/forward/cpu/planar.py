@@ -12,14 +12,14 @@ from ...problem import ConvProblem
 from .costs import OWN_CACHE, CpuAlgorithm, Work
 from .direct import packed_panels
 from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_axis
-from .workers import LONGEST_PLAIN_SUM, lanes_of, refusal_of, sum_bytes, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, lanes_of, refusal_of, worker_recipe
 
 _MAX_IN_CHANNELS, _MAX_OUT_CHANNELS, _MAX_STRIDE, _MAX_WIDTH = 16, 4, 4, 4096
 _BOX_ROWS, _BOX_COLUMNS = 32, 1024
 
 
 class Row(NamedTuple):
-    #: The vectors of neighbouring pixels whose sums are in registers, for each output channel.
+    #: The vectors of neighbouring pixels whose accumulators are in registers, for each output channel.
     vectors: int
 
 
@@ -56,7 +56,7 @@ class Schedule:
             ceil_div(width, self.strip), _BOX_COLUMNS // self.planes // self.strip
         )
         self.columns = plain_axis(columns + (problem.windows[1].span - 1) // stride, 1, 1, stride)
-        row_bytes = self.columns.length * self.planes * problem.stride[0] * sum_bytes(problem)
+        row_bytes = self.columns.length * self.planes * problem.stride[0] * acc_bytes(problem)
         rows = (
             problem.batch * problem.groups * height * ceil_div(width, columns) // (4 * device.compute_units)
         )
@@ -83,7 +83,7 @@ class Schedule:
     def work(self) -> Work:
         problem, (height, width) = self.problem, self.problem.out_size
         strips = problem.batch * problem.groups * height * ceil_div(width, self.strip)
-        steps, sums = strips * problem.gemm_k, self.vectors * problem.out_channels
+        steps, accumulators = strips * problem.gemm_k, self.vectors * problem.out_channels
         # Each group passes over the lines that it shares with others.
         shared = sum(
             z.nbytes * (min(problem.groups, 16) - 1)
@@ -92,8 +92,9 @@ class Schedule:
         )
         work = Work(self.tasks, problem.least_bytes, problem.least_bytes)
         work.add(
-            multiply_add=steps * sums, stall=steps * max(0, 10 - sums), unaligned_load=steps * self.vectors,
-            loop=strips * (problem.taps[0] + problem.out_channels), store=strips * sums, spilled_byte=shared,
+            multiply_add=steps * accumulators, stall=steps * max(0, 10 - accumulators),
+            unaligned_load=steps * self.vectors,
+            loop=strips * (problem.taps[0] + problem.out_channels), store=strips * accumulators, spilled_byte=shared,
             scalar_store=problem.output.size * (problem.output.strides[3] != 1),
         )  # fmt: skip
         work.add(

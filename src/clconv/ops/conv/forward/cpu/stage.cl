@@ -1,7 +1,9 @@
-// Copies a window of the input to a worker's slab as [row][column][STAGED_C channels] of acc_t, with zeros for the
-// padding. After that a kernel need not care for the input's type, strides or edges.
+// Staging: copies a window of the input to a worker's slab as [row][column][STAGED_C channels] of acc_t, with zeros
+// for the padding. After that a kernel need not care for the input's type, strides or edges.
 //
 // ROW_AT(i) and COLUMN_AT(j) give the distance in the input from the window's corner to its i-th row and j-th column.
+//
+// Expects those two, STAGED_C, COLUMNS_ADJOIN and the steps of `stage_box`, from `stage_source`.
 
 #pragma once
 #include "workers.cl"
@@ -32,7 +34,7 @@ inline void copy_pixel(global acc_t *to, const global data_t *from, long step, i
     else _Pragma("unroll 4") for (int c = 0; c < channels; c++) to[c] = load(from + c * step);
 }
 
-// Four neighbouring pixels of eight planes.
+// Transposes four neighbouring pixels of eight channel planes to channels-last.
 inline void transpose(global acc_t *to, const global data_t *from, long plane) {
     acc8 v[4];
     UNROLL for (int i = 0; i < 4; i++) v[i] = (acc8)(load4(from + i * plane), load4(from + (i + 4) * plane));

@@ -21,7 +21,7 @@ class Box(NamedTuple):
         return self.images * self.rows * self.columns
 
     def count(self, problem: ConvProblem) -> int:
-        """How many cover the output."""
+        """How many such boxes cover the output."""
         return math.prod(map(ceil_div, (problem.batch, *problem.out_size), self))
 
 
@@ -32,7 +32,7 @@ class Axis(NamedTuple):
     #: The distances in the window between neighbouring outputs, and between neighbouring taps.
     output_step: int
     tap_step: int
-    #: In C, how far the window's i-th place is from its first in the input.
+    #: A C expression in `i`: how far the window's i-th element lies from its first, in the input.
     distance: str
 
     @property
@@ -41,7 +41,11 @@ class Axis(NamedTuple):
 
 
 def window_axis(problem: ConvProblem, axis: int, outputs: int) -> Axis:
-    """A plain cut of the input, unless stride or dilation leave most of that unread: then each output's own taps."""
+    """One axis of the window to stage for so many outputs.
+
+    It is a contiguous range of the input, unless stride or dilation would leave most of that unread. Then it holds
+    each output's own taps, as im2col does.
+    """
     taps, stride, dilation, _ = window = problem.windows[axis]
     span = window.extent(outputs)
     if stride <= taps and span <= outputs * taps:
@@ -77,7 +81,7 @@ def count_copies(
 
 
 def plain_axis(length: int, output_step: int, tap_step: int, every: int = 1) -> Axis:
-    """A cut of the input that takes one place in `every`."""
+    """An axis that takes each `every`-th element of the input."""
     return Axis(length, output_step, tap_step, "(i)" if every == 1 else f"((i) * {every})")
 
 

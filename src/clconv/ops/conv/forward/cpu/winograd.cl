@@ -3,13 +3,17 @@
 // A task is a batch of tiles and a chunk of one group's output channels. All of it happens in the worker's slab:
 //
 //     input windows -> spectra [product][tile][input channel]              once for each batch
-//     spectra times weights -> results [tile][product][channel of chunk]   one matrix product for each product
+//     spectra times weights -> results [tile][product][channel of chunk]   a GEMM for each of the PRODUCTS
 //     results -> outputs
 //
 // With dilation, a tile's outputs lie that far apart, which makes its filter a dense one.
 //
 // The transforms mix a whole tile, so an output whose window holds only zeros would get its neighbours' rounding
 // errors. The input transform notes such outputs in a bit mask, and the output transform sets them to zero.
+//
+// The method is that of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". Expects the transforms as
+// functions, the tile's sizes (TILE_*, WINDOW_*, PRODUCTS_*), the register block (ROWS, VECTORS) and the slab's
+// pitches, from winograd.py.
 
 #include "stage.cl"
 
@@ -121,14 +125,14 @@ inline void transform_inputs(const ConvArgs args, const Grid grid, pixel_t first
 }
 
 // `rows` is a constant. Sums are cut at SUM_BLOCK terms, since the output transform magnifies their rounding.
-// Meanwhile `ahead` walks through weights that are needed soon.
+// Meanwhile `ahead` prefetches weights that are needed soon.
 inline void multiply_rows(int rows, const global acc_t *spectra, const global vector *weights, global vector *results,
                           const global char *ahead, long ahead_step) {
     ROLLED for (int first = 0; first < IN_C; first += SUM_BLOCK) {
         vector acc[ROWS][VECTORS];
         UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
-        const int depth = IN_C % SUM_BLOCK ? min(IN_C - first, SUM_BLOCK) : SUM_BLOCK;
-        _Pragma("unroll 2") for (int c = 0; c < depth; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
+        const int channels = IN_C % SUM_BLOCK ? min(IN_C - first, SUM_BLOCK) : SUM_BLOCK;
+        _Pragma("unroll 2") for (int c = 0; c < channels; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
             fetch_soon(ahead);
             vector filters[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
@@ -143,8 +147,8 @@ inline void multiply_rows(int rows, const global acc_t *spectra, const global ve
     }
 }
 
-// The matrix product for one of the products. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
-// without waste, and together they fetch the weights of the block after their own.
+// The GEMM for one element of the transformed tile. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
+// without waste, and together they prefetch the weights of the block after their own.
 inline void multiply(const global acc_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks) {
     const int passes = CEIL_DIV(tiles, ROWS), fewest = tiles / passes, longer = tiles % passes;
     const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
@@ -162,7 +166,7 @@ inline void multiply(const global acc_t *spectra, const global vector *weights, 
     }
 }
 
-// Fetches one row of a tile's outputs, and what is new in that row of the tile one batch later.
+// Prefetches one row of a tile's outputs, and what is new in that row of the tile one batch later.
 inline void fetch_row(const ConvArgs args, const Grid grid, pixel_t index, int tiles, int row) {
     const Tile tile = tile_at(grid, index), later = tile_at(grid, index + tiles);
     const global data_t *y = place_at(args, tile.n, tile.h + row, tile.w).y;

@@ -20,7 +20,7 @@ from ...winograd_matrices import MAX_PRODUCTS, transforms
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies, even_part, plain_axis, stage_source
 from .straight_line import product_source
-from .workers import count_stores, has_short_epilogue, lanes_of, refusal_of, sum_bytes, worker_recipe
+from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, refusal_of, worker_recipe
 
 #: The tiles in one pass of the matrix product, the terms in one plain sum, and the channels in one task.
 _ROWS, _SUM_BLOCK, _CHUNK_CHANNELS = 6, 128, 32
@@ -88,7 +88,7 @@ class Schedule:
 
     def __init__(self, problem: ConvProblem, device: Capabilities, tiles: Tiles) -> None:
         self.problem, self.device, self.tiles = problem, device, tiles
-        self.lanes, self.itemsize = lanes_of(problem, device), sum_bytes(problem)
+        self.lanes, self.itemsize = lanes_of(problem, device), acc_bytes(problem)
         self.down, self.across = map(transforms, tiles[:2], problem.taps, problem.stride)
         self.products = len(self.down.input) * len(self.across.input)
         self.window = self.down.input.shape[1], self.across.input.shape[1]
@@ -151,12 +151,14 @@ class Schedule:
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
 
     def _columns(self, tiles: int) -> int:
-        """In the window of so many neighbouring tiles."""
+        """The columns in the input window of so many neighbouring tiles."""
         return int(self.window[1]) + (tiles - 1) * self.tiles.width * self.problem.stride[1]
 
     def _weights(self) -> Packed:
-        problem, sums = self.problem, accumulator_type(self.problem.dtype)
-        along_h, along_w = (Table(axis.weight.astype(sums).tobytes()) for axis in (self.down, self.across))
+        problem, acc_type = self.problem, accumulator_type(self.problem.dtype)
+        along_h, along_w = (
+            Table(axis.weight.astype(acc_type).tobytes()) for axis in (self.down, self.across)
+        )
         limits = source.defines(
             MAX_TAPS=_MAX_STRIDE * _MAX_PHASE_TAPS, MAX_QUADS=_MAX_VECTORS * self.lanes // 4
         )
@@ -217,7 +219,7 @@ class Schedule:
 
 
 def _crowding(*lengths: int) -> float:
-    """A longer transform does more for each value."""
+    """The relative cost of transforming one value, which grows with the transform's length."""
     return math.sqrt(sum(lengths) / 12)
 
 
@@ -234,7 +236,7 @@ def _tiles_along(outputs: int, dilation: int, tile: int) -> int:
 
 
 def _tile_sizes(problem: ConvProblem) -> Iterator[tuple[int, int]]:
-    """Those that are exact enough. Along an axis without taps to share, a tile is one output long."""
+    """The tile sizes that are accurate enough. Along an axis without taps to share, a tile is one output long."""
 
     def length(size: int, taps: int) -> int:
         return min(size, MAX_PRODUCTS + 1 - taps) if taps > 1 else 1
@@ -246,7 +248,10 @@ def _tile_sizes(problem: ConvProblem) -> Iterator[tuple[int, int]]:
 
 
 def expected_error(problem: ConvProblem, size: tuple[int, int]) -> float:
-    """On random data. Each addition rounds in proportion to the sum so far, within a block and then over the blocks."""
+    """The expected rounding error on random data.
+
+    Each addition rounds in proportion to the sum so far, within a block and then over the blocks.
+    """
     block = even_part(problem.in_channels, _SUM_BLOCK)
     roundings = 8 + (block + problem.in_channels / block) / 2
     growth = math.prod(map(_error_growth, size, problem.taps, problem.stride))

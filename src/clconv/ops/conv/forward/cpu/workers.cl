@@ -1,10 +1,13 @@
-// What every CPU convolution shares: vectors of the device's width, and workers that share out tasks.
+// What every CPU convolution shares: vectors of the device's width, and a work-stealing loop over tasks.
 //
-// A launch has one work-item, a worker, for each core. Each has a slab of scratch memory, which so stays in that
-// core's cache. It takes the tasks of its own stretch in order, and then helps with the others' stretches.
+// A launch has one work-item, a worker, for each core. Each has its own slab of scratch memory, which therefore stays
+// in that core's cache. The tasks are cut into one contiguous stretch for each worker. A worker takes those of its own
+// stretch in order, and then steals from the others'.
+//
+// Expects LANES, the accumulators in a vector register, and COUNTER_PITCH, from `worker_recipe`.
 
 #pragma once
-#include "../../params.cl"
+#include "../../epilogue.cl"
 
 #define ROLLED _Pragma("nounroll")
 #define PASTE(a, b) a##b
@@ -20,7 +23,7 @@ typedef WIDE(acc) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
-// Asks for a line of memory that is needed soon. Any address is harmless. OpenCL's own `prefetch` is nothing on PoCL
+// Prefetches a cache line. Any address is harmless. OpenCL's own `prefetch` is nothing on PoCL
 // and a slow call on Intel's runtime. Those two know LLVM's instruction, but not every driver does: Oclgrind stops.
 #if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
 #define fetch_soon(p) __builtin_prefetch(p)
@@ -37,10 +40,11 @@ inline void fetch_run(const global data_t *p, long count) {
 #define WORKER_PARAMETERS volatile global uint *counters, global acc_t *slabs, long slab_size, uint tasks
 #define OWN_SLAB (slabs + get_global_id(0) * slab_size)
 
-// Counter 0 is of the workers that have finished; the others are of the tasks taken from each stretch.
+// Counter 0 counts the workers that have finished. Each other one counts the tasks taken from one stretch.
 #define COUNTER(index) (counters + (index) * COUNTER_PITCH)
 
-// `emptied` starts at 0. The last worker to run out of tasks leaves the counters at zero, for the next launch.
+// Takes the next task, or returns false. `emptied` counts the stretches found empty, and starts at 0. The last worker
+// to run out of tasks resets the counters for the next launch.
 inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied, uint *task) {
     const uint workers = get_global_size(0);
     for (; *emptied < workers; ++*emptied) {
@@ -56,7 +60,7 @@ inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied,
 
 #define FOR_EACH_TASK(task) for (uint emptied = 0, task; take_task(counters, tasks, &emptied, &task);)
 
-// A box of outputs: its first, and its size.
+// A box, which is a block of output pixels: its first pixel, and its size.
 typedef struct { int n, h, w, images, rows, columns; } Box;
 
 #define BOX_PARAMETERS int box_images, int box_rows, int box_columns

@@ -12,7 +12,7 @@ from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, longs
 from ...params import kernel_params
 from ...problem import ConvProblem
 
-#: Bytes between things that different cores write. Processors fetch lines of 64 in pairs.
+#: Bytes between things that different cores write, against false sharing. Processors fetch lines of 64 in pairs.
 _APART = 128
 #: Sums of more terms than this are added in blocks.
 LONGEST_PLAIN_SUM = 16384
@@ -22,17 +22,17 @@ def refusal_of(device: Capabilities) -> str | None:
     return None if device.kind == "cpu" else "is for CPUs"
 
 
-def sum_bytes(problem: ConvProblem) -> int:
+def acc_bytes(problem: ConvProblem) -> int:
     return accumulator_type(problem.dtype).itemsize
 
 
 def lanes_of(problem: ConvProblem, device: Capabilities) -> int:
-    """The sums in one vector register."""
-    return device.vector_width * 4 // sum_bytes(problem)
+    """The accumulators in one vector register."""
+    return device.vector_width * 4 // acc_bytes(problem)
 
 
 def has_short_epilogue(problem: ConvProblem) -> bool:
-    """Whether a copy of the epilogue for each register of sums is worth the time that it takes to compile."""
+    """Whether the epilogue is short enough to unroll for each accumulator without a long compilation."""
     calls_function = re.search(r"\w\(", problem.activation.expression.replace("REAL(", "("))
     is_scattered = any(z and z.strides[1] != 1 for z in (problem.output, problem.residual))
     return not calls_function and not is_scattered
@@ -52,15 +52,15 @@ def worker_recipe(
 ) -> Recipe:
     """`text` includes workers.cl, and defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`.
 
-    A slab holds `slab_size` sums.
+    A slab holds `slab_size` values of acc_t.
     """
     common, workers = kernel_params(problem, device), min(device.compute_units, tasks)
-    slab_bytes = round_up(slab_size * sum_bytes(problem), _APART)
+    slab_bytes = round_up(slab_size * acc_bytes(problem), _APART)
     slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
     shared = (
         Table(bytes((workers + 1) * _APART)),
         slabs,
-        *longs(slab_bytes // sum_bytes(problem)),
+        *longs(slab_bytes // acc_bytes(problem)),
         np.uint32(tasks),
     )
     constants = source.defines(

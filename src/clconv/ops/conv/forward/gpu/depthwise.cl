@@ -1,10 +1,13 @@
-// Depthwise layers and small groups, without local memory.
+// Depthwise layers and small convolution groups, without local memory.
 //
 // A work-item owns WIDTH neighbouring output channels of ROWS x COLUMNS pixels, and reads each input that they need
 // once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
 // cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
+//
+// Expects WIDTH, ROWS and COLUMNS; READ, the input channels in one load; vector_t, read_t, OF_WIDTH and OF_READ for
+// those two widths; IS_LANEWISE, whether each output channel reads its own input channel; task_t and UNROLL_LINES.
 
-#include "../../params.cl"
+#include "../../epilogue.cl"
 #include "spacing.cl"
 
 #define GAP_H (STRIDE_H == 1 ? DILATION_H : 1)
@@ -15,7 +18,7 @@
 #define VECTORS ((CHANNELS + WIDTH - 1) / WIDTH)
 #define INPUTS (IS_LANEWISE ? 1 : READ)  // input channels that each output takes from one read
 
-// Halves are widened outside the condition, so that all the loads of a line can be on their way at once.
+// Halves are widened outside the condition, so that all the loads of a line can be in flight at once.
 inline read_t read_if(bool exists, const global data_t *from, const ConvArgs args, int count) {
     if (X_LANES >= READ && (!IS_LANEWISE || CHANNELS % WIDTH == 0))
         return OF_READ(FROM_RAW)(exists ? OF_READ(LOAD_RAW)(from) : (OF_READ(raw))0);

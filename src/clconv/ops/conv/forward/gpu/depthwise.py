@@ -17,7 +17,7 @@ from .costs import ForwardGpuAlgorithm
 from .spacing import spaced_blocks
 
 _MAX_CHANNELS = 8
-#: Its sums are not blocked.
+#: The kernel does not sum in blocks, so its rounding error grows with K.
 _MAX_K = 16384
 _THREADS = 128
 #: Lines are unrolled, and several rows share them, up to this many multiplications of vectors.
@@ -117,7 +117,7 @@ def _span(problem: ConvProblem, block: Block, axis: int) -> int:
 
 
 def _words(problem: ConvProblem, block: Block) -> int:
-    """The registers that hold a work-item's sums and one line of its inputs."""
+    """The registers that hold a work-item's accumulators and one line of its inputs."""
     values = block.channels * block.rows * block.columns + _span(problem, block, 1) * _read_width(
         problem, block
     )

@@ -1,10 +1,12 @@
-// Convolution as a matrix product whose left side is gathered from the input, never stored.
+// Implicit GEMM: convolution as a matrix product whose left side, the im2col matrix, is gathered and never stored.
 //
-//                     depth: (r, s, c)            columns: output channels of one group
+//                     K: (r, s, c)                columns: output channels of one group
 //     rows: pixels  [ x[window + tap] ]  times  [ packed weights ]
 //
-// The work is cut into tiles of TILE_M rows and TILE_N columns. With IS_SPLIT, the launch's second axis also cuts the
-// depth into parts.
+// The output is cut into tiles of TILE_M rows and TILE_N columns, and the main loop takes K in steps of TILE_K. With
+// IS_SPLIT (split-K), the launch's second axis also cuts K into SPLIT_K parts, called splits.
+//
+// Expects TILE_M, TILE_N, TILE_K, IS_SPLIT and THREADS, from `Tiling.launch`.
 
 #pragma once
 #include "../../im2col.cl"
@@ -15,7 +17,7 @@
 
 typedef struct { pixel_t row; int column_tile, group, split; } Tile;
 
-// Tiles that read the same pixels are neighbours, so that they meet in the cache.
+// The tile with this index. Tiles that read the same pixels are consecutive, so that they share them in the cache.
 inline Tile tile_at(const ConvArgs args, pixel_t index) {
     const pixel_t row = index / (COLUMN_TILES * GROUPS) * TILE_M;
     const Tile tile = {args.backwards ? (args.pixels - 1) / TILE_M * TILE_M - row : row, index % COLUMN_TILES,
@@ -23,6 +25,7 @@ inline Tile tile_at(const ConvArgs args, pixel_t index) {
     return tile;
 }
 
+// The first step of a split, when the splits share `steps` as evenly as they can.
 inline int first_step(uint split, uint steps) { return steps / SPLIT_K * split + min(split, steps % SPLIT_K); }
 
 // Rows past the last repeat it: their accumulators are never stored.

@@ -1,4 +1,4 @@
-"""What the matrix-product kernels share, whichever unit multiplies: tiles, gathering, and the split depth."""
+"""What the implicit-GEMM algorithms share, whichever unit multiplies: tiling, the im2col gather and split-K."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,12 +33,12 @@ class Tiling:
 
     @property
     def tiles(self) -> int:
-        """In one part of the depth."""
+        """The output tiles. With split-K, each is computed once for each split."""
         return ceil_div(self.problem.pixels, self.rows) * self.column_tiles * self.problem.groups
 
     @property
     def steps(self) -> int:
-        """Over the whole depth."""
+        """The steps of `tile_k` that cover all of K."""
         return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.tile_k)
 
     def counts(
@@ -50,10 +50,21 @@ class Tiling:
         stored = outputs * (8 if self.split_k > 1 else self.problem.dtype.itemsize)
         share, own = ceil_div(steps, self.split_k) / steps, outputs / warps / WARP
         return Counts(
-            self.tiles * self.split_k, occupancy, warps, multiplying * share, instructions * share + outputs / 16,
-            local * share + stored / 64, fetched * share + stored, waits * share, own, self.problem.least_bytes,
-            2 * reordered, 1 + (reordered > 0), self.split_k > 1, own * self.split_k * (self.split_k > 1),
-        )  # fmt: skip
+            tiles=self.tiles * self.split_k,
+            occupancy=occupancy,
+            warps=warps,
+            multiplying=multiplying * share,
+            instructions=instructions * share + outputs / 16,
+            local=local * share + stored / 64,
+            fetched=fetched * share + stored,
+            waits=waits * share,
+            outputs=own,
+            memory=self.problem.least_bytes,
+            copied=2 * reordered,
+            launches=1 + (reordered > 0),
+            is_split=self.split_k > 1,
+            merged=own * self.split_k * (self.split_k > 1),
+        )
 
     def launch(
         self, device: Capabilities, x: Input | None, text: str, groups: int, threads: int, *arguments: Argument
@@ -70,9 +81,12 @@ class Tiling:
         return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.split_k), (threads, 1))
 
 
-def useful_splits(tiles: int, steps: int, slots: int) -> list[int]:
-    """1, and the largest few numbers of parts that find idle `slots` and keep a few steps each."""
-    possible = [n for n in _SPLIT_K_CHOICES if n * tiles <= slots and n * _LEAST_STEPS <= steps]
+def useful_splits(tiles: int, steps: int, wave_size: int) -> list[int]:
+    """The values of `split_k` worth trying: 1, and the largest few that fit one wave and keep a few steps each.
+
+    `wave_size` is the number of work-groups that the device runs at once.
+    """
+    possible = [n for n in _SPLIT_K_CHOICES if n * tiles <= wave_size and n * _LEAST_STEPS <= steps]
     return [1, *possible[-5:]]
 
 

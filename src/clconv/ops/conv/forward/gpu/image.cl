@@ -4,19 +4,22 @@
 //
 //     x = slice * in_w + column,  y = image * in_h + row
 //
-// and a tap outside the picture reads coordinate -1, where the sampler gives zero. Each of the BUNDLES starts a
-// new slice. A bundle is one group of channels, or four groups where the layer is depthwise.
+// and a tap outside the picture reads coordinate -1, where the sampler gives zero. Each of the GROUP_SETS starts
+// a new slice. A set is one convolution group, or four groups where the layer is depthwise.
 //
 // In `conv`, a work-item owns COLUMNS neighbouring pixels of one row, in OWN output slices. It reads the
-// texels of ROW_TAPS neighbouring taps once. A group owns ACROSS x DOWN such blocks: slices by pixels.
+// texels of ROW_TAPS neighbouring taps once. A work-group owns ACROSS x DOWN such blocks: slices by pixels.
+//
+// Expects the sizes named above, IS_DEPTHWISE, and for linking layers in a graph WRITES_OUTPUT, TARGET_PARAMETER and
+// PUT_TEXEL.
 
 #include "../../params.cl"
 
-#define BUNDLE_IN (IS_DEPTHWISE ? 4 : IN_C)
-#define BUNDLE_OUT (IS_DEPTHWISE ? 4 : OUT_C)
-#define IN_SLICES ((BUNDLE_IN + 3) / 4)
-#define TILES ((BUNDLE_OUT + 4 * OWN - 1) / (4 * OWN))
-#define TILE_GROUPS ((BUNDLES * TILES + ACROSS - 1) / ACROSS)
+#define SET_IN_C (IS_DEPTHWISE ? 4 : IN_C)
+#define SET_OUT_C (IS_DEPTHWISE ? 4 : OUT_C)
+#define IN_SLICES ((SET_IN_C + 3) / 4)
+#define TILES ((SET_OUT_C + 4 * OWN - 1) / (4 * OWN))
+#define TILE_GROUPS ((GROUP_SETS * TILES + ACROSS - 1) / ACROSS)
 #define SLOT_STEP (ROW_TAPS > 1 ? STRIDE_W : 1)  // texels from one output's first to the next one's
 #define SLOTS ((COLUMNS - 1) * SLOT_STEP + ROW_TAPS)
 
@@ -27,10 +30,10 @@ constant sampler_t always_inside = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NON
 kernel void to_image(CONV_PARAMETERS, write_only image2d_t pixels) {
     const ConvArgs args = CONV_ARGS;
     const int index = get_global_id(0), line = get_global_id(1);
-    if (index >= BUNDLES * IN_SLICES * args.in_w) return;
-    const int slice = X_CONTIGUOUS ? index % (BUNDLES * IN_SLICES) : index / args.in_w;
-    const int w = X_CONTIGUOUS ? index / (BUNDLES * IN_SLICES) : index % args.in_w;
-    const int within = slice % IN_SLICES * 4, channel = slice / IN_SLICES * BUNDLE_IN + within;
+    if (index >= GROUP_SETS * IN_SLICES * args.in_w) return;
+    const int slice = X_CONTIGUOUS ? index % (GROUP_SETS * IN_SLICES) : index / args.in_w;
+    const int w = X_CONTIGUOUS ? index / (GROUP_SETS * IN_SLICES) : index % args.in_w;
+    const int within = slice % IN_SLICES * 4, channel = slice / IN_SLICES * SET_IN_C + within;
     const int count = IS_DEPTHWISE ? GROUPS - channel : IN_C - within;
     const global data_t *from = args.x + line / args.in_h * args.x_n + line % args.in_h * args.x_h + w * args.x_w + channel * args.x_c;
     write_imagef(pixels, (int2)(slice * args.in_w + w, line), get_some4(from, args.x_c, X_LANES, count));
@@ -44,8 +47,8 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
     const int thread = get_local_id(0), tile = index % TILE_GROUPS * ACROSS + thread % ACROSS;
     const pixel_t spot = index / TILE_GROUPS * DOWN + thread / ACROSS, spots_in_row = (args.out_w + COLUMNS - 1) / COLUMNS;
     const pixel_t line = spot / spots_in_row, n = quotient(line, args.out_h, args.h_magic, args.h_shift);
-    if (n >= args.batch || tile >= BUNDLES * TILES) return;
-    const int h = line - n * args.out_h, w = (spot - line * spots_in_row) * COLUMNS, merged_groups = tile / TILES;
+    if (n >= args.batch || tile >= GROUP_SETS * TILES) return;
+    const int h = line - n * args.out_h, w = (spot - line * spots_in_row) * COLUMNS, group_set = tile / TILES;
 
     float4 acc[COLUMNS][OWN];
     UNROLL for (int column = 0; column < COLUMNS; column++)
@@ -56,7 +59,7 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
         const uint left = (uint)w * STRIDE_W + tap % TAPS_W * DILATION_W - args.pad_left;
         const int texel_y = row < (uint)args.in_h ? (int)(n * args.in_h + row) : -1;
         ROLLED for (int slice = 0; slice < IN_SLICES; slice++) {
-            const int origin = (merged_groups * IN_SLICES + slice) * args.in_w;
+            const int origin = (group_set * IN_SLICES + slice) * args.in_w;
             float4 inputs[SLOTS];
             UNROLL for (int slot = 0; slot < SLOTS; slot++) {
                 const uint column = left + (uint)slot * (STRIDE_W / SLOT_STEP);
@@ -79,7 +82,7 @@ void conv(CONV_PARAMETERS, read_only image2d_t pixels, read_only image2d_t weigh
     }
 
     UNROLL for (int k = 0; k < OWN; k++) {
-        const int within = (tile % TILES * OWN + k) * 4, channel = merged_groups * BUNDLE_OUT + within;
+        const int within = (tile % TILES * OWN + k) * 4, channel = group_set * SET_OUT_C + within;
         const int count = IS_DEPTHWISE ? GROUPS - channel : OUT_C - within;
         if (count <= 0) continue;
         const float4 offset = bias4(args, channel);

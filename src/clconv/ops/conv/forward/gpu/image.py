@@ -19,7 +19,7 @@ _LONGEST_SUM = 16384
 _LONGEST_STRIDE = 2**16
 #: A mobile GPU runs fewer work-items at once as each takes more registers.
 _MOST_TEXELS_HELD = 16
-#: A kernel with many registers may not get a larger group, whatever the device reports.
+#: A kernel with many registers may not get a larger work-group, whatever the device reports.
 _GROUP = 64
 _BLOCKS = ((4, 2), (4, 1), (7, 1), (2, 4), (2, 2), (2, 1), (1, 2), (1, 1))
 
@@ -28,12 +28,12 @@ class Block(NamedTuple):
     #: Pixels and slices of four output channels, for one work-item.
     columns: int
     own: int
-    #: Work-items of a group that differ in their slices. The rest differ in their pixels.
+    #: Work-items of a work-group that differ in their slices. The rest differ in their pixels.
     across: int
 
 
 class Links(NamedTuple):
-    """How a layer in a graph meets its neighbours."""
+    """The images that a layer in a graph shares with its neighbours, which saves converting between them."""
 
     #: The image in which the layer before has left the input, and that for the layers after.
     source: Scratch | None = None
@@ -95,7 +95,7 @@ def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, link
     weights = packed_weights(problem, device, packer, filters, filters.width * filters.height, *sizes)
     constants = source.defines(
         COLUMNS=block.columns, OWN=block.own, ACROSS=block.across, DOWN=group // block.across,
-        ROW_TAPS=_row_taps(problem, block), IS_DEPTHWISE=is_depthwise, BUNDLES=_bundles(problem),
+        ROW_TAPS=_row_taps(problem, block), IS_DEPTHWISE=is_depthwise, GROUP_SETS=_group_sets(problem),
         WRITES_OUTPUT=links.writes_output, TARGET_PARAMETER=", write_only image2d_t target" if links.target else "",
     )  # fmt: skip
     constants += f"#define PUT_TEXEL(at, texel) {'write_imagef(target, at, texel)' if links.target else ''}\n"
@@ -113,24 +113,24 @@ def _is_depthwise(problem: ConvProblem) -> bool:
     return problem.in_channels == problem.out_channels == 1
 
 
-def _bundles(problem: ConvProblem) -> int:
+def _group_sets(problem: ConvProblem) -> int:
     return ceil_div(problem.groups, 4) if _is_depthwise(problem) else problem.groups
 
 
 def _tiles(problem: ConvProblem, own: int) -> int:
-    return _bundles(problem) * ceil_div(problem.out_channels, 4 * own)
+    return _group_sets(problem) * ceil_div(problem.out_channels, 4 * own)
 
 
 def input_image(problem: ConvProblem) -> Image:
     height, width = problem.in_size
-    slices = _bundles(problem) * ceil_div(problem.in_channels, 4)
+    slices = _group_sets(problem) * ceil_div(problem.in_channels, 4)
     return Image(slices * width, problem.batch * height, problem.dtype)
 
 
 def _weight_image(problem: ConvProblem, own: int) -> Image:
     taps = problem.taps[0] * problem.taps[1]
     if _is_depthwise(problem):
-        return Image(taps, _bundles(problem), problem.dtype)
+        return Image(taps, _group_sets(problem), problem.dtype)
     return Image(round_up(problem.in_channels, 4), _tiles(problem, own) * taps * own, problem.dtype)
 
 
@@ -151,7 +151,7 @@ def _groups(problem: ConvProblem, device: Capabilities, block: Block) -> int:
 
 
 def _row_taps(problem: ConvProblem, block: Block) -> int:
-    """A row of taps shares its texels where neighbouring windows overlap, and the registers allow."""
+    """The taps that share their texels: a whole row where windows overlap and the registers allow, else 1."""
     taps, stride = problem.taps[1], problem.stride[1]
     held = (block.columns - 1) * stride + taps + block.columns * block.own
     return taps if problem.dilation[1] == 1 and stride < taps and held <= _MOST_TEXELS_HELD else 1
@@ -162,7 +162,7 @@ def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     taps, group = _row_taps(problem, block), _group(device)
     inputs = (block.columns - 1) * problem.stride[1] + taps if taps > 1 else block.columns
     weights = taps * block.own * min(problem.in_channels, 4)
-    # Texels that the whole group reads come from the nearest cache.
+    # Texels that the whole work-group reads come from the nearest cache.
     distinct = inputs / block.across + weights * block.across / group
     per_step = 4 * weights * block.columns + 16 * (inputs + weights + distinct)
     steps = problem.taps[0] * problem.taps[1] // taps * ceil_div(problem.in_channels, 4)

@@ -1,8 +1,11 @@
-// The matrix product of gemm.cl by plain multiply-adds, in OpenCL C 1.2.
+// The implicit GEMM of gemm.cl by plain multiply-adds, in OpenCL C 1.2.
 //
-// A group owns one tile. A work-item owns OWN_M x OWN_N of its sums, as 4 x 4 blocks spread over the tile so
-// that neighbours read neighbouring words. While one step is multiplied from local memory, the next is on its
-// way into registers.
+// A work-group owns one tile. A work-item owns OWN_M x OWN_N of its accumulators, as 4 x 4 blocks spread over the tile
+// so that neighbours read neighbouring words. Local memory is double-buffered: while one step is multiplied from it,
+// the next is prefetched into registers.
+//
+// Expects OWN_M and OWN_N; GATHER_WIDTH, the channels in one load, with gathered_t, GATHER and SCATTER of that width;
+// BLOCK_STEPS, the steps in one block of a long sum, or 0; and UNROLL_STEP.
 
 #include "gemm.cl"
 
@@ -10,7 +13,7 @@
 #define ACROSS (TILE_N / OWN_N)
 #define DOWN (TILE_M / OWN_M)
 #define PITCH (TILE_M + 4)                   // skewed against bank conflicts
-#define CHUNKS (TILE_K / GATHER_WIDTH)   // loads in one row of a step
+#define CHUNKS (TILE_K / GATHER_WIDTH)       // loads in one row of a step
 #define ROWS_PER_PASS (THREADS / CHUNKS)
 #define ROW_PASSES (TILE_M / ROWS_PER_PASS)
 #define WEIGHT_QUADS (TILE_K * TILE_N / 4)
@@ -20,7 +23,7 @@ inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
 inline void scatter2(acc2 v, local acc_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
 inline void scatter4(acc4 v, local acc_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
-// Where a split leaves its sums for merge.cl: [split][pixel][group][column].
+// Where a split leaves its partial sums for split_k_reduction.cl: [split][pixel][group][column].
 inline global acc_t *partial_sums(global acc_t *partials, const ConvArgs args, Tile tile, pixel_t pixel, int column) {
     return partials + ((tile.split * (long)args.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
 }
@@ -49,7 +52,7 @@ void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
     gathered_t next_pixels[ROW_PASSES];
     acc4 next_filters[WEIGHT_PASSES];
 #define FETCH(step) {                                                                                          \
-        const Tap tap = column_at(args, (step) * TILE_K + chunk * GATHER_WIDTH);                           \
+        const Tap tap = column_at(args, (step) * TILE_K + chunk * GATHER_WIDTH);                               \
         UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                            \
             next_pixels[i] = is_inside(args, windows[i], tap)                                                  \
                 ? GATHER(bytes_on(channels, windows[i].offset + tap.offset), 1, GATHER_WIDTH) : (gathered_t)0; \

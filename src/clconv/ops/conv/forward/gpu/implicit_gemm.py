@@ -1,4 +1,4 @@
-"""The portable matrix-product kernel, for any GPU and any convolution."""
+"""The portable implicit-GEMM kernel, for any GPU and any convolution."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from ...problem import ConvProblem
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
 
-#: Sums longer than this are added in blocks, at the price of twice the registers.
+#: Sums longer than this are added in blocks, which takes twice the registers.
 _LONGEST_PLAIN_SUM = 16384
 
 
@@ -25,7 +25,7 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     tile_k: int
-    #: The sums of one work-item.
+    #: The accumulators of one work-item.
     own_rows: int
     own_columns: int
     split_k: int = 1
@@ -59,36 +59,38 @@ class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
         )
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        most_sums = device.architecture.item_accumulators
+        most_accumulators = device.architecture.item_accumulators
         possible = [
             tile
             for tile in _TILES
             if tile.threads <= device.max_group
             and _local_bytes(problem, tile) <= device.local_bytes
-            and _sum_registers(problem, tile) <= most_sums
+            and _accumulator_registers(problem, tile) <= most_accumulators
         ]
         widths = useful_columns(problem, (tile.columns for tile in possible), 32)
         for tile in (tile for tile in possible if tile.columns in widths):
-            tiling, slots = _tiling(problem, tile), device.compute_units * 768 // tile.threads
-            for split_k in useful_splits(tiling.tiles, tiling.steps, slots):
+            tiling, wave_size = _tiling(problem, tile), device.compute_units * 768 // tile.threads
+            for split_k in useful_splits(tiling.tiles, tiling.steps, wave_size):
                 yield tile._replace(split_k=split_k)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)
-        depth, warps, words = tiling.steps * tile.tile_k, tile.threads // WARP, _words(problem)
-        loads = tile.rows * depth / _gather_width(problem, device) / WARP
+        padded_k, warps, words = tiling.steps * tile.tile_k, tile.threads // WARP, _words(problem)
+        loads = tile.rows * padded_k / _gather_width(problem, device) / WARP
         in_flight = (tile.rows + tile.columns) * tile.tile_k // tile.threads
         registers = (
-            _sum_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * words + 28
+            _accumulator_registers(problem, tile)
+            + (in_flight + tile.own_rows + tile.own_columns) * words
+            + 28
         )
-        reads = warps * depth * (tile.own_rows + tile.own_columns) / 4
+        reads = warps * padded_k * (tile.own_rows + tile.own_columns) / 4
         return tiling.counts(
             occupancy=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
             warps=warps,
-            multiplying=tile.rows * tile.columns * depth * words / 128,
+            multiplying=tile.rows * tile.columns * padded_k * words / 128,
             instructions=reads + loads * (12 if problem.is_padded else 6) + warps * tiling.steps * 40,
-            local=2 * reads + 4 * loads + (tile.rows + tile.columns) * depth / WARP,
-            fetched=(tile.rows * problem.dtype.itemsize + tile.columns * 4 * words) * depth,
+            local=2 * reads + 4 * loads + (tile.rows + tile.columns) * padded_k / WARP,
+            fetched=(tile.rows * problem.dtype.itemsize + tile.columns * 4 * words) * padded_k,
             waits=tiling.steps,
         )
 
@@ -106,11 +108,11 @@ def weights(
 ) -> Packed:
     """The packed weights. They may be computed from those of `origin`, by a `view` that redefines `weight_at`."""
     tiling = _tiling(problem, tile)
-    depth = tiling.steps * tile.tile_k
-    tasks = problem.groups * tiling.column_tiles * depth
+    padded_k = tiling.steps * tile.tile_k
+    tasks = problem.groups * tiling.column_tiles * padded_k
     nbytes = tasks * tile.columns * accumulator_type(problem.dtype).itemsize
     text = view + source.include(__file__, "implicit_gemm_pack.cl")
-    return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, depth))
+    return packed_weights(origin or problem, device, text, nbytes, tasks, *ints(tile.columns, padded_k))
 
 
 def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Packed) -> tuple[Launch, ...]:
@@ -149,7 +151,7 @@ def _words(problem: ConvProblem) -> int:
     return accumulator_type(problem.dtype).itemsize // 4
 
 
-def _sum_registers(problem: ConvProblem, tile: Tile) -> int:
+def _accumulator_registers(problem: ConvProblem, tile: Tile) -> int:
     return (
         tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.gemm_k > _LONGEST_PLAIN_SUM else 1)
     )

@@ -1,7 +1,10 @@
-// The matrix product of gemm.cl by mma.sync, for Ampere and later, within 48 KB of local memory.
+// The implicit GEMM of gemm.cl by mma.sync, for Ampere and later, within 48 KB of local memory.
 //
-// A group owns one tile, and a warp BLOCKS x 16 rows by WARP_N columns of it. A stage holds 64 bytes of depth for
-// each row and column, swizzled against bank conflicts; STAGES - 1 of them are always on their way.
+// A work-group owns one tile, and a warp BLOCKS x 16 rows by WARP_N columns of it. Operands arrive through a
+// multi-stage cp.async pipeline, with STAGES - 1 stages always in flight. A stage holds 64 bytes of K for each row and
+// column, swizzled against bank conflicts.
+//
+// Expects STAGES, and the macros of tensor_tiles.cl.
 
 #include "tensor_tiles.cl"
 
@@ -31,7 +34,7 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
 
 #define FETCH(step, stage) {                                                                                            \
         if ((step) < last) {                                                                                            \
-            const Tap tap = column_at(args, (step) * TILE_K + thread % 4 * PER_CHUNK);                              \
+            const Tap tap = column_at(args, (step) * TILE_K + thread % 4 * PER_CHUNK);                                  \
             UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                                 \
                 copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                                 \
                            bytes_on(channels, windows[i].offset + tap.offset), is_inside(args, windows[i], tap), true); \

@@ -95,7 +95,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
 
 
 def _stages(tiling: Tiling, device: Capabilities) -> int:
-    """Where groups are too few to hide each other's waits, each fetches further ahead."""
+    """The pipeline's stages. Where work-groups are too few to hide each other's latency, each gets more."""
     is_sparse = tiling.tiles * tiling.split_k <= 2 * device.compute_units
     return min(8 if is_sparse else 4, NVIDIA_LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
 

@@ -1,5 +1,8 @@
 // Copies the input to channels-last, with each group's channels padded with zeros to whole 16-byte chunks.
-// A work-item owns one chunk. A group owns SPAN chunks of neighbouring pixels, which suits reads along either axis.
+// A work-item owns one chunk. A work-group owns SPAN chunks of neighbouring pixels,
+// which suits reads along either axis.
+//
+// Expects THREADS, pixel_t, and bits_t, an integer type of the elements' size.
 
 #define PER_CHUNK (16 / (int)sizeof(bits_t))
 

@@ -1,4 +1,4 @@
-"""The one re-laid copy of the input, for kernels that fetch it in aligned chunks of 16 bytes."""
+"""A reordered, channels-last copy of the input, for kernels that fetch it in aligned chunks of 16 bytes."""
 
 from .....core import source
 from .....core.element_types import ELEMENT_TYPES
@@ -16,17 +16,17 @@ def chunked_channels(problem: ConvProblem) -> int:
     return round_up(problem.in_channels, CHUNK_BYTES // problem.dtype.itemsize)
 
 
-def needs_relay(problem: ConvProblem) -> bool:
+def needs_reorder(problem: ConvProblem) -> bool:
     return chunked_channels(problem) != problem.in_channels or problem.input.vector_bytes(1) < CHUNK_BYTES
 
 
 def reordered_bytes(problem: ConvProblem) -> int:
-    return problem.input.nbytes // problem.in_channels * chunked_channels(problem) * needs_relay(problem)
+    return problem.input.nbytes // problem.in_channels * chunked_channels(problem) * needs_reorder(problem)
 
 
 def chunked_input(problem: ConvProblem) -> tuple[Input, tuple[Launch, ...]]:
     """The input as the kernel will read it, and the launch that makes it so if it is not so already."""
-    if not needs_relay(problem):
+    if not needs_reorder(problem):
         return Input(Operand("input"), problem.input), ()
     shape = problem.batch, chunked_channels(problem) * problem.groups, *problem.in_size
     layout = Layout.dense(shape, problem.dtype, CHANNELS_LAST)

@@ -2,6 +2,6 @@
 
 
 def spaced_blocks(outputs: int, length: int, gap: int) -> int:
-    """How many such blocks cover an axis."""
+    """How many blocks of `length` outputs, which lie `gap` apart, cover an axis of `outputs`."""
     whole, rest = divmod(outputs, gap * length)
     return whole * gap + min(rest, gap)

@@ -1,7 +1,7 @@
-// Adds the parts of a split depth, always in the same order, and applies the epilogue.
-// A work-item owns four channels of one pixel.
+// The split-K reduction of implicit_gemm.cl: adds the splits' partial sums, and applies the epilogue. The order is
+// fixed, so the result is deterministic. A work-item owns four channels of one pixel.
 
-#include "../../params.cl"
+#include "../../epilogue.cl"
 
 #define QUADS ((OUT_C + 3) / 4)
 

@@ -1,8 +1,11 @@
 // A network's first layer, whose few channels fill no 16-byte chunk, by mma.sync.
 //
-// A group owns TILE_H x TILE_W output pixels of one image. It copies their patch of the input, from any layout,
-// into local memory as channels-last. The taps and channels along a line are then one unbroken run of the depth,
+// A work-group owns TILE_H x TILE_W output pixels of one image. It copies their patch of the input, from any layout,
+// into local memory as channels-last. The taps and channels along a line are then one unbroken run of K,
 // from which each lane picks its own operands. Weights come straight from the cache.
+//
+// Expects TILE_H, TILE_W, TILE_N and THREADS; STEPS, the mma steps over K; PITCH, the elements in a line of the patch;
+// IS_PAIRED, whether two 16-bit neighbours along K are one aligned word; bits_t and UNROLL_STEPS.
 
 #include "tensor_cores.cl"
 
@@ -40,7 +43,7 @@ inline void load_patch(local bits_t *patch, const ConvArgs args, int image, int 
 }
 
 // One register of a fragment: a float, or two halves. `places` holds their offsets in the window, in bytes.
-// Where the depth is padded, `mask` drops the neighbour, whose NaN would otherwise meet a zero weight.
+// Where K is padded, `mask` drops the neighbour, whose NaN would otherwise meet a zero weight.
 inline uint operand(const local uchar *window, uint places, uint mask) {
     if (sizeof(data_t) == 4 || IS_PAIRED) return *(const local uint *)(window + places) & mask;
     return (*(const local ushort *)(window + (places & 0xFFFF)) | *(const local ushort *)(window + (places >> 16)) << 16) & mask;

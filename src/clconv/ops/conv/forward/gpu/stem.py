@@ -33,13 +33,13 @@ class Tile(NamedTuple):
 
     @property
     def blocks(self) -> int:
-        """Of 16 pixels, for each warp."""
+        """The blocks of 16 pixels that each warp owns."""
         return self.height * self.width // self.warps // MMA.m
 
 
 _SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4))
 _COLUMNS = (8, 16, 32, 64, 96)
-_MOST_SUMS = 128
+_MOST_ACCUMULATORS = 128
 
 
 class Stem(ForwardGpuAlgorithm[Tile]):
@@ -105,7 +105,7 @@ class Stem(ForwardGpuAlgorithm[Tile]):
 
 
 def _taps(problem: ConvProblem, tile: Tile) -> Table:
-    """For each word of the depth, the `places` and `mask` of stem.cl's `operand`."""
+    """For each word of K, the `places` and `mask` of stem.cl's `operand`."""
     itemsize, channels = problem.dtype.itemsize, problem.in_channels
     row, along = np.divmod(np.arange(_steps(problem) * MMA.k_bytes // itemsize), _line(problem))
     exists = (row < problem.taps[0]) & (along < problem.taps[1] * channels)
@@ -123,7 +123,7 @@ def _tiles(problem: ConvProblem) -> Iterator[Tile]:
     for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
         tile = Tile(*shape, columns)
         patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
-        if tile.blocks * columns <= _MOST_SUMS * 2 and patch_bytes <= NVIDIA_LOCAL_BYTES:
+        if tile.blocks * columns <= _MOST_ACCUMULATORS * 2 and patch_bytes <= NVIDIA_LOCAL_BYTES:
             yield tile
 
 
@@ -132,19 +132,19 @@ def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
 
 
 def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
-    """Its lines, and the elements in each."""
+    """The lines of the input patch, and the elements in each."""
     height, width = problem.windows[0].extent(tile.height), problem.windows[1].extent(tile.width)
     return height, round_up(width * problem.in_channels, 2)
 
 
 def _is_paired(problem: ConvProblem) -> bool:
-    """Whether each two halves of the depth are one aligned word of the patch, for every pixel."""
+    """Whether each two 16-bit neighbours along K are one aligned word of the patch, for every pixel."""
     steps_evenly = problem.dilation[1] == 1 and problem.stride[1] % 2 == 0
     return problem.dtype.itemsize == 2 and (problem.in_channels % 2 == 0 or steps_evenly)
 
 
 def _line(problem: ConvProblem) -> int:
-    """The depth of one line of taps."""
+    """The length along K of one line of taps."""
     return round_up(problem.taps[1] * problem.in_channels, 2 if _is_paired(problem) else 1)
 
 

@@ -1,15 +1,18 @@
 // Direct convolution in registers alone: no local memory and no barrier.
 //
-// A group owns ROWS x COLUMNS output pixels of OWN x THREADS channels. A work-item, or lane, owns OWN of those
+// A work-group owns ROWS x COLUMNS output pixels of OWN x THREADS channels. A work-item, or lane, owns OWN of those
 // channels, THREADS apart, at every pixel. So all lanes need the same inputs and different weights:
 //
 //     inputs    SHARERS lanes load a patch between them, and hand each value to all
 //     weights   each lane loads its own, from rows of THREADS that lie side by side
 //
-// A patch is what ROW_TAPS neighbouring taps read, for PATCH_C input channels. Since a whole group shares its
-// pixels, it does not matter how the driver cuts the group into sub-groups.
+// A patch is what ROW_TAPS neighbouring taps read, for PATCH_C input channels. Since a whole work-group shares
+// its pixels, it does not matter how the driver cuts it into sub-groups.
+//
+// Expects the sizes named above, SUB_GROUP_ATTRIBUTE and UNROLL_SHARING, and subgroup_intel.cl or subgroup_khronos.cl
+// in front.
 
-#include "../../params.cl"
+#include "../../epilogue.cl"
 
 #define TILES ((OUT_C + OWN * THREADS - 1) / (OWN * THREADS))
 #define STEPS ((IN_C + PATCH_C - 1) / PATCH_C)
@@ -129,7 +132,7 @@ inline void convolve_alone(const ConvArgs args, Block block, const global float 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) SUB_GROUP_ATTRIBUTE
 void conv(CONV_PARAMETERS, const global float *restrict weights) {
     const ConvArgs args = CONV_ARGS;
-    // Groups that read the same pixels are neighbours, so that they meet in the cache.
+    // Work-groups that read the same pixels are consecutive, so that they share them in the cache.
     const size_t index = get_group_id(0);
     const pixel_t spot = index / (TILES * GROUPS), across = (args.out_w + COLUMNS - 1) / COLUMNS;
     const Block block = {spot / across * ROWS, spot % across * COLUMNS, index / TILES % GROUPS, index % TILES};

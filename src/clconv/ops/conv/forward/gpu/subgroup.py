@@ -18,8 +18,8 @@ _LONGEST_SUM = 16384
 #: Columns beyond a row's end are worked out in 32 bits.
 _LONGEST_STRIDE = 2**16
 _LONGEST_TAP_RUN = 11
-#: A lane has 64 registers at Intel's usual size of 16.
-_MOST_SUMS = 32
+#: A lane has 64 registers at Intel's usual sub-group size of 16.
+_MOST_ACCUMULATORS = 32
 _MOST_HELD = 8
 #: Multiply-adds in the unrolled step, which should stay in the instruction cache.
 _LONGEST_STEP = 1024
@@ -28,10 +28,10 @@ _BLOCKS_TRIED = 4
 
 
 class Block(NamedTuple):
-    #: Output pixels of a group.
+    #: Output pixels of a work-group.
     rows: int
     columns: int
-    #: Output channels of a lane, and lanes of a group.
+    #: Output channels of a lane, and lanes of a work-group.
     own: int
     threads: int
     #: Lanes that hold a patch of the input between them.
@@ -49,7 +49,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
             return NO_BARRIERS
         if not device.has("subgroups"):
             return "needs sub-groups"
-        if not _teams(device):
+        if not _lane_counts(device):
             return "needs groups of 16 work-items"
         if problem.dtype == FLOAT64:
             return "takes float16 and float32"
@@ -60,7 +60,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         return None
 
     def candidates(self, problem: ConvProblem, device: Capabilities) -> Iterator[Candidate[Block]]:
-        for threads, sharers in _teams(device):
+        for threads, sharers in _lane_counts(device):
             for own in (1, 2, 4):
                 if own > 1 and own * threads >= 2 * problem.out_channels:
                     continue
@@ -101,14 +101,14 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         return Recipe((Launch(text, "conv", (*common.arguments, weights), (groups,), (block.threads,)),))
 
 
-def _teams(device: Capabilities) -> list[tuple[int, int]]:
-    """(threads, sharers). Every Intel GPU has a size of 16. AMD picks 32 or 64, and others as few as 8."""
-    warpgroups = [(16, 16)] if device.has("required_subgroup_size") else [(64, 32), (32, 16), (16, 8)]
-    return [warpgroup for warpgroup in warpgroups if warpgroup[0] <= device.max_group]
+def _lane_counts(device: Capabilities) -> list[tuple[int, int]]:
+    """The (threads, sharers) to try. Intel offers sub-groups of 16, AMD picks 32 or 64, and others as few as 8."""
+    choices = [(16, 16)] if device.has("required_subgroup_size") else [(64, 32), (32, 16), (16, 8)]
+    return [choice for choice in choices if choice[0] <= device.max_group]
 
 
 def _row_taps(problem: ConvProblem) -> int:
-    """A row of taps shares one patch where neighbouring windows overlap."""
+    """The taps that share one patch: a whole row of them where neighbouring windows overlap, else 1."""
     taps = problem.taps[1]
     return taps if problem.dilation[1] == 1 and problem.stride[1] < taps <= _LONGEST_TAP_RUN else 1
 
@@ -118,19 +118,22 @@ def _patch_pixels(problem: ConvProblem, block: Block) -> int:
     return block.rows * ((block.columns - 1) * (problem.stride[1] if taps > 1 else 1) + taps)
 
 
-def _sums(block: Block) -> int:
+def _accumulators(block: Block) -> int:
     return block.rows * block.columns * block.own
 
 
 def _fits(problem: ConvProblem, block: Block) -> bool:
-    return _sums(block) <= _MOST_SUMS and _patch_pixels(problem, block) <= _MOST_HELD * block.sharers
+    return (
+        _accumulators(block) <= _MOST_ACCUMULATORS
+        and _patch_pixels(problem, block) <= _MOST_HELD * block.sharers
+    )
 
 
 def _patch_channels(problem: ConvProblem, block: Block) -> int:
     """The input channels of one step: as many as fit, and few of them padding."""
     most = min(
         _MOST_HELD * block.sharers // _patch_pixels(problem, block),
-        _LONGEST_STEP // (_sums(block) * _row_taps(problem)),
+        _LONGEST_STEP // (_accumulators(block) * _row_taps(problem)),
         16,
     )
     return min(range(1, most + 1), key=lambda patch_c: ceil_div(problem.in_channels, patch_c) * (patch_c + 1))
@@ -145,9 +148,9 @@ def _groups(problem: ConvProblem, block: Block) -> int:
 def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     """Counts a lane's instructions, with a load worth four."""
     taps, patch = _row_taps(problem), _patch_pixels(problem, block)
-    sharing = patch * (0.25 if device.has("intel_subgroups") else 1)  # Intel's is part of the operand
-    per_channel = _sums(block) * taps + sharing + 4 * (taps * block.own + patch / block.sharers)
-    per_lane = per_channel * problem.gemm_k / taps + 10 * _sums(block) + 100
+    sharing = patch * (0.25 if device.has("intel_subgroups") else 1)  # Intel broadcasts within an operand
+    per_channel = _accumulators(block) * taps + sharing + 4 * (taps * block.own + patch / block.sharers)
+    per_lane = per_channel * problem.gemm_k / taps + 10 * _accumulators(block) + 100
     lanes = max(_groups(problem, block) * block.threads, 256 * device.compute_units)
     emulation = 8 * device.vector_width if device.kind == "cpu" else 1
     return (

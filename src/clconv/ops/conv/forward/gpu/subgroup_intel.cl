@@ -6,7 +6,7 @@ inline float from_lane(float value, uint lane) { return intel_sub_group_shuffle(
 inline bool can_read_words(void) { return get_sub_group_size() == get_max_sub_group_size(); }
 
 // words[i] = rows[i * THREADS + lane]. The words of one block lie a sub-group apart, so a block can hold several
-// only where the sub-group is known to be the whole group.
+// only where the sub-group is known to be the whole work-group.
 inline void read_words(float *words, const global float *rows, int lane, int count) {
     const global uint *p = (const global uint *)rows + (IS_SIZE_FIXED ? 0 : get_sub_group_id() * get_max_sub_group_size());
     const int in_eights = IS_SIZE_FIXED ? count / 8 * 8 : 0;

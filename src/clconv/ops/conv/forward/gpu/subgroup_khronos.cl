@@ -11,7 +11,7 @@ uint __attribute__((overloadable)) get_sub_group_local_id(void);
 float __attribute__((overloadable, convergent)) sub_group_broadcast(float value, uint lane);
 #endif
 
-// All lanes name the same one, so a broadcast serves. AMD reads it into a scalar register, with no shuffle.
+// One lane's value. All lanes ask for the same lane, so a broadcast serves, which AMD keeps in a scalar register.
 inline float from_lane(float value, uint lane) { return sub_group_broadcast(value, lane); }
 
 inline bool can_read_words(void) { return true; }

@@ -1,14 +1,19 @@
-// What the forward kernels on matrix units share: the operands' types, and the first and last touch of the accumulators.
+// What the forward tensor-core kernels share: preparing operands, initialising the accumulators, and storing them.
 //
 // The weights are packed with their columns permuted (see fragments.cl), so that a lane's columns are RUN neighbouring
-// channels and go to memory in one store, straight from the registers. Expects a unit's file in front,
-// IS_TF32 for float32 data, and `mma_operands`, the unit's product for the data's type.
+// channels and go to memory in one store, straight from the registers.
+//
+// Expects a matrix unit's file in front, and from `shared_source`:
+//     WARP_N               the columns of one warp
+//     RUN, run_t, OF_RUN   the length of a run, its vector type, and the name of a function of that width
+//     IS_TF32, IS_STRICT   whether the data is float32, and whether it must keep float32's accuracy
+//     mma_operands         the unit's product for the data's type
 
 #pragma once
 #include "../../../common/matrix/fragments.cl"
-#include "../../params.cl"
+#include "../../epilogue.cl"
 
-#define ACCS (WARP_N / FRAGMENT_N * FRAGMENT_ACCS) // of one lane, for 16 rows
+#define ACCS (WARP_N / FRAGMENT_N * FRAGMENT_ACCS) // accumulators of one lane, for 16 rows
 #define PER_CHUNK (16 / (int)sizeof(data_t))       // elements in 16 bytes
 #define PARTS (IS_STRICT ? 2 : 1)
 
@@ -31,7 +36,7 @@ inline void multiply_block(float *acc, const uint *a, uint b0, uint b1, int part
     else mma_bf16(acc, a, b0, b1);
 }
 
-// The i-th sum of the lane's run number `span`, in the upper or `lower` of its two rows.
+// The i-th accumulator of the lane's run number `span`, in the upper or `lower` of its two rows.
 #define ACC_INDEX(span, lower, i) (((span) * RUN + (i)) / 2 * FRAGMENT_ACCS + acc_index(lower, (i) % 2))
 #define RUN_COUNT(column) (OUT_C % RUN ? OUT_C - (column) : RUN)
 
@@ -41,7 +46,7 @@ inline run_t take_run(const float *acc, int span, int lower) {
     return OF_RUN(vload)(0, values);
 }
 
-// Sums start from the bias and the residual, whose loads then all overlap. `column` is the lane's first.
+// Accumulators start from the bias and the residual, whose loads then all overlap. `column` is the lane's first.
 inline void start_row(float *acc, int lower, const ConvArgs args, Place at, int group, int column) {
     UNROLL for (int span = 0; span < WARP_N / RUN / 4; span++, column += 4 * RUN) {
         run_t start = OF_RUN(bias)(args, group * OUT_C + column);

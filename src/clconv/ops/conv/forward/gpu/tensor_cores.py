@@ -11,11 +11,12 @@ from ...packing import packed_weights
 from ...problem import ConvProblem
 from .gemm import Tiling
 
-#: Tensor cores truncate each addition, so their error grows with the depth and not with its root.
+#: Tensor cores truncate each addition, so their error grows with K and not with its square root.
 _MAX_K = 2**17
 
 
 def is_strict(problem: ConvProblem) -> bool:
+    """Whether the data is float32 and plain TF32 is not allowed, so that a second product corrects the first."""
     return problem.dtype == FLOAT32 and not problem.allows_tf32
 
 
@@ -25,7 +26,7 @@ def operand_type(problem: ConvProblem) -> str:
 
 
 def parts(problem: ConvProblem) -> int:
-    """The products that make one: strict float32 adds a correction."""
+    """The tensor-core products for each product of the convolution: strict float32 adds a correction."""
     return 2 if is_strict(problem) else 1
 
 
@@ -65,12 +66,12 @@ def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, 
 
 
 def tile_source(lane_accumulators: int) -> str:
-    """The macro of tensor_tiles.cl. Few sums leave room for the loads of several splits to be on their way at once."""
+    """Defines UNROLL_REDUCTION. With few accumulators there are registers to load several splits at once."""
     return source.defines(UNROLL_REDUCTION=f'_Pragma("unroll {max(1, 64 // lane_accumulators)}")')
 
 
 def reduction_arguments(tiling: Tiling, threads: int, lane_accumulators: int) -> tuple[Argument, Argument]:
-    """Those of REDUCTION_PARAMETERS, for a launch with one group for each tile and split."""
+    """The values for REDUCTION_PARAMETERS, in a launch with one work-group for each tile and split."""
     if tiling.split_k == 1:
         return Table(b""), Table(b"")
     lanes = tiling.tiles * threads
@@ -83,7 +84,7 @@ def weights(
     problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int, row_bytes: int, steps: int,
     tile_k: int, channels: int, line: int | None = None, shares_rows: bool = False,
 ) -> Packed:  # fmt: skip
-    """See tensor_pack.cl."""
+    """The weights, packed by tensor_pack.cl."""
     stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
     chunks = stages * parts(problem) * columns * row_bytes // 16
     arguments = ints(

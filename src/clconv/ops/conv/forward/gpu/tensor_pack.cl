@@ -8,14 +8,14 @@
 inline uint to_tf32(float x) { return isnan(x) ? 0x7FC00000 : (as_uint(x) + 0x1000) & 0xFFFFE000; }
 inline uint to_bfloat16(float x) { return (as_uint(x) + 0x8000) >> 16; }
 
-// The depth runs over (r, s, c), with `line` places for each r. With `shares_rows` it runs over (r, c / step, s).
+// K runs over (r, s, c), with `line` places for each r. With `shares_rows` it runs over (r, c / step, s).
 // Training packs on every step, so this counts in 32 bits and divides once for each chunk.
 kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint columns, uint run, uint chunks, uint parts,
                  uint steps, uint tile_k, uint channels, uint line, int shares_rows) {
     const Weights weights = WEIGHTS;
     const uint task = get_global_id(0), per_chunk = 16 / sizeof(data_t);
     if (task >= tasks) return;
-    // Neighbouring work-items read neighbours in memory: along the depth, or else across the columns. `chunks` and `run`
+    // Neighbouring work-items read neighbours in memory: along K, or else across the columns. `chunks` and `run`
     // are powers of two, and `adjoining` and `sweeps` count bits.
     const uint adjoining = abs(w_k) < abs(w_c) ? 1 : popcount(chunks - 1), sweeps = popcount(chunks - 1) - adjoining;
     const uint sweep = (task >> adjoining) / columns, row = (task >> adjoining) - sweep * columns, panel = sweep >> sweeps;
@@ -24,15 +24,15 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
     const uint group = groups > 1 ? stage / steps / tiles : 0, tile = stage / steps - group * tiles, within = row & 4 * run - 1;
     const int k = tile * columns + row - within + permuted_column(within, run);
 
-    const uint offset = chunk * per_chunk, depth = step * tile_k + offset;
-    uint along = 0, c = depth, r = 0, s = 0;
+    const uint offset = chunk * per_chunk, along_k = step * tile_k + offset;
+    uint along = 0, c = along_k, r = 0, s = 0;
     if (shares_rows) {
         const uint blocks = (channels + tile_k - 1) / tile_k;
         c = step / taps_w % blocks * tile_k + offset, r = step / taps_w / blocks, s = step % taps_w;
-    } else if (depth >= channels) {
-        along = depth % line, c = along % channels, r = depth / line, s = along / channels;
+    } else if (along_k >= channels) {
+        along = along_k % line, c = along % channels, r = along_k / line, s = along / channels;
     } else {
-        along = depth;
+        along = along_k;
     }
     float values[8];
     if (offset < tile_k && k < out_c && c + per_chunk <= in_c && r < taps_h && s < taps_w) {

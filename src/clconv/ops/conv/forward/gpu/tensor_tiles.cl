@@ -1,5 +1,7 @@
-// The first and last touch of a warp's BLOCKS x 16 rows of a tile from gemm.cl.
-// `warp_row` and `warp_column` are the warp's first, within the tile; its blocks lie BLOCK_PITCH rows apart.
+// The prologue, split-K reduction and epilogue for a warp's BLOCKS x 16 rows of a tile from gemm.cl. `warp_row` and
+// `warp_column` are the warp's first, within the tile; its blocks lie BLOCK_PITCH rows apart.
+//
+// Expects BLOCKS, BLOCK_PITCH and UNROLL_REDUCTION, and the macros of gemm.cl and tensor_cores.cl.
 
 #pragma once
 #include "gemm.cl"
@@ -20,8 +22,8 @@ inline void start_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int w
     }
 }
 
-// The warps that own the same outputs each leave their sums in memory. The last to arrive adds them all, always in the
-// same order, and it alone returns true. No warp waits for another.
+// The split-K reduction, without a second launch. The warps that own the same outputs each store their accumulators.
+// The last to arrive adds them all, always in the same order, and it alone returns true. No warp waits for another.
 inline bool reduce_partials(float (*acc)[ACCS], Tile tile, REDUCTION_PARAMETERS) {
     const uint warp = get_global_id(0) / WARP, lane = get_local_id(0) % WARP;
     partials += warp * SPLIT_K * (BLOCKS * QUADS * WARP) + lane;
@@ -40,7 +42,7 @@ inline bool reduce_partials(float (*acc)[ACCS], Tile tile, REDUCTION_PARAMETERS)
 }
 
 inline void finish_tile(float (*acc)[ACCS], const ConvArgs args, Tile tile, int warp_row, int warp_column, REDUCTION_PARAMETERS) {
-    // A warp whose rows all lie past the last pixel has nothing to merge.
+    // A warp whose rows all lie past the last pixel has nothing to reduce.
     if (IS_SPLIT && (tile.row + warp_row >= args.pixels || !reduce_partials(acc, tile, partials, arrivals))) return;
     const uint lane = get_local_id(0) % WARP;
     const int column = tile.column_tile * TILE_N + warp_column + run_start(lane, RUN);

@@ -1,14 +1,23 @@
-// The matrix product of gemm.cl by Hopper's wgmma.
+// The implicit GEMM of gemm.cl by Hopper's wgmma, as a persistent, warp-specialised kernel.
 //
-// A group stays on its multiprocessor and takes tile after tile. Its first four warps only fetch: input rows by
-// cp.async into one ring, and packed weights by bulk copy into another. Each further four warps own BLOCKS x 64 rows
-// of the tile and multiply, while the rings already fill for the next tile. They meet only at the rings' barriers.
+// A work-group stays on its multiprocessor and takes tile after tile. Its first warpgroup is the producer, and only
+// fetches: input rows by cp.async into one ring buffer, and packed weights by bulk copy into another. Each further
+// warpgroup is a consumer, which owns BLOCKS x 64 rows of the tile and multiplies, while the rings already fill for the
+// next tile. The two sides synchronise only through the rings' mbarriers.
 //
-// A stage holds up to 128 bytes of depth for each row. Input reaches the tensor cores through registers, so a lane
-// may take its row from anywhere. Where SHARED_TAPS > 1, one stage therefore serves all the taps along a line:
+// A stage holds up to 128 bytes of K for each row. Input reaches the tensor cores through registers, so a lane may take
+// its row from anywhere. Where SHARED_TAPS > 1, one stage therefore serves all the taps along a line:
 //
 //     stage row    0    1    2    3  ...  TILE_M + 1        (three taps, padding 1)
 //     pixel       -1    0    1    2  ...  TILE_M            tap s of pixel i is row i + s, or the row of zeros
+//
+// Expects the macros of tensor_tiles.cl, and:
+//     INPUT_STAGES, WEIGHT_STAGES           the lengths of the two rings
+//     KEEPS_WEIGHTS                         whether the weights are fetched once, and stay for all tiles
+//     SHARED_TAPS                           1, or TAPS_W
+//     BURST                                 the substeps (32 bytes of K, one wgmma each) that are committed together
+//     FETCH_REGISTERS, MULTIPLY_REGISTERS   of a producer's lane and a consumer's, for setmaxnreg
+//     multiply_rows, correct_rows           the wgmma itself, and strict float32's correction
 
 #include "tensor_tiles.cl"
 
@@ -29,12 +38,13 @@
 #define WEIGHT_BARRIERS_AT (INPUT_BARRIERS_AT + INPUT_STAGES * 16)
 #define LOCAL_BYTES (WEIGHT_BARRIERS_AT + WEIGHT_STAGES * 16)
 
-// A place in a ring. Each stage has a barrier that says it is full, and 8 bytes on one that says it is empty.
+// A position in a ring buffer, with the phase to wait for. Each stage has a "full" mbarrier and, 8 bytes after it, an
+// "empty" one.
 typedef struct { uint stage, phase; } PipelineState;
 
-inline PipelineState next(PipelineState turn, int stages) {
-    const bool wraps = turn.stage == stages - 1;
-    const PipelineState following = {wraps ? 0 : turn.stage + 1, turn.phase ^ wraps};
+inline PipelineState next(PipelineState state, int stages) {
+    const bool wraps = state.stage == stages - 1;
+    const PipelineState following = {wraps ? 0 : state.stage + 1, state.phase ^ wraps};
     return following;
 }
 
@@ -68,6 +78,7 @@ inline uint taps_inside(int start, int taps, int dilation, int length) {
     return bits;
 }
 
+// The producer warpgroup's loop.
 inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tiles, uint base, int thread) {
     const int row = thread / 8, chunk = thread % 8;
     const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
@@ -122,7 +133,7 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// Keeps the compiler from moving any use of the sums across a wait.
+// Keeps the compiler from moving any use of the accumulators across a wait.
 inline void fence_accumulators(float (*acc)[ACCS]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int i = 0; i < ACCS; i++) fence_accumulator(acc[block] + i);
@@ -148,6 +159,7 @@ inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong mat
     WGMMA_WAIT(1);
 }
 
+// A consumer warpgroup's loop.
 inline void multiply(const ConvArgs args, REDUCTION_PARAMETERS, pixel_t tiles, uint base, int thread) {
     const int lane = thread % WARP, warp_row = thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M;
     PipelineState input = {0, 0}, weight = {0, 0};
@@ -160,7 +172,7 @@ inline void multiply(const ConvArgs args, REDUCTION_PARAMETERS, pixel_t tiles, u
             inside[block] = SHARED_TAPS > 1 ? taps_inside(w - args.pad_left, TAPS_W, DILATION_W, args.in_w) : 1;
         }
 
-        // Tensor cores truncate as they add. Strict float32 moves the sums to `totals` before that shows.
+        // Tensor cores truncate as they add. Strict float32 adds `acc` to `totals` every few steps, before that shows.
         float acc[BLOCKS][ACCS], totals[BLOCKS][ACCS];
         start_tile(IS_STRICT ? totals : acc, args, tile, warp_row, 0);
         int step = first;
@@ -214,7 +226,7 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, lo
     fence_async_proxy();
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // The warps that fetch hand most of their registers to those that multiply.
+    // The producer hands most of its registers to the consumers.
     if (thread < WARPGROUP) {
         asm volatile("//sm_90a setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FETCH_REGISTERS) : "memory");
         fetch(args, weights, tiles, base, thread);

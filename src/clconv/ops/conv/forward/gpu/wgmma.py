@@ -1,4 +1,4 @@
-"""The matrix product on Hopper's tensor cores by `wgmma`, with warps that only fetch."""
+"""Implicit GEMM on Hopper's tensor cores by `wgmma`, with warp specialisation. See wgmma.cl."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,18 +20,18 @@ from .gemm import Tiling, useful_columns, useful_splits
 from .reorder import chunked_channels, chunked_input, reordered_bytes
 
 _ROW_BYTES = 128
-#: One word has a bit for each row and each column of taps.
+#: The padding mask is one word, with a bit for each row and each column of taps.
 _MAX_TAPS = 31
 _MAX_STAGES = 8
 _COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
 
 
 class Tile(NamedTuple):
-    #: Sets of four warps that multiply, and the blocks of 64 rows that each owns.
+    #: The consumer warpgroups, and the blocks of 64 rows that each owns.
     warpgroups: int
     blocks: int
     columns: int
-    #: Groups on one multiprocessor.
+    #: Work-groups on one multiprocessor.
     occupancy: int = 1
     #: Whether one fetch of the input serves all the taps along a line.
     shares_rows: bool = False
@@ -69,7 +69,7 @@ class _Budget:
         substeps = ceil_div(
             channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
         )
-        # As few steps as hold the depth, each no deeper than it must be.
+        # The fewest steps that cover K, each no longer than it must be.
         tile_k = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
         return Tiling(problem, tile.rows, tile.columns, tile_k, channels, tile.split_k)
 
@@ -97,7 +97,7 @@ class _Budget:
 
     @property
     def room(self) -> int:
-        """Local memory for the rings, less the barriers and what the driver keeps for each group."""
+        """Local memory for the rings, less the barriers and what the driver keeps for each work-group."""
         return self.device.local_bytes // self.tile.occupancy - 1024
 
     @property
@@ -106,14 +106,19 @@ class _Budget:
 
     @cached_property
     def keeps_weights(self) -> bool:
-        """Whether each group can serve one set of columns only, and hold all their weights."""
-        slots, least = self.device.compute_units * self.tile.occupancy, 3 if self.tile.shares_rows else 4
+        """Whether each work-group can serve one set of columns only, and hold all their weights."""
+        wave_size, least = self.device.compute_units * self.tile.occupancy, 3 if self.tile.shares_rows else 4
         fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
-        return fits and self.steps <= 48 and self.tile.split_k == 1 and slots % self.weight_sets * 16 <= slots
+        return (
+            fits
+            and self.steps <= 48
+            and self.tile.split_k == 1
+            and wave_size % self.weight_sets * 16 <= wave_size
+        )
 
     @cached_property
     def stages(self) -> tuple[int, int]:
-        """Of input and of weights. The two rings reach about equally far ahead."""
+        """The stages of the input's ring and of the weights'. Both prefetch about equally far ahead."""
         input_bytes, room = self.stage_rows * _ROW_BYTES, self.room
         if self.keeps_weights:
             return min(_MAX_STAGES, (room - self.steps * self.weight_bytes) // input_bytes), self.steps
@@ -123,9 +128,11 @@ class _Budget:
 
     @property
     def groups(self) -> int:
-        """For each split. Splits are only chosen where every tile has a group of its own."""
-        slots = self.device.compute_units * self.tile.occupancy
-        return min(self.tiling.tiles, slots - slots % self.weight_sets if self.keeps_weights else slots)
+        """The work-groups for each split. Split-K is only chosen where every tile has a work-group of its own."""
+        wave_size = self.device.compute_units * self.tile.occupancy
+        return min(
+            self.tiling.tiles, wave_size - wave_size % self.weight_sets if self.keeps_weights else wave_size
+        )
 
     @property
     def initial_registers(self) -> int:
@@ -134,7 +141,7 @@ class _Budget:
 
     @cached_property
     def registers(self) -> tuple[int, int]:
-        """For each lane that fetches, and each that multiplies."""
+        """The registers of a producer's lane, and of a consumer's."""
         tile = self.tile
         each = self.initial_registers
         fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
@@ -155,7 +162,7 @@ class _Budget:
         has_stages = self.keeps_weights or (
             self.stages[1] >= 3 and self.stages[0] >= 3 - self.tile.shares_rows
         )
-        # ptxas holds each single instruction to the share at the start.
+        # ptxas checks that each single instruction fits the registers that a lane has before setmaxnreg.
         assembles = self.tile.columns // 2 + 32 <= self.initial_registers
         return (
             has_stages
@@ -244,9 +251,9 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         return Recipe((*reorder, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
 
 
-def _width_for_one_wave(problem: ConvProblem, rows: int, slots: int) -> set[int]:
-    """The narrowest tile that gives each slot one at most. It can fill a device that the usual widths cannot."""
-    across = slots // (ceil_div(problem.pixels, rows) * problem.groups)
+def _width_for_one_wave(problem: ConvProblem, rows: int, wave_size: int) -> set[int]:
+    """The narrowest tile with which all tiles fit one wave. It can fill a device that the usual widths cannot."""
+    across = wave_size // (ceil_div(problem.pixels, rows) * problem.groups)
     columns = round_up(ceil_div(problem.out_channels, across), 16) if across else 0
     return {columns} if 64 < columns < max(_COLUMNS) else set()
 

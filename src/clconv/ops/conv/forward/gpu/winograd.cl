@@ -1,11 +1,14 @@
 // The two transforms around Winograd's products. A work-item owns one channel of one tile of OUTPUTS x OUTPUTS
-// pixels, which lie a dilation apart. Both scratch arrays are [tile][point][channel], in the type of the sums.
+// pixels, which lie a dilation apart. Both scratch arrays are [tile][point][channel], of acc_t.
 //
 // The transforms mix a whole tile, so an output whose window holds only zeros would get its neighbours' rounding
 // errors. `zeros` is [tile][input channel]: bit `i * OUTPUTS + j` says that the window of output (i, j) holds only
 // zeros in that channel. An output whose bit is set in every channel of its group is set to zero.
+//
+// The method is that of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks". Expects OUTPUTS, TAPS and
+// POINTS, the sides of a tile, the filter and a transformed tile, and the transforms `input_row` and `output_row`.
 
-#include "../../params.cl"
+#include "../../epilogue.cl"
 #include "spacing.cl"
 
 typedef struct { uint tile; int n, h, w, channel; long at; } Task;

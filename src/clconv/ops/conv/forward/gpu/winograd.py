@@ -108,13 +108,13 @@ def _grid(problem: ConvProblem, outputs: int) -> list[int]:
 
 def _products(problem: ConvProblem, outputs: int) -> ConvProblem:
     """The products as a 1×1 layer, with a pixel for each tile and a group for each point."""
-    tiles, sums = problem.batch * math.prod(_grid(problem, outputs)), accumulator_type(problem.dtype)
+    tiles, acc_type = problem.batch * math.prod(_grid(problem, outputs)), accumulator_type(problem.dtype)
     groups = (outputs + problem.taps[0] - 1) ** 2 * problem.groups
     x, y = (
-        Layout.dense((1, groups * channels, 1, tiles), sums, CHANNELS_LAST)
+        Layout.dense((1, groups * channels, 1, tiles), acc_type, CHANNELS_LAST)
         for channels in (problem.in_channels, problem.out_channels)
     )
-    weight = Layout.dense((y.shape[1], problem.in_channels, 1, 1), sums)
+    weight = Layout.dense((y.shape[1], problem.in_channels, 1, 1), acc_type)
     return ConvProblem(x, weight, y, windows=(Window(), Window()), groups=groups)
 
 

@@ -1,5 +1,7 @@
 // The weight gradient where each channel has a filter of its own. A task has STAGED_C channels. For each box of pixels it
 // stages their window, and walks it with a vector of channels and ROWS x RUN of their taps in registers.
+//
+// Expects ROWS and RUN, and the macros of stage.cl.
 
 #include "../../forward/cpu/stage.cl"
 #include "tasks.cl"
@@ -28,7 +30,7 @@ WORKER conv(TASK_PARAMETERS, long row_pitch, long window_size) {
     const Result result = RESULT;
     global acc_t *window = OWN_SLAB;
     global vector *totals = (global vector *)(window + window_size);
-    clear(window, window_size);  // channels beyond the last are multiplied too, and must not be slow to
+    clear(window, window_size);  // channels beyond the last are multiplied too, and denormals there would be slow
     FOR_EACH_TASK(task) {
         const int split = task / PARTS, first = task % PARTS * STAGED_C, channels = min(GROUPS - first, STAGED_C);
         clear((global acc_t *)totals, (long)STAGED_C * TAPS);

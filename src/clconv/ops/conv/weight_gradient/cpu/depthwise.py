@@ -19,7 +19,7 @@ _LONGEST_SPLIT = 4096
 
 
 class Share(NamedTuple):
-    #: Of one task.
+    #: The channels of one task.
     channels: int
     split_k: int
 

@@ -1,7 +1,9 @@
-// The weight gradient as it is defined. A task has CHUNK_BLOCKS blocks of output channels and CHUNK_SLICES slices of
+// The weight gradient by direct sums. A task has CHUNK_BLOCKS blocks of output channels and CHUNK_SLICES slices of
 // STAGED_C input channels. For each box of pixels it stages the gradient once, and then one slice's window after another.
 //
 // A pixel's window in a slice is TAPS_H x RUNS_W runs of RUN neighbouring values, which are taken COLUMNS at a time.
+//
+// Expects the sizes named above, VECTORS, PANEL and BOX_PIXELS, and the macros of stage.cl.
 
 #include "../../forward/cpu/stage.cl"
 #include "outer_products.cl"
@@ -41,7 +43,7 @@ WORKER conv(TASK_PARAMETERS, long image_pitch, long row_pitch, long window_size)
     global acc_t *window = OWN_SLAB;
     global vector *panels = (global vector *)(window + window_size), *totals = panels + CHUNK_BLOCKS * PANEL;
     uint places[BOX_PIXELS];
-    clear(window, window_size);  // the last columns of a run may overhang it, and must not be slow to multiply
+    clear(window, window_size);  // the last columns of a run may overhang it, and denormals there would be slow
     FOR_EACH_TASK(task) {
         const uint split = task / PARTS, group = task % PARTS / (BLOCK_CHUNKS * SLICE_CHUNKS);
         const int first_k = task % BLOCK_CHUNKS * CHUNK_BLOCKS * BLOCK, channels = min(OUT_C - first_k, CHUNK_BLOCKS * BLOCK);

@@ -9,7 +9,7 @@ from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
 from ...forward.cpu.stage import boxes_of, even_part, stage_source, window_of
-from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
+from ...forward.cpu.workers import acc_bytes, lanes_of, refusal_of
 from ..formulation import Formulation, forms
 from ..problem import WeightGradientProblem
 from . import tasks
@@ -68,7 +68,7 @@ class Schedule:
 
         self.block = self.registers.vectors * self.lanes
         self.blocks = ceil_div(conv.out_channels, self.block)
-        most = _MAX_TOTALS_BYTES // (self.slice_columns * self.block * sum_bytes(conv))
+        most = _MAX_TOTALS_BYTES // (self.slice_columns * self.block * acc_bytes(conv))
         self.chunk_blocks = even_part(self.blocks, min(most, blocking.out_channels // self.block))
         self.chunk_slices = even_part(
             self.slices, min(most // self.chunk_blocks, blocking.in_channels // self.slice)
@@ -97,7 +97,7 @@ class Schedule:
         )
 
     def recipe(self, split_k: int) -> Recipe:
-        line, vectors = 64 // sum_bytes(self.conv), self.registers.vectors
+        line, vectors = 64 // acc_bytes(self.conv), self.registers.vectors
         # Panels an odd number of lines apart spread over all the sets of a cache.
         panel = (ceil_div(_BOX_PIXELS * self.block, line) | 1) * line // self.lanes
         constants = source.defines(

@@ -1,5 +1,8 @@
-// What the CPU's kernels share. A task sums some of the weights over one split of the pixels, in its worker's slab, with
-// a vector of output channels in each register. Where there are several splits, `reduce_split_k` then adds them in order.
+// What the CPU's weight-gradient kernels share. A task sums some of the weights over one split of the pixels (split-K),
+// in its worker's slab, with a vector of output channels in each register. Where there are several splits,
+// `reduce_split_k` then adds them in order.
+//
+// Expects ACROSS_GROUPS: whether a vector holds one channel of each of several convolution groups.
 
 #pragma once
 #include "../../forward/cpu/workers.cl"
@@ -30,7 +33,8 @@ inline void deliver_vector(const Result to, const Entry e, vector acc) {
     }
 }
 
-// `partials` is null where there is one split.
+// Stores a finished vector: among the split's partial sums or, if there is one split and `partials` is null, in the
+// result.
 inline void hand_over(const Result to, global vector *partials, const Entry e, vector acc) {
     if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = acc;
     else deliver_vector(to, e, acc);

@@ -11,7 +11,7 @@ from .....core.layout import ceil_div
 from .....core.problem import Candidate, T
 from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
 from ...forward.cpu.stage import Box
-from ...forward.cpu.workers import lanes_of, sum_bytes, worker_recipe
+from ...forward.cpu.workers import acc_bytes, lanes_of, worker_recipe
 from ...problem import ConvProblem
 from ..formulation import Formulation
 
@@ -23,7 +23,7 @@ _STRAGGLING = 0.2
 
 
 class Registers(NamedTuple):
-    """The sums of the innermost loop."""
+    """The block of accumulators that the innermost loop holds in registers."""
 
     columns: int
     vectors: int
@@ -41,13 +41,13 @@ def registers_for(conv: ConvProblem, device: Capabilities) -> Registers:
 def split_seconds(cycles: float, per_split: float, parts: int, split_k: int, device: Capabilities) -> float:
     """`cycles` is the work on all pixels, and `per_split` what each split adds."""
     tasks, cores = parts * split_k, device.compute_units
-    rounds = ceil_div(tasks, cores) + _STRAGGLING * (cores > 1)
+    waves = ceil_div(tasks, cores) + _STRAGGLING * (cores > 1)
     reduction = _LAUNCH + per_split / cores if split_k > 1 else 0
-    return (_LAUNCH + (cycles + split_k * per_split) / tasks * rounds + reduction) / device.clock_hz
+    return (_LAUNCH + (cycles + split_k * per_split) / tasks * waves + reduction) / device.clock_hz
 
 
 def useful_splits(parts: int, boxes: int, longest: int, device: Capabilities) -> list[int]:
-    """Those that give each core a few tasks, and no task more than `longest` boxes."""
+    """The values of `split_k` that give each core a few tasks, and no task more than `longest` boxes."""
     wanted = {1, *(ceil_div(n * device.compute_units, parts) for n in (1, 2, 4, 8))}
     return sorted({min(boxes, max(split_k, ceil_div(boxes, longest))) for split_k in wanted})
 
@@ -65,7 +65,7 @@ def task_recipe(
     vectors = (
         ceil_div(conv.groups, lanes) if across_groups else conv.groups * ceil_div(conv.out_channels, lanes)
     )
-    nbytes = split_k * vectors * conv.gemm_k * lanes * sum_bytes(conv)
+    nbytes = split_k * vectors * conv.gemm_k * lanes * acc_bytes(conv)
     shared = *form.arguments, Scratch("partials", nbytes) if split_k > 1 else Table(b""), np.uint32(split_k)
     text = form.source + source.defines(ACROSS_GROUPS=across_groups) + text
     boxes = *ints(*box), np.uint32(box.count(conv))

@@ -4,8 +4,11 @@
 //
 //     input windows   -> inputs [product][tile][channel]                    for each box of tiles
 //     gradient tiles  -> gradients [product][block][tile][vector]
-//     inputs times gradients, summed over the tiles -> totals [product]     one matrix product for each product
+//     inputs times gradients, summed over the tiles -> totals [product]     a GEMM for each of the PRODUCTS
 //     totals          -> weights                                            once
+//
+// Expects the transforms as functions, the tile's sizes (TILE_*, WINDOW_*, PRODUCTS_*), the register block (COLUMNS,
+// VECTORS) and the slab's pitches, from winograd.py.
 
 #include "../../forward/cpu/stage.cl"
 #include "outer_products.cl"
@@ -74,7 +77,7 @@ WORKER conv(TASK_PARAMETERS) {
     global acc_t *inputs = OWN_SLAB;
     global vector *gradients = (global vector *)(inputs + PRODUCTS * INPUTS_PITCH), *totals = gradients + PRODUCTS * GRADIENTS_PITCH;
     global acc_t *window = (global acc_t *)(totals + PRODUCTS * TOTALS_PITCH);
-    // Channels beyond the last are multiplied too, and must not be slow to.
+    // Channels beyond the last are multiplied too, and denormals there would be slow.
     clear(inputs, PRODUCTS * INPUTS_PITCH);
     clear(window, inputs + slab_size - window);
     FOR_EACH_TASK(task) {

@@ -18,7 +18,7 @@ from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe
 from ...forward.cpu.stage import Box, boxes_of, even_part, plain_axis, stage_source
 from ...forward.cpu.straight_line import product_source
-from ...forward.cpu.workers import lanes_of, refusal_of, sum_bytes
+from ...forward.cpu.workers import acc_bytes, lanes_of, refusal_of
 from ...problem import ConvProblem
 from ...winograd_matrices import MAX_PRODUCTS, transforms
 from ..formulation import Formulation
@@ -30,7 +30,7 @@ _BOX_TILES, _LONGEST_SPLIT = 64, 64
 _MAX_STRIDE, _MAX_PHASE_TAPS = 2, 5
 #: The share of the tolerance that the expected error may take.
 _SAFE_SHARE = 0.5
-#: Cycles for each vector that a transform reads or writes, in the slab's far reaches.
+#: Cycles for each vector that a transform reads or writes, allowing for cache misses in the slab.
 _TRANSFORM = 2.5
 
 
@@ -128,7 +128,7 @@ class Schedule:
 
     def recipe(self) -> Recipe:
         conv, (height, width), (columns, vectors) = self.conv, self.tiles[:2], self.registers
-        line = 64 // sum_bytes(conv)
+        line = 64 // acc_bytes(conv)
 
         def skewed(length: int) -> int:
             """Pitches of an odd number of lines spread their rows over all the sets of a cache."""
@@ -158,7 +158,7 @@ def _phase_taps(conv: ConvProblem) -> list[int]:
 
 
 def _tile_sizes(conv: ConvProblem) -> Iterator[tuple[int, int]]:
-    """Those that are exact enough. Along an axis without taps to share, a tile is one output long."""
+    """The tile sizes that are accurate enough. Along an axis without taps to share, a tile is one output long."""
 
     def length(size: int, taps: int) -> int:
         return min(size, MAX_PRODUCTS + 1 - taps) if taps > 1 else 1

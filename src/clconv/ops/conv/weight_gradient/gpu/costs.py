@@ -1,4 +1,4 @@
-"""The forward kernels' cost model, with prices of its own. `tools/fit_gradient_costs.py` writes them."""
+"""The weight gradient's coefficients for the GPU cost model. `tools/fit_gradient_costs.py` writes them."""
 
 from pathlib import Path
 
@@ -17,16 +17,28 @@ class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
 
 
 def split_counts(
-    conv: ConvProblem, device: Capabilities, tiles: int, split_k: int, sums: int, *, reordered: int = 0, occupancy: int,
-    warps: int, multiplying: float, instructions: float, local: float, fetched: float, waits: float,
+    conv: ConvProblem, device: Capabilities, tiles: int, split_k: int, accumulators: int, *, reordered: int = 0,
+    occupancy: int, warps: int, multiplying: float, instructions: float, local: float, fetched: float, waits: float,
 ) -> Counts:  # fmt: skip
-    """Takes the counts of one split of one tile, which has so many `sums`, and adds the merge.
+    """Takes the counts of one split of one tile, which has so many `accumulators`, and adds the reduction.
 
     `reordered` is the bytes of the operands' copies.
     """
-    partial_bytes = tiles * split_k * sums * accumulator_type(conv.dtype).itemsize
+    partial_bytes = tiles * split_k * accumulators * accumulator_type(conv.dtype).itemsize
     return Counts(
-        tiles * split_k, occupancy, warps, multiplying, instructions, local, fetched, waits, sums / warps / WARP,
-        conv.least_bytes + 2 * reordered, copied=partial_bytes, launches=2, is_split=reordered > 0,
-        merged=split_k / reduction_ways(tiles * sums // 4, split_k, device),
-    )  # fmt: skip
+        tiles=tiles * split_k,
+        occupancy=occupancy,
+        warps=warps,
+        multiplying=multiplying,
+        instructions=instructions,
+        local=local,
+        fetched=fetched,
+        waits=waits,
+        outputs=accumulators / warps / WARP,
+        memory=conv.least_bytes + 2 * reordered,
+        copied=partial_bytes,
+        launches=2,
+        # There is always a reduction, so this flag carries the fixed cost of reordering instead.
+        is_split=reordered > 0,
+        merged=split_k / reduction_ways(tiles * accumulators // 4, split_k, device),
+    )

@@ -1,7 +1,7 @@
-// The weight gradient where each channel has a filter of its own.
+// The weight gradient of a depthwise layer, where each channel has a filter of its own.
 //
-// A work-item owns four channels and ROWS rows of their taps. It is a split of its own: it takes every `splits`-th run of
-// RUN pixels along a line, whose windows overlap in its registers.
+// A work-item owns four channels and ROWS rows of their taps, for one split of the pixels: it takes every `split_k`-th
+// run of RUN pixels along a line, whose windows overlap in its registers. Expects ROWS and RUN.
 
 #include "split_k.cl"
 

@@ -17,8 +17,8 @@ from .costs import GradientGpuAlgorithm, split_counts
 from .split_k import split_launches, useful_splits
 
 _THREADS = 128
-#: Quads of sums, and of inputs, that a work-item may hold.
-_MAX_SUMS, _MAX_SPAN = 12, 32
+#: Vectors of four accumulators, and of four inputs, that a work-item may hold.
+_MAX_ACCUMULATORS, _MAX_SPAN = 12, 32
 
 
 class Share(NamedTuple):
@@ -42,27 +42,27 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
             return "needs one input and one output channel in each group"
         return (
             None
-            if conv.taps[1] <= _MAX_SUMS and _span(conv, 1) <= _MAX_SPAN
+            if conv.taps[1] <= _MAX_ACCUMULATORS and _span(conv, 1) <= _MAX_SPAN
             else "does not take so wide a window"
         )
 
     def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Share]:
         conv = problem.forward
         for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
-            if rows * conv.taps[1] <= _MAX_SUMS and _span(conv, run) <= _MAX_SPAN:
-                room = device.compute_units * _THREADS * _occupancy(conv, device, rows, run)
+            if rows * conv.taps[1] <= _MAX_ACCUMULATORS and _span(conv, run) <= _MAX_SPAN:
+                wave_size = device.compute_units * _THREADS * _occupancy(conv, device, rows, run)
                 least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
-                for split_k in useful_splits(_items(conv, rows), _runs(conv, run), room, least):
+                for split_k in useful_splits(_items(conv, rows), _runs(conv, run), wave_size, least):
                     yield Share(rows, run, split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Counts:
         conv, (rows, run, split_k), warps = problem.forward, parameters, _THREADS // WARP
         steps, groups = ceil_div(_runs(conv, run), split_k), ceil_div(_items(conv, rows) * split_k, _THREADS)
-        loads, sums = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
-        # Each group leaves sums of its own, as if it were a split of one tile.
+        loads, accumulators = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
+        # Each work-group stores partial sums of its own, as if it were a split of one tile.
         return split_counts(
-            conv, device, 1, groups, sums * _THREADS, occupancy=_occupancy(conv, device, rows, run), warps=warps,
-            multiplying=steps * run * sums, instructions=8 * loads + 60 * steps * warps,
+            conv, device, 1, groups, accumulators * _THREADS, occupancy=_occupancy(conv, device, rows, run),
+            warps=warps, multiplying=steps * run * accumulators, instructions=8 * loads + 60 * steps * warps,
             local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
         )  # fmt: skip
 

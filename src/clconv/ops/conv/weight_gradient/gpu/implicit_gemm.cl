@@ -1,9 +1,13 @@
-// The weight gradient as a matrix product by plain multiply-adds, in OpenCL C 1.2.
+// The weight gradient as an implicit GEMM by plain multiply-adds, in OpenCL C 1.2.
 //
 //     columns (r, s, c)  [ x[window + tap] ]  times  [ gradient ]  channels k,      summed over the pixels
 //
-// A group owns TILE_M columns by TILE_N channels, for one split of the pixels. A work-item owns OWN x OWN of those sums,
-// as 4 x 4 blocks spread over the tile. While STEP pixels are multiplied from local memory, the next are being loaded.
+// A work-group owns TILE_M columns by TILE_N channels, for one split of the pixels. A work-item owns OWN x OWN of those
+// accumulators, as 4 x 4 blocks spread over the tile. Local memory is double-buffered: while STEP pixels are multiplied
+// from it, the next are being loaded.
+//
+// Expects the sizes named above, THREADS and UNROLL_STEP, and for the two operands the channels in one load (X_WIDTH,
+// Y_WIDTH), its function (GET_X, GET_Y) and its type (x_run, y_run).
 
 #include "../../im2col.cl"
 #include "split_k.cl"

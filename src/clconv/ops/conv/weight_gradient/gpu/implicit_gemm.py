@@ -1,4 +1,4 @@
-"""The portable matrix-product kernel, for any GPU and any convolution."""
+"""The weight gradient as a portable implicit GEMM, for any GPU and any convolution."""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ from .split_k import split_launches, useful_splits
 class Tile(NamedTuple):
     columns: int
     channels: int
-    #: Pixels in a step, and the side of a work-item's square of sums.
+    #: Pixels in a step, and the side of a work-item's square of accumulators.
     step: int
     own: int
     swapped: bool = False
@@ -56,12 +56,12 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
             for tile in _TILES:
                 fits = tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.local_bytes
                 if fits and tile.own**2 * _words(conv) <= 64:
-                    room, steps = (
+                    wave_size, steps = (
                         device.compute_units * _occupancy(conv, device, tile),
                         ceil_div(conv.pixels, tile.step),
                     )
                     least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
-                    for split_k in useful_splits(_tiles(conv, tile), steps, room, least):
+                    for split_k in useful_splits(_tiles(conv, tile), steps, wave_size, least):
                         yield tile._replace(
                             swapped=form.swapped, merged_groups=form.merged_groups, split_k=split_k
                         )

@@ -1,6 +1,6 @@
 // Copies an operand to channels-last, in whole 16-byte chunks. Each pixel of the copy holds TAPS taps of a line, each of
-// CHANNELS channels, and then zeros. A work-item owns one chunk. A group owns SPAN chunks of neighbouring pixels, which
-// suits reads along either axis.
+// CHANNELS channels, and then zeros. A work-item owns one chunk. A work-group owns SPAN chunks of neighbouring pixels,
+// which suits reads along either axis.
 
 #define PER_GROUP ((TAPS * CHANNELS + 7) / 8)
 #define CHUNKS (PER_GROUP * GROUPS)

@@ -19,7 +19,7 @@ class Chunked:
 
     @property
     def folds(self) -> bool:
-        """Whether the taps along a line count as channels, as suits a first layer's few."""
+        """Whether the taps along a line are folded into the channels (a 1-D im2col), as suits a first layer."""
         channels, taps = self.original.in_channels, self.original.taps[1]
         return channels < _CHUNK and round_up(channels * taps, _CHUNK) < _CHUNK * taps
 
@@ -39,7 +39,7 @@ class Chunked:
 
     @cached_property
     def copies(self) -> dict[str, Scratch]:
-        """By the name of the operand that each replaces."""
+        """The reordered copies, by the name of the operand that each replaces."""
         before, after = self.original.operands(), self.conv.operands()
         changed = (name for name in ("input", "output") if after[name] is not before[name])
         return {name: Scratch(f"reordered {name}", after[name].nbytes, like_operand=True) for name in changed}

@@ -1,5 +1,8 @@
-// What the GPU kernels share. Each split of the pixels leaves its sums in `partials` as quads, in whatever order suits
-// the kernel; its `entry_at(slot, i)` says which weight the i-th sum of a quad belongs to.
+// Split-K for the GPU's weight gradients, whose K is the pixels. Each split stores its accumulators in `partials`, four
+// to a slot, in whatever order suits the kernel. The kernel's `entry_at(slot, i)` says which weight the i-th value of a
+// slot belongs to.
+//
+// Expects slot_t, a type that holds any slot's index.
 
 #pragma once
 #include "../result.cl"
@@ -8,7 +11,7 @@
 
 inline Entry entry_at(slot_t slot, int i);
 
-// Most of a bundle's sums are not.
+// Whether a slot holds any real weight. With merged groups most do not, and those are neither stored nor reduced.
 inline bool is_wanted(slot_t slot) {
     return exists(entry_at(slot, 0)) || exists(entry_at(slot, 1)) || exists(entry_at(slot, 2)) || exists(entry_at(slot, 3));
 }

@@ -1,4 +1,4 @@
-"""What the GPU kernels share: the pixels are split across groups, whose sums a second launch merges."""
+"""Split-K for the GPU's kernels: work-groups share out the pixels, and a second launch adds their partial sums."""
 
 from .....core import source
 from .....core.capabilities import Capabilities
@@ -17,11 +17,11 @@ def split_launches(
     form: Formulation, device: Capabilities, common: KernelParams, text: str, *, slots: int, split_k: int, groups: int,
     threads: int,
 ) -> list[Launch]:  # fmt: skip
-    """`text` includes splits.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
+    """The main launch and its reduction. Each split fills `slots` slots of four partial sums.
 
-    Each split has `slots` quads of sums.
+    `text` includes split_k.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
     """
-    # Retargeting for wgmma fixes one group size for all of a program's kernels.
+    # Retargeting for wgmma fixes one work-group size for all of a program's kernels.
     reduction_threads = (
         threads if source.SM_90A in text else min(_REDUCTION_THREADS, 1 << device.max_group.bit_length() - 1)
     )
@@ -51,13 +51,13 @@ def split_launches(
 
 
 def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:
-    """The work-items that share the merging of one quad: a power of two."""
+    """The work-items that share the reduction of one slot: a power of two."""
     most = min(_REDUCTION_THREADS, device.max_group) // 2
     wanted = max(1, min(split_k // 4, device.compute_units * _BUSY_ITEMS // slots, most))
     return 1 << wanted.bit_length() - 1
 
 
-def useful_splits(tiles: int, steps: int, room: int, least: int) -> list[int]:
-    """Those that fill a device with `room` for so many tiles, half or in whole rounds."""
-    wanted = {rounds * room // (2 * tiles) for rounds in (1, 2, 4, 6)}
+def useful_splits(tiles: int, steps: int, wave_size: int, least: int) -> list[int]:
+    """The values of `split_k` that fill half a wave of `wave_size` tiles, or one to three whole ones."""
+    wanted = {half_waves * wave_size // (2 * tiles) for half_waves in (1, 2, 4, 6)}
     return sorted({max(1, least, min(split_k, steps // 2)) for split_k in wanted})

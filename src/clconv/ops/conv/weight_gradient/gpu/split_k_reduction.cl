@@ -1,4 +1,5 @@
-// Adds the splits' sums, always in the same order. `ways` work-items share each quad, and then add up as a tree.
+// The split-K reduction: adds the splits' partial sums, always in the same order. `ways` work-items share each slot,
+// and then add their results as a tree. Expects REDUCTION_THREADS, the work-group's size.
 
 #include "split_k.cl"
 

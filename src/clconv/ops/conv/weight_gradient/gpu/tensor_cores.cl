@@ -2,14 +2,17 @@
 //
 //     columns (r, s, c)  [ x[window + tap] ]  times  [ gradient ]  channels k,      summed over the pixels
 //
-// A group owns one tile for one split of the pixels. A warpgroup of four warps owns BLOCKS blocks of 64 columns by all
+// A work-group owns one tile for one split of the pixels. A warpgroup owns BLOCKS blocks of 64 columns by all
 // TILE_N channels. A stage holds STEP pixels of both operands, as panels of [pixel][64 values], swizzled. That is how
-// channels-last data lies in memory, and the transpose of what tensor cores take: they turn it as they read it.
+// channels-last data lies in memory, and the transpose of what tensor cores take: the loads transpose it.
 //
 // The input passes through registers, so a lane may take its pixel from anywhere. Where SHARED_TAPS > 1, one panel
 // therefore serves all the taps along a line, each from a shifted place or from the row of zeros.
 //
 // mma.cl or wgmma.cl goes in front, and supplies `await_stage`, `multiply`, `await_multiplying` and `finish_multiplying`.
+//
+// Expects THREADS, BLOCKS, TILE_N, STEP, SHARED_TAPS and TRUE_PITCH; STAGES, the length of the cp.async pipeline; and
+// AHEAD, the stages in flight.
 
 #include "../../../common/matrix/fragments.cl"
 #include "../../im2col.cl"
@@ -32,7 +35,7 @@
 #define X_AT (STAGES * Y_BYTES)
 #define ZEROS_AT (X_AT + STAGES * X_BYTES)
 
-// Slots run over [tile][block][8 channels][work-item of the warpgroup], as the sums lie in registers. The operands may be
+// Slots run over [tile][block][8 channels][work-item of the warpgroup], in register order. The operands may be
 // padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
 inline Entry entry_at(slot_t slot, int i) {
     const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
@@ -85,7 +88,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
     const local_address_t slot = base + thread / 8 * 128 + (chunk ^ thread / 8 % 8) * 16;
     Tap taps[PANELS];
     UNROLL for (int i = 0; i < PANELS; i++) taps[i] = tap_at(args, (tile % COLUMN_TILES * PANELS + i) * 64 + chunk * 8, FETCHED_TAPS_W, PANELS * 64);
-#define FETCH(step, pass, stage)                                                                                          \
+#define FETCH(step, pass, stage)                                                                                                        \
     fetch(args, args.x + group * IN_C, taps, group * OUT_C + first_channel + chunk * 8, min(OUT_C - first_channel, TILE_N) - chunk * 8, \
           (step) * STEP, (step) < last, pass, slot + X_AT + (stage) * X_BYTES, slot + (stage) * Y_BYTES)
     ROLLED for (int ahead = 0; ahead < AHEAD; ahead++) {
@@ -120,7 +123,8 @@ void sum_pixels(SPLIT_PARAMETERS) {
                 load_fragment_transposed(a[block], is_present ? rows_at[block] + stage * X_BYTES + k * 128 : base + ZEROS_AT + rows_at[block] % 128);
             }
             multiply(acc, a, base + stage * Y_BYTES + k * 128);
-            // A lone pass goes second. In the first place, ptxas makes each multiplication wait for the one before.
+            // The next stage's copies are spread over the multiplications. If there is only one pass, it follows the
+            // second multiplication: after the first, ptxas would make each multiplication wait for the one before.
             UNROLL for (int pass = k / 16 ^ (PASSES == 1); pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
             await_multiplying();
         }

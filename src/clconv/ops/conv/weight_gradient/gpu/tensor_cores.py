@@ -24,7 +24,7 @@ from .costs import GradientGpuAlgorithm, split_counts
 from .reorder import Chunked
 from .split_k import split_launches, useful_splits
 
-#: Tensor cores truncate each addition, so their error grows with the pixels and not with their root.
+#: Tensor cores truncate each addition, so their error grows with the pixels and not with their square root.
 _LONGEST_SUM = 2**16
 _ROW_BYTES = 128
 _MAX_STAGES = 8
@@ -34,7 +34,7 @@ _WASTEFUL = 1.35
 
 
 class Tile(NamedTuple):
-    #: Sets of four warps, and the blocks of 64 columns that each owns.
+    #: The warpgroups, and the blocks of 64 columns that each owns.
     warpgroups: int
     blocks: int
     channels: int
@@ -71,8 +71,8 @@ class _Schedule:
         return self.conv.groups * column_tiles * ceil_div(self.conv.out_channels, self.tile.channels)
 
     @property
-    def sums(self) -> int:
-        """In one tile."""
+    def accumulators(self) -> int:
+        """The accumulators of one tile."""
         return self.tile.warpgroups * self.tile.blocks * 64 * self.tile.channels
 
     @property
@@ -96,7 +96,7 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
 
     @abstractmethod
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
-        """What one group may use."""
+        """The local memory that one work-group may use."""
 
     @abstractmethod
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str: ...
@@ -114,13 +114,13 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
                 for shape, channels, shares_rows in product(self.shapes, self.widths, _ways_to_fetch(conv))
             )
             fitting = [s for tile in tiles if self._fits(s := _Schedule(chunked, tile, self.step), device)]
-            tightest = min(s.tiles * s.sums for s in fitting)
-            for s in (s for s in fitting if s.tiles * s.sums <= _WASTEFUL * tightest):
-                steps, room = (
+            tightest = min(s.tiles * s.accumulators for s in fitting)
+            for s in (s for s in fitting if s.tiles * s.accumulators <= _WASTEFUL * tightest):
+                steps, wave_size = (
                     ceil_div(conv.pixels, self.step),
                     device.compute_units * self._occupancy(s, device),
                 )
-                for split_k in useful_splits(s.tiles, steps, room, ceil_div(conv.pixels, _LONGEST_SUM)):
+                for split_k in useful_splits(s.tiles, steps, wave_size, ceil_div(conv.pixels, _LONGEST_SUM)):
                     yield s.tile._replace(split_k=split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
@@ -133,7 +133,7 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
         )
         gradient_reads = blocks if self.unit is WGMMA else warps
         return split_counts(
-            conv, device, s.tiles, tile.split_k, s.sums, reordered=s.chunked.copied_bytes,
+            conv, device, s.tiles, tile.split_k, s.accumulators, reordered=s.chunked.copied_bytes,
             occupancy=self._occupancy(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
             instructions=locating + copies * (8 if conv.is_padded else 4) + substeps * warps * 10,
             local=substeps * (16 * blocks + gradient_reads * tile.channels / 4) + 4 * copies,
@@ -154,8 +154,8 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
         )  # fmt: skip
         text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
         summing, *reduction = split_launches(
-            form, device, kernel_params(conv, device), text, slots=s.tiles * s.sums // 4, split_k=tile.split_k,
-            groups=s.tiles * tile.split_k, threads=128 * tile.warpgroups,
+            form, device, kernel_params(conv, device), text, slots=s.tiles * s.accumulators // 4,
+            split_k=tile.split_k, groups=s.tiles * tile.split_k, threads=128 * tile.warpgroups,
         )  # fmt: skip
         copies = s.chunked.copies
         summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
@@ -200,10 +200,10 @@ class Wgmma(_TensorCores):
     widths = 32, 64, 96, 128, 192, 256
 
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
-        return device.local_bytes // _sharing(schedule) - 1024
+        return device.local_bytes // _wgmma_occupancy(schedule) - 1024
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
-        occupancy = f'"{_sharing(schedule)}, of {128 * schedule.tile.warpgroups}"'
+        occupancy = f'"{_wgmma_occupancy(schedule)}, of {128 * schedule.tile.warpgroups}"'
         return (
             source.defines(OCCUPANCY=occupancy)
             + WGMMA.source(device, prefetch_bytes=_ROW_BYTES)
@@ -212,8 +212,8 @@ class Wgmma(_TensorCores):
         )
 
 
-def _sharing(s: _Schedule) -> int:
-    """Small groups share a multiprocessor, so that it has more warps to turn to."""
+def _wgmma_occupancy(s: _Schedule) -> int:
+    """The work-groups on one multiprocessor: two if they are small, so that more warps hide the latency."""
     return 2 if s.tile.warpgroups <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024 else 1
 
 
