@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from clconv.cli.layers import Layer
 from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from clconv.core.features import with_dependents
 from clconv.planning.choice import choices
-from clconv.runtime.quirks import architecture_of, with_dependents
+from clconv.runtime.quirks import architecture_of
 from modes import MODES, conv_problem
 
 FOLDER = Path(__file__).with_name("measured")

@@ -3,35 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-#: Every optional capability, with what it allows. `CLCONV_DISABLE` takes these names.
-FEATURES = {
-    "float64": "double precision",
-    "half": "half arithmetic; half storage needs no feature",
-    "images": "image2d_t",
-    "avx512": "vectors of 16 floats on a CPU",
-    "subgroups": "sub-group identifiers, broadcasts and reductions",
-    "subgroup_shuffle": "sub_group_shuffle",
-    "subgroup_shuffle_relative": "sub_group_shuffle_up and sub_group_shuffle_down",
-    "intel_subgroups": "Intel's shuffles and block reads",
-    "required_subgroup_size": "the intel_reqd_sub_group_size attribute",
-    "ptx": "inline PTX, with warps of 32",
-    "mma": "mma.sync, ldmatrix and cp.async",
-    "wgmma": "wgmma, mbarrier and bulk copies",
-    "large_local": "static local arrays beyond the reported limit",
-}
-
-#: Hiding a feature hides those that build on it.
-DEPENDENTS = {
-    "subgroups": (
-        "subgroup_shuffle",
-        "subgroup_shuffle_relative",
-        "intel_subgroups",
-        "required_subgroup_size",
-    ),
-    "ptx": ("mma", "wgmma", "large_local"),
-    "mma": ("wgmma",),
-    "large_local": ("wgmma",),
-}
+from .features import FEATURES
 
 #: The refusal of an algorithm that goes wrong without `has_barriers`. A call that names it gets the default.
 NO_BARRIERS = "needs barriers, which PoCL miscompiles before version 7"

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.capabilities import Capabilities
+from ..core.features import UNIT_FEATURES
 from ..core.problem import Problem
 from ..runtime.device import Device, capabilities_of
 from ..runtime.files import cache_folder, write_by_rename
@@ -210,7 +211,10 @@ def _lock() -> AbstractContextManager[object]:
 
 def _described(capabilities: Capabilities) -> dict[str, Any]:
     limits = {name: getattr(capabilities, name) for name in LIMITS}
-    return limits | {"max_image": list(capabilities.max_image), "features": sorted(capabilities.features)}
+    # Released files do not list these features, and would no longer be found. A result that needs a missing unit
+    # is no candidate, and so is ignored.
+    features = sorted(capabilities.features - UNIT_FEATURES.keys())
+    return limits | {"max_image": list(capabilities.max_image), "features": features}
 
 
 def _canonical(value: object) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.capabilities import Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
+from ..core.features import with_dependents
 from . import drivers, quirks
 from .compiler import Compiler
 from .drivers import cl
@@ -229,7 +230,7 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
     # A context of its own would never be freed, and NVIDIA's driver runs out of them.
     variant = Device(original._handle, cl.CommandQueue(original._backend.context))
     backend = variant._backend
-    features = backend.capabilities.features - quirks.with_dependents(set(hide))
+    features = backend.capabilities.features - with_dependents(set(hide))
     if "large_local" not in features:
         limits.setdefault("local_bytes", original._handle.local_mem_size)
     limits.setdefault("architecture", quirks.architecture_of(features))
