@@ -17,7 +17,8 @@ from pathlib import Path
 
 import numpy as np
 
-from clconv.core.capabilities import NVIDIA, Capabilities
+from clconv.core import architectures
+from clconv.core.capabilities import Capabilities
 from clconv.core.layout import CHANNELS_LAST, Layout
 from clconv.core.source import expanded
 from clconv.core.window import Window
@@ -31,7 +32,7 @@ from clconv.runtime.compiler import retarget
 HOPPER = Capabilities(
     kind="gpu", compute_units=132, clock_hz=1.98e9, vector_width=1, vector_registers=16, local_bytes=224 * 1024,
     max_group=1024, max_buffer=2**34, max_image=(0, 0), features=frozenset({"ptx", "mma", "wgmma", "large_local"}),
-    architecture=NVIDIA,
+    architecture=architectures.HOPPER,
 )  # fmt: skip
 CLANG = [
     "clang-19", "-x", "cl", "-cl-std=CL1.2", "-w", "-Dasm=__asm__", "-Dinline=static __attribute__((always_inline))",

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clconv.cli.layers import Layer
+from clconv.core.architectures import HOPPER, Architecture
 from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from clconv.core.features import with_dependents
 from clconv.planning.choice import choices
-from clconv.runtime.quirks import architecture_of
+from clconv.runtime.architectures import as_planned
 from modes import MODES, conv_problem
 
 FOLDER = Path(__file__).with_name("measured")
@@ -29,10 +30,14 @@ class Sweep(NamedTuple):
 def recorded_device(head):
     """The capabilities in a file's first line."""
     features = frozenset(head["features"])
+    # The files without an architecture are from an H200 and a CPU.
+    architecture = Architecture(*head["architecture"]) if "architecture" in head else HOPPER
     fields = head | {
         "features": features,
         "max_image": tuple(head["max_image"]),
-        "architecture": architecture_of(features),
+        "architecture": as_planned(
+            architecture._replace(register_steps=tuple(architecture.register_steps)), features
+        ),
     }
     return Capabilities(**{name: value for name, value in fields.items() if name != "device"})
 
@@ -49,7 +54,7 @@ def read_sweeps(kind):
                 whole,
                 features=features,
                 local_bytes=NVIDIA_LOCAL_BYTES,
-                architecture=architecture_of(features),
+                architecture=as_planned(whole.architecture, features),
             )
         problem = conv_problem(layer, mode)
         measured = {

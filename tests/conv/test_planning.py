@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from clconv.cli.layers import read_layers
-from clconv.core.capabilities import NVIDIA, UNKNOWN_GPU, Capabilities
+from clconv.core import architectures
+from clconv.core.capabilities import Capabilities
 from clconv.core.layout import round_up
 from clconv.core.recipe import storage_bytes
 from clconv.ops.conv.forward.algorithms import ALGORITHMS
@@ -28,21 +29,23 @@ HOPPER = Capabilities(
     2**34,
     (2**15, 2**15),
     AMPERE | {"wgmma", "large_local"},
-    architecture=NVIDIA,
+    architecture=architectures.HOPPER,
 )
 AVX512 = replace(
     HOPPER, kind="cpu", compute_units=64, vector_width=16, vector_registers=32, features=frozenset()
 )
 DEVICES = {
     "hopper": HOPPER,
-    "ampere": replace(HOPPER, compute_units=28, local_bytes=48 * 1024, features=AMPERE),
+    "ampere": replace(
+        HOPPER, compute_units=28, local_bytes=48 * 1024, features=AMPERE, architecture=architectures.AMPERE
+    ),
     "mobile": replace(
         HOPPER,
         compute_units=2,
         local_bytes=16 * 1024,
         max_group=64,
         features=frozenset({"images"}),
-        architecture=UNKNOWN_GPU,
+        architecture=architectures.UNKNOWN_GPU,
     ),
     "avx512": AVX512,
     "neon": replace(AVX512, compute_units=4, vector_width=4),

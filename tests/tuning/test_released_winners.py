@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from clconv.core.capabilities import NVIDIA, Capabilities
+from clconv.core import architectures
+from clconv.core.capabilities import Capabilities
 from clconv.planning import planner, store
 from convolutions import Case
 from gradients import input_problem, weight_problem
@@ -17,7 +18,7 @@ FILES = Path(__file__).parent / "version_1_winners"
 FEATURES = frozenset({"ptx", "mma", "wgmma", "large_local"})
 DEVICES = {
     "gpu": Capabilities(
-        "gpu", 132, 1.98e9, 1, 16, 229376, 1024, 2**34, (0, 0), FEATURES, architecture=NVIDIA
+        "gpu", 132, 1.98e9, 1, 16, 229376, 1024, 2**34, (0, 0), FEATURES, architecture=architectures.HOPPER
     ),
     "cpu": Capabilities("cpu", 8, 2.5e9, 8, 16, 2**18, 8192, 2**33, (0, 0), frozenset()),
 }

@@ -1,8 +1,9 @@
 """What an algorithm may know of a device."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
+from .architectures import UNKNOWN_GPU, Architecture
 from .features import FEATURES
 
 #: The refusal of an algorithm that goes wrong without `has_barriers`. A call that names it gets the default.
@@ -11,35 +12,8 @@ NO_BARRIERS = "needs barriers, which PoCL miscompiles before version 7"
 #: A source that holds this line is built with -cl-fp32-correctly-rounded-divide-sqrt. It needs `has_rounded_division`.
 ROUNDED_DIVISION = "// correctly rounded division and square roots\n"
 
-
-class Architecture(NamedTuple):
-    """Facts about one compute unit of a GPU that OpenCL does not report."""
-
-    #: Float32 multiply-adds in each clock.
-    fma_lanes: int
-    #: The size of every sub-group, or None where the driver's compiler chooses it.
-    subgroup_size: int | None
-    #: The 32-bit registers that a kernel may plan for each work-item, and how many of them a matrix product may give
-    #: to accumulators, before it risks spilling.
-    item_registers: int
-    item_accumulators: int
-    # What limits occupancy. The defaults are Hopper's, on which the cost models were fitted.
-    registers: int = 65536
-    local_bytes: int = 224 * 1024
-    work_items: int = 2048
-    work_groups: int = 32
-
-
-NVIDIA = Architecture(fma_lanes=128, subgroup_size=32, item_registers=240, item_accumulators=96)
-#: Cautious figures for a GPU that nobody has measured.
-UNKNOWN_GPU = Architecture(fma_lanes=64, subgroup_size=None, item_registers=168, item_accumulators=64)
-
 #: The local memory that any of NVIDIA's GPUs gives a work-group, without the feature "large_local".
 NVIDIA_LOCAL_BYTES = 48 * 1024
-#: A work-item that needs more registers spills the rest.
-_REGISTER_LIMIT = 255
-#: The local memory that the driver keeps for each work-group.
-_RESERVED_LOCAL_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -50,7 +24,7 @@ class Capabilities:
     #: Floats in a CPU's vector register (1 on a GPU), and how many such registers it has.
     vector_width: int
     vector_registers: int
-    #: The most local memory that a work-group may declare, and the most work-items that it may have.
+    #: A work-group's most local memory, of which a kernel may declare `usable_local_bytes`, and its most work-items.
     local_bytes: int
     max_group: int
     max_buffer: int
@@ -62,17 +36,34 @@ class Capabilities:
     #: Whether the driver offers correctly rounded float32 division and square roots (`ROUNDED_DIVISION`).
     has_rounded_division: bool = False
     architecture: Architecture = UNKNOWN_GPU
+    #: Whether a matrix unit beat the plain kernel in a short timing on this device, which makes it a default.
+    has_fast_unit: bool = False
 
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature
         return feature in self.features
 
+    @property
+    def cores(self) -> int:
+        """The cores, each of which runs whole work-groups. Some GPU drivers count several compute units in one."""
+        return max(1, self.compute_units // self.architecture.units_per_core)
+
+    @property
+    def usable_local_bytes(self) -> int:
+        """The most local memory that a kernel may declare."""
+        return self.local_bytes - self.architecture.compiler_local_bytes
+
+    @property
+    def standard_local_bytes(self) -> int:
+        """The same on an NVIDIA GPU, for a kernel that does without the feature "large_local"."""
+        return NVIDIA_LOCAL_BYTES - self.architecture.compiler_local_bytes
+
     def occupancy(self, work_items: int, registers: int, local_bytes: int = 0) -> int:
-        """How many work-groups of that size a GPU's compute unit holds at once. `registers` are one work-item's."""
-        unit = self.architecture
-        by_registers = unit.registers // (work_items * min(registers, _REGISTER_LIMIT))
-        by_local_memory = unit.local_bytes // (local_bytes + _RESERVED_LOCAL_BYTES)
-        return max(1, min(by_registers, by_local_memory, unit.work_items // work_items, unit.work_groups))
+        """How many work-groups of that size each of a GPU's `cores` holds at once. `registers` are one work-item's."""
+        core = self.architecture
+        by_registers = core.registers // (work_items * core.allotted(registers))
+        by_local_memory = core.local_bytes // max(local_bytes + core.reserved_local_bytes, 1)
+        return max(1, min(by_registers, by_local_memory, core.work_items // work_items, core.work_groups))
 
     @property
     def fma_rate(self) -> float:
@@ -83,4 +74,6 @@ class Capabilities:
     @property
     def memory_rate(self) -> float:
         """A rough peak in bytes a second, for cost models: OpenCL does not report it."""
-        return min(self.compute_units, 8) * 12e9 if self.kind == "cpu" else self.fma_rate / 12
+        if self.kind == "cpu":
+            return min(self.compute_units, 8) * 12e9
+        return self.fma_rate / self.architecture.fma_per_byte

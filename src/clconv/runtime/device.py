@@ -13,6 +13,7 @@ from ..core.capabilities import Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ..core.features import with_dependents
 from . import drivers, quirks
+from .architectures import as_planned
 from .compiler import Compiler
 from .drivers import cl
 from .fifo_cache import FifoCache
@@ -233,7 +234,7 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
     features = backend.capabilities.features - with_dependents(set(hide))
     if "large_local" not in features:
         limits.setdefault("local_bytes", original._handle.local_mem_size)
-    limits.setdefault("architecture", quirks.architecture_of(features))
+    limits.setdefault("architecture", as_planned(backend.capabilities.architecture, features))
     backend.capabilities = replace(backend.capabilities, features=features, **limits)
     return variant
 

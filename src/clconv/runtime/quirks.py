@@ -1,10 +1,10 @@
 """A device's capabilities: its limits and features, corrected where a driver misreports them."""
 
 import platform
-from collections.abc import Set
 from typing import Any
 
-from ..core.capabilities import NVIDIA, UNKNOWN_GPU, Architecture, Capabilities
+from ..core.capabilities import Capabilities
+from .architectures import architecture_of, as_planned
 from .compiler import Compiler
 from .drivers import cl, is_pocl_cpu
 from .features import HOPPER_LOCAL_BYTES, features_of
@@ -13,11 +13,6 @@ from .features import HOPPER_LOCAL_BYTES, features_of
 def kind_of(handle: Any) -> str:
     """Oclgrind claims to be every kind at once."""
     return "gpu" if handle.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR) else "cpu"
-
-
-def architecture_of(features: Set[str]) -> Architecture:
-    """An NVIDIA GPU whose PTX is hidden counts as unknown, so that it gets just the kernels that other vendors' do."""
-    return NVIDIA if "ptx" in features else UNKNOWN_GPU
 
 
 def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
@@ -41,5 +36,5 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         has_rounded_division=bool(
             handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
-        architecture=architecture_of(features),
+        architecture=as_planned(architecture_of(handle), features),
     )

@@ -1,26 +1,29 @@
 """The GPU kernels' cost model. An algorithm counts its work, and fitted coefficients turn that into a time.
 
-`tools/fit_costs.py` writes the coefficients, from measurements on an H200. They are in clocks of one compute unit, so
-they carry over to a GPU of another size.
+`tools/fit_costs.py` writes the coefficients, from measurements on an H200. They are in clocks of one core, so they
+carry over to a GPU of another size, and they are scaled by its lanes for one of another architecture.
 """
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from ...core.architectures import HOPPER, UNKNOWN_GPU, Architecture
 from ...core.capabilities import Capabilities
 from ...core.problem import Candidate, P, T
 from .cost_model import Modelled
 
 #: The work-items that the model counts as issuing one instruction together.
 WARP = 32
+#: What `mma.sync` reaches of the peak of Hopper's matrix units, which only `wgmma` can keep busy.
+_MMA_SHARE = 0.625
 
 
 class Counts(NamedTuple):
     """What one choice of parameters asks of the hardware."""
 
     tiles: int
-    #: The tiles that one compute unit works on at once, and the warps on each.
+    #: The tiles that one core works on at once, and the warps on each.
     occupancy: int
     warps: int
     # For one tile:
@@ -67,6 +70,8 @@ class GpuAlgorithm(Modelled[P, T]):
     """An algorithm whose estimates come from this model."""
 
     coefficient_type = Coefficients
+    #: Whether `Counts.multiplying` is work for the matrix units, and not for the FMA lanes.
+    uses_matrix_unit: ClassVar[bool] = False
 
     @abstractmethod
     def settings(self, problem: P, device: Capabilities) -> Iterable[T]:
@@ -76,26 +81,28 @@ class GpuAlgorithm(Modelled[P, T]):
         return self.estimates(problem, device, self.settings(problem, device))
 
     def clocks(self, counts: Any, coefficients: Coefficients, device: Capabilities) -> Any:
-        tiles_per_unit = -(-counts.tiles // device.compute_units)
+        tiles_per_core = -(-counts.tiles // device.cores)
         bytes_per_clock = device.memory_rate / device.clock_hz
+        issuing, matrix = _slowdowns(device.architecture)
+        multiplying = counts.multiplying * (matrix if self.uses_matrix_unit else issuing)
         latency = (
             coefficients.own_start
-            + coefficients.own_multiplying * counts.multiplying
+            + coefficients.own_multiplying * multiplying
             + coefficients.own_instructions * counts.instructions / counts.warps
             + coefficients.own_waits * counts.waits
             + coefficients.own_outputs * counts.outputs
         )
         limits = (
-            tiles_per_unit
+            tiles_per_core
             * (
-                coefficients.multiplying * counts.multiplying
-                + coefficients.instructions * counts.instructions
+                coefficients.multiplying * multiplying
+                + coefficients.instructions * counts.instructions * issuing
             ),
-            tiles_per_unit * coefficients.local * counts.local,
-            tiles_per_unit * coefficients.fetched * counts.fetched,
+            tiles_per_core * coefficients.local * counts.local,
+            tiles_per_core * coefficients.fetched * counts.fetched,
             coefficients.memory * counts.memory / bytes_per_clock,
             # The waves of tiles, halfway between their exact number and the next whole one.
-            (tiles_per_unit / counts.occupancy + -(-tiles_per_unit // counts.occupancy)) / 2 * latency,
+            (tiles_per_core / counts.occupancy + -(-tiles_per_core // counts.occupancy)) / 2 * latency,
         )
         busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
         reduction = coefficients.split * counts.is_split + coefficients.merged * counts.merged
@@ -105,3 +112,13 @@ class GpuAlgorithm(Modelled[P, T]):
             + coefficients.copied * counts.copied / bytes_per_clock
             + coefficients.launch * counts.launches
         )
+
+
+def _slowdowns(architecture: Architecture) -> tuple[float, float]:
+    """The clocks that a core takes for what Hopper's does in one: on its FMA lanes, and on its matrix units."""
+    if architecture == UNKNOWN_GPU:
+        return 1, 1
+    matrix_lanes = architecture.matrix_lanes or architecture.core_lanes
+    return HOPPER.core_lanes / architecture.core_lanes, max(
+        1, _MMA_SHARE * HOPPER.matrix_lanes / matrix_lanes
+    )

@@ -42,7 +42,7 @@ class Direct(Algorithm[NormProblem, Run]):
 
     def candidates(self, problem: NormProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
         is_cpu, vectors = device.kind == "cpu", problem.output.size / _width(problem, device)
-        wave_size = device.compute_units * (1 if is_cpu else 1024)
+        wave_size = device.cores * (1 if is_cpu else 1024)
         for run in (1024, 128) if is_cpu else (1, 2, 4):
             # Short runs pay for each work-item's index arithmetic, and long ones for a partly filled last wave.
             overhead = 1 + (8 if is_cpu else 0.2) / run + 0.5 * run * wave_size / vectors

@@ -170,7 +170,7 @@ class Nest:
             each = ceil_div(pieces, tasks)
             sizes, groups, group_size = longs(run, pieces, each), ceil_div(pieces, each), 1
         else:
-            crowding = vectors * lines // (_GPU_ITEMS_PER_UNIT * device.compute_units)
+            crowding = vectors * lines // (_GPU_ITEMS_PER_UNIT * device.cores)
             each = max(1, min(crowding, 4, outer[0].length)) if fixed else 1
             starts = ceil_div(outer[0].length, each)
             items, group_size = (

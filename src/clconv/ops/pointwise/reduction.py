@@ -71,13 +71,13 @@ class Reduction:
         )
         # Each stage has an array in local memory, and one without totals still takes a word for each work-item.
         room = (
-            device.local_bytes
+            device.usable_local_bytes
             * 3
             // (4 * (sum(a.vectors for a in kept) * vector_bytes + 4 * len(self.stages)))
         )
         self.group_size = _power_below(min(_GPU_GROUP, device.max_group, room))
         self.parts = min(max(self.group_size // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
-        plenty = 4 * _GPU_GROUPS_PER_UNIT * device.compute_units
+        plenty = 4 * _GPU_GROUPS_PER_UNIT * device.cores
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
             self.parts //= 2
 
@@ -94,7 +94,7 @@ class Reduction:
             wanted = min(wanted, self.nest.size // _CPU_LAUNCH)
         else:
             terms = ceil_div(terms, self.parts)
-            wanted = _GPU_GROUPS_PER_UNIT * device.compute_units // self._groups()
+            wanted = _GPU_GROUPS_PER_UNIT * device.cores // self._groups()
             wanted = min(wanted, terms // 4) if terms > _GPU_SHORT_SUM else 1
         return min(max(wanted, ceil_div(terms, _LONGEST_SUM[device.kind])), terms)
 

@@ -94,7 +94,7 @@ def estimate(
     """Seconds for `items` work-items. `waste` is the factor by which their order of reading slows memory."""
     memory = (problem.input.nbytes * waste + problem.output.nbytes) / device.memory_rate
     if device.kind == "cpu":
-        cycles = ceil_div(items, device.compute_units) * (3 * loads_each + 60)
+        cycles = ceil_div(items, device.cores) * (3 * loads_each + 60)
     else:  # a full GPU is bound by the rate of issuing loads, and a nearly empty one by their latency
-        cycles = max(items * (loads_each + 10) / (8 * device.compute_units), 100 * loads_each)
+        cycles = max(items * (loads_each + 10) / (8 * device.cores), 100 * loads_each)
     return memory + cycles / device.clock_hz + 3e-6

@@ -65,7 +65,7 @@ class Rows(Algorithm[PoolProblem, Vector]):
 
 
 def _lines(problem: PoolProblem, device: Capabilities) -> int:
-    share = problem.output.size // (4 * device.compute_units)
+    share = problem.output.size // (4 * device.cores)
     return max(min(_TASK_OUTPUTS, share) // problem.output.shape[3], 1)
 
 

@@ -49,7 +49,7 @@ class Split(Algorithm[PoolProblem, Sharing]):
         columns = 1 if problem.has_channels_inside else reads.width
         row = problem.area if _rows_join(problem) else problem.taps[1]
         rows, row_steps = problem.area // row, row // columns + row % columns
-        wave_size = device.compute_units * (8 if is_cpu else 4096)
+        wave_size = device.cores * (8 if is_cpu else 4096)
         for parts in (1,) if is_cpu else (1, 4, 8, 32, 256):
             if parts > min(_group_size(device), row_steps):
                 continue

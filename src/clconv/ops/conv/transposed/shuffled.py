@@ -57,7 +57,7 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
         extra = (
             _LAUNCHES_SECONDS[device.kind] + (conv.output.nbytes + problem.output.nbytes) / device.memory_rate
         )
-        extra += pixels * _PIXEL_CYCLES[device.kind] / (device.compute_units * device.clock_hz)
+        extra += pixels * _PIXEL_CYCLES[device.kind] / (device.cores * device.clock_hz)
         for algorithm, (parameters, seconds) in ranked(conv, device, True)[:_CANDIDATES]:
             yield Candidate(_named(algorithm, parameters), seconds + extra)
 

@@ -102,7 +102,7 @@ class Dense(Algorithm[DenseProblem, Tile]):
             tiles = [Tile(32, round_up(256, block), 16, 80, 1), Tile(16, round_up(512, block), 16, 80, 1)]
         else:
             tiles = [Tile(32, 64, 16, 32, 256), Tile(32, 32, 16, 32, 128), Tile(16, 32, 8, 16, 64)]
-            fitting = device.local_bytes // problem.acc_type.itemsize
+            fitting = device.usable_local_bytes // problem.acc_type.itemsize
             tiles = [tile for tile in tiles if tile.threads <= device.max_group and tile.staged <= fitting]
         work = np.count_nonzero(problem.weights) + 8 * math.prod(problem.window[:3])
         for rank, tile in enumerate(tiles):

@@ -166,7 +166,7 @@ def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     distinct = inputs / block.across + weights * block.across / group
     per_step = 4 * weights * block.columns + 16 * (inputs + weights + distinct)
     steps = problem.taps[0] * problem.taps[1] // taps * ceil_div(problem.in_channels, 4)
-    items = max(_groups(problem, device, block) * group, 256 * device.compute_units)
+    items = max(_groups(problem, device, block) * group, 256 * device.cores)
     emulation = 8 * device.vector_width if device.kind == "cpu" else 1
     work = items * (steps * per_step + 40 * block.columns * block.own + 100) * emulation / device.fma_rate
     return work + (problem.least_bytes + 2 * storage_bytes(input_image(problem))) / device.memory_rate + 8e-6

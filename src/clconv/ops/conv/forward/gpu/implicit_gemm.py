@@ -64,12 +64,12 @@ class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
             tile
             for tile in _TILES
             if tile.threads <= device.max_group
-            and _local_bytes(problem, tile) <= device.local_bytes
+            and _local_bytes(problem, tile) <= device.usable_local_bytes
             and _accumulator_registers(problem, tile) <= most_accumulators
         ]
         widths = useful_columns(problem, (tile.columns for tile in possible), 32)
         for tile in (tile for tile in possible if tile.columns in widths):
-            tiling, wave_size = _tiling(problem, tile), device.compute_units * 768 // tile.threads
+            tiling, wave_size = _tiling(problem, tile), device.cores * 768 // tile.threads
             for split_k in useful_splits(tiling.tiles, tiling.steps, wave_size):
                 yield tile._replace(split_k=split_k)
 

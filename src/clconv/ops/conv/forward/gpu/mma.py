@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .....core import source
-from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.capabilities import Capabilities
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
@@ -43,6 +43,7 @@ _TILES = (
 class Mma(ForwardGpuAlgorithm[Tile]):
     name = "mma"
     can_run_backwards = True
+    uses_matrix_unit = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("mma") and tensor_cores.is_strict(problem):
@@ -53,7 +54,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
         for tile in (tile for tile in _TILES if tile.columns in widths):
             tiling = _tiling(problem, tile)
-            for split_k in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.compute_units):
+            for split_k in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.cores):
                 yield tile._replace(split_k=split_k)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
@@ -96,8 +97,10 @@ class Mma(ForwardGpuAlgorithm[Tile]):
 
 def _stages(tiling: Tiling, device: Capabilities) -> int:
     """The pipeline's stages. Where work-groups are too few to hide each other's latency, each gets more."""
-    is_sparse = tiling.tiles * tiling.split_k <= 2 * device.compute_units
-    return min(8 if is_sparse else 4, NVIDIA_LOCAL_BYTES // ((tiling.rows + tiling.columns) * _ROW_BYTES))
+    is_sparse = tiling.tiles * tiling.split_k <= 2 * device.cores
+    return min(
+        8 if is_sparse else 4, device.standard_local_bytes // ((tiling.rows + tiling.columns) * _ROW_BYTES)
+    )
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

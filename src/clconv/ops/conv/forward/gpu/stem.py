@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .....core import source
-from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.capabilities import Capabilities
 from .....core.element_types import ELEMENT_TYPES
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Launch, Recipe, Table, ints
@@ -44,6 +44,7 @@ _MOST_ACCUMULATORS = 128
 
 class Stem(ForwardGpuAlgorithm[Tile]):
     name = "stem"
+    uses_matrix_unit = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if why := tensor_cores.refusal(problem, device, MMA):
@@ -51,10 +52,10 @@ class Stem(ForwardGpuAlgorithm[Tile]):
         if problem.groups > 1 or problem.in_channels > _MAX_CHANNELS:
             return f"takes one group of at most {_MAX_CHANNELS} input channels"
         is_too_deep = tensor_cores.is_strict(problem) and problem.gemm_k > _MAX_STRICT_K
-        return "does not take so large a window" if is_too_deep or not any(_tiles(problem)) else None
+        return "does not take so large a window" if is_too_deep or not any(_tiles(problem, device)) else None
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        return _tiles(problem)
+        return _tiles(problem, device)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, itemsize, parts = parameters, problem.dtype.itemsize, tensor_cores.parts(problem)
@@ -119,11 +120,11 @@ def _taps(problem: ConvProblem, tile: Tile) -> Table:
     return Table(np.stack([places, masks], axis=1).tobytes())
 
 
-def _tiles(problem: ConvProblem) -> Iterator[Tile]:
+def _tiles(problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
     for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
         tile = Tile(*shape, columns)
         patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
-        if tile.blocks * columns <= _MOST_ACCUMULATORS * 2 and patch_bytes <= NVIDIA_LOCAL_BYTES:
+        if tile.blocks * columns <= _MOST_ACCUMULATORS * 2 and patch_bytes <= device.standard_local_bytes:
             yield tile
 
 

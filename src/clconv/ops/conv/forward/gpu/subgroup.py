@@ -151,7 +151,7 @@ def _seconds(problem: ConvProblem, device: Capabilities, block: Block) -> float:
     sharing = patch * (0.25 if device.has("intel_subgroups") else 1)  # Intel broadcasts within an operand
     per_channel = _accumulators(block) * taps + sharing + 4 * (taps * block.own + patch / block.sharers)
     per_lane = per_channel * problem.gemm_k / taps + 10 * _accumulators(block) + 100
-    lanes = max(_groups(problem, block) * block.threads, 256 * device.compute_units)
+    lanes = max(_groups(problem, block) * block.threads, 256 * device.cores)
     emulation = 8 * device.vector_width if device.kind == "cpu" else 1
     return (
         max(lanes * per_lane * emulation / device.fma_rate, problem.least_bytes / device.memory_rate) + 4e-6

@@ -107,7 +107,7 @@ class _Budget:
     @cached_property
     def keeps_weights(self) -> bool:
         """Whether each work-group can serve one set of columns only, and hold all their weights."""
-        wave_size, least = self.device.compute_units * self.tile.occupancy, 3 if self.tile.shares_rows else 4
+        wave_size, least = self.device.cores * self.tile.occupancy, 3 if self.tile.shares_rows else 4
         fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
         return (
             fits
@@ -129,7 +129,7 @@ class _Budget:
     @property
     def groups(self) -> int:
         """The work-groups for each split. Split-K is only chosen where every tile has a work-group of its own."""
-        wave_size = self.device.compute_units * self.tile.occupancy
+        wave_size = self.device.cores * self.tile.occupancy
         return min(
             self.tiling.tiles, wave_size - wave_size % self.weight_sets if self.keeps_weights else wave_size
         )
@@ -174,6 +174,7 @@ class _Budget:
 
 class Wgmma(ForwardGpuAlgorithm[Tile]):
     name = "wgmma"
+    uses_matrix_unit = True
     can_run_backwards = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -184,14 +185,10 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         for warpgroups, blocks, occupancy in _SHAPES:
             widths = useful_columns(problem, _COLUMNS, 64)
-            widths |= _width_for_one_wave(
-                problem, warpgroups * blocks * WGMMA.m, device.compute_units * occupancy
-            )
+            widths |= _width_for_one_wave(problem, warpgroups * blocks * WGMMA.m, device.cores * occupancy)
             for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
                 whole = _Budget(problem, device, Tile(warpgroups, blocks, columns, occupancy, shares_rows))
-                for split_k in useful_splits(
-                    whole.tiling.tiles, whole.steps, device.compute_units * occupancy
-                ):
+                for split_k in useful_splits(whole.tiling.tiles, whole.steps, device.cores * occupancy):
                     budget = _Budget(problem, device, whole.tile._replace(split_k=split_k))
                     if split_k <= budget.input_steps and budget.fits:
                         yield budget.tile

@@ -50,7 +50,7 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
         conv = problem.forward
         for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
             if rows * conv.taps[1] <= _MAX_ACCUMULATORS and _span(conv, run) <= _MAX_SPAN:
-                wave_size = device.compute_units * _THREADS * _occupancy(conv, device, rows, run)
+                wave_size = device.cores * _THREADS * _occupancy(conv, device, rows, run)
                 least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
                 for split_k in useful_splits(_items(conv, rows), _runs(conv, run), wave_size, least):
                     yield Share(rows, run, split_k)

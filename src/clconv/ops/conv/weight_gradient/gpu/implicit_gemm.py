@@ -54,10 +54,12 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
         for form in forms(problem, 16):
             conv = form.conv
             for tile in _TILES:
-                fits = tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.local_bytes
+                fits = (
+                    tile.threads <= device.max_group and _local_bytes(conv, tile) <= device.usable_local_bytes
+                )
                 if fits and tile.own**2 * _words(conv) <= 64:
                     wave_size, steps = (
-                        device.compute_units * _occupancy(conv, device, tile),
+                        device.cores * _occupancy(conv, device, tile),
                         ceil_div(conv.pixels, tile.step),
                     )
                     least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)

@@ -53,7 +53,7 @@ def split_launches(
 def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:
     """The work-items that share the reduction of one slot: a power of two."""
     most = min(_REDUCTION_THREADS, device.max_group) // 2
-    wanted = max(1, min(split_k // 4, device.compute_units * _BUSY_ITEMS // slots, most))
+    wanted = max(1, min(split_k // 4, device.cores * _BUSY_ITEMS // slots, most))
     return 1 << wanted.bit_length() - 1
 
 

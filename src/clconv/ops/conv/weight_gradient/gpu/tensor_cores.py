@@ -8,7 +8,7 @@ from itertools import product
 from typing import ClassVar, NamedTuple
 
 from .....core import source
-from .....core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
+from .....core.capabilities import Capabilities
 from .....core.element_types import FLOAT16
 from .....core.layout import ceil_div
 from .....core.recipe import Operand, Recipe
@@ -86,6 +86,7 @@ class _Schedule:
 
 
 class _TensorCores(GradientGpuAlgorithm[Tile]):
+    uses_matrix_unit = True
     unit: ClassVar[MatrixUnit]
     #: Pixels in a stage, and the stages that are being multiplied rather than filled.
     step: ClassVar[int]
@@ -118,7 +119,7 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
             for s in (s for s in fitting if s.tiles * s.accumulators <= _WASTEFUL * tightest):
                 steps, wave_size = (
                     ceil_div(conv.pixels, self.step),
-                    device.compute_units * self._occupancy(s, device),
+                    device.cores * self._occupancy(s, device),
                 )
                 for split_k in useful_splits(s.tiles, steps, wave_size, ceil_div(conv.pixels, _LONGEST_SUM)):
                     yield s.tile._replace(split_k=split_k)
@@ -187,7 +188,7 @@ class Mma(_TensorCores):
     widths = 16, 32, 64, 96
 
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
-        return NVIDIA_LOCAL_BYTES
+        return device.standard_local_bytes
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
         return MMA.source(device, prefetch_bytes=_ROW_BYTES) + source.include(__file__, "mma.cl")

@@ -40,12 +40,12 @@ def allotted(registers: int) -> int:
 
 
 def seconds(problem: PlaneProblem, device: Capabilities, counts: StreamCounts) -> float:
-    for_each_unit = max(counts.groups / device.compute_units, 1)
+    for_each_unit = max(counts.groups / device.cores, 1)
     occupancy = min(
         device.occupancy(counts.threads, allotted(counts.registers), counts.local_bytes), for_each_unit
     )
     waves = for_each_unit / occupancy
-    issuing = for_each_unit * device.compute_units * counts.threads * counts.instructions / device.fma_rate
+    issuing = for_each_unit * device.cores * counts.threads * counts.instructions / device.fma_rate
     issuing *= _ISSUE + _FEW_THREADS / (occupancy * counts.threads) + _FEW_GROUPS / occupancy
     moved = problem.input.nbytes * (1 + _REREAD * (counts.reads - 1)) + problem.output.nbytes
     waiting = waves * (_START_SECONDS + counts.steps * _STEP_SECONDS)

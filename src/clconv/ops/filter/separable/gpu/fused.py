@@ -46,7 +46,7 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
             return sorted(map(estimated, tiles), key=lambda candidate: candidate.seconds)
 
         # The steps are not compiled in, so each kernel is tried with several.
-        steps = min(max(problem.input.size // (device.compute_units * _ELEMENTS_FOR_A_STEP), 1), 4)
+        steps = min(max(problem.input.size // (device.cores * _ELEMENTS_FOR_A_STEP), 1), 4)
         for kernel, _ in cheapest(tile._replace(steps=steps) for tile in _fitting(problem, device))[
             :_KERNELS
         ]:
@@ -109,7 +109,7 @@ def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]
 def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
     return (
         tile.threads <= device.max_group
-        and _local_bytes(problem, tile) <= min(device.local_bytes, _MAX_LOCAL_BYTES)
+        and _local_bytes(problem, tile) <= min(device.usable_local_bytes, _MAX_LOCAL_BYTES)
         and _elements(problem, tile) <= tile.run <= tile.rows * _elements(problem, tile) <= 64
         and _registers(problem, tile) <= device.architecture.item_registers
         and _span(problem, tile) > 0

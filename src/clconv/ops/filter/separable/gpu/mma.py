@@ -95,7 +95,7 @@ def _registers(problem: PlaneProblem) -> int:
 def _rows(problem: PlaneProblem, device: Capabilities, band: Band) -> int:
     """The height of a group's band."""
     planes, height, width, _ = problem.input.shape
-    wave_size = device.compute_units * device.occupancy(32 * band.warps, _registers(problem))
+    wave_size = device.cores * device.occupancy(32 * band.warps, _registers(problem))
     bands = max(band.waves * wave_size // (planes * ceil_div(width, 16 * band.warps)), 1)
     return min(round_up(ceil_div(height, bands), 16), 2**20)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .....core import source
-from .....core.capabilities import NVIDIA, Capabilities
+from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Argument, Recipe, ints, longs
@@ -62,7 +62,7 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
     name = "shuffle"
 
     def is_default_on(self, device: Capabilities) -> bool:
-        return device.architecture == NVIDIA
+        return device.has("ptx")
 
     def refusal(self, problem: PlaneProblem, device: Capabilities) -> str | None:
         if not any(map(device.has, _FORMS)):

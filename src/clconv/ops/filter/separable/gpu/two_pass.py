@@ -39,7 +39,7 @@ class TwoPass(Algorithm[PlaneProblem, GroupSize]):
         for threads, penalty in ((128, 1.0), (64, 1.05), (256, 1.05), (32, 1.5)):
             if (
                 threads <= device.max_group
-                and threads * _STAGED * problem.acc_type.itemsize <= device.local_bytes
+                and threads * _STAGED * problem.acc_type.itemsize <= device.usable_local_bytes
             ):
                 yield Candidate(GroupSize(threads), seconds * penalty)
 
