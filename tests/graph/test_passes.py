@@ -8,7 +8,7 @@ from clconv.core.window import windows_of
 from clconv.graph import Graph
 from clconv.graph.passes import directions
 from clconv.graph.passes.memory import share_buffers
-from clconv.planning.choice import algorithm_names
+from clconv.planning.ranking import algorithm_names
 from clconv.runtime.device import capabilities_of
 from convolutions import error
 from graphs import channels_last, compiled, normal, on_each_kind, operators, steps
@@ -142,7 +142,7 @@ def test_every_algorithm_applies_a_chain(each_kind, shape, half):
 
     [step] = steps(each_kind, network, x, z)
     wanted = chained(conv(x, weight, padding=1, groups=8 // shape[1]), z)
-    for name in algorithm_names(step.problem, capabilities_of(each_kind)):
+    for name in algorithm_names(step.problem, each_kind):
         program = check(
             each_kind,
             network,

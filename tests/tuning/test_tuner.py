@@ -10,7 +10,7 @@ import pytest
 import clconv
 from clconv.core.layout import Layout
 from clconv.planning import building, planner, store, tuner
-from clconv.planning.choice import choices
+from clconv.planning.ranking import ranked
 from clconv.runtime.device import capabilities_of
 from convolutions import error, torch_conv
 from tuning.toy import Knobs, Mirror, OtherMirror, Toy, speed_of, toy
@@ -146,7 +146,7 @@ def two_candidates(monkeypatch):
     def seconds(device, call, **batches):
         return 1e-3 / turns.setdefault(call.func.__self__.recipe, len(turns) + 1)
 
-    monkeypatch.setattr(tuner, "choices", lambda *arguments: choices(*arguments)[:2])
+    monkeypatch.setattr(tuner, "ranked", lambda *arguments: ranked(*arguments)[:2])
     monkeypatch.setattr(tuner, "device_seconds", seconds)
     monkeypatch.setattr(tuner, "_LONG_SECONDS", float("inf"))
 
@@ -157,7 +157,7 @@ def test_a_layer_uses_what_it_has_tuned(device, two_candidates):
     layer, tensor = clconv.Conv2d(weight, activation=clconv.Activation("x * x")), clconv.asarray(x)
     layer(tensor)
     problem, _ = layer._problem(tensor)
-    second = choices(problem, capabilities_of(device))[1]
+    second = ranked(problem, device)[1]
     layer.tune(tensor, budget=None)
     assert error(layer(tensor), torch_conv(x, weight) ** 2) < 1e-5
     [bound] = layer._repeated.values()

@@ -70,10 +70,9 @@ def bench(
 def _contenders(
     problem: "ConvProblem", device: "Device", algorithm: str | None, every_algorithm: bool
 ) -> list[str | None]:
-    from ..planning.choice import algorithm_names
-    from ..runtime.device import capabilities_of
+    from ..planning.ranking import algorithm_names
 
-    return [algorithm, *(algorithm_names(problem, capabilities_of(device)) if every_algorithm else ())]
+    return [algorithm, *(algorithm_names(problem, device) if every_algorithm else ())]
 
 
 def _sources(problem: "ConvProblem", device: "Device", names: list[str | None]) -> Iterable[str]:

@@ -3,7 +3,8 @@
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..planning import planner
-from ..planning.choice import Choice, algorithm_names
+from ..planning.choice import Choice
+from ..planning.ranking import algorithm_names
 from ..planning.reuse import EarlierChoices
 from ..runtime.device import Device, caches_of, capabilities_of
 
@@ -33,6 +34,6 @@ class Chooser:
 
     def _afresh(self, problem: Problem) -> Choice:
         name = self._algorithm
-        if name is not None and name not in algorithm_names(problem, capabilities_of(self._device)):
+        if name is not None and name not in algorithm_names(problem, self._device):
             name = None
         return planner.choice_for(problem, self._device, name)

@@ -15,11 +15,12 @@ from ..core.window import Padding, Pair, Windows, windows_of, with_same_padding
 from ..ops.conv.forward.algorithms import ALGORITHMS
 from ..ops.conv.problem import ConvProblem, check_limits, output_shape
 from ..planning import planner
-from ..planning.choice import algorithm_names, check_name
+from ..planning.choice import check_name
 from ..planning.explain import explain
+from ..planning.ranking import algorithm_names
 from ..planning.tuner import DEFAULT_BUDGET
 from ..runtime.call import Call, as_array
-from ..runtime.device import Device, DeviceSpec, capabilities_of, memory_of
+from ..runtime.device import Device, DeviceSpec, memory_of
 from ..runtime.fifo_cache import FifoCache
 from ..runtime.memory import Memory
 from ..runtime.plan import Plan
@@ -307,8 +308,7 @@ class Conv2d:
 
     def algorithms(self, x: Any) -> list[str]:
         """The algorithms that can run this input on this device, the likeliest to be fastest first."""
-        problem, device = self._problem(x)
-        return algorithm_names(problem, capabilities_of(device))
+        return algorithm_names(*self._problem(x))
 
     def tune(self, x: Any, *, budget: float | None = DEFAULT_BUDGET) -> None:
         """Verifies and times the candidates for inputs like `x`, uses the best, and remembers it on disk.

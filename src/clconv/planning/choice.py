@@ -26,11 +26,6 @@ class Choice:
         return f"{self.algorithm.name}({settings})"
 
 
-def algorithm_names(problem: Problem, device: Capabilities) -> list[str]:
-    """The algorithms that can run, the likeliest first."""
-    return list(dict.fromkeys(choice.algorithm.name for choice in choices(problem, device)))
-
-
 def check_name(name: object, algorithms: Sequence[Algorithm[Any, Any]]) -> None:
     if name is not None and not isinstance(name, str):
         raise ArgumentTypeError(f"algorithm must be a name or None, not {name!r}")

@@ -4,8 +4,9 @@ from ..core.problem import Problem, refusal_of
 from ..core.source import expanded
 from ..runtime.device import Device, capabilities_of
 from ..runtime.memory import readable_size
-from .choice import Choice, choices
+from .choice import Choice
 from .planner import choose
+from .ranking import ranked
 
 
 def explain(problem: Problem, device: Device, algorithm: str | None = None) -> str:
@@ -21,7 +22,7 @@ def explain(problem: Problem, device: Device, algorithm: str | None = None) -> s
     ]
     lines += [f"launch:    {run.kernel}, {run.groups} groups of {run.group_size}" for run in recipe.launches]
     best: dict[str, Choice] = {}
-    for candidate in choices(problem, capabilities):
+    for candidate in ranked(problem, device):
         best.setdefault(candidate.algorithm.name, candidate)
     lines += ["", "estimates:"]
     for candidate in best.values():

@@ -8,7 +8,8 @@ from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.plan import Plan
 from . import store, tuner
 from .bar import progress_bar
-from .choice import Choice, choices
+from .choice import Choice
+from .ranking import ranked
 from .reuse import choice_with_reuse
 from .store import Entry, Setting
 
@@ -18,13 +19,13 @@ _SWITCH |= {"1": True, "true": True, "yes": True, "on": True}
 
 def choose(problem: Problem, device: Device, algorithm: str | None = None) -> tuple[Choice, str]:
     """The choice for a problem, and where it came from."""
-    ranked = choices(problem, capabilities_of(device), algorithm)
+    candidates = ranked(problem, device, algorithm)
     entry = store.load(store.key_for(problem, device, algorithm))
     if entry is None:
-        choice = choice_with_reuse(problem, device, ranked)
+        choice = choice_with_reuse(problem, device, candidates)
         reused = "it was in use already, and its estimate is close to "
-        return choice, f"{reused * (choice != ranked[0])}the cost model's lowest estimate"
-    return _tuned(entry, ranked) or (_first_that_did_not_fail(entry, ranked), _untuned_reason(entry))
+        return choice, f"{reused * (choice != candidates[0])}the cost model's lowest estimate"
+    return _tuned(entry, candidates) or (_first_that_did_not_fail(entry, candidates), _untuned_reason(entry))
 
 
 def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -> Choice:
@@ -50,9 +51,9 @@ def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> 
 
 
 def is_tuned(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
-    ranked = choices(problem, capabilities_of(device), algorithm)
+    candidates = ranked(problem, device, algorithm)
     entry = store.load(store.key_for(problem, device, algorithm))
-    return entry is not None and _tuned(entry, ranked) is not None
+    return entry is not None and _tuned(entry, candidates) is not None
 
 
 def tune_with_bar(
@@ -64,28 +65,28 @@ def tune_with_bar(
         raise _nothing_passed(report.problem, device.name, report.default.choice, report.default.failure)
 
 
-def _tuned(entry: Entry, ranked: list[Choice]) -> tuple[Choice, str] | None:
+def _tuned(entry: Entry, candidates: list[Choice]) -> tuple[Choice, str] | None:
     """The stored winner and the reason, if it is still a candidate and was measured against the current default."""
-    default = entry.measured.get(Setting.of(ranked[0]))
+    default = entry.measured.get(Setting.of(candidates[0]))
     if entry.winner is None or default is None:
         return None
-    winner = next((choice for choice in ranked if Setting.of(choice) == entry.winner), None)
+    winner = next((choice for choice in candidates if Setting.of(choice) == entry.winner), None)
     if winner is None:
         return None
     seconds = entry.measured[entry.winner].seconds or 0.0
     beside = f"took {default.seconds * 1e6:.1f} µs" if default.seconds else default.failure
-    beside = "is the same" if winner is ranked[0] else beside
+    beside = "is the same" if winner is candidates[0] else beside
     count = len(entry.measured)
     return winner, f"tuned: {seconds * 1e6:.1f} µs, out of {count} tried; the cost model's pick {beside}"
 
 
-def _first_that_did_not_fail(entry: Entry, ranked: list[Choice]) -> Choice:
+def _first_that_did_not_fail(entry: Entry, candidates: list[Choice]) -> Choice:
     failures = {setting: measurement.failure for setting, measurement in entry.measured.items()}
-    for choice in ranked:
+    for choice in candidates:
         if not failures.get(Setting.of(choice)):
             return choice
     raise _nothing_passed(
-        entry.key["problem"], entry.key["device"], ranked[0], failures[Setting.of(ranked[0])]
+        entry.key["problem"], entry.key["device"], candidates[0], failures[Setting.of(candidates[0])]
     )
 
 

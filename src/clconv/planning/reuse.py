@@ -13,7 +13,8 @@ from ..core.errors import UnsupportedError
 from ..core.problem import Problem
 from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.fifo_cache import FifoCache
-from .choice import Choice, choices
+from .choice import Choice
+from .ranking import ranked
 
 #: How much slower than the best a kernel in use may be estimated, and still be taken.
 _MARGIN = 1.15
@@ -21,24 +22,24 @@ _LAYERS_KEPT = 2048
 
 
 def _first_in_use(
-    ranked: list[Choice], device: Capabilities, is_in_use: Callable[[Choice], bool]
+    candidates: list[Choice], device: Capabilities, is_in_use: Callable[[Choice], bool]
 ) -> Choice | None:
     """The first choice that is in use, among those whose estimate is close to the best."""
-    best = ranked[0]
+    best = candidates[0]
 
     def is_close(choice: Choice) -> bool:
         is_untimed = best.algorithm.is_default_on(device) > choice.algorithm.is_default_on(device)
         return choice.seconds <= _MARGIN * best.seconds and not is_untimed
 
-    return next(filter(is_in_use, takewhile(is_close, ranked)), None)
+    return next(filter(is_in_use, takewhile(is_close, candidates)), None)
 
 
-def choice_with_reuse(problem: Problem, device: Device, ranked: list[Choice]) -> Choice:
-    """The best of `ranked`, or one nearly as good whose kernels are in use.
+def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]) -> Choice:
+    """The best of `candidates`, or one nearly as good whose kernels are in use.
 
     The choice is remembered, so that equal calls give bit-identical results.
     """
-    best, capabilities, caches = ranked[0], capabilities_of(device), caches_of(device)
+    best, capabilities, caches = candidates[0], capabilities_of(device), caches_of(device)
     earlier: Choice | None = caches.choices.get((problem, best))
     if earlier is not None:
         return earlier
@@ -46,7 +47,7 @@ def choice_with_reuse(problem: Problem, device: Device, ranked: list[Choice]) ->
     def kernels(choice: Choice) -> int:
         return hash(tuple(choice.recipe(problem, capabilities).sources))
 
-    chosen = _first_in_use(ranked, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
+    chosen = _first_in_use(candidates, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
     caches.chosen_kernels.remember(kernels(chosen), True)
     caches.choices.remember((problem, best), chosen)
     return chosen
@@ -68,8 +69,8 @@ class EarlierChoices:
         if earlier is None:
             return None
         try:
-            ranked = choices(problem, capabilities, earlier.algorithm.name)
+            candidates = ranked(problem, self._device, earlier.algorithm.name)
         except UnsupportedError:  # the algorithm refuses this size
             return None
         setting = earlier.algorithm, earlier.parameters
-        return _first_in_use(ranked, capabilities, lambda c: (c.algorithm, c.parameters) == setting)
+        return _first_in_use(candidates, capabilities, lambda c: (c.algorithm, c.parameters) == setting)

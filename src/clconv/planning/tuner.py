@@ -20,7 +20,7 @@ from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
 from . import store
 from .building import build_all
-from .choice import choices
+from .ranking import ranked
 from .report import Report, Trial
 from .store import Entry, Measurement, Setting
 from .verifier import Verifier
@@ -74,7 +74,7 @@ def precompile(problems: Iterable[Problem], device: Device, limit: int | None = 
     capabilities, sources = capabilities_of(device), []
     for problem in (problem.for_tuning() for problem in problems):
         with suppress(UnsupportedError):
-            for choice in choices(problem, capabilities)[:limit]:
+            for choice in ranked(problem, device)[:limit]:
                 with suppress(Exception):  # `tune` meets it again, and records it
                     sources += choice.recipe(problem, capabilities).sources
     build_all(sources, device, load=False)
@@ -88,10 +88,12 @@ class _TuningRun:
     ) -> None:
         self._device, self._key = device, store.key_for(problem, device, algorithm)
         self._problem, self._capabilities = problem.for_tuning(), capabilities_of(device)
-        ranked = choices(self._problem, self._capabilities, algorithm)
+        candidates = ranked(self._problem, device, algorithm)
         stored = (None if again else store.load(self._key)) or Entry(self._key, {}, None)
         # A narrower search must not lose what a wider one found.
-        entrants = ranked[:limit] + [choice for choice in ranked if Setting.of(choice) == stored.winner]
+        entrants = candidates[:limit] + [
+            choice for choice in candidates if Setting.of(choice) == stored.winner
+        ]
         self._choices = {Setting.of(choice): choice for choice in entrants}
         self._recipes: dict[Setting, Recipe] = {}
         self._measured: dict[Setting, Measurement] = {}
