@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ....core import source
+from ....core.architectures import HOPPER
 from ....core.capabilities import Capabilities
 from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
 from ....core.precision import NOT_EXACT
@@ -58,8 +59,12 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             _LAUNCHES_SECONDS[device.kind] + (conv.output.nbytes + problem.output.nbytes) / device.memory_rate
         )
         extra += pixels * _PIXEL_CYCLES[device.kind] / (device.cores * device.clock_hz)
-        for algorithm, (parameters, seconds) in ranked(conv, device, True)[:_CANDIDATES]:
-            yield Candidate(_named(algorithm, parameters), seconds + extra)
+        inner = ranked(conv, device, True)[:_CANDIDATES]
+        for algorithm, (parameters, seconds) in inner:
+            # An algorithm that is no default here stays behind the pick, but for `image` on Hopper, where it has run.
+            may_lead = algorithm.name == "image" and device.architecture == HOPPER
+            least = 0 if may_lead else inner[0][1].seconds
+            yield Candidate(_named(algorithm, parameters), max(seconds, least) + extra)
 
     def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Inner) -> Recipe:
         conv = _merged(problem, device)
