@@ -43,7 +43,7 @@ def test_version_1_is_found_and_used(results):
 def test_the_key_holds_every_capability():
     """A new field must stay out of the key while it has the value that older results assumed."""
     others = "features", "has_barriers", "has_rounded_division", "architecture", "has_fast_unit", "clock_hz"
-    assert {field.name for field in fields(Capabilities)} == {*store.LIMITS, *others}
+    assert {field.name for field in fields(Capabilities)} == {*store.LIMITS, *others, "max_parameters"}
 
 
 def test_devices_drivers_features_and_limits_do_not_share_results(device, clock):

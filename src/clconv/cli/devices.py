@@ -13,12 +13,12 @@ if TYPE_CHECKING:
 def devices(json: terminal.JsonFlag = False) -> None:
     """List the devices, strongest first, with what each can do."""
     from ..core.errors import DeviceError
-    from ..runtime.drivers import installation_advice
+    from ..runtime.device import way_to_a_device
     from ..runtime.memory import readable_size
 
     listed = clconv.devices()
     if not listed:
-        raise DeviceError(f"no OpenCL device was found: {installation_advice()}")
+        raise DeviceError(f"no OpenCL device was found: {way_to_a_device()}")
     rows = [_describe(index, device) for index, device in enumerate(listed)]
     try:
         rows[listed.index(clconv.device())]["default"] = True

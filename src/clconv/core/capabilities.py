@@ -38,6 +38,8 @@ class Capabilities:
     architecture: Architecture = UNKNOWN_GPU
     #: Whether a matrix unit beat the plain kernel in a short timing on this device, which makes it a default.
     has_fast_unit: bool = False
+    #: The most parameters that a kernel may have, where a driver allows fewer than fit in OpenCL's 1 KB.
+    max_parameters: int | None = None
 
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature

@@ -74,6 +74,11 @@ class Launch:
     groups: Shape
     group_size: Shape
 
+    @property
+    def parameter_count(self) -> int:
+        """The kernel's parameters that `arguments` fill."""
+        return sum(1 + (isinstance(a, Operand) or getattr(a, "like_operand", False)) for a in self.arguments)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -115,5 +120,6 @@ def longs(*values: int) -> tuple[np.int64, ...]:
 
 
 def struct_of(*fields: "np.generic[Any]") -> np.bytes_:
-    """One argument for a C struct of these fields, which must leave no gaps."""
-    return np.bytes_(b"".join(field.tobytes() for field in fields))
+    """One argument for a C struct of these fields, which must leave no gaps between them. Its end is padded."""
+    data = b"".join(field.tobytes() for field in fields)
+    return np.bytes_(data + bytes(-len(data) % max((field.itemsize for field in fields), default=1)))

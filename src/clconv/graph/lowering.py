@@ -50,8 +50,14 @@ class Step(NamedTuple):
 
 def lower(graph: Graph, context: LoweringContext) -> tuple[list[Step], list[Layout]]:
     """Optimises the graph, places its values and chooses its kernels. Returns the steps and the outputs' layouts."""
-    optimise(graph, context.weight_ranges, dtype=context.dtype, is_exact=context.target.is_exact)
     device, target = context.device, context.target
+    optimise(
+        graph,
+        context.weight_ranges,
+        dtype=context.dtype,
+        is_exact=target.is_exact,
+        max_parameters=target.device.max_parameters,
+    )
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
             raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")

@@ -16,6 +16,7 @@ from queue import SimpleQueue
 from ..core.errors import Error
 from ..runtime.compiler import Compiler, kernel_folder
 from ..runtime.device import Device, compiler_of, devices, new_compiler
+from ..runtime.drivers import is_apple
 from ..runtime.files import cache_folder, is_writable, remove_partial_files
 from ..runtime.partial_files import removed_on_termination
 from ..runtime.threads import ThreadPool
@@ -43,6 +44,8 @@ def build_all(
     distinct = list(dict.fromkeys(sources))
     missing = {source for source in distinct if not _is_on_disk(compiler, source)}
     count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
+    if is_apple(device._handle):  # this process could not load their binaries
+        count = 0
     builders = [_Builder(device) for _ in range(count)] if count > 2 and is_writable(kernel_folder()) else []
     idle: SimpleQueue[_Builder] = SimpleQueue()
     for builder in builders:

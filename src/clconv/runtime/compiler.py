@@ -15,7 +15,7 @@ from typing import Any
 from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError
 from ..core.source import SM_90A, expanded, origin, read
-from .drivers import cl, is_pocl_cpu
+from .drivers import cl, is_apple, is_pocl_cpu
 from .files import cache_folder, write_by_rename
 from .threads import ThreadPool
 
@@ -118,6 +118,8 @@ class Compiler:
 
     def _load(self, path: Path, options: bytes) -> Any:
         """None for a missing or damaged file. A damaged binary could crash the driver."""
+        if is_apple(self._handle):  # its binaries may load and then give no kernels
+            return None
         with suppress(OSError, cl.Error):
             stored = path.read_bytes()
             digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]

@@ -12,12 +12,13 @@ import numpy as np
 from ..core.capabilities import Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ..core.features import with_dependents
-from . import drivers, quirks
+from . import drivers, quirks, rusticl
 from .architectures import as_planned
 from .compiler import Compiler
 from .drivers import cl
 from .fifo_cache import FifoCache
 from .memory import Memory
+from .ranking import strength
 from .transfer import PinnedTransfers, Transfers
 
 _PLANS_KEPT = 1024
@@ -55,6 +56,8 @@ class Backend:
             self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)
         self.memory = Memory(self.queue)
         self.shares_host_memory = quirks.kind_of(handle) == "cpu"
+        #: Whether a map must finish before it is unmapped. Mesa 22 refuses to unmap one that is still queued.
+        self.needs_blocking_maps = not drivers.is_tested_cpu_driver(handle)
         self.caches = Caches()
         self.forked = False
         self._unpaced = 0
@@ -81,6 +84,19 @@ class Backend:
             self._unpaced, earlier, self._marker = 0, self._marker, cl.enqueue_marker(self.queue)
             if earlier is not None:
                 earlier.wait()
+
+
+class _FlushingBackend(Backend):
+    """For a driver that may hold enqueued work back: each call's launches start at once, beside the host's work."""
+
+    def pace(self, launches: int) -> None:
+        try:
+            self.queue.flush()
+        except cl.Error as error:
+            raise drivers.driver_failure(
+                self.queue.device.name.strip(), "cannot start its work", error
+            ) from None
+        super().pace(launches)
 
 
 class Device:
@@ -127,7 +143,8 @@ class Device:
         if _has_inherited_drivers:
             raise DeviceError(_FORKED)
         try:
-            self._state = Backend(self._handle, self._given_queue)
+            kind = _FlushingBackend if drivers.needs_flush(self._handle) else Backend
+            self._state = kind(self._handle, self._given_queue)
         except cl.Error as error:
             raise DeviceError(f"{self.name} ({self.driver}) cannot be opened: {error}") from None
         _opened.append(self)
@@ -138,19 +155,7 @@ DeviceSpec: TypeAlias = Device | str | int | None
 
 @cache
 def _listed() -> tuple[Device, ...]:
-    return tuple(sorted(map(Device, drivers.handles()), key=_strength, reverse=True))
-
-
-def _strength(candidate: Device) -> tuple[object, ...]:
-    """GPUs first, separate ones before integrated ones. For one CPU, Intel's runtime is the faster driver."""
-    handle = candidate._handle
-    if candidate.kind == "cpu":
-        return False, "Intel" in handle.platform.name, 0
-    try:
-        is_separate = not handle.host_unified_memory
-    except cl.Error:  # optional since OpenCL 2.0
-        is_separate = True
-    return True, is_separate, handle.max_compute_units * handle.max_clock_frequency
+    return tuple(map(Device, sorted(drivers.handles(), key=strength, reverse=True)))
 
 
 def devices() -> list[Device]:
@@ -186,14 +191,21 @@ def _first_usable(spec: str) -> Device:
             continue
         for failure in failures:
             warnings.warn(f"clconv passes over a device: {failure}", stacklevel=1)
+        if not spec and (hidden := rusticl.advice(drivers.handles())):
+            warnings.warn(f"clconv runs on the CPU: {hidden}", stacklevel=1)
         return candidate
-    raise DeviceError(f"no usable device ({'; '.join(failures)}): {drivers.installation_advice()}")
+    raise DeviceError(f"no usable device ({'; '.join(failures)}): {way_to_a_device()}")
+
+
+def way_to_a_device() -> str:
+    """What to set or install on this system to get a device."""
+    return rusticl.advice(drivers.handles()) or drivers.installation_advice()
 
 
 def _matching(spec: str) -> list[Device]:
     listed = devices()
     if not listed:
-        raise DeviceError(f"no OpenCL device was found: {drivers.installation_advice()}")
+        raise DeviceError(f"no OpenCL device was found: {way_to_a_device()}")
     wanted = spec.lower()
     if wanted in ("gpu", "cpu"):
         found = [d for d in listed if d.kind == wanted]
@@ -206,7 +218,7 @@ def _matching(spec: str) -> list[Device]:
         found = [d for d in listed if wanted in f"{d.name} {d.driver}".lower()]
     if not found:
         choices = "; ".join(f"{index}: {d.name} ({d.kind}, {d.driver})" for index, d in enumerate(listed))
-        advice = f". To add one: {drivers.installation_advice()}" if wanted in ("gpu", "cpu") else ""
+        advice = f". To add one: {way_to_a_device()}" if wanted in ("gpu", "cpu") else ""
         raise ArgumentError(f"device {spec!r} matches none of: {choices}{advice}")
     return found
 

@@ -10,26 +10,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from importlib import metadata
 from typing import Any
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
+from . import intel_runtime
 from .foreign_caches import keep_invokers_in_memory, writable_pocl_cache
 
-_INTEL_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+IS_WINDOWS = sys.platform == "win32"
 _USERS_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGPIPE", "SIGQUIT", "SIGXFSZ")
-
-
-def _register_intel_runtime() -> None:
-    """The wheel's own .icd file holds a wrong path, so name its library to the loader."""
-    try:
-        files = metadata.files("intel-opencl-rt") or []
-    except metadata.PackageNotFoundError:
-        return
-    known = [name for name in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if name]
-    found = [os.path.realpath(str(file.locate())) for file in files if file.name in _INTEL_LIBRARIES]
-    if found:
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys([*known, *found]))
 
 
 @contextmanager
@@ -69,7 +57,7 @@ def keeping_signal_handlers() -> Iterator[None]:
             sigaction(number, action, None)
 
 
-_register_intel_runtime()
+intel_runtime.register()
 with _own_loader():
     import pyopencl
     import pyopencl.tools
@@ -79,13 +67,27 @@ keep_invokers_in_memory(cl)
 
 
 @cache
+def platforms() -> list[Any]:
+    """Every driver, whether it has devices or not. One may come twice."""
+    found: list[Any] = []
+    if IS_WINDOWS:
+        intel_runtime.load_windows_dependencies()
+    # With no driver at all the loader reports an error.
+    with keeping_signal_handlers(), writable_pocl_cache(), suppress(cl.Error):
+        found += cl.get_platforms()
+    # In an administrator's process the loader ignores OCL_ICD_FILENAMES.
+    if IS_WINDOWS:
+        found += map(cl.Platform.from_int_ptr, intel_runtime.platform_pointers())
+    return found
+
+
+@cache
 def handles() -> list[Any]:
     """Every driver's devices, once each: a driver that is named twice is listed twice."""
     found: dict[tuple[object, ...], Any] = {}
-    # With no driver at all the loader reports an error, as does a driver with no device.
-    with keeping_signal_handlers(), writable_pocl_cache(), suppress(cl.Error):
-        for driver in cl.get_platforms():
-            with suppress(cl.Error):
+    with keeping_signal_handlers(), writable_pocl_cache():
+        for driver in platforms():
+            with suppress(cl.Error):  # a driver with no device reports an error
                 for position, handle in enumerate(driver.get_devices()):
                     found.setdefault((driver.name, driver.version, handle.name, position), handle)
     return list(found.values())
@@ -95,6 +97,31 @@ def is_pocl_cpu(handle: Any, before: float = math.inf) -> bool:
     """Whether it is a CPU under PoCL, of a major version below `before`."""
     found = re.search(r"\bpocl (\d+)", handle.platform.version, re.IGNORECASE)
     return found is not None and int(found[1]) < before and bool(handle.type & cl.device_type.CPU)
+
+
+def is_intel_cpu(handle: Any) -> bool:
+    """Whether it is a CPU, of any make, under Intel's runtime."""
+    return "Intel" in handle.platform.name and handle.type == cl.device_type.CPU
+
+
+def is_fpga_emulator(handle: Any) -> bool:
+    """oneAPI installs one. It claims to be an accelerator, and runs on the CPU."""
+    return "FPGA Emulation" in handle.name
+
+
+def is_tested_cpu_driver(handle: Any) -> bool:
+    """Whether it is a CPU under Intel's runtime or PoCL, whose queues are known to allow shortcuts."""
+    return is_intel_cpu(handle) or is_pocl_cpu(handle)
+
+
+def needs_flush(handle: Any) -> bool:
+    """Whether enqueued work may lie idle until `clFlush` or a wait. OpenCL allows that, and Mesa does it."""
+    return not (is_tested_cpu_driver(handle) or handle.platform.name.startswith("NVIDIA"))
+
+
+def is_apple(handle: Any) -> bool:
+    """Whether it is a device of macOS's own driver."""
+    return bool(handle.platform.name.strip() == "Apple")
 
 
 def driver_failure(device_name: str, what: str, error: Exception) -> Error:
@@ -118,5 +145,6 @@ def installation_advice() -> str:
     pocl = "install PoCL (apt install pocl-opencl-icd, or conda install -c conda-forge pocl-cpu)"
     return (
         f"for the CPU, {f'{extra}, or ' if intel else ''}{pocl}; for a GPU, install its OpenCL driver "
-        "(NVIDIA's display driver, rocm-opencl-icd or mesa-opencl-icd for AMD, intel-opencl-icd for Intel)"
+        "(NVIDIA's display driver, rocm-opencl-icd for AMD, intel-opencl-icd for Intel, or mesa-opencl-icd with "
+        "RUSTICL_ENABLE=radeonsi or iris)"
     )

@@ -4,19 +4,28 @@ pyopencl always asks for one, and on NVIDIA each event leaves the GPU idle for 2
 """
 
 import ctypes
-import sys
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.layout import Shape
-from .drivers import cl
+from .drivers import IS_WINDOWS, cl
 
 _OUT_OF_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
 
-# A symbol is looked up in the module's dependencies too, which finds the very loader that pyopencl uses.
-_enqueue = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__).clEnqueueNDRangeKernel
+
+def loader_path(module: Path, *, is_windows: bool) -> str:
+    """A library that gives the functions of the very loader that pyopencl's extension `module` uses."""
+    if not is_windows:
+        return str(module)  # a symbol is looked up in the module's dependencies too
+    # The wheel brings its own loader, with a hash in its name. The system has one only if a GPU's driver brought it.
+    bundled = (module.parent.parent / "pyopencl.libs").glob("*.dll")
+    return next((str(path) for path in bundled if path.name.lower().startswith("opencl")), "OpenCL.dll")
+
+
+_enqueue = ctypes.CDLL(loader_path(Path(cl._cl.__file__), is_windows=IS_WINDOWS)).clEnqueueNDRangeKernel
 
 
 def launcher(queue: Any, kernel: Any, size: Shape, group_size: Shape) -> Callable[[], int]:

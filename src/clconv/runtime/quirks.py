@@ -6,12 +6,17 @@ from typing import Any
 from ..core.capabilities import Capabilities
 from .architectures import architecture_of, as_planned
 from .compiler import Compiler
-from .drivers import cl, is_pocl_cpu
+from .drivers import cl, is_apple, is_fpga_emulator, is_pocl_cpu
 from .features import HOPPER_LOCAL_BYTES, features_of
+
+#: Apple runs OpenCL through Metal, which has this many slots for a kernel's buffers. Numbers may take one each too.
+_METAL_BUFFER_SLOTS = 31
 
 
 def kind_of(handle: Any) -> str:
     """Oclgrind claims to be every kind at once."""
+    if is_fpga_emulator(handle):
+        return "cpu"
     return "gpu" if handle.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR) else "cpu"
 
 
@@ -36,5 +41,6 @@ def capabilities(handle: Any, queue: Any, compiler: Compiler) -> Capabilities:
         has_rounded_division=bool(
             handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),
+        max_parameters=_METAL_BUFFER_SLOTS if is_apple(handle) and not is_cpu else None,
         architecture=as_planned(architecture_of(handle), features),
     )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.layout import Array
-from .drivers import cl
+from .drivers import cl, needs_flush
 from .threads import ThreadPool
 
 _CHUNK_BYTES = 4 * 2**20
@@ -52,6 +52,7 @@ class PinnedTransfers(Transfers):
         self._staging = [_StagingBuffer(queue) for _ in range(2 * _THREADS)]
         self._lock = threading.Lock()
         self._rotation = 0
+        self._needs_flush = needs_flush(queue.device)
 
     def upload(self, buffer: Any, data: Array) -> None:
         def send(staging: _StagingBuffer, start: int) -> None:
@@ -59,6 +60,8 @@ class PinnedTransfers(Transfers):
             staged = staging.data[: chunk.size]
             staged[:] = chunk
             staging.event = cl.enqueue_copy(self._queue, buffer, staged, dst_offset=start, is_blocking=False)
+            if self._needs_flush:
+                self._queue.flush()
 
         self._in_chunks(data.size, send)
 

@@ -89,11 +89,17 @@ class TransferScope:
     def _hand_back(self, borrowed: Tensor) -> None:
         """Waits until the array under `borrowed` shows what kernels wrote. Mapping is what makes a driver show it."""
         queue, buffer = self._backend.queue, borrowed._buffer
-        mapped, _ = cl.enqueue_map_buffer(
-            queue, buffer, cl.map_flags.READ, 0, buffer.size, _BYTE, is_blocking=False
-        )
-        mapped.base.release(queue)
         try:
+            mapped, _ = cl.enqueue_map_buffer(
+                queue,
+                buffer,
+                cl.map_flags.READ,
+                0,
+                buffer.size,
+                _BYTE,
+                is_blocking=self._backend.needs_blocking_maps,
+            )
+            mapped.base.release(queue)
             queue.finish()
         except cl.Error as error:
             raise driver_failure(self.device.name, "cannot finish its work", error) from None

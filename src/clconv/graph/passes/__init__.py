@@ -15,7 +15,9 @@ from .two_pass import expand_exact_moments
 from .weights import flatten_channels_last, fold_into_weights, join_shortcuts, spare_unfit_weights
 
 
-def optimise(graph: Graph, ranges: WeightRanges, *, dtype: DType, is_exact: bool) -> None:
+def optimise(
+    graph: Graph, ranges: WeightRanges, *, dtype: DType, is_exact: bool, max_parameters: int | None
+) -> None:
     """Afterwards each node is a view, a concatenation, or something that can be lowered. float32 runs as `dtype`."""
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
@@ -37,6 +39,6 @@ def optimise(graph: Graph, ranges: WeightRanges, *, dtype: DType, is_exact: bool
     drop_dead_nodes(graph)
     fuse_epilogues(graph, is_exact=is_exact)
     round_to_storage(graph)
-    fuse_loops(graph)
+    fuse_loops(graph, max_parameters)
     drop_dead_nodes(graph)
-    chain_stages(graph)
+    chain_stages(graph, max_parameters)

@@ -6,11 +6,13 @@ a sum by a count. Those values, and all that the loop computes from them, are ca
 
 import heapq
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ...core.layout import Shape
+from ...core.layout import Shape, ceil_div
 from ...ops.pointwise.formula import Formula, Instruction, Load, Number, Total, Write
 from ...ops.pointwise.functions import ROUND_TO_STORAGE
+from ...ops.pointwise.kernels import most_parameters
 from ..builder import Graph
 from ..ir import Node, Value
 from ..ops.elementwise import Apply, Loop, Reduce, is_cast
@@ -50,7 +52,9 @@ class _FusedGroup:
 
 
 class _Fuser:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, most_nodes: Mapping[Node, int]) -> None:
+        #: For some nodes, a lower limit than `_MOST_NODES` on the loop that holds them.
+        self.most_nodes = most_nodes
         self.graph, self.places = graph, {node: place for place, node in enumerate(graph.nodes)}
         self.groups: list[_FusedGroup] = []
         self.owners: dict[Value, _FusedGroup] = {}
@@ -104,6 +108,8 @@ class _Fuser:
         totals = sum(isinstance(node.op, Reduce) for node in nodes)
         if len(nodes) > _MOST_NODES or len(inputs) > _MOST_INPUTS or totals > _MOST_TOTALS:
             return
+        if self.most_nodes and any(len(nodes) > self.most_nodes.get(node, _MOST_NODES) for node in nodes):
+            return
         for node in nodes:
             reads_late = node.output in late and not isinstance(node.op, Reduce)
             if any(value in made and (value in late) != reads_late for value in node.inputs.values()):
@@ -142,6 +148,8 @@ class _Fuser:
     def _is_cheaper_again(self, value: Value, readers: list[_FusedGroup | None]) -> bool:
         """Whether recomputing the value in each reader moves fewer bytes than storing and loading it."""
         if not readers or any(group is None or group.shape is None for group in readers):
+            return False
+        if any(node in self.most_nodes for group in readers if group for node in group.nodes):
             return False
         nodes, leaves = self._expression(value)
         if len(nodes) > _MOST_REPEATED or any(isinstance(node.op, Reduce) for node in nodes):
@@ -229,8 +237,28 @@ class _Fuser:
         return Node(Loop((formula,)), inputs, outputs, self.makers[results[-1]].label)
 
 
-def fuse_loops(graph: Graph) -> None:
-    fuser = _Fuser(graph)
-    for node in graph.nodes:
-        fuser.add(node)
-    graph.nodes = fuser.finish()
+def fits(node: Node, max_parameters: int | None) -> bool:
+    """False for a loop whose kernels may take more parameters than the device allows."""
+    if max_parameters is None or not isinstance(node.op, Loop):
+        return True
+    return most_parameters(node.op.stages) <= max_parameters
+
+
+def fuse_loops(graph: Graph, max_parameters: int | None) -> None:
+    """A loop's parameters are known only once it is whole. If they are too many, its nodes fuse again, in halves."""
+    most_nodes: dict[Node, int] = {}
+    while True:
+        fuser = _Fuser(graph, most_nodes)
+        for node in graph.nodes:
+            fuser.add(node)
+        fused = fuser.finish()
+        too_wide = [
+            fuser.owners[next(iter(loop.outputs.values()))]
+            for loop in fused
+            if not fits(loop, max_parameters)
+        ]
+        halved = {node: ceil_div(len(group.nodes), 2) for group in too_wide for node in group.nodes}
+        if halved.items() <= most_nodes.items():
+            graph.nodes = fused
+            return
+        most_nodes |= halved

@@ -3,16 +3,17 @@
 from ..builder import Graph
 from ..ir import Node
 from ..ops.elementwise import Loop
+from .loops import fits
 
 _MOST_STAGES = 3
 #: Every device takes 1 KB of kernel arguments, each of 8 bytes at most. An array takes two: pointer and offset.
 _MOST_ARGUMENTS = 100
 
 
-def chain_stages(graph: Graph) -> None:
+def chain_stages(graph: Graph, max_parameters: int | None) -> None:
     nodes: list[Node] = []
     for node in graph.nodes:
-        if nodes and (joined := _joined(nodes[-1], node)):
+        if nodes and (joined := _joined(nodes[-1], node)) and fits(joined, max_parameters):
             nodes[-1] = joined
         else:
             nodes.append(node)

@@ -27,6 +27,19 @@ def formula_recipe(stages: Sequence[Formula], layouts: Mapping[str, Layout], dev
     )
 
 
+def most_parameters(stages: Sequence[Formula]) -> int:
+    """A bound on the parameters of each kernel that `formula_recipe` writes for the stages, on any layouts."""
+    arrays = len({name for stage in stages for name in stage.arrays})
+    # A reduction in two launches runs one stage at a time, with an array for each field of its accumulators.
+    alone = (
+        len(stage.arrays) + len(_storing_partials(stage)[0].final_stores) * bool(stage.totals)
+        for stage in stages
+    )
+    numbers = sum(len(stage.numbers) + len(stage.totals) for stage in stages)
+    # An array takes a pointer and an offset. The table of the loop nest and three sizes follow.
+    return 2 * max(arrays, *alone) + numbers + 4
+
+
 def _arrays(stages: Sequence[Formula], layouts: Mapping[str, Layout]) -> dict[str, NestArray]:
     written = {store.name for stage in stages for store in stage.stores + stage.final_stores}
     used = {name for stage in stages for name in stage.arrays}

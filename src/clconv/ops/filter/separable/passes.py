@@ -8,7 +8,7 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import DType, Layout
-from ....core.recipe import Argument, Operand, Scratch, Table, ints, longs
+from ....core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
 from .. import elements
 from ..axis import IDENTITY, AxisFilter, border_sources
 from .problem import PlaneProblem
@@ -115,17 +115,19 @@ class Pass:
         count = math.prod(one.size for one in boxes if not one.is_sum)
         with np.errstate(over="ignore"):
             scalars = np.array([self.fill, count, 1 / count]).astype(self.acc_type)
-        return (
-            self.reads,
-            self.writes,
-            *longs(planes, *self.input.strides[:2], *self.output.strides[:2]),
-            *ints(channels),
+        y_numbers, y_tables = self._axis_arguments(self.y, self.problem.y, height)
+        x_numbers, x_tables = self._axis_arguments(self.x, self.problem.x, width)
+        numbers = struct_of(
+            *longs(planes, *self.input.strides[:2], *self.output.strides[:2], height, width),
             *scalars,
-            *self._axis_arguments(self.y, self.problem.y, height),
-            *self._axis_arguments(self.x, self.problem.x, width),
+            *ints(channels, *y_numbers, *x_numbers),
         )
+        return self.reads, self.writes, numbers, *y_tables, *x_tables
 
-    def _axis_arguments(self, applied: AxisFilter, whole: AxisFilter, length: int) -> tuple[Argument, ...]:
+    def _axis_arguments(
+        self, applied: AxisFilter, whole: AxisFilter, length: int
+    ) -> tuple[tuple[int, ...], tuple[Table, Table]]:
+        """An axis's fields of PlaneNumbers, and its AXIS_PARAMETERS."""
         if not self.is_final or (whole.is_sum and whole.margins == (0, 0)):
             margins, divisors = (0, 0), np.ones(1)
         elif self.divides_last:
@@ -135,9 +137,7 @@ class Pass:
         else:
             margins, divisors = whole.margins, whole.kept(length) / whole.taps.sum()
         border = border_sources(length, applied.before, applied.after, applied.mode)
-        return (
-            *longs(length),
-            *ints(applied.size, applied.before, *margins),
+        return (applied.size, applied.before, *margins), (
             Table(border.astype(self.index).tobytes()),
             Table(divisors.astype(self.acc_type).tobytes()),
         )

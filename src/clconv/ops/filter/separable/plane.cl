@@ -25,16 +25,22 @@ typedef struct {
     Axis y, x;
 } Plane;
 
-#define AXIS_PARAMETERS(a) long a##_length, int a##_taps, int a##_before, int a##_head, int a##_tail, \
-    const global index_t *a##_border, const global acc_t *a##_divisors
-#define AXIS(a) {(index_t)a##_length, a##_taps, a##_before, a##_head, a##_tail, a##_border, a##_divisors}
+// The numbers of a Plane, as one parameter: a kernel for Apple's GPUs may have only 31.
+typedef struct {
+    long planes, input_plane, input_row, output_plane, output_row, y_length, x_length;
+    acc_t fill, count, inverse;
+    int channels, y_taps, y_before, y_head, y_tail, x_taps, x_before, x_head, x_tail;
+} PlaneNumbers;
+
+#define AXIS_PARAMETERS(a) const global index_t *a##_border, const global acc_t *a##_divisors
+#define AXIS(a) {(index_t)given.a##_length, given.a##_taps, given.a##_before, given.a##_head, given.a##_tail, \
+    a##_border, a##_divisors}
 #define PLANE_PARAMETERS \
     const global input_t *restrict input, long input_offset, global output_t *restrict output, \
-    long output_offset, long planes, long input_plane, long input_row, long output_plane, long output_row, \
-    int channels, acc_t fill, acc_t count, acc_t inverse, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x)
-#define PLANE {input + input_offset, output + output_offset, (index_t)planes, (index_t)input_plane, \
-    (index_t)input_row, (index_t)output_plane, (index_t)output_row, channels, fill, count, inverse, \
-    AXIS(y), AXIS(x)}
+    long output_offset, const PlaneNumbers given, AXIS_PARAMETERS(y), AXIS_PARAMETERS(x)
+#define PLANE {input + input_offset, output + output_offset, (index_t)given.planes, (index_t)given.input_plane, \
+    (index_t)given.input_row, (index_t)given.output_plane, (index_t)given.output_row, given.channels, given.fill, \
+    given.count, given.inverse, AXIS(y), AXIS(x)}
 
 // The index of the element that position i reads under the border mode, or -1 for the fill value. Positions beyond
 // the halo reach no output, and get some valid index.
