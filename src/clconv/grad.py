@@ -121,9 +121,7 @@ def _sum(
         copy_into(output, view(zero, lambda array: np.broadcast_to(array, output.shape)))
         return
     problem = _problem(settings, x._layout, gradient._layout, output._layout)
-    planner.plan_for(problem, call.device, algorithm).run(
-        {"input": x, "gradient": gradient, "output": output}
-    )
+    planner.run(problem, call.device, algorithm, {"input": x, "gradient": gradient, "output": output})
 
 
 @lru_cache(maxsize=1024)

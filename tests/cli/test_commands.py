@@ -12,8 +12,8 @@ import clconv
 from clconv.cli import ceilings, main
 from clconv.cli.layers import Layer, in_sets, read_layers
 from clconv.core.errors import DeviceError
+from clconv.ops.conv.problem import ConvProblem
 from clconv.planning import store, tuner
-from clconv.planning.verifier import Verifier
 from clconv.runtime.device import Device, capabilities_of
 
 HEADER = "in_channels,height,width,out_channels,kernel_h,kernel_w"
@@ -142,7 +142,7 @@ def test_bench(run, device):
 
 def test_bench_gives_no_rate_for_a_wrong_result(run, monkeypatch):
     monkeypatch.setattr(ceilings, "measure", lambda *arguments: ceilings.Ceilings(1e9, 1e9, None))
-    monkeypatch.setattr(Verifier, "_reference", lambda self, points: np.ones(points.shape[1]))
+    monkeypatch.setattr(ConvProblem, "reference", lambda self, operands, points: np.ones(len(points[0])))
     status, out, errors = run("bench small.csv")
     assert (status, errors) == (1, ["clconv: 1 of 1 runs failed"])
     assert "has an error of" in out

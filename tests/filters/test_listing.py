@@ -25,17 +25,10 @@ FILTERS = {
 def test_a_filter_lists_the_problems_that_it_runs(name, device, monkeypatch):
     planned, listed = [], []
 
-    class Plan:
-        def __init__(self, problem, *_):
-            planned.append(problem)
-
-        def run(self, operands):
-            pass
-
     def at_once(what, x, result, *_):
         y = empty(device, x.shape, result)
         listed.extend(what.problems(x._layout, y._layout, device))
-        what.run(x, y, None, ON_DEVICE._replace(plan_for=Plan))
+        what.run(x, y, None, ON_DEVICE._replace(run=lambda problem, *_: planned.append(problem)))
 
     monkeypatch.setattr("clconv.filtering.apply._at_once", at_once)
     FILTERS[name](clconv.asarray(np.ones((9, 24, 4), np.uint8), device=device)[:, ::2])

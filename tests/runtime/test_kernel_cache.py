@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from clconv.runtime import compiler as compiler_module
-from clconv.runtime.compiler import Compiler, kernel_folder
+from clconv.runtime.compiler import Compiler
+from clconv.runtime.files import kernel_folder
 
 SOURCE = "kernel void one(global int *x) { *x = 1; }"
 
@@ -96,7 +97,7 @@ def test_a_fragile_driver_frees_no_program_during_a_build(device, monkeypatch):
         events.append("began")
         in_use.clear()  # as another thread might
         events.append("ended")
-        return Handle()
+        return compiler_module.CompiledProgram(Handle(), b"")
 
     monkeypatch.setattr(compiler, "_load", load)
     in_use = []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clconv.graph import Graph, ProgramCache
-from clconv.graph.lowering import LoweringContext, lower
+from clconv.graph.lowering import LoweringContext, lower, place
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
@@ -46,7 +46,8 @@ def steps(device, network, *arrays, any_layout=True, **options):
     """What would run, without compiling it."""
     graph = Graph(is_exact=options.get("is_exact", False))
     builder(network, arrays, any_layout)(graph)
-    return lower(graph, LoweringContext(device, **options))[0]
+    context = LoweringContext(device, **options)
+    return lower(place(graph, context)[0], context)
 
 
 def operators(program):

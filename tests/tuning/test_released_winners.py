@@ -35,7 +35,8 @@ WINNERS = [
 
 
 @pytest.mark.parametrize(("kind", "of", "algorithm"), WINNERS)
-def test_the_winner_still_wins(results, kind, of, algorithm):
+def test_the_winner_still_wins(results, kind, of, algorithm, monkeypatch):
+    monkeypatch.setattr(planner, "known_failure", lambda recipe, device: None)  # the device has no driver
     shutil.copytree(FILES, results)
     problem = PROBLEMS[of](DEPTHWISE if algorithm == "depthwise" else DENSE)
     device = SimpleNamespace(

@@ -28,7 +28,8 @@ def chosen(problem, device):
     return planner.choose(problem, device)[0].parameters.speed
 
 
-def test_version_1_is_found_and_used(results):
+def test_version_1_is_found_and_used(results, monkeypatch):
+    monkeypatch.setattr(planner, "known_failure", lambda recipe, device: None)  # the device has no driver
     features = frozenset({"half", "float64"})
     capabilities = Capabilities("gpu", 20, 1.5e9, 1, 16, 49152, 1024, 2**31, (16384, 16384), features)
     backend = SimpleNamespace(capabilities=capabilities)

@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 
 #: The names of the files that may be deleted. The folder may hold a user's other files too.
 _OUR_FILES = re.compile(
-    r"[0-9a-f]{64}\.bin|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.(\d+-)?[0-9a-f]{32}\.partial"
+    r"[0-9a-f]{64}\.(bin|verdict)|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.(\d+-)?[0-9a-f]{32}\.partial"
 )
 
 
 class Part(StrEnum):
     kernels = "kernels"
     tuning = "tuning"
+    verdicts = "verdicts"
 
 
 def cache(
@@ -34,14 +35,16 @@ def cache(
 ) -> None:
     """Show or clear the compiled kernels and the tuning results."""
     from ..planning import store
-    from ..runtime.compiler import kernel_folder
-    from ..runtime.files import cache_folder
+    from ..runtime import verdicts
+    from ..runtime.files import cache_folder, kernel_folder
     from ..runtime.memory import readable_size
 
     if only and not clear:
         raise ArgumentError("--only goes with --clear")
     folders = {Part.kernels: kernel_folder(), Part.tuning: store.results_folder()}
     deleted = [path for part in folders if clear and only in (None, part) for path in _files(folders[part])]
+    if only == Part.verdicts:
+        deleted = [path for path in _files(kernel_folder()) if path.suffix == verdicts.SUFFIX]
     for path in deleted:
         try:
             path.unlink(missing_ok=True)
@@ -54,6 +57,7 @@ def cache(
         "folder": str(cache_folder()),
         "deleted": len(deleted),
         "kernels": {"count": len(kernels), "bytes": sum(map(_size, kernels))},
+        "failed_kernels": verdicts.stored_failures(),
         "tuning": results,
         "set_aside": [str(path) for path in _files(store.results_folder()) if path.suffix == store.SET_ASIDE],
     }
@@ -62,6 +66,10 @@ def cache(
         return
     lines = [f"Folder: {report['folder']}", *[f"Deleted files: {len(deleted)}"] * clear]
     lines.append(f"Compiled kernels: {len(kernels)}, {readable_size(report['kernels']['bytes'])}")
+    lines += [
+        "  Passed over on {device} ({driver}): one that {failure}".format_map(f)
+        for f in report["failed_kernels"]
+    ]
     lines.append(f"Tuning results: {len(results)}")
     for result in results:
         if (heading := f"{result['device']} ({result['driver']})") not in lines:

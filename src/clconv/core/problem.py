@@ -1,8 +1,11 @@
 """The two interfaces that every operator implements, so that one planner and one tuner serve them all."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from .capabilities import Capabilities
 from .layout import Array, Layout, Shape
@@ -12,6 +15,11 @@ from .window import Padding, Windows
 P = TypeVar("P", bound="Problem")
 #: An algorithm's parameters: a NamedTuple of ints, bools and strings.
 T = TypeVar("T", bound=NamedTuple)
+
+#: The largest output that a check compares whole, and the most multiply-adds that its reference may take as matrix
+#: products. Beyond them it takes a sample.
+MOST_CHECKED_ELEMENTS = 2**22
+MOST_CHECKED_PRODUCTS = 2**34
 
 
 class Problem(ABC):
@@ -41,6 +49,22 @@ class Problem(ABC):
     def for_tuning(self) -> "Problem":
         """The problem to measure in place of this one, if `reference` cannot follow this one."""
         return self
+
+    def for_checking(self) -> "Problem":
+        """This problem, with any argument changed for which random data would give no sound reference."""
+        return self
+
+    def trials(self) -> "Iterable[Problem]":
+        """`for_checking` at other sizes, from a small one up. A check runs the first that has the same kernels."""
+        return ()
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        """All of the output in float64, or None if that would take more than about a second."""
+        shape = self.operands()["output"].shape
+        if math.prod(shape) > MOST_CHECKED_ELEMENTS:
+            return None
+        points = np.indices(shape).reshape(len(shape), -1)
+        return np.asarray(self.reference(operands, tuple(points)), np.float64).reshape(shape)
 
     def reuse_key(self) -> Hashable:
         """Equal for problems so alike that the choice for one is worth trying first for the other."""
@@ -105,6 +129,10 @@ class Algorithm(ABC, Generic[P, T]):
     def is_default_on(self, device: Capabilities) -> bool:
         """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
         return True
+
+    def for_fallback(self) -> "Algorithm[P, T]":
+        """The form to use once a kernel for the problem has failed. Its parameters must decide all of its kernels."""
+        return self
 
 
 def refusal_of(algorithm: Algorithm[P, Any], problem: P, device: Capabilities) -> str | None:

@@ -1,6 +1,7 @@
 """A recipe is plain data: the kernels that serve a problem, and what each of their arguments is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -95,10 +96,14 @@ class Recipe:
     def packed(self) -> list[Packed]:
         return list(dict.fromkeys(a for a in self._arguments() if isinstance(a, Packed)))
 
+    @cached_property
+    def every_launch(self) -> tuple[Launch, ...]:
+        """Its own launches, and those that pack its weights."""
+        return *self.launches, *(packed.launch for packed in self.packed)
+
     @property
     def sources(self) -> list[str]:
-        launches = [*self.launches, *(packed.launch for packed in self.packed)]
-        return list(dict.fromkeys(launch.source for launch in launches))
+        return list(dict.fromkeys(launch.source for launch in self.every_launch))
 
     @property
     def scratch_bytes(self) -> int:

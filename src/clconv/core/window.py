@@ -1,7 +1,7 @@
 """The sliding window of a convolution or a pool. A layer has one `Window` for each spatial axis."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -65,6 +65,17 @@ class Window(NamedTuple):
         before = self.padding[0]
         return self._replace(padding=(before, self.extent(length) - before - result))
 
+    def meeting(self, tap: int, length: int, outputs: int) -> tuple[slice, slice]:
+        """The inputs that one tap touches, and the outputs for which it does."""
+        shift = tap * self.dilation - self.padding[0]
+        first = max(0, -(shift // self.stride))
+        end = min(outputs, (length - 1 - shift) // self.stride + 1)
+        if end <= first:
+            return slice(0), slice(0)
+        return slice(first * self.stride + shift, (end - 1) * self.stride + shift + 1, self.stride), slice(
+            first, end
+        )
+
     def positions(self, outputs: int) -> Array:
         """(outputs, size): where each tap of each window lies in the input. Those in the padding lie outside it."""
         starts = np.arange(outputs) * self.stride - self.padding[0]
@@ -85,6 +96,14 @@ def windows_of(
     ones, unpadded = (1,) * len(size), ((0, 0),) * len(size)
     axes = zip(size, stride or ones, dilation or ones, padding or unpadded, strict=True)
     return tuple(map(Window._make, axes))
+
+
+def meeting(
+    windows: Windows, tap: Sequence[int], size: Sequence[int], out_size: Sequence[int]
+) -> tuple[Any, Any]:
+    """`Window.meeting` along the last axes, as an index into the input and one into the output."""
+    inputs, outputs = zip(*map(Window.meeting, windows, tap, size, out_size), strict=True)
+    return (..., *inputs), (..., *outputs)
 
 
 def with_same_padding(windows: Windows, lengths: Sequence[int]) -> Windows:

@@ -1,17 +1,13 @@
 """How a filter takes memory and enqueues work: on the device, or in a dry run that only lists its problems."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from ..core.layout import DType, Layout, Shape
 from ..core.problem import Problem
-from ..planning.planner import plan_for
+from ..planning.planner import run
 from ..runtime.device import Device
 from ..runtime.tensor import Tensor, allocate, copy_into, empty
-
-
-class Runnable(Protocol):
-    def run(self, operands: Mapping[str, Tensor]) -> None: ...
 
 
 class Executor(NamedTuple):
@@ -20,15 +16,10 @@ class Executor(NamedTuple):
     empty: Callable[[Device, Shape, DType, Sequence[int] | None], Tensor]
     allocate: Callable[[Device, Layout], Tensor]
     copy_into: Callable[[Tensor, Tensor], Tensor]
-    plan_for: Callable[[Problem, Device, str | None], Runnable]
+    run: Callable[[Problem, Device, str | None, Mapping[str, Tensor]], None]
 
 
-ON_DEVICE = Executor(empty, allocate, copy_into, plan_for)
-
-
-class _Idle:
-    def run(self, operands: Mapping[str, Tensor]) -> None:
-        pass
+ON_DEVICE = Executor(empty, allocate, copy_into, run)
 
 
 def dry_run(found: list[Problem]) -> Executor:
@@ -37,13 +28,12 @@ def dry_run(found: list[Problem]) -> Executor:
     def allocate_nothing(device: Device, layout: Layout) -> Tensor:
         return Tensor(device, None, layout)
 
-    def note(problem: Problem, device: Device, algorithm: str | None) -> Runnable:
+    def note(problem: Problem, device: Device, algorithm: str | None, operands: Mapping[str, Tensor]) -> None:
         found.append(problem)
-        return _Idle()
 
     return Executor(
         empty=lambda device, shape, dtype, order: allocate_nothing(device, Layout.dense(shape, dtype, order)),
         allocate=allocate_nothing,
         copy_into=lambda target, origin: target,
-        plan_for=note,
+        run=note,
     )

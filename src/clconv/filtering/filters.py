@@ -204,7 +204,7 @@ def _follow(route: Sequence[Stage], x: Tensor, y: Tensor, algorithm: str | None,
         if stage.problem is None:
             executor.copy_into(target, x)
         else:
-            executor.plan_for(stage.problem, device, algorithm).run({"input": x, "output": target})
+            executor.run(stage.problem, device, algorithm, {"input": x, "output": target})
         x = target
 
 
@@ -226,6 +226,6 @@ def _pointwise(
     channels = x.shape[-1] if by_pixel else 1
     given, result = (Layout.dense((x.size // channels, channels), one.dtype) for one in (x, y))
     operands = {"input": x, "other": x if other is None else other, "output": target}
-    executor.plan_for(PointwiseProblem(step, given, result, unit), x.device, None).run(operands)
+    executor.run(PointwiseProblem(step, given, result, unit), x.device, None, operands)
     if target is not y:
         executor.copy_into(y, target)

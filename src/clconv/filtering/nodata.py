@@ -62,7 +62,7 @@ class WithoutNodata(Filter):
 
         def run_step(step: NodataStep, **operands: Tensor) -> None:
             problem = NodataProblem(step, image, acc_type, self.nodata, self.blur.plain_sums)
-            executor.plan_for(problem, x.device, None).run({"input": x, **operands})
+            executor.run(problem, x.device, None, {"input": x, **operands})
 
         masked, totals, weights = (executor.empty(x.device, x.shape, acc_type, order) for _ in range(3))
         blur_values, blur_weights = self._blurs()

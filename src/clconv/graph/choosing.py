@@ -7,6 +7,7 @@ from ..planning.choice import Choice
 from ..planning.ranking import algorithm_names
 from ..planning.reuse import EarlierChoices
 from ..runtime.device import Device, caches_of, capabilities_of
+from ..runtime.fallback import known_failure
 
 
 class Chooser:
@@ -15,13 +16,17 @@ class Chooser:
         self._earlier = EarlierChoices(device)
 
     def choose(self, problem: Problem) -> tuple[Choice, Recipe]:
-        """The choice and its recipe. They are cached with the device's plans, so that tuning invalidates them."""
+        """A choice that is not known to fail, and its recipe.
+
+        They are cached with the device's plans, so that tuning invalidates them.
+        """
         kept, key = caches_of(self._device).plans, (problem, self._algorithm, "recipe")
         found: tuple[Choice, Recipe] | None = kept.get(key)
-        if found is None:
-            choice = self._as_before(problem) or self._afresh(problem)
-            found = choice, choice.recipe(problem, capabilities_of(self._device))
-            kept.remember(key, found)
+        if found is None and (earlier := self._as_before(problem)):
+            found = kept.remember(key, (earlier, earlier.recipe(problem, capabilities_of(self._device))))
+        if found is None or known_failure(found[1], self._device):
+            choice = self._afresh(problem)
+            found = kept.remember(key, (choice, choice.recipe(problem, capabilities_of(self._device))))
         self._earlier.remember(problem, found[0])
         return found
 

@@ -1,11 +1,14 @@
 """The IR: typed values, the nodes that make them, and the interface of a kind of node."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from ..core.capabilities import Capabilities
+from ..core.comparison import Expected
 from ..core.layout import CHANNELS_LAST, Array, DType, Layout, Shape
 from ..core.problem import Problem
 from ..core.recipe import Recipe
@@ -90,6 +93,8 @@ class Op:
     #: Float32 results then take that type too, unless `keeps_float32`.
     multiplies: ClassVar[bool] = False
     keeps_float32: ClassVar[bool] = False
+    #: Whether an op that lowers to a recipe has `trials` and `expected`, by which its kernels are checked.
+    has_reference: ClassVar[bool] = False
 
     @property
     def name(self) -> str:
@@ -120,6 +125,17 @@ class Op:
 
     def fold(self, *arrays: Array) -> Array:
         """Optional constant folding: computes the single result on the host. An op that has it must be hashable."""
+        raise NotImplementedError
+
+    def trials(self, layouts: Mapping[str, Layout]) -> "Iterable[tuple[Op, Mapping[str, Layout]]]":
+        """The same work at other sizes, from a small one up. A check runs the first that has the same kernels."""
+        raise NotImplementedError
+
+    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+        """Overwrites those of a check's random inputs that must be indices."""
+
+    def expected(self, arrays: Mapping[str, Array]) -> Mapping[str, Expected]:
+        """The reference for each result. `arrays` has the inputs' values and the results' shapes."""
         raise NotImplementedError
 
 

@@ -1,5 +1,6 @@
 """Lowers a graph to steps: each is a recipe, with the places of its operands. This touches no device memory."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,15 +10,18 @@ from ..core.layout import DType, Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..ops.conv.problem import ConvProblem
+from ..planning.checking import attempt_at
 from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of, memory_of
+from ..runtime.fallback import Attempt, first_without_failure, known_failure
 from .builder import Graph
+from .checking import linked_attempt, plain_attempts
 from .choosing import Chooser
 from .ir import Node, Target
 from .passes import optimise
 from .passes.directions import running_backwards
-from .passes.images import linked_recipes
-from .passes.placement import Place, place_values
+from .passes.images import image_links
+from .passes.placement import Place, Placed, place_values
 from .passes.ranges import WeightRanges
 
 
@@ -42,14 +46,18 @@ class Step(NamedTuple):
 
     node: Node
     places: dict[str, Place]
-    recipe: Recipe
+    attempt: Attempt
     #: Set if the planner chose the recipe, and None if the node wrote its own.
     problem: Problem | None = None
     choice: Choice | None = None
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.attempt.recipe
 
-def lower(graph: Graph, context: LoweringContext) -> tuple[list[Step], list[Layout]]:
-    """Optimises the graph, places its values and chooses its kernels. Returns the steps and the outputs' layouts."""
+
+def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[Layout]]:
+    """Optimises the graph and places its values, whatever kernels will run. Also returns the outputs' layouts."""
     device, target = context.device, context.target
     optimise(
         graph,
@@ -62,28 +70,56 @@ def lower(graph: Graph, context: LoweringContext) -> tuple[list[Step], list[Layo
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
             raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")
     placed, outputs = place_values(graph)
-    steps = []
     for node, places in placed:
-        for place in places.values():
-            memory_of(device).check(place.block.nbytes, f"an array of {node.label or node.op.name!r}")
-        allowed = target._replace(allows_tf32=False, is_exact=True) if node.is_exact else target
-        work = node.op.lower({name: place.layout for name, place in places.items()}, allowed)
-        if isinstance(work, Recipe):
-            steps.append(Step(node, places, work))
-        else:
-            choice, recipe = context.chooser.choose(work)
-            steps.append(Step(node, places, recipe, work, choice))
+        for where in places.values():
+            memory_of(device).check(where.block.nbytes, f"an array of {node.label or node.op.name!r}")
+    return placed, outputs
+
+
+def lower(placed: Sequence[Placed], context: LoweringContext) -> list[Step]:
+    """Chooses kernels that are not known to fail. After a failure it is called again."""
+    device, steps = context.device, [_step(node, places, context) for node, places in placed]
     convolutions = {
         index: (step.problem, step.choice)
         for index, step in enumerate(steps)
         if isinstance(step.problem, ConvProblem) and step.choice
     }
-    in_images = {i: (p, c.parameters) for i, (p, c) in convolutions.items() if c.algorithm.can_link_images}
-    recipes = linked_recipes(placed, in_images, target.device)
+    attempts = _linked_attempts(placed, convolutions, device)
     reversible = {index for index, (_, choice) in convolutions.items() if choice.algorithm.can_run_backwards}
     for index in running_backwards(placed, reversible):
         problem, choice = convolutions[index]
-        recipes[index] = choice.recipe(replace(problem, runs_backwards=True), target.device)
-    return [
-        step._replace(recipe=recipes.get(index, step.recipe)) for index, step in enumerate(steps)
-    ], outputs
+        backwards = attempt_at(replace(problem, runs_backwards=True), choice, device)
+        if not known_failure(backwards.recipe, device):
+            attempts[index] = backwards
+    return [step._replace(attempt=attempts.get(index, step.attempt)) for index, step in enumerate(steps)]
+
+
+def _step(node: Node, places: dict[str, Place], context: LoweringContext) -> Step:
+    device, layouts = context.device, {name: where.layout for name, where in places.items()}
+    target = context.target._replace(allows_tf32=False, is_exact=True) if node.is_exact else context.target
+    work = node.op.lower(layouts, target)
+    if isinstance(work, Recipe):
+        attempts = plain_attempts(node, layouts, target, device, work)
+        return Step(node, places, first_without_failure(attempts, device, node.op.name))
+    choice, recipe = context.chooser.choose(work)
+    return Step(node, places, attempt_at(work, choice, device, recipe), work, choice)
+
+
+def _linked_attempts(
+    placed: Sequence[Placed], convolutions: Mapping[int, tuple[ConvProblem, Choice]], device: Device
+) -> dict[int, Attempt]:
+    """For the layers that pass values on in images. One whose linked kernel has failed runs unlinked."""
+    layers = {
+        index: problem
+        for index, (problem, choice) in convolutions.items()
+        if choice.algorithm.can_link_images
+    }
+    while True:
+        attempts = {
+            index: linked_attempt(*convolutions[index], links, device)
+            for index, links in image_links(placed, layers).items()
+        }
+        failed = {index for index, attempt in attempts.items() if known_failure(attempt.recipe, device)}
+        if not failed:
+            return attempts
+        layers = {index: problem for index, problem in layers.items() if index not in failed}

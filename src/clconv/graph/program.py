@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -20,20 +20,23 @@ from ..runtime.binder import (
     Binding,
     BufferSlot,
     Fixed,
+    LaunchError,
     LaunchWithBindings,
     TensorSlot,
     packing_launch,
 )
 from ..runtime.device import memory_of
+from ..runtime.fallback import Attempt, first_working
 from ..runtime.tensor import Tensor, allocate, copy_into, empty
 from ..runtime.timing import device_seconds
 from ..runtime.transfer_scope import TransferScope
 from .builder import Graph
 from .ir import order_of
-from .lowering import LoweringContext, Step, lower
+from .lowering import LoweringContext, Step, lower, place
 from .model_memory import Held, ModelMemory
 from .outputs import writable_in_place
 from .passes.memory import share_buffers
+from .passes.placement import Placed
 
 _PROFILED_RUNS = 7
 
@@ -66,30 +69,53 @@ class Program:
     """
 
     def __init__(self, graph: Graph, memory: ModelMemory, context: LoweringContext) -> None:
-        self._memory, self.device = memory, memory.device
-        steps, outputs = lower(graph, context)
+        self._memory, self._context, self.device = memory, context, memory.device
+        placed, outputs = place(graph, context)
         self.inputs, self.outputs = tuple(graph.inputs.values()), tuple(outputs)
-        self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
-        build_all((text for step in steps for text in step.recipe.sources), self.device)
-        self._images: dict[Hashable, Held] = {}
-        #: References that keep this program's constants, packed weights and images alive.
-        self._held: set[Held] = set()
-        bound = [self._launches(step) for step in steps]
-        self._binder = Binder([launch for launches in bound for launch in launches], self.device)
-        #: A profile row for each step. `profile` fills in the times.
-        self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]
-        self._working_indices, sizes = share_buffers([_working(launches) for launches in bound])
-        memory.reserve(sizes)
-        #: The value of `ModelMemory.generation` when the working buffers were last bound.
-        self._generation: int | None = None
-        #: The device memory that a run needs: weights, working memory, inputs and outputs.
-        self.peak_bytes = (
-            sum(sizes) + sum(h.nbytes for h in self._held) + sum(x.nbytes for x in self.inputs + self.outputs)
-        )
         #: This scope always copies and never borrows host memory, so it has no state and threads may share it.
         self._uploads = TransferScope(self.device, may_borrow=False)
+        #: What it takes to choose other kernels. It is dropped once the driver has accepted every launch.
+        self._placed: list[Placed] | None = placed
+        self._choose_kernels(placed, lambda: None)
 
-    def _launches(self, step: Step) -> list[LaunchWithBindings]:
+    def _choose_kernels(self, placed: list[Placed], launch: Callable[[], None]) -> None:
+        """Builds, checks and binds the best kernels that are not known to fail, until `launch` succeeds."""
+        steps: list[Step] = []
+
+        def pick() -> list[Attempt]:
+            steps[:] = lower(placed, self._context)
+            build_all((text for step in steps for text in step.recipe.sources), self.device)
+            return [step.attempt for step in steps]
+
+        def use() -> None:
+            self._adopt(steps)
+            launch()
+
+        first_working(self.device, pick, use)
+
+    def _adopt(self, steps: Sequence[Step]) -> None:
+        images: dict[Hashable, Held] = {}
+        held: set[Held] = set()
+        bound = [self._launches(step, images, held) for step in steps]
+        binder = Binder([launch for launches in bound for launch in launches], self.device)
+        working_indices, sizes = share_buffers([_working(launches) for launches in bound])
+        self._memory.reserve(sizes)
+        self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
+        #: A profile row for each step. `profile` fills in the times.
+        self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]
+        #: The device memory that a run needs: weights, working memory, inputs and outputs.
+        self.peak_bytes = (
+            sum(sizes) + sum(h.nbytes for h in held) + sum(x.nbytes for x in self.inputs + self.outputs)
+        )
+        with self._memory.lock:
+            #: The value of `ModelMemory.generation` when the working buffers were last bound.
+            self._generation: int | None = None
+            #: `_held` keeps this program's constants, packed weights and images alive.
+            self._binder, self._working_indices, self._held = binder, working_indices, held
+
+    def _launches(
+        self, step: Step, images: dict[Hashable, Held], kept: set[Held]
+    ) -> list[LaunchWithBindings]:
         """The step's launches with their bindings. Constant weights are packed now, and others on each run."""
         allocator, memory = memory_of(self.device), self._memory
         packed: dict[Packed, Binding] = {}
@@ -108,7 +134,7 @@ class Program:
             return TensorSlot(block.external, offset)
 
         def fixed(held: Held) -> Fixed:
-            self._held.add(held)
+            kept.add(held)
             return Fixed(held.memory)
 
         def temporary(name: Hashable, storage: int | Image) -> Binding:
@@ -116,14 +142,14 @@ class Program:
                 allocator.check(storage, "the algorithm's working memory")
                 return BufferSlot(_Working((token, name), storage))
             key = name if isinstance(name, str) else None, storage
-            if key not in self._images:
-                self._images[key] = Held(allocator.allocate(storage), storage_bytes(storage))
-            return fixed(self._images[key])
+            if key not in images:
+                images[key] = Held(allocator.allocate(storage), storage_bytes(storage))
+            return fixed(images[key])
 
         launches = []
         for wanted in step.recipe.packed:
             read = [step.places[a.name] for a in wanted.launch.arguments if isinstance(a, Operand)]
-            keys = [(place.block.constant.key, place.layout) for place in read if place.block.constant]
+            keys = [(where.block.constant.key, where.layout) for where in read if where.block.constant]
             if len(keys) == len(read):
                 packed[wanted] = fixed(
                     memory.kept((wanted, *keys), partial(memory.pack, wanted, step.places))
@@ -160,14 +186,28 @@ class Program:
             return scope.fetch(self._enqueue(self._inputs(inputs, scope), self._new_outputs()))
 
     def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
-        with self._memory.lock:
-            self._bind(inputs + outputs)
-            self._binder.enqueue()
+        placed = self._placed
+        try:
+            with self._memory.lock:
+                self._bind(inputs + outputs)
+                self._binder.enqueue()
+        except LaunchError:
+            if placed is None:
+                raise
+            # No output is also an input, so the run can start again.
+            self._choose_kernels(placed, partial(self._launch, inputs + outputs))
+        self._placed = None
         return outputs
+
+    def _launch(self, tensors: list[Tensor]) -> None:
+        with self._memory.lock:
+            self._bind(tensors)
+            self._binder.enqueue()
 
     def profile(self, inputs: Sequence[Tensor | Array]) -> list[LayerTime]:
         """The time of each step: on a GPU when it is repeated without a gap, and on a CPU within whole runs."""
-        tensors = self._inputs(inputs, self._uploads) + self._new_outputs()
+        given = self._inputs(inputs, self._uploads)
+        tensors = given + self._enqueue(given, self._new_outputs())  # a first run may change the kernels
         ends = list(accumulate(layer.launches for layer in self.layers))
         calls = [partial(self._binder.enqueue, slice(*part)) for part in zip([0, *ends], ends, strict=False)]
 

@@ -196,7 +196,7 @@ def conv2d(
         operands = settings.place(call, input, residual, out)
         if operands["output"].size:
             operands |= _read_weights(call, weight, bias, operands["input"].dtype)
-            planner.plan_for(settings.problem(_layouts(operands)), call.device, algorithm).run(operands)
+            planner.run(settings.problem(_layouts(operands)), call.device, algorithm, operands)
         return call.result()
 
 
@@ -281,21 +281,29 @@ class Conv2d:
             output = operands["output"]
             if output.size:
                 key = call.device, *[tensor._layout for tensor in operands.values()]
-                bound = self._bound.get(key) or self._bound.remember(key, self._bind(call, operands))
-                bound.plan.run(operands, bound.packed)
+                if bound := self._bound.get(key):
+                    bound.plan.run(operands, bound.packed)
+                else:
+                    bound = self._bound.remember(key, self._first_run(call, operands))
                 if signature and x.dtype == output.dtype and (residual is None or residual.dtype == x.dtype):
                     self._repeated.remember(signature, bound)
             return call.result()
 
-    def _bind(self, call: Call, operands: dict[str, Tensor]) -> _Bound:
+    def _first_run(self, call: Call, operands: dict[str, Tensor]) -> _Bound:
         output = operands["output"]._layout
         weights = _read_weights(call, self._weight, self._bias, output.dtype)
-        plan = planner.plan_for(
-            self._settings.problem(_layouts(operands | weights)), call.device, self._algorithm
-        )
-        with self._lock:
-            packed = plan.pack(weights, self._packed.setdefault(call.device, {}))
-        return _Bound(plan, packed, output, output.nbytes, memory_of(call.device))
+
+        def pack_and_run(plan: Plan) -> _Bound:
+            with self._lock:
+                kept = self._packed.setdefault(call.device, {})
+                new = dict(kept)  # so that weights packed for a kernel that fails are freed
+                packed = plan.pack(weights, new)
+                planner.run_first(plan, operands, packed)
+                kept |= new
+            return _Bound(plan, packed, output, output.nbytes, memory_of(call.device))
+
+        problem = self._settings.problem(_layouts(operands | weights))
+        return planner.with_plan(problem, call.device, self._algorithm, pack_and_run)
 
     def _problem(self, x: Any) -> tuple[ConvProblem, Device]:
         x = as_array("input", x)

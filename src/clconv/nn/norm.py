@@ -69,7 +69,7 @@ def batch_norm(
             operands |= {names.get(name, name): call.read(term, term_type) for name, term in terms.items()}
             layouts = {name: tensor._layout for name, tensor in operands.items()}
             problem = NormProblem(**layouts, eps=eps, activation=record)
-            planner.plan_for(problem, call.device, algorithm).run(operands)
+            planner.run(problem, call.device, algorithm, operands)
         return call.result()
 
 

@@ -102,5 +102,5 @@ def _pool(
         arguments.check_apart(out, "the input", input)
         if y.size:
             problem = PoolProblem(kind, _batched(x._layout), _batched(y._layout), windows, counts_padding)
-            planner.plan_for(problem, call.device, algorithm).run({"input": x, "output": y})
+            planner.run(problem, call.device, algorithm, {"input": x, "output": y})
         return call.result()

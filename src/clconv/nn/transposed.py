@@ -97,7 +97,7 @@ def run_transposed(
     if operands["output"].size:
         operands |= {"input": call.read(input, dtype), **_read_weights(call, weight, bias, dtype)}
         problem = _problem(settings, windows, tuple((n, t._layout) for n, t in operands.items()))
-        planner.plan_for(problem, call.device, algorithm).run(operands)
+        planner.run(problem, call.device, algorithm, operands)
     return call.result()
 
 

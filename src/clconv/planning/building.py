@@ -14,10 +14,10 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from ..core.errors import Error
-from ..runtime.compiler import Compiler, kernel_folder
+from ..runtime.compiler import Compiler
 from ..runtime.device import Device, compiler_of, devices, new_compiler
 from ..runtime.drivers import is_apple
-from ..runtime.files import cache_folder, is_writable, remove_partial_files
+from ..runtime.files import cache_folder, is_writable, kernel_folder, remove_partial_files
 from ..runtime.partial_files import removed_on_termination
 from ..runtime.threads import ThreadPool
 

@@ -17,13 +17,15 @@ class Choice:
     parameters: Any
     #: The cost model's estimate.
     seconds: float
+    #: For a fallback: the device's `lower_limits` that it was chosen for.
+    limits: Capabilities | None = None
 
     def recipe(self, problem: Problem, device: Capabilities) -> Recipe:
-        return self.algorithm.recipe(problem, device, self.parameters)
+        return self.algorithm.recipe(problem, self.limits or device, self.parameters)
 
     def __str__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.parameters._asdict().items())
-        return f"{self.algorithm.name}({settings})"
+        return f"{self.algorithm.name}({settings}){' within lower limits' * bool(self.limits)}"
 
 
 def check_name(name: object, algorithms: Sequence[Algorithm[Any, Any]]) -> None:

@@ -7,14 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.element_types import is_float
-from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape, round_up
+from ..core.layout import Array, DType, Layout, Shape, round_up
 from ..runtime.call import overlaps_itself
 from ..runtime.device import Device, memory_of
 from ..runtime.tensor import Tensor, copy_into, reinterpret, upload
+from ..runtime.trial import POISON, placement
 
-#: The byte that fills unwritten memory. An element made of it is NaN in every float type.
-POISON = 0xFF
-_MARGIN_BYTES = 1024
 #: A large array repeats values, about this many for each of its axes, so that the host's copy stays small.
 _DISTINCT_VALUES = 2**16
 
@@ -34,15 +32,6 @@ def random_operands(layouts: Mapping[str, Layout], device: Device) -> Operands:
             scale = math.prod(layout.shape[1:]) ** -0.5 if name == "weight" else 1.0
             operands.host[name], operands.device[name] = _random(layout, scale, device, rng)
     return operands
-
-
-def placement(layout: Layout) -> tuple[int, int]:
-    """Where `within_poison` puts the first element, and how many elements its buffer has."""
-    (low, high), itemsize = layout.extent, layout.dtype.itemsize
-    margin = _MARGIN_BYTES // itemsize
-    # Misalign it as far as the layout allows, to expose a kernel that assumes more alignment.
-    offset = round_up(margin - low, margin) + layout.alignment % FULL_ALIGNMENT // itemsize
-    return offset, offset + high + margin
 
 
 def within_poison(layout: Layout, device: Device, byte: int = POISON) -> Tensor:

@@ -1,31 +1,50 @@
 """From a problem to a plan, once for each distinct problem."""
 
-import os
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from ..core.errors import ArgumentError, DeviceError
+from ..core.activation import Activation
+from ..core.element_types import accumulator_type
+from ..core.errors import DeviceError
 from ..core.problem import Problem
-from ..runtime.device import Device, caches_of, capabilities_of
+from ..ops.common.lone_epilogue import lone_epilogue_recipe
+from ..runtime.call import may_share_memory
+from ..runtime.device import Device, caches_of, capabilities_of, compiler_of
+from ..runtime.fallback import Attempt, first_working, known_failure, none_left
 from ..runtime.plan import Plan
+from ..runtime.switches import switch
+from ..runtime.tensor import Tensor
 from . import store, tuner
 from .bar import progress_bar
+from .checking import attempt_at
 from .choice import Choice
+from .next_choice import next_choices
+from .operands import within_poison
 from .ranking import ranked
 from .reuse import choice_with_reuse
 from .store import Entry, Setting
 
-_SWITCH = {"": False, "0": False, "false": False, "no": False, "off": False}
-_SWITCH |= {"1": True, "true": True, "yes": True, "on": True}
+T = TypeVar("T")
 
 
 def choose(problem: Problem, device: Device, algorithm: str | None = None) -> tuple[Choice, str]:
-    """The choice for a problem, and where it came from."""
-    candidates = ranked(problem, device, algorithm)
+    """The choice for a problem, and where it came from. It is never one whose kernels are known to fail."""
+    candidates, capabilities = ranked(problem, device, algorithm), capabilities_of(device)
     entry = store.load(store.key_for(problem, device, algorithm))
-    if entry is None:
-        choice = choice_with_reuse(problem, device, candidates)
-        reused = "it was in use already, and its estimate is close to "
-        return choice, f"{reused * (choice != candidates[0])}the cost model's lowest estimate"
-    return _tuned(entry, candidates) or (_first_that_did_not_fail(entry, candidates), _untuned_reason(entry))
+    preferred, reason = _preferred(problem, device, candidates, entry)
+    if not (failure := known_failure(preferred.recipe(problem, capabilities), device)):
+        return preferred, reason
+    if failure.subject.stage == "build":
+        _require_sound_activation(problem, device)
+    # On some drivers the default stands in for a named algorithm.
+    name = algorithm if candidates[0].algorithm.name == algorithm else None
+    failed_tuning = {setting for setting, found in entry.measured.items() if found.failure} if entry else ()
+    for choice in next_choices(problem, capabilities, candidates, name):
+        is_ruled_out = not choice.limits and Setting.of(choice) in failed_tuning
+        if not is_ruled_out and not known_failure(choice.recipe(problem, capabilities), device):
+            return choice, f"the next choice, since {preferred} {failure.reason}"
+    way_out = "leave algorithm= out, " if name else ""
+    raise none_left(problem.tuning_key(), device, f"{preferred} {failure.reason}", way_out)
 
 
 def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -> Choice:
@@ -40,14 +59,58 @@ def goes_by_estimates(problem: Problem, device: Device, algorithm: str | None = 
     return not _tunes_every_call() and store.load(store.key_for(problem, device, algorithm)) is None
 
 
+def run(problem: Problem, device: Device, algorithm: str | None, operands: Mapping[str, Tensor]) -> None:
+    """Enqueues the problem's work."""
+    is_hashable = algorithm is None or isinstance(algorithm, str)
+    plan: Plan | None = caches_of(device).plans.get((problem, algorithm)) if is_hashable else None
+    if plan is not None and plan.has_launched:
+        plan.run(operands)
+    else:
+        with_plan(problem, device, algorithm, lambda plan: run_first(plan, operands))
+
+
 def plan_for(problem: Problem, device: Device, algorithm: str | None = None) -> Plan:
+    """A plan that is built and checked. If its launch then fails, that raises: `run` would take the next choice."""
+    return with_plan(problem, device, algorithm, lambda plan: plan)
+
+
+def with_plan(problem: Problem, device: Device, algorithm: str | None, use: Callable[[Plan], T]) -> T:
+    """Calls `use` with the problem's plan, and with that of the next choice for as long as a launch in it fails."""
     plans, key = caches_of(device).plans, (problem, algorithm)
-    plan: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None
-    if plan is None:
-        choice = choice_for(problem, device, algorithm)
-        plan = Plan(choice.recipe(problem, capabilities_of(device)), device)
-        plans.remember(key, plan)
-    return plan
+    cached: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None
+    if cached is not None and cached.has_launched:
+        return use(cached)
+    picked: list[Attempt] = []
+
+    def pick() -> list[Attempt]:
+        if cached is not None and not known_failure(cached.recipe, device):
+            picked[:] = [Attempt(f"the kernel for {problem.tuning_key()}", cached.recipe)]
+        else:
+            picked[:] = [attempt_at(problem, choice_for(problem, device, algorithm), device)]
+        return picked
+
+    def use_picked() -> T:
+        recipe = picked[0].recipe
+        return use(
+            plans.remember(key, cached if cached and cached.recipe is recipe else Plan(recipe, device))
+        )
+
+    return first_working(device, pick, use_picked)
+
+
+def run_first(plan: Plan, operands: Mapping[str, Tensor], packed: list[Any] | None = None) -> None:
+    """Runs a plan that may not have launched yet, such that another can take over if one of its launches fails.
+
+    The launches before that one may have written the output. That does harm only if the output is also an input, as a
+    residual can be, so then the plan first runs into other memory.
+    """
+    output = operands["output"]
+    if not plan.has_launched and len(plan.recipe.launches) > 1:
+        residual = operands.get("residual")
+        if residual is not None and may_share_memory(residual, output):
+            plan.run({**operands, "output": within_poison(output._layout, output.device)}, packed)
+    plan.run(operands, packed)
+    plan.has_launched = True
 
 
 def is_tuned(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
@@ -63,6 +126,25 @@ def tune_with_bar(
         report = tuner.tune(problem, device, algorithm, budget=budget, progress=progress)
     if report.winner is None:
         raise _nothing_passed(report.problem, device.name, report.default.choice, report.default.failure)
+
+
+def _require_sound_activation(problem: Problem, device: Device) -> None:
+    """Raises if a user's expression does not compile even alone, since then no other candidate would."""
+    if type(activation := getattr(problem, "activation", None)) is Activation:
+        dtype = accumulator_type(problem.operands()["output"].dtype)
+        compiler_of(device).programs(
+            lone_epilogue_recipe(activation, dtype, 1, capabilities_of(device)).sources
+        )
+
+
+def _preferred(
+    problem: Problem, device: Device, candidates: list[Choice], entry: Entry | None
+) -> tuple[Choice, str]:
+    if entry is None:
+        choice = choice_with_reuse(problem, device, candidates)
+        reused = "it was in use already, and its estimate is close to "
+        return choice, f"{reused * (choice != candidates[0])}the cost model's lowest estimate"
+    return _tuned(entry, candidates) or (_first_that_did_not_fail(entry, candidates), _untuned_reason(entry))
 
 
 def _tuned(entry: Entry, candidates: list[Choice]) -> tuple[Choice, str] | None:
@@ -103,7 +185,4 @@ def _nothing_passed(problem: str, device: str, first: Choice, failure: str | Non
 
 
 def _tunes_every_call() -> bool:
-    value = os.environ.get("CLCONV_TUNE", "")
-    if value.strip().lower() not in _SWITCH:
-        raise ArgumentError(f"CLCONV_TUNE is {value!r}; set it to 1 or 0")
-    return _SWITCH[value.strip().lower()]
+    return bool(switch("CLCONV_TUNE"))

@@ -16,6 +16,7 @@ from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..core.source import expanded
 from ..runtime.device import Device, caches_of, capabilities_of
+from ..runtime.fallback import known_failure
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
 from . import store
@@ -106,7 +107,11 @@ class _TuningRun:
                 self._transient_failures[setting] = _brief(error)
                 continue
             earlier = stored.measured.get(setting)
-            if earlier and earlier.kernels == _digest(self._recipes[setting]):
+            if failure := known_failure(self._recipes[setting], device):
+                # It may have crashed the process. The verdict has a file of its own, so it is not stored here too.
+                self._transient_failures[setting] = failure.reason
+                del self._recipes[setting]
+            elif earlier and earlier.kernels == _digest(self._recipes[setting]):
                 self._measured[setting] = earlier
         self._winner = stored.winner if stored.winner in self._measured else None
         self._calls: dict[Setting, Callable[[], object]] = {}

@@ -3,9 +3,10 @@
 A sample of points is compared with the float64 reference. A kernel scans the rest on the device. The candidate runs
 twice, into buffers filled with different poison bytes, which shows elements that are unwritten, written out of bounds
 or not repeatable. Where the result is far from an earlier candidate's, the reference says which of the two is wrong.
+
+A thorough verifier compares every element with the reference, if the problem is small enough for that.
 """
 
-import math
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
@@ -13,49 +14,47 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core import access, source
+from ..core.capabilities import Capabilities
+from ..core.comparison import Expected, disagreement, distance
 from ..core.element_types import ELEMENT_TYPES, c_name, is_float
 from ..core.layout import Array, Layout, ceil_div, round_up
+from ..core.lower_limits import limits_for_plain_work
 from ..core.problem import Problem
 from ..core.recipe import Argument, Launch, Operand, Recipe, longs
 from ..runtime.device import Device, capabilities_of
-from ..runtime.plan import Plan
+from ..runtime.fallback import Attempt, first_working_plan
 from ..runtime.tensor import Tensor, empty, upload
-from .operands import POISON, placement, random_operands, within_poison
+from ..runtime.trial import POISON, placement
+from .operands import random_operands, within_poison
+from .reference import Reference
 
 Run: TypeAlias = Callable[[Mapping[str, Tensor]], object]
 
 _SAMPLED_POINTS = 512
 _SECOND_POISON = 0x5A
-#: Tolerances bound the root mean square. One point this many times further out is no rounding error.
-_OUTLIER = 64
 _SUSPECTS = 16
+#: A right kernel stays far within each element's allowance: few of its errors pass an eighth of that.
+_USUAL_ERROR, _UNUSUAL_SHARE = 1 / 8, 0.1
+_GROUP = 128
 
 
 class Verifier:
-    def __init__(self, problem: Problem, device: Device) -> None:
-        self._problem, self._device = problem, device
+    def __init__(self, problem: Problem, device: Device, *, is_thorough: bool = False) -> None:
+        self._problem, self._device, self._is_thorough = problem, device, is_thorough
         self._layout = layout = problem.operands()["output"]
         self._operands = random_operands(problem.operands(), device)
-        self._is_rounded = layout.dtype.kind in "iu"
         self._offset, self._length = placement(layout)
-        capabilities = capabilities_of(device)
-        self._source = _kernel_source(layout, capabilities.kind)
-        self._group_size = 1 if capabilities.kind == "cpu" else min(capabilities.max_group, 128)
-        work_items = (
-            64 if capabilities.kind == "cpu" else min(2**15, round_up(self._length // 64, self._group_size))
-        )
-        self._work_items = round_up(work_items, self._group_size)
-        self._scan = self._plan(
-            "scan", ("first", "second", "trusted", "findings"), self._work_items,
-            self._length, ceil_div(self._length, self._work_items),
-        )  # fmt: skip
-        self._points = _sample(layout, np.random.default_rng(1))
-        self._expected = self._reference(self._points)
-        finite = self._expected[np.isfinite(self._expected)]
-        # A few outputs may all be near zero by chance, so a small output's error is measured against at least 1.
-        self._norm = max(float(np.linalg.norm(finite)), float(layout.size < 64))
-        self._typical = self._norm / math.sqrt(max(finite.size, 1))
-        self._fetch_sample = self._fetcher(self._points)
+        is_cpu = capabilities_of(device).kind == "cpu"
+        self._work_items = _GROUP if is_cpu else min(2**15, round_up(self._length // 64, _GROUP))
+        self._reference = Reference(problem, self._operands.host, device)
+        whole = self._reference.whole() if is_thorough else None
+        #: The sample, or None if every element is compared.
+        self._points: Array | None = None
+        if whole:
+            self._expected = whole.within_range(layout.dtype)
+        else:
+            self._points = _sample(layout, np.random.default_rng(1))
+            self._expected = self._at(self._points)
         self._trusted: Tensor | None = None
         #: Points at which a candidate that had passed turned out wrong. After a new one, all must be verified again.
         self.counterexamples: Array = np.empty((len(layout.shape), 0), np.int64)
@@ -71,7 +70,10 @@ class Verifier:
         first, second = self._output(run, POISON), self._output(run, _SECOND_POISON)
         findings = empty(self._device, (self._work_items, 4), np.dtype(np.int64))
         trusted = first if self._trusted is None else self._trusted
-        self._scan.run({"first": first, "second": second, "trusted": trusted, "findings": findings})
+        scanned = {"first": first, "second": second, "trusted": trusted, "findings": findings}
+        self._launch(
+            "scan", scanned, self._work_items, self._length, ceil_div(self._length, self._work_items)
+        )
         untouched, unsteady, distances, places = findings.numpy().T
         unwritten = int(untouched.sum()) - (self._length - self._layout.size)
         if unwritten > 0:
@@ -80,35 +82,49 @@ class Verifier:
             return f"wrote {-unwritten:,} elements outside its output"
         if unsteady.any():
             return f"gave {unsteady.sum():,} outputs that differ from run to run"
-        misses = _distance(self._fetch_sample(first), self._expected)
-        # The reference is not rounded, so an integer output may be off by a half.
-        error = float(np.linalg.norm(np.maximum(misses - 0.5 * self._is_rounded, 0)))
-        if not error <= self._problem.tolerance * self._norm:
-            return f"has an error of {error / (self._norm or 1):.1e}, over {self._problem.tolerance:.1e}"
+        found = first.numpy() if self._points is None else self._fetch(first, self._points)
+        if fault := self._bias(found) or disagreement(found, self._expected, self._points):
+            return fault
+        if self._points is None:
+            return None
         distances = distances.astype(np.int32).view(np.float32)
         farthest = np.argsort(-distances)[:_SUSPECTS]
-        suspects = self._points_at(places[farthest[distances[farthest] > self._allowance(0.0)]])
+        suspects = self._points_at(places[farthest[distances[farthest] > self._reference.least_allowance]])
         return self._judge(first, np.hstack([self.counterexamples, suspects]))
+
+    def _bias(self, found: Array) -> str | None:
+        """Finds an error that is too large on the whole, though it may be small at each element."""
+        values, allowance = self._expected
+        # The reference is not rounded, so an integer output may be off by a half.
+        rounding = self._reference.rounding
+        misses = np.maximum(distance(found, values) - rounding, 0)
+        if self._is_thorough:  # a norm says little of a user's own taps or expression
+            share = float(np.mean(misses > _USUAL_ERROR * (allowance - rounding)))
+            is_biased = share > _UNUSUAL_SHARE + 1 / found.size
+            return f"strays from the reference at {share:.0%} of its outputs" if is_biased else None
+        # A few outputs may all be near zero by chance, so a small output's error is measured against at least 1.
+        norm = max(float(np.linalg.norm(values[np.isfinite(values)])), float(self._layout.size < 64))
+        error, tolerance = float(np.linalg.norm(misses)), self._problem.tolerance
+        return (
+            None
+            if error <= tolerance * norm
+            else f"has an error of {error / (norm or 1):.1e}, over {tolerance:.1e}"
+        )
 
     def _judge(self, output: Tensor, points: Array) -> str | None:
         """Compares single points with the reference, both in this output and in the trusted earlier one."""
         if points.size:
-            expected, fetch = self._reference(points), self._fetcher(points)
-            allowed = self._allowance(np.nan_to_num(np.abs(expected), posinf=0))
+            expected = self._at(points)
             if self._trusted is not None:
-                missed = _distance(fetch(self._trusted), expected) > allowed
+                missed = distance(self._fetch(self._trusted, points), expected.values) > expected.allowance
                 if missed.any():
                     self.counterexamples = np.hstack([self.counterexamples, points[:, missed]])
                     self._trusted = None
-            found = fetch(output)
-            for i in np.flatnonzero(_distance(found, expected) > allowed):
-                return f"gave {found[i]:.6g} for {expected[i]:.6g} at {tuple(points[:, i].tolist())}"
+            if fault := disagreement(self._fetch(output, points), expected, points):
+                return fault
         if self._trusted is None:
             self._trusted = output
         return None
-
-    def _allowance(self, magnitude: Array | float) -> Array | float:
-        return _OUTLIER * self._problem.tolerance * (self._typical + magnitude) + 0.5 * self._is_rounded
 
     def _output(self, run: Run, poison: int) -> Tensor:
         output = within_poison(self._layout, self._device, poison)
@@ -119,21 +135,16 @@ class Verifier:
         self.run_seconds = time.perf_counter() - start
         return output
 
-    def _reference(self, points: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(self._problem.reference(self._operands.host, tuple(points)), np.float64)
+    def _at(self, points: Array) -> Expected:
+        expected = self._reference.at(points)
+        return expected.within_range(self._layout.dtype) if self._is_thorough else expected
 
-    def _fetcher(self, points: Array) -> Callable[[Tensor], Array]:
+    def _fetch(self, output: Tensor, points: Array) -> Array:
         count = points.shape[1]
         places = upload(np.array(self._layout.strides, np.int64) @ points, self._device)
-        plan = self._plan("gather", ("x", "places", "found"), count, count)
-
-        def fetch(output: Tensor) -> Array:
-            found = empty(self._device, (count,), self._layout.dtype)
-            plan.run({"x": output, "places": places, "found": found})
-            return found.numpy().astype(np.float64)
-
-        return fetch
+        found = empty(self._device, (count,), self._layout.dtype)
+        self._launch("gather", {"x": output, "places": places, "found": found}, count, count)
+        return found.numpy()
 
     def _points_at(self, places: Array) -> Array:
         """The indices of the elements at those offsets in an output's buffer."""
@@ -147,12 +158,20 @@ class Verifier:
                 points[axis], rest = steps if stride > 0 else length - 1 - steps, rest - steps * abs(stride)
         return points
 
-    def _plan(self, kernel: str, operands: tuple[str, ...], work_items: int, *numbers: int) -> Plan:
+    def _launch(self, kernel: str, operands: dict[str, Tensor], work_items: int, *numbers: int) -> None:
         arguments: tuple[Argument, ...] = *map(Operand, operands), *longs(*numbers)
-        launch = Launch(
-            self._source, kernel, arguments, (ceil_div(work_items, self._group_size),), (self._group_size,)
-        )
-        return Plan(Recipe((launch,)), self._device)
+        work = f"checking results of {self._layout.dtype}"
+
+        def attempt(limits: Capabilities) -> Attempt:
+            # A power of two, so that it divides the scan's work-items.
+            group = 1 if limits.kind == "cpu" else min(1 << limits.max_group.bit_length() - 1, _GROUP)
+            text = _kernel_source(self._layout, limits.kind)
+            return Attempt(
+                work, Recipe((Launch(text, kernel, arguments, (ceil_div(work_items, group),), (group,)),))
+            )
+
+        limits = capabilities_of(self._device)
+        first_working_plan(lambda: map(attempt, limits_for_plain_work(limits)), operands, self._device, work)
 
 
 def _kernel_source(layout: Layout, kind: str) -> str:
@@ -178,10 +197,3 @@ def _sample(layout: Layout, rng: np.random.Generator) -> Array:
     draw = rng.random(size)
     draw[:, :2] = 0, 1
     return np.select([draw < 0.1, draw > 0.9], [0, last], rng.integers(0, last, size, endpoint=True))
-
-
-def _distance(found: Array, expected: Array) -> Array:
-    """Zero where both are the same NaN or infinity, and infinite where only one is."""
-    with np.errstate(invalid="ignore"):
-        distance = np.nan_to_num(np.abs(found - expected), nan=np.inf, posinf=np.inf)
-    return np.where((found == expected) | (np.isnan(found) & np.isnan(expected)), 0, distance)

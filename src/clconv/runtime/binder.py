@@ -4,16 +4,31 @@ NVIDIA's driver spends host time on each argument that is set. So whatever is kn
 sets only the *binding slots*: the parameters whose memory the caller supplies later.
 """
 
+import math
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.recipe import Launch, Operand, Packed, Scratch, Table
+from .compiler import CompiledProgram, is_exhaustion
 from .device import Device
+from .drivers import cl
 from .enqueue import launch_failure, launcher
 
 _as_long = struct.Struct("=q").pack
+
+
+class LaunchError(DeviceError):
+    """A kernel was built, but it cannot be created, or launched as `launch` asks."""
+
+    def __init__(self, message: str, launch: Launch) -> None:
+        super().__init__(message)
+        self.launch = launch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DeviceError, self.args
 
 
 class TensorLike(Protocol):
@@ -62,7 +77,8 @@ class Binder:
     def __init__(self, launches: Sequence[LaunchWithBindings], device: Device) -> None:
         self._backend = backend = device._backend
         self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
-        self.kernels = [self._programs[launch.source].kernel(launch.kernel) for launch, _ in launches]
+        self._launches = [launch for launch, _ in launches]
+        self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
         self._fixed: list[Any] = []
         self._tensor_parameters: list[_TensorParameter] = []
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
@@ -93,8 +109,12 @@ class Binder:
         calls = self._calls if part is None else self._calls[part]
         for call in calls:
             if status := call():
-                raise launch_failure(self._backend.queue, self.kernels[self._calls.index(call)], status)
+                raise self._failure(self._calls.index(call), status)
         self._backend.pace(len(calls))
+
+    def _failure(self, index: int, status: int) -> Error:
+        error = launch_failure(self._backend.queue, self.kernels[index], status)
+        return LaunchError(str(error), self._launches[index]) if isinstance(error, DeviceError) else error
 
     def _set_arguments(
         self, kernel: Any, launch: Launch, binding_of: Callable[[ArrayArgument], Binding]
@@ -151,6 +171,40 @@ class _TensorParameter:
         self.tensor_offset = None  # in case Ctrl-C falls between the next two lines
         self.kernel._set_arg_buf(self.index + 1, _as_long(tensor_offset + self.shift))
         self.tensor_offset = tensor_offset
+
+
+def checked_kernel(program: CompiledProgram, launch: Launch, device: Device) -> Any:
+    """The launch's kernel, if the driver can create it and its own limits allow the launch."""
+    try:
+        kernel = program.kernel(launch.kernel)
+        excess = _excess(kernel, launch, device)
+    except cl.Error as error:
+        message = f"{device.name} cannot create {launch.kernel}: {error}"
+        raise OutOfMemoryError(message) if is_exhaustion(message) else LaunchError(message, launch) from None
+    if excess:
+        raise LaunchError(f"{device.name} cannot run {launch.kernel}: {excess}", launch)
+    return kernel
+
+
+def kernel_limits(kernel: Any, handle: Any) -> tuple[int, int] | None:
+    """The most work-items that a kernel's work-group may have, and the bytes of local memory that it takes.
+
+    None on NVIDIA, where only the launch tells: kernels run there beyond the limits that the driver reports.
+    """
+    if "NVIDIA" in handle.platform.name:
+        return None
+    query, info = kernel.get_work_group_info, cl.kernel_work_group_info
+    return query(info.WORK_GROUP_SIZE, handle), query(info.LOCAL_MEM_SIZE, handle)
+
+
+def _excess(kernel: Any, launch: Launch, device: Device) -> str | None:
+    if (limits := kernel_limits(kernel, device._handle)) is None:
+        return None
+    (most_items, local_bytes), items = limits, math.prod(launch.group_size)
+    if items > most_items:
+        return f"it needs work-groups of {items}, and the driver allows this kernel {most_items}"
+    room = max(device._handle.local_mem_size, device._backend.capabilities.local_bytes)
+    return f"it takes {local_bytes:,} bytes of local memory, of {room:,}" if local_bytes > room else None
 
 
 def packing_launch(packed: Packed) -> Launch:

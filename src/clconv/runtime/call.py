@@ -91,6 +91,14 @@ def overlaps(a: Tensor | Array, b: Tensor | Array) -> bool:
         return True
 
 
+def may_share_memory(a: Tensor, b: Tensor) -> bool:
+    """Whether two tensors lie in one buffer, or in buffers over overlapping parts of the host's memory."""
+    ours, theirs = (getattr(tensor._buffer, "hostbuf", None) for tensor in (a, b))
+    if ours is None or theirs is None:
+        return a._buffer is b._buffer
+    return bool(np.may_share_memory(np.asarray(ours), np.asarray(theirs)))
+
+
 @lru_cache(maxsize=1024)
 def overlaps_itself(shape: Shape, strides: Shape, itemsize: int) -> bool:
     """Whether two elements may share an address. Slices and transposes of a plain array never do."""

@@ -4,24 +4,37 @@ import hashlib
 import os
 import re
 import threading
+import uuid
 import warnings
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.capabilities import ROUNDED_DIVISION
-from ..core.errors import DeviceError
+from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.source import SM_90A, expanded, origin, read
 from .drivers import cl, is_apple, is_pocl_cpu
-from .files import cache_folder, write_by_rename
+from .enqueue import launcher
+from .fifo_cache import FifoCache
+from .files import kernel_folder, write_by_rename
 from .threads import ThreadPool
+from .verdicts import Subject, Verdicts
 
 _PROGRAMS_IN_MEMORY = 512
+_KERNELS_NOTED = 8192
 _OPTIONS = b"-w"
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_EXHAUSTED = re.compile(
+    r"OUT_OF_HOST_MEMORY|ALLOCATION_FAILURE|out of memory|cannot allocate memory|bad_alloc|no space left",
+    re.IGNORECASE,
+)
+#: What a driver must be able to allocate and write, to count as working.
+_SPARE_BYTES = 2**24
 
 # `inline` alone is only a hint, and may leave a call to a function that was never emitted.
 _PRELUDE = "#undef inline\n#define inline static __attribute__((always_inline))\n"
@@ -35,15 +48,13 @@ class CompileError(DeviceError):
     """The driver refused a kernel."""
 
 
-def kernel_folder() -> Path:
-    return cache_folder() / "kernels"
-
-
 class CompiledProgram:
     """A built OpenCL program. Hold it for as long as its kernels, so that `Compiler` decides when it is freed."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, checksum: bytes) -> None:
         self._handle = handle
+        #: That of its binary.
+        self.checksum = checksum.hex()
 
     def kernel(self, name: str) -> Any:
         return cl.Kernel(self._handle, name)
@@ -72,6 +83,11 @@ class Compiler:
         self._unused: deque[Any] = deque()
         #: How many programs came from source rather than from a cache.
         self.builds = 0
+        self._digests: FifoCache[str, str] = FifoCache(_PROGRAMS_IN_MEMORY)
+        driver = f"{handle.platform.name.strip()} {handle.driver_version.strip()}"
+        self.verdicts = Verdicts(handle.name.strip(), driver, self._digest_of)
+        #: The kernels that could be created, and whose own limits allow their launch.
+        self.fitting_kernels: FifoCache[Subject, bool] = FifoCache(_KERNELS_NOTED)
 
     def program(self, source: str) -> CompiledProgram:
         with self._lock:
@@ -92,10 +108,26 @@ class Compiler:
         return program
 
     def path_of(self, source: str) -> Path:
-        return (
-            kernel_folder()
-            / f"{hashlib.sha256((self._identity + expanded(source)).encode()).hexdigest()}.bin"
+        return kernel_folder() / f"{self._digest_of(source)}.bin"
+
+    def _digest_of(self, source: str) -> str:
+        return self._digests.get(source) or self._digests.remember(
+            source, hashlib.sha256((self._identity + expanded(source)).encode()).hexdigest()
         )
+
+    def still_works(self) -> bool:
+        """Whether the driver builds and runs a trivial kernel, which no cache can hold, on new memory."""
+        number = uuid.uuid4().int % 2**31
+        found = np.zeros(1, np.int32)
+        with _fragile_compiler if self._is_fragile else nullcontext(), suppress(cl.Error, Error):
+            program = self._compile(_OPTIONS, f"kernel void probe(global int *x) {{ *x = {number}; }}")
+            kernel = cl.Kernel(program, "probe")
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, _SPARE_BYTES)
+            kernel.set_arg(0, buffer)
+            if not launcher(self._queue, kernel, (1,), (1,))():
+                cl.enqueue_copy(self._queue, found, buffer)
+            del kernel, program  # within the lock
+        return int(found[0]) == number
 
     def programs(self, sources: Iterable[str]) -> dict[str, CompiledProgram]:
         """Builds in parallel: drivers release the GIL."""
@@ -114,9 +146,9 @@ class Compiler:
     def _load_or_build(self, source: str) -> CompiledProgram:
         path, source = self.path_of(source), expanded(source)
         options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
-        return CompiledProgram(self._load(path, options) or self._build(source, path, options))
+        return self._load(path, options) or self._build(source, path, options)
 
-    def _load(self, path: Path, options: bytes) -> Any:
+    def _load(self, path: Path, options: bytes) -> CompiledProgram | None:
         """None for a missing or damaged file. A damaged binary could crash the driver."""
         if is_apple(self._handle):  # its binaries may load and then give no kernels
             return None
@@ -124,10 +156,10 @@ class Compiler:
             stored = path.read_bytes()
             digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == _checksum(path, binary):
-                return self._compile(options, [self._handle], [binary])
+                return CompiledProgram(self._compile(options, [self._handle], [binary]), digest)
         return None
 
-    def _build(self, source: str, path: Path, options: bytes) -> Any:
+    def _build(self, source: str, path: Path, options: bytes) -> CompiledProgram:
         try:
             program = self._compile(options, self._prelude + source)
             binary = program.get_info(cl.program_info.BINARIES)[0]
@@ -135,18 +167,19 @@ class Compiler:
                 binary = retarget(binary.decode()).encode()
                 program = self._compile(options, [self._handle], [binary])
         except cl.Error as error:
-            raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {error}") from None
+            raise self._failure(str(error)) from None
         with self._lock:
             self.builds += 1
+        checksum = _checksum(path, binary)
         try:
-            write_by_rename(path, _checksum(path, binary) + binary)
+            write_by_rename(path, checksum + binary)
         except OSError as error:
             warnings.warn(
                 f"clconv cannot keep compiled kernels in {path.parent} ({error.strerror}), so each process "
                 "compiles them again; set CLCONV_CACHE_DIR to a writable folder",
                 stacklevel=1,
             )
-        return program
+        return CompiledProgram(program, checksum)
 
     def _compile(self, options: bytes, *code: Any) -> Any:
         # pyopencl's public Program adds a cache that stalls on a stale lock and raises on a read-only folder.
@@ -158,9 +191,18 @@ class Compiler:
             if len(code) == 1 and log:
                 # NVIDIA's compiler ignores #line.
                 log = re.sub(r"<kernel>:(\d+)", lambda place: origin(code[0], int(place[1])), log)
-                raise CompileError(f"{self._handle.name.strip()} cannot compile a kernel: {log}") from error
+                raise self._failure(log, error) from error
             raise
         return program
+
+    def _failure(self, log: str, error: Exception | None = None) -> Error:
+        kind = OutOfMemoryError if is_exhaustion(f"{error} {log}") else CompileError
+        return kind(f"{self._handle.name.strip()} cannot compile a kernel: {log}")
+
+
+def is_exhaustion(message: str) -> bool:
+    """Whether a driver says that it has run out of memory or disk space, which is no fault of a kernel."""
+    return _EXHAUSTED.search(message) is not None
 
 
 def _checksum(path: Path, binary: bytes) -> bytes:

@@ -1,15 +1,55 @@
-"""The recipe that copies one layout into another of the same shape."""
+"""Copies one layout into another of the same shape."""
 
 import math
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from ..core import access, source
 from ..core.capabilities import Capabilities
-from ..core.element_types import FLOAT64, STORAGE_ONLY, c_name
+from ..core.comparison import Expected
+from ..core.element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, c_name, is_float
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout, ceil_div
+from ..core.lower_limits import limits_for_plain_work
 from ..core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
+from .binder import TensorLike
+from .device import Device, capabilities_of
+from .fallback import Attempt, first_working_plan
+from .plan import Plan
+from .trial import Trial
+
+#: Its last axis is longer than any work-item's run.
+_CHECKED_SHAPE = 3, 2, 4101
+
+
+def first_copy(origin: Layout, target: Layout, operands: Mapping[str, TensorLike], device: Device) -> Plan:
+    """Copies "input" to "output", and returns the plan that did, for later copies between these layouts."""
+
+    def attempt(limits: Capabilities) -> Attempt:
+        check = partial(_fault, origin.dtype, target.dtype, limits, device)
+        return Attempt(work, copy_recipe(origin, target, limits), check)
+
+    work = f"the copy of {origin.dtype} to {target.dtype}"
+    return first_working_plan(
+        lambda: map(attempt, limits_for_plain_work(capabilities_of(device))), operands, device, work
+    )
+
+
+def _fault(given: DType, result: DType, limits: Capabilities, device: Device) -> str | None:
+    origin, target = Layout.dense(_CHECKED_SHAPE, given, (1, 2, 0)), Layout.dense(_CHECKED_SHAPE, result)
+    trial, rng = Trial({"input": origin, "output": target}), np.random.default_rng(0)
+    values = trial.arrays["input"]
+    if given == result and given.kind in "iu":  # every bit must move
+        values[...] = rng.integers(np.iinfo(given).min, np.iinfo(given).max, values.shape, given)
+    else:  # every type can hold these, but for their fractions
+        is_signed = all(is_float(dtype) or dtype.kind == "i" for dtype in (given, result))
+        values[...] = rng.uniform(-100 * is_signed, 100, values.shape) * (rng.random(values.shape) < 0.8)
+    wanted = values.astype(result)
+    allowance = ELEMENT_TYPES[result].tolerance * (given != result) * np.abs(wanted.astype(np.float64))
+    expected = Expected(wanted, allowance).within_range(result)
+    return trial.fault(copy_recipe(origin, target, limits), device, {"output": expected})
 
 
 def copy_recipe(origin: Layout, target: Layout, device: Capabilities) -> Recipe:

@@ -28,6 +28,10 @@ def cache_folder() -> Path:
     return temporary_folder()
 
 
+def kernel_folder() -> Path:
+    return cache_folder() / "kernels"
+
+
 @cache
 def temporary_folder() -> Path:
     """A private folder that is deleted when this process exits, but not when a forked child does."""

@@ -17,6 +17,8 @@ class Plan:
 
     def __init__(self, recipe: Recipe, device: Device) -> None:
         self.recipe = recipe
+        #: Set by whoever has seen the driver accept all of its launches.
+        self.has_launched = False
         self._backend = backend = device._backend
         self._packed = recipe.packed
         scratch = {scratch.name: scratch.storage for scratch in recipe.scratch}

@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike
 from ..core.element_types import ELEMENT_TYPES
 from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
-from .copy import copy_recipe
+from .copy import first_copy
 from .device import Device
 from .drivers import cl, driver_failure
 from .memory import readable_size
-from .plan import Plan
 
 #: The made-up address at which a `dummy_array` starts. NumPy works out views of it, and never reads it.
 _DUMMY_ADDRESS = 2**40
@@ -237,10 +236,13 @@ def _buffer_alignment(tensor: Tensor) -> int:
 def copy_into(target: Tensor, origin: Tensor) -> Tensor:
     if target.size:
         backend, key = target._device._backend, ("copy", origin._layout, target._layout)
-        plan = backend.caches.plans.get(key) or backend.caches.plans.remember(
-            key, Plan(copy_recipe(origin._layout, target._layout, backend.capabilities), target._device)
-        )
-        plan.run({"input": origin, "output": target})
+        operands = {"input": origin, "output": target}
+        if plan := backend.caches.plans.get(key):
+            plan.run(operands)
+        else:
+            backend.caches.plans.remember(
+                key, first_copy(origin._layout, target._layout, operands, target._device)
+            )
     return target
 
 

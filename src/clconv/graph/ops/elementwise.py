@@ -1,16 +1,20 @@
 """Pointwise nodes and reductions, and the loop that the fusion pass makes of each group of them."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...core.comparison import Expected
 from ...core.element_types import is_float
 from ...core.layout import Array, Layout, Shape
 from ...core.recipe import Recipe
+from ...core.resizing import TRIAL_ELEMENTS, resized_with, trial_shapes
 from ...ops.pointwise.formula import Formula, Instruction, Load, Total, Write
 from ...ops.pointwise.functions import CAST, Function
 from ...ops.pointwise.kernels import formula_recipe
+from ...ops.pointwise.reference import expected_stores
 from ..ir import Op, Target, Value
 from .views import broadcast
 
@@ -49,6 +53,8 @@ class Loop(Op):
     #: Formulas that run in order. Each may read what the earlier ones store.
     stages: tuple[Formula, ...]
 
+    has_reference = True
+
     @property
     def name(self) -> str:
         words = [
@@ -62,6 +68,20 @@ class Loop(Op):
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         expanded = {name: broadcast(layout, self.stages[0].shape) for name, layout in layouts.items()}
         return formula_recipe(self.stages, expanded, target.device)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["Loop", dict[str, Layout]]]:
+        shape, reduced = self.stages[0].shape, self.stages[0].reduced
+        # A reduction's kernels depend on the length of its sums, so those are shortened last, and then not at all.
+        everything = {axis: 16.0 if axis in reduced else 1.0 for axis in range(len(shape))}
+        kept = {axis: 1.0 for axis in everything if axis not in reduced}
+        found = {new for axes in (everything, kept) for new in trial_shapes(shape, axes, TRIAL_ELEMENTS)}
+        for new in sorted(found, key=lambda new: (math.prod(new) < TRIAL_ELEMENTS // 2, math.prod(new), new)):
+            loop = Loop(tuple(replace(stage, shape=new) for stage in self.stages))
+            yield loop, {name: resized_with(layout, new) for name, layout in layouts.items()}
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        written = {store.name for stage in self.stages for store in stage.stores + stage.final_stores}
+        return expected_stores(self.stages, {name: x for name, x in arrays.items() if name not in written})
 
 
 def copying(value: Value) -> Loop:

@@ -1,14 +1,17 @@
 """The nodes that each have a kernel to themselves."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from ...core.comparison import Expected
+from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import CHANNELS_LAST, Array, Layout, Shape
 from ...core.recipe import Recipe
+from ...core.resizing import TRIAL_ELEMENTS, resized, resized_with, shortened, trial_shapes
 from ...core.window import Windows
 from ...ops.indexing.lookups import gather_recipe, resample_recipe
 from ...ops.indexing.tables import Taps
@@ -49,6 +52,8 @@ class Resample(Op):
     taps: Mapping[int, Taps]
     fill: float
 
+    has_reference = True
+
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         return resample_recipe(layouts["input"], layouts["output"], self.taps, self.fill, target.device)
 
@@ -63,12 +68,41 @@ class Resample(Op):
             x = np.moveaxis(x, -1, axis)
         return x
 
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["Resample", dict[str, Layout]]]:
+        x, y = layouts["input"], layouts["output"]
+        for shape in _trial_shapes(y.shape):
+            lengths, taps = list(shape), {}
+            for axis, (indices, weights) in self.taps.items():
+                lengths[axis] = shortened(x.shape[axis])
+                rows = np.linspace(0, len(indices) - 1, shape[axis]).astype(int)
+                wrapped = np.where(indices[rows] < 0, -1, indices[rows] % lengths[axis])
+                taps[axis] = Taps(wrapped, None if weights is None else weights[rows])
+            yield (
+                Resample(taps, self.fill),
+                {"input": resized(x, tuple(lengths)), "output": resized(y, shape)},
+            )
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        x, dtype = arrays["input"], arrays["output"].dtype
+        with np.errstate(all="ignore"):
+            if all(table.weights is None for table in self.taps.values()):
+                return {"output": Expected(self.fold(x)).within_range(dtype)}
+            tables = {
+                axis: Taps(t.indices, None if t.weights is None else abs(t.weights))
+                for axis, t in self.taps.items()
+            }
+            magnitudes = Resample(tables, self.fill).fold(np.abs(x.astype(np.float64)))
+            expected = Expected(self.fold(x.astype(np.float64)), ELEMENT_TYPES[dtype].tolerance * magnitudes)
+        return {"output": expected.within_range(dtype)}
+
 
 @dataclass(frozen=True)
 class Gather(Op):
     """The indices broadcast to the result, and so does the input except along the axis."""
 
     axis: int
+
+    has_reference = True
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         indices = broadcast(layouts["indices"], layouts["output"].shape)
@@ -77,6 +111,22 @@ class Gather(Op):
     def fold(self, *arrays: Array) -> Array:
         return np.take_along_axis(arrays[0], arrays[1].astype(np.intp), self.axis)
 
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["Gather", dict[str, Layout]]]:
+        length = layouts["input"].shape[self.axis]
+        for shape in _trial_shapes(layouts["output"].shape):
+            found = {name: resized_with(layout, shape) for name, layout in layouts.items()}
+            lengths = list(found["input"].shape)
+            lengths[self.axis] = shortened(length)
+            yield self, found | {"input": resized(layouts["input"], tuple(lengths))}
+
+    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+        length, indices = arrays["input"].shape[self.axis], arrays["indices"]
+        indices[...] = rng.integers(-length * (indices.dtype.kind == "i"), length, indices.shape)
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        indices = np.broadcast_to(arrays["indices"], arrays["output"].shape)
+        return {"output": Expected(self.fold(arrays["input"], indices)).within_range(arrays["output"].dtype)}
+
 
 @dataclass(frozen=True)
 class TopK(Op):
@@ -84,6 +134,8 @@ class TopK(Op):
 
     axis: int
     largest: bool
+
+    has_reference = True
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
         return *(axis for axis in range(len(shape)) if axis != self.axis), self.axis
@@ -95,6 +147,20 @@ class TopK(Op):
         x, k = layouts["input"], layouts["output"].shape[self.axis]
         length = x.shape[self.axis]
         return top_k_recipe(x.size // length, length, k, x.dtype, self.largest, target.device)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["TopK", dict[str, Layout]]]:
+        """Short rows take one kernel, and longer ones a second. Neither has a length compiled in."""
+        for length, k in (29, 7), (301, 45):
+            shapes = {"input": (9, length), "output": (9, k)}
+            yield (
+                TopK(1, self.largest),
+                {name: Layout.dense(shapes[name], layouts[name].dtype) for name in shapes},
+            )
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        keys = arrays["input"].astype(np.float64) * (-1 if self.largest else 1)
+        places = np.arange(arrays["output"].shape[self.axis])
+        return {"output": Expected(np.argsort(keys, self.axis, kind="stable").take(places, self.axis))}
 
 
 @dataclass(frozen=True)
@@ -112,3 +178,7 @@ class MatMul(Op):
         y = layouts["output"]
         left, right = (broadcast(layouts[n], y.shape[:-2] + layouts[n].shape[-2:]) for n in ("left", "right"))
         return MatmulProblem(left, right, y)
+
+
+def _trial_shapes(shape: Shape) -> Iterator[Shape]:
+    return trial_shapes(shape, dict.fromkeys(range(len(shape)), 1.0), TRIAL_ELEMENTS)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ...core.activation import Activation
+from ...core.activation import Activation, BuiltIn
 
 #: The names by which a fused epilogue's expression reads its per-channel operands.
 CHANNEL_OPERANDS = ("slope", "shift")
@@ -22,3 +22,10 @@ class FusedEpilogue(Activation):
 
     def __post_init__(self) -> None:
         """The engine wrote the expression, so it needs no check."""
+
+
+def channel_operands(activation: Activation) -> tuple[tuple[float, ...], ...]:
+    """The values of the `CHANNEL_OPERANDS` that an activation reads."""
+    if isinstance(activation, FusedEpilogue):
+        return activation.channel_operands
+    return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()

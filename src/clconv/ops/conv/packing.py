@@ -1,5 +1,7 @@
 """Recipes that put weights and bias in a kernel's own order, on the device."""
 
+import math
+
 from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type
@@ -25,7 +27,7 @@ def packed_weights(
     return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))
 
 
-def packed_bias(problem: ConvProblem) -> Packed | Table:
+def packed_bias(problem: ConvProblem, device: Capabilities) -> Packed | Table:
     """The bias in the accumulators' type, padded. Without a bias it is zeros, so one program serves both cases."""
     channels = problem.output.shape[1]
     groups = ceil_div(channels + OPERAND_OVERHANG, _BIAS_GROUP)
@@ -34,4 +36,5 @@ def packed_bias(problem: ConvProblem) -> Packed | Table:
         return Table(bytes(nbytes))
     text = access.float_types(problem.dtype) + source.include(__file__, "pack_bias.cl")
     arguments: Arguments = Operand("bias"), *longs(*problem.bias.strides), *ints(channels)
-    return Packed(nbytes, Launch(text, "pack_bias", arguments, (groups,), (_BIAS_GROUP,)))
+    size = math.gcd(_BIAS_GROUP, device.max_group)
+    return Packed(nbytes, Launch(text, "pack_bias", arguments, (groups * _BIAS_GROUP // size,), (size,)))

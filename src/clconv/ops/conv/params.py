@@ -10,12 +10,12 @@ import numpy as np
 
 from ...core import source
 from ...core.access import WIDTHS
-from ...core.activation import Activation, BuiltIn
+from ...core.activation import Activation
 from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT32, accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
-from ..common.epilogue import FusedEpilogue
+from ..common.epilogue import FusedEpilogue, channel_operands
 from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
 from .packing import OPERAND_OVERHANG, packed_bias
 from .problem import ConvProblem
@@ -42,7 +42,7 @@ def kernel_params(
     `across_groups` is for a kernel whose vectors are aligned to channel 0, not to each convolution group's first.
     """
     x = x or Input(Operand("input"), problem.input)
-    residual, channel_operands = problem.residual, _channel_operands(problem)
+    residual, by_channel = problem.residual, channel_operands(problem.activation)
     acc_type = accumulator_type(problem.dtype)
     grouped = problem.groups > 1 and not across_groups
     out_starts = problem.out_channels if grouped else 0
@@ -57,13 +57,13 @@ def kernel_params(
         *ints(problem.batch, *problem.in_size, *problem.out_size, problem.padding[0][0], problem.padding[1][0]),
         *ints(problem.runs_backwards), *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
     )  # fmt: skip
-    arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem)]
+    arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem, device)]
     parameters, fields = "", "0, 0, 0, 0, 0"
     operand_pitch = round_up(problem.output.shape[1] + OPERAND_OVERHANG, 16)
-    if channel_operands:
+    if by_channel:
         parameters += ", const global acc_t *slopes"
-        padded = np.zeros((len(channel_operands), operand_pitch), acc_type)
-        padded[:, : problem.output.shape[1]] = channel_operands
+        padded = np.zeros((len(by_channel), operand_pitch), acc_type)
+        padded[:, : problem.output.shape[1]] = by_channel
         arguments.append(Table(padded.tobytes()))
     if residual:
         parameters += ", const global data_t *z, long z_offset"
@@ -88,9 +88,9 @@ def kernel_params(
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
         OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
-        CHANNEL_OPERANDS=len(channel_operands), OPERAND_PITCH=operand_pitch,
+        CHANNEL_OPERANDS=len(by_channel), OPERAND_PITCH=operand_pitch,
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
-        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if channel_operands else 0}, {fields}",
+        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
     )  # fmt: skip
     activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and acc_type == FLOAT32)
     text = vector_source(problem.dtype, device) + activation + constants
@@ -118,13 +118,6 @@ def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:
 def _dense_pitch(layout: Layout) -> int:
     """The stride between pixels if the layout is dense channels-last, else 0. Kernels compile it in as a constant."""
     return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
-
-
-def _channel_operands(problem: ConvProblem) -> tuple[tuple[float, ...], ...]:
-    activation = problem.activation
-    if isinstance(activation, FusedEpilogue):
-        return activation.channel_operands
-    return (activation.slopes,) if isinstance(activation, BuiltIn) and activation.slopes else ()
 
 
 def _epilogue_source(activation: Activation, *, in_ptx: bool) -> str:

@@ -1,6 +1,6 @@
 """The description of one forward convolution."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +8,10 @@ from ...core.activation import IDENTITY, Activation, BuiltIn
 from ...core.element_types import ELEMENT_TYPES, FLOAT16
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape
-from ...core.problem import Algorithm, WindowedProblem
+from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, WindowedProblem
+from ...core.resizing import resized, trial_images
 from ...core.window import Pair, Window, Windows
-from .reference import convolve_at
+from .reference import convolve, convolve_at
 
 #: Kernels count along one axis in 32 bits, with room for a tile's overhang.
 MAX_AXIS = 2**31 - 2**16
@@ -121,6 +122,19 @@ class ConvProblem(WindowedProblem):
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         return convolve_at(self, operands, points)
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        return convolve(self, operands) if self.is_small_enough_to_check else None
+
+    @property
+    def is_small_enough_to_check(self) -> bool:
+        """Whether a check can compare every element, for this problem or for one of its gradients."""
+        largest = max(self.input.size, self.output.size)
+        return largest <= MOST_CHECKED_ELEMENTS and self.multiply_adds <= MOST_CHECKED_PRODUCTS
+
+    def trials(self) -> Iterator["ConvProblem"]:
+        for y, x in trial_images(self.output, self.input, self.windows):
+            yield replace(self, input=x, output=y, residual=self.residual and resized(self.residual, y.shape))
 
     def for_tuning(self) -> "ConvProblem":
         """A user's expression, or a fused epilogue, has no NumPy form."""

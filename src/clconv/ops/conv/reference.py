@@ -1,4 +1,4 @@
-"""Convolution in float64 NumPy, at chosen outputs, for the tests and the tuner alone."""
+"""Convolution in float64 NumPy, for the tests, the tuner and the check of new kernels."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -7,6 +7,7 @@ import numpy as np
 
 from ...core.activation import BuiltIn
 from ...core.layout import Array
+from ...core.window import meeting
 
 if TYPE_CHECKING:
     from .problem import ConvProblem
@@ -24,6 +25,41 @@ def convolve_at(problem: "ConvProblem", operands: Mapping[str, Array], points: S
         inside = (h >= 0) & (h < height) & (w >= 0) & (w < width)
         values = grouped[image[inside], group[inside], :, h[inside], w[inside]]
         total[inside] += np.einsum("pc,pc->p", values, weight[channel[inside], :, r, s], dtype=np.float64)
+    return finished(problem, total, operands, points)
+
+
+def convolve(problem: "ConvProblem", operands: Mapping[str, Array]) -> Array:
+    """The whole output, as one matrix product for each tap."""
+    x, weight = by_group(operands["input"], problem.groups), by_group(operands["weight"], problem.groups, 0)
+    total = np.zeros((problem.groups, problem.out_channels, problem.batch, *problem.out_size))
+    for tap in np.ndindex(problem.taps):
+        inputs, outputs = meeting(problem.windows, tap, problem.in_size, problem.out_size)
+        total[outputs] += mixed(weight[:, :, :, *tap], x[inputs])
+    return finished(problem, ungrouped(total), operands, np.indices(problem.output.shape, sparse=True))
+
+
+def mixed(weight: Array, x: Array) -> Array:
+    """(groups, K, C) times (groups, C, ...)."""
+    products: Array = np.ascontiguousarray(weight) @ x.reshape(*x.shape[:2], -1)
+    return products.reshape(*weight.shape[:2], *x.shape[2:])
+
+
+def by_group(array: Array, groups: int, axis: int = 1) -> Array:
+    """In float64, with the channels of `axis` in front, as (groups, channels of one group, the other axes...)."""
+    moved = np.ascontiguousarray(np.moveaxis(array, axis, 0), np.float64)
+    return moved.reshape(groups, -1, *moved.shape[1:])
+
+
+def ungrouped(images: Array) -> Array:
+    """Undoes `by_group`."""
+    return images.reshape(-1, *images.shape[2:]).swapaxes(0, 1)
+
+
+def finished(
+    problem: "ConvProblem", total: Array, operands: Mapping[str, Array], points: Sequence[Array]
+) -> Array:
+    """The sums at those points, with the bias, the residual and the activation."""
+    channel = points[1]
     if problem.bias:
         total += operands["bias"][channel]
     if problem.residual:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import Array, DType, Layout, ceil_div
 from ...core.problem import Algorithm, Candidate, Problem
 from ...core.recipe import Argument, Launch, Operand, Recipe, longs
+from ...core.resizing import TRIAL_ELEMENTS, resized, trial_shapes
 from . import elements
 from .pointwise import Run
 
@@ -109,6 +110,10 @@ class NodataProblem(Problem):
         moved = np.where(np.where(means == self.nodata, values, means) > self.nodata, above, below)
         stored = results if is_float(self.input.dtype) else np.rint(results)
         return np.where(is_nodata, values, np.where(stored == self.nodata, moved, stored))
+
+    def trials(self) -> Iterator["NodataProblem"]:
+        for shape in trial_shapes(self.input.shape, {0: 1.0}, TRIAL_ELEMENTS):
+            yield replace(self, input=resized(self.input, shape))
 
     @property
     def tolerance(self) -> float:

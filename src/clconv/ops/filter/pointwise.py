@@ -1,7 +1,7 @@
 """The steps between filters: converting, adding up results, and weighing colour by alpha."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from ...core.capabilities import Capabilities
 from ...core.layout import Array, Layout, ceil_div
 from ...core.problem import Algorithm, Candidate, Problem
 from ...core.recipe import Argument, Launch, Operand, Recipe, longs
+from ...core.resizing import TRIAL_ELEMENTS, resized, trial_shapes
 from . import elements
 
 PointwiseStep = Literal["convert", "absolute", "add", "magnitude", "premultiply", "unpremultiply"]
@@ -53,6 +54,10 @@ class PointwiseProblem(Problem):
                 weight = np.divide(1, weight, out=np.zeros_like(weight), where=weight != 0)
             values = np.where(channels == self.input.shape[1] - 1, values, values * weight)
         return elements.saturated(values, self.output.dtype)
+
+    def trials(self) -> Iterator["PointwiseProblem"]:
+        for shape in trial_shapes(self.input.shape, {0: 1.0}, TRIAL_ELEMENTS):
+            yield replace(self, input=resized(self.input, shape), output=resized(self.output, shape))
 
     @property
     def tolerance(self) -> float:

@@ -1,7 +1,7 @@
 """The description of one stack of matrix products."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,10 @@ import numpy as np
 
 from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import Array, DType, Layout
-from ...core.problem import Algorithm, Problem
+from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, Problem
+from ...core.resizing import resized, trial_shapes
+
+_TRIAL_MULTIPLY_ADDS = 2**24
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,19 @@ class MatmulProblem(Problem):
         rows = operands["left"][(*stack, row)]
         columns = operands["right"].swapaxes(-1, -2)[(*stack, column)]
         return np.asarray(np.einsum("pk,pk->p", rows, columns, dtype=np.float64))
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        largest = max(layout.size for layout in self.operands().values())
+        if largest > MOST_CHECKED_ELEMENTS or self.multiply_adds > MOST_CHECKED_PRODUCTS:
+            return None
+        return np.asarray(np.matmul(operands["left"], operands["right"], dtype=np.float64))
+
+    def trials(self) -> Iterator["MatmulProblem"]:
+        sizes = *self.left.shape, self.output.shape[-1]
+        proportions = dict(enumerate([1 / 64] * (len(sizes) - 3) + [1.0] * 3))
+        for *stack, m, k, n in trial_shapes(sizes, proportions, _TRIAL_MULTIPLY_ADDS):
+            shapes = (*stack, m, k), (*stack, k, n), (*stack, m, n)
+            yield MatmulProblem(*map(resized, (self.left, self.right, self.output), shapes))
 
 
 def _storage_order(matrices: Layout) -> str:

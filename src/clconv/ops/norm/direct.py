@@ -77,7 +77,7 @@ class Direct(Algorithm[NormProblem, Run]):
         channel_jump = (width if is_cpu else chunks * width) % problem.channels
         table = Table(np.array(outer, np.int64).tobytes())
         arguments: Arguments = (
-            Operand("input"), Operand("output"), _terms(problem, pitch), table,
+            Operand("input"), Operand("output"), _terms(problem, pitch, device), table,
             *longs(pitch, problem.channels, *inner[:3], chunks, lines, line_tasks, channel_jump, tasks),
         )  # fmt: skip
         group_size = 1 if is_cpu else min(_GPU_GROUP, device.max_group)
@@ -118,7 +118,7 @@ def _width(problem: NormProblem, device: Capabilities) -> int:
     return min(widest, max(_lanes(problem, device)), 1 << _axes(problem)[0].length.bit_length() - 1)
 
 
-def _terms(problem: NormProblem, pitch: int) -> Packed:
+def _terms(problem: NormProblem, pitch: int, device: Capabilities) -> Packed:
     acc_type, layouts = accumulator_type(problem.dtype), problem.operands()
     arguments: list[Argument] = []
     for wanted in ("mean", "variance", "weight", "bias"):
@@ -130,5 +130,6 @@ def _terms(problem: NormProblem, pitch: int) -> Packed:
         *longs(len(slopes), problem.channels, pitch), acc_type.type(problem.eps),
     ]  # fmt: skip
     text = access.float_types(problem.mean.dtype) + source.include(__file__, "terms.cl")
-    launch = Launch(text, "terms", tuple(arguments), (pitch // _TERMS_GROUP,), (_TERMS_GROUP,))
+    group_size = math.gcd(_TERMS_GROUP, device.max_group)
+    launch = Launch(text, "terms", tuple(arguments), (pitch // group_size,), (group_size,))
     return Packed(4 * pitch * acc_type.itemsize, launch)

@@ -1,6 +1,6 @@
 """The description of one batch normalisation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from ...core.activation import IDENTITY, Activation, BuiltIn
 from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import Array, DType, Layout
 from ...core.problem import Algorithm, Problem
+from ...core.resizing import TRIAL_ELEMENTS, resized, trial_shapes
 
 #: The tuner draws variances from a standard normal distribution, and this keeps them positive.
 _TUNING_EPS = 16.0
@@ -69,6 +70,16 @@ class NormProblem(Problem):
         assert isinstance(self.activation, BuiltIn)
         slopes = np.broadcast_to(self.slopes or 0.0, self.channels)[points[1]]
         return self.activation.apply(normal * term("weight", 1.0) + term("bias"), slopes)
+
+    def for_checking(self) -> "NormProblem":
+        return replace(self, eps=_TUNING_EPS)
+
+    def trials(self) -> Iterator["NormProblem"]:
+        proportions = {axis: 1.0 + axis for axis in range(len(self.input.shape)) if axis != 1}
+        for shape in trial_shapes(self.input.shape, proportions, TRIAL_ELEMENTS):
+            yield replace(
+                self.for_checking(), input=resized(self.input, shape), output=resized(self.output, shape)
+            )
 
     def for_tuning(self) -> "NormProblem":
         """The problem with a safe `eps`, and without a user's expression, for which there is no NumPy reference."""

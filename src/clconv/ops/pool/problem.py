@@ -1,17 +1,20 @@
 """The description of one pooling."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from ...core.element_types import ELEMENT_TYPES
 from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape
 from ...core.problem import Algorithm, WindowedProblem
+from ...core.resizing import trial_images
 from ...core.window import Windows
 from ..conv.problem import MAX_AXIS
 from .reference import pool_at
+
+_MOST_CHECKED_TAPS = 2**25
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class PoolProblem(WindowedProblem):
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         return pool_at(self, operands["input"], points)
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        return (
+            super().whole_reference(operands) if self.output.size * self.area <= _MOST_CHECKED_TAPS else None
+        )
+
+    def trials(self) -> Iterator["PoolProblem"]:
+        for y, x in trial_images(self.output, self.input, self.windows):
+            yield replace(self, input=x, output=y)
 
 
 def pooled_size(windows: Windows, in_size: Shape, ceil_mode: bool) -> Shape:

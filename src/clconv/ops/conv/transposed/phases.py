@@ -52,7 +52,14 @@ class Phase(NamedTuple):
 
 
 class Phased(Wrapper[TransposedProblem]):
-    """The inner algorithm runs the largest phase. Each other phase gets the cost model's pick."""
+    """The inner algorithm runs the largest phase. Each other phase gets the cost model's pick.
+
+    If it `is_uniform`, the other phases too get that algorithm and its parameters, wherever those are a candidate.
+    """
+
+    def __init__(self, inner: Algorithm[ConvProblem, Any], *, is_uniform: bool = False) -> None:
+        super().__init__(inner)
+        self._is_uniform = is_uniform
 
     def refusal(self, problem: TransposedProblem, device: Capabilities) -> str | None:
         return self.inner.refusal(_largest(problem), device)
@@ -74,9 +81,17 @@ class Phased(Wrapper[TransposedProblem]):
         for conv, shifts in phases(problem):
             algorithm, setting = with_packing(self.inner, problem.weights_change), parameters
             if conv != largest:
-                algorithm, (setting, _) = ranked(conv, device, problem.weights_change)[0]
+                options = ranked(conv, device, problem.weights_change)
+                if self._is_uniform:
+                    options = sorted(
+                        options, key=lambda o: (o[0].name != self.name, o[1].parameters != parameters)
+                    )
+                algorithm, (setting, _) = options[0]
             recipes.append(on_views(algorithm.recipe(conv, device, setting), shifts))
         return in_sequence(recipes)
+
+    def for_fallback(self) -> "Phased":
+        return Phased(self.inner, is_uniform=True)
 
 
 def with_packing(algorithm: Algorithm[ConvProblem, Any], weights_change: bool) -> Algorithm[ConvProblem, Any]:

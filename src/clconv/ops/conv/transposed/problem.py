@@ -1,17 +1,19 @@
 """The description of one transposed convolution."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ....core.activation import IDENTITY, Activation, BuiltIn
+from ....core.activation import IDENTITY, Activation
 from ....core.layout import Array, Layout, Shape
 from ....core.problem import Algorithm, WindowedProblem
-from ....core.window import Windows, windows_of
+from ....core.resizing import resized, trial_images
+from ....core.window import Windows, meeting, windows_of
 from ..problem import ConvProblem
+from ..reference import by_group, finished, mixed, ungrouped
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,23 @@ class TransposedProblem(WindowedProblem):
             group, k = np.divmod(channel[hit], outputs)
             factors = x[image[hit], group, :, h[hit], w[hit]], weight[group, :, k, r, s]
             total[hit] += np.einsum("pc,pc->p", *factors, dtype=np.float64)
-        if self.bias:
-            total += operands["bias"][channel]
-        if self.residual:
-            total += operands["residual"][tuple(points)]
-        assert isinstance(self.activation, BuiltIn)
-        slopes = np.broadcast_to(self.activation.slopes or 0.0, self.output.shape[1])
-        return self.activation.apply(total, slopes[channel])
+        return finished(self.dense, total, operands, points)
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        # The forward convolution of which this is the input's gradient.
+        forward = ConvProblem(self.output, self.weight, self.input, self.windows, self.groups)
+        if not forward.is_small_enough_to_check:
+            return None
+        x, weight = by_group(operands["input"], self.groups), by_group(operands["weight"], self.groups, 0)
+        total = by_group(np.zeros(self.output.shape), self.groups)
+        for tap in np.ndindex(self.taps):
+            outputs, inputs = meeting(self.windows, tap, self.output.shape[2:], self.input.shape[2:])
+            total[outputs] += mixed(weight[:, :, :, *tap].swapaxes(1, 2), x[inputs])
+        return finished(self.dense, ungrouped(total), operands, np.indices(self.output.shape, sparse=True))
+
+    def trials(self) -> Iterator["TransposedProblem"]:
+        for x, y in trial_images(self.input, self.output, self.windows):
+            yield replace(self, input=x, output=y, residual=self.residual and resized(self.residual, y.shape))
 
     def for_tuning(self) -> "TransposedProblem":
         return replace(self, activation=self.dense.for_tuning().activation)

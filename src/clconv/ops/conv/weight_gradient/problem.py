@@ -1,16 +1,18 @@
 """The description of one weight gradient."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ....core.layout import Array, Layout
-from ....core.problem import Algorithm, WindowedProblem
-from ....core.window import Windows
+from ....core.problem import MOST_CHECKED_ELEMENTS, Algorithm, WindowedProblem
+from ....core.resizing import trial_images
+from ....core.window import Windows, meeting
 from ..problem import ConvProblem
+from ..reference import by_group
 
 
 @dataclass(frozen=True)
@@ -54,19 +56,24 @@ class WeightGradientProblem(WindowedProblem):
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         conv, total = self.forward, np.zeros(len(points[0]))
         for i, (k, c, *tap) in enumerate(zip(*points, strict=True)):
-            (rows, out_rows), (columns, out_columns) = (
-                self._meeting(axis, int(tap[axis])) for axis in (0, 1)
-            )
-            x = operands["input"][:, k // conv.out_channels * conv.in_channels + c, rows, columns]
-            gradient = operands["gradient"][:, k, out_rows, out_columns]
+            inputs, outputs = meeting(self.windows, list(map(int, tap)), conv.in_size, conv.out_size)
+            x = operands["input"][:, k // conv.out_channels * conv.in_channels + c][inputs]
+            gradient = operands["gradient"][:, k][outputs]
             total[i] = np.einsum("nhw,nhw->", x, gradient, dtype=np.float64)
         return total
 
-    def _meeting(self, axis: int, tap: int) -> tuple[slice, slice]:
-        """The inputs that a tap touches, and the outputs for which it does."""
-        stride, shift = self.stride[axis], tap * self.dilation[axis] - self.padding[axis][0]
-        first = max(0, -(shift // stride))
-        end = max(
-            first, min(self.gradient.shape[2 + axis], (self.input.shape[2 + axis] - 1 - shift) // stride + 1)
-        )
-        return slice(first * stride + shift, end * stride + shift, stride), slice(first, end)
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        conv = self.forward
+        if not conv.is_small_enough_to_check or self.output.size > MOST_CHECKED_ELEMENTS:
+            return None
+        x, gradient = (by_group(operands[name], self.groups) for name in ("input", "gradient"))
+        total = np.zeros((self.groups, conv.out_channels, conv.in_channels, *self.taps))
+        for tap in np.ndindex(self.taps):
+            inputs, outputs = meeting(self.windows, tap, conv.in_size, conv.out_size)
+            left, right = (one.reshape(*one.shape[:2], -1) for one in (gradient[outputs], x[inputs]))
+            total[:, :, :, *tap] = left @ right.swapaxes(1, 2)
+        return total.reshape(self.output.shape)
+
+    def trials(self) -> Iterator["WeightGradientProblem"]:
+        for gradient, x in trial_images(self.gradient, self.input, self.windows):
+            yield replace(self, input=x, gradient=gradient)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Array, DType, Layout, Shape, ceil_div, round_up
-from ....core.problem import Algorithm, Candidate, Problem
+from ....core.problem import MOST_CHECKED_ELEMENTS, Algorithm, Candidate, Problem
 from ....core.recipe import Argument, Launch, Operand, Recipe, Table, ints
+from ....core.resizing import resized, trial_shapes
 from .. import elements
 from ..axis import NOWHERE, border_sources, sources
+from ..trials import ASPECT, MOST_SHIFTED_PRODUCTS, TRIAL_PIXELS, extended, modest
 
 #: The axes of a problem before its channels: three that stack planes, then y and x.
 AXES = 5
@@ -64,6 +66,31 @@ class DenseProblem(Problem):
         values = operands["input"][(*found, points[AXES][:, None])].astype(np.float64)
         values[(np.array(found) == NOWHERE).any(axis=0)] = self.fill
         return elements.saturated(values @ self.weights[offsets], self.output.dtype)
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        shape, weights = self.input.shape, self.weights
+        padded = math.prod(n + k - 1 for n, k in zip(shape, (*self.window, 1), strict=True))
+        if (
+            padded > MOST_CHECKED_ELEMENTS
+            or self.input.size * np.count_nonzero(weights) > MOST_SHIFTED_PRODUCTS
+        ):
+            return None
+        image, total = operands["input"], np.zeros(shape)
+        for axis, (size, before, mode) in enumerate(zip(self.window, self.before, self.modes, strict=True)):
+            image = extended(image, axis, before, size - 1 - before, mode, self.fill)
+        for offsets in np.argwhere(weights):
+            total += weights[tuple(offsets)] * image[tuple(map(slice, offsets, offsets + shape[:AXES]))]
+        return elements.saturated(total, self.output.dtype)
+
+    def for_checking(self) -> "DenseProblem":
+        return replace(self, fill=modest(self.fill))
+
+    def trials(self) -> Iterator["DenseProblem"]:
+        proportions = dict(enumerate([1 / 16] * (AXES - 2) + [1.0, ASPECT]))
+        for shape in trial_shapes(self.input.shape, proportions, TRIAL_PIXELS):
+            yield replace(
+                self.for_checking(), input=resized(self.input, shape), output=resized(self.output, shape)
+            )
 
     @property
     def tolerance(self) -> float:

@@ -1,16 +1,19 @@
 """A separable filter over a stack of planes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ....core.layout import Array, DType, Layout
-from ....core.problem import Algorithm, Problem
+from ....core.problem import MOST_CHECKED_ELEMENTS, Algorithm, Problem
+from ....core.resizing import resized, trial_shapes
 from .. import elements
 from ..axis import NOWHERE, AxisFilter
+from ..trials import ASPECT, MOST_SHIFTED_PRODUCTS, TRIAL_PIXELS, extended, modest
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,35 @@ class PlaneProblem(Problem):
             else:
                 values.append(down @ window @ across)
         return elements.saturated(np.array(values, np.float64), self.output.dtype)
+
+    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
+        (planes, height, width, channels), y, x = self.input.shape, self.y, self.x
+        padded = planes * (height + y.size) * (width + x.size) * channels
+        if padded > 2 * MOST_CHECKED_ELEMENTS or padded * (y.size + x.size) > 2 * MOST_SHIFTED_PRODUCTS:
+            return None
+        if self.exact:
+            y, x = y.unscaled(), x.unscaled()
+        image = extended(operands["input"], 1, y.before, y.after, y.mode, self.fill)
+        image = extended(image, 2, x.before, x.after, x.mode, self.fill)
+        for axis, one in (1, y), (2, x):
+            length = self.input.shape[axis]
+            image = np.einsum("...k,k->...", sliding_window_view(image, one.size, axis), one.taps)
+            if one.mode == "renormalize":
+                inside = np.correlate(np.pad(np.ones(length), (one.before, one.after)), one.taps)
+                image *= (one.taps.sum() / inside).reshape(-1, *[1] * (3 - axis))
+        if self.exact:
+            image = (np.rint(image) + y.size * x.size // 2) // (y.size * x.size)
+        return elements.saturated(image, self.output.dtype)
+
+    def for_checking(self) -> "PlaneProblem":
+        return replace(self, fill=modest(self.fill))
+
+    def trials(self) -> Iterator["PlaneProblem"]:
+        proportions = {0: 1 / 32, 1: 1.0, 2: ASPECT}
+        for shape in trial_shapes(self.input.shape, proportions, TRIAL_PIXELS * min(self.channels, 4)):
+            yield replace(
+                self.for_checking(), input=resized(self.input, shape), output=resized(self.output, shape)
+            )
 
     @property
     def tolerance(self) -> float:

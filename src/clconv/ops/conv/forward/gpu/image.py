@@ -109,6 +109,20 @@ def linked_recipe(problem: ConvProblem, device: Capabilities, block: Block, link
     return Recipe((convolution,) if links.source else (conversion, convolution))
 
 
+def recipe_to_check(
+    problem: ConvProblem, device: Capabilities, block: Block, *, writes_output: bool, reads_back: bool
+) -> Recipe:
+    """A layer that writes the next one's image. If it `reads_back`, a last launch copies that image to the output."""
+    (batch, channels, height, width), group = problem.output.shape, _group(device)
+    slices = ceil_div(channels, 4)
+    target = Scratch("target", Image(slices * width, batch * height, problem.dtype))
+    linked = linked_recipe(problem, device, block, Links(None, target, writes_output))
+    common, groups = kernel_params(problem, device), ceil_div(problem.pixels * slices, group)
+    text = common.source + source.include(__file__, "image_unlink.cl")
+    copying = Launch(text, "from_image", (*common.arguments, target), (groups,), (group,))
+    return Recipe(linked.launches + (copying,) * reads_back)
+
+
 def _is_depthwise(problem: ConvProblem) -> bool:
     return problem.in_channels == problem.out_channels == 1
 

@@ -1,0 +1,26 @@
+"""What the checks of the filters' kernels share."""
+
+import math
+
+import numpy as np
+
+from ...core.layout import Array
+from .axis import NOWHERE, sources
+
+#: With rows that are this many times longer than columns, that many pixels hold a tile clear of every border.
+TRIAL_PIXELS, ASPECT = 2**17, 8.0
+#: The most products that a reference adds up by shifting whole arrays.
+MOST_SHIFTED_PRODUCTS = 2**29
+
+
+def modest(fill: float) -> float:
+    """A fill value that hides no error at the border, as a NaN or a huge one would."""
+    return fill if math.isfinite(fill) and abs(fill) < 2**16 else 0.5
+
+
+def extended(image: Array, axis: int, before: int, after: int, mode: str, fill: float) -> Array:
+    """The image in float64, with its border along one axis."""
+    found = sources(np.arange(-before, image.shape[axis] + after), image.shape[axis], mode)
+    padded = np.take(image, found, axis).astype(np.float64, copy=False)
+    np.moveaxis(padded, axis, 0)[found == NOWHERE] = fill
+    return padded

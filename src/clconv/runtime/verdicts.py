@@ -1,0 +1,142 @@
+"""What is known of one device's kernels: which failed, and which passed their check.
+
+Each verdict is a small JSON file beside the binaries. Its name is a digest of the device, the driver and the sources,
+so a verdict lapses when any of them changes. A file that is damaged or cannot be written only costs another try.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ..core.recipe import Launch, Recipe
+from .fifo_cache import FifoCache
+from .files import kernel_folder, write_by_rename
+
+SUFFIX = ".verdict"
+#: Raise it when a change to the checks outdates their verdicts.
+_VERSION = 1
+_KEPT = 8192
+_MAX_FILE_BYTES = 2**16
+_MAX_REASON = 600
+#: One check may be cut short by `kill` or a power cut. A second one is taken for a crash.
+_UNFINISHED_CHECKS = 2
+
+
+class Subject(NamedTuple):
+    """What a verdict is about: building a source, launching a kernel, or the results of a recipe's kernels together."""
+
+    stage: Literal["build", "launch", "check"]
+    #: The source, name and work-group size of each kernel. A build has only the source.
+    kernels: frozenset[tuple[str, str, tuple[int, ...]]]
+
+    @classmethod
+    def build(cls, source: str) -> "Subject":
+        return cls("build", frozenset([(source, "", ())]))
+
+    @classmethod
+    def launch(cls, launch: Launch) -> "Subject":
+        return cls("launch", frozenset([(launch.source, launch.kernel, launch.group_size)]))
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> "Subject":
+        return cls("check", frozenset((x.source, x.kernel, x.group_size) for x in recipe.every_launch))
+
+
+class Verdict(NamedTuple):
+    #: Why the kernels cannot be used, as the end of a sentence that starts with their name.
+    failure: str | None = None
+    #: For kernels that passed their check: the checksums of the binaries that did.
+    binaries: str | None = None
+    #: How many processes ended in the middle of the check.
+    unfinished: int = 0
+
+
+class Verdicts:
+    """`digest_of` gives a digest of a source together with the device and its driver."""
+
+    def __init__(self, device: str, driver: str, digest_of: Callable[[str], str]) -> None:
+        self._owner, self._digest_of = {"device": device, "driver": driver}, digest_of
+        #: This process's own failures are never evicted, or a search for the next choice might not end.
+        self._failed: dict[Subject, Verdict] = {}
+        self._known: FifoCache[Subject, Verdict] = FifoCache(_KEPT)
+
+    def get(self, subject: Subject) -> Verdict:
+        verdict = self._failed.get(subject) or self._known.get(subject)
+        return verdict or self._known.remember(subject, _verdict_in(self._path(subject)))
+
+    def record_failure(self, subject: Subject, reason: str) -> str:
+        """Returns the reason as it is kept."""
+        self._failed[subject] = verdict = Verdict(failure=(kept := _one_line(reason)))
+        self._write(subject, verdict)
+        return kept
+
+    def record_pass(self, subject: Subject, binaries: str) -> None:
+        self._failed.pop(subject, None)
+        self._write(subject, self._known.remember(subject, Verdict(binaries=binaries)))
+
+    @contextmanager
+    def watching_for_a_crash(self, subject: Subject) -> Iterator[None]:
+        """Leaves a mark on disk while a check runs, which stays there only if the driver takes the process down.
+
+        Only the holder of a lock leaves marks, so that checks which run side by side are not counted as crashes.
+        """
+        from filelock import FileLock  # slow to import, and most processes check nothing
+
+        with ExitStack() as cleanup:
+            with suppress(OSError, NotImplementedError):  # the folder is read-only, or another has the lock
+                path = self._path(subject)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                cleanup.enter_context(FileLock(path.with_name(".lock"), timeout=0))
+                cleanup.callback(_remove_mark, path)
+                self._write(subject, Verdict(unfinished=_verdict_in(path).unfinished + 1))
+            yield
+
+    def _path(self, subject: Subject) -> Path:
+        kernels = sorted((self._digest_of(source), *rest) for source, *rest in subject.kernels)
+        text = json.dumps([_VERSION, subject.stage, kernels], default=int)
+        return kernel_folder() / f"{hashlib.sha256(text.encode()).hexdigest()}{SUFFIX}"
+
+    def _write(self, subject: Subject, verdict: Verdict) -> None:
+        with suppress(OSError):  # the compiler has warned of a folder that cannot be written
+            write_by_rename(self._path(subject), json.dumps(self._owner | verdict._asdict()).encode())
+
+
+def stored_failures() -> list[dict[str, str]]:
+    """The device, driver and reason of each failure on disk."""
+    found = []
+    for path in sorted(kernel_folder().glob(f"*{SUFFIX}")):
+        if failure := _verdict_in(path).failure:
+            owner = {name: _one_line(str(_fields(path).get(name))) for name in ("device", "driver")}
+            found.append(owner | {"failure": failure})
+    return found
+
+
+def _fields(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, RecursionError), path.open("rb") as file:
+        if type(fields := json.loads(file.read(_MAX_FILE_BYTES))) is dict:
+            return fields
+    return {}
+
+
+def _verdict_in(path: Path) -> Verdict:
+    failure, binaries, unfinished = map(_fields(path).get, Verdict._fields)
+    if type(failure) is str and failure:
+        return Verdict(failure=_one_line(failure))
+    if type(unfinished) is int and unfinished > 0:
+        crashed = "ended the process twice while it was being checked"
+        return Verdict(crashed if unfinished >= _UNFINISHED_CHECKS else None, unfinished=unfinished)
+    return Verdict(binaries=binaries if type(binaries) is str else None)
+
+
+def _remove_mark(path: Path) -> None:
+    with suppress(OSError):
+        if _verdict_in(path).unfinished:
+            path.unlink()
+
+
+def _one_line(text: str) -> str:
+    """A driver's words, fit for a terminal."""
+    return "".join(c if c.isprintable() else "?" for c in " ".join(text.split())[:_MAX_REASON])
