@@ -18,6 +18,7 @@ import numpy as np
 from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.source import SM_90A, expanded, origin, read
+from . import mesa_faults
 from .drivers import cl, is_apple, is_pocl_cpu
 from .enqueue import launcher
 from .fifo_cache import FifoCache
@@ -69,6 +70,7 @@ class Compiler:
         self._prelude = _PRELUDE + "#undef cl_intel_subgroups\n" * is_simulator
         self._prelude += read(__file__, "pocl_halves.cl") * is_pocl_cpu(handle)
         self._prelude += read(__file__, "pocl_exponents.cl") * is_pocl_cpu(handle, before=7)
+        self._prelude += mesa_faults.prelude(handle)
         # Intel's runtime gives one name to a CPU whichever instructions it is told to use.
         self._identity = repr(
             (handle.platform.version, handle.name, handle.driver_version, handle.native_vector_width_float,
@@ -161,7 +163,10 @@ class Compiler:
 
     def _build(self, source: str, path: Path, options: bytes) -> CompiledProgram:
         try:
-            program = self._compile(options, self._prelude + source)
+            whole = self._prelude + source
+            if mesa_faults.runs_skipped_loads(self._handle):
+                whole = mesa_faults.with_masked_loads(whole, self._compile)
+            program = self._compile(options, whole)
             binary = program.get_info(cl.program_info.BINARIES)[0]
             if SM_90A in source:
                 binary = retarget(binary.decode()).encode()

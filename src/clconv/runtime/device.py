@@ -17,6 +17,7 @@ from .architectures import as_planned
 from .compiler import Compiler
 from .drivers import cl
 from .fifo_cache import FifoCache
+from .loop_check import check_loops
 from .memory import Memory
 from .ranking import strength
 from .transfer import PinnedTransfers, Transfers
@@ -51,8 +52,7 @@ class Backend:
             self.context = queue.context if queue else cl.Context([handle])
             self.queue = queue or cl.CommandQueue(self.context)
             self.compiler = Compiler(self.queue)
-            # Some drivers list a device and then fail every build.
-            self.compiler.program("kernel void nothing(global int *x) { *x = 0; }")
+            check_loops(self.queue, self.compiler)
             self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)
         self.memory = Memory(self.queue)
         self.shares_host_memory = quirks.kind_of(handle) == "cpu"
