@@ -1,9 +1,10 @@
 // Batched GEMM, y = a b, blocked in registers and without local memory. A work-item owns ROWS rows of y: on a CPU
-// all of their columns, WIDTH at a time, and on a GPU just WIDTH of them. `stack` has a row for each batch axis: its
-// length, and its stride in a, b and y.
+// all of their columns, WIDTH at a time, and on a GPU just WIDTH of them.
 //
 // Expects the definitions of `vector_source`, ROWS, WIDTH, IS_CPU, KERNEL, vector_t with its GET and PUT, and
 // RIGHT_LANES and OUTPUT_LANES, the elements that one access to b and to y may move.
+
+#include "stack.cl"
 
 #define EACH_ROW _Pragma("unroll") for (int r = 0; r < ROWS; r++)
 #define BLOCK 256  // long sums go in blocks, which keeps their rounding error small
@@ -21,20 +22,13 @@ inline void add_products(vector_t *totals, const global data_t **rows, long a_k,
     }
 }
 
-KERNEL void multiply(const global data_t *a, long a_offset, long a_m, long a_k,
-                     const global data_t *b, long b_offset, long b_k, long b_n,
-                     global data_t *y, long y_offset, long y_m, long y_n,
-                     long gemm_m, long gemm_k, long gemm_n, long tasks, const global long *stack, int axes) {
-    long task = get_global_id(0);
+KERNEL void multiply(MATMUL_PARAMETERS) {
+    const long task = get_global_id(0);
     if (task >= tasks) return;
     const long across = IS_CPU ? 1 : (gemm_n + WIDTH - 1) / WIDTH, down = (gemm_m + ROWS - 1) / ROWS;
     const long left = task % across * WIDTH, top = task / across % down * ROWS;
-    task /= across * down;
-    for (int axis = 0; axis < axes; axis++, stack += 4) {
-        const long place = task % stack[0];
-        task /= stack[0];
-        a_offset += place * stack[1], b_offset += place * stack[2], y_offset += place * stack[3];
-    }
+    const StackOffsets offsets = stack_offsets(task / (across * down), stack, axes);
+    a_offset += offsets.a, b_offset += offsets.b, y_offset += offsets.y;
     const global data_t *rows[ROWS];
     EACH_ROW rows[r] = a + a_offset + min(top + r, gemm_m - 1) * a_m;
     for (long column = left; column < (IS_CPU ? gemm_n : left + 1); column += WIDTH) {

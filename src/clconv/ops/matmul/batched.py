@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
-from ...core.recipe import Argument, Launch, Operand, Recipe, Table, ints, longs
+from ...core.recipe import Launch, Recipe
 from ..common.vectors import lanes, vector_source
 from ..pointwise.nest import CPU_KERNEL
+from . import stack
 from .problem import MatmulProblem
 
 _ROWS = 1, 2, 4, 8
@@ -47,8 +46,8 @@ class Batched(Algorithm[MatmulProblem, Block]):
             yield Candidate(block, seconds * (1 + doublings / 4))
 
     def recipe(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> Recipe:
-        left, right, output = problem.left, problem.right, problem.output
-        is_cpu, (*stack, rows, columns) = device.kind == "cpu", output.shape
+        right, output = problem.right, problem.output
+        is_cpu, (*leading, rows, columns) = device.kind == "cpu", output.shape
         height, width, group_size = parameters
         constants = source.defines(
             ROWS=height, WIDTH=width, vector_t=f"acc{width}", GET=f"get_some{width}", PUT=f"put_some{width}",
@@ -56,14 +55,8 @@ class Batched(Algorithm[MatmulProblem, Block]):
             KERNEL=CPU_KERNEL if is_cpu else "kernel",
         )  # fmt: skip
         text = vector_source(output.dtype, device) + constants + source.include(__file__, "batched.cl")
-        operands = left, right, output
-        table = [(n, *(x.strides[axis] for x in operands)) for axis, n in enumerate(stack) if n > 1]
-        tasks = math.prod(stack) * ceil_div(rows, height) * (1 if is_cpu else ceil_div(columns, width))
-        arguments: tuple[Argument, ...] = (
-            Operand("left"), *longs(*left.strides[-2:]), Operand("right"), *longs(*right.strides[-2:]),
-            Operand("output"), *longs(*output.strides[-2:], rows, left.shape[-1], columns, tasks),
-            Table(np.array(table, np.int64).tobytes()), *ints(len(table)),
-        )  # fmt: skip
+        tasks = math.prod(leading) * ceil_div(rows, height) * (1 if is_cpu else ceil_div(columns, width))
+        arguments = stack.arguments(problem, tasks)
         return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
 
 
@@ -80,6 +73,3 @@ def _blocks(device: Capabilities) -> list[Block]:
     groups = sorted({min(threads, device.max_group) for threads in _GPU_GROUPS})
     blocks = (Block(*each) for each in product(_ROWS, _WIDTHS, groups))
     return [block for block in blocks if block.rows * block.columns <= _MOST_GPU_ACCUMULATORS]
-
-
-ALGORITHMS = (Batched(),)

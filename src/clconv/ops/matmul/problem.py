@@ -22,6 +22,8 @@ class MatmulProblem(Problem):
     left: Layout  # (..., M, K)
     right: Layout  # (..., K, N)
     output: Layout  # (..., M, N)
+    #: Whether only direct sums of products are allowed: precision="exact".
+    is_exact: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -36,7 +38,7 @@ class MatmulProblem(Problem):
         return ELEMENT_TYPES[self.dtype].tolerance
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
-        from .batched import ALGORITHMS
+        from .algorithms import ALGORITHMS
 
         return ALGORITHMS
 
@@ -47,7 +49,7 @@ class MatmulProblem(Problem):
         *stack, m, n = self.output.shape
         left, right, output = map(_storage_order, (self.left, self.right, self.output))
         sizes = f"batch={math.prod(stack)} m={m} n={n} k={self.left.shape[-1]}"
-        return f"matmul {self.dtype} {sizes} {left},{right}>{output}"
+        return f"matmul {self.dtype} {sizes} {left},{right}>{output}{' exact' * self.is_exact}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         *stack, row, column = points

@@ -1,7 +1,8 @@
 """Matrix units: the instructions that multiply small matrices in one step, such as those of NVIDIA's tensor cores.
 
-A unit is a `MatrixUnit` record beside a `.cl` file that defines its loads and products. `fragments.cl` says which lane
-holds which element. `emulated.cl` defines the same functions in plain sub-group operations, for tests without a GPU.
+A unit is a `MatrixUnit` record beside a `.cl` file that defines its loads and products. The two here have kernels of
+their own, and those in `units.py` share `main_loop.cl`. The `emulated_*.cl` files define the same instructions in plain
+sub-group operations, for tests without a GPU.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from ....core.capabilities import Capabilities
 
 #: The bytes in one element of each operand type, by PTX's names.
 _ITEMSIZES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
+#: Tensor cores truncate each addition, so their error grows with K and not with its square root.
+_MAX_K = 2**17
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,19 @@ class MatrixUnit:
     def source(self, device: Capabilities, *, prefetch_bytes: int = 0) -> str:
         """What goes in front of a kernel on this unit. `copy_async` asks L2 for `prefetch_bytes` around its source."""
         prefetch = f'".L2::{prefetch_bytes}B"' if prefetch_bytes else '""'
-        header = "emulated.cl" if _is_emulated(device) else f"{self.feature}.cl"
-        return source.defines(L2_PREFETCH=prefetch) + source.include(__file__, header)
+        if is_emulated(device):
+            return source.defines(EMULATED_LANES=MMA.lanes) + source.include(__file__, "emulated_nvidia.cl")
+        return source.defines(L2_PREFETCH=prefetch) + source.include(__file__, f"{self.feature}.cl")
 
 
 #: `mma.sync`, which one warp runs, on Ampere and later.
 MMA = MatrixUnit("mma", m=16, n=8, max_n=8, k_bytes=32, lanes=32, types=("f16", "bf16", "tf32", "s8", "u8"))
 #: Hopper's `wgmma`, which a warpgroup of four warps runs.
 WGMMA = MatrixUnit("wgmma", m=64, n=8, max_n=256, k_bytes=32, lanes=128, types=("f16", "bf16", "tf32"))
+
+
+def long_sum_refusal(gemm_k: int) -> str | None:
+    return f"sums at most {_MAX_K} products accurately" if gemm_k > _MAX_K else None
 
 
 def wgmma_function(
@@ -67,7 +75,7 @@ def wgmma_function(
     assert n % WGMMA.n == 0
     assert n <= WGMMA.max_n
     head = f"inline void {name}(float *acc, const uint *a, ulong descriptor)"
-    if _is_emulated(device):
+    if is_emulated(device):
         assert (operand_type, transposes_b) == ("f16", True), "no other form is emulated"
         return f"{head} {{ emulate_transposed_wgmma(acc, a, descriptor, {n}); }}\n"
     count, shape = WGMMA.accumulators(WGMMA.m, n), f"m{WGMMA.m}n{n}k{WGMMA.k(operand_type)}"
@@ -83,6 +91,6 @@ def wgmma_function(
     )
 
 
-def _is_emulated(device: Capabilities) -> bool:
-    """Tests make such a device: it claims a unit, but runs no PTX."""
-    return not device.has("ptx")
+def is_emulated(device: Capabilities) -> bool:
+    """Tests make such a device: a CPU, known by its vectors, that claims to be a GPU with a unit."""
+    return device.vector_width > 1

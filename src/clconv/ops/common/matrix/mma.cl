@@ -6,14 +6,6 @@
 #include "fragments.cl"
 #include "warp.cl"
 
-#define LDMATRIX(modifier) \
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(address) : "memory")
-
-// Four words of operands from local memory: one fragment of A, or two of B. The transposed form takes 16-bit types.
-inline void load_fragment(uint *to, local_address_t address) { LDMATRIX(""); }
-inline void load_fragment_transposed(uint *to, local_address_t address) { LDMATRIX(".trans"); }
-
 // The unit truncates a float to TF32. This rounds it first.
 inline uint round_to_tf32(float x) {
     uint bits;

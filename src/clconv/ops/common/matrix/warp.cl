@@ -2,13 +2,10 @@
 // Expects L2_PREFETCH, a suffix for cp.async.
 
 #pragma once
+#include "ldmatrix.cl"
 
 // What a kernel on a matrix unit adds to its attributes.
 #define MATRIX_KERNEL
-
-// PTX addresses local memory by 32 bits.
-typedef uint local_address_t;
-#define LOCAL_ADDRESS(array) ((uint)(size_t)(array))
 
 // If it `is_needed`, starts to copy 16 bytes, or to write zeros when `exists` is false. So padding costs no branch.
 inline void copy_async(local_address_t to, const global void *from, bool exists, bool is_needed) {

@@ -8,6 +8,7 @@ from .cpu.direct import Direct
 from .cpu.winograd import Winograd
 from .gpu.depthwise import GpuDepthwise
 from .gpu.implicit_gemm import ImplicitGemm
+from .gpu.matrix_unit import MatrixUnitGradient
 from .gpu.tensor_cores import Mma, Wgmma
 from .problem import WeightGradientProblem
 
@@ -19,4 +20,5 @@ ALGORITHMS: tuple[Algorithm[WeightGradientProblem, Any], ...] = (
     GpuDepthwise(),
     Mma(),
     Wgmma(),
+    MatrixUnitGradient(),
 )

@@ -7,6 +7,7 @@ from ...problem import ConvProblem
 from .depthwise import GpuDepthwise
 from .image import ImageConv
 from .implicit_gemm import ImplicitGemm
+from .matrix_unit import MatrixUnitConv
 from .mma import Mma
 from .stem import Stem
 from .subgroup import Subgroup
@@ -22,4 +23,5 @@ ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
     Stem(),
     Subgroup(),
     ImageConv(),
+    MatrixUnitConv(),
 )

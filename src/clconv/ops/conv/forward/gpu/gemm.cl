@@ -31,3 +31,8 @@ inline int first_step(uint split, uint steps) { return steps / SPLIT_K * split +
 // Rows past the last repeat it: their accumulators are never stored.
 inline WindowOrigin row_at(const ConvArgs args, pixel_t index) { return window_at(args, min(index, args.pixels - 1)); }
 inline Tap column_at(const ConvArgs args, uint k) { return tap_at(args, k, TAPS_W, TILE_K); }
+
+// Where a split leaves its partial sums for split_k_reduction.cl: [split][pixel][group][column].
+inline global acc_t *partial_sums(global acc_t *partials, const ConvArgs args, Tile tile, pixel_t pixel, int column) {
+    return partials + ((tile.split * (long)args.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
+}

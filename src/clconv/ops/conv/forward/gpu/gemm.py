@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
-from .....core.recipe import Argument, Launch, Operand
+from .....core.recipe import Argument, Launch, Operand, Packed, Scratch, Table, ints
 from ....common.gpu_costs import WARP, Counts
 from ...im2col import im2col_macros
 from ...params import Input, kernel_params
@@ -79,6 +80,23 @@ class Tiling:
         )  # fmt: skip
         text = common.source + constants + text
         return Launch(text, "conv", (*common.arguments, *arguments), (groups, self.split_k), (threads, 1))
+
+    def launches_with_reduction(
+        self, device: Capabilities, x: Input | None, text: str, threads: int, weights: Packed
+    ) -> tuple[Launch, ...]:
+        """The launch of `conv(CONV_PARAMETERS, partials, weights)` and, with split-K, the one that adds the splits."""
+        problem = self.problem
+        if self.split_k == 1:
+            return (self.launch(device, x, text, self.tiles, threads, Table(b""), weights),)
+        pitch, common = self.column_tiles * self.columns, kernel_params(problem, device, x)
+        sums = self.split_k * problem.pixels * problem.groups * pitch
+        partials = Scratch("partials", sums * accumulator_type(problem.dtype).itemsize)
+        tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
+        reduction = Launch(
+            common.source + source.include(__file__, "split_k_reduction.cl"), "reduce_split_k",
+            (*common.arguments, partials, *ints(self.split_k, pitch)), (ceil_div(tasks, WARP),), (WARP,),
+        )  # fmt: skip
+        return self.launch(device, x, text, self.tiles, threads, partials, weights), reduction
 
 
 def useful_splits(tiles: int, steps: int, wave_size: int) -> list[int]:

@@ -23,11 +23,6 @@ inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
 inline void scatter2(acc2 v, local acc_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
 inline void scatter4(acc4 v, local acc_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
-// Where a split leaves its partial sums for split_k_reduction.cl: [split][pixel][group][column].
-inline global acc_t *partial_sums(global acc_t *partials, const ConvArgs args, Tile tile, pixel_t pixel, int column) {
-    return partials + ((tile.split * (long)args.pixels + pixel) * GROUPS + tile.group) * (COLUMN_TILES * TILE_N) + column;
-}
-
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
     local acc4 pixels[2][TILE_K][PITCH / 4];

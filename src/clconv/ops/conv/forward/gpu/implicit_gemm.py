@@ -7,12 +7,10 @@ from typing import NamedTuple
 from .....core import source
 from .....core.capabilities import NO_BARRIERS, Capabilities
 from .....core.element_types import accumulator_type
-from .....core.layout import ceil_div
-from .....core.recipe import Launch, Packed, Recipe, Scratch, Table, ints
+from .....core.recipe import Launch, Packed, Recipe, ints
 from ....common.gpu_costs import WARP, Counts
 from ....common.vectors import lanes
 from ...packing import packed_weights
-from ...params import kernel_params
 from ...problem import ConvProblem
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
@@ -125,18 +123,7 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
         UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
     )  # fmt: skip
     text = constants + source.include(__file__, "implicit_gemm.cl")
-    if tile.split_k == 1:
-        return (tiling.launch(device, None, text, tiling.tiles, tile.threads, Table(b""), packed),)
-    pitch, common = tiling.column_tiles * tile.columns, kernel_params(problem, device)
-    partials = Scratch(
-        "partials", tile.split_k * problem.pixels * problem.groups * pitch * 4 * _words(problem)
-    )
-    tasks = problem.pixels * problem.groups * ceil_div(problem.out_channels, 4)
-    reduction = Launch(
-        common.source + source.include(__file__, "split_k_reduction.cl"), "reduce_split_k",
-        (*common.arguments, partials, *ints(tile.split_k, pitch)), (ceil_div(tasks, WARP),), (WARP,),
-    )  # fmt: skip
-    return tiling.launch(device, None, text, tiling.tiles, tile.threads, partials, packed), reduction
+    return tiling.launches_with_reduction(device, None, text, tile.threads, packed)
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

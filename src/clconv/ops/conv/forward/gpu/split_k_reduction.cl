@@ -1,5 +1,5 @@
-// The split-K reduction of implicit_gemm.cl: adds the splits' partial sums, and applies the epilogue. The order is
-// fixed, so the result is deterministic. A work-item owns four channels of one pixel.
+// The split-K reduction as a launch of its own: adds the splits' partial sums, and applies the epilogue. The order
+// is fixed, so the result is deterministic. A work-item owns four channels of one pixel.
 
 #include "../../epilogue.cl"
 

@@ -6,13 +6,10 @@ from .....core.element_types import ELEMENT_TYPES, FLOAT32
 from .....core.layout import ceil_div
 from .....core.precision import NOT_EXACT
 from .....core.recipe import Argument, Packed, Scratch, Table, ints
-from ....common.matrix import MMA, MatrixUnit
+from ....common.matrix import MMA, MatrixUnit, long_sum_refusal
 from ...packing import packed_weights
 from ...problem import ConvProblem
 from .gemm import Tiling
-
-#: Tensor cores truncate each addition, so their error grows with K and not with its square root.
-_MAX_K = 2**17
 
 
 def is_strict(problem: ConvProblem) -> bool:
@@ -37,9 +34,7 @@ def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str
         return f"does not take {problem.dtype}"
     if problem.is_exact and is_strict(problem):
         return NOT_EXACT
-    if problem.gemm_k > _MAX_K:
-        return f"sums at most {_MAX_K} products accurately"
-    return None
+    return long_sum_refusal(problem.gemm_k)
 
 
 def run_length(problem: ConvProblem, warp_columns: int) -> int:
@@ -81,15 +76,15 @@ def reduction_arguments(tiling: Tiling, threads: int, lane_accumulators: int) ->
 
 
 def weights(
-    problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int, row_bytes: int, steps: int,
+    problem: ConvProblem, device: Capabilities, *, columns: int, warp_columns: int | None, row_bytes: int, steps: int,
     tile_k: int, channels: int, line: int | None = None, shares_rows: bool = False,
 ) -> Packed:  # fmt: skip
-    """The weights, packed by tensor_pack.cl."""
+    """The weights, packed by tensor_pack.cl. Without `warp_columns` they are neither permuted nor swizzled."""
     stages = problem.groups * ceil_div(problem.out_channels, columns) * steps
     chunks = stages * parts(problem) * columns * row_bytes // 16
     arguments = ints(
-        columns, run_length(problem, warp_columns), row_bytes // 16, parts(problem), steps, tile_k, channels,
-        line or problem.taps[1] * channels, shares_rows,
+        columns, run_length(problem, warp_columns) if warp_columns else 2, row_bytes // 16, parts(problem), steps,
+        tile_k, channels, line or problem.taps[1] * channels, shares_rows, bool(warp_columns),
     )  # fmt: skip
     text = source.defines(IS_TF32=problem.dtype == FLOAT32) + source.include(__file__, "tensor_pack.cl")
     return packed_weights(problem, device, text, chunks * 16, chunks, *arguments)

@@ -11,7 +11,7 @@ inline uint to_bfloat16(float x) { return (as_uint(x) + 0x8000) >> 16; }
 // K runs over (r, s, c), with `line` places for each r. With `shares_rows` it runs over (r, c / step, s).
 // Training packs on every step, so this counts in 32 bits and divides once for each chunk.
 kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint columns, uint run, uint chunks, uint parts,
-                 uint steps, uint tile_k, uint channels, uint line, int shares_rows) {
+                 uint steps, uint tile_k, uint channels, uint line, int shares_rows, int swizzles) {
     const Weights weights = WEIGHTS;
     const uint task = get_global_id(0), per_chunk = 16 / sizeof(data_t);
     if (task >= tasks) return;
@@ -53,6 +53,6 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
         else if (part == 1) bits = to_bfloat16(as_float(bits)) | to_bfloat16(values[i] - as_float(bits)) << 16;
         words[i] = bits;
     }
-    const uint swizzle = chunks == 8 ? row % 8 : chunks == 4 ? row / 2 % 4 : 0;
+    const uint swizzle = !swizzles ? 0 : chunks == 8 ? row % 8 : chunks == 4 ? row / 2 % 4 : 0;
     packed[(panel * columns + row) * chunks + (chunk ^ swizzle)] = vload4(0, words);
 }

@@ -4,10 +4,15 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
-from .....core.recipe import Argument, Launch, Scratch, ints, longs
-from ...params import KernelParams
+from .....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
+from ...chunked import Chunked
+from ...composing import rewired
+from ...im2col import im2col_macros
+from ...params import KernelParams, kernel_params
 from ..formulation import Formulation
 
+#: Matrix units truncate each addition, so their error grows with the pixels and not with their square root.
+LONGEST_UNIT_SUM = 2**16
 _REDUCTION_THREADS = 256
 #: Work-items that keep one compute unit's loads busy.
 _BUSY_ITEMS = 1024
@@ -48,6 +53,25 @@ def split_launches(
             (reduction_threads,),
         ),
     ]
+
+
+def chunked_recipe(
+    form: Formulation, chunked: Chunked, device: Capabilities, text: str, *, tiles: int, accumulators: int,
+    split_k: int, threads: int,
+) -> Recipe:  # fmt: skip
+    """All the launches for a kernel that reads `chunked` operands, with so many `accumulators` in each tile.
+
+    `text` is as for `split_launches`. It gets the macros of im2col.cl, and TRUE_PITCH, the columns of one tap.
+    """
+    conv, copies = chunked.conv, chunked.copies
+    pitch = form.conv.in_channels if chunked.folds else conv.in_channels
+    text = im2col_macros(conv, conv.in_channels) + source.defines(TRUE_PITCH=pitch) + text
+    summing, reduction = split_launches(
+        form, device, kernel_params(conv, device), text, slots=tiles * accumulators // 4, split_k=split_k,
+        groups=tiles * split_k, threads=threads,
+    )  # fmt: skip
+    summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
+    return Recipe(tuple(map(form.wired, (*map(chunked.launch, copies), summing, reduction))))
 
 
 def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:

@@ -11,21 +11,17 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import FLOAT16
 from .....core.layout import ceil_div
-from .....core.recipe import Operand, Recipe
+from .....core.recipe import Recipe
 from ....common.gpu_costs import Counts
 from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
-from ...composing import rewired
-from ...im2col import im2col_macros, is_matrix
-from ...params import kernel_params
+from ...chunked import Chunked
+from ...im2col import is_matrix
 from ...problem import ConvProblem
 from ..formulation import Formulation, forms
 from ..problem import WeightGradientProblem
 from .costs import GradientGpuAlgorithm, split_counts
-from .reorder import Chunked
-from .split_k import split_launches, useful_splits
+from .split_k import LONGEST_UNIT_SUM, chunked_recipe, useful_splits
 
-#: Tensor cores truncate each addition, so their error grows with the pixels and not with their square root.
-_LONGEST_SUM = 2**16
 _ROW_BYTES = 128
 _MAX_STAGES = 8
 _MAX_OVERHANG = 32
@@ -121,7 +117,9 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
                     ceil_div(conv.pixels, self.step),
                     device.cores * self._occupancy(s, device),
                 )
-                for split_k in useful_splits(s.tiles, steps, wave_size, ceil_div(conv.pixels, _LONGEST_SUM)):
+                for split_k in useful_splits(
+                    s.tiles, steps, wave_size, ceil_div(conv.pixels, LONGEST_UNIT_SUM)
+                ):
                     yield s.tile._replace(split_k=split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
@@ -143,24 +141,16 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, s = parameters, self._schedule(problem, parameters)
-        form, conv, stages = (
-            Formulation(problem, tile.swapped, tile.merged_groups),
-            s.conv,
-            self._stages(s, device),
-        )
-        constants = im2col_macros(conv, conv.in_channels) + source.defines(
+        form, stages = Formulation(problem, tile.swapped, tile.merged_groups), self._stages(s, device)
+        constants = source.defines(
             BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
             SHARED_TAPS=s.shared_taps,
-            TRUE_PITCH=form.conv.in_channels if s.chunked.folds else conv.in_channels,
         )  # fmt: skip
         text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
-        summing, *reduction = split_launches(
-            form, device, kernel_params(conv, device), text, slots=s.tiles * s.accumulators // 4,
-            split_k=tile.split_k, groups=s.tiles * tile.split_k, threads=128 * tile.warpgroups,
+        return chunked_recipe(
+            form, s.chunked, device, text, tiles=s.tiles, accumulators=s.accumulators, split_k=tile.split_k,
+            threads=128 * tile.warpgroups,
         )  # fmt: skip
-        copies = s.chunked.copies
-        summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
-        return Recipe(tuple(map(form.wired, (*map(s.chunked.launch, copies), summing, *reduction))))
 
     def _schedule(self, problem: WeightGradientProblem, tile: Tile) -> _Schedule:
         return _Schedule(

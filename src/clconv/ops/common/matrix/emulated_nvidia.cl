@@ -1,20 +1,13 @@
-// warp.cl, mma.cl and wgmma.cl in plain sub-group operations, so that a CPU's driver can run the kernels on them.
-// It needs sub-groups of 32 with shuffles. Copies and products end at once, so it tests indexing but not waiting.
+// warp.cl, ldmatrix.cl, mma.cl, wgmma.cl and Turing's product, emulated. Copies and products end at once, so it tests
+// indexing but not waiting.
 //
 // It takes nothing from fragments.cl. It follows the PTX manual the other way round, from an element to the lane and
 // the register that hold it, so that each checks the other.
 
 #pragma once
-#include "../unroll.cl"
+#include "emulation.cl"
 #include "fragments.cl"
 
-// A CPU's compiler would take minutes over the unrolled loops.
-#undef UNROLL
-#define UNROLL ROLLED
-#define OUT_OF_LINE static __attribute__((noinline))
-#define LANE get_sub_group_local_id()
-
-#define MATRIX_KERNEL __attribute__((intel_reqd_sub_group_size(32)))
 typedef ulong local_address_t;
 #define LOCAL_ADDRESS(array) ((ulong)(size_t)(array))
 
@@ -89,6 +82,10 @@ OUT_OF_LINE float row_times_column(uint a_low, uint a_high, uint b_low, uint b_h
 inline void mma_f16(float *acc, const uint *a, uint b0, uint b1) { MMA(F16); }
 inline void mma_bf16(float *acc, const uint *a, uint b0, uint b1) { MMA(BF16); }
 inline void mma_tf32(float *acc, const uint *a, uint b0, uint b1) { MMA(TF32); }
+inline void mma_f16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) {
+    const uint padded[4] = {upper_rows, lower_rows, 0, 0};
+    mma_f16(acc, padded, b, 0);
+}
 
 inline void mma_bytes(uint *acc, const uint *a, uint b0, uint b1, bool is_signed) {
     ROLLED for (uint i = 0; i < 4; i++) acc[i] += (int)row_times_column(a[i / 2], a[i / 2 + 2], b0, b1, i % 2, is_signed ? S8 : U8);

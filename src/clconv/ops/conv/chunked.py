@@ -1,13 +1,13 @@
-"""Operands in the aligned chunks of eight halves that tensor cores fetch: as they are, or else as copies."""
+"""Operands in the aligned chunks of eight halves that matrix units fetch: as they are, or else as copies."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .....core import source
-from .....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
-from .....core.recipe import Argument, Launch, Operand, Scratch, ints, longs
-from .....core.window import Window
-from ...problem import ConvProblem
+from ...core import source
+from ...core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
+from ...core.recipe import Argument, Launch, Operand, Scratch, ints, longs
+from ...core.window import Window
+from .problem import ConvProblem
 
 _CHUNK = 8
 _THREADS = 256
@@ -16,6 +16,8 @@ _THREADS = 256
 @dataclass(frozen=True)
 class Chunked:
     original: ConvProblem
+    #: Whether `output` is read too, as it is for a weight gradient.
+    chunks_output: bool = True
 
     @property
     def folds(self) -> bool:
@@ -32,7 +34,7 @@ class Chunked:
             windows = windows[0], Window()
         else:
             x = self._chunked(conv.input, conv.in_channels)
-        y = self._chunked(conv.output, conv.out_channels)
+        y = self._chunked(conv.output, conv.out_channels) if self.chunks_output else conv.output
         taps = (window.size for window in windows)
         weight = Layout.dense((y.shape[1], x.shape[1] // conv.groups, *taps), conv.dtype)
         return replace(conv, input=x, output=y, weight=weight, windows=windows)
@@ -58,7 +60,7 @@ class Chunked:
             TAPS=taps, STRIDE=stride, DILATION=dilation, CHANNELS=before.shape[1] // conv.groups, GROUPS=conv.groups,
             SPAN=span, PIXELS=_THREADS // span, pixel_t="uint" if pixels < 2**31 else "ulong",
             offset_t="int" if max(map(abs, before.extent)) < 2**30 else "long",
-        ) + source.include(__file__, "reorder.cl")  # fmt: skip
+        ) + source.include(__file__, "chunked.cl")  # fmt: skip
         sizes = ints(conv.batch, *before.shape[2:], after.shape[3], pad_left)
         groups = ceil_div(pixels, _THREADS // span) * ceil_div(chunks, span)
         arguments: tuple[Argument, ...] = Operand(name), *longs(*before.strides), self.copies[name], *sizes

@@ -1,0 +1,37 @@
+// mma.sync.m16n8k8, the matrix unit of NVIDIA's Turing. fragments.cl gives its layout, and unit.cl the contract.
+// One ldmatrix brings a lane one word for each of four instructions.
+
+#pragma once
+#include "fragments.cl"
+#include "ldmatrix.cl"
+#include "unit.cl"
+
+#define LANES 32
+#define UNIT_M 16
+#define UNIT_N 8
+#define UNIT_K 8
+#define UNIT_COLUMNS 2
+#define LOAD_K 32
+#define A_WORDS 8
+#define B_WORDS 4
+#define UNIT_KERNEL
+
+#ifndef IS_EMULATED
+inline void mma_f16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(upper_rows), "r"(lower_rows), "r"(b));
+}
+#endif
+
+inline uint chunk_at(uint row, uint chunk, uint rows) { return swizzled_chunk(row, chunk); }
+
+inline void load_b(uint *to, const local uint4 *tile, uint rows, uint first, uint chunk) {
+    load_fragment(to, LOCAL_ADDRESS(in_block(tile, first, UNIT_LANE % 8, chunk + UNIT_LANE / 8)));
+}
+inline void load_a(uint *to, const local uint4 *tile, uint rows, uint first, uint chunk) {
+    load_b(to, tile, rows, first, chunk);
+    load_b(to + 4, tile, rows, first + 8, chunk);
+}
+
+inline void multiply(float *acc, const uint *a, const uint *b, uint part) { mma_f16_k8(acc, a[part], a[part + 4], b[part]); }
+inline uint unit_row(uint lane, uint i) { return acc_row(lane, acc_index(i, 0)); }
