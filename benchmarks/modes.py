@@ -26,6 +26,8 @@ MODES = {
     "tf32": Mode("float32", "high", ()),
     "float32": Mode("float32", "highest", ()),
     "mma": Mode("float16", "highest", ("wgmma", "large_local")),
+    "turing": Mode("float16", "highest", ("mma", "large_local")),
+    "portable16": Mode("float16", "highest", ("ptx",)),
     "portable": Mode("float32", "highest", ("ptx",)),
 }
 

@@ -1,12 +1,13 @@
 import os
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import clconv
+from clconv.ops.common.matrix.units import unit_of
 from clconv.runtime.device import capabilities_of, restricted
+from stand_in_units import with_unit
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -92,14 +93,24 @@ def nvidia(device, lacking):
 
 
 @pytest.fixture(scope="session")
-def emulated(cpu):
-    """A GPU with NVIDIA's matrix units but no PTX, which therefore gets `emulated.cl` on the CPU's driver."""
+def real_unit(device, lacking):
+    """The default device, with a unit for the shared main loop."""
+    if unit_of(capabilities_of(device)) is None:
+        lacking("needs a GPU with a matrix unit")
+    return device
+
+
+@pytest.fixture(scope="session")
+def emulator(cpu):
     if "Intel" not in cpu.driver:
-        pytest.skip("the emulated matrix units need the sub-groups of 32 that Intel's CPU runtime has")
-    variant = restricted(cpu, kind="gpu", compute_units=4, local_bytes=226 * 1024)
-    limits = capabilities_of(variant)
-    variant._backend.capabilities = replace(limits, features=limits.features | {"mma", "wgmma"})
-    return variant
+        pytest.skip("the emulated matrix units need the sub-groups of 8 to 64 that Intel's CPU runtime has")
+    return cpu
+
+
+@pytest.fixture(scope="session")
+def emulated(emulator):
+    """A GPU with Hopper's matrix units, emulated."""
+    return with_unit(emulator, "mma", "wgmma", local_bytes=226 * 1024)
 
 
 @pytest.fixture(scope="session")

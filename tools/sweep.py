@@ -44,13 +44,12 @@ SURVEYS = {
         ("tf32", ("wgmma", "stem", "mma"), 1, 4),
         ("float16", ("wgmma", "stem", "depthwise"), 8, 2),
     ),
+    "matrix_unit": (("turing", ("matrix_unit",), None, 1), ("turing", ("matrix_unit",), 1, 2)),
     "cpu": tuple(
         ("float32", ("direct", "winograd", "toom_cook", "depthwise", "planar"), batch, 1)
         for batch in (None, 1)
     ),
 }
-#: What is estimated to be this much slower than the best of its algorithm is not measured.
-HOPELESS = 1.7
 SAMPLES, ROUNDS = 300, 3
 
 
@@ -63,7 +62,7 @@ def measure(job):
     found, least = [], {}
     for choice in choices(problem, capabilities):
         name = choice.algorithm.name
-        if name in algorithms and choice.seconds <= HOPELESS * least.setdefault(name, choice.seconds):
+        if name in algorithms and choice.seconds <= options.hopeless * least.setdefault(name, choice.seconds):
             found.append((choice, choice.recipe(problem, capabilities)))
     if device.kind == "cpu":
         build_all([source for _, recipe in found for source in recipe.sources], device)
@@ -112,8 +111,15 @@ def share(lock):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path, help="the file to write")
+    parser.add_argument("--survey", choices=SURVEYS, help="what to measure; by default, the device's kind")
     parser.add_argument("--layers", type=Path, help="a CSV file; the 50 benchmark layers by default")
     parser.add_argument("--seconds", type=float, default=3600, help="start nothing after this long")
+    parser.add_argument(
+        "--hopeless",
+        type=float,
+        default=1.7,
+        help="skip what is estimated this much slower than its algorithm's best",
+    )
     parser.add_argument("--compile-only", action="store_true", help="fill the kernel cache, and time nothing")
     options = parser.parse_args()
     options.deadline = time.time() + options.seconds
@@ -121,7 +127,7 @@ def main():
     layers = [layer.on(device.kind) for layer in read_layers(options.layers)]
     jobs = dict.fromkeys(
         (mode, algorithms, layer._replace(batch=batch or layer.batch))
-        for mode, algorithms, batch, step in SURVEYS[device.kind]
+        for mode, algorithms, batch, step in SURVEYS[options.survey or device.kind]
         for layer in layers[::step]
     )
     context, workers = multiprocessing.get_context("spawn"), 1 if device.kind == "cpu" else os.cpu_count() - 1

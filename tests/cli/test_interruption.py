@@ -63,7 +63,8 @@ def test_a_batch_of_blurs_leaves_only_whole_files(tmp_path):
 #: Starts the command line as `python -m clconv` does. As soon as a file whose name ends in the first argument is
 #: written and waits to be renamed, its writer says so and stands still.
 STALLING = """
-import pathlib, runpy, sys
+import pathlib, runpy, signal, sys
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would stay ignored
 suffix, rename = sys.argv.pop(1), pathlib.Path.replace
 def stall(partial, final):
     if partial.name.endswith(suffix):

@@ -11,7 +11,7 @@ from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.drivers import cl
 from convolutions import ROUNDS, check, random_case, random_choice
 
-NEEDS_TENSOR_CORES = {"Mma", "Wgmma", "Stem"}
+FIXTURES = {"Mma": ["nvidia"], "Wgmma": ["nvidia"], "Stem": ["nvidia"], "MatrixUnitConv": ["real_unit"]}
 NEEDS_SUBGROUPS = {"Subgroup"}
 
 
@@ -25,7 +25,7 @@ def is_hopper(device):
 
 def check_random_case(request, algorithm, seed, tiny):
     """Runs on the first kind of device whose kernels these are."""
-    for fixture in ["nvidia"] if label(algorithm) in NEEDS_TENSOR_CORES else ["gpu", "cpu"]:
+    for fixture in FIXTURES.get(label(algorithm), ["gpu", "cpu"]):
         device = request.getfixturevalue(fixture)
         rng = np.random.default_rng([zlib.crc32(label(algorithm).encode()), seed])
         if found := random_choice(rng, algorithm, device, tiny):

@@ -19,6 +19,8 @@ class RandomGraph:
         self.g, self.folds, self.random, self.feeds = g, folds, random.Random(seed), []
         self.dtype = self.random.choice(["float32"] * 4 + ["int32", "int64", "uint8"])
         self.data = KINDS[seed % len(KINDS)]
+        #: For a folded sum or difference, by its identity: the size of its terms, which may have cancelled.
+        self.terms = {}
         self.values = [self.new(self.random.choices(LENGTHS, k=self.random.choice([1, 2, 3, 4, 4])))]
         moves = (
             [self.binary] * 4
@@ -52,7 +54,11 @@ class RandomGraph:
         ]
         if self.random.random() < 0.4:
             fitting = [self.new([self.random.choice([1, n, n]) for n in x.shape], self.random.random() < 0.5)]
-        return self.g.apply(self.random.choice(["add", "mul", "sub", "max"]), x, self.random.choice(fitting))
+        name = self.random.choice(["add", "mul", "sub", "max"])
+        result = self.g.apply(name, x, self.random.choice(fitting))
+        if self.folds and name in ("add", "sub"):
+            self.terms[id(result)] = abs(x.array).max()
+        return result
 
     def unary(self, x, axis):
         if self.dtype == "float32":
@@ -74,7 +80,11 @@ class RandomGraph:
         return self.g.conv(x, weight[:, :, None, None]) if is_image else self.g.linear(x, weight)
 
     def reduce(self, x, axis):
-        return self.g.reduce(self.random.choice(["sum", "max", "min"]), x, self.shuffled(x.ndim)[axis:])
+        name = self.random.choice(["sum", "max", "min"])
+        result = self.g.reduce(name, x, self.shuffled(x.ndim)[axis:])
+        if self.folds and name == "sum":
+            self.terms[id(result)] = abs(x.array).max()
+        return result
 
     def reshape(self, x, axis):
         if axis + 1 < x.ndim:
@@ -124,7 +134,8 @@ def test_random_graphs(each_kind, seeds):
             None, lambda g, seed=seed: RandomGraph(g, seed, folds=False)
         )
         for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
-            slack = 1e-5 * (abs(value.array).max() + 0.1) if found.dtype.kind == "f" else 0
+            size = max(abs(value.array).max(), folded.terms.get(id(value), 0))
+            slack = 1e-5 * (size + 0.1) if found.dtype.kind == "f" else 0
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
 
 

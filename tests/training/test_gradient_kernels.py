@@ -16,7 +16,7 @@ from gradients import case_for, check_gradient, input_problem, weight_problem
 ALGORITHMS = [("weight", a) for a in weight_gradient.ALGORITHMS] + [
     ("input", a) for a in transposed.ALGORITHMS if a.name not in ("subgroup", "image")
 ]
-TENSOR_CORES = "mma", "wgmma", "stem"
+FIXTURES = {"mma": "nvidia", "wgmma": "nvidia", "stem": "nvidia", "matrix_unit": "real_unit"}
 
 #: What random cases seldom are: shared rows, bundles, folded taps, swapped operands and many splits.
 HALF = {"dtype": "float16", "batch": 3, "size": (13, 18)}
@@ -46,9 +46,7 @@ def check_random_case(request, of, algorithm, seed, tiny):
     """Runs on the kind of device whose kernels these are."""
     home = type(getattr(algorithm, "inner", algorithm)).__module__
     is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
-    device = request.getfixturevalue(
-        "nvidia" if algorithm.name in TENSOR_CORES else "gpu" if is_gpus else "cpu"
-    )
+    device = request.getfixturevalue(FIXTURES.get(algorithm.name, "gpu" if is_gpus else "cpu"))
     if algorithm.name == "wgmma" and not capabilities_of(device).has("wgmma"):
         pytest.skip("needs a Hopper GPU")
     rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])

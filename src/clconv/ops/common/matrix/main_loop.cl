@@ -60,7 +60,10 @@ inline bool has_chunk(const Side side, uint pass) {
     return all_have || first_row(side, pass) < side.rows;
 }
 inline uint chunk_row(const Side side, uint pass) {
-    return side.is_permuted && !side.is_transposed ? column_in_row(first_row(side, pass)) : first_row(side, pass);
+    if (side.is_transposed || !side.is_permuted) return first_row(side, pass);
+    // The permutation repeats, so where it can, a later pass lies at a constant distance from the first.
+    if (THREADS / CHUNKS % (RUN * LANES_ACROSS) == 0) return column_in_row(first_row(side, 0)) + pass * (THREADS / CHUNKS);
+    return column_in_row(first_row(side, pass));
 }
 inline uint chunk_k(const Side side, uint pass) {
     return side.is_transposed ? THREAD % (TILE_K / side.passes) * side.passes + pass : THREAD % CHUNKS * 8;
@@ -79,7 +82,8 @@ inline uint paired(uint4 low, uint4 high, uint i) {
 inline void stage(local uint4 *tile, const uint4 *chunks, const Side side) {
     if (!side.is_transposed) {
         UNROLL for (uint pass = 0; pass < side.passes; pass++)
-            if (has_chunk(side, pass)) tile[chunk_at(first_row(side, pass), THREAD % CHUNKS, side.rows)] = chunks[pass];
+            if (has_chunk(side, pass))
+                tile[chunk_at(first_row(side, 0), THREAD % CHUNKS, side.rows) + chunk_at(pass * (THREADS / CHUNKS), 0, side.rows)] = chunks[pass];
     } else if (has_chunk(side, 0)) {
         UNROLL for (uint i = 0; i < 8; i++) {
             const uint row = first_row(side, 0) + i, k = chunk_k(side, 0);

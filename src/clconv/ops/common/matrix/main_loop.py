@@ -31,7 +31,7 @@ class Shape(NamedTuple):
     threads: int
 
 
-_SHAPES = (
+SHAPES = (
     Shape(128, 128, 32, 128), Shape(128, 128, 32, 256), Shape(192, 128, 32, 256), Shape(256, 64, 32, 128),
     Shape(256, 64, 32, 256), Shape(128, 96, 32, 128), Shape(64, 96, 64, 128), Shape(128, 64, 32, 128),
     Shape(64, 128, 32, 128), Shape(96, 64, 64, 128), Shape(64, 64, 32, 128), Shape(64, 64, 64, 128),
@@ -160,7 +160,7 @@ _loop = cache(Loop)
 
 def loops(device: Capabilities, transposes: tuple[bool, bool] = (False, False)) -> list[Loop]:
     """Those that fit the device."""
-    return [loop for shape in _SHAPES if (loop := loop_of(device, shape, transposes)).fits(device)]
+    return [loop for shape in SHAPES if (loop := loop_of(device, shape, transposes)).fits(device)]
 
 
 def refusal(device: Capabilities, dtype: DType, *, is_exact: bool, gemm_k: int = 0) -> str | None:

@@ -1,5 +1,4 @@
 // mma.sync.m16n8k8, the matrix unit of NVIDIA's Turing. fragments.cl gives its layout, and unit.cl the contract.
-// One ldmatrix brings a lane one word for each of four instructions.
 
 #pragma once
 #include "fragments.cl"
@@ -28,10 +27,12 @@ inline uint chunk_at(uint row, uint chunk, uint rows) { return swizzled_chunk(ro
 inline void load_b(uint *to, const local uint4 *tile, uint rows, uint first, uint chunk) {
     load_fragment(to, LOCAL_ADDRESS(in_block(tile, first, UNIT_LANE % 8, chunk + UNIT_LANE / 8)));
 }
+// The instruction takes A in a pair of neighbouring registers, so each ldmatrix brings both rows of two pairs.
 inline void load_a(uint *to, const local uint4 *tile, uint rows, uint first, uint chunk) {
-    load_b(to, tile, rows, first, chunk);
-    load_b(to + 4, tile, rows, first + 8, chunk);
+    const uint row = a_load_row(UNIT_LANE), own = chunk + a_load_chunk(UNIT_LANE);
+    load_fragment(to, LOCAL_ADDRESS(in_block(tile, first, row, own)));
+    load_fragment(to + 4, LOCAL_ADDRESS(in_block(tile, first, row, own + 2)));
 }
 
-inline void multiply(float *acc, const uint *a, const uint *b, uint part) { mma_f16_k8(acc, a[part], a[part + 4], b[part]); }
+inline void multiply(float *acc, const uint *a, const uint *b, uint part) { mma_f16_k8(acc, a[2 * part], a[2 * part + 1], b[part]); }
 inline uint unit_row(uint lane, uint i) { return acc_row(lane, acc_index(i, 0)); }

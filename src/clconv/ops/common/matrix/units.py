@@ -27,28 +27,36 @@ class LoopUnit(MatrixUnit):
         return emulation * is_emulated(device) + source.include(__file__, f"{self.feature}.cl")
 
 
-def _unit(
-    feature: str, shape: tuple[int, int, int], *, lanes: int, lane_columns: int = 1, load_k: int, words: tuple[int, int],
-    instruction: str, emulation: str = "emulated_amd.cl",
-) -> LoopUnit:  # fmt: skip
-    m, n, k = shape
-    return LoopUnit(
-        feature, m, n, n, 2 * k, lanes, ("f16",), lane_columns, load_k, *words, instruction, emulation
-    )
-
-
 #: Where a device has several, the first is used.
 UNITS = (
-    _unit("wmma_gfx11", (16, 16, 16), lanes=32, load_k=16, words=(8, 8), instruction="v_wmma_f32_16x16x16_f16"),
-    _unit("wmma_gfx12", (16, 16, 16), lanes=32, load_k=16, words=(4, 4), instruction="v_wmma_f32_16x16x16_f16"),
-    _unit("mfma", (16, 16, 16), lanes=64, load_k=32, words=(4, 4), instruction="v_mfma_f32_16x16x16_?f16"),
-    _unit("xmx8", (8, 8, 16), lanes=8, load_k=16, words=(8, 8), instruction=r"dpas\.", emulation="emulated_intel.cl"),
-    _unit("xmx16", (8, 16, 16), lanes=16, load_k=16, words=(4, 8), instruction=r"dpas\.", emulation="emulated_intel.cl"),
-    _unit(
-        "mma_k8", (16, 8, 8), lanes=32, lane_columns=2, load_k=32, words=(8, 4),
-        instruction=r"mma\.sync\.aligned\.m16n8k8|HMMA\.1688", emulation="emulated_nvidia.cl",
+    LoopUnit(
+        "wmma_gfx11", m=16, n=16, max_n=16, k_bytes=32, lanes=32, types=("f16",), lane_columns=1, load_k=16,
+        a_words=8, b_words=8, instruction="v_wmma_f32_16x16x16_f16", emulation="emulated_amd.cl",
     ),
-    _unit("dot2", (8, 8, 2), lanes=32, lane_columns=2, load_k=8, words=(4, 8), instruction="v_(dual_)?dot2"),
+    LoopUnit(
+        "wmma_gfx12", m=16, n=16, max_n=16, k_bytes=32, lanes=32, types=("f16",), lane_columns=1, load_k=16,
+        a_words=4, b_words=4, instruction="v_wmma_f32_16x16x16_f16", emulation="emulated_amd.cl",
+    ),
+    LoopUnit(
+        "mfma", m=16, n=16, max_n=16, k_bytes=32, lanes=64, types=("f16",), lane_columns=1, load_k=32,
+        a_words=4, b_words=4, instruction="v_mfma_f32_16x16x16_?f16", emulation="emulated_amd.cl",
+    ),
+    LoopUnit(
+        "xmx8", m=8, n=8, max_n=8, k_bytes=32, lanes=8, types=("f16",), lane_columns=1, load_k=16,
+        a_words=8, b_words=8, instruction=r"dpas\.", emulation="emulated_intel.cl",
+    ),
+    LoopUnit(
+        "xmx16", m=8, n=16, max_n=16, k_bytes=32, lanes=16, types=("f16",), lane_columns=1, load_k=16,
+        a_words=4, b_words=8, instruction=r"dpas\.", emulation="emulated_intel.cl",
+    ),
+    LoopUnit(
+        "mma_k8", m=16, n=8, max_n=8, k_bytes=16, lanes=32, types=("f16",), lane_columns=2, load_k=32,
+        a_words=8, b_words=4, instruction=r"aligned\.m16n8k8|HMMA\.1688", emulation="emulated_nvidia.cl",
+    ),
+    LoopUnit(
+        "dot2", m=8, n=8, max_n=8, k_bytes=4, lanes=32, types=("f16",), lane_columns=2, load_k=8,
+        a_words=4, b_words=8, instruction="v_(dual_)?dot2", emulation="emulated_amd.cl",
+    ),
 )  # fmt: skip
 
 

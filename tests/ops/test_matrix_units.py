@@ -1,0 +1,134 @@
+"""The shared main loop on every unit in emulation, and on the default device's own unit if it has one."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from clconv.ops.common.matrix import main_loop
+from clconv.ops.common.matrix.units import UNITS, unit_of
+from clconv.ops.conv.forward.gpu import MatrixUnitConv
+from clconv.ops.conv.transposed.phases import Phased
+from clconv.ops.conv.weight_gradient.gpu.matrix_unit import MatrixUnitGradient
+from clconv.ops.matmul.matrix_unit import MatrixUnitMatmul
+from clconv.ops.matmul.problem import MatmulProblem
+from clconv.runtime.device import capabilities_of
+from clconv.runtime.plan import Plan
+from convolutions import (
+    CANARY,
+    ROUNDS,
+    Case,
+    assert_sums,
+    check,
+    factors_for,
+    random_choice,
+    run_within_canaries,
+    surrounded,
+)
+from gradients import case_for, check_gradient, input_problem, weight_problem
+from hard_data import KINDS, draw
+from stand_in_units import with_unit
+
+pytestmark = pytest.mark.thorough
+
+FORWARD, WEIGHT, MATMUL = MatrixUnitConv(), MatrixUnitGradient(), MatrixUnitMatmul()
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4 * ROUNDS))]
+#: Several steps of K and several tiles, all of which overhang, with the whole epilogue.
+AWKWARD = Case(2, 13, 70, (9, 8), dtype="float16", residual="full", activation="prelu")
+
+
+@pytest.fixture(scope="module", params=[*(unit.feature for unit in UNITS), "real"])
+def on_unit(request):
+    if request.param == "real":
+        return request.getfixturevalue("real_unit")
+    return with_unit(request.getfixturevalue("emulator"), request.param)
+
+
+def generator(device, name, seed):
+    """Each unit gets cases of its own."""
+    return np.random.default_rng(
+        [zlib.crc32(f"{unit_of(capabilities_of(device)).feature} {name}".encode()), seed]
+    )
+
+
+def is_tiny(device):
+    return capabilities_of(device).vector_width > 1
+
+
+def check_matmul(device, rng, shape, sizes, layouts):
+    """`layouts` are those of `surrounded`, for both operands and the output. The right one is broadcast."""
+    m, k, n = sizes
+    plan, half = None, np.dtype(np.float16)
+    for kind in KINDS:
+        left, right = draw(rng, (2, m, k), kind, half), factors_for(rng, (1, k, n), kind, half, k)
+        arrays = {"left": left, "right": right, "output": np.full((2, m, n), np.nan, half)}
+        placed = {
+            name: surrounded(array.transpose(0, 2, 1)[..., None], layout, device, CANARY if name == "output" else np.nan)
+            for (name, array), layout in zip(arrays.items(), layouts, strict=True)
+        }  # fmt: skip
+
+        def inner(name, whole, placed=placed):
+            return placed[name][1](whole)[..., 0].transpose(0, 2, 1)
+
+        operands = {name: inner(name, whole) for name, (whole, _) in placed.items()}
+        if plan is None:
+            a, b, y = (tensor._layout for tensor in operands.values())
+            problem = MatmulProblem(a, b._replace(shape=(2, k, n), strides=(0, *b.strides[1:])), y)
+            shapes = list(MATMUL.settings(problem, capabilities_of(device)))
+            shape = shapes[shape % len(shapes)]
+            plan = Plan(MATMUL.recipe(problem, capabilities_of(device), shape), device)
+        label = f"{shape} on {sizes} in {layouts}"
+        result = run_within_canaries(
+            plan, operands, placed["output"][0], lambda y: inner("output", y), label, twice=kind == "normal"
+        )
+        left, right = left.astype(np.float64), right.astype(np.float64)
+        assert_sums(result, left @ right, abs(left) @ abs(right), Case(dtype="float16"), kind, label)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_convolutions(on_unit, seed):
+    case, candidate = random_choice(generator(on_unit, "forward", seed), FORWARD, on_unit, is_tiny(on_unit))
+    check(case, FORWARD, on_unit, candidate, seed)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("of", ["input", "weight"])
+def test_random_gradients(on_unit, of, seed):
+    rng = generator(on_unit, of, seed)
+    algorithm, describe = (WEIGHT, weight_problem) if of == "weight" else (Phased(FORWARD), input_problem)
+    case = case_for(rng, algorithm, describe, on_unit, is_tiny(on_unit))
+    check_gradient(of, case, algorithm, on_unit, lambda settings: settings[rng.integers(len(settings))])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_matrix_products(on_unit, seed):
+    rng = generator(on_unit, "matmul", seed)
+    sizes = rng.choice([1, 5, 24, 37, 72, 80], 3).tolist()
+    layouts = rng.choice(["nhwc", "nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed"], 3).tolist()
+    check_matmul(on_unit, rng, rng.integers(100), sizes, layouts)
+
+
+def test_the_whole_epilogue_over_several_tiles(on_unit):
+    check(
+        AWKWARD,
+        FORWARD,
+        on_unit,
+        max(FORWARD.settings(AWKWARD.problem(), capabilities_of(on_unit)))._replace(split_k=1),
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", range(len(main_loop.SHAPES)))
+def test_every_shape_of_tile(on_unit, number):
+    limits, shape = capabilities_of(on_unit), main_loop.SHAPES[number]
+    if not main_loop.loop_of(limits, shape).fits(limits):
+        pytest.skip("the unit has no such tile")
+    forward = next(FORWARD.settings(AWKWARD.problem(), limits))
+    check(replace(AWKWARD, in_channels=24), FORWARD, on_unit, forward._make((*shape, 1 + number % 2)))
+    if main_loop.loop_of(limits, shape, (True, True)).fits(limits):
+        check_gradient(
+            "weight", AWKWARD, WEIGHT, on_unit, lambda found: found[0]._make((*shape, False, 1, 2))
+        )
+    layouts = ["nchw" if number >> bit & 1 else "nhwc" for bit in range(3)]
+    check_matmul(on_unit, np.random.default_rng(number), number, (72, 80, 40), layouts)
