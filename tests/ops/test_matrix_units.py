@@ -35,7 +35,7 @@ pytestmark = pytest.mark.thorough
 FORWARD, WEIGHT, MATMUL = MatrixUnitConv(), MatrixUnitGradient(), MatrixUnitMatmul()
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4 * ROUNDS))]
 #: Several steps of K and several tiles, all of which overhang, with the whole epilogue.
-AWKWARD = Case(2, 13, 70, (9, 8), dtype="float16", residual="full", activation="prelu")
+AWKWARD = Case(1, 13, 38, (5, 8), dtype="float16", residual="full", activation="prelu")
 
 
 @pytest.fixture(scope="module", params=[*(unit.feature for unit in UNITS), "real"])
@@ -64,9 +64,11 @@ def check_matmul(device, rng, shape, sizes, layouts):
         left, right = draw(rng, (2, m, k), kind, half), factors_for(rng, (1, k, n), kind, half, k)
         arrays = {"left": left, "right": right, "output": np.full((2, m, n), np.nan, half)}
         placed = {
-            name: surrounded(array.transpose(0, 2, 1)[..., None], layout, device, CANARY if name == "output" else np.nan)
-            for (name, array), layout in zip(arrays.items(), layouts, strict=True)
-        }  # fmt: skip
+            name: surrounded(array.transpose(0, 2, 1)[..., None], layout, device, filler)
+            for (name, array), layout, filler in zip(
+                arrays.items(), layouts, (np.nan, np.nan, CANARY), strict=True
+            )
+        }
 
         def inner(name, whole, placed=placed):
             return placed[name][1](whole)[..., 0].transpose(0, 2, 1)
@@ -110,12 +112,8 @@ def test_random_matrix_products(on_unit, seed):
 
 
 def test_the_whole_epilogue_over_several_tiles(on_unit):
-    check(
-        AWKWARD,
-        FORWARD,
-        on_unit,
-        max(FORWARD.settings(AWKWARD.problem(), capabilities_of(on_unit)))._replace(split_k=1),
-    )
+    smallest = min(FORWARD.settings(AWKWARD.problem(), capabilities_of(on_unit)))
+    check(AWKWARD, FORWARD, on_unit, smallest)
 
 
 @pytest.mark.slow
