@@ -12,6 +12,7 @@ from timing import geometric_mean
 MAIN_SETS = "resnet50", "go"
 LABELS = {
     "float16": "float16", "tf32": "TF32", "float32": "strict float32", "mma": "float16, mma.sync alone",
+    "turing": "float16, shared main loop on m16n8k8", "portable16": "float16, portable kernels",
     "portable": "float32, portable kernels",
 }  # fmt: skip
 ALL, MAIN, WORST, SHARE = "all", " + ".join(MAIN_SETS), "worst layer", "share of tuned"

@@ -33,21 +33,23 @@ KERNELS = {
     "float16": {"wgmma": 11, "mma": 3, "depthwise": 5},
     "float32": {"implicit_gemm": 4},
 }
+#: The shared main loop is measured apart, by `--matrix-unit`.
+UNIT_KERNELS = {"float16": {"matrix_unit": 7}}
 
 
-def entrants(problem, capabilities, dtype):
+def entrants(problem, capabilities, wanted):
     kernels = defaultdict(dict)
     for choice in choices(problem, capabilities):
         own, name = kernels[choice.algorithm.name], choice.algorithm.name
-        if choice.parameters[:-1] in own or len(own) < KERNELS[dtype].get(name, 0):
+        if choice.parameters[:-1] in own or len(own) < wanted.get(name, 0):
             own[choice.parameters[:-1]] = True
             yield choice
 
 
 def measure(job):
-    dtype, layer, deadline = job
+    dtype, wanted, layer, deadline = job
     device, problem, plans, times = clconv.device(), problem_for("weight", layer, dtype), [], []
-    for choice in entrants(problem, capabilities_of(device), dtype):
+    for choice in entrants(problem, capabilities_of(device), wanted):
         if time.time() < deadline:
             plans.append((choice, Plan(choice.recipe(problem, capabilities_of(device)), device)))
     hosts = random_operands(problem) if plans else {}
@@ -75,8 +77,10 @@ def share(lock):
 def measure_all(options):
     deadline, layers, device = time.time() + options.seconds, read_layers(), clconv.device()
     layers = [layer.on(device.kind) for layer in layers]
-    jobs = [("float16", layer, deadline) for layer in layers] + [
-        ("float32", layer, deadline) for layer in layers[::3]
+    jobs = [
+        (dtype, wanted, layer, deadline)
+        for dtype, wanted in (UNIT_KERNELS if options.matrix_unit else KERNELS).items()
+        for layer in layers[:: 3 if dtype == "float32" else 1]
     ]
     context = multiprocessing.get_context("spawn")
     with (
@@ -122,6 +126,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["measure", "fit"])
     parser.add_argument("--file", type=Path, default=MEASURED, help="the measurements, as JSON lines")
+    parser.add_argument("--matrix-unit", action="store_true", help="measure only the shared main loop")
     parser.add_argument("--seconds", type=float, default=3600, help="compile nothing after this long")
     parser.add_argument("--write", action="store_true", help="replace the package's prices")
     options = parser.parse_args()

@@ -3,11 +3,18 @@
 from ..core.problem import Problem
 from ..runtime.device import Device, capabilities_of
 from .choice import Choice, choices
+from .unit_timing import awaits_timing, time_unit
 
 
 def ranked(problem: Problem, device: Device, algorithm: str | None = None) -> list[Choice]:
     """Every candidate, or those of the named algorithm, with the default first."""
-    return choices(problem, capabilities_of(device), algorithm)
+    found = choices(problem, limits := capabilities_of(device), algorithm)
+    if algorithm is None and awaits_timing(found, device):
+        time_unit(device)
+    # This thread or another may have found the unit fast meanwhile.
+    return (
+        found if capabilities_of(device) is limits else choices(problem, capabilities_of(device), algorithm)
+    )
 
 
 def algorithm_names(problem: Problem, device: Device) -> list[str]:

@@ -41,6 +41,8 @@ class Caches:
         #: For `planning.reuse`: the choice made for each problem, and the hashes of the sources that are in use.
         self.choices: FifoCache[Any, Any] = FifoCache(4 * _PLANS_KEPT)
         self.chosen_kernels: FifoCache[int, bool] = FifoCache(_PLANS_KEPT)
+        #: For `planning.unit_timing`.
+        self.has_timed_unit = False
 
 
 class Backend:
@@ -253,6 +255,10 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
 
 def capabilities_of(chosen: Device) -> Capabilities:
     return chosen._backend.capabilities
+
+
+def mark_unit_fast(chosen: Device) -> None:
+    chosen._backend.capabilities = replace(chosen._backend.capabilities, has_fast_unit=True)
 
 
 def memory_of(chosen: Device) -> Memory:

@@ -26,9 +26,9 @@ _UNFINISHED_CHECKS = 2
 
 
 class Subject(NamedTuple):
-    """What a verdict is about: building a source, launching a kernel, or the results of a recipe's kernels together."""
+    """What a verdict is about: building a source, launching a kernel, or the results or speed of a recipe."""
 
-    stage: Literal["build", "launch", "check"]
+    stage: Literal["build", "launch", "check", "timing"]
     #: The source, name and work-group size of each kernel. A build has only the source.
     kernels: frozenset[tuple[str, str, tuple[int, ...]]]
 
@@ -52,6 +52,8 @@ class Verdict(NamedTuple):
     binaries: str | None = None
     #: How many processes ended in the middle of the check.
     unfinished: int = 0
+    #: For a matrix unit's kernels that were timed: whether they beat the plain ones.
+    is_faster: bool | None = None
 
 
 class Verdicts:
@@ -76,6 +78,9 @@ class Verdicts:
     def record_pass(self, subject: Subject, binaries: str) -> None:
         self._failed.pop(subject, None)
         self._write(subject, self._known.remember(subject, Verdict(binaries=binaries)))
+
+    def record_timing(self, subject: Subject, *, is_faster: bool) -> None:
+        self._write(subject, self._known.remember(subject, Verdict(is_faster=is_faster)))
 
     @contextmanager
     def watching_for_a_crash(self, subject: Subject) -> Iterator[None]:
@@ -122,12 +127,14 @@ def _fields(path: Path) -> dict[str, Any]:
 
 
 def _verdict_in(path: Path) -> Verdict:
-    failure, binaries, unfinished = map(_fields(path).get, Verdict._fields)
+    failure, binaries, unfinished, is_faster = map(_fields(path).get, Verdict._fields)
     if type(failure) is str and failure:
         return Verdict(failure=_one_line(failure))
     if type(unfinished) is int and unfinished > 0:
         crashed = "ended the process twice while it was being checked"
         return Verdict(crashed if unfinished >= _UNFINISHED_CHECKS else None, unfinished=unfinished)
+    if type(is_faster) is bool:
+        return Verdict(is_faster=is_faster)
     return Verdict(binaries=binaries if type(binaries) is str else None)
 
 

@@ -68,7 +68,8 @@ class MatmulProblem(Problem):
         proportions = dict(enumerate([1 / 64] * (len(sizes) - 3) + [1.0] * 3))
         for *stack, m, k, n in trial_shapes(sizes, proportions, _TRIAL_MULTIPLY_ADDS):
             shapes = (*stack, m, k), (*stack, k, n), (*stack, m, n)
-            yield MatmulProblem(*map(resized, (self.left, self.right, self.output), shapes))
+            left, right, output = map(resized, (self.left, self.right, self.output), shapes)
+            yield MatmulProblem(left, right, output, self.is_exact)
 
 
 def _storage_order(matrices: Layout) -> str:

@@ -1,0 +1,100 @@
+"""Decides whether a device's matrix unit is a default, by timing it once against the plain kernel.
+
+The cost models were fitted on other hardware, and a driver may emulate an instruction that it advertises.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from ..core.capabilities import Capabilities
+from ..core.element_types import FLOAT16
+from ..core.layout import CHANNELS_LAST, Layout
+from ..core.window import Window
+from ..ops.common.matrix.main_loop import NAME
+from ..ops.conv.problem import ConvProblem
+from ..runtime.device import Device, caches_of, capabilities_of, compiler_of, mark_unit_fast
+from ..runtime.fallback import known_failure, try_out
+from ..runtime.plan import Plan
+from ..runtime.timing import device_seconds
+from ..runtime.verdicts import Subject
+from .checking import attempt_at
+from .choice import Choice, choices
+from .operands import random_operands, within_poison
+
+#: The timed layer takes about this long at the peak of the device's FMA lanes.
+_SECONDS = 0.0005
+_PLAIN = "implicit_gemm"
+_ROUNDS = 3
+#: How many of an algorithm's candidates may fail before it counts as not working.
+_TRIES = 3
+
+_timing = threading.RLock()
+
+
+def awaits_timing(candidates: Iterable[Choice], device: Device) -> bool:
+    """Whether the device's unit has not been timed yet, and would be a default among these candidates if it won."""
+    if caches_of(device).has_timed_unit:
+        return False
+    algorithm = next((choice.algorithm for choice in candidates if choice.algorithm.name == NAME), None)
+    return algorithm is not None and algorithm.is_default_on(
+        replace(capabilities_of(device), has_fast_unit=True)
+    )
+
+
+def time_unit(device: Device) -> None:
+    """Sets `has_fast_unit` if the unit is the faster. The verdict is kept on disk, so later processes time nothing."""
+    with _timing:
+        caches, limits, verdicts = caches_of(device), capabilities_of(device), compiler_of(device).verdicts
+        if caches.has_timed_unit:
+            return
+        problem = _layer(limits)
+        unit, plain = (choices(problem, limits, name)[:_TRIES] for name in (NAME, _PLAIN))
+        subject = Subject("timing", Subject.check(unit[0].recipe(problem, limits)).kernels)
+        if (is_faster := verdicts.get(subject).is_faster) is None:
+            is_faster = _is_faster(problem, unit, plain, device)
+            verdicts.record_timing(subject, is_faster=is_faster)
+        if is_faster:
+            mark_unit_fast(device)
+        caches.has_timed_unit = True
+
+
+def _layer(device: Capabilities) -> ConvProblem:
+    """A 3×3 layer like those in the middle of a ResNet, at a batch that keeps the device busy."""
+    weight, side = Layout.dense((128, 128, 3, 3), FLOAT16), 32
+    batch = min(max(round(_SECONDS * device.fma_rate / (weight.size * side**2)), 1), 128)
+    image = Layout.dense((batch, 128, side, side), FLOAT16, CHANNELS_LAST)
+    return ConvProblem(image, weight, image, (Window(3, padding=(1, 1)),) * 2)
+
+
+def _is_faster(problem: ConvProblem, unit: list[Choice], plain: list[Choice], device: Device) -> bool:
+    if (ours := _first_sound(problem, unit, device)) is None:
+        warnings.warn(
+            f"clconv leaves the matrix units of {device.name} idle, and so runs slower, since their kernels fail; "
+            "clconv check tells why",
+            stacklevel=1,
+        )
+        return False
+    if (theirs := _first_sound(problem, plain, device)) is None:
+        return True
+    operands = random_operands(problem.operands(), device).device | {
+        "output": within_poison(problem.output, device)
+    }
+    calls = [partial(plan.run, operands, plan.pack(operands)) for plan in (ours, theirs)]
+    # They take turns, and each keeps its best, so that a spell of other work decides nothing.
+    rounds = [[_seconds(device, call) for call in calls] for _ in range(_ROUNDS)]
+    unit_seconds, plain_seconds = map(min, zip(*rounds, strict=True))
+    return bool(unit_seconds < plain_seconds)
+
+
+def _first_sound(problem: ConvProblem, candidates: list[Choice], device: Device) -> Plan | None:
+    for attempt in (attempt_at(problem, choice, device) for choice in candidates):
+        if not (known_failure(attempt.recipe, device) or try_out(attempt, device)):
+            return Plan(attempt.recipe, device)
+    return None
+
+
+def _seconds(device: Device, call: Callable[[], object]) -> float:
+    return device_seconds(device, call, batch_seconds=0.002, batches=1)
