@@ -10,7 +10,7 @@ from clconv import box_blur, gaussian_blur
 from clconv.blur import blur_volume, problems_of_blur
 from clconv.core.layout import Layout
 from clconv.planning import tuner
-from clconv.runtime.device import restricted
+from clconv.runtime.device import capabilities_of, restricted
 from filter_references import MODES, assert_rounds_to, bell, hard_array, separable
 from hard_data import KINDS
 
@@ -81,6 +81,8 @@ def assert_blurred(result, image, holes, nodata, taps, mode="renormalize", cval=
     ],
 )
 def test_each_type_mode_and_kind_of_data(dtype, nodata, each_kind):
+    if dtype in ("int32", "float64") and not capabilities_of(each_kind).has("float64"):
+        pytest.skip("the device has no float64")
     for seed, (mode, data) in enumerate(zip(MODES * 2, KINDS + KINDS[::-1], strict=True)):
         image, holes = with_holes(hard_array((31, 45, 3), dtype, data, seed), nodata, seed)
         options = {"mode": mode, "cval": 7, "nodata": nodata, "device": each_kind}

@@ -68,28 +68,52 @@ def test_a_load_that_no_work_item_reaches_does_not_run(device, body, expected):
     assert run(device, source, np.int64(2**44), np.int32(1)) == [expected, 2, 3, 4]
 
 
+@pytest.mark.kernels
+def test_fma_and_the_functions_that_build_on_it_link(device):
+    source = """kernel void test(global float *y, float x, float large) {
+        y[0] = fma(x, x, -1.0f), y[1] = sin(large), y[2] = cos((float2)large).y, y[3] = tan(large);
+    }"""
+    x, large = 1 + 2.0**-13, 1e10
+    found = np.int32(run(device, source, np.float32(x), np.float32(large))).view(np.float32)
+    assert found[0] == x * x - 1  # which a rounded product would miss
+    np.testing.assert_allclose(found[1:], [np.sin(large), np.cos(large), np.tan(large)], 1e-6)
+
+
+@pytest.mark.kernels
+def test_a_float_that_goes_through_a_half_is_rounded(device):
+    source = """kernel void test(global float4 *y, float x) {
+        ushort one;
+        ushort2 two;
+        vstore_half(x, 0, (half *)&one);
+        vstore_half2((float2)(x, 2 * x), 0, (half *)&two);
+        *y = (float4)(vload_half(0, (half *)&one), vload_half2(0, (half *)&two), x);
+    }"""
+    x = 1 + 2.0**-13
+    assert np.int32(run(device, source, np.float32(x))).view(np.float32).tolist() == [1, 1, 2, x]
+
+
 @pytest.mark.parametrize(
-    ("platform", "version", "name", "loses_copies", "runs_loads"),
+    ("platform", "version", "name", "expected"),
     [
-        ("rusticl", "25.0.7-2+deb13u1", "llvmpipe (LLVM 19.1.7, 256 bits)", True, False),
-        ("rusticl", "25.0.7", "AMD Radeon RX 6800 (radeonsi, navi21, LLVM 19.1.7, DRM 3.61)", True, False),
-        ("rusticl", "25.3.0-devel (git-043544961c)", "llvmpipe (LLVM 21.1.8, 256 bits)", True, True),
-        ("rusticl", "26.2.6-1", "llvmpipe (LLVM 22.1.8, 256 bits)", False, True),
-        ("rusticl", "26.2.6-1", "Mesa Intel(R) Arc(tm) A770 Graphics (DG2)", False, False),
-        ("Intel(R) OpenCL Graphics", "25.05.32567", "Intel(R) Arc(TM) A770 Graphics", False, False),
+        ("rusticl", "25.0.7-2+deb13u1", "llvmpipe (LLVM 19.1.7, 256 bits)", "struct_copies"),
+        ("rusticl", "25.0.7", "AMD Radeon RX 6800 (radeonsi, navi21)", "struct_copies"),
+        ("rusticl", "25.3.0-devel", "llvmpipe (LLVM 21.1.8, 256 bits)", "struct_copies halves libclc lane_zero"),
+        ("rusticl", "26.2.6-1", "llvmpipe (LLVM 22.1.8, 256 bits)", "halves libclc lane_zero"),
+        ("rusticl", "26.2.6-1", "Mesa Intel(R) Arc(tm) A770 Graphics (DG2)", "halves libclc"),
+        ("Intel(R) OpenCL Graphics", "25.05.32567", "Intel(R) Arc(TM) A770 Graphics", ""),
     ],
-)
-def test_which_drivers_have_which_fault(platform, version, name, loses_copies, runs_loads):
+)  # fmt: skip
+def test_which_drivers_get_which_remedies(platform, version, name, expected):
     handle = SimpleNamespace(platform=SimpleNamespace(name=platform), driver_version=version, name=name)
-    assert mesa_faults.loses_struct_copies(handle) is loses_copies
-    assert mesa_faults.runs_skipped_loads(handle) is runs_loads
-    assert bool(mesa_faults.prelude(handle)) is (loses_copies or runs_loads)
+    assert mesa_faults.remedies(handle) == [f"mesa/{n}.cl" for n in expected.split()]
 
 
 @pytest.mark.thorough
 def test_the_remedies_reach_every_pointer_and_change_no_result(cpu, monkeypatch, tmp_path):
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(mesa_faults, "loses_struct_copies", lambda handle: True)
+    monkeypatch.setattr(
+        mesa_faults, "remedies", lambda handle: ["mesa/struct_copies.cl", "mesa/lane_zero.cl"]
+    )
     monkeypatch.setattr(mesa_faults, "runs_skipped_loads", lambda handle: True)
     sources, compile_ = [], Compiler._compile
     monkeypatch.setattr(Compiler, "_compile", lambda *given: sources.append(given[2]) or compile_(*given))

@@ -1,6 +1,7 @@
-"""Changes a program's source so that it avoids two faults in the compiler of Mesa's OpenCL driver, Rusticl.
+"""Changes a program's source so that it avoids the faults of Mesa's OpenCL driver, Rusticl.
 
-Either can crash the process, which no check of a kernel's results could catch. Other drivers get the source as it is.
+Two of them can crash the process, which no check of a kernel's results could catch. Other drivers get the source as
+it is.
 """
 
 import re
@@ -19,12 +20,6 @@ def _release(handle: Any) -> tuple[int, int] | None:
     return (int(found[1]), int(found[2])) if found else None
 
 
-def loses_struct_copies(handle: Any) -> bool:
-    """The fault lies in the part of the compiler that all of Mesa's devices share. See mesa_struct_copies.cl."""
-    release = _release(handle)
-    return release is not None and release < (26, 2)
-
-
 def runs_skipped_loads(handle: Any) -> bool:
     """Whether a load runs even where no work-item reaches it, if its address is the same for all of them.
 
@@ -35,12 +30,26 @@ def runs_skipped_loads(handle: Any) -> bool:
     return release is not None and release > (25, 0) and handle.name.startswith("llvmpipe")
 
 
+def remedies(handle: Any) -> list[str]:
+    """The files that go in front of each program. Each describes its fault.
+
+    The faults were seen in Mesa 25.0 or 26.2, so a release between those gets the remedies of both. All but the last
+    lie in the part of the compiler that every device shares.
+    """
+    release = _release(handle)
+    if release is None:
+        return []
+    is_needed = {
+        "mesa/struct_copies.cl": release < (26, 2),
+        "mesa/halves.cl": release > (25, 0),
+        "mesa/libclc.cl": release > (25, 0),
+        "mesa/lane_zero.cl": runs_skipped_loads(handle),
+    }
+    return [name for name in is_needed if is_needed[name]]
+
+
 def prelude(handle: Any) -> str:
-    """What goes in front of each program."""
-    return (
-        read(__file__, "mesa_struct_copies.cl") * loses_struct_copies(handle)
-        + read(__file__, "mesa_lane_zero.cl") * runs_skipped_loads(handle)
-    )  # fmt: skip
+    return "".join(read(__file__, name) for name in remedies(handle))
 
 
 def with_masked_loads(source: str, build: Callable[[bytes, str], Any]) -> str:

@@ -34,7 +34,8 @@ inline float from_above(float v, int lanes) {
     return taken;
 }
 """
-_SUB_GROUPS = """
+_SUB_GROUPS = f"""
+{source.include(__file__, "../../../common/sub_groups.cl")}
 #define SUB_GROUP_SIZE ((int)get_sub_group_size())
 #define SUB_GROUPS ((int)get_num_sub_groups())
 #define SUB_GROUP ((int)get_sub_group_id())
