@@ -36,11 +36,15 @@ class Architecture(NamedTuple):
     reserved_local_bytes: int = _KB
     #: A work-item that needs more registers spills the rest.
     most_registers: int = 255
-    #: Where a work-item cannot have just the registers that it needs, the smaller numbers that it can have.
+    #: Where a work-item cannot have just the registers that it needs, the numbers that it can have without asking.
     register_steps: tuple[int, ...] = ()
 
     #: The part of the reported local memory that a kernel must leave to the compiler.
     compiler_local_bytes: int = 0
+    #: Whether the compiler may start all the loads of an unrolled loop at once, even if they then spill.
+    hoists_loads: bool = False
+    #: Whether the cost models were fitted to timings under this record, and so need no correction for it.
+    is_fitted: bool = False
 
     @property
     def fma_lanes(self) -> float:
@@ -53,18 +57,19 @@ class Architecture(NamedTuple):
         return min([self.most_registers, *(step for step in steps if step >= registers)])
 
 
-#: Cautious figures for a GPU of any other design.
+#: Cautious figures for a GPU of any other design. The portable kernels were timed under it, on Hopper.
 UNKNOWN_GPU = Architecture(
-    "unknown", core_lanes=64, subgroup_size=None, item_registers=168, item_accumulators=64
+    "unknown", core_lanes=64, subgroup_size=None, item_registers=168, item_accumulators=64, is_fitted=True
 )
 
 # NVIDIA. Matrix rates are GeForce cards', where an architecture has those.
 HOPPER = Architecture(
-    "Hopper", core_lanes=128, subgroup_size=32, item_registers=240, item_accumulators=96, matrix_lanes=2048
-)
+    "Hopper", core_lanes=128, subgroup_size=32, item_registers=240, item_accumulators=96, matrix_lanes=2048,
+    is_fitted=True,
+)  # fmt: skip
 # Before Hopper the compiler adds a few bytes of its own, and then refuses a kernel that is past the reported limit.
 # An array's alignment, at most 1 KB in these kernels, can widen those bytes to as much.
-_NVIDIA = HOPPER._replace(compiler_local_bytes=_KB)
+_NVIDIA = HOPPER._replace(compiler_local_bytes=_KB, is_fitted=False)
 PASCAL = _NVIDIA._replace(
     name="Pascal", matrix_lanes=0, fma_per_byte=14, local_bytes=96 * _KB, reserved_local_bytes=0
 )
@@ -86,7 +91,7 @@ BLACKWELL_B200 = _NVIDIA._replace(name="Blackwell B200", fma_per_byte=5)
 # AMD. A core has four SIMDs. RDNA's compiler chooses between waves of 32 and 64.
 GCN = Architecture(
     "GCN", core_lanes=64, subgroup_size=64, item_registers=200, item_accumulators=64, local_bytes=64 * _KB,
-    work_items=2560, work_groups=16, reserved_local_bytes=0, most_registers=256,
+    work_items=2560, work_groups=16, reserved_local_bytes=0, most_registers=256, hoists_loads=True,
 )  # fmt: skip
 CDNA = GCN._replace(name="CDNA", matrix_lanes=512, fma_per_byte=8, registers=131072, work_items=2048)
 CDNA_3 = CDNA._replace(name="CDNA 3", matrix_lanes=1024)
@@ -104,7 +109,7 @@ RDNA_4 = RDNA_3._replace(name="RDNA 4", matrix_lanes=1024, fma_per_byte=36)
 XE_LP = Architecture(
     "Xe-LP", core_lanes=128, subgroup_size=None, item_registers=112, item_accumulators=64, units_per_core=16,
     fma_per_byte=15, registers=16 * 7 * 128 * 8, local_bytes=128 * _KB, work_items=16 * 7 * 16, work_groups=32,
-    reserved_local_bytes=0, most_registers=128, register_steps=(64,),
+    reserved_local_bytes=0, most_registers=128, register_steps=(64, 128), hoists_loads=True,
 )  # fmt: skip
 GEN_9 = XE_LP._replace(
     name="Gen9", core_lanes=64, units_per_core=8, fma_per_byte=6, registers=8 * 7 * 128 * 8, local_bytes=64 * _KB,
@@ -112,7 +117,7 @@ GEN_9 = XE_LP._replace(
 )  # fmt: skip
 XE_HPG = XE_LP._replace(
     name="Xe-HPG", matrix_lanes=1024, fma_per_byte=18, registers=16 * 8 * 128 * 8, work_items=2048,
-    most_registers=256, register_steps=(64, 128),
+    most_registers=256,
 )  # fmt: skip
 XE_2 = XE_HPG._replace(name="Xe2", units_per_core=8, fma_per_byte=16)
 XE_HPC = XE_2._replace(name="Xe-HPC", matrix_lanes=2048, fma_per_byte=8)
@@ -121,4 +126,5 @@ XE_HPC = XE_2._replace(name="Xe-HPC", matrix_lanes=2048, fma_per_byte=8)
 APPLE = Architecture(
     "Apple", core_lanes=128, subgroup_size=32, item_registers=112, item_accumulators=64, fma_per_byte=15,
     registers=53248, local_bytes=64 * _KB, work_items=3072, work_groups=24, reserved_local_bytes=0, most_registers=128,
+    hoists_loads=True,
 )  # fmt: skip

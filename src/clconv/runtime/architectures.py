@@ -83,8 +83,9 @@ def _intel(name: str, extensions: Set[str]) -> Architecture:
     else:
         by_extensions = known.XE_LP
     found = _by_name(_INTEL_NAMES, name) or by_extensions
-    # Mesa counts whole cores.
-    return found._replace(units_per_core=1) if name.startswith("mesa") else found
+    if name.startswith("mesa"):  # which counts whole cores, and has no way to ask for the large register file
+        return found._replace(units_per_core=1, most_registers=known.XE_LP.most_registers)
+    return found
 
 
 def _by_name(records: dict[str, Architecture], name: str) -> Architecture | None:

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, NamedTuple
 
-from ...core.architectures import HOPPER, UNKNOWN_GPU, Architecture
+from ...core.architectures import HOPPER, Architecture
 from ...core.capabilities import Capabilities
 from ...core.problem import Candidate, P, T
 from .cost_model import Modelled
@@ -40,6 +40,8 @@ class Counts(NamedTuple):
     #: Whether split-K is used, and the partial sums that one work-item then adds in the reduction.
     is_split: bool = False
     merged: float = 0
+    #: The factor by which spills slow the main launch, from `spill_slowdown`.
+    spilling: float = 1
 
 
 class Coefficients(NamedTuple):
@@ -107,7 +109,7 @@ class GpuAlgorithm(Modelled[P, T]):
         busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
         reduction = coefficients.split * counts.is_split + coefficients.merged * counts.merged
         return (
-            busy
+            busy * counts.spilling
             + reduction
             + coefficients.copied * counts.copied / bytes_per_clock
             + coefficients.launch * counts.launches
@@ -116,7 +118,7 @@ class GpuAlgorithm(Modelled[P, T]):
 
 def _slowdowns(architecture: Architecture) -> tuple[float, float]:
     """The clocks that a core takes for what Hopper's does in one: on its FMA lanes, and on its matrix units."""
-    if architecture == UNKNOWN_GPU:
+    if architecture.is_fitted:
         return 1, 1
     matrix_lanes = architecture.matrix_lanes or architecture.core_lanes
     return HOPPER.core_lanes / architecture.core_lanes, max(

@@ -5,7 +5,8 @@
 // cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
 //
 // Expects WIDTH, ROWS and COLUMNS; READ, the input channels in one load; vector_t, read_t, OF_WIDTH and OF_READ for
-// those two widths; IS_LANEWISE, whether each output channel reads its own input channel; task_t and UNROLL_LINES.
+// those two widths; IS_LANEWISE, whether each output channel reads its own input channel; task_t,
+// UNROLL_LINES and REGISTER_FILE.
 
 #include "../../epilogue.cl"
 #include "spacing.cl"
@@ -44,8 +45,9 @@ inline void add_line(vector_t (*acc)[COLUMNS], const global data_t *line, const 
     }
 }
 
-kernel void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, int tiles_h, int tiles_w,
-                 uint tiles_h_magic, uint tiles_h_shift, uint tiles_w_magic, uint tiles_w_shift) {
+kernel REGISTER_FILE
+void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, int tiles_h, int tiles_w,
+          uint tiles_h_magic, uint tiles_h_shift, uint tiles_w_magic, uint tiles_w_shift) {
     const ConvArgs args = CONV_ARGS;
     if (get_global_id(0) >= tasks) return;
     const task_t task = get_global_id(0);

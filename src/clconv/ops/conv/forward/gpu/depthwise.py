@@ -10,6 +10,7 @@ from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Launch, Recipe, ints, longs
 from ....common.gpu_costs import WARP, Counts
+from ....common.registers import planned_registers, register_file, spill_slowdown
 from ...packing import packed_weights
 from ...params import division_magic, kernel_params
 from ...problem import ConvProblem
@@ -64,10 +65,10 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
         # A warp's lanes share the weights of a channel, and in a group they share their inputs.
         sharing = 1 if _is_lanewise(problem) else min(ceil_div(problem.out_channels, block.channels), WARP)
         weights = problem.gemm_k * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
-        held = min(problem.gemm_k * block.channels, 64) if block.rows > 1 else 0
+        registers = _registers(problem, device, block)
         return Counts(
             tiles=ceil_div(_tasks(problem, block), _THREADS),
-            occupancy=device.occupancy(_THREADS, _words(problem, block) + held + 24),
+            occupancy=device.occupancy(_THREADS, registers),
             warps=warps,
             multiplying=outputs * problem.gemm_k,
             instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.gemm_k + 2 * outputs),
@@ -76,6 +77,7 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
             waits=_span(problem, block, 0) * passes,
             outputs=outputs,
             memory=problem.least_bytes,
+            spilling=spill_slowdown(device, registers),
         )
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
@@ -93,8 +95,9 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
             WIDTH=block.channels, ROWS=block.rows, COLUMNS=block.columns, READ=read, IS_LANEWISE=_is_lanewise(problem),
             vector_t=f"acc{block.channels}", read_t=f"acc{read}",
             task_t="uint" if tasks < 2**31 else "ulong",
-            UNROLL_LINES="UNROLL" if block.rows > 1 or problem.taps[0] <= 3 else "ROLLED",
+            UNROLL_LINES="UNROLL" if _unrolls_lines(problem, block) else "ROLLED",
         )  # fmt: skip
+        constants += register_file(device, _registers(problem, device, block))
         constants += f"#define OF_WIDTH(name) name##{block.channels}\n#define OF_READ(name) name##{read}\n"
         constants += f"#define INPUT(read, c) read.{'whole' if _is_lanewise(problem) else 'parts[c]'}\n"
         arguments = *common.arguments, weights, *longs(tasks), *ints(down, across)
@@ -122,6 +125,26 @@ def _words(problem: ConvProblem, block: Block) -> int:
         problem, block
     )
     return values * accumulator_type(problem.dtype).itemsize // 4
+
+
+def _unrolls_lines(problem: ConvProblem, block: Block) -> bool:
+    return block.rows > 1 or problem.taps[0] <= 3
+
+
+def _registers(problem: ConvProblem, device: Capabilities, block: Block) -> int:
+    """Roughly, for each work-item."""
+    held = min(problem.gemm_k * block.channels, 64) if block.rows > 1 else 0
+    # The loads of the unrolled loop, of inputs and of weights. Each also takes two registers for its address.
+    read, words = _read_width(problem, block), accumulator_type(problem.dtype).itemsize // 4
+    lines, tap_rows = (
+        (_span(problem, block, 0), problem.taps[0]) if _unrolls_lines(problem, block) else (1, 1)
+    )
+    inputs = lines * _span(problem, block, 1)
+    weights = tap_rows * problem.taps[1] * (1 if _is_lanewise(problem) else read)
+    hoisted = (
+        (math.prod(block) + inputs * read + weights * block.channels) * words + 2 * (inputs + weights) + 28
+    )
+    return planned_registers(device, _words(problem, block) + held + 24, hoisted=hoisted)
 
 
 def _suits(problem: ConvProblem, block: Block) -> bool:

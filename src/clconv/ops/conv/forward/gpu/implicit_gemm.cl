@@ -5,7 +5,7 @@
 // the next is prefetched into registers.
 //
 // Expects OWN_M and OWN_N; GATHER_WIDTH, the channels in one load, with gathered_t, GATHER and SCATTER of that width;
-// BLOCK_STEPS, the steps in one block of a long sum, or 0; and UNROLL_STEP.
+// BLOCK_STEPS, the steps in one block of a long sum, or 0; UNROLL_STEP and REGISTER_FILE.
 
 #include "gemm.cl"
 
@@ -23,7 +23,7 @@ inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
 inline void scatter2(acc2 v, local acc_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
 inline void scatter4(acc4 v, local acc_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
     local acc4 pixels[2][TILE_K][PITCH / 4];
     local acc4 filters[2][WEIGHT_QUADS];

@@ -9,6 +9,7 @@ from .....core.capabilities import NO_BARRIERS, Capabilities
 from .....core.element_types import accumulator_type
 from .....core.recipe import Launch, Packed, Recipe, ints
 from ....common.gpu_costs import WARP, Counts
+from ....common.registers import planned_registers, register_file, spill_slowdown
 from ....common.vectors import lanes
 from ...packing import packed_weights
 from ...problem import ConvProblem
@@ -75,12 +76,7 @@ class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
         tile, tiling = parameters, _tiling(problem, parameters)
         padded_k, warps, words = tiling.steps * tile.tile_k, tile.threads // WARP, _words(problem)
         loads = tile.rows * padded_k / _gather_width(problem, device) / WARP
-        in_flight = (tile.rows + tile.columns) * tile.tile_k // tile.threads
-        registers = (
-            _accumulator_registers(problem, tile)
-            + (in_flight + tile.own_rows + tile.own_columns) * words
-            + 28
-        )
+        registers = _registers(problem, device, tile)
         reads = warps * padded_k * (tile.own_rows + tile.own_columns) / 4
         return tiling.counts(
             occupancy=device.occupancy(tile.threads, registers, _local_bytes(problem, tile)),
@@ -90,7 +86,7 @@ class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
             local=2 * reads + 4 * loads + (tile.rows + tile.columns) * padded_k / WARP,
             fetched=(tile.rows * problem.dtype.itemsize + tile.columns * 4 * words) * padded_k,
             waits=tiling.steps,
-        )
+        )._replace(spilling=spill_slowdown(device, registers))
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
         return Recipe(launches(problem, device, parameters, weights(problem, device, parameters)))
@@ -122,6 +118,7 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
         # A CPU's compiler takes seconds over the unrolled step.
         UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
     )  # fmt: skip
+    constants += register_file(device, _registers(problem, device, tile))
     text = constants + source.include(__file__, "implicit_gemm.cl")
     return tiling.launches_with_reduction(device, None, text, tile.threads, packed)
 
@@ -142,6 +139,17 @@ def _accumulator_registers(problem: ConvProblem, tile: Tile) -> int:
     return (
         tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.gemm_k > _LONGEST_PLAIN_SUM else 1)
     )
+
+
+def _registers(problem: ConvProblem, device: Capabilities, tile: Tile) -> int:
+    """Roughly, for each work-item."""
+    in_flight = (tile.rows + tile.columns) * tile.tile_k // tile.threads
+    values = _accumulator_registers(problem, tile) + (in_flight + tile.own_rows + tile.own_columns) * _words(
+        problem
+    )
+    # Each load of a step has its window's origin, and an address.
+    loads = tile.rows * tile.tile_k // tile.threads // _gather_width(problem, device)
+    return planned_registers(device, values + 28, hoisted=values + 40 + 5 * loads)
 
 
 def _local_bytes(problem: ConvProblem, tile: Tile) -> int:

@@ -1,7 +1,7 @@
 // The weight gradient of a depthwise layer, where each channel has a filter of its own.
 //
 // A work-item owns four channels and ROWS rows of their taps, for one split of the pixels: it takes every `split_k`-th
-// run of RUN pixels along a line, whose windows overlap in its registers. Expects ROWS and RUN.
+// run of RUN pixels along a line, whose windows overlap in its registers. Expects ROWS, RUN and REGISTER_FILE.
 
 #include "split_k.cl"
 
@@ -24,7 +24,7 @@ inline acc4 quad_if(bool is_present, const global data_t *p, long step, int lane
     return FROM_RAW4(raw);
 }
 
-kernel void sum_pixels(SPLIT_PARAMETERS) {
+kernel REGISTER_FILE void sum_pixels(SPLIT_PARAMETERS) {
     const ConvArgs args = CONV_ARGS;
     const uint quad = get_global_id(0) % QUADS, top = get_global_id(0) / QUADS % ROW_SETS * ROWS;
     const uint split = get_global_id(0) / (QUADS * ROW_SETS), runs = (args.out_w + RUN - 1) / RUN;

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
+from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Counts
+from ....common.registers import planned_registers, register_file, spill_slowdown
 from ...params import kernel_params
 from ...problem import ConvProblem
 from ..formulation import LONGEST_PLAIN_SUM, Formulation
@@ -64,14 +66,17 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
             conv, device, 1, groups, accumulators * _THREADS, occupancy=_occupancy(conv, device, rows, run),
             warps=warps, multiplying=steps * run * accumulators, instructions=8 * loads + 60 * steps * warps,
             local=loads * conv.dtype.itemsize, fetched=loads * WARP * 2 * conv.dtype.itemsize, waits=steps * rows,
-        )  # fmt: skip
+        )._replace(spilling=spill_slowdown(device, _registers(conv, device, rows, run)))  # fmt: skip
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
         form, (rows, run, split_k) = Formulation(problem), parameters
         conv, threads = form.conv, min(_THREADS, device.max_group)
+        constants = source.defines(ROWS=rows, RUN=run) + register_file(
+            device, _registers(conv, device, rows, run)
+        )
         launches = split_launches(
             form, device, kernel_params(conv, device, across_groups=True),
-            source.defines(ROWS=rows, RUN=run) + source.include(__file__, "depthwise.cl"),
+            constants + source.include(__file__, "depthwise.cl"),
             slots=_items(conv, 1) * conv.taps[1], split_k=split_k,
             groups=ceil_div(_items(conv, rows) * split_k, threads), threads=threads,
         )  # fmt: skip
@@ -91,5 +96,12 @@ def _runs(conv: ConvProblem, run: int) -> int:
     return conv.batch * conv.out_size[0] * ceil_div(conv.out_size[1], run)
 
 
+def _registers(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
+    """Roughly, for each work-item. A load takes four values, and two registers for its address."""
+    accumulators, loads = 4 * rows * conv.taps[1], run + rows * _span(conv, run)
+    hoisted = (accumulators + 4 * loads) * accumulator_type(conv.dtype).itemsize // 4 + 2 * loads + 40
+    return planned_registers(device, accumulators + 4 * (run + _span(conv, run)) + 40, hoisted=hoisted)
+
+
 def _occupancy(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
-    return device.occupancy(_THREADS, 4 * (rows * conv.taps[1] + run + _span(conv, run)) + 40)
+    return device.occupancy(_THREADS, _registers(conv, device, rows, run))

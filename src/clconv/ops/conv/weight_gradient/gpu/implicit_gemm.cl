@@ -6,8 +6,8 @@
 // accumulators, as 4 x 4 blocks spread over the tile. Local memory is double-buffered: while STEP pixels are multiplied
 // from it, the next are being loaded.
 //
-// Expects the sizes named above, THREADS and UNROLL_STEP, and for the two operands the channels in one load (X_WIDTH,
-// Y_WIDTH), its function (GET_X, GET_Y) and its type (x_run, y_run).
+// Expects the sizes named above, THREADS, UNROLL_STEP and REGISTER_FILE, and for the two operands the channels in one
+// load (X_WIDTH, Y_WIDTH), its function (GET_X, GET_Y) and its type (x_run, y_run).
 
 #include "../../im2col.cl"
 #include "split_k.cl"
@@ -31,7 +31,7 @@ inline Entry entry_at(slot_t slot, int i) {
     return e;
 }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void sum_pixels(SPLIT_PARAMETERS) {
     local acc4 inputs[2][STEP][TILE_M / 4 + 1], gradients[2][STEP][TILE_N / 4 + 1];  // skewed against bank conflicts
     const ConvArgs args = CONV_ARGS;

@@ -10,6 +10,7 @@ from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Counts
+from ....common.registers import planned_registers, register_file, spill_slowdown
 from ....common.vectors import lanes
 from ...im2col import im2col_macros
 from ...params import kernel_params
@@ -82,7 +83,7 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
             multiplying=pixels * tile.columns * tile.channels * _words(conv) / 128,
             instructions=reads + 10 * loads + 50 * warps * steps, local=2 * reads + 8 * loads,
             fetched=pixels * (tile.columns + tile.channels) * conv.dtype.itemsize, waits=steps,
-        )  # fmt: skip
+        )._replace(spilling=spill_slowdown(device, _registers(conv, device, tile)))  # fmt: skip
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, form = parameters, Formulation(problem, parameters.swapped, parameters.merged_groups)
@@ -95,6 +96,7 @@ class ImplicitGemm(GradientGpuAlgorithm[Tile]):
             # A CPU's compiler takes seconds over the unrolled step.
             UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
         )  # fmt: skip
+        constants += register_file(device, _registers(conv, device, tile))
         launches = split_launches(
             form, device, kernel_params(conv, device), constants + source.include(__file__, "implicit_gemm.cl"),
             slots=tiles * tile.columns * tile.channels // 4, split_k=tile.split_k, groups=tiles * tile.split_k,
@@ -121,6 +123,15 @@ def _local_bytes(conv: ConvProblem, tile: Tile) -> int:
     return 2 * tile.step * (tile.columns + tile.channels + 8) * 4 * _words(conv)
 
 
+def _registers(conv: ConvProblem, device: Capabilities, tile: Tile) -> int:
+    """Roughly, for each work-item."""
+    (x_width, y_width), words = _widths(conv, device), _words(conv)
+    inputs, gradients = (size * tile.step // tile.threads for size in (tile.columns, tile.channels))
+    # Each load of a step has an address, and one of the input has its tap too.
+    loading = (inputs + gradients) * words + 5 * inputs // x_width + 2 * gradients // y_width
+    hoisted = (tile.own**2 + 2 * tile.own) * words + loading + 32
+    return planned_registers(device, (tile.own**2 + 4 * tile.own) * words + 32, hoisted=hoisted)
+
+
 def _occupancy(conv: ConvProblem, device: Capabilities, tile: Tile) -> int:
-    registers = (tile.own**2 + 4 * tile.own) * _words(conv) + 32
-    return device.occupancy(tile.threads, registers, _local_bytes(conv, tile))
+    return device.occupancy(tile.threads, _registers(conv, device, tile), _local_bytes(conv, tile))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from .....core.capabilities import Capabilities
 from .....core.layout import round_up
+from ....common.registers import spill_slowdown
 from ..problem import PlaneProblem, row_alignment
 
 _LAUNCH_SECONDS = 5e-6
@@ -51,7 +52,7 @@ def seconds(problem: PlaneProblem, device: Capabilities, counts: StreamCounts) -
     waiting = waves * (_START_SECONDS + counts.steps * _STEP_SECONDS)
     parts = issuing, _BYTES * moved / device.memory_rate, waiting
     busy: float = sum(part**_OVERLAP for part in parts) ** (1 / _OVERLAP)
-    return _LAUNCH_SECONDS + busy * (1 + _TAIL / waves)
+    return _LAUNCH_SECONDS + busy * (1 + _TAIL / waves) * spill_slowdown(device, counts.registers)
 
 
 def piecemeal(problem: PlaneProblem) -> tuple[float, float]:

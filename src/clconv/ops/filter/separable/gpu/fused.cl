@@ -3,7 +3,8 @@
 // runs of RUN elements horizontally, while the next step's rows are prefetched into registers. The rows that two
 // steps share stay in registers too.
 //
-// Expects columns.cl's macros, those above, THREADS, LIMIT_REGISTERS, and ADDS for a box that uses `add_to_box`.
+// Expects columns.cl's macros, those above, THREADS, LIMIT_REGISTERS, REGISTER_FILE, and ADDS for a box that uses
+// `add_to_box`.
 //
 // HALO is X_HALO, the elements that the horizontal taps need on each side, rounded up to whole vectors.
 
@@ -122,7 +123,7 @@ inline void finish(const Plane p, index_t y, index_t element, float *acc) {
     }
 }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void fused_filter(PLANE_PARAMETERS, const Taps taps, uint fill_word, int band_rows) {
     local float4 lines[ROWS][PITCH / 4];
     LIMIT_REGISTERS;

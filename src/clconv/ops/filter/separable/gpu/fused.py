@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .....core import source
+from .....core.architectures import UNKNOWN_GPU
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, ints
+from ....common.registers import planned_registers, register_file
 from ..problem import PlaneProblem
 from . import columns, costs
 
@@ -40,7 +42,7 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
 
     def candidates(self, problem: PlaneProblem, device: Capabilities) -> Iterator[Candidate[FusedTile]]:
         def estimated(tile: FusedTile) -> Candidate[FusedTile]:
-            return Candidate(tile, costs.seconds(problem, device, _counts(problem, tile)))
+            return Candidate(tile, costs.seconds(problem, device, _counts(problem, device, tile)))
 
         def cheapest(tiles: Iterable[FusedTile]) -> list[Candidate[FusedTile]]:
             return sorted(map(estimated, tiles), key=lambda candidate: candidate.seconds)
@@ -62,6 +64,7 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
             SPAN=_span(problem, tile),
         )
         front += columns.register_limit(device, tile.threads, _registers(problem, tile))
+        front += register_file(device, _planned_registers(problem, device, tile))
         return columns.recipe(
             "fused",
             problem,
@@ -101,22 +104,30 @@ def _registers(problem: PlaneProblem, tile: FusedTile) -> int:
     return (tile.rows + 2 * columns.radii(problem).y) * tile.words + max(accumulators, 2 * tile.run) + 32
 
 
+def _planned_registers(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> int:
+    """A compiler that hoists loads may hold the next step's rows before it has spent this step's."""
+    usual, rows = _registers(problem, tile), (tile.rows + 2 * columns.radii(problem).y) * tile.words
+    return planned_registers(device, usual, hoisted=usual + rows)
+
+
 def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]:
     shapes = itertools.product((128, 256, 64), (8, 16, 4), (1, 2, 4), (8, 16, 4))
     return (tile for shape in shapes if _fits(problem, device, tile := FusedTile(*shape, steps=1)))
 
 
 def _fits(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> bool:
+    # Where registers are few, a tile that spills is still offered: the cost model ranks it last.
+    most_registers = max(device.architecture.item_registers, UNKNOWN_GPU.item_registers)
     return (
         tile.threads <= device.max_group
         and _local_bytes(problem, tile) <= min(device.usable_local_bytes, _MAX_LOCAL_BYTES)
         and _elements(problem, tile) <= tile.run <= tile.rows * _elements(problem, tile) <= 64
-        and _registers(problem, tile) <= device.architecture.item_registers
+        and _registers(problem, tile) <= most_registers
         and _span(problem, tile) > 0
     )
 
 
-def _counts(problem: PlaneProblem, tile: FusedTile) -> costs.StreamCounts:
+def _counts(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> costs.StreamCounts:
     (y_radius, x_radius), elements, span = (
         columns.radii(problem),
         _elements(problem, tile),
@@ -138,7 +149,7 @@ def _counts(problem: PlaneProblem, tile: FusedTile) -> costs.StreamCounts:
     return costs.StreamCounts(
         groups=_groups(problem, tile),
         threads=tile.threads,
-        registers=_registers(problem, tile),
+        registers=_planned_registers(problem, device, tile),
         instructions=steps * (down + across) + 2 * y_radius * (3 + elements * loading) + 150,
         steps=steps,
         reads=(1 + 2 * y_radius / (tile.rows * steps)) * tile.threads * elements / span,
