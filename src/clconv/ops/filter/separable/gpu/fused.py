@@ -105,9 +105,10 @@ def _registers(problem: PlaneProblem, tile: FusedTile) -> int:
 
 
 def _planned_registers(problem: PlaneProblem, device: Capabilities, tile: FusedTile) -> int:
-    """A compiler that hoists loads may hold the next step's rows before it has spent this step's."""
-    usual, rows = _registers(problem, tile), (tile.rows + 2 * columns.radii(problem).y) * tile.words
-    return planned_registers(device, usual, hoisted=usual + rows)
+    """A compiler that hoists loads may unpack all the rows of a step at once, or read a run's whole halo."""
+    usual, rows = _registers(problem, tile), tile.rows + 2 * columns.radii(problem).y
+    early = max(rows * _elements(problem, tile), 2 * _halo(problem, tile))
+    return planned_registers(device, usual, hoisted=usual + early)
 
 
 def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]:
