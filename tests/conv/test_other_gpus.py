@@ -23,10 +23,15 @@ LARGE_FILE = "num-thread-per-eu 4"
 
 
 def standing_in(device, architecture):
-    """The device as an NVIDIA GPU that reports 48 KB, with the features that it has here."""
+    """The device as an NVIDIA GPU that reports 48 KB, with those of its features that Ampere has."""
     variant = restricted(device)
+    features = capabilities_of(device).features - {"wgmma", "large_local"}
     variant._backend.capabilities = replace(
-        capabilities_of(device), architecture=architecture, local_bytes=REPORTED_BYTES, compute_units=28
+        capabilities_of(device),
+        features=features,
+        architecture=architecture,
+        local_bytes=REPORTED_BYTES,
+        compute_units=128,
     )
     return variant
 
@@ -44,8 +49,8 @@ def declared_bytes(choice, problem, device):
 @pytest.mark.parametrize(
     ("problem", "name"),
     [
-        (conv_problem(read_layers()[10], MODES["float16"]), "mma"),
-        (problem_for("input", read_layers()[9], "float16"), "mma"),
+        (conv_problem(read_layers()[42], MODES["float16"]), "mma"),
+        (problem_for("input", read_layers()[9]._replace(batch=1, height=7), "float16"), "mma"),
         (problem_of("4320x7680:float32:gaussian:2"), "fused"),
     ],
     ids=["convolution", "input gradient", "blur"],
@@ -70,8 +75,7 @@ def test_before_hopper_the_weight_gradient_leaves_room_for_its_alignment_too(emu
     assert 32768 < declared_bytes(choice, problem, ampere) <= REPORTED_BYTES - 1024
 
 
-def check_two_stages(device, pick):
-    case = Case(1, 40, 128, (9, 15), dtype="float16")
+def check_two_stages(device, case, pick):
     tile = pick(c.parameters for c in Mma().candidates(case.problem(), capabilities_of(device)))
     plan = check(case, Mma(), device, tile._replace(split_k=1))
     assert "#define STAGES 2\n" in plan.recipe.launches[-1].source
@@ -79,14 +83,14 @@ def check_two_stages(device, pick):
 
 @pytest.mark.nvidia
 def test_the_largest_tile_is_right_with_the_two_stages_that_then_fit(nvidia):
-    check_two_stages(standing_in(nvidia, AMPERE), max)
+    check_two_stages(standing_in(nvidia, AMPERE), Case(2, 40, 128, (19, 15), dtype="float16"), max)
 
 
 @pytest.mark.thorough
 def test_two_stages_are_right_in_emulation(emulated, monkeypatch):
     """With the smallest tile, since the largest takes long to compile for a CPU."""
     monkeypatch.setattr(mma, "_stages", lambda *_: 2)
-    check_two_stages(emulated, min)
+    check_two_stages(emulated, Case(1, 16, 32, (3, 5), dtype="float16"), min)
 
 
 @pytest.mark.parametrize("target", ["gfx1100", "dg2", "sm_89", "strict"])
@@ -112,10 +116,8 @@ def test_a_block_that_spills_is_ranked_last_but_still_offered():
 )
 def test_only_intel_is_asked_for_more_registers_and_only_for_large_tiles(target, asks):
     problem, device = conv_problem(read_layers()[12], MODES["float32"]), TARGETS[target].device
-    sources = {
-        c.parameters[:5]: c.recipe(problem, device).launches[0].source
-        for c in choices(problem, device, "implicit_gemm")
-    }
+    ranked = choices(problem, device, "implicit_gemm")
+    sources = {c.parameters[:5]: c.recipe(problem, device).launches[0].source for c in ranked}
     assert (LARGE_FILE in sources[64, 128, 16, 8, 8]) == asks
     assert LARGE_FILE not in sources[64, 64, 16, 4, 4]
 

@@ -1,6 +1,7 @@
 """Compiles a choice's kernels through a cache on disk, and judges what the compiler made of them."""
 
 import hashlib
+import inspect
 import json
 import math
 import re
@@ -13,7 +14,6 @@ from clconv.core.source import expanded
 from clconv.runtime.compiler import _PRELUDE
 from clconv.runtime.files import cache_folder, write_by_rename
 
-from . import compilers
 from .compilers import BuildError, Usage
 
 #: What the listing must hold for each of the algorithms that are written for one matrix unit.
@@ -34,9 +34,8 @@ class Builder:
 
     def __init__(self, toolchain, keep=None):
         self._toolchain, self._keep = toolchain, keep
-        # A change to how the compilers are called or read must also miss the cache.
-        how = hashlib.sha256(Path(compilers.__file__).read_bytes()).hexdigest()
-        self._identity = type(toolchain).__name__, toolchain.processor, toolchain.identity(), how
+        # A change to how the compiler is called or read must also miss the cache.
+        self._identity = inspect.getsource(type(toolchain)), toolchain.processor, toolchain.identity()
 
     def outcome(self, source, instruction=None):
         text = _PRELUDE + expanded(source)

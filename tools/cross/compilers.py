@@ -94,8 +94,10 @@ class Intel(Toolchain):
 
     def build(self, file, wants_listing):
         dumps = file.with_name("dumps")
+        # Debian 12's ocloc has the matrix extension, but does not declare its functions unasked.
+        options = "-w -Dcl_intel_subgroup_matrix_multiply_accumulate"
         _run(
-            *ocloc(), "compile", "-file", file, "-device", self.processor, "-options", "-w", "--format", "zebin",
+            *ocloc(), "compile", "-file", file, "-device", self.processor, "-options", options, "--format", "zebin",
             "-out_dir", file.parent, "-output", "kernels", "-output_no_suffix",
             environment={"IGC_ShaderDumpEnable": "1", "IGC_DumpToCustomDir": f"{dumps}/"} if wants_listing else {},
         )  # fmt: skip

@@ -15,8 +15,6 @@ from .cost_model import Modelled
 
 #: The work-items that the model counts as issuing one instruction together.
 WARP = 32
-#: What `mma.sync` reaches of the peak of Hopper's matrix units, which only `wgmma` can keep busy.
-_MMA_SHARE = 0.625
 
 
 class Counts(NamedTuple):
@@ -85,7 +83,7 @@ class GpuAlgorithm(Modelled[P, T]):
     def clocks(self, counts: Any, coefficients: Coefficients, device: Capabilities) -> Any:
         tiles_per_core = -(-counts.tiles // device.cores)
         bytes_per_clock = device.memory_rate / device.clock_hz
-        issuing, matrix = _slowdowns(device.architecture)
+        issuing, matrix = _slowdowns(device.architecture, coefficients)
         multiplying = counts.multiplying * (matrix if self.uses_matrix_unit else issuing)
         latency = (
             coefficients.own_start
@@ -116,11 +114,10 @@ class GpuAlgorithm(Modelled[P, T]):
         )
 
 
-def _slowdowns(architecture: Architecture) -> tuple[float, float]:
+def _slowdowns(architecture: Architecture, coefficients: Coefficients) -> tuple[float, float]:
     """The clocks that a core takes for what Hopper's does in one: on its FMA lanes, and on its matrix units."""
     if architecture.is_fitted:
         return 1, 1
-    matrix_lanes = architecture.matrix_lanes or architecture.core_lanes
-    return HOPPER.core_lanes / architecture.core_lanes, max(
-        1, _MMA_SHARE * HOPPER.matrix_lanes / matrix_lanes
-    )
+    # The coefficient holds what a kernel loses of Hopper's peak. Smaller units slow it only if their own peak is lower.
+    at_peak = HOPPER.matrix_lanes / (architecture.matrix_lanes or architecture.core_lanes)
+    return HOPPER.core_lanes / architecture.core_lanes, max(1, at_peak / coefficients.multiplying)
