@@ -1,78 +1,19 @@
 """What the planner picks for GPUs that are not here, with this machine's driver standing in for theirs."""
 
-from dataclasses import replace
-
 import pytest
 
 from clconv.cli.layers import read_layers
-from clconv.core.architectures import AMPERE, HOPPER, XE_HPG
+from clconv.core.architectures import AMPERE, XE_HPG
 from clconv.ops.conv.forward.algorithms import ALGORITHMS
 from clconv.ops.conv.forward.gpu import GpuDepthwise, ImplicitGemm, Mma, mma
 from clconv.planning.choice import choices
-from clconv.runtime.device import capabilities_of, compiler_of, restricted
-from clconv.runtime.drivers import cl
+from clconv.runtime.device import capabilities_of, restricted
 from convolutions import Case, check
 from cross.targets import TARGETS
-from filter_sweep import problem_of
-from gradients import weight_problem
 from modes import MODES, conv_problem
 from training_layers import problem_for
 
-REPORTED_BYTES = 49152
 LARGE_FILE = "num-thread-per-eu 4"
-
-
-def standing_in(device, architecture):
-    """The device as an NVIDIA GPU that reports 48 KB, with those of its features that Ampere has."""
-    variant = restricted(device)
-    features = capabilities_of(device).features - {"wgmma", "large_local"}
-    variant._backend.capabilities = replace(
-        capabilities_of(device),
-        features=features,
-        architecture=architecture,
-        local_bytes=REPORTED_BYTES,
-        compute_units=128,
-    )
-    return variant
-
-
-def declared_bytes(choice, problem, device):
-    """As the driver counts them in the built kernels."""
-    launches = choice.recipe(problem, capabilities_of(device)).launches
-    kernels = (compiler_of(device).program(launch.source).kernel(launch.kernel) for launch in launches)
-    return max(
-        k.get_work_group_info(cl.kernel_work_group_info.LOCAL_MEM_SIZE, device._handle) for k in kernels
-    )
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("problem", "name"),
-    [
-        (conv_problem(read_layers()[42], MODES["float16"]), "mma"),
-        (problem_for("input", read_layers()[9]._replace(batch=1, height=7), "float16"), "mma"),
-        (problem_of("4320x7680:float32:gaussian:2"), "fused"),
-    ],
-    ids=["convolution", "input gradient", "blur"],
-)
-def test_before_hopper_a_kernel_leaves_room_for_the_compilers_own_bytes(emulated, problem, name):
-    """Such a compiler adds up to 4 bytes, and refuses more than the reported size. Hopper's takes it."""
-    hopper, ampere = (standing_in(emulated, a) for a in (HOPPER, AMPERE))
-    full = next(
-        choice
-        for choice in choices(problem, capabilities_of(hopper), name)
-        if declared_bytes(choice, problem, hopper) >= REPORTED_BYTES
-    )
-    ranked = choices(problem, capabilities_of(ampere), name)
-    for choice in ranked[0], *(c for c in ranked if c.parameters == full.parameters):
-        assert declared_bytes(choice, problem, ampere) + 4 <= REPORTED_BYTES
-
-
-@pytest.mark.thorough
-def test_before_hopper_the_weight_gradient_leaves_room_for_its_alignment_too(emulated):
-    problem, ampere = weight_problem(Case(1, 64, 16, (7, 7), dtype="float16")), standing_in(emulated, AMPERE)
-    choice = choices(problem, capabilities_of(ampere), "mma")[0]
-    assert 32768 < declared_bytes(choice, problem, ampere) <= REPORTED_BYTES - 1024
 
 
 def check_two_stages(device, case, pick):
@@ -83,10 +24,12 @@ def check_two_stages(device, case, pick):
 
 @pytest.mark.nvidia
 def test_the_largest_tile_is_right_with_the_two_stages_that_then_fit(nvidia):
-    check_two_stages(standing_in(nvidia, AMPERE), Case(2, 40, 128, (19, 15), dtype="float16"), max)
+    """On NVIDIA before Hopper, where three would fill the reported local memory."""
+    ampere = restricted(nvidia, hide=("wgmma", "large_local"), architecture=AMPERE)
+    check_two_stages(ampere, Case(2, 40, 128, (19, 15), dtype="float16"), max)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_two_stages_are_right_in_emulation(emulated, monkeypatch):
     """With the smallest tile, since the largest takes long to compile for a CPU."""
     monkeypatch.setattr(mma, "_stages", lambda *_: 2)

@@ -1,14 +1,21 @@
 """tools/cross_compile.py. The tests that need the vendors' compilers are `slow`, and .ci/cross runs them."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 import cross_compile
+from clconv.cli.layers import read_layers
+from clconv.core.architectures import HOPPER
 from clconv.core.recipe import Launch, Recipe
+from clconv.planning.choice import choices
 from cross import checks
 from cross.compilers import MissingToolError
 from cross.targets import TARGETS
+from filter_sweep import problem_of
+from modes import MODES, conv_problem
+from training_layers import problem_for
 
 slow = pytest.mark.slow
 KERNEL = "kernel __attribute__((reqd_work_group_size(64, 1, 1))) void k(global float *x, int n) {{\n{}\n}}\n"
@@ -51,16 +58,20 @@ PRODUCTS = {
 }
 
 
+def builder_for(target):
+    try:
+        return checks.Builder(TARGETS[target].toolchain)
+    except MissingToolError as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture
 def verdict(monkeypatch, tmp_path, capsys):
     """Runs the tool on one kernel in place of clconv's. Returns what it failed with, or None."""
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
 
     def run(target, body, instruction=None, front=""):
-        try:
-            TARGETS[target].toolchain.identity()
-        except MissingToolError as error:
-            pytest.skip(str(error))
+        builder_for(target)
         choice = SimpleNamespace(algorithm=SimpleNamespace(name="example"), parameters=())
         recipe = Recipe((Launch(front + KERNEL.format(body), "k", (), (1,), (64,)),))
         monkeypatch.setattr(cross_compile, "planned", lambda *_: [("a kernel", choice, recipe)])
@@ -114,6 +125,34 @@ def test_a_missing_matrix_instruction_fails(verdict, target):
     front = "__attribute__((intel_reqd_sub_group_size(8))) " * (target == "dg2")
     assert verdict(target, product, instruction, front) is None
     assert "no matrix instruction" in verdict(target, PLAIN, instruction)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("problem", "algorithm", "alignment"),
+    [
+        (conv_problem(read_layers()[10], MODES["float16"]), "mma", 128),
+        (conv_problem(read_layers()[42], MODES["tf32"]), "mma", 128),
+        (problem_for("input", read_layers()[9], "float16"), "mma", 128),
+        (problem_for("weight", read_layers()[10], "float16"), "mma", 1024),
+        (problem_of("4320x7680:float32:gaussian:2"), "fused", 16),
+    ],
+    ids=["convolution", "small convolution", "input gradient", "weight gradient", "blur"],
+)
+def test_before_hopper_a_kernel_leaves_room_for_the_compilers_own_bytes(problem, algorithm, alignment):
+    """NVIDIA's compiler then adds a few bytes, aligns the kernel's array after them, and refuses more than 48 KB."""
+    builder, ada = builder_for("sm_89"), TARGETS["sm_89"].device
+    hopper = replace(ada, architecture=HOPPER)
+
+    def declared(choice, device):
+        launches = choice.recipe(problem, device).launches
+        return max(builder.outcome(one.source).kernels[one.kernel].local_bytes for one in launches)
+
+    on_hopper, on_ada = (choices(problem, device, algorithm) for device in (hopper, ada))
+    if alignment < 1024:  # the weight gradient's stages never add up to just that size
+        assert declared(on_hopper[0], hopper) == 49152
+    for choice in on_ada[0], *(c for c in on_ada if c.parameters == on_hopper[0].parameters):
+        assert alignment + declared(choice, ada) <= 49152
 
 
 @slow
