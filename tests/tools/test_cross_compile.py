@@ -185,8 +185,11 @@ def test_unknown_layers_are_refused(capsys, layers):
     assert "use rows from 0 to 49, or resnet50" in capsys.readouterr().err
 
 
-def test_a_kernel_for_a_matrix_unit_is_searched_for_its_instruction():
-    options = cross_compile.parse(["--layers", "0", "10", "--dtypes", "float16"])
-    for target, expected in ("sm_89", {r"\bmma\.sync"}), ("strict", {None}):
-        device, planned = TARGETS[target].device, cross_compile.planned(TARGETS[target], options)
-        assert {checks.instruction_for(choice, device) for _, choice, _ in planned} >= expected
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [("sm_89", {r"\bmma\.sync"}), ("gfx1100", {None, "v_wmma_f32_16x16x16_f16"}), ("strict", {None})],
+)
+def test_the_defaults_are_planned_with_and_without_a_unit_and_searched_for_its_instruction(target, expected):
+    options = cross_compile.parse(["--layers", "12", "--dtypes", "float16"])
+    device, planned = TARGETS[target].device, cross_compile.planned(TARGETS[target], options)
+    assert {checks.instruction_for(choice, device) for _, choice, _ in planned} == expected

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clconv.core.source import expanded
+from clconv.ops.common.matrix import main_loop
+from clconv.ops.common.matrix.units import unit_of
 from clconv.runtime.compiler import _PRELUDE
 from clconv.runtime.files import cache_folder, write_by_rename
 
@@ -74,9 +76,7 @@ def instruction_for(choice, device):
     """A regular expression for the matrix instruction that the choice is meant to run, or None."""
     # A transposed convolution may name its inner algorithm among its parameters.
     names = [choice.algorithm.name, *choice.parameters]
-    if "matrix_unit" in names:
-        from clconv.ops.common.matrix.units import unit_of
-
+    if main_loop.NAME in names:
         return unit_of(device).instruction
     return next((pattern for name, pattern in _INSTRUCTIONS.items() if name in names), None)
 
