@@ -32,8 +32,11 @@ SAMPLE_BLURS = "1080x1920x3:uint8:gaussian:8", "4320x7680:float32:gaussian:32", 
 
 
 def planned(target, options):
-    """Yields a label, a choice and the capabilities that it is for: without a fast matrix unit, and with one."""
-    devices = [replace(target.device, has_fast_unit=is_fast) for is_fast in (False, True)]
+    """Yields labels, choices and their recipes: the defaults without a fast matrix unit, and with one."""
+    devices = [
+        replace(target.device, has_fast_unit=is_fast)
+        for is_fast in ((False,) if options.plain else (False, True))
+    ]
     for label, problem in workloads.problems(
         target.device, options.layers, options.passes, options.dtypes, options.blurs
     ):
@@ -142,6 +145,9 @@ def parse(arguments):
     add(
         "--algorithm",
         help="this algorithm's best choice, for the problems that it takes, in place of the default",
+    )
+    add(
+        "--plain", action="store_true", help="only the defaults of a device whose matrix unit lost its timing"
     )
     add("--candidates", type=int, default=1, metavar="N", help="the best N choices for each problem")
     add("--sample", action="store_true", help="a few layers and blurs of each kind")
