@@ -32,21 +32,21 @@ SAMPLE_BLURS = "1080x1920x3:uint8:gaussian:8", "4320x7680:float32:gaussian:32", 
 
 
 def planned(target, options):
-    """Yields labels, choices and their recipes: the defaults without a fast matrix unit, and with one."""
-    devices = [
-        replace(target.device, has_fast_unit=is_fast)
-        for is_fast in ((False,) if options.plain else (False, True))
-    ]
+    """Yields each recipe to build, with a title and a pattern for the matrix instruction that it must have."""
+    device = target.device
+    for feature, recipe in workloads.self_tests(device) if "self-test" in options.passes else ():
+        yield f"the self-test of {feature}", recipe, checks.instruction_of(feature)
+    variants = [device] if options.plain else [device, replace(device, has_fast_unit=True)]
     for label, problem in workloads.problems(
-        target.device, options.layers, options.passes, options.dtypes, options.blurs
+        device, options.layers, options.passes, options.dtypes, options.blurs
     ):
         seen = set()
-        for device in devices:
-            for choice in _ranked(problem, device, options.algorithm)[: options.candidates]:
-                recipe = choice.recipe(problem, device)
+        for variant in variants:
+            for choice in _ranked(problem, variant, options.algorithm)[: options.candidates]:
+                recipe = choice.recipe(problem, variant)
                 if (sources := tuple(recipe.sources)) not in seen:
                     seen.add(sources)
-                    yield label, choice, recipe
+                    yield f"{label}  {_short(choice)}", recipe, checks.instruction_for(choice, device)
 
 
 def _ranked(problem, device, algorithm):
@@ -56,12 +56,12 @@ def _ranked(problem, device, algorithm):
 def compile_target(name, builder, options, pool):
     """Prints a row for each kernel, and returns the target's summary and its failures."""
     target, jobs, rows = TARGETS[name], {}, []
-    for label, choice, recipe in planned(target, options):
-        instruction, launches = checks.instruction_for(choice, target.device), checks.launches_of(recipe)
+    for title, recipe, instruction in planned(target, options):
+        launches = checks.launches_of(recipe)
         keys = [(launch.source, instruction if launch in recipe.launches else None) for launch in launches]
         for key in keys:
             jobs[key] = jobs.get(key) or pool.submit(builder.outcome, *key)
-        rows.append((f"{name}  {label}  {_short(choice)}", launches, keys, instruction))
+        rows.append((f"{name}  {title}", launches, keys, instruction))
 
     failures, usages = [], {}
     for title, launches, keys, instruction in rows:
@@ -158,6 +158,8 @@ def parse(arguments):
     if min(options.candidates, options.jobs) < 1:
         parser.error("--candidates and --jobs must be at least 1")
     options.passes = options.passes or workloads.PASSES[: 3 if options.layers or options.file else None]
+    if options.algorithm:
+        options.passes = [name for name in options.passes if name != "self-test"]
     options.blurs = SAMPLE_BLURS if options.sample else workloads.BLURS
     try:
         options.layers = chosen_layers(parser, options.layers or SAMPLE_LAYERS * options.sample, options.file)

@@ -1,7 +1,6 @@
 """tools/cross_compile.py. The tests that need the vendors' compilers are `slow`, and .ci/cross runs them."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -72,10 +71,8 @@ def verdict(monkeypatch, tmp_path, capsys):
 
     def run(target, body, instruction=None, front=""):
         builder_for(target)
-        choice = SimpleNamespace(algorithm=SimpleNamespace(name="example"), parameters=())
         recipe = Recipe((Launch(front + KERNEL.format(body), "k", (), (1,), (64,)),))
-        monkeypatch.setattr(cross_compile, "planned", lambda *_: [("a kernel", choice, recipe)])
-        monkeypatch.setattr(checks, "instruction_for", lambda *_: instruction)
+        monkeypatch.setattr(cross_compile, "planned", lambda *_: [("a kernel", recipe, instruction)])
         status = cross_compile.main(["--targets", target])
         failures = [line.strip() for line in capsys.readouterr().out.splitlines() if "FAILED" in line]
         assert bool(status) == bool(failures)
@@ -190,5 +187,4 @@ def test_unknown_layers_are_refused(capsys, layers):
 )
 def test_the_defaults_are_planned_with_and_without_a_unit_and_searched_for_its_instruction(target, expected):
     options = cross_compile.parse(["--layers", "12", "--dtypes", "float16"])
-    device, planned = TARGETS[target].device, cross_compile.planned(TARGETS[target], options)
-    assert {checks.instruction_for(choice, device) for _, choice, _ in planned} == expected
+    assert {instruction for *_, instruction in cross_compile.planned(TARGETS[target], options)} == expected

@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from clconv.core.source import expanded
 from clconv.ops.common.matrix import main_loop
-from clconv.ops.common.matrix.units import unit_of
+from clconv.ops.common.matrix.units import UNITS, unit_of
 from clconv.runtime.compiler import _PRELUDE
 from clconv.runtime.files import cache_folder, write_by_rename
 
 from .compilers import BuildError, Usage
 
-#: What the listing must hold for each of the algorithms that are written for one matrix unit.
-_INSTRUCTIONS = {"mma": r"\bmma\.sync", "stem": r"\bmma\.sync", "wgmma": r"\bwgmma\.mma_async"}
+#: A regular expression for each matrix unit's instruction, by its feature.
+_INSTRUCTIONS = {unit.feature: unit.instruction for unit in UNITS}
+_INSTRUCTIONS |= {"mma": r"\bmma\.sync", "wgmma": r"\bwgmma\.mma_async"}
 
 
 class Outcome(NamedTuple):
@@ -72,13 +73,17 @@ def launches_of(recipe):
     return [*recipe.launches, *(packed.launch for packed in recipe.packed)]
 
 
+def instruction_of(feature):
+    return _INSTRUCTIONS.get(feature)
+
+
 def instruction_for(choice, device):
-    """A regular expression for the matrix instruction that the choice is meant to run, or None."""
+    """The pattern for the matrix instruction that the choice is meant to run, or None."""
     # A transposed convolution may name its inner algorithm among its parameters.
-    names = [choice.algorithm.name, *choice.parameters]
-    if main_loop.NAME in names:
+    name = getattr(choice.parameters, "algorithm", choice.algorithm.name)
+    if name == main_loop.NAME:
         return unit_of(device).instruction
-    return next((pattern for name, pattern in _INSTRUCTIONS.items() if name in names), None)
+    return instruction_of("mma" if name == "stem" else name)  # the others are named after their features
 
 
 def faults(target, launches, outcomes, instruction):

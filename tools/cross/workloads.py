@@ -4,13 +4,16 @@ from itertools import product
 
 import numpy as np
 
+from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
+from clconv.core.recipe import Launch, Recipe
 from clconv.ops.matmul.problem import MatmulProblem
+from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
 from modes import MODES, conv_problem
 from training_layers import problem_for
 
-PASSES = "forward", "input", "weight", "matmul", "blur"
+PASSES = "forward", "input", "weight", "matmul", "blur", "self-test"
 DTYPES = "float16", "float32", "tf32"
 
 #: (stack, rows, K, columns): attention's two products, and one large one.
@@ -22,6 +25,12 @@ _IMAGES = [
 BLURS = [
     f"{image}:{kind}:{radius}" for image, kind, radius in product(_IMAGES, ("gaussian", "box"), (2, 8, 32))
 ]
+
+
+def self_tests(device):
+    """Pairs of a feature and its self-test's recipe. A device on which that does not build loses the feature."""
+    for feature in filter(device.has, (*UNIT_FEATURES, "ptx", "mma", "wgmma", "large_local")):
+        yield feature, Recipe((Launch(self_test_source(feature), "test", (), (1,), (128,)),))
 
 
 def problems(device, layers, passes, dtypes, blurs):
