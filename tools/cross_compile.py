@@ -26,10 +26,6 @@ from cross import checks, workloads
 from cross.compilers import BuildError, MissingToolError
 from cross.targets import TARGETS
 
-#: The sample that CI runs. Its rows are a stem, a 1×1, a 3×3, a strided 3×3 and a depthwise 7×7 layer.
-SAMPLE_LAYERS = "0", "2", "10", "12", "31"
-SAMPLE_BLURS = "1080x1920x3:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2"
-
 
 def planned(target, options):
     """Yields each recipe to build, with a title and a pattern for the matrix instruction that it must have."""
@@ -37,9 +33,9 @@ def planned(target, options):
     for feature, recipe in workloads.self_tests(device) if "self-test" in options.passes else ():
         yield f"the self-test of {feature}", recipe, checks.instruction_of(feature)
     variants = [device] if options.plain else [device, replace(device, has_fast_unit=True)]
-    for label, problem in workloads.problems(
-        device, options.layers, options.passes, options.dtypes, options.blurs
-    ):
+    for label, problem in workloads.problems(device, options.layers, options.passes, options.dtypes):
+        if options.sample and not workloads.is_in_sample(label):
+            continue
         seen = set()
         for variant in variants:
             for choice in _ranked(problem, variant, options.algorithm)[: options.candidates]:
@@ -150,7 +146,7 @@ def parse(arguments):
         "--plain", action="store_true", help="only the defaults of a device whose matrix unit lost its timing"
     )
     add("--candidates", type=int, default=1, metavar="N", help="the best N choices for each problem")
-    add("--sample", action="store_true", help="a few layers and blurs of each kind")
+    add("--sample", action="store_true", help="only a few problems of each kind, as CI does")
     add("--keep", type=Path, metavar="FOLDER", help="compile anew, and leave each source and listing there")
     add("--jobs", type=int, default=os.cpu_count(), metavar="N", help="compilers at once")
     add("--quiet", action="store_true", help="print only the failures and the summary")
@@ -160,9 +156,8 @@ def parse(arguments):
     options.passes = options.passes or workloads.PASSES[: 3 if options.layers or options.file else None]
     if options.algorithm:
         options.passes = [name for name in options.passes if name != "self-test"]
-    options.blurs = SAMPLE_BLURS if options.sample else workloads.BLURS
     try:
-        options.layers = chosen_layers(parser, options.layers or SAMPLE_LAYERS * options.sample, options.file)
+        options.layers = chosen_layers(parser, options.layers, options.file)
     except clconv.Error as error:
         parser.error(str(error))
     return options

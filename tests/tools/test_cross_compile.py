@@ -9,7 +9,7 @@ from clconv.cli.layers import read_layers
 from clconv.core.architectures import HOPPER
 from clconv.core.recipe import Launch, Recipe
 from clconv.planning.choice import choices
-from cross import checks
+from cross import checks, workloads
 from cross.compilers import MissingToolError
 from cross.targets import TARGETS
 from filter_sweep import problem_of
@@ -188,3 +188,9 @@ def test_unknown_layers_are_refused(capsys, layers):
 def test_the_defaults_are_planned_with_and_without_a_unit_and_searched_for_its_instruction(target, expected):
     options = cross_compile.parse(["--layers", "12", "--dtypes", "float16"])
     assert {instruction for *_, instruction in cross_compile.planned(TARGETS[target], options)} == expected
+
+
+def test_each_pattern_of_the_sample_names_one_problem():
+    options = cross_compile.parse([])
+    every = workloads.problems(TARGETS["sm_89"].device, options.layers, options.passes, options.dtypes)
+    assert sum(workloads.is_in_sample(label) for label, _ in every) == len(workloads._SAMPLE)

@@ -1,5 +1,6 @@
 """The problems whose kernels are compiled."""
 
+from fnmatch import fnmatchcase
 from itertools import product
 
 import numpy as np
@@ -22,9 +23,25 @@ _PRODUCTS = (96, 197, 64, 197), (96, 197, 197, 64), (1, 1024, 1024, 1024)
 _IMAGES = [
     f"{size}{form}" for size in ("4320x7680", "1080x1920") for form in ("x4:uint8", "x3:uint8", ":float32")
 ]
-BLURS = [
+_BLURS = [
     f"{image}:{kind}:{radius}" for image, kind, radius in product(_IMAGES, ("gaussian", "box"), (2, 8, 32))
 ]
+
+
+#: Patterns for the labels of the sample. It has each family of kernel, and each kind that is short of registers.
+_SAMPLE = (
+    "0: * float32", "0: * float16 input gradient",  # a 7×7 stem
+    "3: * float16 input gradient",  # 1×1
+    "10: * float16", "10: * float16 weight gradient",  # 3×3
+    "12: * float32", "12: * tf32",  # 3×3 at stride 2
+    "31: * float16", "31: * float32 weight gradient",  # depthwise 7×7
+    "matmul 1x* float16",
+    "1080x1920x3:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2",
+)  # fmt: skip
+
+
+def is_in_sample(label):
+    return any(fnmatchcase(label, pattern) for pattern in _SAMPLE)
 
 
 def self_tests(device):
@@ -33,7 +50,7 @@ def self_tests(device):
         yield feature, Recipe((Launch(self_test_source(feature), "test", (), (1,), (128,)),))
 
 
-def problems(device, layers, passes, dtypes, blurs):
+def problems(device, layers, passes, dtypes):
     """Pairs of a label and a problem. `layers` maps row numbers to layers."""
     # Only the forward pass takes TF32, and only `mma` makes it differ from float32.
     stored = [dtype for dtype in dtypes if dtype != "tf32"]
@@ -46,5 +63,5 @@ def problems(device, layers, passes, dtypes, blurs):
         shapes = (stack, rows, k), (stack, k, columns), (stack, rows, columns)
         layouts = (Layout.dense(shape, np.dtype(dtype)) for shape in shapes)
         yield f"matmul {stack}x{rows}x{k}x{columns} {dtype}", MatmulProblem(*layouts)
-    for case in blurs if "blur" in passes else ():
+    for case in _BLURS if "blur" in passes else ():
         yield case, problem_of(case)
