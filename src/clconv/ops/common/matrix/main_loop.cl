@@ -49,9 +49,23 @@ inline uint row_of_column(uint column) {
     return own / UNIT_COLUMNS * UNIT_N + across * UNIT_COLUMNS + own % UNIT_COLUMNS;
 }
 
+// Transposed, this many neighbouring work-items fetch neighbouring chunks, so that together they read a cache line.
+inline uint neighbours(const Side side) { return min(side.rows & -side.rows, 64u) / 8; }
+
+// They would then store to rows that lie eight apart, in the same banks. So a transposed A's rows are permuted as well.
+inline uint local_row_of_a(uint row) {
+    const uint count = neighbours(SIDE_A), within = row % (8 * count);
+    return row - within + within % 8 * count + within / 8;
+}
+inline uint a_in_local_row(uint row) {
+    const uint count = neighbours(SIDE_A), within = row % (8 * count);
+    return A_IS_TRANSPOSED ? row - within + within % count * 8 + within / count : row;
+}
+
 // A work-item's chunks lie in several rows at one place of K or, transposed, in eight rows at neighbouring places.
 inline uint first_row(const Side side, uint pass) {
-    return side.is_transposed ? THREAD / (TILE_K / side.passes) * 8 : THREAD / CHUNKS + pass * (THREADS / CHUNKS);
+    if (!side.is_transposed) return THREAD / CHUNKS + pass * (THREADS / CHUNKS);
+    return (THREAD / (neighbours(side) * TILE_K / side.passes) * neighbours(side) + THREAD % neighbours(side)) * 8;
 }
 
 // Whether the work-item has a chunk in this pass, and where in the tile its first element lies.
@@ -66,7 +80,7 @@ inline uint chunk_row(const Side side, uint pass) {
     return column_in_row(first_row(side, pass));
 }
 inline uint chunk_k(const Side side, uint pass) {
-    return side.is_transposed ? THREAD % (TILE_K / side.passes) * side.passes + pass : THREAD % CHUNKS * 8;
+    return side.is_transposed ? THREAD / neighbours(side) % (TILE_K / side.passes) * side.passes + pass : THREAD % CHUNKS * 8;
 }
 
 // Reads the work-item's chunks of one step into a[A_PASSES] and b[B_PASSES]. Whatever lies past K must be zero.
@@ -87,7 +101,7 @@ inline void stage(local uint4 *tile, const uint4 *chunks, const Side side) {
     } else if (has_chunk(side, 0)) {
         UNROLL for (uint i = 0; i < 8; i++) {
             const uint row = first_row(side, 0) + i, k = chunk_k(side, 0);
-            local uint4 *chunk = tile + chunk_at(side.is_permuted ? row_of_column(row) : row, k / 8, side.rows);
+            local uint4 *chunk = tile + chunk_at(side.is_permuted ? row_of_column(row) : local_row_of_a(row), k / 8, side.rows);
             uint words[4];
             UNROLL for (uint pass = 0; pass < side.passes; pass += 2) words[pass / 2] = paired(chunks[pass], chunks[pass + 1], i);
             if (side.passes == 2) ((local uint *)chunk)[k % 8 / 2] = words[0];
@@ -115,7 +129,8 @@ inline void multiply_buffer(Accumulators acc, const local uint4 *buffer) {
     }
 }
 
-// Adds the products of the steps from `first` up to `last`. There must be at least one.
+// Adds the products of the steps from `first` up to `last`. There must be at least one. Staging in the midst of the
+// multiplications, with the fetch two steps ahead, is no faster on an H100.
 inline void main_loop(Accumulators acc, local uint4 *buffers, const Operands *operands, uint first, uint last) {
     uint4 a[A_PASSES], b[B_PASSES];
     fetch(a, b, operands, first);
@@ -130,7 +145,9 @@ inline void main_loop(Accumulators acc, local uint4 *buffers, const Operands *op
 }
 
 // The work-item's accumulators, seen as OWN_ROWS rows of OWN_RUNS runs: where each lies in the tile, and its values.
-inline uint own_row(uint row) { return warp_row() + row / UNIT_ROWS * UNIT_M + unit_row(UNIT_LANE, row % UNIT_ROWS); }
+inline uint own_row(uint row) {
+    return a_in_local_row(warp_row() + row / UNIT_ROWS * UNIT_M + unit_row(UNIT_LANE, row % UNIT_ROWS));
+}
 inline uint own_column(uint run) { return warp_column() + (run * LANES_ACROSS + UNIT_LANE % LANES_ACROSS) * RUN; }
 
 typedef union { run_t whole; float values[RUN]; } Run;
