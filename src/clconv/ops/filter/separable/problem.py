@@ -112,14 +112,20 @@ class PlaneProblem(Problem):
             y, x = y.unscaled(), x.unscaled()
         image = extended(operands["input"], 1, y.before, y.after, y.mode, self.fill)
         image = extended(image, 2, x.before, x.after, x.mode, self.fill)
+        count = np.ones(())
         for axis, one in (1, y), (2, x):
             length = self.input.shape[axis]
             image = np.einsum("...k,k->...", sliding_window_view(image, one.size, axis), one.taps)
+            inside = np.full(length, one.taps.sum())
             if one.mode == "renormalize":
                 inside = np.correlate(np.pad(np.ones(length), (one.before, one.after)), one.taps)
-                image *= (one.taps.sum() / inside).reshape(-1, *[1] * (3 - axis))
+            inside = inside.reshape(-1, *[1] * (3 - axis))
+            if self.exact:
+                count = count * inside
+            elif one.mode == "renormalize":
+                image *= one.taps.sum() / inside
         if self.exact:
-            image = (np.rint(image) + y.size * x.size // 2) // (y.size * x.size)
+            image = (image + count // 2) // count
         return elements.saturated(image, self.output.dtype)
 
     def for_checking(self) -> "PlaneProblem":
