@@ -75,6 +75,7 @@ def commands():
         assert f"Usage: clconv {name}" in command(f"{name} --help")
     command("blur --no-such-option", status=2)
     assert clconv.device().name in command("devices")
+    assert "Everything works" in command("check --only dense-filters")
     Path("layers.csv").write_text("in_channels,height,width,out_channels,kernel_h,kernel_w\n8,9,7,16,1,1\n")
     command("tune layers.csv --budget 1")
     command("bench layers.csv")

@@ -18,6 +18,7 @@ from . import terminal
 from .bench import bench
 from .blur import blur
 from .cache import cache
+from .check import check
 from .devices import devices
 from .leela import leela
 from .run import run
@@ -33,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (devices, bench, tune, cache, blur, run, leela):
+for _command in (devices, check, bench, tune, cache, blur, run, leela):
     app.command()(_command)
 
 

@@ -19,7 +19,7 @@ from ..runtime.device import Device, compiler_of, devices, new_compiler
 from ..runtime.drivers import is_apple
 from ..runtime.files import cache_folder, is_writable, kernel_folder, remove_partial_files
 from ..runtime.partial_files import removed_on_termination
-from ..runtime.threads import ThreadPool
+from ..runtime.threads import ThreadPool, usable_cores
 
 #: Starting a process costs about as much as two builds.
 _BUILDS_FOR_A_PROCESS = 6
@@ -40,7 +40,7 @@ def build_all(
 
     Without `load`, it is enough that a program is on disk.
     """
-    compiler, cores = compiler_of(device), _cores()
+    compiler, cores = compiler_of(device), usable_cores()
     distinct = list(dict.fromkeys(sources))
     missing = {source for source in distinct if not _is_on_disk(compiler, source)}
     count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
@@ -127,10 +127,6 @@ def _serve(index: int) -> None:
 
 def _is_on_disk(compiler: Compiler, source: str) -> bool:
     return os.access(compiler.path_of(source), os.R_OK)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ server's do. Its module cannot even be imported then. `multiprocessing`'s `Threa
 some containers lack, and three more threads for each pool.
 """
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,6 +14,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
+
+
+def usable_cores() -> int:
+    """The cores on which this process may run."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ThreadPool(Executor):

@@ -1,0 +1,138 @@
+"""A few problems of each family that has algorithms. Their sizes are odd, so that tiles overhang."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ...blur import problems_of_blur
+from ...core.element_types import FLOAT32
+from ...core.layout import CHANNELS_LAST, DType, Layout
+from ...core.problem import Problem
+from ...core.window import Window
+from ...filtering.filters import Dense
+from ...ops.conv.problem import ConvProblem
+from ...ops.conv.transposed.problem import TransposedProblem
+from ...ops.conv.weight_gradient.problem import WeightGradientProblem
+from ...ops.matmul.problem import MatmulProblem
+from ...ops.norm.problem import NormProblem
+from ...ops.pool.problem import PoolProblem, pooled_size
+from ...runtime.device import Device
+from ..layers import Layer
+from ..workloads import layer_problem
+from .records import Family
+
+FLOATS = "float32", "float16"
+
+
+class Sample(NamedTuple):
+    family: Family
+    title: str
+    #: Takes the device, the element type, and the factor by which to enlarge the batch or the image.
+    problem: Callable[[Device, DType, int], Problem]
+    dtypes: tuple[str, ...] = FLOATS
+    #: False for a sample that serves only the algorithms which take none of those before it.
+    runs_default: bool = True
+    #: Whether it serves algorithms other than its default.
+    runs_others: bool = True
+
+
+def _layer(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 1, side: int = 29) -> Layer:
+    padding = (taps - 1) // 2
+    return Layer("", 2, inputs, side, side + 2, outputs, taps, taps, stride, padding, padding, 1, groups)
+
+
+_3X3, _1X1, _STRIDED = _layer(64, 64, 3), _layer(96, 160, 1), _layer(32, 64, 4, stride=2, side=42)
+_STEM, _DEPTHWISE = _layer(3, 32, 7, stride=2, side=93), _layer(96, 96, 3, groups=96, side=45)
+_FEW_CHANNELS = _layer(3, 3, 5, side=125)
+
+
+def _forward(
+    layer: Layer, device: Device, dtype: DType, scale: int, precision: str = "highest"
+) -> ConvProblem:
+    return layer_problem(layer._replace(batch=layer.batch * scale), device, dtype, precision)
+
+
+def _transposed(layer: Layer, device: Device, dtype: DType, scale: int) -> TransposedProblem:
+    """That which undoes the layer's shape, and is the gradient of its input."""
+    conv = _forward(layer, device, dtype, scale)
+    return TransposedProblem(
+        conv.output, conv.weight, conv.input, conv.windows, conv.groups, weights_change=True
+    )
+
+
+def _weight_gradient(layer: Layer, device: Device, dtype: DType, scale: int) -> WeightGradientProblem:
+    conv = _forward(layer, device, dtype, scale)
+    output = Layout.dense(layer.weight_shape, dtype, CHANNELS_LAST)
+    return WeightGradientProblem(conv.input, conv.output, output, conv.windows, conv.groups)
+
+
+def _matmul(device: Device, dtype: DType, scale: int) -> MatmulProblem:
+    shapes = (200, 136), (136, 168), (200, 168)
+    left, right, output = (Layout.dense((3 * scale, *shape), dtype) for shape in shapes)
+    return MatmulProblem(left, right, output)
+
+
+def _pool(
+    kind: Literal["max", "avg"], order: tuple[int, ...] | None, device: Device, dtype: DType, scale: int
+) -> PoolProblem:
+    shape, windows = (2 * scale, 48, 61, 63), (Window(3, 2, 1, (1, 1)),) * 2
+    pooled = *shape[:2], *pooled_size(windows, shape[2:], ceil_mode=False)
+    return PoolProblem(kind, Layout.dense(shape, dtype, order), Layout.dense(pooled, dtype, order), windows)
+
+
+def _batch_norm(device: Device, dtype: DType, scale: int) -> Problem:
+    x, term = Layout.dense((2 * scale, 48, 61, 63), dtype, CHANNELS_LAST), Layout.dense((48,), FLOAT32)
+    return NormProblem(x, x, term, term, term, term).for_tuning()  # its eps keeps random variances positive
+
+
+def _image(dtype: DType, scale: int) -> Layout:
+    return Layout.dense((251 * scale, 400, 3), dtype)
+
+
+def _blur(
+    device: Device, dtype: DType, scale: int, sigma: float | None = None, box: int | None = None
+) -> Problem:
+    [problem] = problems_of_blur(_image(dtype, scale), device, sigma=sigma, box_radius=box)
+    return problem
+
+
+def _dense_filter(device: Device, dtype: DType, scale: int) -> Problem:
+    weights, image = np.random.default_rng(0).dirichlet(np.ones(25)).reshape(5, 5, 1), _image(dtype, scale)
+    [problem] = Dense.of(weights, (0, 0, 0), ("reflect",) * 3, 0.0).problems(image, image, device)
+    return problem
+
+
+def _with_residual(device: Device, dtype: DType, scale: int) -> ConvProblem:
+    conv = _forward(_1X1, device, dtype, scale)
+    return replace(conv, residual=conv.output)
+
+
+_spare = partial(Sample, runs_default=False)
+_PICTURES = "uint8", "float32"
+
+#: The first sample of a family gives the speed in the summary.
+SAMPLES = (
+    Sample(Family.convolution, "3x3", partial(_forward, _3X3)),
+    Sample(Family.convolution, "1x1 with a residual", _with_residual),
+    Sample(Family.convolution, "7x7 at stride 2", partial(_forward, _STEM)),
+    _spare(Family.convolution, "5x5 of three channels", partial(_forward, _FEW_CHANNELS)),
+    _spare(Family.convolution, "3x3 as TF32", partial(_forward, _3X3, precision="high"), ("float32",)),
+    Sample(Family.convolution, "1x1", partial(_forward, _1X1), ("float64",), runs_others=False),
+    Sample(Family.depthwise, "3x3", partial(_forward, _DEPTHWISE)),
+    Sample(Family.transposed, "4x4 at stride 2", partial(_transposed, _STRIDED)),
+    Sample(Family.input_gradient, "3x3", partial(_transposed, _3X3)),
+    Sample(Family.input_gradient, "depthwise 3x3", partial(_transposed, _DEPTHWISE)),
+    _spare(Family.input_gradient, "5x5 of three channels", partial(_transposed, _FEW_CHANNELS), ("float32",)),
+    Sample(Family.weight_gradient, "3x3", partial(_weight_gradient, _3X3)),
+    Sample(Family.weight_gradient, "depthwise 3x3", partial(_weight_gradient, _DEPTHWISE)),
+    Sample(Family.matmul, "a stack of matrices", _matmul),
+    Sample(Family.pools, "3x3 maximum", partial(_pool, "max", CHANNELS_LAST), runs_others=False),
+    Sample(Family.pools, "3x3 mean, channels first", partial(_pool, "avg", None), ("float32",)),
+    Sample(Family.norms, "batch norm", _batch_norm),
+    Sample(Family.blurs, "Gaussian of sigma 1", partial(_blur, sigma=1), _PICTURES),
+    Sample(Family.blurs, "box of radius 25", partial(_blur, box=25), _PICTURES),
+    Sample(Family.dense_filters, "5x5", _dense_filter, _PICTURES),
+)
