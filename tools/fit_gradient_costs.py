@@ -125,11 +125,12 @@ def fit_all(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("action", choices=["measure", "fit"])
-    parser.add_argument("--file", type=Path, default=MEASURED, help="the measurements, as JSON lines")
+    parser.add_argument("--file", type=Path, help="the measurements, as JSON lines; by default in measured/")
     parser.add_argument("--matrix-unit", action="store_true", help="measure only the shared main loop")
     parser.add_argument("--seconds", type=float, default=3600, help="compile nothing after this long")
     parser.add_argument("--write", action="store_true", help="replace the package's prices")
     options = parser.parse_args()
+    options.file = options.file or MEASURED.with_stem("matrix_unit_" * options.matrix_unit + MEASURED.stem)
     (measure_all if options.action == "measure" else fit_all)(options)
 
 

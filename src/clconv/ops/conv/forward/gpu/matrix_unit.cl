@@ -7,6 +7,9 @@
 
 #define STEPS ((GEMM_K + TILE_K - 1) / TILE_K)
 #define RUN_COUNT(column) (OUT_C % RUN ? OUT_C - (column) : RUN)
+// Accumulators may start from the bias and the residual, whose loads then all overlap. Where a lane has many rows,
+// compilers spill over that.
+#define STARTS_FROM_BIAS (!IS_SPLIT && UNIT_ROWS <= 2)
 
 struct Operands {
     ConvArgs args;
@@ -28,7 +31,6 @@ inline void fetch(uint4 *a, uint4 *b, const Operands *from, uint step) {
         if (has_chunk(SIDE_B, pass)) b[pass] = panel[chunk_row(SIDE_B, pass) * CHUNKS + chunk_k(SIDE_B, pass) / 8];
 }
 
-// Accumulators start from the bias and the residual, whose loads then all overlap.
 inline void start(Accumulators acc, const ConvArgs args, Tile tile) {
     UNROLL for (uint row = 0; row < OWN_ROWS; row++) {
         const Place at = place(args, min(tile.row + own_row(row), args.pixels - 1));
@@ -48,11 +50,15 @@ inline void finish(Accumulators acc, const ConvArgs args, Tile tile, global acc_
         if (pixel >= args.pixels) continue;
         const Place at = place(args, pixel);
         UNROLL for (uint run = 0; run < OWN_RUNS; run++) {
-            const int column = tile.column_tile * TILE_N + own_column(run);
+            const int column = tile.column_tile * TILE_N + own_column(run), channel = tile.group * OUT_C + column;
             if (IS_SPLIT)
                 *(global run_t *)partial_sums(partials, args, tile, pixel, column) = get_run(acc, row, run);
-            else if (OUT_C % TILE_N == 0 || column < OUT_C)
-                OF_RUN(emit_summed)(args, at, tile.group * OUT_C + column, get_run(acc, row, run), RUN_COUNT(column));
+            else if (OUT_C % TILE_N && column >= OUT_C)
+                continue;
+            else if (STARTS_FROM_BIAS)
+                OF_RUN(emit_summed)(args, at, channel, get_run(acc, row, run), RUN_COUNT(column));
+            else
+                OF_RUN(emit)(args, at, channel, get_run(acc, row, run) + OF_RUN(bias)(args, channel), RUN_COUNT(column));
         }
     }
 }
@@ -66,8 +72,8 @@ LOOP_KERNEL void conv(CONV_PARAMETERS, global acc_t *partials, const global uint
     operands.weights = weights + (long)(tile.group * COLUMN_TILES + tile.column_tile) * STEPS * (TILE_N * CHUNKS);
 
     Accumulators acc;
-    if (IS_SPLIT) clear(acc);
-    else start(acc, args, tile);
+    if (STARTS_FROM_BIAS) start(acc, args, tile);
+    else clear(acc);
     main_loop(acc, buffers, &operands, first_step(tile.split, STEPS), first_step(tile.split + 1, STEPS));
     finish(acc, args, tile, partials);
 }
