@@ -1,6 +1,5 @@
 """Check before trust, for the steps of a graph that the planner's own check does not cover."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -16,7 +15,7 @@ from ..ops.conv.problem import ConvProblem
 from ..planning.checking import attempt_at, wrong_result
 from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of
-from ..runtime.fallback import Attempt
+from ..runtime.fallback import Attempt, TooLargeToCheckError
 from ..runtime.trial import Trial
 from ..runtime.verdicts import Subject
 from .ir import Node, Target
@@ -64,12 +63,7 @@ def _wrong_result(
         if isinstance(small, Recipe) and Subject.check(small) == wanted:
             break
     else:
-        warnings.warn(
-            f"clconv runs the kernel for {node.op.name} unchecked on {device.name}, since only arrays of over "
-            f"{MOST_CHECKED_ELEMENTS:,} elements use it",
-            stacklevel=1,
-        )
-        return None
+        raise TooLargeToCheckError(f"only arrays of over {MOST_CHECKED_ELEMENTS:,} elements use it")
     rng = np.random.default_rng(0)
     # Roots and logarithms of numbers of either sign are mostly NaN, which shows nothing.
     for is_positive in (False, True):

@@ -87,7 +87,7 @@ class Program:
             build_all((text for step in steps for text in step.recipe.sources), self.device)
             return [step.attempt for step in steps]
 
-        def use() -> None:
+        def use(attempts: Sequence[Attempt]) -> None:
             self._adopt(steps)
             launch()
 

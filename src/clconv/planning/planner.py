@@ -1,6 +1,6 @@
 """From a problem to a plan, once for each distinct problem."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ..core.activation import Activation
@@ -80,16 +80,13 @@ def with_plan(problem: Problem, device: Device, algorithm: str | None, use: Call
     cached: Plan | None = plans.get(key) if algorithm is None or isinstance(algorithm, str) else None
     if cached is not None and cached.has_launched:
         return use(cached)
-    picked: list[Attempt] = []
 
     def pick() -> list[Attempt]:
         if cached is not None and not known_failure(cached.recipe, device):
-            picked[:] = [Attempt(f"the kernel for {problem.tuning_key()}", cached.recipe)]
-        else:
-            picked[:] = [attempt_at(problem, choice_for(problem, device, algorithm), device)]
-        return picked
+            return [Attempt(f"the kernel for {problem.tuning_key()}", cached.recipe)]
+        return [attempt_at(problem, choice_for(problem, device, algorithm), device)]
 
-    def use_picked() -> T:
+    def use_picked(picked: Sequence[Attempt]) -> T:
         recipe = picked[0].recipe
         return use(
             plans.remember(key, cached if cached and cached.recipe is recipe else Plan(recipe, device))

@@ -7,6 +7,7 @@ known to fail. The loop tries them, records what fails in the device's `Verdicts
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ..core.errors import DeviceError
@@ -16,13 +17,17 @@ from .compiler import CompileError
 from .device import Device, compiler_of
 from .plan import Plan
 from .trust import checks_are_forced, needs_checks
-from .verdicts import Subject
+from .verdicts import Subject, one_line
 
 T = TypeVar("T")
 
 
 class NoKernelError(DeviceError):
     """Every choice for some work has failed, or the driver has stopped working."""
+
+
+class TooLargeToCheckError(Exception):
+    """A check's answer if no arrays that it can afford have the same kernels. Its text says why."""
 
 
 class Attempt(NamedTuple):
@@ -39,6 +44,8 @@ class Failure(NamedTuple):
     subject: Subject
     #: The end of a sentence that starts with an attempt's label.
     reason: str
+    #: Whether it has only just been found. Of several threads that find it, one gets True.
+    is_new: bool = False
 
 
 def known_failure(recipe: Recipe, device: Device) -> Failure | None:
@@ -67,34 +74,41 @@ def none_left(work: str, device: Device, cause: str, way_out: str = "") -> NoKer
     )
 
 
-def first_working(device: Device, pick: Callable[[], Sequence[Attempt]], use: Callable[[], T]) -> T:
+def first_working(
+    device: Device, pick: Callable[[], Sequence[Attempt]], use: Callable[[Sequence[Attempt]], T]
+) -> T:
     """Calls `pick` until all the attempts that it gives are sound, and then `use`. It warns once if any failed.
 
     Args:
         pick: chooses recipes that have no `known_failure`, or raises.
-        use: binds the recipes that were picked last, and may launch them. It is called again after a `LaunchError`.
+        use: binds those recipes, and may launch them. It is called again after a `LaunchError`.
     """
     failed: list[str] = []
+
+    def note(attempt: Attempt, failure: Failure) -> None:
+        if failure.is_new:
+            failed.append(f"{attempt.label} {failure.reason}")
+
     while True:
-        attempts, failed_before = pick(), len(failed)
+        attempts, are_sound = pick(), True
         for attempt in attempts:
             # An earlier attempt of this round may have had the same kernel.
-            if not known_failure(attempt.recipe, device) and (failure := try_out(attempt, device)):
-                failed.append(f"{attempt.label} {failure.reason}")
-        # Another thread may have found a failure meanwhile.
-        if len(failed) > failed_before or any(known_failure(a.recipe, device) for a in attempts):
+            if failure := known_failure(attempt.recipe, device) or try_out(attempt, device):
+                note(attempt, failure)
+                are_sound = False
+        if not are_sound:
             continue
         try:
-            result = _twice_if_need_be(use)
+            result = _twice_if_need_be(partial(use, attempts))
             break
         except LaunchError as error:
             subject = Subject.launch(error.launch)
             owners = [a for a in attempts if subject in map(Subject.launch, a.recipe.every_launch)]
             if not owners:
                 raise
-            failed.append(f"{owners[0].label} {_blame_launch(error, device).reason}")
+            note(owners[0], _blame_launch(error, device))
     if failed:
-        others = f" So did {len(failed) - 1} more." * (len(failed) > 1)
+        others = f" {len(failed) - 1} more failed too." * (len(failed) > 1)
         warnings.warn(
             f"clconv passes over a kernel that failed on {device.name} ({device.driver}), and runs its next choice, "
             f"which may be slower: {failed[0]}.{others}",
@@ -107,18 +121,13 @@ def first_working_plan(
     attempts: Callable[[], Iterable[Attempt]], operands: Mapping[str, TensorLike], device: Device, work: str
 ) -> Plan:
     """Runs the first of the attempts that works, and returns its plan."""
-    picked: list[Attempt] = []
 
-    def pick() -> list[Attempt]:
-        picked[:] = [first_without_failure(attempts(), device, work)]
-        return picked
-
-    def use() -> Plan:
+    def use(picked: Sequence[Attempt]) -> Plan:
         plan = Plan(picked[0].recipe, device)
         plan.run(operands)
         return plan
 
-    return first_working(device, pick, use)
+    return first_working(device, lambda: [first_without_failure(attempts(), device, work)], use)
 
 
 def try_out(attempt: Attempt, device: Device, *, always_checks: bool = False) -> Failure | None:
@@ -139,9 +148,15 @@ def try_out(attempt: Attempt, device: Device, *, always_checks: bool = False) ->
         if failure or passed == binaries():
             return failure
     with verdicts.watching_for_a_crash(subject):
-        if failure := _build(recipe, device) or _check(attempt.check, subject, device):
-            return failure
-        verdicts.record_pass(subject, binaries())
+        try:
+            if failure := _build(recipe, device) or _check(attempt.check, subject, device):
+                return failure
+        except TooLargeToCheckError as cause:
+            warnings.warn(
+                f"clconv runs {attempt.label} unchecked on {device.name}, since {cause}", stacklevel=1
+            )
+        else:
+            verdicts.record_pass(subject, binaries())
     return None
 
 
@@ -194,7 +209,7 @@ def _blame_launch(error: LaunchError, device: Device) -> Failure:
 
 
 def _record(subject: Subject, reason: str, device: Device) -> Failure:
-    return Failure(subject, compiler_of(device).verdicts.record_failure(subject, reason))
+    return Failure(subject, one_line(reason), compiler_of(device).verdicts.record_failure(subject, reason))
 
 
 def _require_working(device: Device, error: DeviceError, advice: str = "") -> None:

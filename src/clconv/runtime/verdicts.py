@@ -69,11 +69,11 @@ class Verdicts:
         verdict = self._failed.get(subject) or self._known.get(subject)
         return verdict or self._known.remember(subject, _verdict_in(self._path(subject)))
 
-    def record_failure(self, subject: Subject, reason: str) -> str:
-        """Returns the reason as it is kept."""
-        self._failed[subject] = verdict = Verdict(failure=(kept := _one_line(reason)))
+    def record_failure(self, subject: Subject, reason: str) -> bool:
+        """Returns whether this is the first that the process hears of it."""
+        verdict = Verdict(failure=one_line(reason))
         self._write(subject, verdict)
-        return kept
+        return self._failed.setdefault(subject, verdict) is verdict
 
     def record_pass(self, subject: Subject, binaries: str) -> None:
         self._failed.pop(subject, None)
@@ -114,7 +114,7 @@ def stored_failures() -> list[dict[str, str]]:
     found = []
     for path in sorted(kernel_folder().glob(f"*{SUFFIX}")):
         if failure := _verdict_in(path).failure:
-            owner = {name: _one_line(str(_fields(path).get(name))) for name in ("device", "driver")}
+            owner = {name: one_line(str(_fields(path).get(name))) for name in ("device", "driver")}
             found.append(owner | {"failure": failure})
     return found
 
@@ -129,7 +129,7 @@ def _fields(path: Path) -> dict[str, Any]:
 def _verdict_in(path: Path) -> Verdict:
     failure, binaries, unfinished, is_faster = map(_fields(path).get, Verdict._fields)
     if type(failure) is str and failure:
-        return Verdict(failure=_one_line(failure))
+        return Verdict(failure=one_line(failure))
     if type(unfinished) is int and unfinished > 0:
         crashed = "ended the process twice while it was being checked"
         return Verdict(crashed if unfinished >= _UNFINISHED_CHECKS else None, unfinished=unfinished)
@@ -144,6 +144,6 @@ def _remove_mark(path: Path) -> None:
             path.unlink()
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     """A driver's words, fit for a terminal."""
     return "".join(c if c.isprintable() else "?" for c in " ".join(text.split())[:_MAX_REASON])

@@ -1,0 +1,262 @@
+"""Check before trust: what is checked, when, and what becomes of the verdicts."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import clconv
+from clconv.cli import main
+from clconv.core.layout import Layout
+from clconv.planning import checking, planner
+from clconv.runtime import files, trust, verdicts
+from clconv.runtime.device import capabilities_of, compiler_of, restricted
+from clconv.runtime.drivers import cl
+from convolutions import Case
+from fallback.entry_points import ENTRY_POINTS, ROWS, B, W, X, assert_close, conv2d, doubles
+from fallback.faulty_driver import recorded_warnings
+from graphs import compiled, on_each_kind, run
+from tuning.toy import ODD_PLACE, Knobs, toy
+
+on_a_cpu, on_a_gpu = (pytest.mark.parametrize("kind", [kind]) for kind in ("cpu", "gpu"))
+
+
+@pytest.fixture(autouse=True)
+def _checking(verdict_folder, monkeypatch):
+    monkeypatch.setenv("CLCONV_CHECK", "1")
+
+
+def launches_of(driver, kernel):
+    return sum(launch.kernel == kernel for launch in driver.launched)
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "version", "kind", "expected"),
+    [
+        ("NVIDIA CUDA", "NVIDIA H100 80GB HBM3", "580.95.05", "GPU", False),
+        ("NVIDIA CUDA", "NVIDIA H200", "580.65.06", "GPU", False),
+        ("NVIDIA CUDA", "NVIDIA H100 PCIe", "570.86.10", "GPU", True),
+        ("NVIDIA CUDA", "NVIDIA GeForce RTX 4090", "580.95.05", "GPU", True),
+        ("Intel(R) OpenCL", "Intel(R) Xeon(R)", "2026.21.3.0.31_160000", "CPU", False),
+        ("Intel(R) OpenCL", "Intel(R) Xeon(R)", "2024.18.7.0.11", "CPU", True),
+        ("Intel(R) OpenCL Graphics", "Intel(R) Arc(TM) A770", "2026.1", "GPU", True),
+        ("PoCL 5.0+debian", "cpu-skylake", "5.0+debian", "CPU", False),
+        ("PoCL 7.1", "cpu-skylake", "7.1", "CPU", False),
+        ("PoCL 3.1", "pthread-skylake", "3.1", "CPU", True),
+        ("PoCL 8.0", "cpu-skylake", "8.0", "CPU", True),
+        ("PoCL 7.1", "NVIDIA H100", "7.1", "GPU", True),
+        ("rusticl", "llvmpipe", "25.0.7", "CPU", True),
+        ("Oclgrind", "Oclgrind Simulator", "Oclgrind 21.10", "GPU", False),
+    ],
+)
+def test_which_drivers_are_checked(monkeypatch, platform, name, version, kind, expected):
+    monkeypatch.setattr(trust, "platform", SimpleNamespace(machine=lambda: "x86_64", system=lambda: "Linux"))
+    handle = SimpleNamespace(
+        platform=SimpleNamespace(name=platform, version=f"OpenCL 3.0 {platform}"), name=name,
+        driver_version=version, type=getattr(cl.device_type, kind),
+    )  # fmt: skip
+    for value, wanted in ("", expected), ("1", True), ("off", False):
+        monkeypatch.setenv("CLCONV_CHECK", value)
+        assert trust.needs_checks(handle) is wanted
+    monkeypatch.setenv("CLCONV_CHECK", "perhaps")
+    with pytest.raises(clconv.Error, match="CLCONV_CHECK is 'perhaps'"):
+        trust.needs_checks(handle)
+
+
+@on_a_cpu
+def test_a_kernel_is_checked_once_for_each_binary(driver, verdict_folder):
+    conv2d(driver.new_device())
+    assert launches_of(driver, "conv") == 3  # the check runs it twice
+    conv2d(driver.new_device())
+    assert launches_of(driver, "conv") == 1
+    driver.rewrite = lambda source: (
+        source + "kernel void another(global int *x) { *x = 1; }\n" * ("IN_C" in source)
+    )
+    conv2d(driver.new_device())
+    assert launches_of(driver, "conv") == 3
+    for damage in b"", b"[1]", b'{"failure": 7, "binaries": [], "unfinished": "2"}':
+        for path in verdict_folder.glob("*.verdict"):
+            path.write_bytes(damage)
+        conv2d(driver.new_device())
+        assert launches_of(driver, "conv") == 3
+
+
+@on_a_cpu
+def test_a_check_changes_no_result_and_touches_no_array_of_the_callers(driver, monkeypatch):
+    def layer(device):
+        x, y = (clconv.asarray(X, device=device) for _ in range(2))
+        clconv.Conv2d(W, B, padding=1, device=device)(x, residual=y, out=y)
+        return x.numpy(), y.numpy()
+
+    x, checked = layer(driver.new_device())
+    assert launches_of(driver, "conv") >= 3
+    monkeypatch.setenv("CLCONV_CHECK", "0")
+    np.testing.assert_array_equal(x, X)
+    np.testing.assert_array_equal(checked, layer(driver.new_device())[1])
+
+
+@pytest.mark.parametrize("flaw", ["skip", "stray", "biased", "wrong_once", "nan_once", "unsteady"])
+def test_one_bad_element_fails_the_check(own_device, flaw):
+    problem = toy((1, flaw))
+    choice, _ = planner.choose(problem, own_device)
+    failure = checking.failure_of(problem, choice, own_device)
+    assert failure.startswith("is wrong")
+    assert failure.endswith(f"at {ODD_PLACE}") == flaw.endswith("once")
+    assert checking.failure_of(problem, replace(choice, parameters=Knobs(1)), own_device) is None
+
+
+@pytest.fixture
+def own_device(device):
+    """A device whose verdicts no other test sees."""
+    return restricted(device)
+
+
+def miscompiling(driver, call, definition, marker):
+    """The kernels of `call` that hold `marker` are compiled behind a wrong definition of a built-in function."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLCONV_CHECK", "0")
+        victims = {source for source in driver.sources_of(call) if marker in source}
+        driver.rewrite = lambda source: (
+            f"#undef {marker.strip('(')}\n#define {definition}\n" * (source in victims) + source
+        )
+        with pytest.raises(AssertionError, match="Not equal"):
+            call(driver.new_device())
+    with recorded_warnings() as warned:
+        call(driver.new_device())
+    assert len(warned) == 1
+    assert "is wrong" in warned[0]
+
+
+@on_a_cpu
+def test_a_miscompiled_fused_epilogue_is_found(driver):
+    miscompiling(driver, ENTRY_POINTS["onnx"], "tanh(x) (sinh(x) / cosh(x) * 1.002f)", "tanh(")
+
+
+@on_a_cpu
+@pytest.mark.thorough
+def test_a_users_miscompiled_expression_is_found(driver):
+    def call(device):
+        found = clconv.conv2d(X, W, activation=clconv.Activation("x > 0 ? cbrt(x) : -1"), device=device)
+        plain = torch.conv2d(*doubles(X, W)).numpy()
+        assert_close(found, np.where(plain > 0, np.cbrt(plain), -1))
+
+    miscompiling(driver, call, "cbrt(x) sqrt(x)", "cbrt(")
+
+
+@on_a_gpu
+def test_a_miscompiled_reduction_is_found(driver):
+    miscompiling(driver, ENTRY_POINTS["softmax"], "exp(x) exp2(x)", "exp(")
+
+
+@on_a_gpu
+@pytest.mark.thorough
+def test_a_wrong_link_between_image_layers_is_dropped(driver):
+    def program():
+        return compiled(driver.new_device(), lambda g, x: g.conv(g.conv(x, W), W), X, algorithm="image")
+
+    if not capabilities_of(driver.new_device()).has("images"):
+        pytest.skip("the driver has no images")
+    assert [layer.launches for layer in program().layers] == [2, 1]
+    driver.rewrite = lambda source: source.replace("(target, at, texel)", "(target, at, (texel).yxzw)")
+    with recorded_warnings() as warned:
+        unlinked = program()
+    assert len(warned) == 1
+    assert [layer.launches for layer in unlinked.layers] == [2, 2]
+    x, w = doubles(X, W)
+    assert_close(*unlinked.run_on_host([X]), torch.conv2d(torch.conv2d(x, w), w))
+
+
+@on_each_kind
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("expression", ["floor(x * 8)", "1 / x + log(x) * sin(40 * x)", "exp(30 * x)"])
+def test_steps_poles_and_overflow_fail_no_sound_kernel(driver, expression, dtype):
+    device = driver.new_device()
+    clconv.conv2d(X.astype(dtype), W, activation=clconv.Activation(expression), device=device)
+    assert launches_of(driver, "apply")
+    assert not verdicts.stored_failures()
+
+
+@on_each_kind
+def test_an_ill_conditioned_formula_fails_no_sound_kernel(driver):
+    def network(g, x):
+        centred = x - g.reduce("mean", x, 1, keepdims=True)
+        return g.apply("floor", 1 / centred), g.apply("equal", x * 3, x + x + x), g.apply("log", centred)
+
+    run(driver.new_device(), network, ROWS)
+    assert launches_of(driver, "reduce") == 3  # the check draws two kinds of data
+    assert not verdicts.stored_failures()
+
+
+@on_a_gpu
+def test_a_large_problem_is_checked_on_a_small_one_with_the_same_kernels(driver):
+    capabilities = capabilities_of(device := driver.new_device())
+    problem = Case(64, 64, 128, (112, 112)).problem()
+    choice, _ = planner.choose(problem, device)
+    trial, recipe = checking.trial_for(problem, choice, capabilities, choice.algorithm.recipe)
+    assert trial.pixels < problem.pixels / 50
+    assert recipe.sources == choice.recipe(problem, capabilities).sources
+
+
+def test_a_problem_with_no_smaller_form_is_sampled(own_device):
+    wide = Layout.dense((2100, 2100), np.dtype(np.float32))
+    for flaw, fault in ("none", None), ("biased", "strays"), ("nan_once", "gave nan"), ("skip", "unwritten"):
+        problem = toy((1, flaw), input=wide, output=wide)
+        failure = checking.failure_of(problem, planner.ranked(problem, own_device)[0], own_device)
+        assert failure is None if fault is None else fault in failure
+
+
+@on_a_cpu
+def test_a_plain_kernel_that_cannot_be_checked_says_so_and_gets_no_verdict(
+    driver, verdict_folder, monkeypatch
+):
+    monkeypatch.setattr("clconv.graph.checking.MOST_CHECKED_ELEMENTS", 10)
+    with pytest.warns(UserWarning, match="exp.mul unchecked .* over 10 elements"):
+        ENTRY_POINTS["element_wise"](driver.new_device())
+    assert not list(verdict_folder.glob("*.verdict"))
+
+
+@on_a_cpu
+def test_the_cache_command_lists_and_forgets_verdicts(driver, verdict_folder, monkeypatch, capsys):
+    def command(*arguments):
+        assert main(["cache", *arguments]) == 0
+        return capsys.readouterr().out
+
+    verdict_folder.mkdir()
+    binary = verdict_folder / f"{'0' * 64}.bin"
+    binary.touch()
+    compiler_of(driver.new_device()).verdicts.record_failure(verdicts.Subject.build("x"), "is \x1b[2Jodd")
+    monkeypatch.setattr(files, "kernel_folder", lambda: verdict_folder)
+    assert "one that is ?[2Jodd" in command()
+    assert json.loads(command("--clear", "--only", "verdicts", "--json"))["failed_kernels"] == []
+    assert list(verdict_folder.iterdir()) == [binary]
+
+
+CRASHING = """
+import os, sys, pathlib, numpy as np, clconv
+from clconv.planning import checking, ranking
+from clconv.runtime import verdicts
+verdicts.kernel_folder = lambda: pathlib.Path(sys.argv[1])
+check = checking.wrong_result
+def crash(problem, choice, device, write):
+    if choice == ranking.ranked(problem, device)[0]:
+        os._exit(77)
+    return check(problem, choice, device, write)
+checking.wrong_result = crash
+assert (clconv.max_pool2d(np.ones((2, 8, 9, 11), np.float32), 2) == 1).all()
+"""
+
+
+@pytest.mark.thorough
+def test_a_kernel_that_ends_the_process_twice_is_passed_over(verdict_folder):
+    statuses = [
+        subprocess.run([sys.executable, "-c", CRASHING, verdict_folder], timeout=120).returncode
+        for _ in range(3)
+    ]
+    assert statuses == [77, 77, 0]
+    assert "ended the process twice" in verdicts.stored_failures()[0]["failure"]
