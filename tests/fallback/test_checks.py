@@ -149,6 +149,7 @@ def test_a_users_miscompiled_expression_is_found(driver):
 
 
 @on_a_gpu
+@pytest.mark.thorough
 def test_a_miscompiled_reduction_is_found(driver):
     miscompiling(driver, ENTRY_POINTS["softmax"], "exp(x) exp2(x)", "exp(")
 

@@ -88,6 +88,7 @@ def test_a_packer_that_does_not_launch_gets_smaller_work_groups(driver, name):
 
 
 @on_a_cpu
+@pytest.mark.thorough
 def test_a_late_launch_that_fails_does_not_add_the_residual_twice(driver):
     transposed_in_place(driver.new_device())
     first, *_, last = (launch for launch in driver.launched if launch.kernel == "conv")
@@ -163,6 +164,7 @@ def test_a_tuned_winner_that_fails_later_is_passed_over(driver, monkeypatch):
 
 
 @on_a_gpu
+@pytest.mark.thorough
 def test_a_profile_lists_the_kernels_that_took_over(driver):
     def program(device):
         return compiled(device, lambda g, x: g.conv(x, W, B), X)

@@ -64,6 +64,8 @@ class Packed:
 #: A NumPy scalar goes by value, as its own type.
 Argument: TypeAlias = "Operand | Scratch | Table | Packed | np.generic[Any]"
 Arguments: TypeAlias = tuple[Argument, ...]
+#: What a driver builds and runs, whatever the arguments: a source, a kernel's name and a work-group's size.
+Kernel: TypeAlias = tuple[str, str, Shape]
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,10 @@ class Launch:
     #: The number of work-groups along each axis, and the work-items in one.
     groups: Shape
     group_size: Shape
+
+    @property
+    def identity(self) -> Kernel:
+        return self.source, self.kernel, self.group_size
 
     @property
     def parameter_count(self) -> int:
@@ -100,6 +106,10 @@ class Recipe:
     def every_launch(self) -> tuple[Launch, ...]:
         """Its own launches, and those that pack its weights."""
         return *self.launches, *(packed.launch for packed in self.packed)
+
+    @cached_property
+    def kernels(self) -> frozenset[Kernel]:
+        return frozenset(launch.identity for launch in self.every_launch)
 
     @property
     def sources(self) -> list[str]:

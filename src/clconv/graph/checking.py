@@ -17,7 +17,6 @@ from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of
 from ..runtime.fallback import Attempt, TooLargeToCheckError
 from ..runtime.trial import Trial
-from ..runtime.verdicts import Subject
 from .ir import Node, Target
 
 
@@ -55,12 +54,11 @@ def linked_attempt(problem: ConvProblem, choice: Choice, links: image.Links, dev
 def _wrong_result(
     node: Node, layouts: Mapping[str, Layout], target: Target, device: Device, recipe: Recipe
 ) -> str | None:
-    wanted = Subject.check(recipe)
     for op, resized in node.op.trials(layouts):
         if max(layout.size for layout in resized.values()) > MOST_CHECKED_ELEMENTS:
             continue
         small = op.lower(resized, target)
-        if isinstance(small, Recipe) and Subject.check(small) == wanted:
+        if isinstance(small, Recipe) and small.kernels == recipe.kernels:
             break
     else:
         raise TooLargeToCheckError(f"only arrays of over {MOST_CHECKED_ELEMENTS:,} elements use it")

@@ -11,7 +11,6 @@ from ..core.recipe import Recipe
 from ..runtime.device import Device, capabilities_of
 from ..runtime.fallback import Attempt, try_out
 from ..runtime.plan import Plan
-from ..runtime.verdicts import Subject
 from .choice import Choice
 from .verifier import Verifier
 
@@ -56,12 +55,12 @@ def trial_for(
     It must be a candidate there, since a kernel need not be right with parameters that its algorithm would not offer.
     """
     limits, algorithm = choice.limits or device, choice.algorithm
-    wanted = Subject.check(write(problem, limits, choice.parameters))
+    wanted = write(problem, limits, choice.parameters).kernels
     for trial in problem.trials():
         if refusal_of(algorithm, trial, limits) is None:
             offered = [candidate.parameters for candidate in algorithm.candidates(trial, limits)]
             for parameters in sorted(offered, key=partial(_differences, choice.parameters))[:_NEAREST]:
-                if Subject.check(recipe := write(trial, limits, parameters)) == wanted:
+                if (recipe := write(trial, limits, parameters)).kernels == wanted:
                     return trial, recipe
     whole = problem.for_checking()
     return whole, write(whole, limits, choice.parameters)

@@ -17,6 +17,7 @@ import numpy as np
 
 from ..core.capabilities import ROUNDED_DIVISION
 from ..core.errors import DeviceError, Error, OutOfMemoryError
+from ..core.recipe import Kernel
 from ..core.source import SM_90A, expanded, origin, read
 from . import mesa_faults
 from .drivers import cl, is_apple, is_pocl_cpu
@@ -24,7 +25,7 @@ from .enqueue import launcher
 from .fifo_cache import FifoCache
 from .files import kernel_folder, write_by_rename
 from .threads import ThreadPool
-from .verdicts import Subject, Verdicts
+from .verdicts import Verdicts
 
 _PROGRAMS_IN_MEMORY = 512
 _KERNELS_NOTED = 8192
@@ -88,8 +89,8 @@ class Compiler:
         self._digests: FifoCache[str, str] = FifoCache(_PROGRAMS_IN_MEMORY)
         driver = f"{handle.platform.name.strip()} {handle.driver_version.strip()}"
         self.verdicts = Verdicts(handle.name.strip(), driver, self._digest_of)
-        #: The kernels that could be created, and whose own limits allow their launch.
-        self.fitting_kernels: FifoCache[Subject, bool] = FifoCache(_KERNELS_NOTED)
+        #: The `Recipe.kernels` that could all be created, and whose own limits allow their launches.
+        self.fitting_kernels: FifoCache[frozenset[Kernel], bool] = FifoCache(_KERNELS_NOTED)
 
     def program(self, source: str) -> CompiledProgram:
         with self._lock:

@@ -50,11 +50,10 @@ class Failure(NamedTuple):
 
 def known_failure(recipe: Recipe, device: Device) -> Failure | None:
     """What this process or an earlier one found wrong with the recipe's kernels. It compiles nothing."""
-    launches, verdicts = recipe.every_launch, compiler_of(device).verdicts
-    subjects = [*(Subject.build(launch.source) for launch in launches), *map(Subject.launch, launches)]
-    if checks_are_forced() is not False:
-        subjects.append(Subject.check(recipe))
-    return next((Failure(s, reason) for s in subjects if (reason := verdicts.get(s).failure)), None)
+    found = compiler_of(device).verdicts.first_failure(recipe)
+    if found is None or (found[0].stage == "check" and checks_are_forced() is False):
+        return None
+    return Failure(*found)
 
 
 def first_without_failure(attempts: Iterable[Attempt], device: Device, work: str) -> Attempt:
@@ -102,8 +101,7 @@ def first_working(
             result = _twice_if_need_be(partial(use, attempts))
             break
         except LaunchError as error:
-            subject = Subject.launch(error.launch)
-            owners = [a for a in attempts if subject in map(Subject.launch, a.recipe.every_launch)]
+            owners = [attempt for attempt in attempts if error.launch.identity in attempt.recipe.kernels]
             if not owners:
                 raise
             note(owners[0], _blame_launch(error, device))
@@ -162,6 +160,8 @@ def try_out(attempt: Attempt, device: Device, *, always_checks: bool = False) ->
 
 def _build(recipe: Recipe, device: Device) -> Failure | None:
     compiler, sources = compiler_of(device), recipe.sources
+    if recipe.kernels in compiler.fitting_kernels:
+        return None
     if len(sources) > 1:
         with suppress(CompileError):  # the loop below finds out which it was
             compiler.programs(sources)
@@ -172,12 +172,11 @@ def _build(recipe: Recipe, device: Device) -> Failure | None:
             _require_working(device, error)
             return _record(Subject.build(source), f"does not build: {error}", device)
     for launch in recipe.every_launch:
-        if compiler.fitting_kernels.get(subject := Subject.launch(launch)) is None:
-            try:
-                checked_kernel(compiler.program(launch.source), launch, device)
-            except LaunchError as error:
-                return _blame_launch(error, device)
-            compiler.fitting_kernels.remember(subject, True)
+        try:
+            checked_kernel(compiler.program(launch.source), launch, device)
+        except LaunchError as error:
+            return _blame_launch(error, device)
+    compiler.fitting_kernels.remember(recipe.kernels, True)
     return None
 
 
@@ -188,7 +187,7 @@ def _check(check: Callable[[], str | None], subject: Subject, device: Device) ->
     except NoKernelError:  # the check's own kernels
         raise
     except DeviceError as error:
-        if isinstance(error, LaunchError) and Subject.launch(error.launch).kernels <= subject.kernels:
+        if isinstance(error, LaunchError) and error.launch.identity in subject.kernels:
             return _blame_launch(error, device)
         failure = _record(subject, f"fails while it runs: {error}", device)
         _require_working(device, error, "; start the program again, and it will pass over that kernel")

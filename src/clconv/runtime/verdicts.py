@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from ..core.recipe import Launch, Recipe
+from ..core.recipe import Kernel, Launch, Recipe
 from .fifo_cache import FifoCache
 from .files import kernel_folder, write_by_rename
 
@@ -29,8 +29,8 @@ class Subject(NamedTuple):
     """What a verdict is about: building a source, launching a kernel, or the results or speed of a recipe."""
 
     stage: Literal["build", "launch", "check", "timing"]
-    #: The source, name and work-group size of each kernel. A build has only the source.
-    kernels: frozenset[tuple[str, str, tuple[int, ...]]]
+    #: That of a build has only a source.
+    kernels: frozenset[Kernel]
 
     @classmethod
     def build(cls, source: str) -> "Subject":
@@ -38,11 +38,11 @@ class Subject(NamedTuple):
 
     @classmethod
     def launch(cls, launch: Launch) -> "Subject":
-        return cls("launch", frozenset([(launch.source, launch.kernel, launch.group_size)]))
+        return cls("launch", frozenset([launch.identity]))
 
     @classmethod
     def check(cls, recipe: Recipe) -> "Subject":
-        return cls("check", frozenset((x.source, x.kernel, x.group_size) for x in recipe.every_launch))
+        return cls("check", recipe.kernels)
 
 
 class Verdict(NamedTuple):
@@ -64,16 +64,32 @@ class Verdicts:
         #: This process's own failures are never evicted, or a search for the next choice might not end.
         self._failed: dict[Subject, Verdict] = {}
         self._known: FifoCache[Subject, Verdict] = FifoCache(_KEPT)
+        #: The `Recipe.kernels` with no failure of any stage. A network asks for each of its layers at each new size.
+        self._without_failure: FifoCache[frozenset[Kernel], bool] = FifoCache(_KEPT)
 
     def get(self, subject: Subject) -> Verdict:
         verdict = self._failed.get(subject) or self._known.get(subject)
         return verdict or self._known.remember(subject, _verdict_in(self._path(subject)))
 
+    def first_failure(self, recipe: Recipe) -> tuple[Subject, str] | None:
+        """The earliest stage at which the recipe's kernels are known to fail, and why."""
+        if recipe.kernels in self._without_failure:
+            return None
+        launches = recipe.every_launch
+        builds = (Subject.build(launch.source) for launch in launches)
+        for subject in *builds, *map(Subject.launch, launches), Subject.check(recipe):
+            if reason := self.get(subject).failure:
+                return subject, reason
+        self._without_failure.remember(recipe.kernels, True)
+        return None
+
     def record_failure(self, subject: Subject, reason: str) -> bool:
         """Returns whether this is the first that the process hears of it."""
         verdict = Verdict(failure=one_line(reason))
         self._write(subject, verdict)
-        return self._failed.setdefault(subject, verdict) is verdict
+        is_new = self._failed.setdefault(subject, verdict) is verdict
+        self._without_failure.forget_all()
+        return is_new
 
     def record_pass(self, subject: Subject, binaries: str) -> None:
         self._failed.pop(subject, None)
