@@ -133,26 +133,18 @@ def _unrolls_lines(problem: ConvProblem, block: Block) -> bool:
 
 def _registers(problem: ConvProblem, device: Capabilities, block: Block) -> int:
     """Roughly, for each work-item."""
+    if device.architecture.is_fitted:
+        held_weights = min(problem.gemm_k * block.channels, 64) if block.rows > 1 else 0
+        return _words(problem, block) + held_weights + 24
+    # Every compiler may hold all that the unrolled loop loads. One that hoists loads also holds their addresses.
     read, words = _read_width(problem, block), accumulator_type(problem.dtype).itemsize // 4
-    row_of_weights = problem.taps[1] * (1 if _is_lanewise(problem) else read)
-
-    # A weight is held from the first row that uses it to the last. The fitted model counts at most 64.
-    if block.rows == 1:
-        held = 0
-    elif device.architecture.is_fitted:
-        held = min(problem.gemm_k * block.channels, 64)
-    else:
-        held_rows = min(problem.taps[0], (block.rows - 1) * problem.stride[0] + 1)
-        held = held_rows * row_of_weights * block.channels * words
-
-    # The loads of the unrolled loop. Each also takes two registers for its address.
     lines, tap_rows = (
         (_span(problem, block, 0), problem.taps[0]) if _unrolls_lines(problem, block) else (1, 1)
     )
-    inputs, weights = lines * _span(problem, block, 1), tap_rows * row_of_weights
-    values = math.prod(block) + inputs * read + weights * block.channels
-    hoisted = values * words + 2 * (inputs + weights) + 28
-    return planned_registers(device, _words(problem, block) + held + 24, hoisted=hoisted)
+    inputs = lines * _span(problem, block, 1)
+    weights = tap_rows * problem.taps[1] * (1 if _is_lanewise(problem) else read)
+    values = (math.prod(block) + inputs * read + weights * block.channels) * words
+    return planned_registers(device, values + 16, hoisted=values + 2 * (inputs + weights) + 28)
 
 
 def _suits(problem: ConvProblem, block: Block) -> bool:
