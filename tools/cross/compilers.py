@@ -67,7 +67,9 @@ class Amd(Toolchain):
         listing = _run(
             *amd_clang(), *_OPENCL_C, "-w", "-O3", "-target", "amdgcn-amd-amdhsa", f"-mcpu={self.processor}",
             f"--rocm-device-lib-path={device_libraries()}", "-D__OPENCL_VERSION__=200", "-D__IMAGE_SUPPORT__=1",
-            "-Xclang", "-cl-ext=+cl_khr_fp64,+cl_khr_fp16,+cl_khr_subgroups", "-S", "-o", "-", file,
+            "-Xclang", "-cl-ext=+cl_khr_fp64,+cl_khr_fp16,+cl_khr_subgroups", "-fno-crash-diagnostics",
+            # As in the driver. Without it Clang 21 compiles each kernel again as a function, and can crash on that.
+            "-mllvm", "-amdgpu-internalize-symbols", "-S", "-o", "-", file,
         )  # fmt: skip
         kernels = {}
         for block in re.split(r"^  - (?=\.)", listing.partition("amdhsa.kernels:")[2], flags=re.MULTILINE)[
