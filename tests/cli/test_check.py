@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import clconv
 from clconv.cli import main
 from clconv.cli.checkup import cases, process, supervisor
 from clconv.cli.checkup.jobs import JOBS
@@ -109,7 +110,7 @@ def test_a_driver_that_crashes_and_is_wrong(check, cpu, tmp_path, monkeypatch):
         direct.Direct.recipe = crashing
         rows.Rows.recipe = lambda self, problem, *rest: real_rows(self, dataclasses.replace(problem, kind="max"), *rest)
     """
-    result = check("--json --only pools --device cpu", prelude)
+    result = check(f"--json --only pools --device {clconv.devices().index(cpu)}", prelude)
     right, crashed, wrong, *others = result.json["checks"]
     assert statuses(result.json) == ["right", "crashed", "wrong", *["right"] * len(others)]
     assert (result.status, result.err) == (1, "clconv: 2 of 4 defaults are not right\n")
@@ -129,7 +130,7 @@ def test_a_kernel_that_was_passed_over_is_reported(check, cpu, monkeypatch):
         real = Rows.recipe
         Rows.recipe = lambda self, problem, *rest: real(self, dataclasses.replace(problem, kind="max"), *rest)
     """
-    result = check("--only pools --device cpu", prelude)
+    result = check(f"--only pools --device {clconv.devices().index(cpu)}", prelude)
     assert result.status == 0
     assert "works, by a next choice" in result.out
     assert re.search(r"passed over on pools, 3x3 mean.*: rows\(.* is wrong", result.out)
