@@ -11,15 +11,19 @@ import pytest
 import torch
 
 import clconv
+from clconv.blur import problems_of_blur
 from clconv.cli import main
+from clconv.core.capabilities import Capabilities
 from clconv.core.layout import Layout
 from clconv.planning import checking, planner
+from clconv.planning.choice import choices
 from clconv.runtime import files, trust, verdicts
 from clconv.runtime.device import capabilities_of, compiler_of, restricted
 from clconv.runtime.drivers import cl
 from convolutions import Case
 from fallback.entry_points import ENTRY_POINTS, ROWS, B, W, X, assert_close, conv2d, doubles
 from fallback.faulty_driver import recorded_warnings
+from gradients import input_problem, weight_problem
 from graphs import compiled, on_each_kind, run
 from tuning.toy import ODD_PLACE, Knobs, toy
 
@@ -194,11 +198,34 @@ def test_an_ill_conditioned_formula_fails_no_sound_kernel(driver):
     assert not verdicts.stored_failures()
 
 
-@on_a_gpu
-def test_a_large_problem_is_checked_on_a_small_one_with_the_same_kernels(driver):
-    capabilities = capabilities_of(device := driver.new_device())
+def assert_each_algorithm_passes(device, dtype):
+    dense, depthwise = Case(2, 32, 48, (14, 15), dtype=dtype), Case(2, 1, 1, (14, 15), groups=24, dtype=dtype)
+    problems = [
+        of(case) for case in (dense, depthwise) for of in (Case.problem, input_problem, weight_problem)
+    ]
+    image = Layout.dense((300, 400, 4), np.dtype(np.uint8 if dtype == "float16" else dtype))
+    problems += problems_of_blur(image, device, sigma=3) + problems_of_blur(image, device, box_radius=5)
+    for problem in problems:
+        for choice in {c.algorithm: c for c in reversed(choices(problem, capabilities_of(device)))}.values():
+            assert checking.failure_of(problem, choice, device) is None, f"{choice} on {problem.tuning_key()}"
+
+
+@on_each_kind
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_no_sound_algorithm_fails_its_check(driver, dtype):
+    assert_each_algorithm_passes(driver.new_device(), dtype)
+
+
+@pytest.mark.nvidia
+def test_no_tensor_core_kernel_fails_its_check(nvidia):
+    assert_each_algorithm_passes(restricted(nvidia), "float16")
+
+
+def test_a_large_problem_is_checked_on_a_small_one_with_the_same_kernels():
+    capabilities = Capabilities("gpu", 48, 2e9, 1, 16, 2**16, 256, 2**32, (0, 0), frozenset())
     problem = Case(64, 64, 128, (112, 112)).problem()
-    choice, _ = planner.choose(problem, device)
+    choice = choices(problem, capabilities)[0]
     trial, recipe = checking.trial_for(problem, choice, capabilities, choice.algorithm.recipe)
     assert trial.pixels < problem.pixels / 50
     assert recipe.sources == choice.recipe(problem, capabilities).sources

@@ -12,11 +12,12 @@ import pytest
 import clconv
 from clconv.planning import planner, tuner
 from clconv.planning.ranking import ranked
+from clconv.runtime.binder import kernel_limits
 from clconv.runtime.device import capabilities_of, compiler_of
 from clconv.runtime.drivers import cl
 from clconv.runtime.verdicts import stored_failures
 from fallback.entry_points import ENTRY_POINTS, ROWS, B, W, X, assert_close, conv2d, transposed_in_place
-from fallback.faulty_driver import FAULTS, FaultyDriver, recorded_warnings
+from fallback.faulty_driver import FAULTS, recorded_warnings
 from graphs import compiled, run
 
 on_a_cpu, on_a_gpu = (pytest.mark.parametrize("kind", [kind]) for kind in ("cpu", "gpu"))
@@ -101,8 +102,9 @@ def test_a_late_launch_that_fails_does_not_add_the_residual_twice(driver):
 
 @on_a_gpu
 def test_few_siblings_are_compiled_before_another_algorithm(driver):
-    [default] = driver.sources_of(conv2d, (*SHARED, "reorder", "reduce_split_k"))
-    file = re.findall('#include ".*"', default)[-1]
+    conv2d(driver.new_device())
+    default = next(launch for launch in driver.launched if launch.kernel == "conv")
+    file = re.findall('#include ".*"', default.source)[-1]
     driver.fail("refused", lambda source: file in source)
     layer = clconv.Conv2d(W, B, padding=1, device=(device := driver.new_device()))
     name = layer.algorithms(X)[0]
@@ -266,13 +268,24 @@ def test_a_users_expression_that_cannot_compile_tries_no_other_kernel(driver):
     assert compiler_of(device).still_works()
 
 
-@pytest.mark.nvidia
-def test_nvidia_refuses_a_real_kernel_and_the_next_choice_runs(nvidia, monkeypatch):
-    """The driver's own refusal: a kernel with this attribute can only be launched with one work-item."""
-    driver = FaultyDriver(nvidia, monkeypatch)
+@on_a_gpu
+def test_the_real_drivers_refusal_of_a_launch_leads_to_the_next_choice(driver):
+    """A kernel with this attribute can only be launched with one work-item."""
     victims = driver.sources_of(ENTRY_POINTS["element_wise"])
     attribute = "#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1)))\n"
     driver.rewrite = lambda s: s.replace("#define KERNEL kernel\n", attribute) if s in victims else s
     with recorded_warnings() as warned:
         ENTRY_POINTS["element_wise"](driver.new_device())
     assert "does not launch" in warned[0]
+
+
+def test_a_kernels_own_limits_come_from_its_driver(cpu):
+    source = """kernel void staged(global int *x) {
+        local int kept[1000];
+        kept[x[0]] = 1;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        x[1] = kept[x[2]];
+    }"""
+    most_items, local_bytes = kernel_limits(compiler_of(cpu).program(source).kernel("staged"), cpu._handle)
+    assert 1 <= most_items <= cpu._handle.max_work_group_size
+    assert local_bytes >= 4000
