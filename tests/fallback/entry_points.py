@@ -1,6 +1,7 @@
 """One small call of each entry point. Each takes a device, and compares its result with another library's."""
 
-import io
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
@@ -159,7 +160,9 @@ def onnx(device):
 def leela(device):
     lines = random_lines(blocks=0, channels=6, size=5)
     x = encode(np.random.default_rng(0).integers(-1, 2, (2, 8, 5, 5)), np.array([1, -1]))
-    found = Network.load(io.BytesIO(as_text(lines).encode()), device=device).evaluate(x)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "weights.txt")).write_text(as_text(lines))
+        found = Network.load(path, device=device).evaluate(x)
     for ours, theirs in zip(found, torch_network(lines, torch.float64)(*doubles(x)), strict=True):
         assert_close(ours, theirs)
 

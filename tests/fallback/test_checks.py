@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -18,7 +19,7 @@ from clconv.core.layout import Layout
 from clconv.planning import checking, planner
 from clconv.planning.choice import choices
 from clconv.runtime import files, trust, verdicts
-from clconv.runtime.device import capabilities_of, compiler_of, restricted
+from clconv.runtime.device import capabilities_of, compiler_of, new_compiler, restricted
 from clconv.runtime.drivers import cl
 from convolutions import Case
 from fallback.entry_points import ENTRY_POINTS, ROWS, B, W, X, assert_close, conv2d, doubles
@@ -266,25 +267,43 @@ def test_the_cache_command_lists_and_forgets_verdicts(driver, verdict_folder, mo
 
 
 CRASHING = """
-import os, sys, pathlib, numpy as np, clconv
-from clconv.planning import checking, ranking
-from clconv.runtime import verdicts
-verdicts.kernel_folder = lambda: pathlib.Path(sys.argv[1])
-check = checking.wrong_result
-def crash(problem, choice, device, write):
-    if choice == ranking.ranked(problem, device)[0]:
-        os._exit(77)
-    return check(problem, choice, device, write)
-checking.wrong_result = crash
-assert (clconv.max_pool2d(np.ones((2, 8, 9, 11), np.float32), 2) == 1).all()
+import os, pathlib, sys, numpy as np, clconv
+from clconv.graph import ProgramCache
+from clconv.runtime import compiler, fallback, verdicts
+folder, stage = sys.argv[1:]
+verdicts.kernel_folder = lambda: pathlib.Path(folder)
+usual = f"#define WIDTH {clconv.device('cpu')._backend.capabilities.vector_width}\\n"
+
+def crashing(function, sources_of):
+    def wrapped(*arguments):
+        return os._exit(77) if any(usual in source for source in sources_of(*arguments)) else function(*arguments)
+    return wrapped
+
+if stage == "build":
+    compiler.Compiler._load = lambda *arguments: None
+    compiler.Compiler._build = crashing(compiler.Compiler._build, lambda _, source, *rest: [source])
+else:
+    fallback._check = crashing(fallback._check, lambda _, subject, device: [kernel[0] for kernel in subject.kernels])
+x = np.ones(64, np.float32)
+program = ProgramCache("cpu").program(0, lambda g: g.output(g.input(x.shape, x.dtype) * 3))
+assert (program.run_on_host([x])[0] == 3).all()
 """
 
 
 @pytest.mark.thorough
-def test_a_kernel_that_ends_the_process_twice_is_passed_over(verdict_folder):
-    statuses = [
-        subprocess.run([sys.executable, "-c", CRASHING, verdict_folder], timeout=120).returncode
-        for _ in range(3)
-    ]
-    assert statuses == [77, 77, 0]
-    assert "ended the process twice" in verdicts.stored_failures()[0]["failure"]
+@pytest.mark.parametrize("stage", ["build", "check"])
+def test_a_kernel_that_ends_the_process_twice_is_passed_over(cpu, verdict_folder, stage):
+    command = [sys.executable, "-c", CRASHING, verdict_folder, stage]
+    assert [subprocess.run(command, timeout=120).returncode for _ in range(3)] == [77, 77, 0]
+    [stored] = verdicts.stored_failures()
+    assert "ended the process twice" in stored["failure"]
+
+
+def test_checks_that_run_side_by_side_are_not_taken_for_crashes(device, verdict_folder):
+    subject = verdicts.Subject("check", frozenset([("source", "kernel", (1,))]))
+    *working, late = (new_compiler(device).verdicts for _ in range(4))
+    with ExitStack() as stack:
+        for process in working:
+            stack.enter_context(process.watching_for_a_crash(subject))
+        assert late.get(subject) == verdicts.Verdict(unfinished=2)
+    assert not list(verdict_folder.glob("*.verdict"))

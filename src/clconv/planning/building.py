@@ -95,7 +95,8 @@ class _Builder:
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", __name__, str(index)], stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="ascii", errors="replace",
-                    env=os.environ | {"CLCONV_CACHE_DIR": str(cache_folder())},
+                    # With checks on, a builder that `stop` kills would leave the mark of a crash.
+                    env=os.environ | {"CLCONV_CACHE_DIR": str(cache_folder()), "CLCONV_CHECK": "0"},
                 )  # fmt: skip
 
     def build(self, source: str) -> None:

@@ -25,7 +25,8 @@ from .enqueue import launcher
 from .fifo_cache import FifoCache
 from .files import kernel_folder, write_by_rename
 from .threads import ThreadPool
-from .verdicts import Verdicts
+from .trust import needs_checks
+from .verdicts import Subject, Verdicts
 
 _PROGRAMS_IN_MEMORY = 512
 _KERNELS_NOTED = 8192
@@ -147,9 +148,12 @@ class Compiler:
                 self._unused.popleft()
 
     def _load_or_build(self, source: str) -> CompiledProgram:
-        path, source = self.path_of(source), expanded(source)
+        path, subject, source = self.path_of(source), Subject.build(source), expanded(source)
         options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
-        return self._load(path, options) or self._build(source, path, options)
+        if program := self._load(path, options):
+            return program
+        with self.verdicts.watching_for_a_crash(subject) if needs_checks(self._handle) else nullcontext():
+            return self._build(source, path, options)
 
     def _load(self, path: Path, options: bytes) -> CompiledProgram | None:
         """None for a missing or damaged file. A damaged binary could crash the driver."""

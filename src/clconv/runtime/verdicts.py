@@ -6,8 +6,9 @@ so a verdict lapses when any of them changes. A file that is damaged or cannot b
 
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -21,8 +22,8 @@ _VERSION = 1
 _KEPT = 8192
 _MAX_FILE_BYTES = 2**16
 _MAX_REASON = 600
-#: One check may be cut short by `kill` or a power cut. A second one is taken for a crash.
-_UNFINISHED_CHECKS = 2
+#: One build or check may be cut short by `kill` or a power cut. A second one is taken for a crash.
+_CRASHES = 2
 
 
 class Subject(NamedTuple):
@@ -50,7 +51,7 @@ class Verdict(NamedTuple):
     failure: str | None = None
     #: For kernels that passed their check: the checksums of the binaries that did.
     binaries: str | None = None
-    #: How many processes ended in the middle of the check.
+    #: How many processes ended in the middle of the build or the check.
     unfinished: int = 0
     #: For a matrix unit's kernels that were timed: whether they beat the plain ones.
     is_faster: bool | None = None
@@ -63,6 +64,7 @@ class Verdicts:
         self._owner, self._digest_of = {"device": device, "driver": driver}, digest_of
         #: This process's own failures are never evicted, or a search for the next choice might not end.
         self._failed: dict[Subject, Verdict] = {}
+        self._building_alone = threading.Lock()
         self._known: FifoCache[Subject, Verdict] = FifoCache(_KEPT)
         #: The `Recipe.kernels` with no failure of any stage. A network asks for each of its layers at each new size.
         self._without_failure: FifoCache[frozenset[Kernel], bool] = FifoCache(_KEPT)
@@ -100,19 +102,21 @@ class Verdicts:
 
     @contextmanager
     def watching_for_a_crash(self, subject: Subject) -> Iterator[None]:
-        """Leaves a mark on disk while a check runs, which stays there only if the driver takes the process down.
+        """Leaves a mark on disk during a build or a check. It stays there only if the process ends meanwhile.
 
-        Only the holder of a lock leaves marks, so that checks which run side by side are not counted as crashes.
+        A first mark may be that of a process which is still at work, or of a build beside the one that crashed. So a
+        second is left only under a lock, and such builds run one at a time.
         """
-        from filelock import FileLock  # slow to import, and most processes check nothing
-
+        path = self._path(subject)
         with ExitStack() as cleanup:
-            with suppress(OSError, NotImplementedError):  # the folder is read-only, or another has the lock
-                path = self._path(subject)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                cleanup.enter_context(FileLock(path.with_name(".lock"), timeout=0))
-                cleanup.callback(_remove_mark, path)
-                self._write(subject, Verdict(unfinished=_verdict_in(path).unfinished + 1))
+            if (earlier := _verdict_in(path)).unfinished and subject.stage == "build":
+                cleanup.enter_context(self._building_alone)
+            if not earlier.failure:
+                with suppress(OSError):  # the folder is read-only, or another has the lock
+                    if earlier.unfinished:
+                        cleanup.enter_context(_second_try())
+                    cleanup.callback(_remove_mark, path)
+                    self._write(subject, Verdict(unfinished=earlier.unfinished + 1))
             yield
 
     def _path(self, subject: Subject) -> Path:
@@ -147,16 +151,34 @@ def _verdict_in(path: Path) -> Verdict:
     if type(failure) is str and failure:
         return Verdict(failure=one_line(failure))
     if type(unfinished) is int and unfinished > 0:
-        crashed = "ended the process twice while it was being checked"
-        return Verdict(crashed if unfinished >= _UNFINISHED_CHECKS else None, unfinished=unfinished)
+        if unfinished >= _CRASHES and not _is_second_try_running():
+            return Verdict(
+                "ended the process twice while it was being built or checked", unfinished=unfinished
+            )
+        return Verdict(unfinished=unfinished)
     if type(is_faster) is bool:
         return Verdict(is_faster=is_faster)
     return Verdict(binaries=binaries if type(binaries) is str else None)
 
 
+def _second_try() -> AbstractContextManager[object]:
+    """A lock that the system releases when its process dies. Entering it raises an OSError if it is taken."""
+    from filelock import FileLock  # slow to import, and seldom needed
+
+    return FileLock(kernel_folder() / ".lock", timeout=0)
+
+
+def _is_second_try_running() -> bool:
+    try:
+        with _second_try():
+            return False
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+
+
 def _remove_mark(path: Path) -> None:
     with suppress(OSError):
-        if _verdict_in(path).unfinished:
+        if _fields(path).get("unfinished"):
             path.unlink()
 
 
