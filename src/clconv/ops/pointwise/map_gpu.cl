@@ -15,8 +15,10 @@ KERNEL void map(PARAMETERS, long starts, long items) {
     move(a, start, start, 0, start_of(a, item - line * vectors_of(a)), 0);
     locate(a, start, outer, 2, AXES, 0);
     index_t down = line - outer * (index_t)starts;
-    ROLLED do {
+    // As a `do` loop with this pragma, it would crash Mesa 25's compiler.
+    ROLLED for (bool goes_on = true; goes_on;) {
         move(a, at, start, 1, down, FIXED);
         evaluate(a, at);
-    } while (FIXED && (down += (index_t)starts) < length_of(a, 1));
+        goes_on = FIXED && (down += (index_t)starts) < length_of(a, 1);
+    }
 }
