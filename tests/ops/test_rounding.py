@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+import clconv
 from clconv.core.capabilities import ROUNDED_DIVISION
 from clconv.ops.common.rounding import rounding_source
 from clconv.ops.pointwise import formula
-from clconv.runtime.device import restricted
+from clconv.runtime.device import capabilities_of, restricted
 from graphs import on_each_kind, run, steps
 
 #: Estimates that are off by up to three units in the last place, in a way that varies with the operands.
@@ -53,3 +54,12 @@ def test_the_build_option_is_asked_for_only_where_the_driver_offers_it(gpu, is_o
     device = restricted(gpu, kind="gpu", has_rounded_division=is_offered)
     for step in steps(device, network, *np.ones((2, 4), np.float32)):
         assert (ROUNDED_DIVISION in step.recipe.sources[0]) == is_offered
+
+
+def test_a_users_activation_divides_correctly(gpu):
+    x = np.arange(1, 4097, dtype=np.float32).reshape(1, 1, 64, 64)
+    layer = clconv.Conv2d(
+        np.ones((1, 1, 1, 1), np.float32), activation=clconv.Activation("x / 41"), device=gpu
+    )
+    assert (ROUNDED_DIVISION in layer.explain(x)) == capabilities_of(gpu).has_rounded_division
+    np.testing.assert_array_equal(layer(x), x / np.float32(41))

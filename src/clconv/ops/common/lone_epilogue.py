@@ -7,6 +7,7 @@ from ...core.element_types import FLOAT64, c_name
 from ...core.layout import DType, ceil_div
 from ...core.recipe import Arguments, Launch, Operand, Recipe, longs
 from .epilogue import FusedEpilogue
+from .rounding import rounding_option
 
 _GROUP = 64
 
@@ -16,7 +17,8 @@ def lone_epilogue_recipe(activation: Activation, dtype: DType, count: int, devic
     is_fused = isinstance(activation, FusedEpilogue)
     body = activation.expression if is_fused else f"return {scalar_expression(activation)};"
     text = (
-        access.extensions(dtype)
+        rounding_option(activation, device)
+        + access.extensions(dtype)
         + f"typedef {c_name(dtype)} acc_t;\n#define REAL(x) {'x' if dtype == FLOAT64 else 'x##f'}\n"
         + source.defines(BODY=body)
         + source.include(__file__, "lone_epilogue.cl")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from ...core import source
+from ...core.activation import Activation
 from ...core.capabilities import ROUNDED_DIVISION, Capabilities
 
 
@@ -21,3 +22,11 @@ def rounding_source(vectors: Iterable[str], device: Capabilities) -> str:
         text += f"inline {name} divide_{name}({name} x, {name} y) {{ return x / y; }}\n"
         text += f"inline {name} sqrt_{name}({name} x) {{ return sqrt(x); }}\n"
     return text
+
+
+def rounding_option(activation: Activation, device: Capabilities) -> str:
+    """What makes a GPU's driver round correctly in a user's own expression, such as `floor(x / 41)`, if it can."""
+    divides = type(activation) is Activation and (
+        "/" in activation.expression or "sqrt" in activation.expression
+    )
+    return ROUNDED_DIVISION * (divides and device.kind == "gpu" and device.has_rounded_division)

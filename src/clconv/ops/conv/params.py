@@ -16,6 +16,7 @@ from ...core.element_types import FLOAT32, accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
 from ..common.epilogue import FusedEpilogue, channel_operands
+from ..common.rounding import rounding_option
 from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
 from .packing import OPERAND_OVERHANG, packed_bias
 from .problem import ConvProblem
@@ -93,7 +94,12 @@ def kernel_params(
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
     )  # fmt: skip
     activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and acc_type == FLOAT32)
-    text = vector_source(problem.dtype, device) + activation + constants
+    text = (
+        rounding_option(problem.activation, device)
+        + vector_source(problem.dtype, device)
+        + activation
+        + constants
+    )
     return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))
 
 

@@ -13,6 +13,7 @@ from ...core.element_types import accumulator_type
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
+from ..common.rounding import rounding_option
 from ..common.vectors import activation_source, lanes, vector_source
 from .problem import NormProblem
 
@@ -68,6 +69,7 @@ class Direct(Algorithm[NormProblem, Run]):
         )  # fmt: skip
         text = (
             vector_source(problem.dtype, device)
+            + rounding_option(problem.activation, device)
             + activation_source(problem.activation)
             + constants
             + f"#define LOAD_TERMS(p) {f'vload{width}(0, p)' if width > 1 else '*(p)'}\n"
