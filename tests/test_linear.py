@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.runtime.device import capabilities_of
 from convolutions import error
 
 
@@ -31,6 +32,8 @@ def test_any_leading_axes(leading):
 @pytest.mark.kernels
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 2e-3), ("float64", 1e-13)])
 def test_tensors_keep_their_type(gpu, dtype, tolerance):
+    if dtype == "float64" and not capabilities_of(gpu).has("float64"):
+        pytest.skip("the device has no float64")
     x, weight, _ = operands((3, 7), dtype)
     slopes = np.linspace(-1, 1, 21)
     result = clconv.linear(clconv.asarray(x, device=gpu), weight, activation=clconv.activations.prelu(slopes))

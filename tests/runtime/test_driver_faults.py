@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv.runtime.device import restricted
+from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.drivers import cl, is_pocl_cpu
 from convolutions import error, torch_conv
 
@@ -37,6 +37,8 @@ def test_vectors_of_halves_need_only_a_halfs_alignment(cpu, width):
 @pytest.mark.kernels
 @pytest.mark.parametrize(("dtype", "vector"), [("f4", "float16"), ("f8", "double8"), ("f8", "double16")])
 def test_a_zero_or_an_infinity_spoils_no_other_lane(cpu, dtype, vector):
+    if dtype == "f8" and not capabilities_of(cpu).has("float64"):
+        pytest.skip("the device has no float64")
     x = np.array([3, 7, 0, 9, 0.3, 12, np.inf, 5, 17, 0.1, np.nan, 40, 0, 6, 0, 2.5], dtype)
     with np.errstate(invalid="ignore"):
         expected = {
