@@ -69,6 +69,17 @@ def test_a_load_that_no_work_item_reaches_does_not_run(device, body, expected):
 
 
 @pytest.mark.kernels
+def test_a_do_loop_and_a_loop_inside_it_may_both_have_hints(device):
+    source = """kernel void test(global int *x, int count) {
+        int i = 0;
+        _Pragma("unroll 1") do {
+            _Pragma("unroll") for (int j = 0; j < 2; j++) x[i + j] *= 10;
+        } while (++i < count);
+    }"""
+    assert run(device, source, np.int32(2)) == [10, 200, 30, 4]
+
+
+@pytest.mark.kernels
 def test_fma_and_the_functions_that_build_on_it_link(device):
     source = """kernel void test(global float *y, float x, float large) {
         y[0] = fma(x, x, -1.0f), y[1] = sin(large), y[2] = cos((float2)large).y, y[3] = tan(large);
@@ -95,9 +106,9 @@ def test_a_float_that_goes_through_a_half_is_rounded(device):
 @pytest.mark.parametrize(
     ("platform", "version", "name", "expected"),
     [
-        ("rusticl", "25.0.7-2+deb13u1", "llvmpipe (LLVM 19.1.7, 256 bits)", "struct_copies"),
-        ("rusticl", "25.0.7", "AMD Radeon RX 6800 (radeonsi, navi21)", "struct_copies"),
-        ("rusticl", "25.3.0-devel", "llvmpipe (LLVM 21.1.8, 256 bits)", "struct_copies halves libclc lane_zero"),
+        ("rusticl", "25.0.7-2+deb13u1", "llvmpipe (LLVM 19.1.7, 256 bits)", "struct_copies loop_hints"),
+        ("rusticl", "25.0.7", "AMD Radeon RX 6800 (radeonsi, navi21)", "struct_copies loop_hints"),
+        ("rusticl", "25.3.0-devel", "llvmpipe (LLVM 21.1.8)", "struct_copies loop_hints halves libclc lane_zero"),
         ("rusticl", "26.2.6-1", "llvmpipe (LLVM 22.1.8, 256 bits)", "halves libclc lane_zero"),
         ("rusticl", "26.2.6-1", "Mesa Intel(R) Arc(tm) A770 Graphics (DG2)", "halves libclc"),
         ("Intel(R) OpenCL Graphics", "25.05.32567", "Intel(R) Arc(TM) A770 Graphics", ""),

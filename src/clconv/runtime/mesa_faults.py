@@ -1,6 +1,6 @@
 """Changes a program's source so that it avoids the faults of Mesa's OpenCL driver, Rusticl.
 
-Two of them can crash the process, which no check of a kernel's results could catch. Other drivers get the source as
+Several can crash the process, which no check of a kernel's results could catch. Other drivers get the source as
 it is.
 """
 
@@ -41,6 +41,7 @@ def remedies(handle: Any) -> list[str]:
         return []
     is_needed = {
         "mesa/struct_copies.cl": release < (26, 2),
+        "mesa/loop_hints.cl": release < (26, 2),
         "mesa/halves.cl": release > (25, 0),
         "mesa/libclc.cl": release > (25, 0),
         "mesa/lane_zero.cl": runs_skipped_loads(handle),
