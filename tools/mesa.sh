@@ -37,8 +37,10 @@ unpack() {
     fi
     for package in "$state"/archives/*.deb; do dpkg -x "$package" "$root"; done
     rm -rf "$state"
-    # Mesa reads its library of built-in functions from a fixed path. One of the same length leads to descriptor 9.
-    LC_ALL=C sed -i --follow-symlinks 's|/usr/lib/clc/|/dev/fd/9////|g' "$libraries/libRusticlOpenCL.so.1"
+    # Mesa reads libclc and Clang's headers from fixed paths. Others of the same length lead through descriptor 9.
+    LC_ALL=C sed -i --follow-symlinks 's|/usr/lib/clc/|/dev/fd/9/cl/|g; s|/usr/lib/llvm-|/dev/fd/9/llv-|g' \
+        "$libraries/libRusticlOpenCL.so.1"
+    (cd "$root/usr/lib" && ln -sfn clc cl && for llvm in llvm-*; do ln -sfn "$llvm" "llv-${llvm#llvm-}"; done)
     echo "$libraries/libRusticlOpenCL.so.1" >"$root/vendors/rusticl.icd"
 }
 [[ -e $root/vendors/rusticl.icd ]] || unpack
@@ -47,4 +49,4 @@ python=$(python3 -c 'import sys; print(sys.executable)')
 export OCL_ICD_VENDORS=$root/vendors RUSTICL_ENABLE=llvmpipe CLCONV_DEVICE=rusticl
 # That suite's loader runs Python, since its Mesa needs its C library.
 loader=$(find "$root"/{usr/,}lib/x86_64-linux-gnu -name ld-linux-x86-64.so.2 -print -quit 2>/dev/null || true)
-exec "$loader" --library-path "$libraries:${loader%/*}" "$python" "$@" 9<"$root/usr/lib/clc"
+exec "$loader" --library-path "$libraries:${loader%/*}" "$python" "$@" 9<"$root/usr/lib"
