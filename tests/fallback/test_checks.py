@@ -1,6 +1,7 @@
 """Check before trust: what is checked, when, and what becomes of the verdicts."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from clconv.blur import problems_of_blur
 from clconv.cli import main
 from clconv.core.capabilities import Capabilities
 from clconv.core.layout import Layout
+from clconv.ops.pointwise.functions import FUNCTIONS
 from clconv.planning import checking, planner
 from clconv.planning.choice import choices
 from clconv.runtime import files, trust, verdicts
@@ -196,6 +198,33 @@ def test_an_ill_conditioned_formula_fails_no_sound_kernel(driver):
 
     run(driver.new_device(), network, ROWS)
     assert launches_of(driver, "reduce") == 3  # the check draws two kinds of data
+    assert not verdicts.stored_failures()
+
+
+@on_a_cpu
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        pytest.param("float32", marks=pytest.mark.thorough),
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("float16", "float64", "int8", "uint16", "int64")
+        ),
+    ],
+)
+def test_no_sound_function_fails_its_check(driver, dtype):
+    def network(g, x, y):
+        forms = {name: function.form(x.dtype) for name, function in FUNCTIONS.items()}
+        results = [
+            g.apply(name, *(x, y)[: 1 + bool(re.search(r"\by\b", form))])
+            for name, form in forms.items()
+            if form
+        ]
+        return results + [g.reduce(kind, x, 1) for kind in ("sum", "prod", "max", "mean")]
+
+    x = np.ones((2000, 32), dtype)
+    run(driver.new_device(), network, x, x)
+    assert launches_of(driver, "map") + launches_of(driver, "reduce") >= 3
     assert not verdicts.stored_failures()
 
 

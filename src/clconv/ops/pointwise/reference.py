@@ -99,9 +99,10 @@ def _applied(function: Function, arguments: Sequence[Expected], dtype: DType) ->
     computed = types.computed(dtype)
     if function in _NEVER_ROUNDING or (function is CAST and (values == values.astype(computed)).all()):
         return Expected(values, error)
-    # A library's function, or an activation, may be accurate only relative to 1.
+    # A library's function, or an activation, may cancel inside, and so be accurate only relative to 1.
     tolerance = ELEMENT_TYPES[computed].tolerance
-    return _rounded(values, error + tolerance * (not function.is_cheap) / 8, tolerance, computed)
+    floor = tolerance / 8 if function.activation or not function.is_cheap else 0.0
+    return _rounded(values, error + floor, tolerance, computed)
 
 
 def _reduced(kind: str, term: Expected, shape: Shape, axes: Shape, dtype: DType) -> Expected:
