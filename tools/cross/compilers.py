@@ -96,8 +96,8 @@ class Intel(Toolchain):
 
     def build(self, file, wants_listing):
         dumps = file.with_name("dumps")
-        # Debian 12's ocloc has the matrix extension, but does not declare its functions unasked.
-        options = "-w -Dcl_intel_subgroup_matrix_multiply_accumulate"
+        # Debian 12's ocloc has these extensions, but does not declare their functions unasked.
+        options = "-w -Dcl_intel_subgroup_matrix_multiply_accumulate -Dcl_intel_subgroup_local_block_io"
         _run(
             *ocloc(), "compile", "-file", file, "-device", self.processor, "-options", options, "--format", "zebin",
             "-out_dir", file.parent, "-output", "kernels", "-output_no_suffix",
@@ -109,10 +109,10 @@ class Intel(Toolchain):
         register_bytes, kernels = 32 if self.processor.startswith("dg2") else 64, {}
         for block in re.split(r"^  - name: +", described[1] if described else "", flags=re.MULTILINE)[1:]:
             fields = {name: int(value) for name, value in re.findall(r"(\w+): +(\d+)\n", block)}
-            memory = re.findall(r"usage: +(\w+)\n +size: +(\d+)", block)
-            # Older compilers do not say what a thread's memory is for, so all of it counts as spilled.
-            private = fields.get("private_size", 0)
-            spilled = fields.get("spill_size", 0 if private else sum(int(size) for _, size in memory))
+            # Older compilers give a thread a buffer for each use, and newer ones the two parts of a single buffer.
+            buffers = {use: int(size) for use, size in re.findall(r"usage: +(\w+)\n +size: +(\d+)", block)}
+            private = fields.get("private_size", buffers.pop("private_space", 0))
+            spilled = fields.get("spill_size", 0 if "private_size" in fields else sum(buffers.values()))
             lanes = fields["simd_size"]
             kernels[block.split()[0]] = Usage(
                 fields.get("slm_size", 0), fields["grf_count"] * register_bytes // 4 // lanes,

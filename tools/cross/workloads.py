@@ -36,7 +36,7 @@ _SAMPLE = (
     "12: * float32", "12: * tf32",  # 3×3 at stride 2
     "31: * float16", "31: * float32 weight gradient",  # depthwise 7×7
     "matmul 1x* float16",
-    "1080x1920x3:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2",
+    "1080x1920x4:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2",
 )  # fmt: skip
 
 
