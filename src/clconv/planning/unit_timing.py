@@ -16,8 +16,7 @@ from ..core.window import Window
 from ..ops.common.matrix.main_loop import NAME
 from ..ops.conv.problem import ConvProblem
 from ..runtime.device import Device, caches_of, capabilities_of, compiler_of, mark_unit_fast
-from ..runtime.fallback import known_failure, try_out
-from ..runtime.plan import Plan
+from ..runtime.fallback import NoKernelError, first_working_plan
 from ..runtime.timing import device_seconds
 from ..runtime.verdicts import Subject
 from .checking import attempt_at
@@ -70,30 +69,32 @@ def _layer(device: Capabilities) -> ConvProblem:
 
 
 def _is_faster(problem: ConvProblem, unit: list[Choice], plain: list[Choice], device: Device) -> bool:
-    if (ours := _first_sound(problem, unit, device)) is None:
+    operands = random_operands(problem.operands(), device).device
+    operands["output"] = within_poison(problem.output, device)
+
+    def working(candidates: list[Choice]) -> Callable[[], object] | None:
+        attempts = [attempt_at(problem, choice, device) for choice in candidates]
+        try:
+            plan = first_working_plan(lambda: attempts, operands, device, problem.tuning_key())
+        except NoKernelError:
+            if not compiler_of(device).still_works():
+                raise
+            return None
+        return partial(plan.run, operands, plan.pack(operands))
+
+    if (ours := working(unit)) is None:
         warnings.warn(
             f"clconv leaves the matrix units of {device.name} idle, and so runs slower, since their kernels fail; "
             "clconv check tells why",
             stacklevel=1,
         )
         return False
-    if (theirs := _first_sound(problem, plain, device)) is None:
+    if (theirs := working(plain)) is None:
         return True
-    operands = random_operands(problem.operands(), device).device | {
-        "output": within_poison(problem.output, device)
-    }
-    calls = [partial(plan.run, operands, plan.pack(operands)) for plan in (ours, theirs)]
     # They take turns, and each keeps its best, so that a spell of other work decides nothing.
-    rounds = [[_seconds(device, call) for call in calls] for _ in range(_ROUNDS)]
+    rounds = [(_seconds(device, ours), _seconds(device, theirs)) for _ in range(_ROUNDS)]
     unit_seconds, plain_seconds = map(min, zip(*rounds, strict=True))
     return bool(unit_seconds < plain_seconds)
-
-
-def _first_sound(problem: ConvProblem, candidates: list[Choice], device: Device) -> Plan | None:
-    for attempt in (attempt_at(problem, choice, device) for choice in candidates):
-        if not (known_failure(attempt.recipe, device) or try_out(attempt, device)):
-            return Plan(attempt.recipe, device)
-    return None
 
 
 def _seconds(device: Device, call: Callable[[], object]) -> float:
