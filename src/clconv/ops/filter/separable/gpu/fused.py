@@ -108,7 +108,10 @@ def _planned_registers(problem: PlaneProblem, device: Capabilities, tile: FusedT
     """A compiler that hoists loads may unpack all the rows of a step at once, or read a run's whole halo."""
     usual, rows = _registers(problem, tile), tile.rows + 2 * columns.radii(problem).y
     early = max(rows * _elements(problem, tile), 2 * _halo(problem, tile))
-    return planned_registers(device, usual, hoisted=usual + early)
+    # Where a word holds parts of two pixels, the borders are patched in a loop that keeps an address for each word.
+    is_patched = problem.channels * problem.input.dtype.itemsize % 4 and not device.architecture.is_fitted
+    patching = 5 * rows * tile.words // 2 if is_patched else 0
+    return planned_registers(device, usual + patching, hoisted=usual + early)
 
 
 def _fitting(problem: PlaneProblem, device: Capabilities) -> Iterator[FusedTile]:
