@@ -186,7 +186,10 @@ def test_a_driver_that_hangs_is_given_up(check, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
-def test_a_signal_leaves_no_worker_and_no_folder(check, tmp_path, name, status):
+def test_a_signal_leaves_no_worker_and_no_folder(check, tmp_path, request, name, status):
+    # A shell starts a background job with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     note = tmp_path / "pid"
     fault = f"open({str(note)!r}, 'w').write(str(os.getpid())); os.kill(os.getppid(), {int(getattr(signal, name))})"
     try:

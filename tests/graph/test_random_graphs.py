@@ -123,7 +123,7 @@ class RandomGraph:
     [
         range(2),
         pytest.param(range(2, 14), marks=pytest.mark.thorough),
-        *(pytest.param(range(first, first + 50), marks=pytest.mark.slow) for first in range(100, 400, 50)),
+        *(pytest.param(range(first, first + 20), marks=pytest.mark.slow) for first in range(100, 400, 20)),
     ],
     ids=str,
 )
@@ -187,7 +187,7 @@ class ExactGraph(RandomGraph):
     [
         range(1),
         pytest.param(range(1, 7), marks=pytest.mark.thorough),
-        pytest.param(range(7, 50), marks=pytest.mark.slow),
+        *(pytest.param(range(first, 50, 6), marks=pytest.mark.slow) for first in range(7, 13)),
     ],
     ids=str,
 )

@@ -186,7 +186,7 @@ def test_other_operators_are_tuned_too(monkeypatch, two_candidates, each_kind, c
 
 
 def test_other_processes_compile_a_large_batch(device, monkeypatch, tmp_path):
-    monkeypatch.setattr(building, "_cores", lambda: 3)
+    monkeypatch.setattr(building, "usable_cores", lambda: 3)
     monkeypatch.setattr(building, "_BUILDS_FOR_A_PROCESS", 1)
     monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
     compiler = device._backend.compiler
@@ -214,7 +214,7 @@ def test_an_interrupt_does_not_wait_for_the_other_processes(device, monkeypatch,
     device._backend.compiler.program(sources[0])
     command, start = [sys.executable, "-c", stalling, tmp_path / "kernels"], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda _, **options: start(command, **options))
-    monkeypatch.setattr(building, "_cores", lambda: 3)
+    monkeypatch.setattr(building, "usable_cores", lambda: 3)
     monkeypatch.setattr(building, "_BUILDS_FOR_A_PROCESS", 1)
     with pytest.raises(KeyboardInterrupt):
         building.build_all(sources, device, progress=interrupt)

@@ -35,12 +35,10 @@ _timing = threading.RLock()
 
 def awaits_timing(candidates: Iterable[Choice], device: Device) -> bool:
     """Whether the device's unit has not been timed yet, and would be a default among these candidates if it won."""
-    if caches_of(device).has_timed_unit:
-        return False
     algorithm = next((choice.algorithm for choice in candidates if choice.algorithm.name == NAME), None)
-    return algorithm is not None and algorithm.is_default_on(
-        replace(capabilities_of(device), has_fast_unit=True)
-    )
+    if algorithm is None or caches_of(device).has_timed_unit:
+        return False
+    return algorithm.is_default_on(replace(capabilities_of(device), has_fast_unit=True))
 
 
 def time_unit(device: Device) -> None:

@@ -20,8 +20,8 @@ NAME = "matrix_unit"
 CHUNK = 8
 #: Registers for addresses, counters and the like.
 _OTHER_REGISTERS = 30
-#: Every GPU with such a unit can give a work-item 255 or 256.
-_MOST_REGISTERS = 240
+#: Every GPU with such a unit can give a work-item 255 or 256. A compiler that hoists loads needs a wider margin.
+_MOST_REGISTERS, _MOST_WITH_HOISTING = 240, 220
 
 
 class Shape(NamedTuple):
@@ -106,7 +106,8 @@ class Loop:
             self.warp_tile is not None
             and self.shape.threads <= device.max_group
             and self.local_bytes <= device.usable_local_bytes
-            and self.registers <= _MOST_REGISTERS
+            and self.registers
+            <= (_MOST_WITH_HOISTING if device.architecture.hoists_loads else _MOST_REGISTERS)
             and max(self.passes) <= CHUNK
         )
 
