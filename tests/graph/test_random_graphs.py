@@ -15,12 +15,12 @@ LENGTHS = 1, 2, 3, 4, 5, 8, 12, 16, 19, 32
 
 
 class RandomGraph:
-    def __init__(self, g, seed, folds):
+    def __init__(self, g, seed, folds, noise=None):
+        """`noise`, a generator, gives folded products errors of the size that tensor cores' have in float32."""
+        self.noise = noise
         self.g, self.folds, self.random, self.feeds = g, folds, random.Random(seed), []
         self.dtype = self.random.choice(["float32"] * 4 + ["int32", "int64", "uint8"])
         self.data = KINDS[seed % len(KINDS)]
-        #: For a folded sum or difference, by its identity: the size of its terms, which may have cancelled.
-        self.terms = {}
         self.values = [self.new(self.random.choices(LENGTHS, k=self.random.choice([1, 2, 3, 4, 4])))]
         moves = (
             [self.binary] * 4
@@ -54,11 +54,7 @@ class RandomGraph:
         ]
         if self.random.random() < 0.4:
             fitting = [self.new([self.random.choice([1, n, n]) for n in x.shape], self.random.random() < 0.5)]
-        name = self.random.choice(["add", "mul", "sub", "max"])
-        result = self.g.apply(name, x, self.random.choice(fitting))
-        if self.folds and name in ("add", "sub"):
-            self.terms[id(result)] = abs(x.array).max()
-        return result
+        return self.g.apply(self.random.choice(["add", "mul", "sub", "max"]), x, self.random.choice(fitting))
 
     def unary(self, x, axis):
         if self.dtype == "float32":
@@ -74,17 +70,17 @@ class RandomGraph:
         channels = x.shape[1 if is_image else -1]
         weight = normal(self.random.choice([min(channels, 32), 8]), channels, seed=axis) / channels
         if x.array is not None:
-            return self.g.constant(
-                np.einsum("nchw,kc->nkhw" if is_image else "...c,kc->...k", x.array, weight)
-            )
+            formula = "nchw,kc->nkhw" if is_image else "...c,kc->...k"
+            y = np.einsum(formula, x.array, weight)
+            if self.noise:
+                y += (
+                    2e-6 * self.noise.standard_normal(y.shape) * np.einsum(formula, abs(x.array), abs(weight))
+                )
+            return self.g.constant(y)
         return self.g.conv(x, weight[:, :, None, None]) if is_image else self.g.linear(x, weight)
 
     def reduce(self, x, axis):
-        name = self.random.choice(["sum", "max", "min"])
-        result = self.g.reduce(name, x, self.shuffled(x.ndim)[axis:])
-        if self.folds and name == "sum":
-            self.terms[id(result)] = abs(x.array).max()
-        return result
+        return self.g.reduce(self.random.choice(["sum", "max", "min"]), x, self.shuffled(x.ndim)[axis:])
 
     def reshape(self, x, axis):
         if axis + 1 < x.ndim:
@@ -133,9 +129,15 @@ def test_random_graphs(each_kind, seeds):
         program = ProgramCache(each_kind).program(
             None, lambda g, seed=seed: RandomGraph(g, seed, folds=False)
         )
-        for found, value in zip(program.run_on_host(folded.feeds), folded.outputs, strict=True):
-            size = max(abs(value.array).max(), folded.terms.get(id(value), 0))
-            slack = 1e-5 * (size + 0.1) if found.dtype.kind == "f" else 0
+        # Where later sums cancel, a product's error is large beside the result. The noisy graphs show how large.
+        noisy = [RandomGraph(Graph(), seed, True, np.random.default_rng(n)).outputs for n in range(3)]
+        for found, value, *others in zip(
+            program.run_on_host(folded.feeds), folded.outputs, *noisy, strict=True
+        ):
+            slack = 0
+            if found.dtype.kind == "f":
+                slack = 1e-5 * (abs(value.array).max() + 0.1)
+                slack += max(abs(other.array - value.array).max() for other in others)
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
 
 

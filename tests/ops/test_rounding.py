@@ -59,7 +59,10 @@ def test_the_build_option_is_asked_for_only_where_the_driver_offers_it(gpu, is_o
 def test_a_users_activation_divides_correctly(gpu):
     x = np.arange(1, 4097, dtype=np.float32).reshape(1, 1, 64, 64)
     layer = clconv.Conv2d(
-        np.ones((1, 1, 1, 1), np.float32), activation=clconv.Activation("x / 41"), device=gpu
+        np.ones((1, 1, 1, 1), np.float32),
+        activation=clconv.Activation("x / 41"),
+        precision="exact",
+        device=gpu,
     )
     assert (ROUNDED_DIVISION in layer.explain(x)) == capabilities_of(gpu).has_rounded_division
     np.testing.assert_array_equal(layer(x), x / np.float32(41))

@@ -50,8 +50,12 @@ def test_a_wrong_spec(spec, kind):
 def test_features_can_be_hidden(device, monkeypatch):
     monkeypatch.setenv("CLCONV_DISABLE", " Float64, subgroups,mma,")
     before, after = capabilities_of(device).features, capabilities_of(Device(device._handle)).features
-    assert after == {
-        name for name in before if not any(part in name for part in ("float64", "subgroup", "mma"))
+    assert after == {name for name in before if "subgroup" not in name} - {
+        "float64",
+        "mma",
+        "wgmma",
+        "xmx8",
+        "xmx16",
     }
     monkeypatch.setenv("CLCONV_DISABLE", "warp_drive")
     with pytest.raises(ValueError, match="CLCONV_DISABLE names 'warp_drive'; it takes float64"):
