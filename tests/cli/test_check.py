@@ -245,7 +245,12 @@ def test_bad_options(check):
 
 def test_a_new_algorithm_joins_by_itself(device, monkeypatch):
     novel = SimpleNamespace(
-        name="novel", ranks=(2,), refusal=lambda problem, device: None, candidates=lambda *_: ()
+        name="novel",
+        version=1,
+        ranks=(2,),
+        can_run_backwards=False,
+        refusal=lambda problem, device: None,
+        candidates=lambda *_: (),
     )
     before = cases.listed(device)
     monkeypatch.setattr(forward, "ALGORITHMS", (*forward.ALGORITHMS, novel))
