@@ -63,8 +63,7 @@ def test_a_batch_of_blurs_leaves_only_whole_files(tmp_path):
 #: Starts the command line as `python -m clconv` does. As soon as a file whose name ends in the first argument is
 #: written and waits to be renamed, its writer says so and stands still.
 STALLING = """
-import pathlib, runpy, signal, sys
-signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup it would stay ignored
+import pathlib, runpy, sys
 suffix, rename = sys.argv.pop(1), pathlib.Path.replace
 def stall(partial, final):
     if partial.name.endswith(suffix):
