@@ -103,7 +103,11 @@ def stalled(suffix, command, folder, **variables):
         ("SIGTERM", ".partial", "devices"),
     ],
 )
-def test_termination_leaves_no_partial_file(tmp_path, name, suffix, command):
+def test_termination_leaves_no_partial_file(tmp_path, request, name, suffix, command):
+    before = signal.signal(
+        signal.SIGHUP, signal.SIG_DFL
+    )  # under nohup the command would inherit it as ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, before))
     variables = {"CLCONV_CACHE_DIR": str(tmp_path / "cache")} if suffix == ".partial" else {}
     with stalled(suffix, command, tmp_path, **variables) as process:
         process.send_signal(getattr(signal, name))
