@@ -108,7 +108,7 @@ def _write(call: Call, out: Any, shape: Shape, dtype: Any, **inputs: AnyArray) -
     )
     order = CHANNELS_LAST if len(shape) == 4 else None
     output = call.write(out, shape, np.dtype(np.float32) if is_widened else dtype, order)
-    for name, array in inputs.items():
+    for name, array in inputs.items() if out is not None else ():
         arguments.check_apart(out, name, array)
     return output
 
@@ -146,7 +146,8 @@ def _shape(name: str, value: Any, ranks: Shape) -> Shape:
     if len(value) not in ranks or getattr(value, "ndim", 1) != 1:
         found = f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else repr(value)[:80]
         raise ArgumentError(f"{name} must be a shape of {' or '.join(map(str, ranks))} lengths, not {found}")
-    return tuple(arguments.integer(f"each length in {name}", length, 0) for length in value)
+    each = f"each length in {name}"
+    return tuple([arguments.integer(each, length, 0) for length in value])
 
 
 def _check_gradient(settings: ConvSettings, input: Shape, grad_output: AnyArray) -> None:

@@ -32,6 +32,7 @@ class Stage(NamedTuple):
     writes: Layout
 
 
+@lru_cache(maxsize=256)
 def axis_order(shape: Shape, strides: Shape) -> Shape:
     """The axes as they lie in memory. An axis of one element stays where it is, and broadcasts mean C order."""
     long_axes = [axis for axis, length in enumerate(shape) if length > 1]

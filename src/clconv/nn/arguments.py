@@ -18,6 +18,8 @@ AnyArray: TypeAlias = Tensor | Array
 
 
 def integer(name: str, value: Any, least: int) -> int:
+    if type(value) is int and least <= value < 2**63:
+        return value
     try:
         number = operator.index(value)
     except TypeError:
