@@ -64,9 +64,8 @@ def _from_pyopencl(array: Any) -> Tensor:
         raise ArgumentError(
             f"the pyopencl array of {array.dtype} is byte-swapped or not aligned; pass a copy"
         )
-    if isinstance(
-        array.base_data, getattr(cl, "SVMPointer", ())
-    ):  # pyopencl for OpenCL 1.2, as on macOS, lacks it
+    # pyopencl for OpenCL 1.2, as on macOS, lacks SVMPointer.
+    if isinstance(array.base_data, getattr(cl, "SVMPointer", ())):
         raise ArgumentError("the pyopencl array lies in shared virtual memory; pass one over a Buffer")
     owner = device_of_queue(array.queue)
     if array.events:  # they may come from another queue

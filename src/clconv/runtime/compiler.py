@@ -20,7 +20,7 @@ from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.recipe import Kernel
 from ..core.source import SM_90A, expanded, origin, read
 from . import mesa_faults
-from .drivers import cl, is_apple, is_pocl_cpu
+from .drivers import cl, is_apple, is_intel_cpu, is_pocl_cpu
 from .enqueue import launcher
 from .fifo_cache import FifoCache
 from .files import kernel_folder, write_by_rename
@@ -80,9 +80,7 @@ class Compiler:
         )  # fmt: skip
         self._programs: OrderedDict[str, CompiledProgram] = OrderedDict()
         self._lock = threading.Lock()
-        self._is_fragile = is_simulator or (
-            "Intel" in handle.platform.name and handle.type == cl.device_type.CPU
-        )
+        self._is_fragile = is_simulator or is_intel_cpu(handle)
         #: The driver's programs that nothing uses any more.
         self._unused: deque[Any] = deque()
         #: How many programs came from source rather than from a cache.

@@ -3,7 +3,6 @@
 from ...core import access, source
 from ...core.activation import Activation, scalar_expression
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT64, c_name
 from ...core.layout import DType, ceil_div
 from ...core.recipe import Arguments, Launch, Operand, Recipe, longs
 from .epilogue import FusedEpilogue
@@ -18,8 +17,7 @@ def lone_epilogue_recipe(activation: Activation, dtype: DType, count: int, devic
     body = activation.expression if is_fused else f"return {scalar_expression(activation)};"
     text = (
         rounding_option(activation, device)
-        + access.extensions(dtype)
-        + f"typedef {c_name(dtype)} acc_t;\n#define REAL(x) {'x' if dtype == FLOAT64 else 'x##f'}\n"
+        + access.float_types(dtype)
         + source.defines(BODY=body)
         + source.include(__file__, "lone_epilogue.cl")
     )
