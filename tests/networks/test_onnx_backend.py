@@ -91,9 +91,31 @@ def check(case):
                 np.testing.assert_array_equal(found, expected, err_msg=case.name)
 
 
+#: No two implementations draw the same numbers, so `test_random_cases` takes these.
+RANDOM = [name for name, operator in OPERATORS.items() if "key" in operator.keywords]
+#: Their cases have sequences as inputs or outputs.
+OF_SEQUENCES = [name for name in OPERATORS if "Sequence" in name and name != "ReverseSequence"]
+
+
+@pytest.mark.thorough
+def test_random_cases():
+    """Bernoulli is the only one with cases. Over many runs, each element's mean is its input."""
+    cases, runs = [case for name in RANDOM for case in cases_by_operator().get(name, ())], 400
+    assert len(cases) >= 3
+    for case in cases:
+        (node,), [([chances], [expected])] = case.model.graph.node, case.data_sets
+        if not any(attribute.name == "seed" for attribute in node.attribute):
+            node.attribute.append(onnx.helper.make_attribute("seed", 1.0))
+        session = InferenceSession(case.model.SerializeToString())
+        found = np.array([session.run(None, {node.input[0]: chances})[0] for _ in range(runs)])
+        assert (found.shape[1:], found.dtype) == (expected.shape, expected.dtype)
+        assert set(np.unique(found)) == {0, 1}
+        np.testing.assert_allclose(found.mean(0), chances, atol=5 * np.sqrt(0.25 / runs))
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "operator", [name for name in [*sorted(OPERATORS), "Constant", "If"] if "Seq" not in name]
+    "operator", [name for name in [*sorted(OPERATORS), "Constant", "If"] if name not in RANDOM + OF_SEQUENCES]
 )
 def test_backend_cases(operator):
     passed = 0

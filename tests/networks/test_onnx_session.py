@@ -236,7 +236,7 @@ def test_one_message_names_all_that_is_unsupported():
             c = Resize<mode = "area", flavour = 1>(b, "", scales)
             d = Cast<to = 16>(c)
             e = NonZero(d)
-            y = If(flag) <then_branch = t () => (float[n] p) { p = RandomNormalLike(e) },
+            y = If(flag) <then_branch = t () => (float[n] p) { p = StringSplit(e) },
                           else_branch = f () => (float[n] q) { q = Identity(e) }>
         }""",
         scales=np.ones(4, np.float32),
@@ -245,8 +245,8 @@ def test_one_message_names_all_that_is_unsupported():
     with pytest.raises(NotImplementedError) as caught:
         InferenceSession(serialized(model))
     assert str(caught.value).partition(": ")[2].split("; ") == [
-        "Cast (to=bfloat16)", "Det", "NonZero (its x input depends on the data)", "RandomNormalLike",
-        "Resize (mode='area', the attribute flavour)", "com.microsoft.FusedConv", "inputs (string)",
+        "Cast (to=bfloat16)", "Det", "NonZero (its x input depends on the data)",
+        "Resize (mode='area', the attribute flavour)", "StringSplit", "com.microsoft.FusedConv", "inputs (string)",
     ]  # fmt: skip
 
 

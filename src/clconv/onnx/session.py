@@ -19,6 +19,7 @@ from .feeds import checked_feed, checked_outputs
 from .loading import load
 from .metadata import ModelMetadata, NodeArg
 from .overrides import run_overrides
+from .random_keys import RandomKeys
 from .translation import translate
 
 #: Libraries look for the second to learn that a session takes arrays in host memory.
@@ -58,6 +59,7 @@ class InferenceSession:
         self._model = load(path_or_bytes, sess_options)
         self._sess_options = sess_options
         self._program_cache: ProgramCache = self._options.program_cache()
+        self._keys = RandomKeys(self._model.body)
 
     @property
     def device(self) -> Device:
@@ -169,12 +171,13 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
-        del state["_program_cache"]
+        del state["_program_cache"], state["_keys"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._program_cache = self._options.program_cache()
+        self._keys = RandomKeys(self._model.body)
 
     def _with_adapters(self, input_feed: Any, run_options: Any) -> Any:
         """The feed, with the weights of the active LoRA adapters. They can replace only optional inputs."""
@@ -195,7 +198,7 @@ class InferenceSession:
 
     def _prepared(self, output_names: Any, input_feed: Any) -> tuple[Program, list[Tensor | Array]]:
         """The program for this kind of feed, and its inputs."""
-        model = self._model
+        model, keys = self._model, self._keys
         names, feed = checked_outputs(model, output_names), self._checked(input_feed)
         settings = {
             name: np.array(feed[name], model.inputs[name].dtype) for name in model.settings if name in feed
@@ -204,7 +207,10 @@ class InferenceSession:
 
         def build(g: Graph) -> None:
             given = {name: g.cast(g.input(*form), model.inputs[name].dtype) for name, form in forms.items()}
-            values = translate(g, model.body, model.opset, given | settings)
+            table = g.input(keys.shape, np.uint32) if keys else None
+            values = translate(
+                g, model.body, model.opset, given | settings, lambda node: keys.of(node, table)
+            )
             for name in names:
                 if isinstance(values[name], tuple):
                     raise UnsupportedError(
@@ -213,4 +219,4 @@ class InferenceSession:
                 g.output(values[name])
 
         key = names, *forms.items(), *(array.tobytes() for array in settings.values())
-        return self._program_cache.program(key, build), list(feed.values())
+        return self._program_cache.program(key, build), [*feed.values(), *([keys.draw()] if keys else [])]

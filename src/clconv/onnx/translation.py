@@ -1,6 +1,6 @@
 """Adds a model's nodes to a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from .operators import OPERATORS
 _MISFITS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
-def translate(g: Graph, body: Body, opset: int, given: Mapping[str, Any]) -> dict[str, Any]:
+def translate(
+    g: Graph, body: Body, opset: int, given: Mapping[str, Any], key_of: Callable[[Node], Value]
+) -> dict[str, Any]:
     """Every value by name. `given` holds the inputs, or for a branch the values around it."""
     values: dict[str, Any] = {**body.constants, **given}
     for node in body.nodes:
@@ -26,11 +28,11 @@ def translate(g: Graph, body: Body, opset: int, given: Mapping[str, Any]) -> dic
         try:
             if node.branches:
                 branch = node.branches[bool(_known(operands[0], "condition").item())]
-                inner = translate(g, branch, opset, values | branch.constants)
+                inner = translate(g, branch, opset, values | branch.constants, key_of)
                 results = [_operand(g, inner, name) for name in branch.outputs]
             else:
                 with np.errstate(all="ignore"):
-                    results = _build(g, node, opset, operands)
+                    results = _build(g, node, opset, operands, key_of)
             values.update(zip(node.outputs, results[: len(node.outputs)], strict=True))
         except (Error, MemoryError, *_MISFITS) as error:
             raise _blamed(node, operands, error) from error
@@ -44,7 +46,9 @@ def _operand(g: Graph, values: dict[str, Any], name: str) -> Any:
     return values[name] if name else None
 
 
-def _build(g: Graph, node: Node, opset: int, operands: list[Any]) -> list[Any]:
+def _build(
+    g: Graph, node: Node, opset: int, operands: list[Any], key_of: Callable[[Node], Value]
+) -> list[Any]:
     operator, keywords = OPERATORS[node.operator], dict(node.attributes)
     arguments = [
         _known(x, operator.inputs[place]) if place in operator.known and x is not None else x
@@ -57,6 +61,8 @@ def _build(g: Graph, node: Node, opset: int, operands: list[Any]) -> list[Any]:
     for name, number in (("opset", opset), ("outputs", len(node.outputs))):
         if name in operator.keywords:
             keywords[name] = number
+    if "key" in operator.keywords:
+        keywords["key"] = key_of(node)
     results = operator.build(g, *arguments, **keywords)
     return results if isinstance(results, list) else [results]
 

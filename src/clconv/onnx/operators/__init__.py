@@ -8,6 +8,7 @@ from . import (
     norms,
     pointwise,
     pools,
+    randomness,
     recurrent,
     reductions,
     resize,
@@ -15,6 +16,19 @@ from . import (
 )
 from .registry import OPERATORS, Operator
 
-FAMILIES = layers, pools, norms, resize, pointwise, reductions, shapes, indexing, attention, einsum, recurrent
+FAMILIES = (
+    layers,
+    pools,
+    norms,
+    resize,
+    pointwise,
+    reductions,
+    shapes,
+    indexing,
+    randomness,
+    attention,
+    einsum,
+    recurrent,
+)
 
 __all__ = ["FAMILIES", "OPERATORS", "Operator"]

@@ -5,7 +5,7 @@
 
 Inputs come in ONNX's order, and attributes by name. An attribute that later opsets made an input arrives as that
 input. Any other attribute, and any value outside a `Literal`, is refused at load. The keywords `opset` and `outputs`
-receive the model's opset and the node's number of outputs.
+receive the model's opset and the node's number of outputs, and `key` a random key that is new on each run.
 """
 
 import inspect
