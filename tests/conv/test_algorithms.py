@@ -13,6 +13,7 @@ from convolutions import ROUNDS, check, random_case, random_choice
 
 FIXTURES = {"Mma": ["nvidia"], "Wgmma": ["nvidia"], "Stem": ["nvidia"], "MatrixUnitConv": ["real_unit"]}
 NEEDS_SUBGROUPS = {"Subgroup"}
+FOR_VOLUMES = [algorithm for algorithm in ALGORITHMS if 3 in algorithm.ranks]
 
 
 def label(algorithm):
@@ -23,12 +24,12 @@ def is_hopper(device):
     return device._handle.compute_capability_major_nv == 9
 
 
-def check_random_case(request, algorithm, seed, tiny):
+def check_random_case(request, algorithm, seed, tiny, rank=2):
     """Runs on the first kind of device whose kernels these are."""
     for fixture in FIXTURES.get(label(algorithm), ["gpu", "cpu"]):
         device = request.getfixturevalue(fixture)
         rng = np.random.default_rng([zlib.crc32(label(algorithm).encode()), seed])
-        if found := random_choice(rng, algorithm, device, tiny):
+        if found := random_choice(rng, algorithm, device, tiny, rank):
             check(found[0], algorithm, device, found[1], seed)
             return
     if label(algorithm) in NEEDS_SUBGROUPS or (label(algorithm) == "Wgmma" and not is_hopper(device)):
@@ -43,6 +44,23 @@ def check_random_case(request, algorithm, seed, tiny):
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=label)
 def test_random_cases_match_pytorch(request, algorithm, seed):
     check_random_case(request, algorithm, seed, tiny=False)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6 * ROUNDS))]
+)
+@pytest.mark.parametrize("algorithm", FOR_VOLUMES, ids=label)
+def test_random_volumes_match_pytorch(request, algorithm, seed):
+    check_random_case(request, algorithm, seed, tiny=False, rank=3)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("algorithm", FOR_VOLUMES, ids=label)
+def test_tiny_volumes_match_pytorch(request, algorithm, seed):
+    check_random_case(request, algorithm, seed, tiny=True, rank=3)
 
 
 @pytest.mark.oclgrind

@@ -38,3 +38,16 @@ def test_a_stem(emulated, types):
 def test_random_cases(emulated, algorithm, seed):
     case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True)
     check(case, algorithm, emulated, candidate, seed)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("algorithm", [Mma(), Stem()], ids=["mma", "stem"])
+def test_random_volumes(emulated, algorithm, seed):
+    case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True, rank=3)
+    check(case, algorithm, emulated, candidate, seed)
+
+
+def test_a_stem_for_a_signal(emulated):
+    case = Case(2, 1, 19, (1, 700), (1, 10), (1, 5), ((0, 0), (3, 0)), **HALF)
+    tiles = Stem().settings(case.problem(), capabilities_of(emulated))
+    check(case, Stem(), emulated, next(tile for tile in tiles if tile.height == 1))

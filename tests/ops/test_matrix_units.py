@@ -111,6 +111,14 @@ def test_random_matrix_products(on_unit, seed):
     check_matmul(on_unit, rng, rng.integers(100), sizes, layouts)
 
 
+@pytest.mark.slow
+def test_a_random_volume(on_unit):
+    rng = generator(on_unit, "volume", 0)
+    case, candidate = random_choice(rng, FORWARD, on_unit, is_tiny(on_unit), rank=3)
+    check(case, FORWARD, on_unit, candidate)
+    check_gradient("weight", case, WEIGHT, on_unit, lambda settings: settings[rng.integers(len(settings))])
+
+
 def test_the_whole_epilogue_over_several_tiles(on_unit):
     smallest = min(FORWARD.settings(AWKWARD.problem(), capabilities_of(on_unit)))
     check(AWKWARD, FORWARD, on_unit, smallest)

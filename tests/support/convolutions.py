@@ -8,8 +8,11 @@ from scipy.ndimage import maximum_filter
 
 import clconv
 from clconv.core import activation as records
-from clconv.core.layout import Layout
-from clconv.nn.conv import ConvSettings
+from clconv.core.layout import Layout, channels_last
+from clconv.core.precision import precision_named
+from clconv.core.window import windows_of
+from clconv.nn.arguments import activation_for
+from clconv.ops.conv.problem import ConvProblem, output_shape
 from clconv.planning.choice import Choice
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
@@ -51,12 +54,30 @@ def torch_conv(x, weight, bias=None, stride=1, padding=((0, 0), (0, 0)), dilatio
     x, weight, bias = (
         None if a is None else torch.tensor(np.array(a, np.float64)) for a in (x, weight, bias)
     )
-    x = torch.nn.functional.pad(x, (*padding[1], *padding[0]))
-    return torch.nn.functional.conv2d(x, weight, bias, stride, 0, dilation, groups).numpy()
+    return padded_conv(x, weight, bias, stride, padding, dilation, groups).numpy()
+
+
+def padded_conv(x, weight, bias, stride, padding, dilation, groups):
+    """On PyTorch's tensors, of any rank. `padding` is (before, after) for the last axes."""
+    from torch.nn import functional
+
+    x = functional.pad(x, [side for pair in reversed(padding) for side in pair])
+    return getattr(functional, f"conv{weight.ndim - 2}d")(x, weight, bias, stride, 0, dilation, groups)
+
+
+def canonical(layout):
+    """As the layers pass it on: each axis of length 1 has the stride that it has in a channels-last array."""
+    strides, span = list(layout.strides), 1
+    for axis in reversed(channels_last(len(strides))):
+        strides[axis] = span if layout.shape[axis] == 1 else strides[axis]
+        span = strides[axis] * layout.shape[axis]
+    return layout._replace(strides=tuple(strides))
 
 
 @dataclass(frozen=True)
 class Case:
+    """A volume has three of each of `size`, `taps`, `stride`, `padding` and `dilation`."""
+
     batch: int = 1
     in_channels: int = 4  # of one group
     out_channels: int = 4
@@ -86,28 +107,33 @@ class Case:
     def weight_shape(self):
         return self.out_channels * self.groups, self.in_channels, *self.taps
 
-    def settings(self):
-        weight = np.broadcast_to(0.0, self.weight_shape)
-        activation = self.activation
-        if activation == "prelu":
-            activation = clconv.activations.prelu(np.linspace(-1, 1, len(weight)))
-        return ConvSettings.check(
-            weight, None, self.stride, self.padding, self.dilation, self.groups, activation, self.precision
-        )
+    @property
+    def windows(self):
+        return windows_of(self.taps, self.stride, self.padding, self.dilation)
 
     @property
     def output_shape(self):
-        return self.settings().result_shape(np.broadcast_to(0.0, self.input_shape))
+        return output_shape(self.input_shape, self.weight_shape, self.windows, self.groups)
 
-    def problem(self):
-        """The problem with plain layouts, which tells whether an algorithm takes this case."""
-        dtype = np.dtype(self.dtype)
-        layouts = {"input": self.input_shape, "output": self.output_shape}
-        layouts = {name: Layout.dense(shape, dtype, (0, 2, 3, 1)) for name, shape in layouts.items()}
-        return self.settings().problem(layouts | {"weight": Layout.dense(self.weight_shape, dtype)})
+    def problem(self, **layouts):
+        """Without `layouts` it has plain ones, which tell whether an algorithm takes this case."""
+        dtype, channels, activation = np.dtype(self.dtype), self.weight_shape[0], self.activation
+        if activation == "prelu":
+            activation = clconv.activations.prelu(np.linspace(-1, 1, channels))
+        for name, shape in ("input", self.input_shape), ("output", self.output_shape):
+            layouts.setdefault(name, Layout.dense(shape, dtype, channels_last(len(shape))))
+        layouts.setdefault("weight", Layout.dense(self.weight_shape, dtype))
+        layouts |= {
+            name: canonical(layouts[name]) for name in ("input", "output", "residual") if name in layouts
+        }
+        precision = precision_named(self.precision)
+        return ConvProblem(
+            **layouts, windows=self.windows, groups=self.groups, activation=activation_for(activation, channels),
+            allows_tf32=precision.allows_tf32 and self.dtype == "float32", is_exact=precision.is_exact,
+        )  # fmt: skip
 
 
-def random_case(rng, tiny=False):
+def random_case(rng, tiny=False, rank=2):
     """An odd, non-square case. Common kinds of layer come up often, so that every algorithm finds its own."""
 
     def pick(*values):
@@ -147,14 +173,24 @@ def random_case(rng, tiny=False):
     if rng.random() < 0.25:
         groups = pick(2, 5) if tiny else pick(3, 8, 19, 32, 40)
         case = replace(case, groups=groups, in_channels=pick(1, 1, 1, 2, 4), out_channels=pick(1, 1, 2, 3, 4))
-    return case
+    if rank == 2:
+        return case
+    taps, stride, dilation = pick(1, 2, 3, 3, 3 if tiny else 5), pick(1, 1, 2, 3), pick(1, 1, 1, 2)
+    span = (taps - 1) * dilation + 1
+    padding = pick((span // 2,) * 2, (span // 2,) * 2, (0, 0), both(0, 1, 3))
+    depth = max(span - sum(padding), 1) + int(rng.integers(3 if tiny else 6))
+    return replace(
+        case, batch=min(case.batch, 2), size=(depth, min(case.size[0], least[0] + 7), case.size[1]),
+        taps=(taps, *case.taps), stride=(stride, *case.stride), padding=(padding, *case.padding),
+        dilation=(dilation, *case.dilation),
+    )  # fmt: skip
 
 
-def random_choice(rng, algorithm, device, tiny=False):
+def random_choice(rng, algorithm, device, tiny=False, rank=2):
     """A case that the algorithm takes, and one of its candidates, by number."""
     capabilities = capabilities_of(device)
     for _ in range(2000):
-        case = random_case(rng, tiny)
+        case = random_case(rng, tiny, rank)
         is_possible = case.dtype != "float64" or capabilities.has("float64")
         if is_possible and algorithm.refusal(case.problem(), capabilities) is None:
             return case, int(rng.integers(1 << 30))
@@ -163,18 +199,17 @@ def random_choice(rng, algorithm, device, tiny=False):
 
 def surrounded(values, layout, device, filler):
     """`values` as a view into a larger tensor of `filler`. Returns the tensor, and how to take the view."""
-    n, c, h, w = values.shape
+    n, c, *size = values.shape
     margin = {"inside": (1, 1, 3), "aligned inside": (1, 8, 8 + -c % 8)}.get(layout, (0, 0, 0))
     border, before, after = margin
 
     def inner(whole):
-        whole = whole if layout == "nchw" else whole.transpose(0, 3, 1, 2)
-        part = whole[1:-1, before : before + c, border : border + h, border : border + w]
-        return part[::-1, ::-1, ::-1, ::-1] if layout == "reversed" else part
+        whole = whole if layout == "nchw" else whole.transpose(0, values.ndim - 1, *range(1, values.ndim - 1))
+        part = whole[1:-1, before : before + c, *(slice(border, border + length) for length in size)]
+        return part[(slice(None, None, -1),) * values.ndim] if layout == "reversed" else part
 
-    shape = (
-        (n + 2, c, h, w) if layout == "nchw" else (n + 2, h + 2 * border, w + 2 * border, before + c + after)
-    )
+    bordered = (length + 2 * border for length in size)
+    shape = (n + 2, c, *size) if layout == "nchw" else (n + 2, *bordered, before + c + after)
     whole = np.full(shape, filler, values.dtype)
     inner(whole)[...] = values
     return clconv.asarray(whole, device=device), inner
@@ -203,7 +238,7 @@ def factors_for(rng, shape, kind, dtype, terms):
 
 
 def largest_nearby(x, reach):
-    """For each pixel, the largest magnitude within `reach` rows and columns."""
+    """For each pixel, the largest magnitude within `reach` along each axis."""
     return maximum_filter(np.abs(x, dtype=np.float64), [1, 1, *(2 * n + 1 for n in reach)])
 
 
@@ -244,7 +279,7 @@ def run_within_canaries(plan, operands, around, inner, label, *, twice):
 def check(case, algorithm, device, candidate=None, seed=0, sum_bound=None):
     """Runs a candidate (by number or parameters; else the cheapest) on each kind of data, within canaries."""
     rng, plan, capabilities = np.random.default_rng(seed), None, capabilities_of(device)
-    settings, shape, dtype = case.settings(), case.output_shape, np.dtype(case.dtype)
+    shape, dtype, per_channel = case.output_shape, np.dtype(case.dtype), (-1, *(1 for _ in case.size))
     for kind in kinds_for(case, device):
         x = data_for(rng, case.input_shape, kind, dtype)
         weight = factors_for(rng, case.weight_shape, kind, dtype, np.prod(case.weight_shape[1:]))
@@ -273,7 +308,7 @@ def check(case, algorithm, device, candidate=None, seed=0, sum_bound=None):
             )
 
         if plan is None:
-            problem = settings.problem({name: tensor._layout for name, tensor in operands.items()})
+            problem = case.problem(**{name: tensor._layout for name, tensor in operands.items()})
             assert algorithm.refusal(problem, capabilities) is None, (
                 f"{algorithm.name} refuses a layout: {case}"
             )
@@ -285,9 +320,9 @@ def check(case, algorithm, device, candidate=None, seed=0, sum_bound=None):
         twice = kind == "normal" and case.residual != "out"
         result = run_within_canaries(plan, operands, around_y, y_view, f"{choice} on {case}", twice=twice)
 
-        added = bias.reshape(-1, 1, 1) * case.bias, residual * bool(case.residual)
-        slopes = np.reshape(settings.activation.slopes or 0, (-1, 1, 1))
-        expected = settings.activation.apply(sum(added, torch_conv(x, weight, None, *case.geometry)), slopes)
+        added = bias.reshape(per_channel) * case.bias, residual * bool(case.residual)
+        slopes = np.reshape(problem.activation.slopes or 0, per_channel)
+        expected = problem.activation.apply(sum(added, torch_conv(x, weight, None, *case.geometry)), slopes)
         magnitudes = torch_conv(np.abs(x), np.abs(weight), None, *case.geometry)
         if algorithm.name in TILED:
             nearby = largest_nearby(

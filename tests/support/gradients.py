@@ -4,7 +4,6 @@ import numpy as np
 
 import clconv
 from clconv.core.window import with_transposed_size
-from clconv.nn.conv import _batched
 from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
 from clconv.runtime.device import capabilities_of
@@ -14,10 +13,12 @@ from convolutions import (
     TILE,
     TILED,
     assert_sums,
+    canonical,
     data_for,
     factors_for,
     kinds_for,
     largest_nearby,
+    padded_conv,
     random_case,
     run_within_canaries,
     surrounded,
@@ -29,8 +30,7 @@ def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dil
     import torch
 
     x, weight = (torch.tensor(np.array(a, np.float64), requires_grad=True) for a in (x, weight))
-    padded = torch.nn.functional.pad(x, (*padding[1], *padding[0]))
-    y = torch.nn.functional.conv2d(padded, weight, None, stride, 0, dilation, groups)
+    y = padded_conv(x, weight, None, stride, padding, dilation, groups)
     return [
         g.numpy() for g in torch.autograd.grad(y, (x, weight), torch.tensor(np.array(upstream, np.float64)))
     ]
@@ -38,25 +38,25 @@ def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dil
 
 def weight_problem(case, x=None, gradient=None, output=None):
     plain = case.problem()
-    layouts = _batched(x or plain.input), _batched(gradient or plain.output), output or plain.weight
+    layouts = canonical(x or plain.input), canonical(gradient or plain.output), output or plain.weight
     return WeightGradientProblem(*layouts, plain.windows, case.groups, plain.is_exact)
 
 
 def input_problem(case, gradient=None, weight=None, output=None):
     plain = case.problem()
     windows = with_transposed_size(plain.windows, plain.out_size, plain.in_size)
-    layouts = _batched(gradient or plain.output), weight or plain.weight, _batched(output or plain.input)
+    layouts = canonical(gradient or plain.output), weight or plain.weight, canonical(output or plain.input)
     return TransposedProblem(
         *layouts, windows, case.groups, allows_tf32=plain.allows_tf32,
         is_exact=plain.is_exact, weights_change=case.bias,
     )  # fmt: skip
 
 
-def case_for(rng, algorithm, describe, device, tiny=False):
+def case_for(rng, algorithm, describe, device, tiny=False, rank=2):
     """A random case that the algorithm takes, or None."""
     capabilities = capabilities_of(device)
     for _ in range(500):
-        case = random_case(rng, tiny)
+        case = random_case(rng, tiny, rank)
         is_possible = case.dtype != "float64" or capabilities.has("float64")
         if is_possible and algorithm.refusal(describe(case), capabilities) is None:
             return case
@@ -126,7 +126,7 @@ def check_gradient(of, case, algorithm, device, pick):
         magnitudes = reference(np.abs(data), np.abs(other))
         if is_weight and algorithm.name in TILED:  # the transforms mix all the taps
             nearby = largest_nearby(data, [TILE * stride for stride in case.stride])
-            magnitudes = reference(nearby, np.abs(other)).max((2, 3), keepdims=True)
+            magnitudes = reference(nearby, np.abs(other)).max(tuple(range(2, data.ndim)), keepdims=True)
         elif not is_weight and case.precision != "exact":  # any phase may go to a tiled algorithm
             nearby = largest_nearby(data, [TILE * dilation for dilation in case.dilation])
             magnitudes = (magnitudes > 0) * reference(nearby, largest_nearby(other, case.taps))

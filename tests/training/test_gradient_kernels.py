@@ -36,13 +36,16 @@ TENSOR_CASES = [
         **HALF,
     ),
 ]
+VOLUME = Case(
+    2, 24, 16, (5, 4, 7), (2, 3, 3), (2, 1, 1), ((1, 2), (1, 1), (1, 1)), (2, 1, 1), dtype="float16"
+)
 
 
 def label(value):
     return value if isinstance(value, str) else type(getattr(value, "inner", value)).__name__
 
 
-def check_random_case(request, of, algorithm, seed, tiny):
+def check_random_case(request, of, algorithm, seed, tiny, rank=2):
     """Runs on the kind of device whose kernels these are."""
     home = type(getattr(algorithm, "inner", algorithm)).__module__
     is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
@@ -50,7 +53,7 @@ def check_random_case(request, of, algorithm, seed, tiny):
     if algorithm.name == "wgmma" and not capabilities_of(device).has("wgmma"):
         pytest.skip("needs a Hopper GPU")
     rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])
-    case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny)
+    case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny, rank)
     check_gradient(of, case, algorithm, device, lambda settings: settings[rng.integers(len(settings))])
 
 
@@ -68,6 +71,15 @@ def test_more_gradients_match_pytorch(request, of, algorithm, seed):
     check_random_case(request, of, algorithm, seed, tiny=False)
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(("of", "algorithm"), [pair for pair in ALGORITHMS if 3 in pair[1].ranks], ids=label)
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3 * ROUNDS))]
+)
+def test_gradients_of_volumes_match_pytorch(request, of, algorithm, seed):
+    check_random_case(request, of, algorithm, seed, tiny=False, rank=3)
+
+
 @pytest.mark.oclgrind
 @pytest.mark.thorough
 @pytest.mark.parametrize(
@@ -79,7 +91,7 @@ def test_tiny_gradients_match_pytorch(request, of, algorithm, seed):
 
 
 @pytest.mark.parametrize("algorithm", [tensor_cores.Mma(), tensor_cores.Wgmma()], ids=label)
-@pytest.mark.parametrize("case", TENSOR_CASES, ids=range(len(TENSOR_CASES)))
+@pytest.mark.parametrize("case", [*TENSOR_CASES, VOLUME], ids=range(len(TENSOR_CASES) + 1))
 def test_every_tile_of_the_tensor_cores(nvidia, algorithm, case):
     if algorithm.refusal(weight_problem(case), capabilities_of(nvidia)):
         pytest.skip("needs a Hopper GPU")
@@ -101,3 +113,10 @@ def test_tensor_core_kernels_by_emulation(emulated, algorithm, case):
 
     for pick in min, richest:
         check_gradient("weight", replace(case, batch=2, size=(7, 10)), algorithm, emulated, pick)
+
+
+@pytest.mark.thorough
+def test_a_volume_on_emulated_tensor_cores(emulated):
+    check_gradient(
+        "weight", VOLUME, tensor_cores.Wgmma(), emulated, lambda found: max(found, key=lambda t: t[3:])
+    )

@@ -16,6 +16,11 @@ FULL_ALIGNMENT = 16
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
+def channels_last(axes: int) -> Shape:
+    """The order in memory of an (N, C, ...) array of so many axes, whose channels are adjacent."""
+    return 0, *range(2, axes), 1
+
+
 class Layout(NamedTuple):
     """All that a plan fixes of an operand. The buffer and the offset into it arrive with each call."""
 

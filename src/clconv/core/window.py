@@ -1,12 +1,13 @@
 """The sliding window of a convolution or a pool. A layer has one `Window` for each spatial axis."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from .layout import Array, ceil_div
 
+V = TypeVar("V")
 Pair: TypeAlias = tuple[int, int]
 #: (before, after) for each axis: in two dimensions, ((top, bottom), (left, right)).
 Padding: TypeAlias = tuple[Pair, ...]
@@ -84,6 +85,12 @@ class Window(NamedTuple):
 
 #: One for each spatial axis, outermost first. Their number is the layer's rank.
 Windows: TypeAlias = tuple[Window, ...]
+
+
+def in_three_axes(values: Sequence[V], missing: V) -> tuple[V, V, V]:
+    """Something of each spatial axis as (depth, height, width), with `missing` for the axes that a layer lacks."""
+    depth, height, width = (missing,) * (3 - len(values)) + tuple(values)
+    return depth, height, width
 
 
 def windows_of(

@@ -8,7 +8,7 @@ from .problem import ConvProblem
 
 def is_matrix(problem: ConvProblem, x: Layout | None = None) -> bool:
     """Whether the input, or its reordered copy `x`, is its own im2col matrix: a row for each pixel, evenly spaced."""
-    is_pointwise = problem.taps == problem.stride == (1, 1) and not problem.is_padded
+    is_pointwise = problem.taps == problem.stride == (1,) * problem.rank and not problem.is_padded
     return is_pointwise and pixel_stride(x or problem.input) is not None
 
 

@@ -7,6 +7,7 @@ from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type
 from ...core.layout import ceil_div
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Storage, Table, ints, longs
+from ...core.window import in_three_axes
 from .problem import ConvProblem
 
 #: A tile may read this far beyond the last channel's bias or slope.
@@ -18,10 +19,13 @@ def packed_weights(
     problem: ConvProblem, device: Capabilities, text: str, storage: Storage, tasks: int, *extra: Argument
 ) -> Packed:
     """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
-    sizes = ints(problem.groups, problem.out_channels, problem.in_channels, *problem.taps)
-    strides, group_stride = problem.weight.strides, problem.weight_group_stride
-    group_stride = problem.out_channels * strides[0] if group_stride is None else group_stride
-    arguments = Operand("weight"), *longs(group_stride, *strides), *sizes, *longs(tasks), *extra
+    sizes = ints(
+        problem.groups, problem.out_channels, problem.in_channels, problem.tap_lines, *problem.taps[-2:]
+    )
+    (k, c, *along_taps), group_stride = problem.weight.strides, problem.weight_group_stride
+    group_stride = problem.out_channels * k if group_stride is None else group_stride
+    strides = longs(group_stride, k, c, *in_three_axes(along_taps, 0))
+    arguments = Operand("weight"), *strides, *sizes, *longs(tasks), *extra
     text = access.float_types(problem.dtype) + text
     group = min(64, device.max_group)
     return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))

@@ -15,6 +15,7 @@ from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT32, accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
+from ...core.window import Window, in_three_axes
 from ..common.epilogue import FusedEpilogue, channel_operands
 from ..common.rounding import rounding_option
 from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
@@ -49,15 +50,7 @@ def kernel_params(
     out_starts = problem.out_channels if grouped else 0
     is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
 
-    def strides(layout: Layout) -> tuple[np.int64, ...]:
-        step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
-        return longs(*layout.strides[:3], layout.strides[3] if step is None else step)
-
-    sizes = struct_of(
-        *strides(x.layout), *strides(problem.output), *strides(residual or problem.output),
-        *ints(problem.batch, *problem.in_size, *problem.out_size, problem.padding[0][0], problem.padding[1][0]),
-        *ints(problem.runs_backwards), *division_magic(problem.out_size[0]), *division_magic(problem.out_size[1]),
-    )  # fmt: skip
+    sizes = _sizes(problem, x.layout)
     arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem, device)]
     parameters, fields = "", "0, 0, 0, 0, 0"
     operand_pitch = round_up(problem.output.shape[1] + OPERAND_OVERHANG, 16)
@@ -74,12 +67,15 @@ def kernel_params(
         arguments.append(Operand("residual"))
 
     reach = max(abs(end) for end in x.layout.extent) + sum(
-        sum(problem.padding[axis]) * abs(x.layout.strides[2 + axis]) for axis in (0, 1)
+        sum(padding) * abs(stride)
+        for padding, stride in zip(problem.padding, x.layout.strides[2:], strict=True)
     )
+    depth, height, width = in_three_axes(problem.windows, Window())
     constants = source.defines(
         IN_C=problem.in_channels, OUT_C=problem.out_channels, GROUPS=problem.groups,
-        TAPS_H=problem.taps[0], TAPS_W=problem.taps[1], STRIDE_H=problem.stride[0], STRIDE_W=problem.stride[1],
-        DILATION_H=problem.dilation[0], DILATION_W=problem.dilation[1],
+        IS_VOLUME=problem.rank == 3, TAPS_D=depth.size, TAPS_H=height.size, TAPS_W=width.size,
+        STRIDE_D=depth.stride, STRIDE_H=height.stride, STRIDE_W=width.stride,
+        DILATION_D=depth.dilation, DILATION_H=height.dilation, DILATION_W=width.dilation,
         pixel_t="uint" if problem.pixels < 2**30 else "ulong",
         offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
         X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
@@ -103,16 +99,35 @@ def kernel_params(
     return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))
 
 
+def _sizes(problem: ConvProblem, x: Layout) -> Argument:
+    """The value for `Sizes` in params.cl."""
+    layouts = x, problem.output, problem.residual or problem.output
+    fields: list[np.generic] = []
+    for layout in layouts:
+        step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
+        fields += longs(*layout.strides[:2], layout.strides[-2], layout.strides[-1] if step is None else step)
+    (top, _), (left, _) = problem.padding[-2:]
+    fields += ints(
+        problem.batch, *problem.in_size[-2:], *problem.out_size[-2:], top, left, problem.runs_backwards
+    )
+    fields += *division_magic(problem.out_size[-2]), *division_magic(problem.out_size[-1])
+    if problem.rank == 3:
+        fields += longs(*(layout.strides[2] for layout in layouts))
+        fields += ints(problem.in_size[0], problem.out_size[0], problem.padding[0][0])
+        fields += division_magic(problem.out_size[0])
+    return struct_of(*fields)
+
+
 def pixel_stride(layout: Layout) -> int | None:
     """The step from each pixel of the batch to the next, if it is always the same."""
     step, span = None, 1
-    for axis in (3, 2, 0):
+    for axis in (*range(len(layout.shape) - 1, 1, -1), 0):
         if layout.shape[axis] > 1:
             step = layout.strides[axis] if step is None else step
             if layout.strides[axis] != step * span:
                 return None
             span *= layout.shape[axis]
-    return layout.strides[3] if step is None else step
+    return layout.strides[-1] if step is None else step
 
 
 def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:

@@ -1,5 +1,6 @@
 """The description of one forward convolution."""
 
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ from ...core.errors import ArgumentError
 from ...core.layout import Array, DType, Layout, Shape
 from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, WindowedProblem
 from ...core.resizing import resized, trial_images
-from ...core.window import Pair, Window, Windows
+from ...core.window import Window, Windows
 from .reference import convolve, convolve_at
 
 #: Kernels count along one axis in 32 bits, with room for a tile's overhang.
@@ -19,12 +20,15 @@ MAX_AXIS = 2**31 - 2**16
 
 @dataclass(frozen=True)
 class ConvProblem(WindowedProblem):
-    """output = activation(convolution of input with weight + bias + residual). No axis is empty."""
+    """output = activation(convolution of input with weight + bias + residual). No axis is empty.
 
-    input: Layout  # (N, C, H, W)
-    weight: Layout  # (K, C / groups, R, S)
-    output: Layout  # (N, K, H, W)
-    windows: Windows  # of sizes R and S
+    It has two spatial axes, or three for a volume. A signal is an image of one line.
+    """
+
+    input: Layout  # (N, C, [D,] H, W)
+    weight: Layout  # (K, C / groups, [Q,] R, S)
+    output: Layout  # (N, K, [D,] H, W)
+    windows: Windows  # of sizes [Q,] R and S
     groups: int = 1
     bias: Layout | None = None  # (K,)
     residual: Layout | None = None  # broadcast to the output's shape
@@ -60,22 +64,27 @@ class ConvProblem(WindowedProblem):
         return self.weight.shape[0] // self.groups
 
     @property
-    def in_size(self) -> Pair:
-        return self.input.shape[2], self.input.shape[3]
+    def in_size(self) -> Shape:
+        return self.input.shape[2:]
 
     @property
-    def out_size(self) -> Pair:
-        return self.output.shape[2], self.output.shape[3]
+    def out_size(self) -> Shape:
+        return self.output.shape[2:]
+
+    @property
+    def tap_lines(self) -> int:
+        """The filter's lines of taps, in all its planes."""
+        return math.prod(self.taps[:-1])
 
     @property
     def pixels(self) -> int:
         """Output pixels in the whole batch."""
-        return self.batch * self.out_size[0] * self.out_size[1]
+        return self.batch * math.prod(self.out_size)
 
     @property
     def gemm_k(self) -> int:
         """The K of the equivalent matrix product: the products summed into one output."""
-        return self.in_channels * self.taps[0] * self.taps[1]
+        return self.in_channels * math.prod(self.taps)
 
     @property
     def multiply_adds(self) -> int:
@@ -89,7 +98,7 @@ class ConvProblem(WindowedProblem):
 
     @property
     def is_padded(self) -> bool:
-        return self.padding != ((0, 0), (0, 0))
+        return self.padding != ((0, 0),) * self.rank
 
     @property
     def tolerance(self) -> float:

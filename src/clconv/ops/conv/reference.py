@@ -14,17 +14,17 @@ if TYPE_CHECKING:
 
 
 def convolve_at(problem: "ConvProblem", operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
-    image, channel, row, column = points
+    image, channel, *position = points
     x, weight = operands["input"], operands["weight"]
-    (height, width), group = problem.in_size, channel // problem.out_channels
-    grouped = x.reshape(problem.batch, problem.groups, problem.in_channels, height, width)
+    group = channel // problem.out_channels
+    grouped = x.reshape(problem.batch, problem.groups, problem.in_channels, *problem.in_size)
     total = np.zeros(image.shape)
-    for r, s in np.ndindex(problem.taps):
-        h = row * problem.stride[0] + r * problem.dilation[0] - problem.padding[0][0]
-        w = column * problem.stride[1] + s * problem.dilation[1] - problem.padding[1][0]
-        inside = (h >= 0) & (h < height) & (w >= 0) & (w < width)
-        values = grouped[image[inside], group[inside], :, h[inside], w[inside]]
-        total[inside] += np.einsum("pc,pc->p", values, weight[channel[inside], :, r, s], dtype=np.float64)
+    for tap in np.ndindex(problem.taps):
+        axes = zip(problem.windows, position, tap, strict=True)
+        read = np.stack([at * w.stride + t * w.dilation - w.padding[0] for w, at, t in axes], axis=-1)
+        inside = np.all((read >= 0) & (read < problem.in_size), axis=-1)
+        values = grouped[image[inside], group[inside], :, *read[inside].T]
+        total[inside] += np.einsum("pc,pc->p", values, weight[channel[inside], :, *tap], dtype=np.float64)
     return finished(problem, total, operands, points)
 
 

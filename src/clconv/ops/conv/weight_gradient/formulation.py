@@ -8,7 +8,7 @@ from ....core import access, source
 from ....core.element_types import c_name
 from ....core.layout import Layout
 from ....core.recipe import Argument, Launch, Operand, longs
-from ....core.window import Window
+from ....core.window import Window, in_three_axes
 from ..composing import rewired
 from ..problem import ConvProblem
 from .problem import WeightGradientProblem
@@ -48,7 +48,7 @@ class Formulation:
         constants = source.defines(
             MERGED_GROUPS=self.merged_groups, OWN_IN_C=conv.in_channels // self.merged_groups,
             OWN_OUT_C=conv.out_channels // self.merged_groups,
-            OWN_TAPS_W=conv.taps[1], result_t=c_name(output.dtype),
+            OWN_TAPS_W=conv.taps[-1], result_t=c_name(output.dtype),
             place_t="int" if max(map(abs, output.extent)) < 2**30 else "long",
         )  # fmt: skip
         return f"{constants}#define put_result(v, p) {access.store(output.dtype, 'v', 'p')}\n"
@@ -56,11 +56,12 @@ class Formulation:
     @property
     def arguments(self) -> tuple[Argument, ...]:
         """The values for RESULT_PARAMETERS."""
-        conv, (k, c, r, s) = self.problem.forward, self.problem.output.strides
+        conv, (k, c, *along_taps) = self.problem.forward, self.problem.output.strides
+        q, r, s = in_three_axes(along_taps, 0)
         if not self.swapped:
-            return Operand("result"), *longs(conv.out_channels * k, k, c, r, s)
-        last_tap = (conv.taps[0] - 1) * r + (conv.taps[1] - 1) * s
-        return Operand("result", last_tap), *longs(conv.out_channels * k, c, k, -r, -s)
+            return Operand("result"), *longs(conv.out_channels * k, k, c, q, r, s)
+        last_tap = sum((taps - 1) * step for taps, step in zip(conv.taps, along_taps, strict=True))
+        return Operand("result", last_tap), *longs(conv.out_channels * k, c, k, -q, -r, -s)
 
     def wired(self, launch: Launch) -> Launch:
         """The launch with its operands renamed, from those of `conv` and "result" to the problem's own."""
@@ -77,7 +78,7 @@ def forms(problem: WeightGradientProblem, width: int) -> Iterator[Formulation]:
     yield Formulation(problem, False, merged_groups)
     stays_padded = all(max(window.padding) < window.span for window in conv.windows)
     # Swapped, a NaN at the input's edge would meet the gradient's padding, and so reach taps that it should not.
-    may_swap = conv.stride == (1, 1) and stays_padded and not problem.is_exact
+    may_swap = max(conv.stride) == 1 and stays_padded and not problem.is_exact
     if may_swap and conv.in_channels != conv.out_channels:
         yield Formulation(problem, True, merged_groups)
 

@@ -19,10 +19,10 @@ from ..reference import by_group
 class WeightGradientProblem(WindowedProblem):
     """output[k, c, r, s] is the sum over all pixels of gradient[k] times the input[c] under tap (r, s)."""
 
-    input: Layout  # (N, C, H, W)
-    gradient: Layout  # (N, K, H, W), of the input's type
-    output: Layout  # (K, C / groups, R, S), of that type too, or float32 for float16
-    windows: Windows  # of sizes R and S
+    input: Layout  # (N, C, [D,] H, W)
+    gradient: Layout  # (N, K, [D,] H, W), of the input's type
+    output: Layout  # (K, C / groups, [Q,] R, S), of that type too, or float32 for float16
+    windows: Windows  # of sizes [Q,] R and S
     groups: int = 1
     is_exact: bool = False
 
@@ -59,7 +59,7 @@ class WeightGradientProblem(WindowedProblem):
             inputs, outputs = meeting(self.windows, list(map(int, tap)), conv.in_size, conv.out_size)
             x = operands["input"][:, k // conv.out_channels * conv.in_channels + c][inputs]
             gradient = operands["gradient"][:, k][outputs]
-            total[i] = np.einsum("nhw,nhw->", x, gradient, dtype=np.float64)
+            total[i] = np.einsum(x, axes := range(x.ndim), gradient, axes, (), dtype=np.float64)
         return total
 
     def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:

@@ -18,7 +18,7 @@ void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int ru
     for (int at = first; at < min(first + stretch, steps); at++, packed += block * step)
         for (int i = 0; i < step; i++) {
             const int present = at * step + i < run ? min(out_c - k, block) : 0;
-            const global data_t *from = weights.w + group * w_g + k * w_k + c * w_c + r * w_r + s * w_s;
+            const global data_t *from = weight_address(weights, group, k, c, r, s);
             for (int j = 0; j < present; j++) packed[j * step + i] = load(from + j * w_k);
             for (int j = present; j < block; j++) packed[j * step + i] = 0;
             if (++c == in_c) c = 0, s++;

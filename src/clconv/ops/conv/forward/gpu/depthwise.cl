@@ -1,7 +1,7 @@
 // Depthwise layers and small convolution groups, without local memory.
 //
-// A work-item owns WIDTH neighbouring output channels of ROWS x COLUMNS pixels, and reads each input that they need
-// once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
+// A work-item owns WIDTH neighbouring output channels of ROWS x COLUMNS pixels of a plane, and reads each input that they
+// need once. Neighbouring work-items own neighbouring channels, and then neighbouring pixels, whose inputs overlap in the
 // cache. At stride 1 a work-item's pixels lie a dilation apart, so that they still share their inputs.
 //
 // Expects WIDTH, ROWS and COLUMNS; READ, the input channels in one load; vector_t, read_t, OF_WIDTH and OF_READ for
@@ -38,7 +38,7 @@ inline void add_line(vector_t (*acc)[COLUMNS], const global data_t *line, const 
         if (ROWS > 1 && (r < 0 || r >= TAPS_H)) continue;
         UNROLL for (int s = 0; s < TAPS_W; s++)
             UNROLL for (int c = 0; c < INPUTS; c++) {
-                const vector_t weight = weights[((c * TAPS_H + r) * TAPS_W + s) * VECTORS];
+                const vector_t weight = weights[((c * TAP_LINES + r) * TAPS_W + s) * VECTORS];
                 UNROLL for (int column = 0; column < COLUMNS; column++)
                     acc[row][column] += weight * INPUT(inputs[column * STRIDE_W + s], c);
             }
@@ -53,9 +53,10 @@ void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, 
     const task_t task = get_global_id(0);
     const int vector = task % VECTORS, channel = vector * WIDTH;
     const pixel_t tile = task / VECTORS, strip = quotient(tile, tiles_w, tiles_w_magic, tiles_w_shift);
-    const int image = quotient(strip, tiles_h, tiles_h_magic, tiles_h_shift);
-    const uint down = strip - image * (pixel_t)tiles_h, across = tile - strip * tiles_w;
+    const pixel_t plane = quotient(strip, tiles_h, tiles_h_magic, tiles_h_shift);
+    const uint down = strip - plane * tiles_h, across = tile - strip * tiles_w;
     const int top = spaced_start(down, ROWS, GAP_H), left = spaced_start(across, COLUMNS, GAP_W);
+    const Pixel pixel = in_plane(args, plane, top, left);
     const int count = CHANNELS % WIDTH ? CHANNELS - channel : WIDTH;
 
     vector_t acc[ROWS][COLUMNS];
@@ -63,19 +64,22 @@ void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, 
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++) acc[row][column] = offset;
 
+    const int first_d = pixel.d * STRIDE_D - args.pad_front;
     const int first_h = top * STRIDE_H - args.pad_top, first_w = left * STRIDE_W - args.pad_left;
     const global data_t *corner = bytes_on(
-        args.x, image * IN_BYTES(args.x_n) + first_h * IN_BYTES(args.x_h) + first_w * IN_BYTES(args.x_w)
-                 + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(args.x_c));
+        args.x, pixel.n * IN_BYTES(args.x_n) + first_d * IN_BYTES(args.x_d) + first_h * IN_BYTES(args.x_h)
+                 + first_w * IN_BYTES(args.x_w) + (IS_LANEWISE ? channel : channel / OUT_C * IN_C) * IN_BYTES(args.x_c));
     weights += vector;
-    ROLLED for (int c = 0; c < IN_C; c += INPUTS, weights += INPUTS * TAPS_H * TAPS_W * VECTORS) {
-        const global data_t *line = bytes_on(corner, c * IN_BYTES(args.x_c));
-        UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(args.x_h)))
-            add_line(acc, line, args, (uint)(first_h + i * DILATION_H) < (uint)args.in_h, first_w,
-                     IS_LANEWISE ? count : READ, weights, i);
-    }
+    ROLLED for (int c = 0; c < IN_C; c += INPUTS, weights += INPUTS * TAP_LINES * TAPS_W * VECTORS)
+        ROLLED for (int q = 0; q < TAPS_D; q++) {
+            const global data_t *line = bytes_on(corner, c * IN_BYTES(args.x_c) + q * DILATION_D * IN_BYTES(args.x_d));
+            const uint height = (uint)(first_d + q * DILATION_D) < (uint)args.in_d ? args.in_h : 0;
+            UNROLL_LINES for (int i = 0; i < LINES; i++, line = bytes_on(line, DILATION_H * IN_BYTES(args.x_h)))
+                add_line(acc, line, args, (uint)(first_h + i * DILATION_H) < height, first_w,
+                         IS_LANEWISE ? count : READ, weights + q * TAPS_H * TAPS_W * VECTORS, i);
+        }
 
-    const Place first = place_at(args, image, top, left);
+    const Place first = place_of(args, pixel);
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++)
             if (top + row * GAP_H < args.out_h && left + column * GAP_W < args.out_w)

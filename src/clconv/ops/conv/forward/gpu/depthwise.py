@@ -38,6 +38,7 @@ _SHAPES = ((1, 2), (2, 2), (1, 4), (2, 4), (4, 2), (4, 4), (1, 7), (2, 7))
 
 class GpuDepthwise(ForwardGpuAlgorithm[Block]):
     name = "depthwise"
+    ranks = 2, 3
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.kind != "gpu":
@@ -61,7 +62,8 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
         block, read, warps = parameters, _read_width(problem, parameters), _THREADS // WARP
         itemsize, outputs = problem.dtype.itemsize, math.prod(block)
         passes = 1 if _is_lanewise(problem) else problem.in_channels // read
-        loads = _span(problem, block, 0) * _span(problem, block, 1) * passes
+        passes *= problem.tap_lines // problem.taps[-2]
+        loads = _span(problem, block, -2) * _span(problem, block, -1) * passes
         # A warp's lanes share the weights of a channel, and in a group they share their inputs.
         sharing = 1 if _is_lanewise(problem) else min(ceil_div(problem.out_channels, block.channels), WARP)
         weights = problem.gemm_k * max(1, min(problem.output.shape[1], WARP * block.channels) / WARP)
@@ -74,7 +76,7 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
             instructions=warps * (80 + loads * (3 + read * (itemsize == 2)) + problem.gemm_k + 2 * outputs),
             local=warps * (loads * max(1, read * itemsize / 4 / sharing) + weights + outputs * itemsize / 4),
             fetched=_THREADS * (loads * read / sharing + outputs) * itemsize,
-            waits=_span(problem, block, 0) * passes,
+            waits=_span(problem, block, -2) * passes,
             outputs=outputs,
             memory=problem.least_bytes,
             spilling=spill_slowdown(device, registers),
@@ -115,20 +117,20 @@ def _read_width(problem: ConvProblem, block: Block) -> int:
 
 
 def _span(problem: ConvProblem, block: Block, axis: int) -> int:
-    """The inputs that a work-item reads along an axis."""
-    return (block[1 + axis] - 1) * problem.stride[axis] + problem.taps[axis]
+    """The inputs that a work-item reads along the height (axis -2) or the width (-1)."""
+    return (block[axis] - 1) * problem.stride[axis] + problem.taps[axis]
 
 
 def _words(problem: ConvProblem, block: Block) -> int:
     """The registers that hold a work-item's accumulators and one line of its inputs."""
-    values = block.channels * block.rows * block.columns + _span(problem, block, 1) * _read_width(
+    values = block.channels * block.rows * block.columns + _span(problem, block, -1) * _read_width(
         problem, block
     )
     return values * accumulator_type(problem.dtype).itemsize // 4
 
 
 def _unrolls_lines(problem: ConvProblem, block: Block) -> bool:
-    return block.rows > 1 or problem.taps[0] <= 3
+    return block.rows > 1 or problem.taps[-2] <= 3
 
 
 def _registers(problem: ConvProblem, device: Capabilities, block: Block) -> int:
@@ -139,32 +141,29 @@ def _registers(problem: ConvProblem, device: Capabilities, block: Block) -> int:
     # Every compiler may hold all that the unrolled loop loads. One that hoists loads also holds their addresses.
     read, words = _read_width(problem, block), accumulator_type(problem.dtype).itemsize // 4
     lines, tap_rows = (
-        (_span(problem, block, 0), problem.taps[0]) if _unrolls_lines(problem, block) else (1, 1)
+        (_span(problem, block, -2), problem.taps[-2]) if _unrolls_lines(problem, block) else (1, 1)
     )
-    inputs = lines * _span(problem, block, 1)
-    weights = tap_rows * problem.taps[1] * (1 if _is_lanewise(problem) else read)
+    inputs = lines * _span(problem, block, -1)
+    weights = tap_rows * problem.taps[-1] * (1 if _is_lanewise(problem) else read)
     values = (math.prod(block) + inputs * read + weights * block.channels) * words
     return planned_registers(device, values + 16, hoisted=values + 2 * (inputs + weights) + 28)
 
 
 def _suits(problem: ConvProblem, block: Block) -> bool:
-    shares = all(
-        block[1 + axis] == 1 or 1 in (problem.stride[axis], problem.dilation[axis]) for axis in (0, 1)
-    )
+    shares = all(block[axis] == 1 or 1 in (problem.stride[axis], problem.dilation[axis]) for axis in (-2, -1))
     inputs = 1 if _is_lanewise(problem) else _read_width(problem, block)
-    unrolled = block.rows * block.columns * problem.taps[0] * problem.taps[1] * inputs
+    unrolled = block.rows * block.columns * problem.taps[-2] * problem.taps[-1] * inputs
     return shares and _words(problem, block) <= 112 and (block.rows == 1 or unrolled <= _MAX_UNROLLED)
 
 
 def _grid(problem: ConvProblem, block: Block) -> tuple[int, int]:
     def along(axis: int) -> int:
         gap = problem.dilation[axis] if problem.stride[axis] == 1 else 1
-        return spaced_blocks(problem.out_size[axis], block[1 + axis], gap)
+        return spaced_blocks(problem.out_size[axis], block[axis], gap)
 
-    return along(0), along(1)
+    return along(-2), along(-1)
 
 
 def _tasks(problem: ConvProblem, block: Block) -> int:
-    return (
-        problem.batch * math.prod(_grid(problem, block)) * ceil_div(problem.output.shape[1], block.channels)
-    )
+    planes = problem.batch * math.prod(problem.out_size[:-2])
+    return planes * math.prod(_grid(problem, block)) * ceil_div(problem.output.shape[1], block.channels)

@@ -1,6 +1,6 @@
 // Implicit GEMM: convolution as a matrix product whose left side, the im2col matrix, is gathered and never stored.
 //
-//                     K: (r, s, c)                columns: output channels of one group
+//                     K: (q, r, s, c)             columns: output channels of one group
 //     rows: pixels  [ x[window + tap] ]  times  [ packed weights ]
 //
 // The output is cut into tiles of TILE_M rows and TILE_N columns, and the main loop takes K in steps of TILE_K. With
@@ -11,7 +11,7 @@
 #pragma once
 #include "../../im2col.cl"
 
-#define GEMM_K (TAPS_H * TAPS_W * GATHERED_C)
+#define GEMM_K (TAP_LINES * TAPS_W * GATHERED_C)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
 #define SPLIT_K (IS_SPLIT ? (uint)get_num_groups(1) : 1)
 

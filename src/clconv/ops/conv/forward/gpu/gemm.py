@@ -1,5 +1,6 @@
 """What the implicit-GEMM algorithms share, whichever unit multiplies: tiling, the im2col gather and split-K."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -40,7 +41,7 @@ class Tiling:
     @property
     def steps(self) -> int:
         """The steps of `tile_k` that cover all of K."""
-        return ceil_div(self.problem.taps[0] * self.problem.taps[1] * self.channels, self.tile_k)
+        return ceil_div(math.prod(self.problem.taps) * self.channels, self.tile_k)
 
     def counts(
         self, *, reordered: int = 0, occupancy: int, warps: int, multiplying: float, instructions: float, local: float,

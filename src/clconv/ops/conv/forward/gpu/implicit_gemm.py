@@ -43,6 +43,7 @@ _TILES = (
 
 class ImplicitGemm(ForwardGpuAlgorithm[Tile]):
     name = "implicit_gemm"
+    ranks = 2, 3
     can_run_backwards = True
 
     def is_default_on(self, device: Capabilities) -> bool:

@@ -1,16 +1,14 @@
 """The implicit GEMM in float16 on the shared main loop, for the matrix units of AMD, Intel and NVIDIA's Turing."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
-from .....core.recipe import Operand, Recipe
+from .....core.recipe import Recipe
 from ....common.gpu_costs import Counts
 from ....common.matrix import main_loop
-from ...chunked import Chunked
-from ...params import Input
+from ...chunked import Chunked, chunked_input
 from ...problem import ConvProblem
 from . import tensor_cores
 from .costs import ForwardGpuAlgorithm
@@ -27,6 +25,7 @@ class Tile(NamedTuple):
 
 class MatrixUnitConv(ForwardGpuAlgorithm[Tile]):
     name = main_loop.NAME
+    ranks = 2, 3
     can_run_backwards = True
     uses_matrix_unit = True
 
@@ -55,17 +54,15 @@ class MatrixUnitConv(ForwardGpuAlgorithm[Tile]):
         channels = problem.in_channels if chunked.folds else tiling.channels
         weights = tensor_cores.weights(
             problem, device, columns=tile.columns, warp_columns=None, row_bytes=tile.tile_k * problem.dtype.itemsize,
-            steps=tiling.steps, tile_k=tile.tile_k, channels=channels, line=tiling.problem.taps[1] * tiling.channels,
+            steps=tiling.steps, tile_k=tile.tile_k, channels=channels, line=tiling.problem.taps[-1] * tiling.channels,
         )  # fmt: skip
         text = main_loop.loop_of(device, tile).source(device) + source.include(__file__, "matrix_unit.cl")
-        x = Input(chunked.copies.get("input", Operand("input")), chunked.conv.input)
-        multiplying = tiling.launches_with_reduction(device, x, text, tile.threads, weights)
-        return Recipe((*map(chunked.launch, chunked.copies), *multiplying))
+        multiplying = tiling.launches_with_reduction(device, chunked.input, text, tile.threads, weights)
+        return Recipe((*chunked.launches, *multiplying))
 
 
-@lru_cache(maxsize=64)
 def _chunked(problem: ConvProblem) -> Chunked:
-    return Chunked(problem, chunks_output=False)
+    return chunked_input(problem, may_fold=True)
 
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:

@@ -8,11 +8,11 @@ from .....core.capabilities import Capabilities
 from .....core.recipe import Recipe
 from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
+from ...chunked import chunked_input
 from ...problem import ConvProblem
 from . import tensor_cores
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-from .reorder import chunked_channels, chunked_input, reordered_bytes
 
 _ROW_BYTES = 64
 
@@ -42,6 +42,7 @@ _TILES = (
 
 class Mma(ForwardGpuAlgorithm[Tile]):
     name = "mma"
+    ranks = 2, 3
     can_run_backwards = True
     uses_matrix_unit = True
 
@@ -65,7 +66,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
         return tiling.counts(
-            reordered=reordered_bytes(problem),
+            reordered=chunked_input(problem).copied_bytes,
             occupancy=device.occupancy(tile.threads, registers, stages * stage),
             warps=warps,
             multiplying=steps * tile.rows * tile.columns / 64,
@@ -88,10 +89,13 @@ class Mma(ForwardGpuAlgorithm[Tile]):
             + tensor_cores.tile_source(tile.lane_accumulators)
             + source.include(__file__, "mma.cl")
         )
-        x, reorder = chunked_input(problem)
+        chunked = chunked_input(problem)
         reduction = tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators)
         return Recipe(
-            (*reorder, tiling.launch(device, x, text, tiling.tiles, tile.threads, *reduction, weights))
+            (
+                *chunked.launches,
+                tiling.launch(device, chunked.input, text, tiling.tiles, tile.threads, *reduction, weights),
+            )
         )
 
 
@@ -105,4 +109,6 @@ def _stages(tiling: Tiling, device: Capabilities) -> int:
 
 def _tiling(problem: ConvProblem, tile: Tile) -> Tiling:
     tile_k = _ROW_BYTES // problem.dtype.itemsize
-    return Tiling(problem, tile.rows, tile.columns, tile_k, chunked_channels(problem), tile.split_k)
+    return Tiling(
+        problem, tile.rows, tile.columns, tile_k, chunked_input(problem).conv.in_channels, tile.split_k
+    )

@@ -1,8 +1,8 @@
 // A network's first layer, whose few channels fill no 16-byte chunk, by mma.sync.
 //
-// A work-group owns TILE_H x TILE_W output pixels of one image. It copies their patch of the input, from any layout,
-// into local memory as channels-last. The taps and channels along a line are then one unbroken run of K,
-// from which each lane picks its own operands. Weights come straight from the cache.
+// A work-group owns TILE_H x TILE_W output pixels of one plane. It copies their patch of each input plane that they
+// read, from any layout, into local memory as channels-last. The taps and channels along a line are then one unbroken
+// run of K, from which each lane picks its own operands. Weights come straight from the cache.
 //
 // Expects TILE_H, TILE_W, TILE_N and THREADS; STEPS, the mma steps over K; PITCH, the elements in a line of the patch;
 // IS_PAIRED, whether two 16-bit neighbours along K are one aligned word; bits_t and UNROLL_STEPS.
@@ -19,15 +19,15 @@
 #define IS_IN_PATCH(line) ((line) + LINES_AT_ONCE <= PATCH_H || ((line) < PATCH_H && (line) + first_line < PATCH_H))
 
 // A work-item keeps to a few places along the patch's lines, so that it works out each only once.
-inline void load_patch(local bits_t *patch, const ConvArgs args, int image, int top, int left) {
+inline void load_patch(local bits_t *patch, const ConvArgs args, int image, int plane, int top, int left) {
     const uint first_line = get_local_id(0) / ACROSS, first_place = get_local_id(0) % ACROSS;
     if (first_line >= LINES_AT_ONCE) return;
     UNROLL for (uint start = 0; start < PLACES; start += ACROSS) {
         const uint place = start + first_place;
         if (place >= PLACES) break;
         const int w = left + place / IN_C;
-        const uint lines = (uint)w < (uint)args.in_w ? args.in_h : 0;
-        const global data_t *column = args.x + image * args.x_n + w * args.x_w + place % IN_C * args.x_c;
+        const uint lines = (uint)w < (uint)args.in_w && (uint)plane < (uint)args.in_d ? args.in_h : 0;
+        const global data_t *column = args.x + image * args.x_n + plane * args.x_d + w * args.x_w + place % IN_C * args.x_c;
         UNROLL for (int batch = 0; batch < PATCH_H; batch += LOADS_AT_ONCE * LINES_AT_ONCE) {
             uint values[LOADS_AT_ONCE];
             UNROLL for (int i = 0; i < LOADS_AT_ONCE && batch + i * LINES_AT_ONCE < PATCH_H; i++) {
@@ -51,20 +51,23 @@ inline uint operand(const local uchar *window, uint places, uint mask) {
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, const global uint2 *restrict weights, const global uint4 *restrict taps, uint tiles_h, uint tiles_w) {
-    local bits_t patch[PATCH_H * PITCH] __attribute__((aligned(16)));
+    local bits_t patch[TAPS_D * PATCH_H * PITCH] __attribute__((aligned(16)));
     const ConvArgs args = CONV_ARGS;
     const uint tile = get_group_id(0), lane = get_local_id(0) % WARP, warp = get_local_id(0) / WARP;
-    const int image = tile / tiles_w / tiles_h, top = tile / tiles_w % tiles_h * TILE_H, left = tile % tiles_w * TILE_W;
-    load_patch(patch, args, image, top * STRIDE_H - args.pad_top, left * STRIDE_W - args.pad_left);
+    const int top = tile / tiles_w % tiles_h * TILE_H, left = tile % tiles_w * TILE_W;
+    const Pixel corner = in_plane(args, tile / tiles_w / tiles_h, top, left);
+    UNROLL for (int q = 0; q < TAPS_D; q++)
+        load_patch(patch + q * PATCH_H * PITCH, args, corner.n, corner.d * STRIDE_D - args.pad_front + q * DILATION_D,
+                   top * STRIDE_H - args.pad_top, left * STRIDE_W - args.pad_left);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    // A warp owns whole lines of the tile. A lane's i-th pixel is this far down and along from its first.
+    // A warp owns whole lines of the tile, or a part of one. A lane's i-th pixel is this far down and along from its first.
 #define DOWN(i) ((i) * 8 / TILE_W)
 #define ALONG(i) ((i) * 8 % TILE_W)
-    const int h = warp * DOWN(2 * BLOCKS), w = acc_row(lane, 0);
+    const int h = DOWN(warp * 2 * BLOCKS), w = ALONG(warp * 2 * BLOCKS) + acc_row(lane, 0);
     if (top + h >= args.out_h) return;
     const local bits_t *window = patch + h * STRIDE_H * PITCH + w * STRIDE_W * IN_C;
-    const Place first = place_at(args, image, top + h, left + w);
+    const Place first = moved(args, place_of(args, corner), h, w);
 #define EXISTS(i) (top + h + DOWN(i) < args.out_h && left + w + ALONG(i) < args.out_w)
     weights += lane;
 

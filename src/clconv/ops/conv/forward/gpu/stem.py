@@ -12,6 +12,7 @@ from .....core.capabilities import Capabilities
 from .....core.element_types import ELEMENT_TYPES
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Launch, Recipe, Table, ints
+from .....core.window import Window, in_three_axes
 from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
 from ...params import kernel_params
@@ -38,12 +39,15 @@ class Tile(NamedTuple):
 
 
 _SHAPES = ((8, 16, 4), (16, 8, 4), (16, 16, 4), (8, 32, 4))
+#: For signals, and other outputs that are too low to fill those.
+_FLAT_SHAPES = ((1, 128, 4), (1, 256, 4))
 _COLUMNS = (8, 16, 32, 64, 96)
 _MOST_ACCUMULATORS = 128
 
 
 class Stem(ForwardGpuAlgorithm[Tile]):
     name = "stem"
+    ranks = 2, 3
     uses_matrix_unit = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
@@ -66,10 +70,10 @@ class Stem(ForwardGpuAlgorithm[Tile]):
         )
         reads = 4 * tile.blocks * (2 if itemsize == 2 and not _is_paired(problem) else 1)
         # Neighbouring pixels that lie a multiple of eight words apart meet in the same banks.
-        conflicts = max(1, math.gcd(problem.stride[1] * problem.in_channels * itemsize // 4, 32) / 4)
+        conflicts = max(1, math.gcd(problem.stride[-1] * problem.in_channels * itemsize // 4, 32) / 4)
         registers = tile.blocks * (tile.columns // 2 + 8 * parts) + tile.columns // 4 * parts + 24
         return Counts(
-            tiles=problem.batch * math.prod(_grid(problem, tile)),
+            tiles=math.prod(_grid(problem, tile)),
             occupancy=device.occupancy(tile.warps * WARP, registers, patch * itemsize),
             warps=tile.warps,
             multiplying=steps * parts * tile.blocks * tile.columns / 8,
@@ -95,23 +99,24 @@ class Stem(ForwardGpuAlgorithm[Tile]):
         bits_t, threads = ELEMENT_TYPES[problem.dtype].bits_name, tile.warps * MMA.lanes
         constants = source.defines(
             TILE_H=tile.height, TILE_W=tile.width, TILE_N=tile.columns, THREADS=threads, STEPS=_steps(problem),
-            PITCH=_patch(problem, tile)[1], IS_PAIRED=_is_paired(problem), bits_t=bits_t,
+            PITCH=_patch(problem, tile)[2], IS_PAIRED=_is_paired(problem), bits_t=bits_t,
             UNROLL_STEPS="UNROLL" if _steps(problem) <= 4 else '_Pragma("unroll 2")',
         )  # fmt: skip
         text = common.source + constants + tensor_cores.shared_source(problem, device, MMA, tile.columns)
         text += source.include(__file__, "stem.cl")
-        down, across = _grid(problem, tile)
+        planes, down, across = _grid(problem, tile)
         arguments = *common.arguments, weights, _taps(problem, tile), *ints(down, across)
-        return Recipe((Launch(text, "conv", arguments, (problem.batch * down * across,), (threads,)),))
+        return Recipe((Launch(text, "conv", arguments, (planes * down * across,), (threads,)),))
 
 
 def _taps(problem: ConvProblem, tile: Tile) -> Table:
     """For each word of K, the `places` and `mask` of stem.cl's `operand`."""
     itemsize, channels = problem.dtype.itemsize, problem.in_channels
     row, along = np.divmod(np.arange(_steps(problem) * MMA.k_bytes // itemsize), _line(problem))
-    exists = (row < problem.taps[0]) & (along < problem.taps[1] * channels)
-    offsets = row * problem.dilation[0] * _patch(problem, tile)[1]
-    offsets += along // channels * problem.dilation[1] * channels + along % channels
+    exists = (row < problem.tap_lines) & (along < problem.taps[-1] * channels)
+    (plane, line), (_, height, pitch) = np.divmod(row, problem.taps[-2]), _patch(problem, tile)
+    offsets = (plane * height + line * problem.dilation[-2]) * pitch
+    offsets += along // channels * problem.dilation[-1] * channels + along % channels
     if _is_paired(problem):
         offsets[1::2] = 0
     places, masks = (
@@ -121,33 +126,36 @@ def _taps(problem: ConvProblem, tile: Tile) -> Table:
 
 
 def _tiles(problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-    for shape, columns in product(_SHAPES, sorted(useful_columns(problem, _COLUMNS, 32))):
+    shapes = _SHAPES + _FLAT_SHAPES * (problem.out_size[-2] < 8)
+    for shape, columns in product(shapes, sorted(useful_columns(problem, _COLUMNS, 32))):
         tile = Tile(*shape, columns)
         patch_bytes = math.prod(_patch(problem, tile)) * problem.dtype.itemsize
         if tile.blocks * columns <= _MOST_ACCUMULATORS * 2 and patch_bytes <= device.standard_local_bytes:
             yield tile
 
 
-def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
-    return ceil_div(problem.out_size[0], tile.height), ceil_div(problem.out_size[1], tile.width)
+def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int, int]:
+    """The output's planes in the whole batch, and the tiles down and across each."""
+    depth, height, width = in_three_axes(problem.out_size, 1)
+    return problem.batch * depth, ceil_div(height, tile.height), ceil_div(width, tile.width)
 
 
-def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int]:
-    """The lines of the input patch, and the elements in each."""
-    height, width = problem.windows[0].extent(tile.height), problem.windows[1].extent(tile.width)
-    return height, round_up(width * problem.in_channels, 2)
+def _patch(problem: ConvProblem, tile: Tile) -> tuple[int, int, int]:
+    """The planes of the input patch, the lines of a plane, and the elements of a line."""
+    depth, height, width = in_three_axes(problem.windows, Window())
+    return depth.size, height.extent(tile.height), round_up(width.extent(tile.width) * problem.in_channels, 2)
 
 
 def _is_paired(problem: ConvProblem) -> bool:
     """Whether each two 16-bit neighbours along K are one aligned word of the patch, for every pixel."""
-    steps_evenly = problem.dilation[1] == 1 and problem.stride[1] % 2 == 0
+    steps_evenly = problem.dilation[-1] == 1 and problem.stride[-1] % 2 == 0
     return problem.dtype.itemsize == 2 and (problem.in_channels % 2 == 0 or steps_evenly)
 
 
 def _line(problem: ConvProblem) -> int:
     """The length along K of one line of taps."""
-    return round_up(problem.taps[1] * problem.in_channels, 2 if _is_paired(problem) else 1)
+    return round_up(problem.taps[-1] * problem.in_channels, 2 if _is_paired(problem) else 1)
 
 
 def _steps(problem: ConvProblem) -> int:
-    return ceil_div(problem.taps[0] * _line(problem) * problem.dtype.itemsize, MMA.k_bytes)
+    return ceil_div(problem.tap_lines * _line(problem) * problem.dtype.itemsize, MMA.k_bytes)

@@ -39,7 +39,7 @@ inline Element element_at(uint number) {
 // The start of an output row. Rows count through the whole batch.
 inline Pixel line_at(const ConvArgs args, pixel_t line) {
     const pixel_t image = quotient(line, args.out_h, args.h_magic, args.h_shift);
-    const Pixel pixel = {(int)image, (int)(line - image * args.out_h), 0};
+    const Pixel pixel = {(int)image, 0, (int)(line - image * args.out_h), 0};
     return pixel;
 }
 

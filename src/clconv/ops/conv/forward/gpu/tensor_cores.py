@@ -84,7 +84,7 @@ def weights(
     chunks = stages * parts(problem) * columns * row_bytes // 16
     arguments = ints(
         columns, run_length(problem, warp_columns) if warp_columns else 2, row_bytes // 16, parts(problem), steps,
-        tile_k, channels, line or problem.taps[1] * channels, shares_rows, bool(warp_columns),
+        tile_k, channels, line or problem.taps[-1] * channels, shares_rows, bool(warp_columns),
     )  # fmt: skip
     text = source.defines(IS_TF32=problem.dtype == FLOAT32) + source.include(__file__, "tensor_pack.cl")
     return packed_weights(problem, device, text, chunks * 16, chunks, *arguments)

@@ -35,8 +35,8 @@ kernel void pack(global uint4 *packed, WEIGHT_PARAMETERS, long tasks, uint colum
         along = along_k;
     }
     float values[8];
-    if (offset < tile_k && k < out_c && c + per_chunk <= in_c && r < taps_h && s < taps_w) {
-        const global data_t *from = weights.w + group * w_g + k * w_k + c * w_c + r * w_r + s * w_s;
+    if (offset < tile_k && k < out_c && c + per_chunk <= in_c && r < tap_lines && s < taps_w) {
+        const global data_t *from = weight_address(weights, group, k, c, r, s);
         _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) values[i] = load(from + i * w_c);
     } else {
         _Pragma("unroll") for (uint i = 0; i < per_chunk; i++) {

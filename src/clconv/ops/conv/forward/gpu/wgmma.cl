@@ -23,7 +23,7 @@
 
 #define SUBSTEPS (TILE_K / (2 * PER_CHUNK))
 #define CHANNEL_BLOCKS ((GATHERED_C + TILE_K - 1) / TILE_K)
-#define INPUT_STEPS (SHARED_TAPS > 1 ? TAPS_H * CHANNEL_BLOCKS : (GEMM_K + TILE_K - 1) / TILE_K)
+#define INPUT_STEPS (SHARED_TAPS > 1 ? TAP_LINES * CHANNEL_BLOCKS : (GEMM_K + TILE_K - 1) / TILE_K)
 #define STAGE_ROWS (TILE_M + (SHARED_TAPS - 1) * DILATION_W)
 #define ROW_PASSES ((STAGE_ROWS + 15) / 16)
 #define INPUT_BYTES (STAGE_ROWS * 128)
@@ -98,18 +98,18 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
             offsets[i] = window.offset + (int)lead * IN_BYTES(args.x_w);
             inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, args.in_h) : ~NO_TAP;
             if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, args.in_w) << TAPS_H;
+            if (IS_PADDED && IS_VOLUME) inside[i] |= taps_inside(window.d, TAPS_D, DILATION_D, args.in_d) << (TAPS_H + TAPS_W);
         }
 
         ROLLED for (int step = first; step < last; step++) {
             Tap tap = column_at(args, step * TILE_K + chunk * PER_CHUNK);
             if (SHARED_TAPS > 1) {
                 const int channel = step % CHANNEL_BLOCKS * TILE_K + chunk * PER_CHUNK;
-                tap.r = step / CHANNEL_BLOCKS;
-                tap.offset = tap.r * DILATION_H * IN_BYTES(args.x_h) + IN_BYTES(channel);
-                tap.exists = channel < GATHERED_C;
+                tap = tap_in_line(args, (uint)step / CHANNEL_BLOCKS, 0, channel, channel < GATHERED_C);
             }
             const uint wanted = !tap.exists ? NO_TAP
-                : IS_PADDED ? 1u << tap.r | (SHARED_TAPS > 1 ? 0 : 1u << (TAPS_H + tap.s)) : 0;
+                : !IS_PADDED ? 0
+                : 1u << tap.r | (SHARED_TAPS > 1 ? 0 : 1u << (TAPS_H + tap.s)) | (IS_VOLUME ? 1u << (TAPS_H + TAPS_W + tap.q) : 0);
             const uint barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
             await(barriers_at + 8, input.phase);
             if (SUBSTEPS == 4 || chunk < 2 * SUBSTEPS)

@@ -1,5 +1,6 @@
 """Implicit GEMM on Hopper's tensor cores by `wgmma`, with warp specialisation. See wgmma.cl."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,14 +14,14 @@ from .....core.layout import ceil_div, round_up
 from .....core.recipe import Recipe, longs
 from ....common.gpu_costs import Counts
 from ....common.matrix import WGMMA, wgmma_function
+from ...chunked import chunked_input
 from ...problem import ConvProblem
 from . import tensor_cores
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-from .reorder import chunked_channels, chunked_input, reordered_bytes
 
 _ROW_BYTES = 128
-#: The padding mask is one word, with a bit for each row and each column of taps.
+#: The padding mask is one word, with a bit for each plane, line and column of taps.
 _MAX_TAPS = 31
 _MAX_STAGES = 8
 _COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
@@ -64,24 +65,22 @@ class _Budget:
 
     @cached_property
     def tiling(self) -> Tiling:
-        problem, tile, channels = self.problem, self.tile, chunked_channels(self.problem)
+        problem, tile, channels = self.problem, self.tile, chunked_input(self.problem).conv.in_channels
         per_substep = WGMMA.k_bytes // problem.dtype.itemsize
-        substeps = ceil_div(
-            channels * (1 if tile.shares_rows else problem.taps[0] * problem.taps[1]), per_substep
-        )
+        substeps = ceil_div(channels * (1 if tile.shares_rows else math.prod(problem.taps)), per_substep)
         # The fewest steps that cover K, each no longer than it must be.
         tile_k = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
         return Tiling(problem, tile.rows, tile.columns, tile_k, channels, tile.split_k)
 
     @property
     def shared_taps(self) -> int:
-        return self.problem.taps[1] if self.tile.shares_rows else 1
+        return self.problem.taps[-1] if self.tile.shares_rows else 1
 
     @property
     def input_steps(self) -> int:
         tiling = self.tiling
         blocks = ceil_div(tiling.channels, tiling.tile_k)
-        return self.problem.taps[0] * blocks if self.tile.shares_rows else tiling.steps
+        return self.problem.tap_lines * blocks if self.tile.shares_rows else tiling.steps
 
     @property
     def steps(self) -> int:
@@ -89,7 +88,7 @@ class _Budget:
 
     @property
     def stage_rows(self) -> int:
-        return self.tile.rows + (self.shared_taps - 1) * self.problem.dilation[1]
+        return self.tile.rows + (self.shared_taps - 1) * self.problem.dilation[-1]
 
     @property
     def weight_bytes(self) -> int:
@@ -174,12 +173,13 @@ class _Budget:
 
 class Wgmma(ForwardGpuAlgorithm[Tile]):
     name = "wgmma"
+    ranks = 2, 3
     uses_matrix_unit = True
     can_run_backwards = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
-            return f"takes padded kernels whose height and width add up to {_MAX_TAPS} at most"
+            return f"takes padded kernels whose sides add up to {_MAX_TAPS} at most"
         return tensor_cores.refusal(problem, device, WGMMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
@@ -207,7 +207,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
         rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
         return budget.tiling.counts(
-            reordered=reordered_bytes(problem),
+            reordered=chunked_input(problem).copied_bytes,
             occupancy=tile.occupancy,
             warps=4 * tile.warpgroups,
             multiplying=products * parts * tile.columns / 2,
@@ -239,13 +239,18 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
             + tensor_cores.tile_source(tile.lane_accumulators)
             + source.include(__file__, "wgmma.cl")
         )
-        x, reorder = chunked_input(problem)
+        chunked = chunked_input(problem)
         arguments = (
             *tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators),
             weights,
             *longs(tiling.tiles),
         )
-        return Recipe((*reorder, tiling.launch(device, x, text, budget.groups, tile.threads, *arguments)))
+        return Recipe(
+            (
+                *chunked.launches,
+                tiling.launch(device, chunked.input, text, budget.groups, tile.threads, *arguments),
+            )
+        )
 
 
 def _width_for_one_wave(problem: ConvProblem, rows: int, wave_size: int) -> set[int]:
@@ -257,8 +262,8 @@ def _width_for_one_wave(problem: ConvProblem, rows: int, wave_size: int) -> set[
 
 def _ways_to_fetch(problem: ConvProblem) -> tuple[bool, ...]:
     """The values of `shares_rows` that can work, and may win."""
-    overhang = problem.windows[1].span - 1
-    if problem.stride[1] > 1 or problem.in_size[1] != problem.out_size[1] or not overhang:
+    overhang = problem.windows[-1].span - 1
+    if problem.stride[-1] > 1 or problem.in_size[-1] != problem.out_size[-1] or not overhang:
         return (False,)
     fills_rows = problem.in_channels * problem.dtype.itemsize >= _ROW_BYTES
     return (True,) if fills_rows and overhang <= 32 else (False, True)

@@ -14,6 +14,7 @@ from .split_k import reduction_ways
 class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
     coefficients_file = Path(__file__).with_name("coefficients.json")
     hopeless = 2.0
+    ranks = 2, 3
 
 
 def split_counts(

@@ -44,14 +44,14 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
             return "needs one input and one output channel in each group"
         return (
             None
-            if conv.taps[1] <= _MAX_ACCUMULATORS and _span(conv, 1) <= _MAX_SPAN
+            if conv.taps[-1] <= _MAX_ACCUMULATORS and _span(conv, 1) <= _MAX_SPAN
             else "does not take so wide a window"
         )
 
     def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Share]:
         conv = problem.forward
-        for rows, run in product(sorted({1, conv.taps[0]}), (1, 4, 7)):
-            if rows * conv.taps[1] <= _MAX_ACCUMULATORS and _span(conv, run) <= _MAX_SPAN:
+        for rows, run in product(sorted({1, conv.taps[-2]}), (1, 4, 7)):
+            if rows * conv.taps[-1] <= _MAX_ACCUMULATORS and _span(conv, run) <= _MAX_SPAN:
                 wave_size = device.cores * _THREADS * _occupancy(conv, device, rows, run)
                 least = ceil_div(conv.pixels, LONGEST_PLAIN_SUM)
                 for split_k in useful_splits(_items(conv, rows), _runs(conv, run), wave_size, least):
@@ -60,7 +60,7 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Counts:
         conv, (rows, run, split_k), warps = problem.forward, parameters, _THREADS // WARP
         steps, groups = ceil_div(_runs(conv, run), split_k), ceil_div(_items(conv, rows) * split_k, _THREADS)
-        loads, accumulators = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[1]
+        loads, accumulators = steps * warps * (run + rows * _span(conv, run)), 4 * rows * conv.taps[-1]
         # Each work-group stores partial sums of its own, as if it were a split of one tile.
         return split_counts(
             conv, device, 1, groups, accumulators * _THREADS, occupancy=_occupancy(conv, device, rows, run),
@@ -77,28 +77,28 @@ class GpuDepthwise(GradientGpuAlgorithm[Share]):
         launches = split_launches(
             form, device, kernel_params(conv, device, across_groups=True),
             constants + source.include(__file__, "depthwise.cl"),
-            slots=_items(conv, 1) * conv.taps[1], split_k=split_k,
+            slots=_items(conv, 1) * conv.taps[-1], split_k=split_k,
             groups=ceil_div(_items(conv, rows) * split_k, threads), threads=threads,
         )  # fmt: skip
         return Recipe(tuple(map(form.wired, launches)))
 
 
 def _span(conv: ConvProblem, run: int) -> int:
-    return conv.windows[1].extent(run)
+    return conv.windows[-1].extent(run)
 
 
 def _items(conv: ConvProblem, rows: int) -> int:
     """The work-items of one split."""
-    return ceil_div(conv.groups, 4) * conv.taps[0] // rows
+    return ceil_div(conv.groups, 4) * conv.tap_lines // rows
 
 
 def _runs(conv: ConvProblem, run: int) -> int:
-    return conv.batch * conv.out_size[0] * ceil_div(conv.out_size[1], run)
+    return conv.pixels // conv.out_size[-1] * ceil_div(conv.out_size[-1], run)
 
 
 def _registers(conv: ConvProblem, device: Capabilities, rows: int, run: int) -> int:
     """Roughly, for each work-item. A load takes four values, and two registers for its address."""
-    accumulators, loads = 4 * rows * conv.taps[1], run + rows * _span(conv, run)
+    accumulators, loads = 4 * rows * conv.taps[-1], run + rows * _span(conv, run)
     hoisted = (accumulators + 4 * loads) * accumulator_type(conv.dtype).itemsize // 4 + 2 * loads + 40
     return planned_registers(device, accumulators + 4 * (run + _span(conv, run)) + 40, hoisted=hoisted)
 

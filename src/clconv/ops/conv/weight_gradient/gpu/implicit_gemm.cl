@@ -12,7 +12,7 @@
 #include "../../im2col.cl"
 #include "split_k.cl"
 
-#define COLUMNS (TAPS_H * TAPS_W * IN_C)
+#define COLUMNS (TAP_LINES * TAPS_W * IN_C)
 #define COLUMN_TILES ((COLUMNS + TILE_M - 1) / TILE_M)
 #define CHANNEL_TILES ((OUT_C + TILE_N - 1) / TILE_N)
 #define TILES (COLUMN_TILES * CHANNEL_TILES * GROUPS)

@@ -10,7 +10,7 @@
 #include "../../im2col.cl"
 #include "split_k.cl"
 
-#define ROW_TILES ((TAPS_H * TAPS_W * IN_C + TILE_M - 1) / TILE_M)
+#define ROW_TILES ((TAP_LINES * TAPS_W * IN_C + TILE_M - 1) / TILE_M)
 #define COLUMN_TILES ((OUT_C + TILE_N - 1) / TILE_N)
 #define TILES (ROW_TILES * COLUMN_TILES * GROUPS)
 #define TILE_SLOTS (TILE_M * TILE_N / 4)

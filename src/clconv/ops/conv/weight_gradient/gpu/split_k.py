@@ -71,7 +71,7 @@ def chunked_recipe(
         groups=tiles * split_k, threads=threads,
     )  # fmt: skip
     summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
-    return Recipe(tuple(map(form.wired, (*map(chunked.launch, copies), summing, reduction))))
+    return Recipe(tuple(map(form.wired, (*chunked.launches, summing, reduction))))
 
 
 def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:

@@ -55,7 +55,7 @@ class _Schedule:
 
     @property
     def shared_taps(self) -> int:
-        return self.conv.taps[1] if self.tile.shares_rows else 1
+        return self.conv.taps[-1] if self.tile.shares_rows else 1
 
     @property
     def panels(self) -> int:
@@ -73,7 +73,7 @@ class _Schedule:
 
     @property
     def stage_bytes(self) -> int:
-        rows = self.step + (self.shared_taps - 1) * self.conv.dilation[1]
+        rows = self.step + (self.shared_taps - 1) * self.conv.dilation[-1]
         return (self.panels * rows + ceil_div(self.tile.channels, 64) * self.step) * _ROW_BYTES
 
     @property
@@ -210,5 +210,5 @@ def _wgmma_occupancy(s: _Schedule) -> int:
 
 def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:
     """The values of `shares_rows` that can work."""
-    keeps_width = conv.stride[1] == 1 and conv.in_size[1] == conv.out_size[1]
-    return (False, True) if keeps_width and 0 < conv.windows[1].span - 1 <= _MAX_OVERHANG else (False,)
+    keeps_width = conv.stride[-1] == 1 and conv.in_size[-1] == conv.out_size[-1]
+    return (False, True) if keeps_width and 0 < conv.windows[-1].span - 1 <= _MAX_OVERHANG else (False,)
