@@ -25,7 +25,7 @@ import numpy as np
 import clconv
 from clconv.cli.layers import in_sets, read_layers
 from clconv.planning import store, tuner
-from conv_report import draw, print_row, summary
+from conv_report import bfloat16_share, draw, print_row, summary
 from modes import MODES, conv_problem
 from timing import device_seconds, wall_seconds
 
@@ -99,7 +99,12 @@ def measure(name, layer, options, peer_times):
         for call, is_complete in peers.forms(device.kind, layer, x, weight, bias, problem.allows_tf32):
             result = call()
             # The peer's Winograd and FFT are not held to clconv's bound.
-            check(f"the peer on {layer}", partial(peers.image_of, result), 5e-3, is_complete)
+            check(
+                f"the peer on {layer}",
+                partial(peers.image_of, result),
+                max(5e-3, 2 * problem.tolerance),
+                is_complete,
+            )
             peer_timers.append(partial(peers.seconds, device.kind, call))
         timers["peer"] = lambda: min(timer() for timer in peer_timers)
     # They take turns, so that a busy spell hits all alike.
@@ -172,7 +177,9 @@ def main():
                     options.json.write_text(json.dumps(results))
     results["host"] = host_seconds(device)
     table = summary(results)
-    print(f"\n{table}\n\nHost time for a warm layer(tensor): {results['host'] * 1e6:.1f} µs")
+    print(
+        f"\n{table}\n\n{bfloat16_share(results)}Host time for a warm layer(tensor): {results['host'] * 1e6:.1f} µs"
+    )
     if options.json:
         options.json.write_text(json.dumps(results))
     if options.chart:

@@ -11,7 +11,8 @@ from timing import geometric_mean
 #: The sets whose untuned speed is the headline.
 MAIN_SETS = "resnet50", "go"
 LABELS = {
-    "float16": "float16", "tf32": "TF32", "float32": "strict float32", "mma": "float16, mma.sync alone",
+    "float16": "float16", "bfloat16": "bfloat16", "tf32": "TF32", "float32": "strict float32",
+    "mma": "float16, mma.sync alone",
     "turing": "float16, shared main loop on m16n8k8", "portable16": "float16, portable kernels",
     "portable": "float32, portable kernels",
 }  # fmt: skip
@@ -50,6 +51,17 @@ def summary(results):
             share = f"{geometric_mean(row['tuned'] / row[column] for row in rows):.0%}" if has_share else ""
             lines.append([f"{LABELS[mode]}, {column}", *(f"{ratio:.2f}" for ratio in ratios), share])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def bfloat16_share(results):
+    """A line that compares bfloat16's untuned speed with float16's, if both were measured."""
+    modes = _by(results["rows"], "mode")
+    if not {"float16", "bfloat16"} <= modes.keys():
+        return ""
+    shares = [a["untuned"] / b["untuned"] for a, b in zip(modes["float16"], modes["bfloat16"], strict=True)]
+    return (
+        f"bfloat16 runs at {geometric_mean(shares):.1%} of float16's speed, and at worst {min(shares):.1%}\n"
+    )
 
 
 def untuned_rows(text):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import clconv
+from clconv.core.element_types import dtype_named
 from clconv.core.layout import CHANNELS_LAST, Layout
 from clconv.nn.conv import ConvSettings
 from clconv.runtime.device import restricted
@@ -23,6 +24,7 @@ class Mode(NamedTuple):
 
 MODES = {
     "float16": Mode("float16", "highest", ()),
+    "bfloat16": Mode("bfloat16", "highest", ()),
     "tf32": Mode("float32", "high", ()),
     "float32": Mode("float32", "highest", ()),
     "mma": Mode("float16", "highest", ("wgmma", "large_local")),
@@ -39,7 +41,7 @@ def _without(hidden):
 
 def conv_problem(layer, mode):
     """A channels-last layer with bias and ReLU."""
-    dtype, weight = np.dtype(mode.dtype), np.broadcast_to(0.0, layer.weight_shape)
+    dtype, weight = dtype_named(mode.dtype), np.broadcast_to(0.0, layer.weight_shape)
     settings = ConvSettings.check(
         weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", mode.precision
     )

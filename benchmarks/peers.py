@@ -7,6 +7,7 @@ from functools import cache, partial
 import torch
 from torch.nn import functional
 
+from clconv.torch.transfers import tensor_of
 from timing import cuda_graph_seconds, wall_seconds
 
 
@@ -19,7 +20,7 @@ def name_of(kind):
 
 def forms(kind, layer, x, weight, bias, allows_tf32=False):
     """Pairs of a call and whether its result has the bias and the ReLU. Leaving them out spares the peer work."""
-    x, weight, bias = (torch.from_numpy(a).to("cuda" if kind == "gpu" else "cpu") for a in (x, weight, bias))
+    x, weight, bias = (tensor_of(a).to("cuda" if kind == "gpu" else "cpu") for a in (x, weight, bias))
     x, weight = (tensor.contiguous(memory_format=torch.channels_last) for tensor in (x, weight))
     stride, padding, dilation = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2
     if kind == "cpu":
@@ -59,7 +60,7 @@ def keep_freed_memory():
 
 
 def image_of(result, index):
-    return (result.to_dense() if result.is_mkldnn else result)[index].cpu().numpy()
+    return (result.to_dense() if result.is_mkldnn else result)[index].double().cpu().numpy()
 
 
 def seconds(kind, call):

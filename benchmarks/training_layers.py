@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 import clconv
+from clconv.core.element_types import dtype_named
 from clconv.core.layout import CHANNELS_LAST, Layout
 from clconv.core.window import with_transposed_size
 from clconv.ops.conv.transposed.problem import TransposedProblem
@@ -19,7 +20,7 @@ _SAMPLES = {"input": 400, "weight": 24}
 def problem_for(of, layer, dtype):
     """With every array channels-last, as the peer has them."""
     shapes = layer.input_shape, layer.weight_shape, layer.output_shape
-    x, weight, gradient = (Layout.dense(shape, np.dtype(dtype), CHANNELS_LAST) for shape in shapes)
+    x, weight, gradient = (Layout.dense(shape, dtype_named(dtype), CHANNELS_LAST) for shape in shapes)
     if of == "input":
         windows = with_transposed_size(layer.windows, gradient.shape[2:], x.shape[2:])
         return TransposedProblem(gradient, weight, x, windows, layer.groups, weights_change=True)
@@ -32,7 +33,7 @@ def random_operands(problem):
         if name != "output":
             values = np.resize(np.roll(_VALUES, 1000 * len(operands)).astype(layout.dtype), layout.size)
             strides = [stride * values.itemsize for stride in layout.strides]
-            operands[name] = np.ndarray(layout.shape, layout.dtype, values, 0, strides)
+            operands[name] = np.ndarray(layout.shape, layout.dtype, values.view(np.uint8), 0, strides)
     return operands
 
 

@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from clconv.core.element_types import is_float
 from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
 from clconv.onnx.operators import OPERATORS
@@ -22,7 +23,7 @@ LIGHT_MODELS = (
 
 #: What docs/onnx.md lists as unsupported. Any other refusal of a case is a failure.
 OUTSIDE = re.compile(
-    r"bfloat16|float[468]|u?int[24]\b|string|complex|sequence type|optional type|training_mode|training mode"
+    r"float[468]|u?int[24]\b|string|complex|sequence type|optional type|training_mode|training mode"
     r"|reduction='|GridSample \(mode='(bi)?cubic'|Attention \(|the output running_|depends on the data"
     r"|precision=|activations=|the attribute clip|and the onnx package knows|as changed in opset"
 )
@@ -36,19 +37,19 @@ if ONNX_VERSION < (1, 24):  # which corrected these
 COUNTED_VERSION = (1, 24)
 PASSING = {
     "Abs": 1, "Acos": 2, "Acosh": 2, "Add": 8, "And": 8, "ArgMax": 16, "ArgMin": 16, "Asin": 2, "Asinh": 2,
-    "Atan": 2, "Atanh": 2, "Attention": 44, "AveragePool": 23, "BatchNormalization": 2, "BitShift": 28,
-    "BitwiseAnd": 4, "BitwiseNot": 3, "BitwiseOr": 4, "BitwiseXor": 4, "Cast": 6, "CastLike": 6, "Ceil": 2,
-    "Celu": 2, "CenterCropPad": 6, "Clip": 12, "Concat": 12, "Constant": 1, "ConstantOfShape": 3, "Conv": 6,
+    "Atan": 2, "Atanh": 2, "Attention": 47, "AveragePool": 23, "BatchNormalization": 2, "BitShift": 28,
+    "BitwiseAnd": 4, "BitwiseNot": 3, "BitwiseOr": 4, "BitwiseXor": 4, "Cast": 8, "CastLike": 8, "Ceil": 2,
+    "Celu": 3, "CenterCropPad": 6, "Clip": 12, "Concat": 12, "Constant": 1, "ConstantOfShape": 3, "Conv": 6,
     "ConvTranspose": 11, "Cos": 2, "Cosh": 2, "CumSum": 9, "DepthToSpace": 2, "DequantizeLinear": 5, "Div": 10,
     "Dropout": 6, "Einsum": 6, "Elu": 3, "Equal": 8, "Erf": 1, "Exp": 2, "Expand": 2, "Expm1": 11, "EyeLike": 3,
-    "Flatten": 9, "Floor": 2, "GRU": 6, "Gather": 4, "GatherElements": 3, "GatherND": 4, "GeGLU": 5, "Gelu": 4,
+    "Flatten": 9, "Floor": 2, "GRU": 6, "Gather": 4, "GatherElements": 3, "GatherND": 4, "GeGLU": 6, "Gelu": 4,
     "Gemm": 22, "GlobalAveragePool": 2, "GlobalLpPool": 3, "GlobalMaxPool": 3, "Greater": 8, "GreaterOrEqual": 8,
     "GridSample": 15, "GroupNormalization": 2, "HardSigmoid": 3, "HardSwish": 1, "Hardmax": 7, "Identity": 1,
     "If": 1, "InstanceNormalization": 3, "IsInf": 4, "IsNaN": 2, "LRN": 3, "LSTM": 6, "LayerNormalization": 19,
     "LeakyRelu": 3, "Less": 8, "LessOrEqual": 8, "Log": 2, "Log1p": 14, "LogSoftmax": 20, "LpNormalization": 7,
     "LpPool": 8, "MatMul": 7, "Max": 14, "MaxPool": 19, "Mean": 3, "MeanVarianceNormalization": 3, "Min": 14,
     "Mish": 1, "Mod": 19, "Mul": 9, "Neg": 2, "NonZero": 1, "Not": 3, "OneHot": 5, "Or": 8, "PRelu": 2, "Pad": 11,
-    "Pow": 12, "QuantizeLinear": 6, "RMSNormalization": 19, "RNN": 6, "Range": 3, "Reciprocal": 2, "ReduceL1": 9,
+    "Pow": 12, "QuantizeLinear": 6, "RMSNormalization": 19, "RNN": 6, "Range": 4, "Reciprocal": 2, "ReduceL1": 9,
     "ReduceL2": 9, "ReduceLogSum": 5, "ReduceLogSumExp": 10, "ReduceMax": 11, "ReduceMean": 8, "ReduceMin": 10,
     "ReduceProd": 9, "ReduceSum": 12, "ReduceSumSquare": 9, "Relu": 1, "Reshape": 10, "Resize": 39, "Round": 1,
     "Scatter": 2, "ScatterElements": 3, "ScatterND": 1, "Selu": 3, "Shape": 12, "Shrink": 2, "Sigmoid": 2,
@@ -84,8 +85,10 @@ def check(case):
         feed = {x.name: as_array(array) for x, array in zip(case.model.graph.input, inputs, strict=True)}
         for found, expected in zip(session.run(None, feed), map(as_array, outputs), strict=True):
             assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
-            if expected.dtype.kind == "f":
-                rtol = max(case.rtol, 2e-3 * (expected.dtype == np.float16))  # the reference rounds each step
+            if is_float(expected.dtype):
+                # The reference rounds each step.
+                rtol = max(case.rtol, {"float16": 2e-3, "bfloat16": 2e-2}.get(expected.dtype.name, 0))
+                found, expected = found.astype(np.float64), expected.astype(np.float64)
                 np.testing.assert_allclose(found, expected, rtol, case.atol, err_msg=case.name)
             else:
                 np.testing.assert_array_equal(found, expected, err_msg=case.name)

@@ -234,7 +234,7 @@ def test_one_message_names_all_that_is_unsupported():
             a = Det(x)
             b = com.microsoft.FusedConv(a)
             c = Resize<mode = "area", flavour = 1>(b, "", scales)
-            d = Cast<to = 16>(c)
+            d = Cast<to = 17>(c)
             e = NonZero(d)
             y = If(flag) <then_branch = t () => (float[n] p) { p = StringSplit(e) },
                           else_branch = f () => (float[n] q) { q = Identity(e) }>
@@ -245,7 +245,7 @@ def test_one_message_names_all_that_is_unsupported():
     with pytest.raises(NotImplementedError) as caught:
         InferenceSession(serialized(model))
     assert str(caught.value).partition(": ")[2].split("; ") == [
-        "Cast (to=bfloat16)", "Det", "NonZero (its x input depends on the data)",
+        "Cast (to=float8e4m3fn)", "Det", "NonZero (its x input depends on the data)",
         "Resize (mode='area', the attribute flavour)", "StringSplit", "com.microsoft.FusedConv", "inputs (string)",
     ]  # fmt: skip
 

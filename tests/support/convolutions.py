@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 
+import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 from scipy.ndimage import maximum_filter
 
@@ -25,10 +26,15 @@ ROUNDS = int(os.environ.get("CLCONV_TEST_ROUNDS", "1"))
 
 #: By the type in which products are formed: the bounds on the error's norm over the result's, for normal data, and
 #: on each sum's error over the sum of its products' magnitudes, for any data.
-NORM_BOUNDS = {"float64": 1e-12, "float32": 1e-5, "tf32": 2e-3, "float16": 2e-3}
-SUM_BOUNDS = {"float64": 2e-14, "float32": 1e-5, "tf32": 1e-3, "float16": 1e-5}
+NORM_BOUNDS = {"float64": 1e-12, "float32": 1e-5, "tf32": 2e-3, "float16": 2e-3, "bfloat16": 4e-3}
+SUM_BOUNDS = {"float64": 2e-14, "float32": 1e-5, "tf32": 1e-3, "float16": 1e-5, "bfloat16": 1e-5}
 #: What the activation and the rounding to the result's type may add: a share of the result, and a least amount.
-RESULT_BOUNDS = {"float64": (2e-15, 1e-300), "float32": (1e-6, 1e-37), "float16": (5e-4, 6e-8)}
+RESULT_BOUNDS = {
+    "float64": (2e-15, 1e-300),
+    "float32": (1e-6, 1e-37),
+    "float16": (5e-4, 6e-8),
+    "bfloat16": (4e-3, 1e-37),
+}
 #: The algorithms whose rounding errors come from a whole tile, and the most outputs along a tile.
 TILED, TILE = ("winograd", "toom_cook", "shuffled"), 6
 

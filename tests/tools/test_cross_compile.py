@@ -183,7 +183,7 @@ def test_unknown_layers_are_refused(capsys, layers):
 
 @pytest.mark.parametrize(
     ("target", "expected"),
-    [("sm_89", {r"\bmma\.sync"}), ("gfx1100", {None, "v_wmma_f32_16x16x16_f16"}), ("strict", {None})],
+    [("sm_89", {r"\bmma\.sync"}), ("gfx1100", {None, "v_wmma_f32_16x16x16_b?f16"}), ("strict", {None})],
 )
 def test_the_defaults_are_planned_with_and_without_a_unit_and_searched_for_its_instruction(target, expected):
     options = cross_compile.parse(["--layers", "12", "--dtypes", "float16"])

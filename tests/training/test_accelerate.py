@@ -323,10 +323,10 @@ def test_a_hook_is_refused_even_after_capture_but_runs_on_the_outside(kind):
 def test_bad_arguments_are_refused():
     with pytest.raises(clconv.Error, match="not builtin_function"):
         accelerate(torch.relu)
-    with pytest.raises(clconv.Error, match="bfloat16"):
-        accelerate(scaling(), dtype=torch.bfloat16)
-    with pytest.raises(clconv.Error, match=r"an input has type torch\.bfloat16"):
-        accelerate(scaling())(torch.ones(6, dtype=torch.bfloat16))
+    with pytest.raises(clconv.Error, match="not 'float8_e5m2'"):
+        accelerate(scaling(), dtype=torch.float8_e5m2)
+    with pytest.raises(clconv.Error, match=r"an input has type torch\.complex64"):
+        accelerate(scaling())(torch.ones(6, dtype=torch.complex64))
     with pytest.raises(clconv.Error, match=r"weight is .* on meta"):
         accelerate(scaling().to("meta"))(torch.ones(6))
     with torch.autocast("cpu"), pytest.raises(clconv.Error, match="autocast"):

@@ -3,8 +3,7 @@
 from fnmatch import fnmatchcase
 from itertools import product
 
-import numpy as np
-
+from clconv.core.element_types import dtype_named
 from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
@@ -15,7 +14,7 @@ from modes import MODES, conv_problem
 from training_layers import problem_for
 
 PASSES = "forward", "input", "weight", "matmul", "blur", "self-test"
-DTYPES = "float16", "float32", "tf32"
+DTYPES = "float16", "bfloat16", "float32", "tf32"
 
 #: (stack, rows, K, columns): attention's two products, and one large one.
 _PRODUCTS = (96, 197, 64, 197), (96, 197, 197, 64), (1, 1024, 1024, 1024)
@@ -33,9 +32,10 @@ _SAMPLE = (
     "0: * float32", "0: * float16 input gradient",  # a 7×7 stem
     "3: * float16 input gradient",  # 1×1
     "10: * float16", "10: * float16 weight gradient",  # 3×3
+    "10: * bfloat16",
     "12: * float32", "12: * tf32",  # 3×3 at stride 2
     "31: * float16", "31: * float32 weight gradient",  # depthwise 7×7
-    "matmul 1x* float16",
+    "matmul 1x* float16", "matmul 1x* bfloat16",
     "1080x1920x4:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2",
 )  # fmt: skip
 
@@ -61,7 +61,7 @@ def problems(device, layers, passes, dtypes):
             yield f"{row}: {layer} {dtype} {of} gradient", problem_for(of, layer, dtype)
     for (stack, rows, k, columns), dtype in product(_PRODUCTS if "matmul" in passes else (), stored):
         shapes = (stack, rows, k), (stack, k, columns), (stack, rows, columns)
-        layouts = (Layout.dense(shape, np.dtype(dtype)) for shape in shapes)
+        layouts = (Layout.dense(shape, dtype_named(dtype)) for shape in shapes)
         yield f"matmul {stack}x{rows}x{k}x{columns} {dtype}", MatmulProblem(*layouts)
     for case in _BLURS if "blur" in passes else ():
         yield case, problem_of(case)

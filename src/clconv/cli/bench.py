@@ -23,7 +23,7 @@ def bench(
     layers_file: options.LayersArgument = None,
     sets: options.SetsOption = None,
     dtype: Annotated[
-        str, typer.Option("--dtype", metavar="TYPE", help="float32, float16 or float64.")
+        str, typer.Option("--dtype", metavar="TYPE", help="float32, float16, bfloat16 or float64.")
     ] = "float32",
     precision: options.PrecisionOption = "highest",
     algorithm: options.AlgorithmOption = None,

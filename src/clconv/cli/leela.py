@@ -37,7 +37,9 @@ def leela(
         ),
     ] = None,
     review: Annotated[bool, typer.Option("--review", help="Rate every move of the game.")] = False,
-    dtype: Annotated[str, typer.Option("--dtype", metavar="TYPE", help="float32 or float16.")] = "float32",
+    dtype: Annotated[
+        str, typer.Option("--dtype", metavar="TYPE", help="float32, float16 or bfloat16.")
+    ] = "float32",
     precision: options.PrecisionOption = "highest",
     device: terminal.DeviceOption = None,
     json: terminal.JsonFlag = False,

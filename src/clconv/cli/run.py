@@ -52,7 +52,7 @@ def run(
     std: Annotated[str | None, typer.Option("--std", metavar="R,G,B", help="Then divides them.")] = None,
     imagenet: Annotated[bool, typer.Option("--imagenet", help="Use ImageNet's --mean and --std.")] = False,
     bgr: Annotated[bool, typer.Option("--bgr", help="The model takes blue first.")] = False,
-    dtype: Annotated[str, typer.Option("--dtype", metavar="TYPE", help="float32 or float16.")] = "float32",
+    dtype: Annotated[str, typer.Option("--dtype", metavar="TYPE", help="float32, float16 or bfloat16.")] = "float32",
     precision: options.PrecisionOption = "highest",
     device: terminal.DeviceOption = None,
     json: terminal.JsonFlag = False,

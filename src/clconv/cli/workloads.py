@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..blur import problems_of_blur
-from ..core.element_types import FLOAT64
+from ..core.element_types import FLOAT64, dtype_named
 from ..core.errors import ArgumentError, DeviceError, UnsupportedError
 from ..core.layout import CHANNELS_LAST, DType, Layout
 from ..core.problem import Problem
@@ -18,7 +18,7 @@ from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
 from .layers import Layer, in_sets, read_layers
 
-LAYER_TYPES = "float32", "float16", "float64"
+LAYER_TYPES = "float32", "float16", "bfloat16", "float64"
 IMAGE_TYPES = "uint8", "uint16", "int16", *LAYER_TYPES
 
 
@@ -26,7 +26,7 @@ def chosen_type(name: str | None, allowed: tuple[str, ...]) -> DType:
     """The type of that name. The default is the first in `allowed`."""
     if name is not None and name not in allowed:
         raise ArgumentError(f"--dtype is {name!r}; use one of {', '.join(allowed)}")
-    return np.dtype(name or allowed[0])
+    return dtype_named(name or allowed[0])
 
 
 def chosen_layers(path: Path | None, sets: list[str], device: Device) -> list[Layer]:

@@ -4,7 +4,7 @@ A load gives the element's own C type, and a store takes it. A storage-only type
 """
 
 from . import source
-from .element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, accumulator_type, c_name, suffix
+from .element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, accumulator_type, c_name, is_bfloat16, suffix
 from .layout import DType
 
 #: The widths of OpenCL's vectors, apart from 3.
@@ -12,14 +12,22 @@ WIDTHS = (2, 4, 8, 16)
 
 
 def extensions(*dtypes: DType) -> str:
-    """The pragmas that a program with these types needs."""
-    return "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (FLOAT64 in dtypes)
+    """The pragmas and headers that a program with these types needs."""
+    headers = {
+        found.header for dtype in dtypes if (found := ELEMENT_TYPES[dtype].conversions) and found.header
+    }
+    pragma = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (FLOAT64 in dtypes)
+    return pragma + "".join(source.include(__file__, header) for header in sorted(headers))
+
+
+def _width_fields(width: int) -> dict[str, str]:
+    return {"n": suffix(width), "xn": f"x{width}" * (width > 1)}
 
 
 def load(dtype: DType, pointer: str, width: int = 1, *, index: str = "0") -> str:
     """Reads vector number `index` of `width` elements. It needs only an element's alignment."""
     if conversions := ELEMENT_TYPES[dtype].conversions:
-        return conversions.load.format(n=suffix(width), index=index, pointer=pointer)
+        return conversions.load.format(**_width_fields(width), index=index, pointer=pointer)
     if width > 1:
         return f"vload{width}({index}, {pointer})"
     return f"(*({pointer}))" if index == "0" else f"({pointer})[{index}]"
@@ -28,7 +36,7 @@ def load(dtype: DType, pointer: str, width: int = 1, *, index: str = "0") -> str
 def store(dtype: DType, value: str, pointer: str, width: int = 1) -> str:
     """Writes `width` elements. It needs only an element's alignment."""
     if conversions := ELEMENT_TYPES[dtype].conversions:
-        return conversions.store.format(n=suffix(width), value=value, pointer=pointer)
+        return conversions.store.format(**_width_fields(width), value=value, pointer=pointer)
     return f"vstore{width}({value}, 0, {pointer})" if width > 1 else f"(*({pointer}) = ({value}))"
 
 
@@ -81,17 +89,20 @@ def packing_source(dtype: DType, *, in_ptx: bool) -> str:
     else:
         pack = store(dtype, "v", f"({element.c_name} *)&bits", 2) + ";"
         unpack = f"return {load(dtype, f'(const {element.c_name} *)&bits', 2)};"
+    name = element.short_name
+    scalar = f"#define narrow_{name}(v) ((ushort)pack_{name}x2((float2)((float)(v))))\n"
     return (
-        f"inline uint pack_{element.short_name}x2(float2 v) {{ uint bits; {pack} return bits; }}\n"
-        f"inline float2 unpack_{element.short_name}x2(uint bits) {{ {unpack} }}\n"
-        f"{source.include(__file__, 'packed_vectors.cl')}DEFINE_PACKED_VECTORS({element.short_name})\n"
-    )
+        f"inline uint pack_{name}x2(float2 v) {{ uint bits; {pack} return bits; }}\n"
+        f"inline float2 unpack_{name}x2(uint bits) {{ {unpack} }}\n"
+        f"{source.include(__file__, 'packed_vectors.cl')}DEFINE_PACKED_VECTORS({name})\n"
+    ) + scalar * (in_ptx and element.conversions.header is not None)
 
 
 def float_types(dtype: DType) -> str:
     """Defines `data_t` (stored), `acc_t` and `acc2` to `acc16` (computed), and loads and stores between them.
 
     `load(p)`, `store(value, p)` and their forms `load2` to `store16` need only an element's alignment.
+    IS_BFLOAT16 is defined for that type.
     """
     summed = accumulator_type(dtype)
     lines = [
@@ -102,6 +113,7 @@ def float_types(dtype: DType) -> str:
         f"#define store(v, p) {store(dtype, 'v', 'p')}",
         "#define load1 load",
         "#define store1 store",
+        *["#define IS_BFLOAT16"] * is_bfloat16(dtype),
     ]
     for width in WIDTHS:
         lines += [

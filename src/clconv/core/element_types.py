@@ -1,7 +1,8 @@
 """The types that an array's elements may have, with one record for each. `access.py` turns them into OpenCL C."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,8 @@ class Conversions:
     """How a 16-bit float that OpenCL C cannot compute in is widened to `float`, and rounded from it."""
 
     #: An expression for `{n}` elements at `{pointer}`, which is moved on by `{index}` such vectors. `{n}` is empty
-    #: for one element. Only an element's alignment may be assumed.
+    #: for one element, and so is `{xn}`, which is otherwise "x4" and the like. Only an element's alignment may be
+    #: assumed.
     load: str
     #: An expression that rounds `{value}` to nearest even, and writes its `{n}` elements to `{pointer}`.
     store: str
@@ -25,6 +27,9 @@ class Conversions:
     pack_in_ptx: str
     #: PTX that widens the low and the high half of the word %2 into the floats %0 and %1.
     unpack_in_ptx: str
+    #: The file that defines what `load` and `store` call, if OpenCL C does not. Its `narrow_` function for one element
+    #: gives way to `pack_in_ptx` where that can run.
+    header: str | None = None
 
 
 @dataclass(frozen=True)
@@ -94,15 +99,63 @@ _RECORDS = (
     ElementType(FLOAT64, "double", "f64", computed=FLOAT64, accumulator=FLOAT64, tolerance=1e-12),
 )
 
-#: Every type that a tensor can hold, by its dtype in the host's byte order.
-ELEMENT_TYPES = {record.dtype: record for record in _RECORDS}
-#: The floats that are stored in 16 bits and computed as float32.
-STORAGE_ONLY = tuple(record.dtype for record in _RECORDS if record.is_storage_only)
+#: The names of all the types that a tensor can hold.
+TYPE_NAMES = (*(record.dtype.name for record in _RECORDS), "bfloat16")
+
+
+@cache
+def _bfloat16() -> ElementType:
+    import ml_dtypes  # which can take half a second, so only those who use the type wait for it
+
+    conversions = Conversions(
+        load="vload_bf16{xn}({index}, {pointer})",
+        store="vstore_bf16{xn}({value}, 0, {pointer})",
+        pack_in_ptx="cvt.rn.bf16x2.f32 %0, %1, %2;",
+        unpack_in_ptx="shl.b32 %0, %2, 16; and.b32 %1, %2, 0xFFFF0000;",
+        header="bfloat16.cl",
+    )
+    dtype = np.dtype(ml_dtypes.bfloat16)
+    return ElementType(
+        dtype, "ushort", "bf16", FLOAT32, tolerance=4e-3, finfo=ml_dtypes.finfo, conversions=conversions
+    )
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16" and dtype.type is _bfloat16().dtype.type
+
+
+def dtype_named(name: Any) -> DType:
+    """`np.dtype(name)`, which knows the name "bfloat16" only once ml_dtypes has been imported."""
+    return _bfloat16().dtype if isinstance(name, str) and name == "bfloat16" else np.dtype(name)
+
+
+class _Records(dict[DType, ElementType]):
+    def __missing__(self, dtype: DType) -> ElementType:
+        if not (is_bfloat16(dtype) and dtype.isnative):
+            raise KeyError(dtype)
+        return self.setdefault(dtype, _bfloat16())
+
+
+class _StorageOnly:
+    def __contains__(self, dtype: DType) -> bool:
+        return dtype.type is np.float16 or (dtype.kind == "V" and is_bfloat16(dtype))
+
+
+#: The record of each type, by its dtype in the host's byte order. bfloat16 joins when it is first looked up, so go
+#: through `TYPE_NAMES` to list them.
+ELEMENT_TYPES = _Records({record.dtype: record for record in _RECORDS})
+#: The floats that are stored in 16 bits and computed as float32. It answers only `in`.
+STORAGE_ONLY = _StorageOnly()
 
 
 def is_float(dtype: DType) -> bool:
     """Ask this, and not for the kind: NumPy's is "V" for the floats that other packages define."""
     return dtype.kind == "f" or dtype in STORAGE_ONLY
+
+
+def storage_only_among(dtypes: Iterable[DType]) -> list[DType]:
+    """Once each, in a fixed order."""
+    return sorted((dtype for dtype in set(dtypes) if dtype in STORAGE_ONLY), key=str, reverse=True)
 
 
 def finfo(dtype: DType) -> "np.finfo[Any]":

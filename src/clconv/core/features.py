@@ -1,6 +1,6 @@
 """The names of the optional things that a device can do."""
 
-#: The float16 matrix units that share one main loop (`ops/common/matrix/main_loop.cl`).
+#: The matrix units for 16-bit floats that share one main loop (`ops/common/matrix/main_loop.cl`).
 UNIT_FEATURES = {
     "wmma_gfx11": "WMMA on AMD's RDNA 3",
     "wmma_gfx12": "WMMA on AMD's RDNA 4",

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.element_types import is_float
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType, Shape, ceil_div
 from ..runtime.call import overlaps
@@ -42,9 +43,7 @@ def element_limit(what: Filter, array: Any, result: DType, out: Any, device: Dev
     """The most elements that one call should take."""
     capabilities = capabilities_of(device)
     # An integer box may sum in 64 bits.
-    acc_bytes = (
-        4 if array.dtype.kind == result.kind == "f" and max(array.dtype.itemsize, result.itemsize) < 8 else 8
-    )
+    acc_bytes = 4 if all(is_float(dtype) and dtype.itemsize < 8 for dtype in (array.dtype, result)) else 8
     limit = min(capabilities.max_buffer, device.memory // (what.working_arrays + 2)) // acc_bytes
     if capabilities.kind == "gpu":
         limit = min(limit, int(_LAUNCH_SECONDS * _EFFICIENCY * capabilities.fma_rate / max(what.work, 1)))

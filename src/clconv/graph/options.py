@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY
+from ..core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY, dtype_named
 from ..core.errors import ArgumentError
 from ..core.layout import CHANNELS_LAST, Array, DType, Shape
 from ..core.precision import precision_named
@@ -36,12 +36,11 @@ class Options(_Fields):
     @classmethod
     def checked(cls, device: DeviceSpec = None, dtype: Any = None, precision: Any = "highest") -> "Options":
         try:
-            wanted = FLOAT32 if dtype is None else np.dtype(dtype)
+            wanted = FLOAT32 if dtype is None else dtype_named(dtype)
         except (TypeError, ValueError, SyntaxError):
             wanted = np.dtype(object)
-        if wanted not in (FLOAT32, *STORAGE_ONLY):
-            names = " or ".join(repr(known.name) for known in (FLOAT32, *STORAGE_ONLY))
-            raise ArgumentError(f"dtype must be {names}, not {dtype!r}")
+        if wanted != FLOAT32 and not (wanted in STORAGE_ONLY and wanted.isnative):
+            raise ArgumentError(f"dtype must be 'float32', 'float16' or 'bfloat16', not {dtype!r}")
         allowed = precision_named(precision)
         return cls(find_device(device), wanted, *allowed)
 

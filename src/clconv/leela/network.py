@@ -46,7 +46,7 @@ class Network:
     ) -> "Network":  # fmt: skip
         """Reads Leela Zero's weights (version 1 or 2, plain or gzipped), or the earlier engine's `.npz`.
 
-        `dtype="float16"` computes in half precision. `precision="exact"` allows only plain sums, and `"high"`
+        `dtype` may be "float16" or "bfloat16". `precision="exact"` allows only plain sums, and `"high"`
         allows TF32.
         """
         options = Options.checked(device, dtype, precision)

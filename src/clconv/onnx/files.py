@@ -9,14 +9,16 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from ..core.element_types import ELEMENT_TYPES
+from ..core.element_types import TYPE_NAMES, dtype_named
 from ..core.errors import ArgumentTypeError, Error
 from ..core.layout import Array, DType
 
 #: Protocol buffers end here. Larger models keep their weights in other files.
 _MAX_BYTES = 2**31
 #: ONNX's numbers for the types that a tensor can hold.
-TYPES: dict[int, DType] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in ELEMENT_TYPES}
+TYPES: dict[int, DType] = {
+    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in map(dtype_named, TYPE_NAMES)
+}
 
 
 class ModelError(Error, ValueError):

@@ -34,7 +34,7 @@ class InferenceSession:
     `path_or_bytes` is a file's path, or its contents. Weights that were added to `sess_options` replace the
     model's. Its other settings, `providers` and `provider_options` are accepted and ignored.
 
-    `dtype="float16"` runs a float32 model in half precision, and its inputs and outputs stay float32.
+    `dtype="float16"` or `"bfloat16"` runs a float32 model in that type, and its inputs and outputs stay float32.
     `precision="exact"` allows only plain sums and folds nothing into weights, and `"high"` allows TF32.
 
     A model with unsupported parts raises here, and the message names them all. Kernels are compiled by the first

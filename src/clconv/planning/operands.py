@@ -48,7 +48,7 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
     (low, high), itemsize = drawn.extent, layout.dtype.itemsize
     values = _values(high - low, layout.dtype, scale, rng)
     strides = [stride * itemsize for stride in drawn.strides]
-    host: Array = np.ndarray(layout.shape, layout.dtype, values.data, -low * itemsize, strides)
+    host: Array = np.ndarray(layout.shape, layout.dtype, values.view(np.uint8).data, -low * itemsize, strides)
 
     tensor = within_poison(layout, device)
     shape = _unbroadcast(layout)

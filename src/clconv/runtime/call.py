@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.element_types import FLOAT64, STORAGE_ONLY
+from ..core.element_types import FLOAT64, STORAGE_ONLY, dtype_named
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array, DType, Layout, Shape
 from .device import DeviceSpec, device_of_queue
@@ -30,11 +30,23 @@ def as_array(name: str, value: Any) -> Tensor | Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
+        if (shared := torch_bfloat16_array(value)) is not None:
+            return shared
         raise ArgumentTypeError(f"{name} must be an array, but NumPy cannot read it: {error}") from None
     if (array.dtype.kind not in "buif" and array.dtype not in STORAGE_ONLY) or array.dtype.itemsize > 8:
         what = "None" if value is None else f"{type(value).__name__} of {array.dtype}"
         raise ArgumentTypeError(f"{name} must be an array of real numbers, not {what}")
     return array
+
+
+def torch_bfloat16_array(value: Any) -> Array | None:
+    """An array over a PyTorch tensor's memory, if only its type, bfloat16, keeps NumPy from reading it."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor) or value.dtype != torch.bfloat16:
+        return None
+    if value.requires_grad or value.device.type != "cpu" or value.layout != torch.strided:
+        return None
+    return np.asarray(value.resolve_neg().view(torch.int16)).view(dtype_named("bfloat16"))
 
 
 def asarray(array: Any, dtype: DTypeLike | None = None, *, device: DeviceSpec = None) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 from ..core import access, source
 from ..core.capabilities import Capabilities
 from ..core.comparison import Expected
-from ..core.element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, c_name, is_float
+from ..core.element_types import ELEMENT_TYPES, FLOAT32, FLOAT64, STORAGE_ONLY, c_name, is_bfloat16, is_float
 from ..core.errors import UnsupportedError
 from ..core.layout import DType, Layout, ceil_div
 from ..core.lower_limits import limits_for_plain_work
@@ -86,6 +86,9 @@ def _conversion(origin: DType, target: DType, device: Capabilities) -> str:
         raise UnsupportedError(f"this device has no float64, so it cannot convert {origin} to {target}")
     if target == np.bool_:
         value = "(v) != 0"
+    elif is_bfloat16(target) and origin.itemsize >= 4 and origin != FLOAT32:
+        # Rounding to odd on the way to float keeps the second rounding from seeing a false tie.
+        value = "as_float(as_uint(convert_float_rtz(v)) | ((source_t)convert_float_rtz(v) != (v)))"
     elif target in STORAGE_ONLY:  # a double is rounded only once
         value = "(v)" if origin == FLOAT64 else "(float)(v)"
     else:

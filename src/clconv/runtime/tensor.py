@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.element_types import ELEMENT_TYPES
+from ..core.element_types import ELEMENT_TYPES, TYPE_NAMES, dtype_named, is_bfloat16
 from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from .copy import first_copy
@@ -154,12 +154,15 @@ class Tensor:
 def element_type(dtype: Any) -> DType:
     """`dtype` in the host's byte order, if a tensor can hold it."""
     try:
-        found: DType = np.dtype(dtype)
+        found = dtype if isinstance(dtype, np.dtype) else dtype_named(dtype)
     except (TypeError, ValueError, SyntaxError):
         raise ArgumentTypeError(f"{dtype!r} is not a NumPy type") from None
     if found not in _NATIVE_TYPES:
-        names = ", ".join(map(str, ELEMENT_TYPES))
-        raise ArgumentTypeError(f"arrays of {found} are not supported; use one of {names}")
+        if not is_bfloat16(found):
+            raise ArgumentTypeError(
+                f"arrays of {found} are not supported; use one of {', '.join(TYPE_NAMES)}"
+            )
+        _NATIVE_TYPES[found] = dtype_named("bfloat16")
     return _NATIVE_TYPES[found]
 
 

@@ -5,6 +5,7 @@ They are gathered again on each call. If they equal those of an earlier call, it
 
 from collections.abc import Hashable, Iterator
 from enum import Enum
+from functools import cache
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ import torch
 from torch import nn
 from torch.nn.modules import module as module_globals
 
+from ..core.element_types import TYPE_NAMES, dtype_named
 from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.layout import DType
 from .errors import cannot_capture
 
 _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, torch.dtype, torch.device})
@@ -23,10 +26,13 @@ _BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 #: How far a snapshot follows containers and objects.
 _DEPTH = 4
 
-NUMPY_TYPES = {
-    getattr(torch, name): np.dtype(name)
-    for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-}
+#: The types that clconv can hold.
+TYPES = frozenset(getattr(torch, name) for name in TYPE_NAMES) - {torch.uint16, torch.uint32, torch.uint64}
+
+
+@cache
+def numpy_type(dtype: torch.dtype) -> DType:
+    return dtype_named(str(dtype).removeprefix("torch."))
 
 
 class _Identity:
@@ -156,7 +162,7 @@ def check_tensor(name: str, tensor: torch.Tensor) -> None:
             f"{name} is a {tensor.layout} tensor on {tensor.device}; keep the module and its inputs as dense CPU "
             "tensors, and choose the OpenCL device with accelerate(module, device=...)"
         )
-    if tensor.dtype not in NUMPY_TYPES:
+    if tensor.dtype not in TYPES:
         raise ArgumentTypeError(
             f"{name} has type {tensor.dtype}, which clconv cannot hold; use float32, with "
             "accelerate(module, dtype='float16') for mixed precision"

@@ -34,6 +34,7 @@ def accelerate(
 
     Args:
         dtype: "float16" gives mixed precision over float32 parameters; use it with `torch.amp.GradScaler("cpu")`.
+            So does "bfloat16", which has float32's range and needs no scaler.
         precision: "exact" allows only plain sums and folds nothing into weights; "high" lets float32 be
             multiplied as TF32.
     """
@@ -73,7 +74,7 @@ class Accelerated(nn.Module):
         """The programs for this call, and its tensors."""
         if torch.is_autocast_enabled("cpu"):
             raise ArgumentError(
-                "an accelerated module cannot run under autocast; use accelerate(dtype='float16')"
+                "an accelerated module cannot run under autocast; use accelerate(dtype='bfloat16') or 'float16'"
             )
         check_process(self._options.device)  # after a fork, the lock may be held for ever
         with LOCK:

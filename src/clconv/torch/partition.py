@@ -16,9 +16,9 @@ from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
 from .capture import Captured, origin
-from .guards import NUMPY_TYPES
+from .guards import numpy_type
 from .rules import RANDOM, VIEWS, name_of
-from .transfers import OutputPacking, order_in_memory
+from .transfers import OutputPacking, array_of, order_in_memory
 from .translation import check_supported, inputs_of, needed_for, translate
 
 _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
@@ -70,7 +70,7 @@ class Partition:
         self._types = [
             run_type
             if run_type != FLOAT32 and _is_only_multiplied(node, used, forward, self._learned)
-            else NUMPY_TYPES[tensor.dtype]
+            else numpy_type(tensor.dtype)
             for node, tensor in zip(captured.primals, tensors, strict=True)
         ]
         self.read = [index for index, node in enumerate(captured.primals) if node in used]
@@ -169,7 +169,7 @@ class Partition:
 
 def _shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
     example = node.meta["val"]
-    return tuple(example.shape), NUMPY_TYPES[example.dtype]
+    return tuple(example.shape), numpy_type(example.dtype)
 
 
 def _increment(update: fx.Node, primal: fx.Node) -> int:
@@ -208,7 +208,7 @@ def _holds_learned_weights(tensor: torch.Tensor) -> bool:
     Only a parameter counts: a buffer or an argument may hold a designed filter in a later call.
     """
     is_weight = isinstance(tensor, torch.nn.Parameter) and tensor.ndim > 1 and tensor.is_floating_point()
-    return is_weight and is_learned(tensor.detach().numpy())
+    return is_weight and is_learned(array_of(tensor))
 
 
 def _is_only_multiplied(

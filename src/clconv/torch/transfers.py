@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from ..core.layout import Layout, Shape, memory_order, round_up
+from ..core.element_types import is_bfloat16
+from ..core.layout import Array, Layout, Shape, memory_order, round_up
 from ..graph import Graph, Value
+from ..runtime.call import torch_bfloat16_array
 from ..runtime.device import Device, capabilities_of, shares_host_memory
 from ..runtime.tensor import Tensor, reinterpret
 from ..runtime.transfer_scope import TransferScope
@@ -18,6 +20,19 @@ _SMALL_BYTES = 2**16
 _ALIGNMENT = 256
 _MOST_STAGED_BYTES = 2**28
 _thread = threading.local()
+
+
+def array_of(tensor: torch.Tensor) -> Array:
+    """An array over the tensor's own memory."""
+    plain = tensor.detach()
+    shared = torch_bfloat16_array(plain)
+    return plain.numpy() if shared is None else shared
+
+
+def tensor_of(array: Array) -> torch.Tensor:
+    if is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def order_in_memory(tensor: torch.Tensor) -> Shape:
@@ -31,7 +46,7 @@ def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Dev
         scope = TransferScope(device)
         for index, (tensor, layout) in enumerate(zip(tensors, layouts, strict=True)):
             if isinstance(tensor, torch.nn.Parameter) and layout.nbytes > _SMALL_BYTES:
-                sent[index] = scope.send(tensor.detach().numpy(), layout.dtype)
+                sent[index] = scope.send(array_of(tensor), layout.dtype)
     for batch in _batches({i: layout for i, layout in enumerate(layouts) if i not in sent}, device):
         sent |= _send_together(batch, tensors, device)
     return [sent[index] for index in range(len(tensors))]
@@ -113,7 +128,7 @@ class OutputPacking:
             for index in pack:
                 size = int(np.prod(self._shapes[index]))
                 array = flat[start : (start := start + size)].reshape(self._shapes[index])
-                tensor = torch.from_numpy(array.transpose(np.argsort(self._orders[index])))
+                tensor = tensor_of(array.transpose(np.argsort(self._orders[index])))
                 # Memory of its own keeps a small tensor from holding on to its neighbours.
                 received[index] = tensor.clone() if len(pack) > 1 else tensor
         return [received[index] for index in range(len(received))]

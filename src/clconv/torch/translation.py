@@ -10,8 +10,9 @@ from torch import fx
 from ..core.errors import UnsupportedError
 from ..graph import Graph, Value
 from .errors import cannot_capture
-from .guards import NUMPY_TYPES
+from .guards import TYPES
 from .rules import RULES, Site, name_of
+from .transfers import array_of
 
 #: These read only the shape and the type of their tensor.
 _SHAPE_ONLY = frozenset(
@@ -53,9 +54,7 @@ def translate(
         if node in values:
             continue
         if node.op == "get_attr":
-            values[node] = g.constant(
-                getattr(node.graph.owning_module, str(node.target)).detach().numpy().copy()
-            )
+            values[node] = g.constant(array_of(getattr(node.graph.owning_module, str(node.target))).copy())
             continue
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
         if node.target is operator.getitem:
@@ -71,7 +70,7 @@ def translate(
 
 def _applied(site: Site, args: Any, kwargs: Any) -> Any:
     expected = site.node.meta["val"]
-    if isinstance(expected, torch.Tensor) and expected.dtype not in NUMPY_TYPES:
+    if isinstance(expected, torch.Tensor) and expected.dtype not in TYPES:
         raise UnsupportedError(f"in {expected.dtype}")
     result = RULES[name_of(site.node.target)](site, *args, **kwargs)
     if not isinstance(expected, torch.Tensor):

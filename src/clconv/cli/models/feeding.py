@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.element_types import dtype_named, is_float
 from ...core.errors import ArgumentError, FileError, MissingExtraError
 from ...core.layout import Array, DType
 from ...onnx import NodeArg
@@ -51,7 +52,7 @@ def assign(inputs: list[NodeArg], arguments: list[str]) -> list[dict[str, Path]]
 
 def read(path: Path, wanted: NodeArg, preparation: Preparation) -> Array:
     name = wanted.type.removeprefix("tensor(").removesuffix(")")
-    dtype = np.dtype({"float": "float32"}.get(name, name))
+    dtype = dtype_named({"float": "float32"}.get(name, name))
     try:
         if formats.by_content(path) is formats.NPY:
             return _array(path, wanted, dtype)
@@ -69,7 +70,7 @@ def _array(path: Path, wanted: NodeArg, dtype: DType) -> Array:
         raise FileError(f"it holds {array.dtype}, not numbers")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, copy=False)
-    if dtype.kind != "f" and not np.array_equal(converted, array):
+    if not is_float(dtype) and not np.array_equal(converted, array):
         raise ArgumentError(f"its values do not fit the {dtype} that the input {wanted.name!r} takes")
     return converted[None] if array.ndim + 1 == len(wanted.shape) else converted
 
@@ -116,8 +117,10 @@ def _picture(path: Path, wanted: NodeArg, dtype: DType, preparation: Preparation
     mean, deviation = (
         np.array(terms, np.float32)[order] for terms in (preparation.mean, preparation.deviation)
     )
-    values = (pixels * (preparation.white or (1 if dtype.kind in "fb" else 255)) - mean) / deviation
-    if dtype.kind != "f":
+    values = (
+        pixels * (preparation.white or (1 if is_float(dtype) or dtype.kind == "b" else 255)) - mean
+    ) / deviation
+    if not is_float(dtype):
         low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         values = np.clip(np.rint(values), low, high)
     laid_out: Array = np.moveaxis(values.astype(dtype), -1, axis)

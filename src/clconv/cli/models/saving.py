@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...core.element_types import is_bfloat16
 from ...core.errors import ArgumentError
 from ...core.layout import Array
 from ...pictures import formats
@@ -58,6 +59,8 @@ def _file_names(names: Sequence[str]) -> list[str]:
 
 
 def write(arrays: dict[str, Array], place: dict[str, Path], preparation: Preparation) -> None:
+    # NumPy's files cannot name bfloat16, and float32 holds it exactly.
+    arrays = {name: x.astype(np.float32) if is_bfloat16(x.dtype) else x for name, x in arrays.items()}
     for name, path in place.items():
         if (format := formats.by_suffix(path)) is None:
             _write_archive(arrays, path)

@@ -128,7 +128,8 @@ class Nodes:
         numbers = [x for x in arguments if type(x) in (bool, int, float)]
         types = [self.constant(x).dtype for x in arguments if type(x) not in (bool, int, float)]
         if reals := [dtype for dtype in types if is_float(dtype)]:
-            return np.result_type(*reals)
+            # float16 and bfloat16 each hold numbers that the other cannot.
+            return reals[0] if len(set(reals)) == 1 else max(FLOAT32, *reals, key=lambda t: t.itemsize)
         return FLOAT32 if any(type(x) is float for x in numbers) else np.result_type(*types, *numbers)
 
     def _value(self, shape: Shape, dtype: DType, constant: Constant | None = None) -> Value:
@@ -137,5 +138,5 @@ class Nodes:
     def _real(self, x: Like, what: str) -> Value:
         value = self.constant(x)
         if not is_float(value.dtype):
-            raise UnsupportedError(f"{what} takes float16, float32 or float64, not {value.dtype}")
+            raise UnsupportedError(f"{what} takes floats, not {value.dtype}")
         return value

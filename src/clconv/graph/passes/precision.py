@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
+from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float, storage_only_among
 from ...core.layout import DType
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE
 from ..builder import Graph
@@ -87,7 +87,8 @@ def widen_statistics(graph: Graph) -> bool:
     They are the results of sums, what is computed from those at no larger size, and squares that are only summed.
     Products, step functions and outputs still get the declared type. It returns whether there were any.
     """
-    were_widened = [_widen_statistics(graph, narrow) for narrow in STORAGE_ONLY]
+    present = storage_only_among(value.dtype for node in graph.nodes for value in node.outputs.values())
+    were_widened = [_widen_statistics(graph, narrow) for narrow in present]
     return any(were_widened)
 
 

@@ -149,7 +149,10 @@ class Nodata(Algorithm[NodataProblem, Run]):
             *map(Operand, operands),
             *longs(problem.input.size),
             # The kernel holds 16-bit floats and bool as unsigned integers.
-            *(one.view(f"u{given.itemsize}") if given in (*STORAGE_ONLY, bool) else one for one in scalars),
+            *(
+                one.view(f"u{given.itemsize}") if given in STORAGE_ONLY or given.kind == "b" else one
+                for one in scalars
+            ),
             *([acc_type.type(problem.nodata)] if problem.is_mean else []),
         )
         groups = ceil_div(problem.input.size, parameters.run * parameters.threads)

@@ -1,4 +1,4 @@
-// Batched GEMM in float16, y = a b, on the shared main loop. A work-group owns one tile of one product.
+// Batched GEMM in 16 bits, y = a b, on the shared main loop. A work-group owns one tile of one product.
 //
 // Expects the definitions of `vector_source`, and main_loop.cl in front; A_IS_WIDE and B_IS_WIDE, whether an operand's
 // chunks are whole, contiguous and aligned; OUTPUT_LANES, the elements that one access to y may move; and

@@ -1,4 +1,4 @@
-"""Stacks of float16 matrix products on the shared main loop. All sizes are kernel arguments."""
+"""Stacks of 16-bit matrix products on the shared main loop. All sizes are kernel arguments."""
 
 import math
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 from ...core import access
 from ...core.capabilities import Capabilities
-from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY, c_name, suffix
+from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY, c_name, storage_only_among, suffix
 from ...core.layout import DType
 from ..common.vectors import has_ampere_ptx
 
@@ -61,7 +61,7 @@ def rounding_function(dtype: DType, width: int) -> str:
 def prelude(dtypes: set[DType], width: int, device: Capabilities) -> str:
     """What the loads and stores of these types need, and each `rounding_function` for one lane and for `width`."""
     text = access.extensions(*dtypes)
-    for dtype in (dtype for dtype in STORAGE_ONLY if dtype in dtypes):
+    for dtype in storage_only_among(dtypes):
         if device.kind == "gpu":
             text += access.packing_source(dtype, in_ptx=has_ampere_ptx(device))
         for n in sorted({1, width}):

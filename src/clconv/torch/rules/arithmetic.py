@@ -15,7 +15,7 @@ from ...core.errors import UnsupportedError
 from ...core.layout import DType
 from ...graph import Value
 from ...ops.pointwise.functions import Function
-from ..guards import NUMPY_TYPES
+from ..guards import numpy_type
 from .registry import RULES, Site, converted, rule
 
 _SAME_NAME = (
@@ -61,7 +61,7 @@ def _apply(name: str, site: Site, *arguments: Any) -> Value:
 def _test(name: str, site: Site, *arguments: Any) -> Value:
     """PyTorch compares in the arguments' common type, even where that wraps a number round or rounds it."""
     examples: Any = fx.node.map_arg(site.node.args, lambda node: node.meta["val"])
-    dtype = NUMPY_TYPES[torch.result_type(examples[0], examples[-1])]
+    dtype = numpy_type(torch.result_type(examples[0], examples[-1]))
     return site.g.apply(name, *(converted(site.g, x, dtype) for x in arguments))
 
 

@@ -8,7 +8,7 @@ from torch import fx
 
 from ...core.layout import DType, Shape
 from ...graph import Graph, Value
-from ..guards import NUMPY_TYPES
+from ..guards import numpy_type
 
 #: It takes a `Site`, and then the operator's own arguments with a `Value` for each tensor.
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -37,7 +37,7 @@ class Site(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return NUMPY_TYPES[self._example.dtype]
+        return numpy_type(self._example.dtype)
 
 
 def converted(g: Graph, x: Any, dtype: DType) -> Value:

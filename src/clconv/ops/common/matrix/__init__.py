@@ -76,8 +76,8 @@ def wgmma_function(
     assert n <= WGMMA.max_n
     head = f"inline void {name}(float *acc, const uint *a, ulong descriptor)"
     if is_emulated(device):
-        assert (operand_type, transposes_b) == ("f16", True), "no other form is emulated"
-        return f"{head} {{ emulate_transposed_wgmma(acc, a, descriptor, {n}); }}\n"
+        assert transposes_b, "no other form is emulated"
+        return f"{head} {{ emulate_transposed_wgmma(acc, a, descriptor, {n}, {operand_type.upper()}); }}\n"
     count, shape = WGMMA.accumulators(WGMMA.m, n), f"m{WGMMA.m}n{n}k{WGMMA.k(operand_type)}"
     # Accumulate, keep A's sign, keep B's sign; 16-bit types also say whether B is transposed.
     flags = "1, 1, 1" if operand_type == "tf32" else f"1, 1, 1, {transposes_b:d}"

@@ -12,11 +12,13 @@
 #define intel_sub_group_block_read_us8(p) BLOCK_READ(ushort, p)
 
 // Word `row` of `a` holds the lane's part of that row of A: two halves with 8 lanes, and one with 16.
-OUT_OF_LINE float8 intel_product(uint8 a, uint8 b, float8 sums) {
+OUT_OF_LINE float8 intel_product(uint8 a, uint8 b, float8 sums, int type) {
     const uint per_lane = 16 / EMULATED_LANES;
     for (uint row = 0; row < 8; row++)
         for (uint k = 0; k < 16; k++)
-            ((float *)&sums)[row] += half_in_lane((uint *)&a + row, k / per_lane, k % per_lane) * vload_half(k, (half *)&b);
+            ((float *)&sums)[row] += half_in_lane((uint *)&a + row, k / per_lane, k % per_lane, type)
+                                   * element_of(((uint *)&b)[k / 2], k % 2, type);
     return sums;
 }
-#define intel_sub_group_f16_f16_matrix_mad_k16(a, b, c) intel_product(as_uint8(convert_int8(a)), as_uint8(b), c)
+#define intel_sub_group_f16_f16_matrix_mad_k16(a, b, c) intel_product(as_uint8(convert_int8(a)), as_uint8(b), c, F16)
+#define intel_sub_group_bf16_bf16_matrix_mad_k16(a, b, c) intel_product(as_uint8(convert_int8(a)), as_uint8(b), c, BF16)

@@ -56,14 +56,6 @@ inline uint round_to_tf32(float x) { return isnan(x) ? as_uint(x) : as_uint(x) +
 inline uint round_to_bfloat16(float x) { return isnan(x) ? 0x7FFF : as_uint(x) + 0x7FFF + (as_uint(x) >> 16 & 1) >> 16; }
 inline uint pack_bfloat16(float low, float high) { return round_to_bfloat16(low) | round_to_bfloat16(high) << 16; }
 
-enum { F16, BF16, TF32, S8, U8 };
-
-// The i-th element of a word. A float holds each, and any sum of 32 products of bytes, exactly.
-inline float element_of(uint word, uint i, int type) {
-    return type == F16 ? vload_half(i, (const half *)&word) : type == BF16 ? as_float(word >> 16 * i << 16)
-         : type == TF32 ? as_float(word & 0xFFFFE000) : type == S8 ? (char)(word >> 8 * i) : (uchar)(word >> 8 * i);
-}
-
 // Word w of a row of A, or of a column of B, lies in lane `4 * (row % 8) + w % 4`. It is `low` there for w < 4.
 inline uint word_of(uint low, uint high, uint row, uint w) { return sub_group_shuffle(w < 4 ? low : high, row * 4 + w % 4); }
 
@@ -86,6 +78,10 @@ inline void mma_f16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) {
     const uint padded[4] = {upper_rows, lower_rows, 0, 0};
     mma_f16(acc, padded, b, 0);
 }
+inline void mma_bf16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) {
+    const uint padded[4] = {upper_rows, lower_rows, 0, 0};
+    mma_bf16(acc, padded, b, 0);
+}
 
 inline void mma_bytes(uint *acc, const uint *a, uint b0, uint b1, bool is_signed) {
     ROLLED for (uint i = 0; i < 4; i++) acc[i] += (int)row_times_column(a[i / 2], a[i / 2 + 2], b0, b1, i % 2, is_signed ? S8 : U8);
@@ -106,17 +102,17 @@ inline void wgmma_commit() {}
 
 // The lane's row of A times column n of B, which holds halves and has N contiguous. The swizzle counts from B's start,
 // since a CPU's driver does not align local arrays to 1024 bytes as the hardware needs.
-OUT_OF_LINE float row_times_stored_column(uint a_low, uint a_high, ulong descriptor, uint n) {
-    const local half *start = (const local half *)(size_t)(descriptor << 16 >> 12);
+OUT_OF_LINE float row_times_stored_column(uint a_low, uint a_high, ulong descriptor, uint n, int type) {
+    const local ushort *start = (const local ushort *)(size_t)(descriptor << 16 >> 12);
     const uint column = n / 64 * (descriptor >> 48 << 4) + n % 64 * 2;
     float sum = 0;
     for (uint k = 0; k < 16; k++) {
         const uint at = column + k * 128, swizzled = at ^ (at >> 3 & 0x70);
-        sum += element_of(word_of(a_low, a_high, LANE / 4, k / 2), k % 2, F16) * vload_half(swizzled / 2, start);
+        sum += element_of(word_of(a_low, a_high, LANE / 4, k / 2), k % 2, type) * element_of(start[swizzled / 2], 0, type);
     }
     return sum;
 }
-inline void emulate_transposed_wgmma(float *acc, const uint *a, ulong descriptor, uint n) {
+inline void emulate_transposed_wgmma(float *acc, const uint *a, ulong descriptor, uint n, int type) {
     ROLLED for (uint i = 0; i < n / 2; i++)
-        acc[i] += row_times_stored_column(a[i / 2 % 2], a[i / 2 % 2 + 2], descriptor, i / 4 * 8 + LANE % 4 * 2 + i % 2);
+        acc[i] += row_times_stored_column(a[i / 2 % 2], a[i / 2 % 2 + 2], descriptor, i / 4 * 8 + LANE % 4 * 2 + i % 2, type);
 }

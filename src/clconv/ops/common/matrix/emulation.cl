@@ -15,8 +15,15 @@
 #define UNROLL ROLLED
 #define OUT_OF_LINE static __attribute__((noinline))
 
+enum { F16, BF16, TF32, S8, U8 };
+
+// The i-th element of a word. A float holds each, and any sum of 32 products of bytes, exactly.
+inline float element_of(uint word, uint i, int type) {
+    return type == F16 ? vload_half(i, (const half *)&word) : type == BF16 ? as_float(word >> 16 * i << 16)
+         : type == TF32 ? as_float(word & 0xFFFFE000) : type == S8 ? (char)(word >> 8 * i) : (uchar)(word >> 8 * i);
+}
+
 // Half number i of another lane's words. All lanes must ask for the same i.
-inline float half_in_lane(const uint *words, uint lane, uint i) {
-    const uint word = sub_group_shuffle(words[i / 2], lane);
-    return vload_half(i % 2, (const half *)&word);
+inline float half_in_lane(const uint *words, uint lane, uint i, int type) {
+    return element_of(sub_group_shuffle(words[i / 2], lane), i % 2, type);
 }

@@ -1,4 +1,4 @@
-// The main loop of a float16 matrix product, on any unit that keeps the contract of unit.cl.
+// The main loop of a matrix product in float16 or bfloat16, on any unit that keeps the contract of unit.cl.
 //
 // A work-group owns TILE_M x TILE_N accumulators, and each sub-group WARP_M x WARP_N of them. Local memory is
 // double-buffered and filled through registers, so it needs no asynchronous copy and one barrier for each step:

@@ -164,10 +164,10 @@ def loops(device: Capabilities, transposes: tuple[bool, bool] = (False, False)) 
 
 
 def refusal(device: Capabilities, dtype: DType, *, is_exact: bool, gemm_k: int = 0) -> str | None:
-    if unit_of(device) is None:
+    if (unit := unit_of(device)) is None:
         return "needs a GPU with matrix units or packed float16 dot products"
-    if dtype != FLOAT16:
-        return "takes only float16"
+    if not unit.takes(dtype, device):
+        return "takes only float16, and bfloat16 where the GPU's unit has it"
     if is_exact:  # no vendor promises that its unit adds whole numbers exactly
         return NOT_EXACT
     if not loops(device, (True, True)):

@@ -1,4 +1,5 @@
 // mma.sync.m16n8k8, the matrix unit of NVIDIA's Turing. fragments.cl gives its layout, and unit.cl the contract.
+// Its bfloat16 form needs Ampere.
 
 #pragma once
 #include "fragments.cl"
@@ -16,10 +17,17 @@
 #define UNIT_KERNEL
 
 #ifndef IS_EMULATED
-inline void mma_f16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(upper_rows), "r"(lower_rows), "r"(b));
-}
+#define MMA_K8(type) \
+    asm("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+        : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3]) : "r"(upper_rows), "r"(lower_rows), "r"(b))
+inline void mma_f16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) { MMA_K8("f16"); }
+inline void mma_bf16_k8(float *acc, uint upper_rows, uint lower_rows, uint b) { MMA_K8("bf16"); }
+#endif
+
+#ifdef IS_BFLOAT16
+#define mma_k8 mma_bf16_k8
+#else
+#define mma_k8 mma_f16_k8
 #endif
 
 inline uint chunk_at(uint row, uint chunk, uint rows) { return swizzled_chunk(row, chunk); }
@@ -34,5 +42,5 @@ inline void load_a(uint *to, const local uint4 *tile, uint rows, uint first, uin
     load_fragment(to + 4, LOCAL_ADDRESS(in_block(tile, first, row, own + 2)));
 }
 
-inline void multiply(float *acc, const uint *a, const uint *b, uint part) { mma_f16_k8(acc, a[2 * part], a[2 * part + 1], b[part]); }
+inline void multiply(float *acc, const uint *a, const uint *b, uint part) { mma_k8(acc, a[2 * part], a[2 * part + 1], b[part]); }
 inline uint unit_row(uint lane, uint i) { return acc_row(lane, acc_index(i, 0)); }

@@ -1,6 +1,6 @@
 // The contract between main_loop.cl and a matrix unit's file, and what follows from it for every unit.
 //
-// A sub-group multiplies a block of A (UNIT_M rows) by a block of B (UNIT_N columns), in float16 with float32 sums.
+// A sub-group multiplies a block of A (UNIT_M rows) by a block of B (UNIT_N columns), in 16 bits with float32 sums.
 // Both lie in local memory with K contiguous, so B's columns are stored as rows, and in chunks of eight halves.
 // A lane's share of a block is a fragment. Its accumulators are UNIT_ROWS rows of UNIT_COLUMNS neighbouring columns,
 // and the first of those columns is `lane % LANES_ACROSS * UNIT_COLUMNS`.
@@ -14,7 +14,7 @@
 //     multiply(acc, a, b, part)                      one instruction, on the part-th UNIT_K of the fragments
 //     unit_row(lane, i)                              the row of a lane's i-th UNIT_COLUMNS accumulators
 //
-// Expects TILE_K, the halves in a row: 32 or 64.
+// Expects TILE_K, the halves in a row: 32 or 64. They are float16, unless IS_BFLOAT16 is defined.
 
 #pragma once
 

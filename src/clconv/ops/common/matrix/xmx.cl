@@ -16,6 +16,12 @@
 // With half the hardware threads on a vector engine, each has 256 registers.
 #define UNIT_KERNEL __attribute__((intel_reqd_sub_group_size(LANES), annotate("num-thread-per-eu 4")))
 
+#ifdef IS_BFLOAT16
+#define XMX_PRODUCT intel_sub_group_bf16_bf16_matrix_mad_k16
+#else
+#define XMX_PRODUCT intel_sub_group_f16_f16_matrix_mad_k16
+#endif
+
 // A block read takes contiguous memory, so a tile lies in panels of UNIT_K.
 inline uint chunk_at(uint row, uint chunk, uint rows) { return (chunk / 2 * rows + row) * 2 + chunk % 2; }
 

@@ -11,5 +11,5 @@ inline void load_a(uint *to, const local uint4 *tile, uint rows, uint first, uin
 }
 
 inline void multiply(float *acc, const uint *a, const uint *b, uint part) {
-    vstore8(intel_sub_group_f16_f16_matrix_mad_k16(as_short8(vload4(0, a)), as_int8(vload8(0, b)), vload8(0, acc)), 0, acc);
+    vstore8(XMX_PRODUCT(as_short8(vload4(0, a)), as_int8(vload8(0, b)), vload8(0, acc)), 0, acc);
 }

@@ -1,4 +1,4 @@
-// The implicit GEMM of gemm.cl in float16, on the shared main loop. A is the im2col matrix, and B the packed weights.
+// The implicit GEMM of gemm.cl in 16 bits, on the shared main loop. A is the im2col matrix, and B the packed weights.
 //
 // Expects main_loop.cl in front.
 

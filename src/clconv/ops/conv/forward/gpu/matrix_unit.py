@@ -1,4 +1,4 @@
-"""The implicit GEMM in float16 on the shared main loop, for the matrix units of AMD, Intel and NVIDIA's Turing."""
+"""The implicit GEMM in 16 bits on the shared main loop, for the matrix units of AMD, Intel and NVIDIA's Turing."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -52,7 +52,7 @@ class Subgroup(Algorithm[ConvProblem, Block]):
         if not _lane_counts(device):
             return "needs groups of 16 work-items"
         if problem.dtype == FLOAT64:
-            return "takes float16 and float32"
+            return "does not take float64"
         if problem.gemm_k > _LONGEST_SUM:
             return f"sums at most {_LONGEST_SUM:,} products"
         if problem.stride[1] > _LONGEST_STRIDE:

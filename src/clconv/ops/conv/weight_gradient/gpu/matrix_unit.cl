@@ -1,4 +1,4 @@
-// The weight gradient in float16, on the shared main loop.
+// The weight gradient in 16 bits, on the shared main loop.
 //
 //     A: rows (r, s, c)  [ x[window + tap] ]  times  B: [ gradient ]  columns k,      summed over the pixels
 //

@@ -1,4 +1,4 @@
-"""The weight gradient in float16 on the shared main loop, for the matrix units of AMD, Intel and NVIDIA's Turing."""
+"""The weight gradient in 16 bits on the shared main loop, for the matrix units of AMD, Intel and NVIDIA's Turing."""
 
 from collections.abc import Iterator
 from functools import lru_cache

@@ -1,4 +1,5 @@
 // Multiplies for tensor_cores.cl by mma.sync: each warp loads the gradient's 16 pixels for itself.
+// Expects mma_operands, the unit's product for the data's type.
 
 #include "../../../common/matrix/fragments.cl"
 #include "../../../common/unroll.cl"
@@ -14,8 +15,8 @@ inline void multiply(float (*acc)[TILE_N / 2], uint (*a)[4], local_address_t gra
         uint b[4];
         load_fragment_transposed(b, gradients_at + (j / 4 * STEP + row) * 128 + (j % 4 * 2 + chunk ^ row % 8) * 16);
         UNROLL for (int block = 0; block < BLOCKS; block++) {
-            mma_f16(acc[block] + 2 * j * FRAGMENT_ACCS, a[block], b[0], b[1]);
-            mma_f16(acc[block] + (2 * j + 1) * FRAGMENT_ACCS, a[block], b[2], b[3]);
+            mma_operands(acc[block] + 2 * j * FRAGMENT_ACCS, a[block], b[0], b[1]);
+            mma_operands(acc[block] + (2 * j + 1) * FRAGMENT_ACCS, a[block], b[2], b[3]);
         }
     }
 }

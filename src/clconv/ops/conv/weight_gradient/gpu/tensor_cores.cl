@@ -1,4 +1,4 @@
-// The weight gradient in float16 on tensor cores.
+// The weight gradient in 16 bits on tensor cores.
 //
 //     columns (r, s, c)  [ x[window + tap] ]  times  [ gradient ]  channels k,      summed over the pixels
 //

@@ -1,4 +1,4 @@
-"""The weight gradient in float16 on NVIDIA's tensor cores, by `mma.sync` or by Hopper's `wgmma`."""
+"""The weight gradient in 16-bit floats on NVIDIA's tensor cores, by `mma.sync` or by Hopper's `wgmma`."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 from .....core import source
 from .....core.capabilities import Capabilities
-from .....core.element_types import FLOAT16
+from .....core.element_types import ELEMENT_TYPES, STORAGE_ONLY
 from .....core.layout import ceil_div
 from .....core.recipe import Recipe
 from ....common.gpu_costs import Counts
@@ -52,6 +52,10 @@ class _Schedule:
     @property
     def conv(self) -> ConvProblem:
         return self.chunked.conv
+
+    @property
+    def operand_type(self) -> str:
+        return ELEMENT_TYPES[self.conv.dtype].short_name
 
     @property
     def shared_taps(self) -> int:
@@ -101,7 +105,7 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
     def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
         if missing := self.unit.refusal(device):
             return missing
-        return None if problem.input.dtype == FLOAT16 else "takes only float16"
+        return None if problem.input.dtype in STORAGE_ONLY else "takes only float16 and bfloat16"
 
     def settings(self, problem: WeightGradientProblem, device: Capabilities) -> Iterator[Tile]:
         for form in forms(problem, 64):
@@ -181,7 +185,8 @@ class Mma(_TensorCores):
         return device.standard_local_bytes
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
-        return MMA.source(device, prefetch_bytes=_ROW_BYTES) + source.include(__file__, "mma.cl")
+        multiplies = source.defines(mma_operands=f"mma_{schedule.operand_type}")
+        return multiplies + MMA.source(device, prefetch_bytes=_ROW_BYTES) + source.include(__file__, "mma.cl")
 
 
 class Wgmma(_TensorCores):
@@ -198,7 +203,9 @@ class Wgmma(_TensorCores):
         return (
             source.defines(OCCUPANCY=occupancy)
             + WGMMA.source(device, prefetch_bytes=_ROW_BYTES)
-            + wgmma_function(device, "multiply_rows", schedule.tile.channels, "f16", transposes_b=True)
+            + wgmma_function(
+                device, "multiply_rows", schedule.tile.channels, schedule.operand_type, transposes_b=True
+            )
             + source.include(__file__, "wgmma.cl")
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .....core import access, source
 from .....core.capabilities import Capabilities
-from .....core.element_types import ELEMENT_TYPES, FLOAT32, STORAGE_ONLY, c_name
+from .....core.element_types import ELEMENT_TYPES, FLOAT32, STORAGE_ONLY, c_name, is_bfloat16
 from ....common.vectors import has_ampere_ptx
 from ... import elements
 from ..passes import float_refusal
@@ -74,6 +74,8 @@ def front(problem: PlaneProblem, device: Capabilities, *, as_denormals: bool = F
         output_bits=ELEMENT_TYPES[result].bits_name,
     )
     element = access.load(given, f"(const private {c_name(given)} *)&word", index="i")
+    if is_bfloat16(given):  # C's aliasing rules forbid reading the word through a pointer to ushort
+        element = "as_float((word) >> 16 * (i) << 16)"
     constants += f"#define load_from_word(word, i) {element}\n"
     if result in STORAGE_ONLY:
         store = access.store(result, "v", f"(private {c_name(result)} *)&bits")
