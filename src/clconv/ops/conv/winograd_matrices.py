@@ -20,9 +20,13 @@ _POINTS: dict[int, tuple[float, ...]] = {
     6: (0, 1 / _ROOT2, -1 / _ROOT2, _ROOT2, -_ROOT2),
     7: (0.28125, -0.28125, 0.84375, -0.84375, 1.75, -1.75),
     8: (0, 0.5, -0.5, 1, -1, 2, -2),
+    9: (0.21875, -0.21875, 0.65625, -0.65625, 1.125, -1.125, 2.1875, -2.1875),
+    10: (0, 0.40625, -0.40625, 0.8125, -0.8125, 1.25, -1.25, 2.40625, -2.40625),
+    11: (0.1875, -0.1875, 0.53125, -0.53125, 1, -1, 1.375, -1.375, 2.625, -2.625),
 }
-#: The most that `outputs + taps - 1` may be, at stride 1.
-MAX_PRODUCTS = max(_POINTS)
+#: The most that `outputs + taps - 1` may be, at stride 1. The errors of a tile's axes multiply, so a transform along
+#: one axis alone may be longer.
+MAX_PRODUCTS, MAX_LONE_PRODUCTS = 8, max(_POINTS)
 
 
 class Transforms(NamedTuple):

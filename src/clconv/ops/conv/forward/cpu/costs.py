@@ -85,6 +85,7 @@ class CpuAlgorithm(Modelled[ConvProblem, T]):
 
     coefficients_file, coefficient_type = Path(__file__).with_name("coefficients.json"), Events
     hopeless = 1.5
+    ranks = (2, 3)
 
     @abstractmethod
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Scheduled: ...

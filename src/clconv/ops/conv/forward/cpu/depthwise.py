@@ -11,13 +11,14 @@ from .....core.problem import Candidate
 from .....core.recipe import Recipe, ints, longs
 from ...packing import packed_weights
 from ...problem import ConvProblem
+from .boxes import Box, even_part, whole_output
 from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
-from .stage import Box, count_copies, even_part, plain_axis, stage_source, window_of
+from .stage import StagedWindow, count_copies, plain_axis, three_windows, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
 
 _MAX_SPAN = 8
 _SLICE_CHANNELS = 32
-_BOX_ROWS, _BOX_COLUMNS = 16, 256
+_BOX_PLANES, _BOX_ROWS, _BOX_COLUMNS = 8, 16, 256
 
 
 class Strip(NamedTuple):
@@ -61,17 +62,36 @@ class Schedule:
         self.slices = ceil_div(self.group_sets, self.slice)
         self.staged_channels = min(self.slice * self.merged_groups, problem.groups) * problem.in_channels
 
-        (height, width), pixels = problem.out_size, strip.pixels
-        columns = pixels * even_part(ceil_div(width, pixels), _BOX_COLUMNS // pixels)
-        rows = min(_BOX_ROWS, max(2, problem.batch * height * self.slices // (4 * device.compute_units)))
-        self.box = Box(1, even_part(height, rows), columns)
-        self.tasks = self.box.count(problem) * self.slices
-        self.rows, self.columns = window_of(problem, self.box)
+        self.whole = whole_output(problem)
+        self.box = self._box()
+        self.tasks = self.box.count_in(self.whole) * self.slices
+        self.window = window_of(problem, self.box)
         if not strip.staged:
-            self.rows = plain_axis(self.rows.length, problem.stride[0], problem.dilation[0])
-            self.columns = plain_axis(self.columns.length, problem.stride[1], problem.dilation[1])
-        most_taps = min(_MAX_SPAN, device.vector_registers - pixels - 1) if self.columns.tap_step == 1 else 1
-        self.span = even_part(problem.taps[1], most_taps)
+            axes = zip(self.window, three_windows(problem), strict=True)
+            self.window = StagedWindow(*(plain_axis(axis.length, w.stride, w.dilation) for axis, w in axes))
+        self.columns = self.window.columns
+        most_taps = min(_MAX_SPAN, device.vector_registers - strip.pixels - 1)
+        self.span = even_part(problem.taps[-1], most_taps if self.columns.tap_step == 1 else 1)
+
+    def _box(self) -> Box:
+        """A box that leaves each core a few tasks. In a volume, its window also fits the core's cache."""
+        whole, pixels, wanted_tasks = self.whole, self.strip.pixels, 4 * self.device.compute_units
+        most_columns = min(_BOX_COLUMNS, max(64, whole.pixels * self.slices // wanted_tasks))
+        columns = pixels * even_part(ceil_div(whole.columns, pixels), most_columns // pixels)
+        lines = whole.lines * self.slices // wanted_tasks
+        rows = even_part(whole.rows, min(_BOX_ROWS, max(2, lines)))
+        box = Box(1, even_part(whole.planes, min(_BOX_PLANES, lines // rows)), rows, columns)
+        most_pixels = OWN_CACHE // (self.staged_channels * acc_bytes(self.problem))
+        while whole.planes > 1 and window_of(self.problem, box).pixels > most_pixels:
+            if box.columns > 4 * max(box.planes, box.rows, pixels):
+                box = box._replace(columns=pixels * ceil_div(box.columns, 2 * pixels))
+            elif box.rows > max(box.planes, 4):
+                box = box._replace(rows=ceil_div(box.rows, 2))
+            elif box.planes > 2:
+                box = box._replace(planes=ceil_div(box.planes, 2))
+            else:
+                break
+        return box
 
     def recipe(self) -> Recipe:
         problem, device, staged = self.problem, self.device, self.strip.staged
@@ -82,26 +102,27 @@ class Schedule:
         )
         channels = problem.input.shape[1]
         is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
+        is_signal = problem.tap_lines == self.whole.rows == 1
         constants = source.defines(
             PIXELS=self.strip.pixels, SPAN=self.span, MERGED_GROUPS=self.merged_groups, SLICE=self.slice,
             IS_STAGED=staged,
             input_t="acc_t" if staged else "data_t",
-            COLUMN_PITCH=channels if problem.input.strides[3] == channels else "args.x_w",
+            COLUMN_PITCH=channels if problem.input.strides[-1] == channels else "args.x_w",
             SUM_SPANS=math.isqrt(problem.gemm_k) if problem.gemm_k > LONGEST_PLAIN_SUM else 0,
-            FETCHES_AHEAD=self.slices == 1 and is_small and problem.output.strides[1] == 1,
+            FETCHES_AHEAD=self.slices == 1 and is_small and not is_signal and problem.output.strides[1] == 1,
         )  # fmt: skip
-        text = stage_source(self.rows, self.columns, self.staged_channels) + constants
+        text = self.window.source(self.staged_channels) + constants
         text += _lanes_source(problem, device, staged) + source.include(__file__, "depthwise.cl")
-        row_pitch = self.columns.length * self.staged_channels
-        slab = self.rows.length * row_pitch + self.lanes if staged else 0  # the last load may overhang
-        return worker_recipe(
-            problem, device, text, self.tasks, slab, *ints(*self.box), weights, *longs(row_pitch)
-        )
+        pitches = longs(*self.window.pitches(self.staged_channels))
+        slab = (
+            self.window.pixels * self.staged_channels + self.lanes if staged else 0
+        )  # the last load may overhang
+        return worker_recipe(problem, device, text, self.tasks, slab, *ints(*self.box), weights, *pitches)
 
     def work(self) -> Work:
         problem, device, (pixels, _, staged) = self.problem, self.device, self.strip
-        strips = problem.batch * problem.out_size[0] * ceil_div(problem.out_size[1], pixels) * self.vectors
-        spans = strips * problem.taps[0] * ceil_div(problem.taps[1], self.span)
+        strips = self.whole.lines * ceil_div(self.whole.columns, pixels) * self.vectors
+        spans = strips * problem.tap_lines * ceil_div(problem.taps[-1], self.span)
         loads = (
             spans
             * problem.in_channels
@@ -113,7 +134,7 @@ class Schedule:
             self.tasks, problem.least_bytes * (1 + 3 * is_scattered + 0.5 * staged), problem.least_bytes
         )
         pixel_bytes = self.staged_channels * acc_bytes(problem)
-        band_bytes = (self.columns.length + problem.taps[1]) * problem.taps[0] * pixel_bytes
+        band_bytes = (self.columns.length + problem.taps[-1]) * problem.tap_lines * pixel_bytes
         fills_vectors = self.merged_groups * problem.out_channels == self.lanes
         stored_run = problem.output.shape[1] if fills_vectors else self.merged_groups * problem.out_channels
         work.add(
@@ -124,11 +145,11 @@ class Schedule:
             **count_stores(problem, device, stored_run),
         )  # fmt: skip
         if staged:
-            window_bytes = self.rows.length * self.columns.length * pixel_bytes
+            window_bytes = self.window.pixels * pixel_bytes
             work.add(spilled_byte=2 * self.tasks * window_bytes * missed(window_bytes, OWN_CACHE))
             work.add(
                 **count_copies(
-                    problem, device, self.tasks * self.rows.length, self.columns, self.staged_channels
+                    problem, device, self.tasks * self.window.lines, self.columns, self.staged_channels
                 )
             )
         return work
@@ -136,7 +157,7 @@ class Schedule:
 
 def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:
     """The strips worth trying. Seven pixels suit the widths that halving 224 gives."""
-    channels, width = problem.input.shape[1], problem.out_size[1]
+    channels, width = problem.input.shape[1], problem.out_size[-1]
     for pixels in (8, 7) if width % 7 == 0 and width <= 28 else (8, 4) if width <= 12 else (8,):
         for staged in (False, True) if _can_read_in_place(problem, device) else (True,):
             if not staged or channels <= 8 * _SLICE_CHANNELS:

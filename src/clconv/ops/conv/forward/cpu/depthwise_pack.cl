@@ -6,7 +6,7 @@ kernel void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int lanes,
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);
     if (task >= tasks) return;
-    const int gemm_k = taps_h * taps_w * in_c, pieces = (out_c + lanes - 1) / lanes;
+    const int gemm_k = tap_lines * taps_w * in_c, pieces = (out_c + lanes - 1) / lanes;
     const int c = task % in_c, tap = task % gemm_k / in_c, piece = task / gemm_k % pieces, first = task / gemm_k / pieces * merged_groups;
     for (int lane = 0; lane < lanes; lane++) {
         const int k = piece * lanes + lane, group = k / out_c < merged_groups ? first + k / out_c : groups;

@@ -3,7 +3,7 @@
 //
 // The box's input is read in place or, with IS_STAGED, from a staged copy. The microkernel takes PIXELS pixels,
 // whatever rows they lie in, and one block of VECTORS vectors of output channels, with all those accumulators in
-// registers. A pixel's window is TAPS_H x RUNS_W runs of RUN neighbouring values.
+// registers. A pixel's window is TAP_LINES x RUNS_W runs of RUN neighbouring values.
 //
 // With ALONG_K, which suits very few output channels, vectors run along K instead: each holds LANES partial sums of one
 // channel.
@@ -16,13 +16,13 @@
 #define BLOCK (ALONG_K ? VECTORS : VECTORS * LANES)
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
 #define STEP (ALONG_K ? LANES : 1)
-#define PANEL ((long)TAPS_H * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
+#define PANEL ((long)TAP_LINES * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
 #define EACH_ACC UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
 
 typedef struct { const global acc_t *window; Place place; } Site;
 
 // The distances in the input that is read, between images, between output pixels, and between taps.
-typedef struct { long image, row, column, tap_h, tap_w; } Pitches;
+typedef struct { long image, plane, row, column, tap_d, tap_h, tap_w; } Pitches;
 
 // A software prefetch stream: the next address, and the bytes by which it advances.
 typedef struct { const global char *next; long step; } Stream;
@@ -58,9 +58,9 @@ inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, const Pitch
     volatile vector totals[PIXELS][VECTORS];  // stays out of the registers
     int pending = 0;
     if (SUM_STEPS) EACH_ACC totals[p][v] = 0;
-    ROLLED for (int r = 0; r < TAPS_H; r++)
+    ROLLED for (int q = 0; q < TAPS_D; q++) ROLLED for (int r = 0; r < TAPS_H; r++)
         ROLLED for (int s = 0; s < RUNS_W; s++) {
-            long at = r * pitches.tap_h + s * pitches.tap_w;
+            long at = q * pitches.tap_d + r * pitches.tap_h + s * pitches.tap_w;
             ROLLED for (int left = RUN / STEP; left > 0;) {
                 const int steps = SUM_STEPS ? min(left, SUM_STEPS) : RUN / STEP;
                 ROLLED for (int i = 0; i < steps / 4; i++) {
@@ -111,12 +111,14 @@ inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site 
 // Fills `sites` for a box, and returns how many pixels it has. The last is repeated to fill a tile.
 inline int prepare(const ConvArgs args, const Box box, int group, const Pitches pitches, global acc_t *slab, Site *sites) {
     const global acc_t *corner = IS_STAGED ? slab : (const global acc_t *)args.x + group * IN_C
-        + box.n * pitches.image + box.h * pitches.row + box.w * pitches.column;
+        + box.n * pitches.image + box.d * pitches.plane + box.h * pitches.row + box.w * pitches.column;
     int count = 0;
     ROLLED for (int n = 0; n < box.images; n++) {
-        if (IS_STAGED) stage_box(args, box, n, group * IN_C, IN_C, slab + n * pitches.image, pitches.row / ROW_STEP);
-        ROLLED for (int h = 0; h < box.rows; h++) {
-            Site site = {corner + n * pitches.image + h * pitches.row, place_at(args, box.n + n, box.h + h, box.w)};
+        if (IS_STAGED)
+            stage(args, box_window(args, box, n, group * IN_C, IN_C), slab + n * pitches.image, pitches.plane / PLANE_STEP,
+                  pitches.row / ROW_STEP);
+        ROLLED for (int d = 0; d < box.planes; d++) ROLLED for (int h = 0; h < box.rows; h++) {
+            Site site = {corner + n * pitches.image + d * pitches.plane + h * pitches.row, place_in(args, box, n, d, h, 0)};
             ROLLED for (int w = 0; w < box.columns; w++) {
                 sites[count].window = site.window;
                 sites[count].place.y = site.place.y;
@@ -131,11 +133,12 @@ inline int prepare(const ConvArgs args, const Box box, int group, const Pitches 
 }
 
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, int chunk_blocks,
-            long image_pitch, long row_pitch) {
+            long image_pitch, long plane_pitch, long row_pitch) {
     const ConvArgs args = CONV_ARGS;
-    const Pitches staged = {image_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C,
-                            TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
-    const Pitches in_place = {args.x_n, STRIDE_H * args.x_h, STRIDE_W * args.x_w, DILATION_H * args.x_h, DILATION_W * args.x_w};
+    const Pitches staged = {image_pitch, PLANE_STEP * plane_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C,
+                            TAP_STEP_D * plane_pitch, TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
+    const Pitches in_place = {args.x_n, STRIDE_D * args.x_d, STRIDE_H * args.x_h, STRIDE_W * args.x_w,
+                              DILATION_D * args.x_d, DILATION_H * args.x_h, DILATION_W * args.x_w};
     const Pitches pitches = IS_STAGED ? staged : in_place;
     const uint chunks = CEIL_DIV(BLOCKS, chunk_blocks);
     Site sites[MAX_BOX_PIXELS + PIXELS];
@@ -152,7 +155,8 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
         Stream filters = {(const global char *)(panels + (end - first) * PANEL), min(CEIL_DIV(quad * BLOCK, tiles), LINE_BYTES)};
         Stream inputs = {0, min(CEIL_DIV(quad * PIXELS, end - first), LINE_BYTES)};
         ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS) {
-            inputs.next = (const global char *)(sites[pixel].window + 2 * PIXELS * pitches.column + (TAPS_H - 1) * pitches.tap_h);
+            inputs.next = (const global char *)(sites[pixel].window + 2 * PIXELS * pitches.column
+                                                + (TAPS_D - 1) * pitches.tap_d + (TAPS_H - 1) * pitches.tap_h);
             ROLLED for (int block = first; block < end; block++) {
                 const int channel = group * OUT_C + block * BLOCK;
                 if (Y_CONTIGUOUS && BLOCKS > 1)

@@ -13,13 +13,16 @@ from .....core.recipe import Arguments, Packed, Recipe, ints, longs
 from ...packing import packed_weights
 from ...params import pixel_stride
 from ...problem import MAX_AXIS, ConvProblem
+from .boxes import Box, boxes_of, even_part, whole_output
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
-from .stage import Box, boxes_of, count_copies, even_part, stage_source, window_of
+from .stage import count_copies, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
 
 _MAX_BOX_PIXELS = 512
 _TASKS_PER_CORE = 8
 _PACKED_STEPS = 64
+#: The multiply-adds that take as long as staging one value.
+_COPY_PRODUCTS = 8
 
 #: (pixels, vectors) for each number of registers. More than twelve pixels' addresses do not fit in registers.
 _REGISTER_BLOCKS = {
@@ -69,22 +72,32 @@ class Schedule:
             _MAX_BOX_PIXELS, max(OWN_CACHE // 4 // pixel_bytes, min(128, 4 * OWN_CACHE // pixel_bytes))
         )
         pixels = min(pixels, max(problem.pixels * problem.groups * self.blocks // wanted_tasks, 48))
-        self.box = min(
-            boxes_of(problem, max(pixels, blocking.pixels), blocking.pixels),
-            key=lambda box: box.count(problem) * (round_up(box.pixels, blocking.pixels) + 1),
-        )
-        self.parts = self.box.count(problem) * problem.groups
-        self.rows, self.columns = window_of(problem, self.box)
+        self.whole = whole_output(problem)
+        self.box = min(boxes_of(self.whole, max(pixels, blocking.pixels), blocking.pixels), key=self._effort)
+        self.boxes = self.box.count_in(self.whole)
+        self.parts = self.boxes * problem.groups
+        self.window = window_of(problem, self.box)
 
-        in_place_step = problem.dilation[1] * problem.input.strides[3]
-        taps_adjoin = self.columns.tap_step == 1 if blocking.staged else in_place_step == problem.in_channels
-        self.runs_w = 1 if taps_adjoin else problem.taps[1]
-        self.run = problem.in_channels * problem.taps[1] // self.runs_w
-        self.steps = problem.taps[0] * self.runs_w * ceil_div(self.run, self.step)
+        if blocking.staged:
+            taps_adjoin = self.window.columns.tap_step == 1
+        else:
+            taps_adjoin = problem.dilation[-1] * problem.input.strides[-1] == problem.in_channels
+        self.runs_w = 1 if taps_adjoin else problem.taps[-1]
+        self.run = problem.in_channels * problem.taps[-1] // self.runs_w
+        self.runs = problem.tap_lines * self.runs_w
+        self.steps = self.runs * ceil_div(self.run, self.step)
         self.panel_bytes = self.steps * self.step * self.block * itemsize
         most_blocks = min(OWN_CACHE // 4 // self.panel_bytes, self.parts * self.blocks // wanted_tasks)
         self.chunk = even_part(self.blocks, most_blocks)
         self.tasks = self.parts * ceil_div(self.blocks, self.chunk)
+
+    def _effort(self, box: Box) -> float:
+        """What boxes of this shape take, in the time of one output pixel. In a volume their halo counts too."""
+        problem, pixels = self.problem, round_up(box.pixels, self.blocking.pixels) + 1
+        if problem.rank == 2:
+            return box.count_in(self.whole) * pixels
+        copies = box.images * window_of(problem, box).pixels * _COPY_PRODUCTS
+        return box.count_in(self.whole) * (pixels + copies / (math.prod(problem.taps) * problem.out_channels))
 
     def recipe(self) -> Recipe:
         problem, blocking = self.problem, self.blocking
@@ -96,13 +109,13 @@ class Schedule:
         )  # fmt: skip
         # Without staging, the macros come from a box of one pixel, so that the source does not depend on the image's
         # size.
-        axes = (self.rows, self.columns) if blocking.staged else window_of(problem, Box(1, 1, 1))
-        text = stage_source(*axes, problem.in_channels) + constants + source.include(__file__, "direct.cl")
-        row_pitch = self.columns.length * problem.in_channels
-        image_pitch = self.rows.length * row_pitch
+        window = self.window if blocking.staged else window_of(problem, Box(1, 1, 1, 1))
+        text = window.source(problem.in_channels) + constants + source.include(__file__, "direct.cl")
+        image_pitch = window.pixels * problem.in_channels
+        pitches = longs(image_pitch, *window.pitches(problem.in_channels))
         slab = self.box.images * image_pitch if blocking.staged else 0
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
-        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *longs(image_pitch, row_pitch)
+        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *pitches
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
 
     def work(self) -> Work:
@@ -112,30 +125,28 @@ class Schedule:
         tiles = (whole * ceil_div(box.pixels, pixels) + ceil_div(rest, pixels)) * problem.groups * self.blocks
         steps, weight_bytes = tiles * self.steps, problem.groups * self.blocks * self.panel_bytes
         footprint = problem.least_bytes - problem.weight.nbytes + weight_bytes
-        rereads = (box.count(problem) - 1) * weight_bytes * missed(weight_bytes, OWN_CACHE)
+        rereads = (self.boxes - 1) * weight_bytes * missed(weight_bytes, OWN_CACHE)
         work = Work(self.tasks, footprint + rereads, footprint)
         work.add(
             multiply_add=steps * pixels * vectors, load=steps * (pixels + vectors),
             stall=steps * max(0, 10 - pixels * vectors, pixels + vectors - pixels * vectors),
-            loop=tiles * (problem.taps[0] * self.runs_w + 1), pixel=problem.pixels * problem.groups,
+            loop=tiles * (self.runs + 1), pixel=problem.pixels * problem.groups,
         )  # fmt: skip
         if along_k:
-            ragged = tiles * problem.taps[0] * self.runs_w * pixels * (self.run % self.step)
+            ragged = tiles * self.runs * pixels * (self.run % self.step)
             work.add(unaligned_load=steps * pixels, scalar_copy=ragged, shuffle=6 * problem.output.size)
             work.add(scalar_store=problem.output.size)
         else:
             work.add(**count_stores(problem, device, problem.out_channels))
-        window_bytes = (
-            box.images * self.rows.length * self.columns.length * problem.in_channels * acc_bytes(problem)
-        )
+        window_bytes = box.images * self.window.pixels * problem.in_channels * acc_bytes(problem)
         work.add(spilled_byte=self.tasks * window_bytes * missed(window_bytes, OWN_CACHE))
         if staged:
             # Workers that share a box each stage it.
             stagings = min(
                 self.tasks, self.parts + device.compute_units - math.gcd(self.parts, device.compute_units)
             )
-            rows = stagings * box.images * self.rows.length
-            work.add(**count_copies(problem, device, rows, self.columns, problem.in_channels))
+            rows = stagings * box.images * self.window.lines
+            work.add(**count_copies(problem, device, rows, self.window.columns, problem.in_channels))
         return work
 
 
@@ -158,7 +169,7 @@ def _blockings(problem: ConvProblem, device: Capabilities) -> Iterator[Blocking]
         for pixels, vectors in dict.fromkeys((*shapes, *few)):
             if (vectors - 1) * lanes < channels:
                 yield Blocking(pixels, vectors, False, staged)
-        if channels < 2 * lanes and problem.in_channels * problem.taps[1] >= lanes:
+        if channels < 2 * lanes and problem.in_channels * problem.taps[-1] >= lanes:
             vectors = even_part(channels, max(v for _, v in shapes))
             yield Blocking(
                 min(problem.pixels, 8, max(p for p, v in shapes if v >= vectors)), vectors, True, staged
@@ -175,7 +186,7 @@ def _can_read_in_place(problem: ConvProblem) -> bool:
 
 def _flattened(problem: ConvProblem) -> ConvProblem:
     """A pointwise convolution with all its pixels in one row, or else each image's, if the strides allow."""
-    if problem.taps != (1, 1) or problem.stride != (1, 1) or problem.is_padded:
+    if max(*problem.taps, *problem.stride) > 1 or problem.is_padded:
         return problem
     layouts = {n: z for n in ("input", "output", "residual") if (z := getattr(problem, n))}
     for images in problem.batch, 1:
@@ -191,6 +202,8 @@ def _flattened(problem: ConvProblem) -> ConvProblem:
 
 
 def _as_row(layout: Layout, batch: int, pixels: int, step: int) -> Layout:
+    outer = len(layout.shape) - 3
     return layout._replace(
-        shape=(batch, layout.shape[1], 1, pixels), strides=(*layout.strides[:2], pixels * step, step)
+        shape=(batch, layout.shape[1], *[1] * outer, pixels),
+        strides=(*layout.strides[:2], *[pixels * step] * outer, step),
     )

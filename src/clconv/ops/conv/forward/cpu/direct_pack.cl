@@ -9,7 +9,7 @@ void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int ru
     const long task = get_global_id(0);
     if (task >= tasks) return;
     const int steps = (run + step - 1) / step, stretches = (steps + stretch - 1) / stretch;
-    const int blocks = (out_c + block - 1) / block, runs = in_c * taps_h * taps_w / run;
+    const int blocks = (out_c + block - 1) / block, runs = in_c * tap_lines * taps_w / run;
     const long line = task / stretches, panel = line / runs;
     const int group = panel / blocks, k = panel % blocks * block, first = task % stretches * stretch;
     const int along_k = line % runs * run + first * step, r = along_k / in_c / taps_w;

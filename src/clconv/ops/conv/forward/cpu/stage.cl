@@ -1,17 +1,18 @@
-// Staging: copies a window of the input to a worker's slab as [row][column][STAGED_C channels] of acc_t, with zeros
-// for the padding. After that a kernel need not care for the input's type, strides or edges.
+// Staging: copies a window of the input to a worker's slab as [plane][row][column][STAGED_C channels] of acc_t, with
+// zeros for the padding. After that a kernel need not care for the input's type, strides or edges.
 //
-// ROW_AT(i) and COLUMN_AT(j) give the distance in the input from the window's corner to its i-th row and j-th column.
+// PLANE_AT(i), ROW_AT(i) and COLUMN_AT(i) give the distance in the input from the window's corner to its i-th plane, row
+// and column.
 //
-// Expects those two, STAGED_C, COLUMNS_ADJOIN and the steps of `stage_box`, from `stage_source`.
+// Expects those three, STAGED_C, COLUMNS_ADJOIN and the steps of `box_window`, from `StagedWindow.source`.
 
 #pragma once
-#include "workers.cl"
+#include "boxes.cl"
 
 typedef struct {
     int n, channel, channels;
-    long top, left;
-    int rows, columns;
+    long front, top, left;
+    int planes, rows, columns;
 } Region;
 
 inline void clear(global acc_t *to, long count) {
@@ -48,8 +49,10 @@ inline void transpose(global acc_t *to, const global data_t *from, long plane) {
     vstore8((acc8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3L * STAGED_C);
 }
 
-inline void stage(const ConvArgs args, const Region window, global acc_t *to, long row_pitch) {
-    const global data_t *image = args.x + window.n * args.x_n + window.channel * args.x_c;
+// `depth` is the plane's index in the input.
+inline void stage_plane(const ConvArgs args, const Region window, long depth, global acc_t *to, long row_pitch) {
+    const global data_t *image = args.x + window.n * args.x_n + window.channel * args.x_c + depth * args.x_d;
+    const int height = !IS_VOLUME || (depth >= 0 && depth < args.in_d) ? args.in_h : 0;
     const int channels = window.channels;
     // Where columns are neighbours in the input, those from `first` to `end` are inside it.
     const int first = clamp(-window.left, 0L, (long)window.columns);
@@ -61,7 +64,7 @@ inline void stage(const ConvArgs args, const Region window, global acc_t *to, lo
         const long h = window.top + ROW_AT((long)i);
         const global data_t *from = image + h * args.x_h;
         global acc_t *row = to + i * row_pitch;
-        if (h < 0 || h >= args.in_h) {
+        if (h < 0 || h >= height) {
             clear(row, (long)window.columns * STAGED_C);
         } else if (COLUMNS_ADJOIN) {
             clear(row, (long)first * STAGED_C);
@@ -78,12 +81,12 @@ inline void stage(const ConvArgs args, const Region window, global acc_t *to, lo
             }
         }
     }
-    // Eight planes at a time, so that few streams are read at once. The last step of each loop overlaps the one before.
+    // Eight channels at a time, so that few streams are read at once. The last step of each loop overlaps the one before.
     if (is_planar)
         ROLLED for (int next = 0; next < channels; next += 8)
             ROLLED for (int i = 0; i < window.rows; i++) {
                 const long h = window.top + ROW_AT((long)i), c = min(next, channels - 8);
-                if (h < 0 || h >= args.in_h) continue;
+                if (h < 0 || h >= height) continue;
                 ROLLED for (int step = first; step < end; step += 4) {
                     const long j = min(step, end - 4);
                     transpose(to + i * row_pitch + j * STAGED_C + c, image + c * args.x_c + h * args.x_h + window.left + j, args.x_c);
@@ -91,12 +94,25 @@ inline void stage(const ConvArgs args, const Region window, global acc_t *to, lo
             }
 }
 
-// The window that one image of a box reads. Output pixels lie ROW_STEP and COLUMN_STEP apart in it, and taps
-// TAP_STEP_H and TAP_STEP_W.
-inline void stage_box(const ConvArgs args, const Box box, int image, int channel, int channels, global acc_t *to, long row_pitch) {
+inline void stage(const ConvArgs args, const Region window, global acc_t *to, long plane_pitch, long row_pitch) {
+    ROLLED for (int i = 0; i < window.planes; i++)
+        stage_plane(args, window, window.front + PLANE_AT((long)i), to + i * plane_pitch, row_pitch);
+}
+
+// The window that one image of a box reads. Output pixels lie PLANE_STEP, ROW_STEP and COLUMN_STEP apart in it, and taps
+// TAP_STEP_D, TAP_STEP_H and TAP_STEP_W.
+inline Region box_window(const ConvArgs args, const Box box, int image, int channel, int channels) {
     const Region window = {
-        box.n + image, channel, channels, (long)box.h * STRIDE_H - args.pad_top, (long)box.w * STRIDE_W - args.pad_left,
+        box.n + image, channel, channels,
+        (long)box.d * STRIDE_D - args.pad_front, (long)box.h * STRIDE_H - args.pad_top, (long)box.w * STRIDE_W - args.pad_left,
+        (box.planes - 1) * PLANE_STEP + (TAPS_D - 1) * TAP_STEP_D + 1,
         (box.rows - 1) * ROW_STEP + (TAPS_H - 1) * TAP_STEP_H + 1,
         (box.columns - 1) * COLUMN_STEP + (TAPS_W - 1) * TAP_STEP_W + 1};
-    stage(args, window, to, row_pitch);
+    return window;
+}
+
+// How far one of the filter's TAP_LINES lies from the first, in such a window.
+inline long line_at(uint line, long plane_pitch, long row_pitch) {
+    const uint plane = TAPS_D > 1 ? line / TAPS_H : 0;
+    return plane * TAP_STEP_D * plane_pitch + (line - plane * TAPS_H) * TAP_STEP_H * row_pitch;
 }

@@ -59,16 +59,3 @@ inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied,
 }
 
 #define FOR_EACH_TASK(task) for (uint emptied = 0, task; take_task(counters, tasks, &emptied, &task);)
-
-// A box, which is a block of output pixels: its first pixel, and its size.
-typedef struct { int n, h, w, images, rows, columns; } Box;
-
-#define BOX_PARAMETERS int box_images, int box_rows, int box_columns
-#define BOX_AT(args, index) box_at(args, index, box_images, box_rows, box_columns)
-
-inline Box box_at(const ConvArgs args, uint index, int images, int rows, int columns) {
-    const uint across = CEIL_DIV((uint)args.out_w, columns), down = CEIL_DIV((uint)args.out_h, rows);
-    const int n = index / across / down * images, h = index / across % down * rows, w = index % across * columns;
-    const Box box = {n, h, w, min(images, args.batch - n), min(rows, args.out_h - h), min(columns, args.out_w - w)};
-    return box;
-}

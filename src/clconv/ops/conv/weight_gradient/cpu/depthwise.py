@@ -1,5 +1,6 @@
 """The weight gradient of depthwise layers, with a vector of channels in each register."""
 
+import math
 from typing import NamedTuple
 
 from .....core import source
@@ -7,9 +8,9 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
-from ...forward.cpu.stage import Box, boxes_of, even_part, stage_source, window_of
+from ...forward.cpu.boxes import even_part, whole_output
+from ...forward.cpu.stage import window_of
 from ...forward.cpu.workers import lanes_of, refusal_of
-from ...problem import ConvProblem
 from ..formulation import Formulation
 from ..problem import WeightGradientProblem
 from . import tasks
@@ -26,6 +27,7 @@ class Share(NamedTuple):
 
 class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
     name = "depthwise"
+    ranks = (2, 3)
 
     def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
         conv = problem.forward
@@ -35,12 +37,13 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
 
     def candidates(self, problem: WeightGradientProblem, device: Capabilities) -> list[Candidate[Share]]:
         conv, lanes = problem.forward, lanes_of(problem.forward, device)
-        vectors, boxes, found = ceil_div(conv.groups, lanes), _box(conv).count(conv), []
+        vectors, found = ceil_div(conv.groups, lanes), []
+        boxes = tasks.box_for(conv, _BOX_PIXELS).count_in(whole_output(conv))
         for most in 32, 128:
             channels = lanes * even_part(vectors, most // lanes)
             parts = ceil_div(conv.groups, channels)
             # Memory serves whole pixels faster than parts of them.
-            copying = tasks.COPY * (1 + conv.stride[0] * conv.stride[1]) * (1 + (parts > 1) * 32 / channels)
+            copying = tasks.COPY * (1 + math.prod(conv.stride)) * (1 + (parts > 1) * 32 / channels)
             cycles = conv.pixels * vectors * (conv.gemm_k * tasks.MULTIPLY_ADD + copying)
             for split_k in tasks.useful_splits(parts, boxes, _LONGEST_SPLIT, device):
                 seconds = tasks.split_seconds(
@@ -51,22 +54,16 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
         conv, (channels, split_k) = problem.forward, parameters
-        box, most = _box(conv), device.vector_registers - 3
-        rows, columns = window_of(conv, box)
-        run = _largest_factor(conv.taps[1], most)
-        text = stage_source(rows, columns, channels)
-        text += source.defines(RUN=run, ROWS=_largest_factor(conv.taps[0], most // run))
-        row_pitch = columns.length * channels
-        window = round_up(rows.length * row_pitch, 16)
+        box, most = tasks.box_for(conv, _BOX_PIXELS), device.vector_registers - 3
+        window, run = window_of(conv, box), _largest_factor(conv.taps[-1], most)
+        text = window.source(channels)
+        text += source.defines(RUN=run, ROWS=_largest_factor(conv.taps[-2], most // run))
+        size = round_up(window.pixels * channels, 16)
         return tasks.task_recipe(
-            Formulation(problem), device, text + source.include(__file__, "depthwise.cl"), *longs(row_pitch, window),
-            parts=ceil_div(conv.groups, channels), split_k=split_k, box=box, slab=window + channels * conv.gemm_k,
-            across_groups=True,
+            Formulation(problem), device, text + source.include(__file__, "depthwise.cl"),
+            *longs(*window.pitches(channels), size), parts=ceil_div(conv.groups, channels), split_k=split_k, box=box,
+            boxes=box.count_in(whole_output(conv)), slab=size + channels * conv.gemm_k, across_groups=True,
         )  # fmt: skip
-
-
-def _box(conv: ConvProblem) -> Box:
-    return min(boxes_of(conv, _BOX_PIXELS, 1), key=lambda box: box.count(conv))
 
 
 def _largest_factor(number: int, most: int) -> int:

@@ -8,7 +8,8 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
-from ...forward.cpu.stage import boxes_of, even_part, stage_source, window_of
+from ...forward.cpu.boxes import even_part, whole_output
+from ...forward.cpu.stage import window_of
 from ...forward.cpu.workers import acc_bytes, lanes_of, refusal_of
 from ..formulation import Formulation, forms
 from ..problem import WeightGradientProblem
@@ -32,6 +33,7 @@ class Blocking(NamedTuple):
 
 class Direct(Algorithm[WeightGradientProblem, Blocking]):
     name = "direct"
+    ranks = (2, 3)
 
     def refusal(self, problem: WeightGradientProblem, device: Capabilities) -> str | None:
         return refusal_of(device)
@@ -41,7 +43,7 @@ class Direct(Algorithm[WeightGradientProblem, Blocking]):
         for form, *sizes in product(forms(problem, lanes_of(problem.forward, device)), (256, 64), (384, 96)):
             blocking = Blocking(sizes[0], sizes[1], form.swapped, form.merged_groups)
             s = Schedule(problem, device, blocking)
-            for split_k in tasks.useful_splits(s.parts, s.box.count(s.conv), _LONGEST_SPLIT, device):
+            for split_k in tasks.useful_splits(s.parts, s.boxes, _LONGEST_SPLIT, device):
                 candidate = Candidate(blocking._replace(split_k=split_k), s.seconds(split_k))
                 found[form, s.chunk_blocks, s.chunk_slices, split_k] = candidate
         return tasks.best_few(found.values())
@@ -57,14 +59,14 @@ class Schedule:
         self.form, self.device = Formulation(problem, blocking.swapped, blocking.merged_groups), device
         self.conv = conv = self.form.conv
         self.lanes, self.registers = lanes_of(conv, device), tasks.registers_for(conv, device)
-        self.box = min(boxes_of(conv, _BOX_PIXELS, 1), key=lambda box: box.count(conv))
-        self.rows, self.columns = window_of(conv, self.box)
+        self.box = tasks.box_for(conv, _BOX_PIXELS)
+        self.boxes, self.window = self.box.count_in(whole_output(conv)), window_of(conv, self.box)
 
         self.slice = conv.in_channels if conv.in_channels <= 64 else _SLICE
         self.slices = ceil_div(conv.in_channels, self.slice)
-        self.runs_w = 1 if self.slices == 1 and self.columns.tap_step == 1 else conv.taps[1]
-        run = round_up(self.slice * conv.taps[1] // self.runs_w, self.registers.columns)
-        self.slice_columns = conv.taps[0] * self.runs_w * run
+        self.runs_w = 1 if self.slices == 1 and self.window.columns.tap_step == 1 else conv.taps[-1]
+        run = round_up(self.slice * conv.taps[-1] // self.runs_w, self.registers.columns)
+        self.slice_columns = conv.tap_lines * self.runs_w * run
 
         self.block = self.registers.vectors * self.lanes
         self.blocks = ceil_div(conv.out_channels, self.block)
@@ -78,12 +80,12 @@ class Schedule:
         self.parts = conv.groups * self.block_chunks * self.slice_chunks
 
     def seconds(self, split_k: int) -> float:
-        conv, boxes = self.conv, self.box.count(self.conv)
+        conv, boxes = self.conv, self.boxes
         columns = self.slice_columns * conv.in_channels / self.slice
         vectors = conv.groups * self.blocks * self.registers.vectors
         slowness = 1.2 if self.registers.vectors == 1 else 1
         cycles = (conv.pixels + 8 * boxes) * columns * vectors * tasks.MULTIPLY_ADD * slowness
-        staged = boxes * self.box.images * self.rows.length * self.columns.length * conv.input.shape[1]
+        staged = boxes * self.box.images * self.window.pixels * conv.input.shape[1]
         for values, layout in (
             (staged * self.block_chunks, conv.input),
             (conv.output.size * self.slice_chunks, conv.output),
@@ -104,15 +106,14 @@ class Schedule:
             COLUMNS=self.registers.columns, VECTORS=vectors, CHUNK_BLOCKS=self.chunk_blocks,
             CHUNK_SLICES=self.chunk_slices, RUNS_W=self.runs_w, PANEL=panel, BOX_PIXELS=_BOX_PIXELS,
         )  # fmt: skip
-        text = stage_source(self.rows, self.columns, self.slice) + constants
+        text = self.window.source(self.slice) + constants
         text += source.include(__file__, "direct.cl")
-        row_pitch = self.columns.length * self.slice
-        image_pitch = self.rows.length * row_pitch
+        image_pitch = self.window.pixels * self.slice
         window = round_up(self.box.images * image_pitch + self.registers.columns, line)
         slab = window + self.chunk_blocks * (
             panel * self.lanes + self.chunk_slices * self.slice_columns * self.block
         )
         return tasks.task_recipe(
-            self.form, self.device, text, *longs(image_pitch, row_pitch, window), parts=self.parts, split_k=split_k,
-            box=self.box, slab=slab,
+            self.form, self.device, text, *longs(image_pitch, *self.window.pitches(self.slice), window),
+            parts=self.parts, split_k=split_k, box=self.box, boxes=self.boxes, slab=slab,
         )  # fmt: skip

@@ -5,13 +5,13 @@
 // Expects ACROSS_GROUPS: whether a vector holds one channel of each of several convolution groups.
 
 #pragma once
-#include "../../forward/cpu/workers.cl"
+#include "../../forward/cpu/boxes.cl"
 #include "../result.cl"
 
 #define CHANNEL_VECTORS CEIL_DIV(VECTOR_AXIS, LANES)
 #define VECTOR_GROUPS (ACROSS_GROUPS ? 1 : GROUPS)
 #define VECTOR_AXIS (ACROSS_GROUPS ? GROUPS : OUT_C)
-#define SPLIT_VECTORS ((long)VECTOR_GROUPS * CHANNEL_VECTORS * IN_C * TAPS_H * TAPS_W)
+#define SPLIT_VECTORS ((long)VECTOR_GROUPS * CHANNEL_VECTORS * IN_C * TAP_LINES * TAPS_W)
 
 #define TASK_PARAMETERS \
     CONV_PARAMETERS, WORKER_PARAMETERS, RESULT_PARAMETERS, global vector *partials, uint split_k, BOX_PARAMETERS, uint boxes
@@ -36,7 +36,7 @@ inline void deliver_vector(const Result to, const Entry e, vector acc) {
 // Stores a finished vector: among the split's partial sums or, if there is one split and `partials` is null, in the
 // result.
 inline void hand_over(const Result to, global vector *partials, const Entry e, vector acc) {
-    if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAPS_H + e.r) * TAPS_W + e.s) * IN_C + e.c] = acc;
+    if (partials) partials[((((long)e.group * CHANNEL_VECTORS + e.k / LANES) * TAP_LINES + e.r) * TAPS_W + e.s) * IN_C + e.c] = acc;
     else deliver_vector(to, e, acc);
 }
 #define OWN_PARTIALS(split) (split_k > 1 ? partials + (split) * SPLIT_VECTORS : 0)
@@ -45,8 +45,8 @@ inline void hand_over(const Result to, global vector *partials, const Entry e, v
 WORKER reduce_split_k(RESULT_PARAMETERS, const global vector *partials, uint split_k) {
     const Result result = RESULT;
     const uint group = get_global_id(0) / CHANNEL_VECTORS, k = get_global_id(0) % CHANNEL_VECTORS * LANES;
-    partials += get_global_id(0) * (long)IN_C * TAPS_H * TAPS_W;
-    ROLLED for (uint tap = 0; tap < TAPS_H * TAPS_W; tap++)
+    partials += get_global_id(0) * (long)IN_C * TAP_LINES * TAPS_W;
+    ROLLED for (uint tap = 0; tap < TAP_LINES * TAPS_W; tap++)
         ROLLED for (uint c = 0; c < IN_C; c++, partials++) {
             vector acc = *partials;
             ROLLED for (uint split = 1; split < split_k; split++) acc += partials[split * SPLIT_VECTORS];

@@ -10,7 +10,8 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate, T
 from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
-from ...forward.cpu.stage import Box
+from ...forward.cpu.boxes import Box, boxes_of, whole_output
+from ...forward.cpu.stage import window_of
 from ...forward.cpu.workers import acc_bytes, lanes_of, worker_recipe
 from ...problem import ConvProblem
 from ..formulation import Formulation
@@ -38,6 +39,17 @@ def registers_for(conv: ConvProblem, device: Capabilities) -> Registers:
     return Registers(*min(shapes, key=lambda s: ceil_div(vectors, s[1]) * (s[1] + 0.2 * (s[1] == 1))))
 
 
+def box_for(conv: ConvProblem, most_pixels: int) -> Box:
+    """The shape that takes the fewest boxes. In a volume, the size of their windows counts too."""
+    whole = whole_output(conv)
+
+    def effort(box: Box) -> float:
+        staged = box.images * window_of(conv, box).pixels if conv.rank == 3 else 0
+        return box.count_in(whole) * (most_pixels + staged / 4)
+
+    return min(boxes_of(whole, most_pixels, 1), key=effort)
+
+
 def split_seconds(cycles: float, per_split: float, parts: int, split_k: int, device: Capabilities) -> float:
     """`cycles` is the work on all pixels, and `per_split` what each split adds."""
     tasks, cores = parts * split_k, device.compute_units
@@ -58,7 +70,7 @@ def best_few(candidates: Iterable[Candidate[T]]) -> list[Candidate[T]]:
 
 def task_recipe(
     form: Formulation, device: Capabilities, text: str, *arguments: Argument, parts: int, split_k: int, box: Box,
-    slab: int, across_groups: bool = False,
+    boxes: int, slab: int, across_groups: bool = False,
 ) -> Recipe:  # fmt: skip
     """`text` defines `conv(TASK_PARAMETERS, arguments...)`. With `across_groups` a vector holds one channel of each."""
     conv, lanes = form.conv, lanes_of(form.conv, device)
@@ -68,8 +80,8 @@ def task_recipe(
     nbytes = split_k * vectors * conv.gemm_k * lanes * acc_bytes(conv)
     shared = *form.arguments, Scratch("partials", nbytes) if split_k > 1 else Table(b""), np.uint32(split_k)
     text = form.source + source.defines(ACROSS_GROUPS=across_groups) + text
-    boxes = *ints(*box), np.uint32(box.count(conv))
-    launches = worker_recipe(conv, device, text, parts * split_k, slab, *shared, *boxes, *arguments).launches
+    cut = *ints(*box), np.uint32(boxes)
+    launches = worker_recipe(conv, device, text, parts * split_k, slab, *shared, *cut, *arguments).launches
     if split_k > 1:
         launches += (Launch(launches[0].source, "reduce_split_k", shared, (vectors,), (1,)),)
     return Recipe(tuple(map(form.wired, launches)))

@@ -1,0 +1,130 @@
+// Winograd's tiles: where they lie, and the transform of their input. A tile of TILE_D x TILE_H x TILE_W outputs takes
+// PRODUCTS products for each pair of channels. With dilation its outputs lie that far apart, which makes its filter a
+// dense one.
+//
+// A filter may be cut into SEGMENTS, each of which has a spectrum of its own. Their products add, as those of channels
+// do. A tile of one plane takes each of the filter's planes so, and a long line of taps is cut where one transform would
+// round too much.
+//
+// Expects, for each axis, `input_along_*`, TILE_*, SEGMENTS_*, and a segment's SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*,
+// from `Tiling.source`; and CAN_READ_IN_PLACE.
+
+#pragma once
+#include "stage.cl"
+
+#define PRODUCTS (PRODUCTS_D * PRODUCTS_H * PRODUCTS_W)
+#define PRODUCT(q, i, j) (((j) * PRODUCTS_H + (i)) * PRODUCTS_D + (q))
+#define SEGMENTS (SEGMENTS_D * SEGMENTS_W)
+// The first tap of a segment along a line. The last segment overlaps the one before, so that it ends with the line.
+#define SEGMENT_START(s) min((s) * SEGMENT_TAPS_W, TAPS_W - SEGMENT_TAPS_W)
+// The inputs that a tile reads along each axis, through all segments.
+#define REACH_D (WINDOW_D + TAPS_D - SEGMENT_TAPS_D)
+#define REACH_H WINDOW_H
+#define REACH_W (WINDOW_W + TAPS_W - SEGMENT_TAPS_W)
+
+// How many tiles cover each axis: for one phase of the dilation, and for all.
+typedef struct { uint deep_phase, down_phase, across_phase, deep, down, across; } Grid;
+
+inline Grid grid_of(const ConvArgs args) {
+    const uint deep = CEIL_DIV(CEIL_DIV((uint)args.out_d, DILATION_D), TILE_D);
+    const uint down = CEIL_DIV(CEIL_DIV((uint)args.out_h, DILATION_H), TILE_H);
+    const uint across = CEIL_DIV(CEIL_DIV((uint)args.out_w, DILATION_W), TILE_W);
+    const Grid grid = {deep, down, across,
+                       deep * min(args.out_d, DILATION_D), down * min(args.out_h, DILATION_H), across * min(args.out_w, DILATION_W)};
+    return grid;
+}
+
+// A tile's first output, and how many tiles from this one on continue each other along the row.
+typedef struct { int n, in_line; long d, h, w; } Tile;
+
+inline long first_output(uint index, uint in_phase, int tile, int dilation) {
+    const uint phase = dilation > 1 ? index / in_phase : 0;
+    return phase + (long)(index - phase * in_phase) * tile * dilation;
+}
+
+// The tile at these coordinates of the grid.
+inline Tile tile_in(const Grid grid, int n, uint deep, uint down, uint across) {
+    const Tile tile = {n, grid.across_phase - (DILATION_W > 1 ? across % grid.across_phase : across),
+                       first_output(deep, grid.deep_phase, TILE_D, DILATION_D), first_output(down, grid.down_phase, TILE_H, DILATION_H),
+                       first_output(across, grid.across_phase, TILE_W, DILATION_W)};
+    return tile;
+}
+
+// How many of a tile's outputs exist along one axis. It may be none, in the last phases of a dilation.
+inline int outputs_from(long first, int size, int tile, int dilation) { return min(CEIL_DIV(size - first, dilation), (long)tile); }
+
+inline Place place_of_tile(const ConvArgs args, const Tile tile) {
+    const Pixel pixel = {tile.n, tile.d, tile.h, tile.w};
+    return place_of(args, pixel);
+}
+
+// The input of `count` tiles that continue each other along the row.
+inline Region region_of(const ConvArgs args, const Tile tile, int count, int channel, int channels) {
+    const Region window = {tile.n, channel, channels,
+                           tile.d * STRIDE_D - args.pad_front, tile.h * STRIDE_H - args.pad_top, tile.w * STRIDE_W - args.pad_left,
+                           REACH_D, REACH_H, REACH_W + (count - 1) * TILE_W * STRIDE_W};
+    return window;
+}
+
+inline const global data_t *corner_of(const ConvArgs args, const Region window) {
+    return args.x + window.n * args.x_n + window.front * args.x_d + window.top * args.x_h + window.left * args.x_w + window.channel * args.x_c;
+}
+
+// A tile's window, with its channels adjacent: in the input, or in a staged copy.
+typedef struct { const global acc_t *corner; long plane_pitch, row_pitch, column_pitch; } Window;
+
+inline const global acc_t *pixel_in(const Window window, int plane, int row, int column) {
+    return window.corner + plane * window.plane_pitch + row * window.row_pitch + column * window.column_pitch;
+}
+
+// The window of the first of a region's tiles. A region that cannot be read in place is copied to `staged`.
+inline Window open_window(const ConvArgs args, const Region region, global acc_t *staged) {
+    if (CAN_READ_IN_PLACE && region.front >= 0 && region.front + PLANE_AT(REACH_D - 1L) < args.in_d
+        && region.top >= 0 && region.top + ROW_AT(REACH_H - 1L) < args.in_h
+        && region.left >= 0 && region.left + COLUMN_AT(region.columns - 1L) < args.in_w) {
+        const Window window = {(const global acc_t *)corner_of(args, region), DILATION_D * args.x_d, DILATION_H * args.x_h, DILATION_W * args.x_w};
+        return window;
+    }
+    const Window window = {staged, (long)REACH_H * region.columns * STAGED_C, (long)region.columns * STAGED_C, STAGED_C};
+    stage(args, region, staged, window.plane_pitch, window.row_pitch);
+    return window;
+}
+
+inline void move_to_next_tile(Window *window) { window->corner += TILE_W * STRIDE_W * window->column_pitch; }
+
+// Writes one vector of channels of a segment's spectrum.
+inline void transform_vector(const Window window, global acc_t *to, long product_pitch) {
+    vector halfway[WINDOW_H][PRODUCTS_W][PRODUCTS_D];
+    ROLLED for (int i = 0; i < WINDOW_H; i++) {
+        vector lines[WINDOW_D][PRODUCTS_W];
+        UNROLL for (int q = 0; q < WINDOW_D; q++) {
+            vector row[WINDOW_W];
+            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_vector(pixel_in(window, q, i, j));
+            input_along_w(row, lines[q]);
+        }
+        UNROLL for (int j = 0; j < PRODUCTS_W; j++) {
+            vector pillar[WINDOW_D];
+            UNROLL for (int q = 0; q < WINDOW_D; q++) pillar[q] = lines[q][j];
+            input_along_d(pillar, halfway[i][j]);
+        }
+    }
+    ROLLED for (int j = 0; j < PRODUCTS_W; j++)
+        ROLLED for (int q = 0; q < PRODUCTS_D; q++) {
+            vector column[WINDOW_H], spectrum[PRODUCTS_H];
+            UNROLL for (int i = 0; i < WINDOW_H; i++) column[i] = halfway[i][j][q];
+            input_along_h(column, spectrum);
+            UNROLL for (int i = 0; i < PRODUCTS_H; i++) write_vector(spectrum[i], to + PRODUCT(q, i, j) * product_pitch);
+        }
+}
+
+// Writes a tile's spectra as [product][segment][STAGED_C channels]. With fewer channels than a vector has lanes, loads
+// and stores pass their ends: the buffers have room for that, and each segment overwrites the excess of the one before.
+inline void transform_window(const Window window, int channels, global acc_t *to, long product_pitch) {
+    ROLLED for (int segment = 0; segment < SEGMENTS; segment++)
+        ROLLED for (int next = 0; next < channels; next += LANES) {
+            const int c = STAGED_C < LANES ? 0 : min(next, STAGED_C - LANES);  // the last vector overlaps the one before
+            Window own = window;
+            own.corner = pixel_in(window, segment / SEGMENTS_W, 0, SEGMENT_START(segment % SEGMENTS_W)) + c;
+            transform_vector(own, to + (long)segment * STAGED_C + c, product_pitch);
+        }
+}
