@@ -1,6 +1,7 @@
 """Checks and times the benchmark layers, with bias and ReLU, beside cuDNN on a GPU or oneDNN on a CPU.
 
     python benchmarks/conv.py                  # as the cost model chooses
+    python benchmarks/conv.py --set volume video audio
     python benchmarks/conv.py --tune           # and tuned
     python benchmarks/conv.py --avx2           # both sides held to AVX2
     python benchmarks/conv.py --tune --json results.json --chart chart.svg
@@ -16,6 +17,7 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -23,7 +25,8 @@ from unittest import mock
 import numpy as np
 
 import clconv
-from clconv.cli.layers import in_sets, read_layers
+from clconv.cli.layers import chosen_layers
+from clconv.core.layout import Layout
 from clconv.planning import store, tuner
 from conv_report import bfloat16_share, draw, print_row, summary
 from modes import MODES, conv_problem
@@ -35,8 +38,8 @@ _VALUES = np.random.default_rng(0).standard_normal(1_000_003, np.float32)
 
 def arrays_for(layer, dtype):
     """The input, channels-last, the weights and the bias."""
-    n, c, h, w = layer.input_shape
-    x = np.resize(_VALUES.astype(dtype), (n, h, w, c)).transpose(0, 3, 1, 2)
+    n, c, *size = layer.input_shape
+    x = np.moveaxis(np.resize(_VALUES.astype(dtype), (n, *size, c)), -1, 1)
     weight = np.resize(_VALUES[::-1] * np.prod(layer.weight_shape[1:]) ** -0.5, layer.weight_shape).astype(
         dtype
     )
@@ -46,8 +49,12 @@ def arrays_for(layer, dtype):
 class Check:
     """Holds results to float64, at random points of the first image and the last."""
 
-    def __init__(self, problem, x, weight, bias):
-        rng = np.random.default_rng(1)
+    def __init__(self, layer, problem, x, weight, bias):
+        shapes = {"input": x.shape, "weight": weight.shape, "output": layer.output_shape}
+        layouts = {name: Layout.dense(shape, x.dtype) for name, shape in shapes.items()}
+        # With the layer's own axes, which `problem` may have merged.
+        problem, rng = replace(problem, windows=layer.windows, **layouts), np.random.default_rng(1)
+        self.image_shape = layer.output_shape[1:]
         self.points = tuple(rng.integers(length, size=SAMPLES) for length in problem.output.shape[1:])
         self.images, self.bias = (0, problem.batch - 1), bias[self.points[0]]
         operands = {"input": x, "weight": weight, "bias": bias}
@@ -56,7 +63,9 @@ class Check:
         )
 
     def __call__(self, who, image_of, tolerance, is_complete=True):
-        found = np.array([image_of(n)[self.points] for n in self.images], np.float64)
+        found = np.array(
+            [image_of(n).reshape(self.image_shape)[self.points] for n in self.images], np.float64
+        )
         found = found if is_complete else np.maximum(found + self.bias, 0)
         error = np.linalg.norm(found - self.expected) / np.linalg.norm(self.expected)
         if not error <= tolerance:
@@ -70,14 +79,12 @@ def measure(name, layer, options, peer_times):
     mode = MODES[name]
     device, problem = mode.device(), conv_problem(layer, mode)
     x, weight, bias = arrays_for(layer, mode.dtype)
-    check, tensor = Check(problem, x, weight, bias), clconv.asarray(x, device=device)
+    check, tensor = Check(layer, problem, x, weight, bias), clconv.asarray(x, device=device)
     row, timers = {"mode": name, "set": layer.set, "layer": str(layer), "flops": layer.flops}, {}
 
     def enter(column):
-        conv = clconv.Conv2d(
-            weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups, activation="relu",
-            precision=mode.precision, device=device,
-        )  # fmt: skip
+        kind = getattr(clconv, f"Conv{layer.rank}d")
+        conv = kind(weight, bias, *layer.geometry, activation="relu", precision=mode.precision, device=device)
         result = conv(tensor)
         row[f"{column} error"] = check(f"clconv on {layer}", lambda n: result[n].numpy(), problem.tolerance)
         if device.kind == "gpu":
@@ -94,19 +101,15 @@ def measure(name, layer, options, peer_times):
             print(f"{layer}: {trial.choice} {trial.failure}", file=sys.stderr)
         enter("tuned")
 
-    key, peer_timers = (mode.dtype, mode.precision, layer), []
+    key = mode.dtype, mode.precision, layer
     if key not in peer_times:
-        for call, is_complete in peers.forms(device.kind, layer, x, weight, bias, problem.allows_tf32):
-            result = call()
+        forms = dict(peers.forms(device.kind, layer, x, weight, bias, problem.allows_tf32))
+        calls = peers.contenders(device.kind, forms)
+        for call in calls:
             # The peer's Winograd and FFT are not held to clconv's bound.
-            check(
-                f"the peer on {layer}",
-                partial(peers.image_of, result),
-                max(5e-3, 2 * problem.tolerance),
-                is_complete,
-            )
-            peer_timers.append(partial(peers.seconds, device.kind, call))
-        timers["peer"] = lambda: min(timer() for timer in peer_timers)
+            tolerance = max(5e-3, 2 * problem.tolerance)
+            check(f"the peer on {layer}", partial(peers.image_of, call()), tolerance, forms[call])
+        timers["peer"] = lambda: min(peers.seconds(device.kind, call) for call in calls)
     # They take turns, so that a busy spell hits all alike.
     rounds = [{column: timer() for column, timer in timers.items()} for _ in range(options.rounds)]
     row |= {column: statistics.median(times[column] for times in rounds) for column in timers}
@@ -134,7 +137,9 @@ def parse():
         "--modes", nargs="+", choices=MODES, help="all on a GPU, and float32 on a CPU, by default"
     )
     parser.add_argument("--layers", type=Path, help="a CSV file; the 50 benchmark layers by default")
-    parser.add_argument("--set", nargs="+", default=[], help="only these sets of layers")
+    parser.add_argument(
+        "--set", nargs="+", default=[], help="only these sets; volume, video and audio run only if named"
+    )
     parser.add_argument("--tune", action="store_true", help="measure tuned layers too")
     parser.add_argument("--limit", type=int, help="tune among only this many of the likeliest candidates")
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
@@ -154,11 +159,8 @@ def main():
 
     gc.freeze()  # each capture of a CUDA graph collects garbage, which would walk all of PyTorch
     device = clconv.device()
-    layers = [layer if options.layers else layer.on(device.kind) for layer in read_layers(options.layers)]
-    layers, names = (
-        in_sets(layers, options.set),
-        options.modes or (MODES if device.kind == "gpu" else ["float32"]),
-    )
+    layers = chosen_layers(options.layers, options.set, device.kind)
+    names = options.modes or (MODES if device.kind == "gpu" else ["float32"])
     results = {"device": f"{device.name} ({device.driver})", "peer": peers.name_of(device.kind), "rows": []}
     print(f"{results['device']} against {results['peer']}")
     peer_times = {}

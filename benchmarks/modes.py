@@ -3,12 +3,9 @@
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
-
 import clconv
+from clconv.cli.workloads import forward_problem
 from clconv.core.element_types import dtype_named
-from clconv.core.layout import CHANNELS_LAST, Layout
-from clconv.nn.conv import ConvSettings
 from clconv.runtime.device import restricted
 
 
@@ -41,15 +38,4 @@ def _without(hidden):
 
 def conv_problem(layer, mode):
     """A channels-last layer with bias and ReLU."""
-    dtype, weight = dtype_named(mode.dtype), np.broadcast_to(0.0, layer.weight_shape)
-    settings = ConvSettings.check(
-        weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", mode.precision
-    )
-    return settings.problem(
-        {
-            "input": Layout.dense(layer.input_shape, dtype, CHANNELS_LAST),
-            "output": Layout.dense(layer.output_shape, dtype, CHANNELS_LAST),
-            "weight": Layout.dense(layer.weight_shape, dtype),
-            "bias": Layout.dense(layer.weight_shape[:1], dtype),
-        }
-    )
+    return forward_problem(layer, dtype_named(mode.dtype), mode.precision)

@@ -2,6 +2,7 @@
 
     python benchmarks/training.py                   # every part
     python benchmarks/training.py input weight      # the gradients of the benchmark layers
+    python benchmarks/training.py input weight --set volume video audio
     python benchmarks/training.py network --profile
 
 A GPU runs the layers in float16 and ResNet-50 in mixed precision; a CPU runs them and ResNet-18 in float32.
@@ -17,7 +18,7 @@ import clconv
 import peers
 import training_layers
 import training_steps
-from clconv.cli.layers import in_sets, read_layers
+from clconv.cli.layers import chosen_layers
 from clconv.planning import tuner
 from timing import geometric_mean
 
@@ -25,7 +26,7 @@ PARTS = "input", "weight", "network"
 
 
 def compare_layers(of, device, options):
-    layers = in_sets([layer.on(device.kind) for layer in read_layers()], options.set)
+    layers = chosen_layers(options.layers, options.set, device.kind)
     dtype, rows = "float16" if device.kind == "gpu" else "float32", []
     tuner.precompile([training_layers.problem_for(of, layer, dtype) for layer in layers], device, 1)
     print(f"\nThe {of} gradient in {dtype}\n{'layer':36}{'clconv µs':>11}{'peer µs':>11}{'ratio':>7}")
@@ -54,7 +55,10 @@ def compare_network(device, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
-    parser.add_argument("--set", nargs="+", default=[], help="only these sets of layers")
+    parser.add_argument("--layers", type=Path, help="a CSV file; the 50 benchmark layers by default")
+    parser.add_argument(
+        "--set", nargs="+", default=[], help="only these sets; volume, video and audio run only if named"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
     parser.add_argument(
         "--profile", action="store_true", help="print the time of each of the network's steps"

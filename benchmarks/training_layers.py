@@ -1,13 +1,15 @@
 """The gradients of single layers, for `training.py` and `fit_gradient_costs.py`."""
 
 import statistics
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 import clconv
 from clconv.core.element_types import dtype_named
-from clconv.core.layout import CHANNELS_LAST, Layout
+from clconv.core.layout import Layout, channels_last
+from clconv.core.ranks import at_lowest_rank
 from clconv.core.window import with_transposed_size
 from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -18,9 +20,20 @@ _SAMPLES = {"input": 400, "weight": 24}
 
 
 def problem_for(of, layer, dtype):
+    """What `clconv.grad` runs for `_described`."""
+    problem = _described(of, layer, dtype)
+    return replace(
+        problem,
+        **at_lowest_rank(problem.windows, problem.operands(), "weight" if of == "input" else "output"),
+    )
+
+
+def _described(of, layer, dtype):
     """With every array channels-last, as the peer has them."""
     shapes = layer.input_shape, layer.weight_shape, layer.output_shape
-    x, weight, gradient = (Layout.dense(shape, dtype_named(dtype), CHANNELS_LAST) for shape in shapes)
+    x, weight, gradient = (
+        Layout.dense(shape, dtype_named(dtype), channels_last(len(shape))) for shape in shapes
+    )
     if of == "input":
         windows = with_transposed_size(layer.windows, gradient.shape[2:], x.shape[2:])
         return TransposedProblem(gradient, weight, x, windows, layer.groups, weights_change=True)
@@ -55,20 +68,20 @@ def measure(of, layer, dtype, device, rounds):
     """The seconds of clconv and of the peer. Both start from plain weights, so packing them counts."""
     import peers
 
-    problem = problem_for(of, layer, dtype)
+    problem = _described(of, layer, dtype)
     hosts = random_operands(problem)
-    check, geometry = Check(of, problem, hosts), (layer.stride, layer.padding, layer.dilation, layer.groups)
+    check, function = Check(of, problem, hosts), getattr(clconv.grad, f"conv{layer.rank}d_{of}")
     first, second = (clconv.asarray(array, device=device) for array in hosts.values())
     if of == "input":
-        ours = partial(clconv.grad.conv2d_input, layer.input_shape, second, first, *geometry)
+        ours = partial(function, layer.input_shape, second, first, *layer.geometry)
     else:
-        ours = partial(clconv.grad.conv2d_weight, first, layer.weight_shape, second, *geometry)
+        ours = partial(function, first, layer.weight_shape, second, *layer.geometry)
     if not (error := check.error(ours().numpy())) <= problem.tolerance:
         raise SystemExit(f"clconv's {of} gradient of {layer} has an error of {error:.1e}")
 
-    theirs = list(_peer_forms(of, layer, hosts, device.kind))
+    theirs = peers.contenders(device.kind, list(_peer_forms(of, layer, hosts, device.kind)))
     for call in theirs:
-        if not (peer_error := check.error(call())) <= 2e-2:
+        if not (peer_error := check.error(call().reshape(problem.output.shape))) <= 2e-2:
             raise SystemExit(f"the peer's {of} gradient of {layer} has an error of {peer_error:.1e}")
     if device.kind == "gpu":
         timer = partial(device_seconds, device, ours, batches=3)
@@ -80,7 +93,7 @@ def measure(of, layer, dtype, device, rounds):
 
 
 def _peer_forms(of, layer, hosts, kind):
-    """Channels-last, and on a CPU also channels-first, which oneDNN reorders into its own blocks."""
+    """Channels-last, and also channels-first where that may be faster. oneDNN reorders it into its own blocks."""
     import torch
 
     import peers
@@ -93,11 +106,15 @@ def _peer_forms(of, layer, hosts, kind):
         tensors = first, first.new_zeros(layer.input_shape), second
     else:
         tensors = second, first, first.new_zeros(layer.weight_shape)
-    geometry = [layer.stride] * 2, list(layer.padding), [layer.dilation] * 2, False, [0, 0], layer.groups
     wanted = [of == "input", of == "weight", False]
 
-    def gradient(*tensors):
-        return torch.ops.aten.convolution_backward(*tensors, None, *geometry, wanted)[of == "weight"]
+    def gradient(tensors, geometry):
+        *windows, groups = geometry
+        unpadded = [0] * len(windows[0])
+        return torch.ops.aten.convolution_backward(*tensors, None, *windows, False, unpadded, groups, wanted)[
+            of == "weight"
+        ]
 
-    for order in [torch.channels_last] + [torch.contiguous_format] * (kind == "cpu" or layer.groups > 1):
-        yield partial(gradient, *(tensor.contiguous(memory_format=order) for tensor in tensors))
+    yield partial(gradient, *peers.channels_last(layer, *tensors))
+    if kind == "cpu" or layer.groups > 1 or layer.rank != 2:
+        yield partial(gradient, [tensor.contiguous() for tensor in tensors], layer.geometry)

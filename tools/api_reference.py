@@ -45,7 +45,9 @@ def _entry(name, value):
         yield f"```\n{_wrapped(name + arguments)}\n```\n"
     yield _prose(value)
     yield from ["\n".join(rows) + "\n"] if (rows := list(_attributes(value))) else []
-    for member_name, member in vars(value).items():
+    # The layers of all ranks inherit their methods, which are listed once.
+    members = vars(value.__base__ if name == "Conv2d" else value)
+    for member_name, member in members.items():
         is_method = inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)
         if is_method and (member_name == "__call__" or not member_name.startswith("_")):
             yield f"#### {name}.{member_name}\n"
@@ -54,7 +56,7 @@ def _entry(name, value):
 
 def _public_constructor(kind):
     """Some classes come only from a function, and their constructors take internals."""
-    is_made_by_users = kind.__name__ in ("Activation", "Conv2d", "InferenceSession")
+    is_made_by_users = kind.__name__ in ("Activation", "Conv1d", "Conv2d", "Conv3d", "InferenceSession")
     return _arguments(kind) if is_made_by_users else None
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import clconv
 from clconv.cli import ceilings, main
-from clconv.cli.layers import Layer, in_sets, read_layers
+from clconv.cli.layers import Layer, chosen_layers, in_sets, read_layers
 from clconv.core.errors import DeviceError
 from clconv.ops.conv.problem import ConvProblem
 from clconv.planning import store, tuner
@@ -204,6 +204,27 @@ def test_the_built_in_layers():
     assert in_sets(layers, []) == in_sets(layers, ["all"]) == layers
 
 
+def test_the_built_in_volumes_and_signals_run_only_if_named():
+    assert chosen_layers(None, [], "gpu") == chosen_layers(None, ["all"], "gpu") == read_layers()
+    layers = chosen_layers(None, ["volume,video", "audio"], "gpu")
+    assert [layer.rank for layer in layers] == [3] * 9 + [1] * 3
+    assert (str(layers[6]), layers[6].output_shape) == (
+        "8x3x16x112x112 > 64 k3x7x7 s1x2x2",
+        (8, 64, 16, 56, 56),
+    )
+    assert (str(layers[10]), layers[10].flops) == ("1x128x19200 > 128 k11 d5", 2 * 128 * 128 * 11 * 19200)
+    assert {layer.batch for layer in chosen_layers(None, ["video", "audio"], "cpu")} == {1}
+
+
+def test_a_list_with_a_depth_has_layers_of_each_rank(tmp_path):
+    rows = "4,1,9,8,1,3,1,1,2", "4,7,9,8,3,3,1,1,2", "4,7,9,8,3,3,5,2,2"
+    (tmp_path / "net.csv").write_text("\n".join([f"{HEADER},depth,kernel_d,stride", *rows]))
+    shapes = [layer.output_shape for layer in read_layers(tmp_path / "net.csv")]
+    assert shapes == [(1, 8, 4), (1, 8, 3, 4), (1, 8, 4, 3, 4)]
+    (tmp_path / "net.csv").write_text(f"{HEADER}\n4,1,9,8,1,3")
+    assert read_layers(tmp_path / "net.csv")[0].output_shape == (1, 8, 1, 7)
+
+
 @pytest.mark.parametrize(
     ("separator", "newline", "encoding"),
     [(",", "\n", "ascii"), (";", "\r\n", "utf-8-sig"), ("\t", "\r\n", "utf-16"), (" , ", "\r", "ascii")],
@@ -253,6 +274,9 @@ def test_further_columns_are_ignored_aloud(tmp_path, capsys):
         (f"sep=,\n{HEADER}\n4.5,1,1,1,1,1", "line 3: in_channels is '4.5', not a whole number"),
         (f"{HEADER}\n1.000,1,1,1,1,1", "'1.000', whose mark may part thousands or decimals"),
         (f"{HEADER}\n1e999,1,1,1,1,1", "in_channels is '1e999'"),
+        (f"{HEADER},kernel_d\n1,1,1,1,1,1,1", "no column 'depth'"),
+        (f"{HEADER},depth,kernel_d,pad_z\n1,1,1,1,1,1,1,1,1", "unknown or repeated column 'pad_z'"),
+        (f"{HEADER},depth,kernel_d\n1,1,1,1,1,1,2,3", "larger than the padded input"),
         ("height,width\n1,1", "no column 'in_channels'"),
         (f"{HEADER},strides\n1,1,1,1,1,1,2", "unknown or repeated column 'strides'"),
         (f"{HEADER}\n1,1,1,1,1,1\n1,1,0,1,1,1", "line 3: width is '0'"),

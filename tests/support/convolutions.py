@@ -11,6 +11,7 @@ import clconv
 from clconv.core import activation as records
 from clconv.core.layout import Layout, channels_last
 from clconv.core.precision import precision_named
+from clconv.core.ranks import canonical_strides
 from clconv.core.window import windows_of
 from clconv.nn.arguments import activation_for
 from clconv.ops.conv.problem import ConvProblem, output_shape
@@ -71,15 +72,6 @@ def padded_conv(x, weight, bias, stride, padding, dilation, groups):
     return getattr(functional, f"conv{weight.ndim - 2}d")(x, weight, bias, stride, 0, dilation, groups)
 
 
-def canonical(layout):
-    """As the layers pass it on: each axis of length 1 has the stride that it has in a channels-last array."""
-    strides, span = list(layout.strides), 1
-    for axis in reversed(channels_last(len(strides))):
-        strides[axis] = span if layout.shape[axis] == 1 else strides[axis]
-        span = strides[axis] * layout.shape[axis]
-    return layout._replace(strides=tuple(strides))
-
-
 @dataclass(frozen=True)
 class Case:
     """A volume has three of each of `size`, `taps`, `stride`, `padding` and `dilation`."""
@@ -130,7 +122,9 @@ class Case:
             layouts.setdefault(name, Layout.dense(shape, dtype, channels_last(len(shape))))
         layouts.setdefault("weight", Layout.dense(self.weight_shape, dtype))
         layouts |= {
-            name: canonical(layouts[name]) for name in ("input", "output", "residual") if name in layouts
+            name: canonical_strides(layouts[name])
+            for name in ("input", "output", "residual")
+            if name in layouts
         }
         precision = precision_named(self.precision)
         return ConvProblem(

@@ -3,6 +3,7 @@
 import numpy as np
 
 import clconv
+from clconv.core.ranks import canonical_strides
 from clconv.core.window import with_transposed_size
 from clconv.ops.conv.transposed.problem import TransposedProblem
 from clconv.ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -13,7 +14,6 @@ from convolutions import (
     TILE,
     TILED,
     assert_sums,
-    canonical,
     data_for,
     factors_for,
     kinds_for,
@@ -38,14 +38,22 @@ def torch_gradients(x, weight, upstream, stride=1, padding=((0, 0), (0, 0)), dil
 
 def weight_problem(case, x=None, gradient=None, output=None):
     plain = case.problem()
-    layouts = canonical(x or plain.input), canonical(gradient or plain.output), output or plain.weight
+    layouts = (
+        canonical_strides(x or plain.input),
+        canonical_strides(gradient or plain.output),
+        output or plain.weight,
+    )
     return WeightGradientProblem(*layouts, plain.windows, case.groups, plain.is_exact)
 
 
 def input_problem(case, gradient=None, weight=None, output=None):
     plain = case.problem()
     windows = with_transposed_size(plain.windows, plain.out_size, plain.in_size)
-    layouts = canonical(gradient or plain.output), weight or plain.weight, canonical(output or plain.input)
+    layouts = (
+        canonical_strides(gradient or plain.output),
+        weight or plain.weight,
+        canonical_strides(output or plain.input),
+    )
     return TransposedProblem(
         *layouts, windows, case.groups, allows_tf32=plain.allows_tf32,
         is_exact=plain.is_exact, weights_change=case.bias,

@@ -16,6 +16,7 @@ from gradients import case_for, check_gradient, input_problem, weight_problem
 ALGORITHMS = [("weight", a) for a in weight_gradient.ALGORITHMS] + [
     ("input", a) for a in transposed.ALGORITHMS if a.name not in ("subgroup", "image")
 ]
+FOR_VOLUMES = [(of, a) for of, a in ALGORITHMS if 3 in getattr(a, "inner", a).ranks]
 FIXTURES = {"mma": "nvidia", "wgmma": "nvidia", "stem": "nvidia", "matrix_unit": "real_unit"}
 
 #: What random cases seldom are: shared rows, bundles, folded taps, swapped operands and many splits.
@@ -72,7 +73,7 @@ def test_more_gradients_match_pytorch(request, of, algorithm, seed):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("of", "algorithm"), [pair for pair in ALGORITHMS if 3 in pair[1].ranks], ids=label)
+@pytest.mark.parametrize(("of", "algorithm"), FOR_VOLUMES, ids=label)
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 3 * ROUNDS))]
 )

@@ -37,11 +37,12 @@ def bench(
     from ..planning.building import build_all
     from ..planning.choice import check_name
     from . import ceilings, workloads
+    from .layers import chosen_layers
 
     if every_algorithm and algorithm:
         raise ArgumentError("give --algorithm or --all, not both")
     element, chosen = workloads.chosen_type(dtype, workloads.LAYER_TYPES), clconv.device(device)
-    layers = workloads.chosen_layers(layers_file, sets or [], chosen)
+    layers = chosen_layers(layers_file, sets or [], chosen.kind)
     problems = [workloads.layer_problem(layer, chosen, element, precision) for layer in layers]
     check_name(algorithm, problems[0].algorithms())
     runs = [(problem, _contenders(problem, chosen, algorithm, every_algorithm)) for problem in problems]

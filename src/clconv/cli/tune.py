@@ -47,6 +47,7 @@ def tune(
     """Find and remember the fastest kernels. After Ctrl-C, the same command goes on where it stopped."""
     from ..planning import tuner
     from . import workloads
+    from .layers import chosen_layers
 
     if (image is not None) == bool(layers_file or sets):
         raise ArgumentError("say what to tune: a CSV file of layers or --set NAME, or else --image HxWxC")
@@ -57,7 +58,7 @@ def tune(
     if image is not None:
         problems += workloads.blur_problems(image, element, sigmas or [], radii or [], chosen, precision)
     else:
-        for layer in workloads.chosen_layers(layers_file, sets or [], chosen):
+        for layer in chosen_layers(layers_file, sets or [], chosen.kind):
             problems += [
                 workloads.layer_problem(layer, chosen, element, precision, channels_first=channels_first)
             ]

@@ -1,22 +1,21 @@
 """The problems that `clconv bench` and `clconv tune` work on."""
 
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from ..blur import problems_of_blur
 from ..core.element_types import FLOAT64, dtype_named
 from ..core.errors import ArgumentError, DeviceError, UnsupportedError
-from ..core.layout import CHANNELS_LAST, DType, Layout
+from ..core.layout import DType, Layout, channels_last
 from ..core.problem import Problem
-from ..nn.conv import ConvSettings
+from ..nn.settings import ConvSettings
 from ..ops.conv.problem import ConvProblem
 from ..planning.verifier import Verifier
 from ..runtime.device import Device, capabilities_of, memory_of
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
-from .layers import Layer, in_sets, read_layers
+from .layers import Layer
 
 LAYER_TYPES = "float32", "float16", "bfloat16", "float64"
 IMAGE_TYPES = "uint8", "uint16", "int16", *LAYER_TYPES
@@ -29,28 +28,27 @@ def chosen_type(name: str | None, allowed: tuple[str, ...]) -> DType:
     return dtype_named(name or allowed[0])
 
 
-def chosen_layers(path: Path | None, sets: list[str], device: Device) -> list[Layer]:
-    """A user's own layers keep their batch on any device."""
-    layers = in_sets(read_layers(path), sets)
-    return layers if path else [layer.on(device.kind) for layer in layers]
-
-
 def layer_problem(
     layer: Layer, device: Device, dtype: DType, precision: str, *, channels_first: bool = False
 ) -> ConvProblem:
-    """What a `Conv2d` with bias and ReLU makes of the layer."""
+    """`forward_problem`, if the device can hold the layer."""
     _check_type(dtype, device)
     for shape in layer.input_shape, layer.weight_shape, layer.output_shape:
         memory_of(device).check_array(shape, dtype)
-    weight = np.broadcast_to(np.zeros((), dtype), layer.weight_shape)
-    settings = ConvSettings.check(
-        weight, None, layer.stride, layer.padding, layer.dilation, layer.groups, "relu", precision
-    )
+    return forward_problem(layer, dtype, precision, channels_first=channels_first)
+
+
+def forward_problem(
+    layer: Layer, dtype: DType, precision: str, *, channels_first: bool = False
+) -> ConvProblem:
+    """What a `Conv1d`, `Conv2d` or `Conv3d` with bias and ReLU makes of the layer."""
+    weight, order = np.broadcast_to(np.zeros((), dtype), layer.weight_shape), channels_last(layer.rank + 2)
+    settings = ConvSettings.check(weight, None, *layer.geometry, "relu", precision)
     layouts = {
-        "input": Layout.dense(layer.input_shape, dtype, None if channels_first else CHANNELS_LAST),
+        "input": Layout.dense(layer.input_shape, dtype, None if channels_first else order),
         "weight": Layout.dense(layer.weight_shape, dtype),
         "bias": Layout.dense((layer.out_channels,), dtype),
-        "output": Layout.dense(layer.output_shape, dtype, CHANNELS_LAST),
+        "output": Layout.dense(layer.output_shape, dtype, order),
     }
     return settings.problem(layouts)
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,12 +10,32 @@ import numpy as np
 from ..core.activation import Activation, BuiltIn, resolve
 from ..core.element_types import FLOAT32, STORAGE_ONLY
 from ..core.errors import ArgumentError, ArgumentTypeError
-from ..core.layout import Array, DType
-from ..runtime.call import is_same_view, overlaps
+from ..core.layout import Array, DType, Shape, channels_last
+from ..core.window import Padding, windows_of
+from ..runtime.call import as_array, is_same_view, overlaps
 from ..runtime.tensor import Tensor, element_type
 
-OneOrTwo: TypeAlias = int | Sequence[int]
+#: One integer for all the spatial axes, or one for each.
+PerAxis: TypeAlias = int | Sequence[int]
+PaddingSpec: TypeAlias = str | int | Sequence[int] | Sequence[Sequence[int]]
 AnyArray: TypeAlias = Tensor | Array
+
+#: How messages name the spatial axes of each rank.
+AXES = {1: "L", 2: "H, W", 3: "D, H, W"}
+FILTER_AXES = {1: "length", 2: "height, width", 3: "depth, height, width"}
+_COUNTS = {1: "one integer", 2: "one integer or two", 3: "one integer or three"}
+_PADDINGS = {
+    1: "an integer or ((left, right),)",
+    2: "an integer, (h, w) or ((top, bottom), (left, right))",
+    3: "an integer, (d, h, w) or ((front, back), (top, bottom), (left, right))",
+}
+
+#: Cached, since every call of a function such as `conv2d` needs its windows.
+cached_windows = lru_cache(maxsize=1024)(windows_of)
+#: The order in memory of a layer's result, by its rank and its number of axes: with a batch axis, or without.
+CHANNELS_LAST_OF = {
+    rank: {rank + 2: channels_last(rank + 2), rank + 1: (*range(1, rank + 1), 0)} for rank in AXES
+}
 
 
 def integer(name: str, value: Any, least: int) -> int:
@@ -35,14 +56,33 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, (list, tuple)) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
-def pair(name: str, value: Any, least: int) -> tuple[int, int]:
-    """One integer for both axes, or (height, width)."""
+def per_axis(name: str, value: Any, least: int, rank: int) -> Shape:
+    """From one integer for all of `rank` axes, or one for each."""
     if type(value) is int:
-        return (integer(name, value, least),) * 2
+        return (integer(name, value, least),) * rank
     parts = list(value) if is_sequence(value) else [value]
-    if len(parts) not in (1, 2):
-        raise ArgumentError(f"{name} must be one integer or two, not {value!r}")
-    return integer(name, parts[0], least), integer(name, parts[-1], least)
+    if len(parts) not in (1, rank):
+        raise ArgumentError(f"{name} must be {_COUNTS[rank]}, not {value!r}")
+    return tuple([integer(name, part, least) for part in parts]) * (rank // len(parts))
+
+
+def padding_of(padding: Any, rank: int) -> Padding | None:
+    """(before, after) for each axis, or None for "same"."""
+    if type(padding) is int:
+        return ((integer("padding", padding, 0),) * 2,) * rank
+    if isinstance(padding, str):
+        if padding not in ("same", "valid"):
+            raise ArgumentError(f"padding must be 'same', 'valid' or numbers, not {padding!r}")
+        return None if padding == "same" else ((0, 0),) * rank
+    parts = list(padding) if is_sequence(padding) else [padding]
+    if len(parts) not in (1, rank):
+        raise ArgumentError(f"padding must be {_PADDINGS[rank]}, not {padding!r}")
+    sides: list[Any] = [per_axis("padding", part, 0, 2) for part in parts]
+    return tuple(sides) * (rank // len(parts))
+
+
+def optional_array(name: str, value: Any) -> AnyArray | None:
+    return None if value is None else as_array(name, value)
 
 
 def computed_type(array: AnyArray) -> DType:
@@ -52,9 +92,9 @@ def computed_type(array: AnyArray) -> DType:
     return element_type(dtype) if dtype.kind == "f" or dtype in STORAGE_ONLY else FLOAT32
 
 
-def check_images(input: AnyArray) -> None:
-    if input.ndim not in (3, 4):
-        raise ArgumentError(f"input must have shape (N, C, H, W) or (C, H, W), not {input.shape}")
+def check_rank(input: Shape, rank: int) -> None:
+    if len(input) - rank not in (1, 2):
+        raise ArgumentError(f"input must have shape (N, C, {AXES[rank]}) or (C, {AXES[rank]}), not {input}")
 
 
 def activation_for(activation: object, channels: int) -> Activation:

@@ -6,24 +6,25 @@ from typing import Any, Literal
 import numpy as np
 
 from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.layout import Layout
+from ..core.ranks import at_lowest_rank
 from ..core.window import Windows, with_same_padding
 from ..ops.pool.problem import PoolProblem, has_channels_inside, pooled_size
 from ..planning import planner
 from ..runtime.call import Call, as_array
 from ..runtime.device import DeviceSpec
 from . import arguments
-from .arguments import AnyArray, OneOrTwo
-from .conv import PaddingSpec, _batched, _channels_last, _padding, _windows_of
+from .arguments import CHANNELS_LAST_OF, AnyArray, PaddingSpec, PerAxis
 
 _pooled_size = lru_cache(maxsize=1024)(pooled_size)
 
 
 def max_pool2d(
     input: Any,
-    kernel_size: OneOrTwo,
-    stride: OneOrTwo | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: PaddingSpec = 0,
-    dilation: OneOrTwo = 1,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
     *,
     algorithm: str | None = None,
@@ -47,8 +48,8 @@ def max_pool2d(
 
 def avg_pool2d(
     input: Any,
-    kernel_size: OneOrTwo,
-    stride: OneOrTwo | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     padding: PaddingSpec = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -71,15 +72,18 @@ def avg_pool2d(
 
 
 def _windows(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Windows:
-    arguments.check_images(input)
+    arguments.check_rank(input.shape, 2)
     if 0 in input.shape[-2:]:
         raise ArgumentError(f"input of shape {input.shape} has no pixels to pool")
-    size, dilation = arguments.pair("kernel_size", kernel_size, 1), arguments.pair("dilation", dilation, 1)
+    size, dilation = (
+        arguments.per_axis("kernel_size", kernel_size, 1, 2),
+        arguments.per_axis("dilation", dilation, 1, 2),
+    )
     # PyTorch's graphs write the default stride as an empty list.
     is_default = stride is None or (arguments.is_sequence(stride) and not len(stride))
-    stride = size if is_default else arguments.pair("stride", stride, 1)
-    sides = _padding(padding)
-    windows = _windows_of(size, stride, sides, dilation)
+    stride = size if is_default else arguments.per_axis("stride", stride, 1, 2)
+    sides = arguments.padding_of(padding, 2)
+    windows = arguments.cached_windows(size, stride, sides, dilation)
     return windows if sides else with_same_padding(windows, input.shape[-2:])
 
 
@@ -98,9 +102,20 @@ def _pool(
     with Call(input, device, out=out) as call:
         call.require(dtype)
         x = call.read(input, dtype)
-        y = call.write(out, shape, dtype, _channels_last(shape) if has_channels_inside(x._layout) else None)
+        y = call.write(
+            out, shape, dtype, CHANNELS_LAST_OF[2][len(shape)] if has_channels_inside(x._layout) else None
+        )
         arguments.check_apart(out, "the input", input)
         if y.size:
-            problem = PoolProblem(kind, _batched(x._layout), _batched(y._layout), windows, counts_padding)
+            problem = _problem(kind, x._layout, y._layout, windows, counts_padding)
             planner.run(problem, call.device, algorithm, {"input": x, "output": y})
         return call.result()
+
+
+@lru_cache(maxsize=1024)
+def _problem(
+    kind: Literal["max", "avg"], x: Layout, y: Layout, windows: Windows, counts_padding: bool
+) -> PoolProblem:
+    return PoolProblem(
+        kind, **at_lowest_rank(windows, {"input": x, "output": y}), counts_padding=counts_padding
+    )

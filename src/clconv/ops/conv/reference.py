@@ -24,7 +24,7 @@ def convolve_at(problem: "ConvProblem", operands: Mapping[str, Array], points: S
         read = np.stack([at * w.stride + t * w.dilation - w.padding[0] for w, at, t in axes], axis=-1)
         inside = np.all((read >= 0) & (read < problem.in_size), axis=-1)
         values = np.moveaxis(grouped, 2, -1)[image[inside], group[inside], *read[inside].T]
-        total[inside] += np.einsum("pc,pc->p", values, weight[channel[inside], :, *tap], dtype=np.float64)
+        total[inside] += np.einsum("pc,pc->p", values, weight[..., *tap][channel[inside]], dtype=np.float64)
     return finished(problem, total, operands, points)
 
 

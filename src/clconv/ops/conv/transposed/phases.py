@@ -6,7 +6,7 @@ stride 1, over a flipped and strided view of the weights, into a strided view of
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
@@ -18,8 +18,9 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Layout, ceil_div
 from ....core.problem import Algorithm, Candidate, refusal_of
+from ....core.ranks import at_lowest_rank
 from ....core.recipe import Launch, Recipe, Table, ints
-from ....core.window import Window
+from ....core.window import Window, in_three_axes
 from ..composing import in_sequence, on_views, repacking
 from ..forward import algorithms as forward
 from ..forward.changing import Repacking, Wrapper
@@ -60,9 +61,10 @@ class Phased(Wrapper[TransposedProblem]):
     def __init__(self, inner: Algorithm[ConvProblem, Any], *, is_uniform: bool = False) -> None:
         super().__init__(inner)
         self._is_uniform = is_uniform
+        vars(self).update(ranks=(2, 3))  # the phases of a volume may be images
 
     def refusal(self, problem: TransposedProblem, device: Capabilities) -> str | None:
-        return self.inner.refusal(_largest(problem), device)
+        return refusal_of(self.inner, _largest(problem), device)
 
     def candidates(self, problem: TransposedProblem, device: Capabilities) -> Iterator[Candidate[Any]]:
         largest, counts = _largest(problem), Counter(phase.problem for phase in phases(problem))
@@ -114,16 +116,18 @@ def ranked(
 def phases(problem: TransposedProblem) -> list[Phase]:
     """The phases that some input reaches."""
     whole, found = problem.dense, []
-    for down, across in product(_axis_phases(problem, 0), _axis_phases(problem, 1)):
-        cuts = {"input": (down.inputs, across.inputs), "weight": (down.taps, across.taps)}
-        cuts |= dict.fromkeys(("output", "residual"), (down.outputs, across.outputs))
-        views = {
-            name: _view(layout, *cuts[name]) for name, layout in whole.operands().items() if name in cuts
-        }
+    for axes in product(*(_axis_phases(problem, axis) for axis in range(problem.rank))):
+        inputs, taps, outputs, windows = zip(*axes, strict=True)
+        cuts = {"input": inputs, "weight": taps, "output": outputs, "residual": outputs}
+        views = {name: _view(layout, cuts[name]) for name, layout in whole.operands().items() if name in cuts}
         layouts: dict[str, Any] = {name: layout for name, (layout, _) in views.items()}
-        conv = replace(whole, windows=(down.window, across.window), **layouts)
+        conv = as_image_if_possible(replace(whole, windows=windows, **layouts))
         found.append(Phase(conv, {name: shift for name, (_, shift) in views.items()}))
     return found
+
+
+def as_image_if_possible(conv: ConvProblem) -> ConvProblem:
+    return replace(conv, **at_lowest_rank(conv.windows, conv.operands())) if conv.rank == 3 else conv
 
 
 def _largest(problem: TransposedProblem) -> ConvProblem:
@@ -156,32 +160,30 @@ def _axis_phases(problem: TransposedProblem, axis: int) -> list[AxisPhase]:
     return found
 
 
-def _view(layout: Layout, rows: Cut, columns: Cut) -> tuple[Layout, int]:
-    n, c, h, w = layout.strides
-    shift = rows.first * h + columns.first * w
-    steps = (stride * (cut.step if cut.length > 1 else 1) for stride, cut in ((h, rows), (w, columns)))
-    alignment = math.gcd(layout.alignment, shift * layout.dtype.itemsize)
+def _view(layout: Layout, cuts: Sequence[Cut]) -> tuple[Layout, int]:
+    axes = list(zip(layout.strides[2:], cuts, strict=True))
+    shift = sum(cut.first * stride for stride, cut in axes)
+    shape = *layout.shape[:2], *(cut.length for cut in cuts)
+    strides = *layout.strides[:2], *(stride * (cut.step if cut.length > 1 else 1) for stride, cut in axes)
     return Layout(
-        (*layout.shape[:2], rows.length, columns.length), (n, c, *steps), layout.dtype, alignment
+        shape, strides, layout.dtype, math.gcd(layout.alignment, shift * layout.dtype.itemsize)
     ), shift
 
 
 def _filling(problem: TransposedProblem, device: Capabilities) -> Iterator[Recipe]:
     """The launch for the outputs that belong to no phase, if there are any."""
-    reached = [
-        np.zeros(min(problem.stride[axis], problem.output.shape[2 + axis]), np.uint8) for axis in (0, 1)
-    ]
-    for axis in (0, 1):
-        reached[axis][[phase.outputs.first for phase in _axis_phases(problem, axis)]] = 1
+    reached = [np.zeros(n, np.uint8) for n in map(min, problem.stride, problem.output.shape[2:])]
+    for axis, along in enumerate(reached):
+        along[[phase.outputs.first for phase in _axis_phases(problem, axis)]] = 1
     if all(flags.all() for flags in reached):
         return
     whole, channels = problem.dense, problem.output.shape[1]
     common = kernel_params(whole, device, across_groups=True)
     run, group = (channels, 1) if device.kind == "cpu" else (8, min(_FILL_GROUP, device.max_group))
-    pixels = min(whole.out_size[1], 64) if device.kind == "cpu" else 1
+    pixels = min(whole.out_size[-1], 64) if device.kind == "cpu" else 1
     text = common.source + source.defines(RUN=run) + source.include(__file__, "fill.cl")
-    flags = Table(np.concatenate(reached).tobytes())
-    arguments = *common.arguments, flags, *ints(*map(len, reached), pixels)
+    by_axis = in_three_axes(reached, np.ones(1, np.uint8))
+    arguments = *common.arguments, Table(np.concatenate(by_axis).tobytes()), *ints(*map(len, by_axis), pixels)
     tasks = ceil_div(whole.pixels, pixels) * ceil_div(channels, run)
     recipe = Recipe((Launch(text, "fill", arguments, (ceil_div(tasks, group),), (group,)),))
     yield repacking(recipe) if problem.weights_change else recipe

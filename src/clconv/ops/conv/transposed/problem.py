@@ -23,10 +23,10 @@ class TransposedProblem(WindowedProblem):
     Input pixel i adds its product with tap r to output pixel `i * stride + r * dilation - crop`, if that exists.
     """
 
-    input: Layout  # (N, C, H, W)
-    weight: Layout  # (C, K / groups, R, S)
-    output: Layout  # (N, K, H, W), as the windows' `transposed_size` gives them
-    windows: Windows  # of sizes R and S, with padding of either sign
+    input: Layout  # (N, C, [D,] H, W)
+    weight: Layout  # (C, K / groups, [Q,] R, S)
+    output: Layout  # (N, K, [D,] H, W), as the windows' `transposed_size` gives them
+    windows: Windows  # of the weight's sizes, with padding of either sign
     groups: int = 1
     bias: Layout | None = None
     residual: Layout | None = None
@@ -44,9 +44,11 @@ class TransposedProblem(WindowedProblem):
     @cached_property
     def dense(self) -> ConvProblem:
         """The operands as a forward convolution names them. Its geometry is left for the caller to set."""
-        (channels, outputs, *taps), (c, k, r, s) = self.weight.shape, self.weight.strides
+        (channels, outputs, *taps), (c, k, *along_taps) = self.weight.shape, self.weight.strides
         inputs = channels // self.groups
-        weight = self.weight._replace(shape=(outputs * self.groups, inputs, *taps), strides=(k, c, r, s))
+        weight = self.weight._replace(
+            shape=(outputs * self.groups, inputs, *taps), strides=(k, c, *along_taps)
+        )
         return ConvProblem(
             input=self.input,
             weight=weight,
@@ -81,17 +83,17 @@ class TransposedProblem(WindowedProblem):
         return f"{key} groups={self.groups}{' repacked' * self.weights_change}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
-        image, channel, row, column = points
-        (batch, _, height, width), (_, outputs, *taps) = self.input.shape, self.weight.shape
-        x = operands["input"].reshape(batch, self.groups, -1, height, width)
-        weight = operands["weight"].reshape(self.groups, -1, outputs, *taps)
-        total = np.zeros(image.shape)
-        for r, s in np.ndindex(*taps):
-            h, h_rest = np.divmod(row + self.crop[0] - r * self.dilation[0], self.stride[0])
-            w, w_rest = np.divmod(column + self.crop[1] - s * self.dilation[1], self.stride[1])
-            hit = (h_rest == 0) & (w_rest == 0) & (h >= 0) & (h < height) & (w >= 0) & (w < width)
+        image, channel, *position = points
+        (batch, _, *size), outputs = self.input.shape, self.weight.shape[1]
+        x = operands["input"].reshape(batch, self.groups, -1, *size)
+        weight = operands["weight"].reshape(self.groups, -1, outputs, *self.taps)
+        total, uncropped = np.zeros(image.shape), np.stack(position, axis=-1) + self.crop
+        for tap in np.ndindex(self.taps):
+            read, rest = np.divmod(uncropped - np.multiply(tap, self.dilation), self.stride)
+            hit = np.all((rest == 0) & (read >= 0) & (read < size), axis=-1)
             group, k = np.divmod(channel[hit], outputs)
-            factors = x[image[hit], group, :, h[hit], w[hit]], weight[group, :, k, r, s]
+            pixels: tuple[Any, ...] = image[hit], group, slice(None), *read[hit].T
+            factors = x[pixels], weight[..., *tap][group, :, k]
             total[hit] += np.einsum("pc,pc->p", *factors, dtype=np.float64)
         return finished(self.dense, total, operands, points)
 

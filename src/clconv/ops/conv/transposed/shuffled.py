@@ -12,19 +12,20 @@ from typing import Any, NamedTuple
 from ....core import source
 from ....core.architectures import HOPPER
 from ....core.capabilities import Capabilities
-from ....core.layout import CHANNELS_LAST, Layout, ceil_div, round_up
+from ....core.layout import Layout, ceil_div, channels_last, round_up
 from ....core.precision import NOT_EXACT
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints, longs
-from ....core.window import windows_of
+from ....core.window import in_three_axes, windows_of
 from ..composing import in_sequence, repacking, rewired
 from ..params import kernel_params
 from ..problem import ConvProblem
-from .phases import ranked
+from .phases import as_image_if_possible, ranked
 from .problem import TransposedProblem
 
 _MAX_CHANNELS = 32
 _MAX_STRIDE = 8
+_MAX_PHASES = 64
 _GPU_GROUP = 128
 _CPU_RUN = 256
 _CANDIDATES = 4
@@ -42,12 +43,15 @@ class Inner(NamedTuple):
 
 class Shuffled(Algorithm[TransposedProblem, Inner]):
     name = "shuffled"
+    ranks = (2, 3)
 
     def refusal(self, problem: TransposedProblem, device: Capabilities) -> str | None:
         if problem.groups > 1 or problem.output.shape[1] > _MAX_CHANNELS:
             return f"takes one group of at most {_MAX_CHANNELS} output channels"
-        if problem.dilation != (1, 1) or not 1 < max(problem.stride) <= _MAX_STRIDE:
+        if max(problem.dilation) > 1 or not 1 < max(problem.stride) <= _MAX_STRIDE:
             return f"needs a stride from 2 to {_MAX_STRIDE}, and no dilation"
+        if math.prod(problem.stride) > _MAX_PHASES:
+            return f"takes strides whose product is at most {_MAX_PHASES}"
         conv = _merged(problem, device)
         if problem.is_exact and _pads_weights(problem, conv):
             return NOT_EXACT  # a NaN times a zero of that padding would reach too many outputs
@@ -59,7 +63,7 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             _LAUNCHES_SECONDS[device.kind] + (conv.output.nbytes + problem.output.nbytes) / device.memory_rate
         )
         extra += pixels * _PIXEL_CYCLES[device.kind] / (device.cores * device.clock_hz)
-        inner = ranked(conv, device, True)[:_CANDIDATES]
+        inner = ranked(as_image_if_possible(conv), device, True)[:_CANDIDATES]
         for algorithm, (parameters, seconds) in inner:
             # An algorithm that is no default here stays behind the pick, but for `image` on Hopper, where it has run.
             may_lead = algorithm.name == "image" and device.architecture == HOPPER
@@ -68,21 +72,22 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
 
     def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Inner) -> Recipe:
         conv = _merged(problem, device)
+        viewed = as_image_if_possible(conv)
         algorithm, setting = next(
-            (a, s) for a, (s, _) in ranked(conv, device, True) if _named(a, s) == parameters
+            (a, s) for a, (s, _) in ranked(viewed, device, True) if _named(a, s) == parameters
         )
         weights = Scratch("merged weights", conv.weight.nbytes, like_operand=True)
         phases = Scratch("phases", conv.output.nbytes, like_operand=True)
         wiring: dict[Argument, Argument] = {Operand("weight"): weights, Operand("output"): phases}
         product = (
             rewired(launch, lambda a: wiring.get(a, a))
-            for launch in algorithm.recipe(conv, device, setting).launches
+            for launch in algorithm.recipe(viewed, device, setting).launches
         )
 
         strided = replace(problem.dense, windows=windows_of(problem.taps, problem.stride))
         common, is_cpu = kernel_params(strided, device), device.kind == "cpu"
         run, group = (_CPU_RUN, 1) if is_cpu else (1, min(_GPU_GROUP, device.max_group))
-        is_plain_sum = algorithm.refusal(replace(conv, is_exact=True), device) is None
+        is_plain_sum = algorithm.refusal(replace(viewed, is_exact=True), device) is None
         restores_zeros = _pads_weights(problem, conv) and not is_plain_sum
         text = (
             common.source
@@ -94,17 +99,14 @@ class Shuffled(Algorithm[TransposedProblem, Inner]):
             return Launch(text, kernel, arguments, (ceil_div(tasks, run * group),), (group,))
 
         # The tap that the first phase applies to the first input of its window.
-        firsts = (problem.crop[axis] + conv.padding[axis][0] * problem.stride[axis] for axis in (0, 1))
-        strides = longs(*problem.weight.strides)
-        merging = launch(
-            "merge_weights",
-            conv.weight.size,
-            Operand("weight"),
-            *strides,
-            weights,
-            *ints(*conv.taps, *firsts),
-        )
-        crop = longs(*problem.crop)
+        firsts = [
+            crop + w.padding[0] * s
+            for crop, w, s in zip(problem.crop, conv.windows, problem.stride, strict=True)
+        ]
+        strides = longs(*problem.weight.strides[:2], *in_three_axes(problem.weight.strides[2:], 0))
+        window = ints(*in_three_axes(conv.taps, 1), *in_three_axes(firsts, 0))
+        merging = launch("merge_weights", conv.weight.size, Operand("weight"), *strides, weights, *window)
+        crop = longs(*in_three_axes(problem.crop, 0))
         placing = Recipe((launch("place_phases", problem.dense.pixels, *common.arguments, phases, *crop),))
         return in_sequence(
             [Recipe((merging, *product)), repacking(placing) if problem.weights_change else placing]
@@ -117,7 +119,7 @@ def _named(algorithm: Algorithm[Any, Any], parameters: Any) -> Inner:
 
 def _pads_weights(problem: TransposedProblem, merged: ConvProblem) -> bool:
     """Whether some phase has fewer taps than the merged window, so that zeros fill its weights up."""
-    return any(merged.taps[axis] * problem.stride[axis] > problem.weight.shape[2 + axis] for axis in (0, 1))
+    return any(taps * w.stride > w.size for taps, w in zip(merged.taps, problem.windows, strict=True))
 
 
 def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
@@ -126,7 +128,7 @@ def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
     Its pixel j holds the outputs from `j * stride` on. Its window spans the inputs that any of those reads.
     """
     sizes, taps, padding = [], [], []
-    for axis in 0, 1:
+    for axis in range(problem.rank):
         stride, crop = problem.stride[axis], problem.crop[axis]
         first, last = (
             ceil_div(crop - problem.weight.shape[2 + axis] + 1, stride),
@@ -137,10 +139,11 @@ def _merged(problem: TransposedProblem, device: Capabilities) -> ConvProblem:
         padding.append((-first, sizes[-1] + last - problem.input.shape[2 + axis]))
     (batch, inputs, *_), dtype = problem.input.shape, problem.input.dtype
     channels = round_up(problem.output.shape[1] * math.prod(problem.stride), 1 if device.kind == "cpu" else 8)
+    order = channels_last(problem.rank + 2)
     return ConvProblem(
         input=problem.input,
-        weight=Layout.dense((channels, inputs, *taps), dtype, CHANNELS_LAST),
-        output=Layout.dense((batch, channels, *sizes), dtype, CHANNELS_LAST),
+        weight=Layout.dense((channels, inputs, *taps), dtype, order),
+        output=Layout.dense((batch, channels, *sizes), dtype, order),
         windows=windows_of(taps, padding=padding),
         allows_tf32=problem.allows_tf32,
         is_exact=problem.is_exact,
