@@ -93,6 +93,8 @@ class Op:
     #: Float32 results then take that type too, unless `keeps_float32`.
     multiplies: ClassVar[bool] = False
     keeps_float32: ClassVar[bool] = False
+    #: The inputs that are float32 even in such a run, as coordinates must be.
+    wide_inputs: ClassVar[frozenset[str]] = frozenset()
     #: Whether an op that lowers to a recipe has `trials` and `expected`, by which its kernels are checked.
     has_reference: ClassVar[bool] = False
 

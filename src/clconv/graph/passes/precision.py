@@ -39,7 +39,12 @@ class _Retyped:
         return known[dtype]
 
     def add(self, node: Node, inputs_type: DType | None, outputs_type: DType) -> None:
-        inputs = {name: self.version(value, inputs_type, node.label) for name, value in node.inputs.items()}
+        inputs = {
+            name: self.version(
+                value, self.declared if name in node.op.wide_inputs else inputs_type, node.label
+            )
+            for name, value in node.inputs.items()
+        }
         outputs = dict(node.outputs)
         for name, value in node.outputs.items():
             if value.dtype == self.declared != outputs_type:

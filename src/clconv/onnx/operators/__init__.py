@@ -13,6 +13,7 @@ from . import (
     reductions,
     resize,
     shapes,
+    signal,
 )
 from .registry import OPERATORS, Operator
 
@@ -25,6 +26,7 @@ FAMILIES = (
     reductions,
     shapes,
     indexing,
+    signal,
     randomness,
     attention,
     einsum,

@@ -60,7 +60,7 @@ class Nest:
         layouts = [array.layout for array in arrays.values()]
         main = max(arrays.values(), key=lambda array: (_elements(array.layout), array.is_written)).layout
         self.size, self.order = main.size, main.order
-        self.axes = _joined(layouts, self.order, reduced)
+        self.axes = joined_axes(layouts, self.order, reduced)
         if device.kind == "cpu" and self.axes[0].length < _SHORT_AXIS:
             longer = next((i for i, axis in enumerate(self.axes) if axis.length >= _LONG_AXIS), 0)
             self.axes.insert(0, self.axes.pop(longer))
@@ -188,7 +188,7 @@ def _elements(layout: Layout) -> int:
     return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
 
 
-def _joined(layouts: Sequence[Layout], order: Shape, reduced: Collection[int]) -> list[Axis]:
+def joined_axes(layouts: Sequence[Layout], order: Sequence[int], reduced: Collection[int]) -> list[Axis]:
     """The axes, innermost first, without those of length 1, and merged where every array's strides allow."""
     axes: list[Axis] = []
     for index in reversed(order):
