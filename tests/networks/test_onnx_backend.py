@@ -25,7 +25,7 @@ LIGHT_MODELS = (
 OUTSIDE = re.compile(
     r"float[468]|u?int[24]\b|string|complex|sequence type|optional type|training_mode|training mode"
     r"|reduction='|GridSample \(mode='(bi)?cubic'|Attention \(|the output running_|depends on the data"
-    r"|precision=|activations=|the attribute clip|and the onnx package knows|as changed in opset"
+    r"|precision=|and the onnx package knows|as changed in opset"
 )
 #: It counts what lies past the padding, where onnxruntime and PyTorch do not.
 DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"}

@@ -34,14 +34,14 @@ def image_links(nodes: Sequence[Placed], layers: Mapping[int, ConvProblem]) -> d
     }
 
     # Values whose live ranges do not overlap share an image, if they need the same size.
-    lives: dict[Image, list[dict[Hashable, int]]] = defaultdict(lambda: [{} for _ in nodes])
+    lives: dict[Image, dict[int, dict[Hashable, int]]] = defaultdict(lambda: defaultdict(dict))
     for reader, writer in sources.items():
         for index in (writer, reader):
             lives[image.input_image(layers[reader])][index][writer] = 1
     images = {
         writer: Scratch(f"image {number}", storage)
         for storage, steps in lives.items()
-        for writer, number in share_buffers(steps)[0].items()
+        for writer, number in share_buffers([steps[index] for index in sorted(steps)])[0].items()
     }
     links = {}
     for index in {*sources, *sources.values()}:

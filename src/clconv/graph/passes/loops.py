@@ -6,8 +6,9 @@ a sum by a count. Those values, and all that the loop computes from them, are ca
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ...core.layout import Shape, ceil_div
 from ...ops.pointwise.formula import Formula, Instruction, Load, Number, Total, Write
@@ -22,6 +23,9 @@ from .exactness import is_step
 _MOST_NODES, _MOST_INPUTS, _MOST_TOTALS = 36, 16, 4
 #: A value that takes more nodes than this is stored, and never recomputed by its readers.
 _MOST_REPEATED = 6
+#: The edges that a search for a cycle may follow. Where it needs more in both directions, two groups stay apart. This
+#: keeps the pass linear in the size of the graph.
+_MOST_SEARCHED = 512
 
 
 @dataclass(eq=False)
@@ -29,9 +33,8 @@ class _FusedGroup:
     """Nodes that are fused into one loop. If `shape` is None, it holds a single node of a kind that cannot be fused."""
 
     nodes: list[Node]
-    #: Bit sets over the graph's nodes, by position: its own nodes, and those that they depend on.
-    members: int
-    ancestors: int
+    #: No group has a lower level than one that it reads from, so a path between two lies between their levels.
+    level: int
     shape: Shape | None = None
     axes: Shape = ()
     #: The results of its reductions, and the values that it computes from them.
@@ -41,11 +44,11 @@ class _FusedGroup:
     def reduced_shape(self) -> Shape | None:
         return self.shape and tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
 
-    @property
+    @cached_property
     def made(self) -> set[Value]:
         return {value for node in self.nodes for value in node.outputs.values()}
 
-    @property
+    @cached_property
     def inputs(self) -> list[Value]:
         made = self.made
         return list(dict.fromkeys(v for node in self.nodes for v in node.inputs.values() if v not in made))
@@ -56,8 +59,9 @@ class _Fuser:
         #: For some nodes, a lower limit than `_MOST_NODES` on the loop that holds them.
         self.most_nodes = most_nodes
         self.graph, self.places = graph, {node: place for place, node in enumerate(graph.nodes)}
-        self.groups: list[_FusedGroup] = []
         self.owners: dict[Value, _FusedGroup] = {}
+        #: For each value, a result of each node so far that reads it.
+        self.dependents: dict[Value, list[Value]] = defaultdict(list)
         self.makers = {value: node for node in graph.nodes for value in node.outputs.values()}
         #: The reductions whose loops read each value from memory.
         self.reducers: dict[Value, list[Node]] = defaultdict(list)
@@ -65,12 +69,9 @@ class _Fuser:
         self.repeated: set[Value] = set()
 
     def add(self, node: Node) -> None:
-        ancestors = 0
-        for value in node.inputs.values():
-            if owner := self.owners.get(value):
-                ancestors |= owner.members | owner.ancestors
-        group = _FusedGroup([node], 1 << self.places[node], ancestors)
-        self.groups.append(group)
+        group = _FusedGroup([node], self.places[node])
+        for value in group.inputs:
+            self.dependents[value].append(next(iter(node.outputs.values())))
         self.owners |= dict.fromkeys(node.outputs.values(), group)
         if isinstance(node.op, Reduce):
             group.shape, group.axes, group.late = node.inputs["input"].shape, node.op.axes, {node.output}
@@ -102,8 +103,7 @@ class _Fuser:
         else:
             return
         nodes = sorted(main.nodes + guest.nodes, key=self.places.__getitem__)
-        members, ancestors = main.members | guest.members, main.ancestors | guest.ancestors
-        merged = _FusedGroup(nodes, members, ancestors, main.shape, main.axes, late)
+        merged = _FusedGroup(nodes, main.level, main.shape, main.axes, late)
         inputs, made = merged.inputs, merged.made
         totals = sum(isinstance(node.op, Reduce) for node in nodes)
         if len(nodes) > _MOST_NODES or len(inputs) > _MOST_INPUTS or totals > _MOST_TOTALS:
@@ -114,18 +114,38 @@ class _Fuser:
             reads_late = node.output in late and not isinstance(node.op, Reduce)
             if any(value in made and (value in late) != reads_late for value in node.inputs.values()):
                 return
-        if any(self.owners[value].ancestors & members for value in inputs if value in self.owners):
-            return  # another launch would have to run in the middle of this one
-        self.groups = [group for group in self.groups if group is not main and group is not guest]
-        for group in self.groups:
-            if group.ancestors & members:
-                group.ancestors |= members | ancestors
-        self.groups.append(merged)
-        self.owners |= dict.fromkeys(made, merged)
+        if (level := self._make_room(main, guest)) is not None:
+            merged.level = level
+            self.owners |= dict.fromkeys(made, merged)
+
+    def _make_room(self, one: _FusedGroup, other: _FusedGroup) -> int | None:
+        """The level for the union of two groups, or None if another launch might have to run between them.
+
+        What follows the pair is raised to the higher one's level, or what precedes it is lowered to the lower one's.
+        """
+        low, high = sorted((one.level, other.level))
+        for neighbours, level in (self._followers, high), (self._sources, low):
+            between = _reached((one, other), neighbours, range(low, high + 1))
+            if between is None:
+                continue
+            if one in between or other in between:
+                return None
+            for group in between:
+                group.level = level
+            return level
+        return None
+
+    def _followers(self, group: _FusedGroup) -> Iterator[_FusedGroup]:
+        made = (value for node in group.nodes for value in node.outputs.values())
+        return (self.owners[result] for value in made for result in self.dependents[value])
+
+    def _sources(self, group: _FusedGroup) -> Iterator[_FusedGroup | None]:
+        return map(self.owners.get, group.inputs)
 
     def finish(self) -> list[Node]:
+        groups = list(dict.fromkeys(self.owners.values()))
         readers: dict[Value, list[_FusedGroup | None]] = defaultdict(list)
-        for group in self.groups:
+        for group in groups:
             for value in group.inputs:
                 readers[value].append(group)
         for output in self.graph.outputs:
@@ -135,7 +155,7 @@ class _Fuser:
                 self.repeated.add(node.output)
         stored = {output.value for output in self.graph.outputs}
         nodes = []
-        for group in reversed(self._in_order()):
+        for group in reversed(self._in_order(groups)):
             if group.shape is None:
                 nodes.append(group.nodes[0])
             elif results := [node.output for node in group.nodes if node.output in stored]:
@@ -183,24 +203,24 @@ class _Fuser:
                 waiting += self.makers[found].inputs.values()
         return nodes, leaves
 
-    def _in_order(self) -> list[_FusedGroup]:
+    def _in_order(self, groups: list[_FusedGroup]) -> list[_FusedGroup]:
         """The groups in topological order, each as near to the position of its last node as its inputs allow."""
         followers: dict[_FusedGroup, list[_FusedGroup]] = defaultdict(list)
         awaited = {}
-        for group in self.groups:
-            sources = {self.owners[value] for value in group.inputs if value in self.owners}
+        for group in groups:
+            sources = set(filter(None, self._sources(group)))
             awaited[group] = len(sources)
             for source in sources:
                 followers[source].append(group)
-        ready = sorted((group.members.bit_length(), group) for group in self.groups if not awaited[group])
+        ready = sorted((self.places[group.nodes[-1]], group) for group in groups if not awaited[group])
         ordered = []
         while ready:
             ordered.append(heapq.heappop(ready)[1])
             for follower in followers[ordered[-1]]:
                 awaited[follower] -= 1
                 if not awaited[follower]:
-                    heapq.heappush(ready, (follower.members.bit_length(), follower))
-        assert len(ordered) == len(self.groups)
+                    heapq.heappush(ready, (self.places[follower.nodes[-1]], follower))
+        assert len(ordered) == len(groups)
         return ordered
 
     def _loop(self, group: _FusedGroup, results: list[Value]) -> Node:
@@ -235,6 +255,30 @@ class _Fuser:
         assert group.shape is not None
         formula = Formula(group.shape, tuple(steps), early, group.axes, late)
         return Node(Loop((formula,)), inputs, outputs, self.makers[results[-1]].label)
+
+
+def _reached(
+    pair: tuple[_FusedGroup, _FusedGroup],
+    neighbours: Callable[[_FusedGroup], Iterator[_FusedGroup | None]],
+    levels: range,
+) -> set[_FusedGroup] | None:
+    """The groups within `levels` that paths from the pair reach, or None if they are too many to search.
+
+    It stops at a path that comes back to the pair by way of a third group, and includes the one that it came to.
+    """
+    found, waiting, searched = set[_FusedGroup](), list(pair), 0
+    while waiting:
+        start = waiting.pop()
+        for group in neighbours(start):
+            if (searched := searched + 1) > _MOST_SEARCHED:
+                return None
+            if group in pair:
+                if start not in pair:
+                    return found | {group}
+            elif group and group.level in levels and group not in found:
+                found.add(group)
+                waiting.append(group)
+    return found
 
 
 def fits(node: Node, max_parameters: int | None) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 #: The buffer freed last is probably still in the cache, so it is preferred even if this many times too large.
 _SLACK = 4
+#: Only this many idle buffers, those freed last, are considered for a block. It keeps the pass linear.
+_MOST_CONSIDERED = 256
 
 
 def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashable, int], list[int]]:
@@ -14,23 +16,23 @@ def share_buffers(steps: Sequence[Mapping[Hashable, int]]) -> tuple[dict[Hashabl
     last_use = {block: index for index, blocks in enumerate(steps) for block in blocks}
     buffers: dict[Hashable, int] = {}
     sizes: list[int] = []
-    idle: list[int] = []  # the latest first
+    idle: list[int] = []  # the latest last
     for index, blocks in enumerate(steps):
         for block in sorted((block for block in blocks if block not in buffers), key=lambda b: -blocks[b]):
-            nbytes = blocks[block]
-            fitting = [buffer for buffer in idle if sizes[buffer] >= nbytes]
+            nbytes, recent = blocks[block], idle[: -_MOST_CONSIDERED - 1 : -1]
+            fitting = [buffer for buffer in recent if sizes[buffer] >= nbytes]
             if fitting:
                 warm = (buffer for buffer in fitting if sizes[buffer] <= _SLACK * nbytes)
                 chosen = next(warm, min(fitting, key=sizes.__getitem__))
-            elif idle:
-                chosen = max(idle, key=sizes.__getitem__)
+            elif recent:
+                chosen = max(recent, key=sizes.__getitem__)
             else:
                 chosen = len(sizes)
                 sizes.append(0)
-                idle.append(chosen)
-            idle.remove(chosen)
+            if recent:
+                del idle[-1 - recent.index(chosen)]
             buffers[block], sizes[chosen] = chosen, max(sizes[chosen], nbytes)
-        idle[:0] = [buffers[block] for block in blocks if last_use[block] == index]
+        idle += [buffers[block] for block in blocks if last_use[block] == index][::-1]
     # A model's programs share buffers by index, so sorting by size pairs large buffers with large ones.
     ranks = {buffer: rank for rank, buffer in enumerate(sorted(range(len(sizes)), key=lambda b: -sizes[b]))}
     return {block: ranks[buffer] for block, buffer in buffers.items()}, sorted(sizes, reverse=True)

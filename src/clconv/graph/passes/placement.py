@@ -17,6 +17,10 @@ from ..ir import Node, Op, Value, order_of
 from ..ops.elementwise import copying
 from ..ops.views import Concat, Reshape, Slice, View
 
+#: The values that moves may visit: so many at first, and so many more for each move. A chain of views or of growing
+#: concatenations would otherwise be visited whole for each of its links. A move that needs more is left to a copy.
+_FIRST_VISITS, _VISITS_PER_MOVE = 20_000, 16
+
 
 @dataclass(eq=False)
 class Block:
@@ -82,6 +86,7 @@ class _Placer:
         #: The nodes that read or write each value, with their name for it.
         self.users: dict[Value, list[tuple[Op, str]]] = defaultdict(list)
         self.copies: dict[tuple[Value, Shape], Value] = {}
+        self.visits_left = _FIRST_VISITS
 
     def add(self, node: Node) -> None:
         if isinstance(node.op, View):
@@ -175,8 +180,11 @@ class _Placer:
         Returns the root, of which all those values are views, and the views that lead from the value to it. Returns
         None, and changes nothing, if the move is impossible.
         """
+        self.visits_left += _VISITS_PER_MOVE
         root, back = value, list[View]()
         while root in self.parents:
+            if not self._may_visit(1):
+                return None
             parent, views = self.parents[root]
             place = self.places[parent]
             undone = []
@@ -186,18 +194,26 @@ class _Placer:
                     return None
                 undone.append(inverse)
                 place = after
-            root, back = parent, back + undone[::-1]
+            root = parent
+            back += undone[::-1]
         if root.constant or self.places[root].block.external is not None:
             return None
         moved, waiting = {}, [(root, wanted.through(back))]
         while waiting:
             member, found = waiting.pop()
+            if not self._may_visit(len(self.users[member]) + len(self.children[member])):
+                return None
             if found is None or not all(op.accepts(name, found.layout) for op, name in self.users[member]):
                 return None
             moved[member] = found
             waiting += [(child, found.through(self.parents[child][1])) for child in self.children[member]]
         self.places |= moved
         return root, back
+
+    def _may_visit(self, count: int) -> bool:
+        has_enough = count <= self.visits_left
+        self.visits_left = max(self.visits_left - count, 0)
+        return has_enough
 
 
 def _dense(value: Value, order: Sequence[int]) -> Place:

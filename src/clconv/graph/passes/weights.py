@@ -75,7 +75,7 @@ def _affine_followers(
         finfo(accumulator_type(result.dtype)),
     )
     value, taken = result, list[Node]()
-    best = list[Node](), scale, shift
+    count, best = 0, (scale, shift)
     while (
         len(uses[value]) == 1
         and (follower := uses[value][0])
@@ -92,8 +92,8 @@ def _affine_followers(
         value = follower.output
         taken.append(follower)
         if value.dtype == result.dtype:
-            best = list(taken), scale, shift
-    return best
+            count, best = len(taken), (scale, shift)
+    return taken[:count], *best
 
 
 def _scale_and_shift(
