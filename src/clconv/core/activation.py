@@ -40,6 +40,9 @@ class BuiltIn(Activation):
     numpy: Callable[[Array], Array] | None = field(default=None, compare=False)
     #: One value for each output channel, or for all, which the expression calls `slope`.
     slopes: tuple[float, ...] | None = None
+    #: A cheaper expression for float32 arithmetic. It calls the functions of ops/common/activations.cl, whose names end
+    #: in the type `T` of `x`, and IS_ROUGH says whether the result is rounded to 16 bits.
+    fast: str | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         """Our own expressions need no check."""
@@ -93,11 +96,14 @@ def leaky_relu(slope: float) -> BuiltIn:
 def clip(low: float, high: float, name: str | None = None) -> BuiltIn:
     upper = "x" if high == math.inf else f"x > {literal(high)} ? {literal(high)} : x"
     expression = f"x < {literal(low)} ? {literal(low)} : {upper}"
-    return BuiltIn(expression, name or f"clip({low}, {high})", partial(_clip, low, high))
+    capped = "x" if high == math.inf else f"at_most_T(x, {literal(high)})"
+    fast = capped if low == -math.inf else f"at_least_T({capped}, {literal(low)})"
+    return BuiltIn(expression, name or f"clip({low}, {high})", partial(_clip, low, high), fast=fast)
 
 
 def elu(alpha: float) -> BuiltIn:
-    return BuiltIn(f"x < 0 ? {literal(alpha)} * expm1(x) : x", f"elu({alpha})", partial(_elu, alpha))
+    expression, fast = f"x < 0 ? {literal(alpha)} * expm1(x) : x", f"elu_T(x, {literal(alpha)}, IS_ROUGH)"
+    return BuiltIn(expression, f"elu({alpha})", partial(_elu, alpha), fast=fast)
 
 
 def prelu(slopes: tuple[float, ...]) -> BuiltIn:
@@ -105,21 +111,34 @@ def prelu(slopes: tuple[float, ...]) -> BuiltIn:
 
 
 IDENTITY = BuiltIn("x", "identity", np.positive)
+#: Only graphs use it, as in Mish.
+SOFTPLUS = BuiltIn(
+    "(x > 0 ? x : REAL(0.0)) + log1p(exp(-fabs(x)))",
+    "softplus",
+    partial(np.logaddexp, 0),
+    fast="softplus_T(x)",
+)
 
-_RAMP = f"(x < -3 ? REAL(0.0) : x > 3 ? REAL(1.0) : x * {literal(1 / 6)} + REAL(0.5))"
+_LINE = f"x * {literal(1 / 6)} + REAL(0.5)"
+_RAMP = f"(x < -3 ? REAL(0.0) : x > 3 ? REAL(1.0) : {_LINE})"
 NAMED = {
     "relu": clip(0.0, math.inf, "relu"),
     "relu6": clip(0.0, 6.0, "relu6"),
     "leaky_relu": leaky_relu(0.01),
     "elu": elu(1.0),
-    "sigmoid": BuiltIn("1 / (1 + exp(-x))", "sigmoid", _sigmoid),
-    "tanh": BuiltIn("tanh(x)", "tanh", np.tanh),
-    "silu": BuiltIn("x / (1 + exp(-x))", "silu", partial(_gated, _sigmoid)),
+    "sigmoid": BuiltIn("1 / (1 + exp(-x))", "sigmoid", _sigmoid, fast="sigmoid_T(x)"),
+    "tanh": BuiltIn("tanh(x)", "tanh", np.tanh, fast="tanh_T(x, IS_ROUGH)"),
+    "silu": BuiltIn("x / (1 + exp(-x))", "silu", partial(_gated, _sigmoid), fast="x * sigmoid_T(x)"),
     "gelu": BuiltIn(
-        f"x * (REAL(0.5) * erfc(x * {literal(-math.sqrt(0.5))}))", "gelu", partial(_gated, _normal_share)
+        f"x * (REAL(0.5) * erfc(x * {literal(-math.sqrt(0.5))}))",
+        "gelu",
+        partial(_gated, _normal_share),
+        fast="gelu_T(x, IS_ROUGH)",
     ),
-    "hardswish": BuiltIn(f"x * {_RAMP}", "hardswish", partial(_gated, _hardsigmoid)),
-    "hardsigmoid": BuiltIn(_RAMP, "hardsigmoid", _hardsigmoid),
+    "hardswish": BuiltIn(
+        f"x * {_RAMP}", "hardswish", partial(_gated, _hardsigmoid), fast=f"x * saturate_T({_LINE})"
+    ),
+    "hardsigmoid": BuiltIn(_RAMP, "hardsigmoid", _hardsigmoid, fast=f"at_least_T(at_most_T({_LINE}, 1), 0)"),
 }
 
 

@@ -5,6 +5,7 @@ from ...core.layout import DType
 from ..builder import Graph
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
+from .gelu import recognise_gelu
 from .loops import fuse_loops
 from .precision import round_to_storage, store_in_16_bits, widen_statistics
 from .ranges import WeightRanges
@@ -24,6 +25,9 @@ def optimise(
     sink_views(graph)
     drop_dead_nodes(graph)
     mark_exact_nodes(graph)
+    if not is_exact:
+        recognise_gelu(graph)
+        drop_dead_nodes(graph)
     expand_exact_moments(graph, is_exact=is_exact)
     if not is_exact:
         fold_into_weights(graph, ranges, run_type=dtype)

@@ -10,6 +10,7 @@ import numpy as np
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
 from ...core.source import literal
+from ...ops.common.activations import for_result
 from ...ops.common.epilogue import CHANNEL_OPERANDS, FusedEpilogue
 from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 from ..builder import Graph
@@ -137,14 +138,14 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
     if len(calls) == 1 and (activation := calls[0][0].activation):
         op = replace(op, activation=activation)
     elif calls:
-        statements = "".join(f"const T {name} = {_written(f, words)}; " for f, name, words in calls)
+        types = {name: value.dtype for value, name in reversed(names.items())}
+        plain = [(name, f.real, words) for f, name, words in calls]
+        fast = [
+            (name, for_result(f.fast, types[name]) if f.fast else f.real, words) for f, name, words in calls
+        ]
         takes_residual = residual is not None and not adds_first
-        op = replace(
-            op,
-            activation=FusedEpilogue(
-                f"{statements}return {calls[-1][1]};", tuple(per_channel), takes_residual
-            ),
-        )
+        epilogue = FusedEpilogue(_statements(plain), tuple(per_channel), takes_residual, _statements(fast))
+        op = replace(op, activation=epilogue)
     inputs = node.inputs | ({"residual": residual} if residual else {})
     return replace(node, op=op, inputs=inputs, outputs=chain[-1].outputs)
 
@@ -165,7 +166,12 @@ def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
     return [value for value in reversed(numbers) if not is_round[value]][: max(room, 0)]
 
 
-def _written(function: Function, arguments: Sequence[str]) -> str:
-    """The function's C expression, with these arguments put in."""
-    assert function.real
-    return re.sub(r"\b[xyzw]\b", lambda found: arguments["xyzw".index(found[0])], function.real)
+def _statements(steps: Sequence[tuple[str, str | None, Sequence[str]]]) -> str:
+    """C that returns the last step's result. A step is its result's name, a function's form, and its arguments."""
+    definitions = (f"const T {name} = {_written(form, arguments)}; " for name, form, arguments in steps)
+    return f"{''.join(definitions)}return {steps[-1][0]};"
+
+
+def _written(form: str | None, arguments: Sequence[str]) -> str:
+    assert form
+    return re.sub(r"\b[xyzw]\b", lambda found: arguments["xyzw".index(found[0])], form)

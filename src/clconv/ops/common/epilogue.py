@@ -19,6 +19,8 @@ class FusedEpilogue(Activation):
     channel_operands: tuple[tuple[float, ...], ...] = ()
     #: Whether the expression reads the residual as `z`. Otherwise the residual is added to `x` first.
     takes_residual: bool = False
+    #: The same statements with their functions' fast forms, as for `BuiltIn.fast`.
+    fast: str | None = None
 
     def __post_init__(self) -> None:
         """The engine wrote the expression, so it needs no check."""

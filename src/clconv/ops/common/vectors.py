@@ -1,14 +1,11 @@
-"""The source of `vectors.cl`, with the accesses that suit a device, and of activations on its vectors."""
+"""The source of `vectors.cl`, with the accesses that suit a device."""
 
 import math
 
 from ...core import access, source
 from ...core.access import WIDTHS
-from ...core.activation import NAMED, Activation, BuiltIn, scalar_expression
 from ...core.capabilities import Capabilities
 from ...core.layout import DType, Layout
-
-_RELU_IN_PTX = 'acc1 y; asm("max.NaN.f32 %0, %1, 0f00000000;" : "=f"(y) : "f"(x)); return y;'
 
 
 def has_ampere_ptx(device: Capabilities) -> bool:
@@ -44,17 +41,3 @@ def lanes(layout: Layout, axis: int, device: Capabilities, starts_every: int = 0
     if device.kind == "cpu":
         return max(WIDTHS)
     return math.gcd(layout.vector_bytes(axis) // layout.dtype.itemsize, starts_every)
-
-
-def activation_source(activation: Activation, *, in_ptx: bool = False) -> str:
-    """Defines `activate1` to `activate16`, each of `(x, slope)`. `in_ptx` needs Ampere, and float32 accumulators."""
-    expression = scalar_expression(activation)
-    is_ptx = in_ptx and activation == NAMED["relu"]  # max.NaN replaces a compare and a select
-    body = _RELU_IN_PTX if is_ptx else f"return ({expression});"
-    text = f"inline acc1 activate1(const acc1 x, const acc1 slope) {{ {body} }}\n"
-    for n in WIDTHS:
-        # A user's expression is about scalars: on vectors, a true comparison is -1.
-        halves = f"(acc{n})(activate{n // 2}(x.lo, slope.lo), activate{n // 2}(x.hi, slope.hi))"
-        body = expression if isinstance(activation, BuiltIn) and not is_ptx else halves
-        text += f"inline acc{n} activate{n}(const acc{n} x, const acc{n} slope) {{ return {body}; }}\n"
-    return text

@@ -9,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core import source
-from ...core.access import WIDTHS
-from ...core.activation import Activation
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT32, accumulator_type
+from ...core.element_types import accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
 from ...core.window import Window, in_three_axes
+from ..common.activations import epilogue_source
 from ..common.epilogue import FusedEpilogue, channel_operands
 from ..common.rounding import rounding_option
-from ..common.vectors import activation_source, has_ampere_ptx, lanes, vector_source
+from ..common.vectors import lanes, vector_source
 from .packing import OPERAND_OVERHANG, packed_bias
 from .problem import ConvProblem
 
@@ -89,11 +88,10 @@ def kernel_params(
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
     )  # fmt: skip
-    activation = _epilogue_source(problem.activation, in_ptx=has_ampere_ptx(device) and acc_type == FLOAT32)
     text = (
         rounding_option(problem.activation, device)
         + vector_source(problem.dtype, device)
-        + activation
+        + epilogue_source(problem.activation, problem.dtype, device)
         + constants
     )
     return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))
@@ -139,14 +137,3 @@ def division_magic(divisor: int) -> tuple[np.uint32, np.uint32]:
 def _dense_pitch(layout: Layout) -> int:
     """The stride between pixels if the layout is dense channels-last, else 0. Kernels compile it in as a constant."""
     return layout.shape[1] if pixel_stride(layout) == layout.shape[1] else 0
-
-
-def _epilogue_source(activation: Activation, *, in_ptx: bool) -> str:
-    """Defines `epilogue1` to `epilogue16`, each of `(x, slope, shift, z)`."""
-    text = "" if isinstance(activation, FusedEpilogue) else activation_source(activation, in_ptx=in_ptx)
-    for n in (1, *WIDTHS):
-        body = f"return activate{n}(x, slope);"
-        if isinstance(activation, FusedEpilogue):
-            body = f"typedef acc{n} T; {activation.expression}"
-        text += f"inline acc{n} epilogue{n}(acc{n} x, acc{n} slope, acc{n} shift, acc{n} z) {{ {body} }}\n"
-    return text

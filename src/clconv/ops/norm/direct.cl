@@ -6,7 +6,7 @@
 // along a line; without, a line has one channel.
 //
 // Also expects the definitions of `vector_source`, KERNEL, index_t, UNROLL_RUN, WIDTH, vector_t with its GET and
-// PUT, X_LANES, Y_LANES, ACTIVATE, HAS_SLOPES, LOAD_TERMS and TERMS_ARE_ALIGNED.
+// PUT, X_LANES, Y_LANES, EPILOGUE, HAS_SLOPES, LOAD_TERMS and TERMS_ARE_ALIGNED.
 
 typedef struct { long length, x_step, y_step, channel_step; } Axis;
 
@@ -56,11 +56,11 @@ KERNEL void normalize_lines(const global data_t *x, long x_offset, global data_t
         UNROLL_RUN for (; i < RUN && at + WIDTH <= length; i++, at += jump) {
             const global acc_t *p = line_terms + channel;
             const vector_t value = INTERLEAVES ? ahead[i] : GET(from + at * x_step, x_step, X_LANES);
-            PUT(ACTIVATE(NORMALIZED(value, terms_at, p), SLOPE(terms_at, p)), to + at * y_step, y_step, Y_LANES);
+            PUT(EPILOGUE(NORMALIZED(value, terms_at, p), SLOPE(terms_at, p), 0, 0), to + at * y_step, y_step, Y_LANES);
             if (CHANNELS_INSIDE && (channel += channel_jump) >= channels) channel -= channels;
         }
         if (WIDTH > 1 && i < RUN)
             for (const global acc_t *p = line_terms + channel; at < length; at++, p += CHANNELS_INSIDE)
-                store(activate1(NORMALIZED(load(from + at * x_step), *, p), SLOPE(*, p)), to + at * y_step);
+                store(epilogue1(NORMALIZED(load(from + at * x_step), *, p), SLOPE(*, p), 0, 0), to + at * y_step);
     }
 }

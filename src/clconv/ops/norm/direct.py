@@ -13,8 +13,9 @@ from ...core.element_types import accumulator_type
 from ...core.layout import FULL_ALIGNMENT, Layout, ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Argument, Arguments, Launch, Operand, Packed, Recipe, Table, ints, longs
+from ..common.activations import epilogue_source
 from ..common.rounding import rounding_option
-from ..common.vectors import activation_source, lanes, vector_source
+from ..common.vectors import lanes, vector_source
 from .problem import NormProblem
 
 _GPU_GROUP = 128
@@ -60,7 +61,7 @@ class Direct(Algorithm[NormProblem, Run]):
         x_lanes, y_lanes = _lanes(problem, device)
         constants = source.defines(
             WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}", PUT=f"put{width}",
-            ACTIVATE=f"activate{width}", HAS_SLOPES=problem.slopes is not None,
+            EPILOGUE=f"epilogue{width}", HAS_SLOPES=problem.slopes is not None,
             X_LANES=x_lanes, Y_LANES=y_lanes, RUN=run, RANK=len(outer), CHANNELS_INSIDE=inner.channel_step,
             TERMS_ARE_ALIGNED=not is_cpu and problem.channels % width == 0,
             KERNEL=_CPU_KERNEL if is_cpu else "kernel",
@@ -70,7 +71,7 @@ class Direct(Algorithm[NormProblem, Run]):
         text = (
             vector_source(problem.dtype, device)
             + rounding_option(problem.activation, device)
-            + activation_source(problem.activation)
+            + epilogue_source(problem.activation, problem.dtype, device)
             + constants
             + f"#define LOAD_TERMS(p) {f'vload{width}(0, p)' if width > 1 else '*(p)'}\n"
             + source.include(__file__, "direct.cl")

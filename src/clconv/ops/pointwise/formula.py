@@ -12,6 +12,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT64, c_name, is_float
 from ...core.layout import DType, Shape
+from ..common.activations import fast_forms_source, for_result
 from ..common.rounding import rounding_source
 from . import types
 from .functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
@@ -168,7 +169,9 @@ def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
         dtypes = {t for action, t, _ in steps if isinstance(action, Function) and is_wanted(action, t)}
         return {types.vector(dtype, n) for dtype in dtypes for n in (1, width)}
 
-    text = "#pragma OPENCL FP_CONTRACT OFF\n"
+    has_fast_forms = vectors(_uses_fast_form)
+    text = fast_forms_source((1, width), device) if has_fast_forms else ""
+    text += "#pragma OPENCL FP_CONTRACT OFF\n"
     text += rounding_source(vectors(lambda function, dtype: function.rounded and is_float(dtype)), device)
     if bases := vectors(lambda function, dtype: function is FUNCTIONS["pow"] and not is_float(dtype)):
         text += source.include(__file__, "power.cl")
@@ -176,6 +179,11 @@ def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:
             signed, lanes = name.removeprefix("u"), name.lstrip("uintlog")
             text += f"DEFINE_POWER({name}, u{signed}, {'any' if lanes else ''})\n"
     return text
+
+
+def _uses_fast_form(function: Function, dtype: DType) -> bool:
+    """A loop waits for memory, so it gains only where the plain form calls a library."""
+    return bool(function.fast) and not function.is_cheap and dtype != FLOAT64
 
 
 def call(function: Function, names: Sequence[str], given: DType, result: DType, width: int) -> str:
@@ -186,6 +194,8 @@ def call(function: Function, names: Sequence[str], given: DType, result: DType, 
     if function is WHERE:
         return f"convert_{types.mask(result, width)}({names[0]}) != 0 ? {names[1]} : {names[2]}"
     form = function.rounded if function.rounded and is_float(given) else function.form(given)
+    if function.fast and _uses_fast_form(function, given):
+        form = for_result(function.fast, given)
     assert form is not None
     scalar = c_name(types.computed(given) if is_float(given) else given)
     words = dict(zip("xyzw", names, strict=False)) | {"T": types.vector(given, width), "acc_t": scalar}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.activation import NAMED, BuiltIn
+from ...core.activation import NAMED, SOFTPLUS, BuiltIn
 from ...core.element_types import is_float
 from ...core.layout import Array, DType
 
@@ -41,6 +41,11 @@ class Function:
     def is_cheap(self) -> bool:
         """Whether it neither divides nor calls a function."""
         return not re.search(r"\w\(|[/%]", (self.real or self.signed or "").replace("REAL(", "("))
+
+    @property
+    def fast(self) -> str | None:
+        """The activation's form for float32 arithmetic, if it has one."""
+        return self.activation.fast if self.activation else None
 
     def form(self, dtype: DType) -> str | None:
         if is_float(dtype):
@@ -127,7 +132,7 @@ FUNCTIONS = {
         Function("ceil", "ceil(x)", _whole(np.ceil), "x", is_step=True),
         Function("trunc", "trunc(x)", _whole(np.trunc), "x", is_step=True),
         Function("round", "rint(x)", _whole(np.rint), "x", is_step=True),
-        Function("softplus", "(x > 0 ? x : (T)0) + log1p(exp(-fabs(x)))", lambda x: np.logaddexp(x, 0)),
+        of_activation(SOFTPLUS),
         Function("prelu", "x < 0 ? x * y : x", lambda x, y: np.where(x < 0, x * y, x)),
         Function("and", None, np.bitwise_and, "x & y"),
         Function("or", None, np.bitwise_or, "x | y"),
