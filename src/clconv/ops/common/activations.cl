@@ -38,6 +38,7 @@ DEFINE_PRIMITIVES(float2, float)
 DEFINE_PRIMITIVES(float4, float2)
 DEFINE_PRIMITIVES(float8, float4)
 DEFINE_PRIMITIVES(float16, float8)
+#define RETURN_ROUGH_TANH(T, x) return rough_tanh_##T(x)
 #else
 // Tests replace this with a function that adds the error which a GPU's instructions may have.
 #ifndef INEXACT
@@ -57,16 +58,13 @@ DEFINE_PRIMITIVES(float16, float8)
         const T shifted = x + (0x1.8p23f + 127), f = x - (shifted - (0x1.8p23f + 127));                              \
         const T p = 1 + f * (0.693146946f + f * (0.240222582f + f * (0.0555083309f + f * (0.009671207f + f * 0.00132322858f)))); \
         return p * as_##T(as_##WORDS(shifted) << 23);                                                                \
-    }                                                                                                                \
-    inline T rough_tanh_##T(T x) {                                                                                   \
-        const T series = x + x * x * x * (-1 / 3.0f + x * x * (2 / 15.0f));                                          \
-        return fabs(x) < 0.125f ? series : 1 - 2 * reciprocal_##T(1 + exp2_##T(2 * LOG2_E * x));                     \
     }
 DEFINE_PRIMITIVES(float, uint)
 DEFINE_PRIMITIVES(float2, uint2)
 DEFINE_PRIMITIVES(float4, uint4)
 DEFINE_PRIMITIVES(float8, uint8)
 DEFINE_PRIMITIVES(float16, uint16)
+#define RETURN_ROUGH_TANH(T, x)
 #endif
 #undef DEFINE_PRIMITIVES
 
@@ -82,10 +80,15 @@ DEFINE_PRIMITIVES(float16, uint16)
     (1 + e * (-0.499996475f + e * (0.333213139f + e * (-0.248571037f + e * (0.191534487f + e * (-0.137534096f   \
      + e * (0.0792003279f + e * (-0.0300634175f + e * 0.00536427487f))))))))
 
-// Near zero exp(x) - 1 cancels, so `elu` takes a series there.
+// Near zero exp(x) - 1 cancels, so `tanh` and `elu` take a series there.
 #define DEFINE_ACTIVATIONS(T)                                                                                    \
     inline T sigmoid_##T(T x) { return reciprocal_##T(1 + exp2_##T(-LOG2_E * x)); }                              \
-    inline T tanh_##T(T x, bool is_rough) { return is_rough ? rough_tanh_##T(x) : tanh(x); }                     \
+    inline T tanh_##T(T x, bool is_rough) {                                                                      \
+        if (is_rough) { RETURN_ROUGH_TANH(T, x); }                                                               \
+        const T a = fabs(x), s = x * x, far = 1 - 2 * sigmoid_##T(-2 * a);                                       \
+        const T ratio = 1 + s * (-0.333329466f + s * (0.133207251f + s * (-0.0526718168f + s * 0.0164375871f))); \
+        return a < 0.55f ? x * ratio : x < 0 ? -far : far;                                                       \
+    }                                                                                                            \
     inline T gelu_##T(T x, bool is_rough) {                                                                      \
         const T a = fabs(x), tail = exp2_##T(is_rough ? ROUGH_LOG_TAIL(a) : LOG_TAIL(a));                        \
         return x * (x > 0 ? 1 - tail : tail);                                                                    \
