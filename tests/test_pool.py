@@ -14,14 +14,15 @@ from convolutions import CANARY, ROUNDS, error, surrounded
 from hard_data import KINDS, draw
 
 LAYOUTS = ("nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed")
+KERNELS = [(a.name, on) for a in ALGORITHMS for on in ("cpu", "gpu") if (a.name, on) != ("rows", "gpu")]
 #: For each mean, relative to the mean of its window's magnitudes.
 TOLERANCE = {"float16": 1e-3, "float32": 3e-6, "float64": 1e-14}
 
 
-def torch_pool(kind, x, *arguments):
+def torch_pool(kind, x, *arguments, rank=2):
     import torch
 
-    function = getattr(torch.nn.functional, f"{kind}_pool2d")
+    function = getattr(torch.nn.functional, f"{kind}_pool{rank}d")
     return function(torch.tensor(np.array(x, np.float64)), *arguments).numpy()
 
 
@@ -37,7 +38,7 @@ def check(device, name, kind, x, size, stride, padding, dilation=(1, 1), ceil_mo
           layouts=("nchw", "nchw"), candidate=0):  # fmt: skip
     """Runs one candidate on poisoned output within canaries, and holds it and the reference to PyTorch."""
     options = (dilation, ceil_mode) if kind == "max" else (ceil_mode, counts_padding)
-    expected = torch_pool(kind, x, size, stride, padding, *options)
+    expected = torch_pool(kind, x, size, stride, padding, *options, rank=len(size))
     windows = windows_of(size, stride, tuple((p, p) for p in padding), dilation)
     assert pooled_size(windows, x.shape[2:], ceil_mode) == expected.shape[2:]
     around_x, x_view = surrounded(x, layouts[0], device, np.nan)
@@ -51,11 +52,12 @@ def check(device, name, kind, x, size, stride, padding, dilation=(1, 1), ceil_mo
     Plan(choice.recipe(problem, capabilities_of(device)), device).run(operands)
 
     whole, what = around_y.numpy(), f"{choice} on {problem}"
-    reference = problem.reference({"input": x}, np.indices(expected.shape).reshape(4, -1))
+    reference = problem.reference({"input": x}, np.indices(expected.shape).reshape(x.ndim, -1))
     np.testing.assert_allclose(reference.reshape(expected.shape), expected, rtol=1e-12, atol=1e-14)
     is_finite = np.isfinite(expected)
     np.testing.assert_array_equal(y_view(whole)[~is_finite], expected[~is_finite], what)
-    bound = TOLERANCE[x.dtype.name] * torch_pool(kind, abs(x), size, stride, padding, *options)[is_finite]
+    magnitudes = torch_pool(kind, abs(x), size, stride, padding, *options, rank=len(size))
+    bound = TOLERANCE[x.dtype.name] * magnitudes[is_finite]
     bound = bound + np.finfo(x.dtype).smallest_subnormal if kind == "avg" else 0
     assert (abs(y_view(whole)[is_finite] - expected[is_finite]) <= bound).all(), what
     y_view(whole)[...] = CANARY
@@ -64,10 +66,7 @@ def check(device, name, kind, x, size, stride, padding, dilation=(1, 1), ceil_mo
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("seed", range(4 * ROUNDS))
-@pytest.mark.parametrize(
-    ("name", "on"),
-    [(a.name, on) for a in ALGORITHMS for on in ("cpu", "gpu") if (a.name, on) != ("rows", "gpu")],
-)
+@pytest.mark.parametrize(("name", "on"), KERNELS)
 def test_random_cases_match_pytorch(request, name, on, seed):
     device, rng = request.getfixturevalue(on), np.random.default_rng([zlib.crc32((name + on).encode()), seed])
 
@@ -95,6 +94,98 @@ def test_random_cases_match_pytorch(request, name, on, seed):
     layouts = first, pick(first, pick(*LAYOUTS))
     check(
         device, name, kind, x, size, stride, padding, dilation, *both(False, True), layouts, rng.integers(99)
+    )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 4 * ROUNDS))]
+)
+@pytest.mark.parametrize(("name", "on"), KERNELS)
+def test_random_volumes_match_pytorch(request, name, on, seed):
+    device, rng = (
+        request.getfixturevalue(on),
+        np.random.default_rng([zlib.crc32((name + on).encode()), seed, 3]),
+    )
+
+    def pick(*values):
+        return values[rng.integers(len(values))]
+
+    def each(*values):
+        return pick(*values), pick(*values), pick(*values)
+
+    kind = pick("max", "avg")
+    size = pick(each(1, 2, 3), each(2, 3, 6), each(5, 9, 20) if name == "split" else (2, 2, 2))
+    stride, dilation = (
+        pick(size, each(1, 2, 3)),
+        pick((1, 1, 1), each(1, 2, 3)) if kind == "max" else (1, 1, 1),
+    )
+    padding = pick((0, 0, 0), tuple(int(rng.integers(n // 2 + 1)) for n in size))
+    # A window that covers whole rows, or whole planes, takes another path in "split".
+    extra = np.multiply(
+        each(1, 4, 7), pick((0, 0, 0), (1, 0, 0), (1, 1, 0), (1, 1, 1)) if name == "split" else (1, 1, 5)
+    )
+    lengths = np.add(extra, [window.span for window in windows_of(size, dilation=dilation)])
+    x = draw(rng, (pick(1, 2), pick(1, 3, 8, 21), *lengths), pick(*KINDS), pick("float32", "float16"))
+    if x.shape[1] > 1:
+        x[0, 0].flat[rng.integers(x[0, 0].size, size=3)] = pick(np.nan, np.inf, -np.inf)
+    first = "nchw" if name == "rows" else pick(*LAYOUTS)
+    layouts = first, pick(first, pick(*LAYOUTS))
+    check(
+        device,
+        name,
+        kind,
+        x,
+        size,
+        stride,
+        padding,
+        dilation,
+        *each(False, True)[:2],
+        layouts,
+        rng.integers(99),
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape", "arguments"),
+    [
+        ("max", (2, 5, 19), (3, 2, 1, 2, True)),
+        ("avg", (5, 19), (4, 3, 2, True, False)),
+        ("max", (2, 5, 7, 8, 19), ((2, 3, 4), (3, 1, 2), (1, 0, 2), (2, 3, 1), True)),
+        ("avg", (5, 7, 8, 19), ((2, 3, 4), (3, 1, 2), (1, 0, 2), True, False)),
+        pytest.param("avg", (2, 3, 40, 41, 42), ((40, 41, 42),), marks=pytest.mark.thorough),
+    ],
+)
+def test_signals_and_volumes_match_pytorch(kind, shape, arguments):
+    x, rank = normal(*shape) + 3, np.size(arguments[0])
+    found = getattr(clconv, f"{kind}_pool{rank}d")(x, *arguments)
+    np.testing.assert_allclose(found, torch_pool(kind, x, *arguments, rank=rank), rtol=3e-6 * (kind == "avg"))
+
+
+def test_each_rank_names_its_shapes():
+    with pytest.raises(ValueError, match=r"\(N, C, L\) or \(C, L\), not \(1, 2, 3, 4\)"):
+        clconv.avg_pool1d(normal(1, 2, 3, 4), 2)
+    with pytest.raises(ValueError, match="kernel_size must be one integer or three"):
+        clconv.max_pool3d(normal(1, 2, 3, 4), (2, 2))
+    with pytest.raises(ValueError, match=r"spans \(3, 3, 3\).*\(2, 3, 4\)"):
+        clconv.max_pool3d(normal(1, 2, 3, 4), 3)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "on"), [("direct", "gpu"), ("rows", "cpu"), ("split", "gpu")])
+def test_tiny_volumes(request, name, on):
+    x = normal(1, 2, 3, 4, 11)
+    check(
+        request.getfixturevalue(on),
+        name,
+        "avg",
+        x,
+        (3, 2, 3),
+        (2, 1, 2),
+        (1, 1, 1),
+        (1, 1, 1),
+        ceil_mode=True,
     )
 
 

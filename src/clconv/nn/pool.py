@@ -1,4 +1,4 @@
-"""`max_pool2d` and `avg_pool2d`: arguments in, a problem out."""
+"""The pools: arguments in, a problem out."""
 
 from functools import lru_cache
 from typing import Any, Literal
@@ -17,6 +17,24 @@ from . import arguments
 from .arguments import CHANNELS_LAST_OF, AnyArray, PaddingSpec, PerAxis
 
 _pooled_size = lru_cache(maxsize=1024)(pooled_size)
+
+
+def max_pool1d(
+    input: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PaddingSpec = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """`max_pool2d` for signals, (N, C, L) or (C, L), as `torch.nn.functional.max_pool1d`."""
+    return _pool(
+        "max", 1, input, kernel_size, stride, padding, dilation, ceil_mode, False, algorithm, out, device
+    )
 
 
 def max_pool2d(
@@ -41,9 +59,45 @@ def max_pool2d(
         algorithm: "direct", "rows" or "split"; it runs or raises.
         out: an array or view of the result's shape and type.
     """
-    input = as_array("input", input)
-    windows = _windows(input, kernel_size, stride, padding, dilation)
-    return _pool("max", input, windows, ceil_mode, False, algorithm, out, device)
+    return _pool(
+        "max", 2, input, kernel_size, stride, padding, dilation, ceil_mode, False, algorithm, out, device
+    )
+
+
+def max_pool3d(
+    input: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PaddingSpec = 0,
+    dilation: PerAxis = 1,
+    ceil_mode: bool = False,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """`max_pool2d` for volumes, (N, C, D, H, W) or (C, D, H, W), as `torch.nn.functional.max_pool3d`."""
+    return _pool(
+        "max", 3, input, kernel_size, stride, padding, dilation, ceil_mode, False, algorithm, out, device
+    )
+
+
+def avg_pool1d(
+    input: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PaddingSpec = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """`avg_pool2d` for signals, (N, C, L) or (C, L), as `torch.nn.functional.avg_pool1d`."""
+    return _pool(
+        "avg", 1, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad, algorithm, out, device
+    )
 
 
 def avg_pool2d(
@@ -65,26 +119,45 @@ def avg_pool2d(
     Args:
         count_include_pad: whether the padding counts as zeros, or is left out of the mean.
     """
-    input = as_array("input", input)
-    windows = _windows(input, kernel_size, stride, padding, 1)
-    counts_padding = _flag("count_include_pad", count_include_pad)
-    return _pool("avg", input, windows, ceil_mode, counts_padding, algorithm, out, device)
+    return _pool(
+        "avg", 2, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad, algorithm, out, device
+    )
 
 
-def _windows(input: AnyArray, kernel_size: Any, stride: Any, padding: Any, dilation: Any) -> Windows:
-    arguments.check_rank(input.shape, 2)
-    if 0 in input.shape[-2:]:
+def avg_pool3d(
+    input: Any,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PaddingSpec = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    *,
+    algorithm: str | None = None,
+    out: Any = None,
+    device: DeviceSpec = None,
+) -> Any:
+    """`avg_pool2d` for volumes, (N, C, D, H, W) or (C, D, H, W), as `torch.nn.functional.avg_pool3d`."""
+    return _pool(
+        "avg", 3, input, kernel_size, stride, padding, 1, ceil_mode, count_include_pad, algorithm, out, device
+    )
+
+
+def _windows(
+    input: AnyArray, rank: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any
+) -> Windows:
+    arguments.check_rank(input.shape, rank)
+    if 0 in input.shape[-rank:]:
         raise ArgumentError(f"input of shape {input.shape} has no pixels to pool")
     size, dilation = (
-        arguments.per_axis("kernel_size", kernel_size, 1, 2),
-        arguments.per_axis("dilation", dilation, 1, 2),
+        arguments.per_axis("kernel_size", kernel_size, 1, rank),
+        arguments.per_axis("dilation", dilation, 1, rank),
     )
     # PyTorch's graphs write the default stride as an empty list.
     is_default = stride is None or (arguments.is_sequence(stride) and not len(stride))
-    stride = size if is_default else arguments.per_axis("stride", stride, 1, 2)
-    sides = arguments.padding_of(padding, 2)
+    stride = size if is_default else arguments.per_axis("stride", stride, 1, rank)
+    sides = arguments.padding_of(padding, rank)
     windows = arguments.cached_windows(size, stride, sides, dilation)
-    return windows if sides else with_same_padding(windows, input.shape[-2:])
+    return windows if sides else with_same_padding(windows, input.shape[-rank:])
 
 
 def _flag(name: str, value: Any) -> bool:
@@ -94,16 +167,22 @@ def _flag(name: str, value: Any) -> bool:
 
 
 def _pool(
-    kind: Literal["max", "avg"], input: AnyArray, windows: Windows, ceil_mode: Any, counts_padding: bool,
-    algorithm: str | None, out: Any, device: DeviceSpec,
+    kind: Literal["max", "avg"], rank: int, input: Any, kernel_size: Any, stride: Any, padding: Any, dilation: Any,
+    ceil_mode: Any, count_include_pad: Any, algorithm: str | None, out: Any, device: DeviceSpec,
 ) -> Any:  # fmt: skip
-    shape = *input.shape[:-2], *_pooled_size(windows, input.shape[-2:], _flag("ceil_mode", ceil_mode))
+    input = as_array("input", input)
+    windows = _windows(input, rank, kernel_size, stride, padding, dilation)
+    counts_padding = _flag("count_include_pad", count_include_pad)
+    shape = *input.shape[:-rank], *_pooled_size(windows, input.shape[-rank:], _flag("ceil_mode", ceil_mode))
     dtype = arguments.computed_type(input)
     with Call(input, device, out=out) as call:
         call.require(dtype)
         x = call.read(input, dtype)
         y = call.write(
-            out, shape, dtype, CHANNELS_LAST_OF[2][len(shape)] if has_channels_inside(x._layout) else None
+            out,
+            shape,
+            dtype,
+            CHANNELS_LAST_OF[rank][len(shape)] if has_channels_inside(x._layout, rank) else None,
         )
         arguments.check_apart(out, "the input", input)
         if y.size:

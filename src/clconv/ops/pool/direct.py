@@ -25,6 +25,7 @@ class Box(NamedTuple):
 
 class Direct(Algorithm[PoolProblem, Box]):
     name = "direct"
+    ranks = (2, 3)
 
     def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
         return params.long_sum_refusal(problem)
@@ -32,9 +33,9 @@ class Direct(Algorithm[PoolProblem, Box]):
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Box]]:
         is_cpu, width = device.kind == "cpu", _width(problem, device)
         if problem.has_channels_inside:  # a CPU prefetches badly along one vector of a large window
-            waste = 2.0 if is_cpu and problem.area > 25 else 1.0
+            waste = 2.0 if is_cpu and math.prod(problem.taps[-2:]) > 25 else 1.0
         else:  # a GPU's neighbouring work-items read a window's width apart
-            waste = 1.0 if is_cpu else min(max(problem.taps[1] / 3, 1), 8)
+            waste = 1.0 if is_cpu else min(max(problem.taps[-1] / 3, 1), 8)
         for box in (Box(4, 64), Box(1, 64), Box(1, 4)) if is_cpu else (Box(1, 1), Box(2, 1), Box(4, 1)):
             items = math.prod(_grid(problem, device, box))
             loads = problem.output.size * problem.area / (items * width)
@@ -75,6 +76,7 @@ def _task_channels(problem: PoolProblem, device: Capabilities) -> int:
 
 
 def _grid(problem: PoolProblem, device: Capabilities, box: Box) -> tuple[int, int, int, int]:
-    batch, channels, height, width = problem.output.shape
+    """The number of output planes, and the tasks of one along its channels, rows and columns."""
+    batch, channels, *depth, height, width = problem.output.shape
     channel_tasks = ceil_div(channels - _width(problem, device) + 1, _task_channels(problem, device))
-    return batch, channel_tasks, ceil_div(height, box.rows), ceil_div(width, box.columns)
+    return batch * math.prod(depth), channel_tasks, ceil_div(height, box.rows), ceil_div(width, box.columns)

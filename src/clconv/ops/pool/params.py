@@ -6,14 +6,16 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type, c_name
 from ...core.layout import ceil_div
-from ...core.recipe import Argument, Operand, longs
+from ...core.recipe import Argument, Operand, longs, struct_of
+from ...core.window import in_three_axes
 from ..common.rounding import rounding_source
 from ..common.vectors import lanes, vector_source
 from .problem import PoolProblem
 
 #: Windows up to this size are compiled in. Larger ones tend to follow the image's size.
 _LARGEST_FIXED_WINDOW = 5
-#: A mean is summed along each row and then down, so these lengths bound its rounding error.
+_MOST_UNROLLED_TAPS = 27
+#: A mean is summed along one axis after another, so these lengths bound its rounding error.
 _LONGEST_PLAIN_SUM = 128
 
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
@@ -26,10 +28,10 @@ def params_source(problem: PoolProblem, device: Capabilities, width: int, tasks:
     is_fixed = max(problem.taps) <= _LARGEST_FIXED_WINDOW
     geometry = {"WINDOW": problem.taps, "STRIDE": problem.stride, "DILATION": problem.dilation}
     sizes: dict[str, int | str] = {}
-    for name, (down, across) in geometry.items():
-        is_constant = is_fixed or name == "DILATION"
-        sizes[f"{name}_H"] = f"{down}L" if is_constant else f"args.{name.lower()}_h"
-        sizes[f"{name}_W"] = f"{across}L" if is_constant else f"args.{name.lower()}_w"
+    for name, values in geometry.items():
+        for axis, value in zip("DHW", in_three_axes(values, 1), strict=True):
+            is_constant = is_fixed or name == "DILATION" or (axis == "D" and problem.rank == 2)
+            sizes[f"{name}_{axis}"] = f"{value}L" if is_constant else f"args.{name}_{axis}".lower()
     farthest = max(abs(end) for layout in (problem.input, problem.output) for end in layout.extent)
     overhang = sum(
         (window.span + 16 * window.stride) * (abs(step) + 1)
@@ -39,9 +41,10 @@ def params_source(problem: PoolProblem, device: Capabilities, width: int, tasks:
     constants = source.defines(
         **{name: f"((offset_t){value})" for name, value in sizes.items()},
         offset_t="int" if is_small else "long", task_t="uint" if tasks < 2**31 else "ulong",
-        IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
+        IS_VOLUME=problem.rank == 3, IS_MEAN=problem.kind == "avg", COUNTS_PADDING=problem.counts_padding,
         NEUTRAL="REAL(0.0)" if problem.kind == "avg" else "((acc_t)-INFINITY)",
         CHANNELS_INSIDE=problem.has_channels_inside, UNROLL_WINDOW='_Pragma("unroll")' if is_fixed else "",
+        UNROLL_PLANES='_Pragma("unroll")' if is_fixed and problem.area <= _MOST_UNROLLED_TAPS else "",
         KERNEL=_CPU_KERNEL if device.kind == "cpu" else "kernel",
         WIDTH=width, vector_t=f"acc{width}", GET=f"get{width}", PUT=f"put{width}",
     )  # fmt: skip
@@ -63,8 +66,20 @@ def _division(problem: PoolProblem, device: Capabilities, width: int) -> str:
 def params_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
     """The arguments that POOL_PARAMETERS receives."""
     x, y = problem.input, problem.output
-    sizes = *x.shape, *y.shape[2:], *problem.taps, *problem.stride, *problem.padding[0], *problem.padding[1]
-    return Operand("input"), *longs(*x.strides), Operand("output"), *longs(*y.strides, *sizes)
+    sizes = *x.shape[:2], *x.shape[-2:], *y.shape[-2:], *problem.taps[-2:], *problem.stride[-2:]
+    x_strides, y_strides = (longs(*z.strides[:2], *z.strides[-2:]) for z in (x, y))
+    arguments = (
+        Operand("input"),
+        *x_strides,
+        Operand("output"),
+        *y_strides,
+        *longs(*sizes, *sum(problem.padding[-2:], ())),
+    )
+    if problem.rank == 2:
+        return arguments
+    window = problem.windows[0]
+    depth = x.strides[2], y.strides[2], x.shape[2], y.shape[2], window.size, window.stride, *window.padding
+    return *arguments, struct_of(*longs(*depth))
 
 
 def channel_lanes(problem: PoolProblem, device: Capabilities) -> str:

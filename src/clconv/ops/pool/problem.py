@@ -22,7 +22,7 @@ class PoolProblem(WindowedProblem):
     """Each output is the largest value, or the mean, of one window of one channel. No axis is empty."""
 
     kind: Literal["max", "avg"]
-    input: Layout  # (N, C, H, W)
+    input: Layout  # (N, C, [D,] H, W)
     output: Layout
     windows: Windows
     #: Whether a mean's divisor counts the padding.
@@ -44,7 +44,7 @@ class PoolProblem(WindowedProblem):
 
     @property
     def has_channels_inside(self) -> bool:
-        return has_channels_inside(self.input)
+        return has_channels_inside(self.input, self.rank)
 
     @property
     def tolerance(self) -> float:
@@ -70,7 +70,9 @@ class PoolProblem(WindowedProblem):
             "dilation": self.dilation,
         }
         sizes = " ".join(f"{name}={'x'.join(map(str, values))}" for name, values in fields.items())
-        orders = ">".join("nhwc" if has_channels_inside(x) else "nchw" for x in (self.input, self.output))
+        orders = ">".join(
+            "nhwc" if has_channels_inside(x, self.rank) else "nchw" for x in (self.input, self.output)
+        )
         return f"{self.kind}_pool{self.rank}d {self.dtype} {sizes} {orders}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
@@ -107,7 +109,7 @@ def pooled_size(windows: Windows, in_size: Shape, ceil_mode: bool) -> Shape:
     return tuple(out_size)
 
 
-def has_channels_inside(layout: Layout) -> bool:
-    """Whether channels lie closer together in memory than pixels do."""
-    pixel_steps = [abs(layout.strides[axis]) for axis in (-2, -1) if layout.shape[axis] > 1]
-    return layout.shape[-3] > 1 and all(abs(layout.strides[-3]) <= step for step in pixel_steps)
+def has_channels_inside(layout: Layout, rank: int) -> bool:
+    """Whether channels lie closer together in memory than pixels do. The last `rank` axes are the pixels'."""
+    pixel_steps = [abs(layout.strides[axis]) for axis in range(-rank, 0) if layout.shape[axis] > 1]
+    return layout.shape[-rank - 1] > 1 and all(abs(layout.strides[-rank - 1]) <= step for step in pixel_steps)

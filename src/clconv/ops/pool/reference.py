@@ -22,18 +22,18 @@ def pool_at(problem: "PoolProblem", x: Array, points: Sequence[Array]) -> Array:
     return np.concatenate([_pool(problem, x, *batch) for batch in batches])[places].reshape(points[0].shape)
 
 
-def _pool(problem: "PoolProblem", x: Array, image: Array, channel: Array, row: Array, column: Array) -> Array:
-    height, width = x.shape[2:]
-    (top, bottom), (left, right) = problem.padding
-    h = (
-        row[:, None, None] * problem.stride[0]
-        - top
-        + np.arange(problem.taps[0])[:, None] * problem.dilation[0]
-    )
-    w = column[:, None, None] * problem.stride[1] - left + np.arange(problem.taps[1]) * problem.dilation[1]
-    inside = (h >= 0) & (h < height) & (w >= 0) & (w < width)
-    values = x[image[:, None, None], channel[:, None, None], h.clip(0, height - 1), w.clip(0, width - 1)]
+def _pool(problem: "PoolProblem", x: Array, image: Array, channel: Array, *position: Array) -> Array:
+    """Each array here has an axis for the outputs, and then one for each axis of the window."""
+    axes, ones = tuple(range(1, problem.rank + 1)), (1,) * problem.rank
+    read, inside, counted = [], np.array(True), np.array(True)
+    for w, at, tap, length in zip(
+        problem.windows, position, np.indices(problem.taps, sparse=True), x.shape[2:], strict=True
+    ):
+        place = at.reshape(-1, *ones) * w.stride - w.padding[0] + tap * w.dilation
+        inside, counted = inside & (place >= 0) & (place < length), counted & (place < length + w.padding[1])
+        read.append(place.clip(0, length - 1))
+    values = x[image.reshape(-1, *ones), channel.reshape(-1, *ones), *read]
     if problem.kind == "max":
-        return np.asarray(values.max((1, 2), initial=-np.inf, where=inside), np.float64)
-    counted = (h < height + bottom) & (w < width + right) if problem.counts_padding else inside
-    return np.asarray(values.sum((1, 2), np.float64, where=inside) / counted.sum((1, 2)))
+        return np.asarray(values.max(axes, initial=-np.inf, where=inside), np.float64)
+    count = (counted if problem.counts_padding else inside).sum(axes)
+    return np.asarray(values.sum(axes, np.float64, where=inside) / count)

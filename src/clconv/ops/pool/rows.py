@@ -26,18 +26,19 @@ class Vector(NamedTuple):
 
 class Rows(Algorithm[PoolProblem, Vector]):
     name = "rows"
+    ranks = (2, 3)
 
     def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
         if device.kind != "cpu":
             return "is for CPUs"
-        if problem.input.strides[3] != 1:
+        if problem.input.strides[-1] != 1:
             return "needs an input whose rows are contiguous"
-        if max(problem.windows[1].span, problem.stride[1]) > _LONGEST_SPAN:
+        if max(problem.windows[-1].span, problem.stride[-1]) > _LONGEST_SPAN:
             return f"takes windows and strides of at most {_LONGEST_SPAN:,} columns"
         return params.long_sum_refusal(problem)
 
     def candidates(self, problem: PoolProblem, device: Capabilities) -> Iterator[Candidate[Vector]]:
-        out_width, stride = problem.output.shape[3], problem.stride[1]
+        out_width, stride = problem.output.shape[-1], problem.stride[-1]
         items = _tasks(problem, device)
         for width in (4, 8, 16):
             if width <= device.vector_width:
@@ -51,7 +52,7 @@ class Rows(Algorithm[PoolProblem, Vector]):
         width, tasks = parameters.width, _tasks(problem, device)
         mask = "long" if problem.dtype == FLOAT64 else "int"
         constants = source.defines(
-            STRIP=_STRIP, Y_LANES=lanes(problem.output, 3, device), PUT_SOME=f"put_some{width}",
+            STRIP=_STRIP, Y_LANES=lanes(problem.output, -1, device), PUT_SOME=f"put_some{width}",
             mask_element_t=mask, mask_t=f"{mask}{width}", VLOAD=f"vload{width}",
             TO_VECTOR=f"convert_{c_name(accumulator_type(problem.dtype), width)}",
         )  # fmt: skip
@@ -66,9 +67,9 @@ class Rows(Algorithm[PoolProblem, Vector]):
 
 def _lines(problem: PoolProblem, device: Capabilities) -> int:
     share = problem.output.size // (4 * device.cores)
-    return max(min(_TASK_OUTPUTS, share) // problem.output.shape[3], 1)
+    return max(min(_TASK_OUTPUTS, share) // problem.output.shape[-1], 1)
 
 
 def _tasks(problem: PoolProblem, device: Capabilities) -> int:
-    width = problem.output.shape[3]
+    width = problem.output.shape[-1]
     return ceil_div(problem.output.size // width, _lines(problem, device)) * ceil_div(width, _STRIP)

@@ -20,27 +20,42 @@ inline acc1 fold4(acc4 v) { return fold2(COMBINE(v.lo, v.hi)); }
 inline acc1 fold8(acc8 v) { return fold4(COMBINE(v.lo, v.hi)); }
 inline acc1 fold16(acc16 v) { return fold8(COMBINE(v.lo, v.hi)); }
 
-typedef struct { const global data_t *corner; offset_t rows, columns; } Piece;
+// Rows are numbered through all the planes of a window, with `plane_rows` in each. A piece has `rows` from `first_row` on.
+typedef struct { const global data_t *corner; offset_t rows, columns, first_row, plane_rows; } Piece;
+
+inline const global data_t *row_of(const PoolArgs args, Piece piece, offset_t r) {
+    if (!IS_VOLUME) return piece.corner + r * DILATION_H * args.x_h;
+    const offset_t row = piece.first_row + r, plane = row / piece.plane_rows;
+    return piece.corner + (plane * DILATION_D * args.x_d + (row - plane * piece.plane_rows) * DILATION_H * args.x_h);
+}
 
 inline offset_t taps_before(offset_t distance, offset_t dilation) {
     return distance > 0 ? (distance + dilation - 1) / dilation : 0;
 }
 
 inline Piece piece_at(const PoolArgs args, Point at, offset_t split, offset_t splits) {
-    const offset_t top = top_of(args, at.h), left = left_of(args, at.w);
-    const offset_t r = taps_before(-top, DILATION_H), s = taps_before(-left, DILATION_W);
+    const offset_t front = front_of(args, at.d), top = top_of(args, at.h), left = left_of(args, at.w);
+    const offset_t q = taps_before(-front, DILATION_D), r = taps_before(-top, DILATION_H), s = taps_before(-left, DILATION_W);
     Piece piece = {
-        args.x + (at.n * args.x_n + at.c * args.x_c + (top + r * DILATION_H) * args.x_h + (left + s * DILATION_W) * args.x_w),
+        args.x + (at.n * args.x_n + at.c * args.x_c + (front + q * DILATION_D) * args.x_d + (top + r * DILATION_H) * args.x_h
+                  + (left + s * DILATION_W) * args.x_w),
         min(WINDOW_H, taps_before(args.in_h - top, DILATION_H)) - r,
-        min(WINDOW_W, taps_before(args.in_w - left, DILATION_W)) - s};
+        min(WINDOW_W, taps_before(args.in_w - left, DILATION_W)) - s, 0, 1};
     if (piece.columns * DILATION_W * args.x_w == DILATION_H * args.x_h) {  // the rows join into one
         piece.columns *= piece.rows;
         piece.rows = 1;
     }
+    if (IS_VOLUME) {
+        const offset_t planes = min(WINDOW_D, taps_before(args.in_d - front, DILATION_D)) - q;
+        piece.plane_rows = piece.rows;
+        if (piece.rows == 1 && piece.columns * DILATION_W * args.x_w == DILATION_D * args.x_d) piece.columns *= planes;  // so do the planes
+        else piece.rows *= planes;
+    }
     if (!IS_SPLIT) return piece;
     if (piece.rows * COLUMNS_AT_ONCE * PARTS >= piece.columns || piece.rows >= 4 * splits) {
         const offset_t share = (piece.rows + splits - 1) / splits, first = min(split * share, piece.rows);
-        piece.corner += first * DILATION_H * args.x_h;
+        if (IS_VOLUME) piece.first_row = first;
+        else piece.corner += first * DILATION_H * args.x_h;
         piece.rows = min(share, piece.rows - first);
     } else {
         const offset_t share = ((piece.columns - 1) / (splits * WIDTH) + 1) * WIDTH;
@@ -59,7 +74,7 @@ inline void combine_part(const PoolArgs args, Piece piece, int part, vector_t *t
     UNROLL for (int v = 0; v < VECTORS; v++) totals[v] = acc[v] = NEUTRAL;
     offset_t pending = 0;
     for (offset_t r = 0; r < piece.rows; r++) {
-        const global data_t *row = piece.corner + r * DILATION_H * args.x_h;
+        const global data_t *row = row_of(args, piece, r);
         for (offset_t s = whole * COLUMNS_AT_ONCE + part; s < piece.columns; s += PARTS, pending++) {
             const acc_t value = load(row + s * step);
             rest = COMBINE(rest, value);
@@ -93,7 +108,7 @@ inline void combine_part(const PoolArgs args, Piece piece, int part, vector_t *t
 }
 
 inline Point output_point(const PoolArgs args, task_t index) {
-    Point at = task_at(index, args.channels / OWN, args.out_h, args.out_w);
+    Point at = task_at(index, args.channels / OWN, args.out_d, args.out_h, args.out_w);
     at.c *= OWN;
     return at;
 }
@@ -136,7 +151,7 @@ void pool(POOL_PARAMETERS, global acc_t *partials, long outputs, long splits) {
             }
         if (RUN == 1) break;
         // Stepping to the next channel avoids the three divisions of `output_point`.
-        if ((CHANNELS_INSIDE || args.out_h * args.out_w == 1) && at.c + OWN < args.channels) at.c += OWN;
+        if ((CHANNELS_INSIDE || args.out_d * args.out_h * args.out_w == 1) && at.c + OWN < args.channels) at.c += OWN;
         else at = output_point(args, first + run + 1);
     }
 }
@@ -156,6 +171,6 @@ KERNEL void merge(POOL_PARAMETERS, const global acc_t *partials, long values, lo
         }
         total = COMBINE(total, sum);
     }
-    const Point at = task_at(index, args.channels, args.out_h, args.out_w);
+    const Point at = task_at(index, args.channels, args.out_d, args.out_h, args.out_w);
     store(MEAN1(total, divisor(args, at)), output_at(args, at));
 }

@@ -39,6 +39,7 @@ class _Reads(NamedTuple):
 
 class Split(Algorithm[PoolProblem, Sharing]):
     name = "split"
+    ranks = (2, 3)
 
     def refusal(self, problem: PoolProblem, device: Capabilities) -> str | None:
         return None
@@ -47,7 +48,7 @@ class Split(Algorithm[PoolProblem, Sharing]):
         is_cpu, reads = device.kind == "cpu", _reads(problem, device)
         outputs = problem.output.size // reads.own
         columns = 1 if problem.has_channels_inside else reads.width
-        row = problem.area if _rows_join(problem) else problem.taps[1]
+        row = _row_length(problem)
         rows, row_steps = problem.area // row, row // columns + row % columns
         wave_size = device.cores * (8 if is_cpu else 4096)
         for parts in (1,) if is_cpu else (1, 4, 8, 32, 256):
@@ -101,11 +102,20 @@ def _group_size(device: Capabilities) -> int:
     return 1 if device.kind == "cpu" else min(_GPU_GROUP, 1 << device.max_group.bit_length() - 1)
 
 
-def _rows_join(problem: PoolProblem) -> bool:
-    """Whether every window is one evenly spaced run of the input."""
-    (*_, width), (*_, row_step, column_step) = problem.input.shape, problem.input.strides
-    covers_rows = problem.taps[1] == width and problem.padding[1] == (0, 0) and problem.dilation == (1, 1)
-    return covers_rows and width * column_step == row_step
+def _row_length(problem: PoolProblem) -> int:
+    """The taps in each evenly spaced run of a window. Where it covers whole rows or planes, those join into one run."""
+    x, length = problem.input, problem.taps[-1]
+    for axis in range(-1, -problem.rank, -1):
+        window, outer = problem.windows[axis], problem.windows[axis - 1]
+        covers_axis = (
+            window.size == x.shape[axis]
+            and window.padding == (0, 0)
+            and window.dilation == outer.dilation == 1
+        )
+        if not covers_axis or length * x.strides[-1] != x.strides[axis - 1]:
+            break
+        length *= outer.size
+    return length
 
 
 def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
@@ -114,9 +124,9 @@ def _reads(problem: PoolProblem, device: Capabilities) -> _Reads:
         most = 5 if device.kind == "cpu" else 1
         vectors = max(n for n in range(1, most + 1) if problem.channels // width % n == 0)
         return _Reads(width, vectors, width * vectors)
-    starts_every = math.gcd(problem.padding[1][0], problem.stride[1] if problem.output.shape[3] > 1 else 0)
-    width = lanes(problem.input, 3, device, starts_every) if problem.dilation[1] == 1 else 1
-    row = problem.area if _rows_join(problem) else problem.taps[1]
+    starts_every = math.gcd(problem.padding[-1][0], problem.stride[-1] if problem.output.shape[-1] > 1 else 0)
+    width = lanes(problem.input, -1, device, starts_every) if problem.dilation[-1] == 1 else 1
+    row = _row_length(problem)
     return _Reads(min(width, params.widest_vector(problem, device), 1 << row.bit_length() - 1), 1, 1)
 
 
