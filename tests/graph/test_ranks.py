@@ -57,5 +57,5 @@ def test_windows_must_suit_the_arrays(device, network, message):
 
 def test_no_algorithm_is_given_a_rank_that_it_does_not_take(device):
     x, weight, y = (Layout.dense(shape, np.dtype(np.float32)) for shape in ((1, 4, 8), (4, 4, 3), (1, 4, 6)))
-    with pytest.raises(clconv.Error, match=r"conv1d.*direct takes only 2-D layers"):
+    with pytest.raises(clconv.Error, match=r"conv1d.*direct takes only 2-D and 3-D layers"):
         choices(ConvProblem(x, weight, y, (Window(3),)), capabilities_of(device))

@@ -19,8 +19,8 @@ def test_importing_touches_no_driver(python):
 
 def test_every_public_name_loads():
     assert all(getattr(clconv, name) is not None for name in dir(clconv))
-    with pytest.raises(AttributeError, match="conv3d"):
-        _ = clconv.conv3d
+    with pytest.raises(AttributeError, match="conv4d"):
+        _ = clconv.conv4d
 
 
 def test_ways_to_name_a_device(device, monkeypatch):

@@ -284,9 +284,6 @@ UNCAPTURABLE = {
     "takes a gradient": lambda self, x: torch.autograd.grad((x * self.weight).sum(), self.weight)[0],
     "returns a object": lambda self, x: (x, object()),
     "return_indices": lambda self, x: nn.functional.max_pool2d(x[None], 2, return_indices=True),
-    "three dimensions": lambda self, x: nn.functional.conv3d(
-        x.view(1, 1, 1, 3, 6), self.weight.view(1, 1, 1, 1, 6)
-    ),
     "other processes": lambda self, x: torch.distributed.all_reduce(x),
     "register_hook": hooking,
     "changes factor": counting,

@@ -13,7 +13,7 @@ from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: 
 import clconv.torch  # noqa: E402
 from networks_to_train import assert_same_step  # noqa: E402
 
-IMAGES, SIGNALS, ROWS = (2, 4, 7, 10), (2, 4, 11), (3, 6)
+VOLUMES, IMAGES, SIGNALS, ROWS = (2, 4, 5, 6, 9), (2, 4, 7, 10), (2, 4, 11), (3, 6)
 
 
 class Applying(nn.Module):
@@ -46,6 +46,10 @@ COMMON = {
     "convolution": lambda: (
         SIGNALS, nn.Conv1d(4, 6, 3, 2, 2, 2, groups=2, padding_mode="reflect"), nn.ConvTranspose1d(4, 2, 3, 2, 1, 1),
     ),
+    "volumes": lambda: (
+        VOLUMES, nn.Conv3d(4, 6, (2, 3, 4), (3, 1, 2), (1, 0, 2), (2, 2, 1), groups=2),
+        nn.MaxPool3d((2, 3, 4), (1, 2, 3), (1, 0, 2), (3, 2, 1), ceil_mode=True),
+    ),
     "norms": lambda: (IMAGES, nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True), nn.LayerNorm(10)),
     "moves": lambda: (IMAGES, nn.PixelShuffle(2), nn.ZeroPad2d((1, 2, 0, -1)), resized(scale_factor=1.7)),
     "activations": lambda: (ROWS, nn.GELU(), nn.LeakyReLU(0.2), nn.ELU(0.5), nn.PReLU(6), nn.Softmax(1)),
@@ -58,6 +62,24 @@ RARE = {
     "transposed": lambda: (
         IMAGES, nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (1, 0), (1, 2), groups=2),
         nn.ConvTranspose2d(4, 3, 1, 1, 0, 2, dilation=3),
+    ),
+    "layers of volumes": lambda: (
+        VOLUMES, nn.ConvTranspose3d(4, 3, (2, 3, 1), (2, 1, 3), (0, 1, 0), (1, 0, 2), dilation=(1, 2, 1)),
+        nn.Conv3d(4, 3, (1, 3, 3), padding="same", padding_mode="replicate"), nn.Conv3d(4, 4, (3, 1, 1), groups=4),
+    ),
+    "norms of volumes": lambda: (
+        VOLUMES, nn.BatchNorm3d(4), nn.InstanceNorm3d(4), nn.GroupNorm(2, 4), nn.Dropout3d().eval(),
+        lambda x: functional.instance_norm(x, weight=x[0, :, 0, 0, 0]),
+    ),
+    "pools of volumes": lambda: (
+        VOLUMES, nn.AvgPool3d((2, 3, 4), (1, 2, 3), (1, 0, 2), True, False), nn.AvgPool3d(2, divisor_override=3),
+        nn.AdaptiveAvgPool3d((2, 4, 5)), nn.AdaptiveMaxPool3d((1, 2, 3)), lambda x: functional.max_pool3d(x[0], 2),
+        lambda x: functional.adaptive_avg_pool3d(x.contiguous(memory_format=torch.channels_last_3d), 1),
+    ),
+    "interpolation of volumes": lambda: (
+        (1, 8, 3, 4, 5), resized(scale_factor=2, mode="trilinear"), resized(scale_factor=(2, 1.5, 0.7)),
+        resized(size=(7, 3, 11), mode="trilinear", align_corners=True), resized(size=(2, 3, 2), mode="area"),
+        nn.ReflectionPad3d((1, 2, 0, 3, 2, 1)), nn.ConstantPad3d((1, 0, 2, 1, 0, 1), 2.5),
     ),
     "unbatched": lambda: (IMAGES[1:], nn.Conv2d(4, 3, 3), nn.MaxPool2d(2), nn.AvgPool2d(2), nn.InstanceNorm2d(4)),
     "products": lambda: (

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.capabilities import Capabilities
 from ..core.comparison import Expected
-from ..core.layout import CHANNELS_LAST, Array, DType, Layout, Shape
+from ..core.layout import Array, DType, Layout, Shape, channels_last
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from .constants import Constant
@@ -168,9 +168,9 @@ def stored_size(layout: Layout) -> int:
 
 
 def order_of(layout: Layout) -> Shape:
-    """Its axes, outermost first. Where lengths of 1 leave a choice, images have their channels last."""
+    """Its axes, outermost first. Where lengths of 1 leave a choice, images and volumes have their channels last."""
     rank = len(layout.shape)
-    order = list(CHANNELS_LAST if rank == 4 else range(rank))
+    order = list(channels_last(rank) if rank in (4, 5) else range(rank))
     real = [axis for axis in order if layout.shape[axis] > 1 and layout.strides[axis]]
     ranked = iter(sorted(real, key=lambda axis: -abs(layout.strides[axis])))
     return tuple(next(ranked) if axis in real else axis for axis in order)

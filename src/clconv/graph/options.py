@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY, dtype_named
 from ..core.errors import ArgumentError
-from ..core.layout import CHANNELS_LAST, Array, DType, Shape
+from ..core.layout import Array, DType, Shape, channels_last
 from ..core.precision import precision_named
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.device import device as find_device
@@ -51,7 +51,8 @@ class Options(_Fields):
 
 
 def memory_order(array: Tensor | Array) -> Shape | None:
-    """Channels last for images that lie so, since a graph reads them without a copy. None is C order."""
-    if array.ndim != 4 or array.shape[1] == 1:
+    """Channels last for arrays that lie so, since a graph reads them without a copy. None is C order."""
+    if not 3 <= array.ndim <= 5 or array.shape[1] == 1:
         return None
-    return CHANNELS_LAST if array.strides[1] == array.dtype.itemsize != array.strides[3] else None
+    is_last = array.strides[1] == array.dtype.itemsize != array.strides[-1]
+    return channels_last(array.ndim) if is_last else None

@@ -6,6 +6,7 @@ Left to itself, PyTorch's tracer turns these into indexing and scattering, in wa
 import json
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -65,16 +66,19 @@ def _pad(
     return result
 
 
-def _adaptive_avg_pool2d(input: torch.Tensor, output_size: Any) -> torch.Tensor:
+def _adaptive_avg_pool(
+    pool: Callable[..., torch.Tensor], input: torch.Tensor, output_size: Any
+) -> torch.Tensor:
     """On a channels-last input, PyTorch's own rewrites its result's strides in place."""
-    return functional.adaptive_avg_pool2d(input.contiguous(), output_size)
+    return pool(input.contiguous(), output_size)
 
 
 #: What stands in for each of PyTorch's functions during capture.
 STAND_INS: dict[Any, Callable[..., torch.Tensor]] = {
     functional.interpolate: _interpolate,
     functional.pad: _pad,
-    functional.adaptive_avg_pool2d: _adaptive_avg_pool2d,
+    functional.adaptive_avg_pool2d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool2d),
+    functional.adaptive_avg_pool3d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool3d),
 }
 
 

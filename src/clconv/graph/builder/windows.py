@@ -1,17 +1,17 @@
-"""Convolutions and pools. Their nodes have two spatial axes, and `planar.py` lowers the other ranks to those."""
+"""Convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 from ...core.element_types import FLOAT32, is_float
-from ...core.errors import ArgumentError, UnsupportedError
+from ...core.errors import ArgumentError
 from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
 from ...ops.indexing import tables
 from ..ir import Value
 from ..ops.kinds import Pool
 from ..ops.products import Convolution, TransposedConvolution, WeightGradient
-from . import planar
 from .checks import Like
 from .layers import Layers
 
@@ -33,8 +33,6 @@ class WindowedLayers(Layers):
         """
         value, weight = self._real(x, "a convolution"), self.constant(weight)
         windows = _convolution_windows(value, weight, windows, groups)
-        if len(windows) != 2:
-            return planar.conv(value.graph, value, weight, bias, windows, groups)
         weight, bias = self._weights(weight, bias, value.dtype)
         if not weight.size or 0 in value.shape[1:]:
             raise ArgumentError(
@@ -60,8 +58,6 @@ class WindowedLayers(Layers):
         """
         value, weight = self._real(x, "a transposed convolution"), self.constant(weight)
         windows = _convolution_windows(value, weight, windows, groups, is_transposed=True)
-        if len(windows) != 2:
-            return planar.conv_transpose(value.graph, value, weight, bias, windows, groups)
         weight = self.constant(weight, value.dtype)
         if not weight.size or 0 in value.shape[1:] or value.shape[1] != weight.shape[0]:
             raise ArgumentError(
@@ -88,14 +84,8 @@ class WindowedLayers(Layers):
     def conv_weight_gradient(
         self, x: Value, gradient: Value, windows: Sequence[Window], groups: int = 1
     ) -> Value:
-        """The gradient of `conv`'s weight, from its input and the gradient of its result. Over one axis or two."""
+        """The gradient of `conv`'s weight, from its input and the gradient of its result."""
         windows = _checked_windows(x, windows)
-        if len(windows) > 2:
-            raise UnsupportedError(
-                f"the gradient of a convolution's weights takes one axis or two, not {len(windows)}"
-            )
-        if len(windows) == 1:
-            return planar.conv_weight_gradient(x.graph, x, gradient, windows[0], groups)
         shape = gradient.shape[1], x.shape[1] // groups, *(window.size for window in windows)
         if not x.size or not gradient.size:
             return self.full(shape, 0, x.dtype)
@@ -124,14 +114,14 @@ class WindowedLayers(Layers):
                 for axis, window in enumerate(windows, 2)
             }
 
-        if (
-            kind == "avg" and len(windows) > 2
-        ):  # axis by axis, a mean of means would be rounded more than once
-            return self.average(value, means())
-        if len(windows) != 2:
-            return planar.pool(value.graph, kind, value, windows, ceil_mode, counts_padding)
+        if len(windows) > 3:  # axis by axis, a mean of means would be rounded more than once
+            return (
+                self.average(value, means())
+                if kind == "avg"
+                else self._max_by_axis(value, windows, ceil_mode)
+            )
         if all(w.size == length and w.padding == (0, 0) for w, length in zip(windows, lengths, strict=True)):
-            return self.reduce("max" if kind == "max" else "mean", value, (2, 3))
+            return self.reduce("max" if kind == "max" else "mean", value, range(2, value.ndim))
         if kind == "max" and not is_real and value.dtype.itemsize < 4:
             wide = self.cast(value, FLOAT32)
             return self.cast(
@@ -140,6 +130,15 @@ class WindowedLayers(Layers):
         if is_real and (kind == "max" or all(window.dilation == 1 for window in windows)):
             return self.add(Pool(kind, windows, counts_padding), {"input": value}, shape, value.dtype)
         return self.average(value, means()) if kind == "avg" else self._reduce_windows("max", value, means())
+
+    def _max_by_axis(self, x: Value, windows: Windows, ceil_mode: bool) -> Value:
+        """For more axes than the kernels take. The axes after the pooled one form the rows of an image."""
+        for axis, window in enumerate(windows, 2):
+            outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+            planes = self.reshape(x, (outer[0], math.prod(outer[1:]), x.shape[axis], math.prod(inner)))
+            pooled = self.pool("max", planes, (window, Window()), ceil_mode=ceil_mode)
+            x = self.reshape(pooled, (*outer, pooled.shape[2], *inner))
+        return x
 
 
 def _checked_windows(x: Value, windows: Sequence[Window], *, is_transposed: bool = False) -> Windows:

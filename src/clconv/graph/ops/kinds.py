@@ -9,7 +9,8 @@ import numpy as np
 
 from ...core.comparison import Expected
 from ...core.element_types import ELEMENT_TYPES
-from ...core.layout import CHANNELS_LAST, Array, Layout, Shape
+from ...core.layout import Array, Layout, Shape, channels_last
+from ...core.ranks import at_lowest_rank
 from ...core.recipe import Recipe
 from ...core.resizing import TRIAL_ELEMENTS, resized, resized_with, shortened, trial_shapes
 from ...core.window import Windows
@@ -36,18 +37,20 @@ class Pool(Op):
         return f"{self.kind}_pool"
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return CHANNELS_LAST if shape[1] >= _FEW_CHANNELS else super().order(name, shape, layouts)
+        return channels_last(len(shape)) if shape[1] >= _FEW_CHANNELS else super().order(name, shape, layouts)
 
     def accepts(self, name: str, layout: Layout) -> bool:
         return name == "input" or layout.shape[1] < _FEW_CHANNELS or has_channels_last(layout)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> PoolProblem:
-        return PoolProblem(self.kind, layouts["input"], layouts["output"], self.windows, self.counts_padding)
+        return PoolProblem(
+            self.kind, **at_lowest_rank(self.windows, layouts), counts_padding=self.counts_padding
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Resample(Op):
-    """Applies a table of indices and weights along one axis or two, as resizing and padding do."""
+    """Applies a table of indices and weights along one to three axes, as resizing and padding do."""
 
     taps: Mapping[int, Taps]
     fill: float

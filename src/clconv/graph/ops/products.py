@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
 from ...core.element_types import FLOAT32
-from ...core.layout import CHANNELS_LAST, Array, Layout, Shape
+from ...core.layout import Array, Layout, Shape, channels_last
 from ...core.problem import Problem
+from ...core.ranks import at_lowest_rank
 from ...core.window import Window, Windows
 from ...ops.conv.forward.changing import ChangingConvProblem
 from ...ops.conv.problem import ConvProblem, check_limits
@@ -50,7 +51,8 @@ class Product(Op):
         return weight.reshape(len(weight), -1)
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return tuple(range(len(shape))) if name in ("weight", "bias") or len(shape) != 4 else CHANNELS_LAST
+        is_plain = name in ("weight", "bias") or len(shape) != len(self.windows) + 2
+        return tuple(range(len(shape))) if is_plain else channels_last(len(shape))
 
     def accepts(self, name: str, layout: Layout) -> bool:
         if name == "input":
@@ -64,16 +66,10 @@ class Product(Op):
         return problem
 
     def _fields(self, layouts: Mapping[str, Layout], target: Target) -> dict[str, Any]:
-        fields: dict[str, Any] = dict(layouts)
+        operands = dict(layouts)
         if "residual" in layouts:
-            fields["residual"] = broadcast(layouts["residual"], layouts["output"].shape)
-        fields |= {
-            name: _with_canonical_strides(fields[name])
-            for name in ("input", "output", "residual")
-            if name in fields
-        }
-        return fields | {
-            "windows": self.windows,
+            operands["residual"] = broadcast(layouts["residual"], layouts["output"].shape)
+        return at_lowest_rank(self.windows, operands) | {
             "groups": self.groups,
             "activation": self.activation,
             "allows_tf32": target.allows_tf32 and layouts["input"].dtype == FLOAT32,
@@ -90,7 +86,7 @@ class Convolution(Product):
 class TransposedConvolution(Product):
     def scaled(self, weight: Array, factors: Array) -> Array:
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
-        return (grouped * factors.reshape(self.groups, 1, -1, 1, 1)).reshape(weight.shape)
+        return (grouped * factors.reshape(self.groups, 1, -1, *[1] * (weight.ndim - 2))).reshape(weight.shape)
 
     def by_output(self, weight: Array) -> Array:
         grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
@@ -141,16 +137,14 @@ class WeightGradient(Op):
         return "weight_gradient"
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return CHANNELS_LAST
+        return channels_last(len(shape))
 
     def accepts(self, name: str, layout: Layout) -> bool:
         return name == "output" or self.of.accepts("input", layout)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem:
-        x, gradient = (_with_canonical_strides(layouts[name]) for name in ("input", "gradient"))
-        problem = WeightGradientProblem(
-            x, gradient, layouts["output"], self.of.windows, self.of.groups, target.is_exact
-        )
+        viewed = at_lowest_rank(self.of.windows, layouts, "output")
+        problem = WeightGradientProblem(**viewed, groups=self.of.groups, is_exact=target.is_exact)
         check_limits(problem.forward)
         return problem
 
@@ -163,13 +157,3 @@ def _as_row(layout: Layout) -> Layout | None:
         return None
     row, channel = found[0].strides
     return layout._replace(shape=(1, shape[1], 1, shape[0]), strides=(0, channel, 0, row))
-
-
-def _with_canonical_strides(layout: Layout) -> Layout:
-    """An axis of length 1 may have any stride, so give it that of a channels-last array."""
-    strides, span = list(layout.strides), 1
-    for axis in reversed(CHANNELS_LAST):
-        if layout.shape[axis] == 1:
-            strides[axis] = span
-        span = strides[axis] * layout.shape[axis]
-    return layout._replace(strides=tuple(strides))

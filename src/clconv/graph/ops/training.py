@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core.comparison import Expected
 from ...core.element_types import ELEMENT_TYPES
-from ...core.layout import CHANNELS_LAST, FULL_ALIGNMENT, Array, Layout, Shape
+from ...core.layout import FULL_ALIGNMENT, Array, Layout, Shape, channels_last
 from ...core.recipe import Recipe
 from ...core.resizing import resized, trial_images
 from ...core.window import Windows
@@ -33,10 +33,11 @@ class MaxPool(Op):
         return "max_pool_gradient" if self.is_gradient else "max_pool"
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return CHANNELS_LAST
+        return channels_last(len(shape))
 
     def accepts(self, name: str, layout: Layout) -> bool:
-        return name != "taps" or (layout.is_dense(CHANNELS_LAST) and layout.alignment == FULL_ALIGNMENT)
+        is_dense = layout.is_dense(channels_last(len(layout.shape)))
+        return name != "taps" or (is_dense and layout.alignment == FULL_ALIGNMENT)
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         return max_pool_recipe("route" if self.is_gradient else "pool", layouts, self.windows, target.device)

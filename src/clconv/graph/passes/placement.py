@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...core.layout import CHANNELS_LAST, FULL_ALIGNMENT, Layout, Shape
+from ...core.layout import FULL_ALIGNMENT, Layout, Shape, channels_last
 from ..builder import Graph
 from ..constants import Constant
 from ..ir import Node, Op, Value, order_of
@@ -114,8 +114,8 @@ class _Placer:
     def _view(self, view: View, source: Value, result: Value, label: str) -> None:
         if not self.places[source].through([view]):
             # The reshape cannot be a view of its input, so make the input a view of a dense result. That always works
-            # in C order, but channels last is tried first for images.
-            orders = [CHANNELS_LAST] * (result.ndim == 4) + [tuple(range(result.ndim))]
+            # in C order, but channels last is tried first for images and volumes.
+            orders = [channels_last(result.ndim)] * (result.ndim in (4, 5)) + [tuple(range(result.ndim))]
             for order in orders:
                 whole = _dense(result, order)
                 if whole.through([Reshape(source.shape)]):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...core.element_types import FLOAT32, accumulator_type, finfo
-from ...core.layout import CHANNELS_LAST, Array, DType
+from ...core.layout import Array, DType, channels_last
 from ...core.window import Window
 from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
@@ -172,7 +172,7 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
         assert isinstance(part.op, Convolution)
         x = part.inputs["input"]
         stride = tuple(window.stride for window in part.op.windows)
-        if stride != (1, 1):
+        if max(stride) > 1:
             ranges = tuple(range(0, n, step) for n, step in zip(x.shape, (1, 1, *stride), strict=True))
             nodes.append(
                 Node(Slice(ranges), {"input": x}, {"output": Value(graph, (*x.shape[:2], *size), dtype)})
@@ -186,7 +186,7 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
     return [
         *nodes,
         Node(Concat(1), parts, {"output": both}, label),
-        Node(Convolution(), inputs, total.outputs, label),
+        Node(Convolution(windows=(Window(),) * len(size)), inputs, total.outputs, label),
     ]
 
 
@@ -197,14 +197,15 @@ def flatten_channels_last(graph: Graph) -> None:
         flattening = makers.get(node.inputs["input"]) if isinstance(node.op, Linear) else None
         if flattening and isinstance(flattening.op, Reshape) and node.inputs["weight"].constant:
             images, weight, flat = flattening.inputs["input"], node.inputs["weight"], flattening.output
-            is_whole = images.ndim == 4 and math.prod(images.shape[1:]) == flat.shape[-1]
+            is_whole = images.ndim in (4, 5) and math.prod(images.shape[1:]) == flat.shape[-1]
             is_view = images in makers and isinstance(makers[images].op, Reshape | Transpose)
             if is_whole and images in makers and not is_view and 1 < images.shape[1] < flat.shape[-1]:
-                turned = Value(graph, tuple(images.shape[axis] for axis in CHANNELS_LAST), images.dtype)
-                nodes.append(Node(Transpose(CHANNELS_LAST), {"input": images}, {"output": turned}))
+                order = channels_last(images.ndim)
+                turned = Value(graph, tuple(images.shape[axis] for axis in order), images.dtype)
+                nodes.append(Node(Transpose(order), {"input": images}, {"output": turned}))
                 rows = Value(graph, flat.shape, flat.dtype)
                 nodes.append(replace(flattening, inputs={"input": turned}, outputs={"output": rows}))
-                filters = graph.transpose(graph.reshape(weight, (-1, *images.shape[1:])), CHANNELS_LAST)
+                filters = graph.transpose(graph.reshape(weight, (-1, *images.shape[1:])), order)
                 node.inputs |= {"input": rows, "weight": graph.reshape(filters, weight.shape)}
         nodes.append(node)
     graph.nodes = nodes

@@ -70,13 +70,6 @@ def window_indices(window: Window, length: int, outputs: int) -> Array:
     return np.where((places >= 0) & (places < length), places, -1)
 
 
-def transposed_window_indices(window: Window, length: int) -> Array:
-    """(outputs, taps): the input that adds to each output of a transposed convolution through each tap, or -1."""
-    outputs = np.arange(window.transposed_size(length))
-    index, rest = np.divmod(outputs[:, None] - window.positions(1), window.stride)
-    return np.where((rest == 0) & (index >= 0) & (index < length), index, -1)
-
-
 def window_means(window: Window, length: int, outputs: int, counts_padding: bool) -> Taps:
     places = window.positions(outputs)
     is_inside = (places >= 0) & (places < length)

@@ -68,7 +68,7 @@ def params_arguments(problem: PoolProblem) -> tuple[Argument, ...]:
     x, y = problem.input, problem.output
     sizes = *x.shape[:2], *x.shape[-2:], *y.shape[-2:], *problem.taps[-2:], *problem.stride[-2:]
     x_strides, y_strides = (longs(*z.strides[:2], *z.strides[-2:]) for z in (x, y))
-    arguments = (
+    arguments: tuple[Argument, ...] = (
         Operand("input"),
         *x_strides,
         Operand("output"),

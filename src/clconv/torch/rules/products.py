@@ -3,7 +3,6 @@
 from typing import Any
 
 from ...core.element_types import is_float
-from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Windows, with_transposed_size
 from ...graph import Graph, Value
@@ -13,8 +12,6 @@ from .registry import Site, rule
 
 
 def _windows(weight: Value, stride: Any, padding: Any, dilation: Any) -> Windows:
-    if weight.ndim > 4:
-        raise UnsupportedError("in three dimensions")
     return given_windows(weight.ndim - 2, weight.shape[2:], stride, padding, dilation)
 
 

@@ -1,13 +1,14 @@
 """Pooling, interpolation and padding, and their gradients."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
-from ...core.window import Windows
+from ...core.window import Window, Windows
 from ...graph import Value
 from ...graph.ops.training import MaxPool
 from ...ops.indexing import tables
@@ -15,16 +16,28 @@ from ...ops.indexing.tables import Taps
 from ...ops.pool.max_gradient import tap_type
 from ..resampling import tables_for
 from .geometry import given_windows
-from .registry import Site, name_of, rule
+from .registry import Rule, Site, name_of, rule
 
 
-def _batched(shape: Shape, rank: int = 2) -> Shape:
+def _of_both_ranks(name: str) -> Callable[[Rule], Rule]:
+    """`rule` for a 2-D and a 3-D operator. The function takes the rank first. 1-D pools arrive as 2-D ones."""
+
+    def register(function: Rule) -> Rule:
+        for rank in 2, 3:
+            rule(name.format(rank))(partial(function, rank))
+        return function
+
+    return register
+
+
+def _batched(shape: Shape, rank: int) -> Shape:
     return (1, *shape)[-2 - rank :]
 
 
 def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[Value, Value]:
     """In place of PyTorch's indices it gives each window's winning tap, which only our gradient understands."""
-    g, images, shape = site.g, site.g.reshape(x, _batched(x.shape)), _batched(site.shape)
+    g, rank = site.g, len(windows)
+    images, shape = g.reshape(x, _batched(x.shape, rank)), _batched(site.shape, rank)
     waiting = [user for user in site.node.users if user.args[1:] == (1,)]
     readers = set()
     while waiting:
@@ -33,7 +46,7 @@ def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[
                 waiting.append(user)
             else:
                 readers.add(name_of(user.target))
-    if readers - {"max_pool2d_with_indices_backward", "adaptive_max_pool2d_backward"}:
+    if readers - {f"max_pool{rank}d_with_indices_backward", f"adaptive_max_pool{rank}d_backward"}:
         raise UnsupportedError("with return_indices=True")
     if readers and x.size:
         results = {"output": (shape, x.dtype), "taps": (shape, tap_type(windows))}
@@ -46,43 +59,40 @@ def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[
 
 def _max_pool_gradient(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
     """A max pool's gradient: it sends each element of `gradient` back to the winning tap of its window."""
-    g, shape = site.g, _batched(gradient.shape)
+    g, shape = site.g, _batched(gradient.shape, len(windows))
     operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
-    return g.reshape(g.add(MaxPool(windows, True), operands, _batched(site.shape), site.dtype), site.shape)
+    return g.reshape(
+        g.add(MaxPool(windows, True), operands, _batched(site.shape, len(windows)), site.dtype), site.shape
+    )
 
 
-@rule("max_pool2d_with_indices")
-def _max_pool2d(
-    site: Site,
-    x: Value,
-    size: Any,
-    stride: Any = (),
-    padding: Any = 0,
-    dilation: Any = 1,
+@_of_both_ranks("max_pool{}d_with_indices")
+def _max_pool_with_indices(
+    rank: int, site: Site, x: Value, size: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1,
     ceil_mode: bool = False,
-) -> tuple[Value, Value]:
-    return _max_pool(site, x, given_windows(2, size, stride, padding, dilation), ceil_mode)
+) -> tuple[Value, Value]:  # fmt: skip
+    return _max_pool(site, x, given_windows(rank, size, stride, padding, dilation), ceil_mode)
 
 
-@rule("max_pool2d_with_indices_backward")
-def _max_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _max_pool_gradient(site, gradient, settings[-1], given_windows(2, *settings[:4]))
+@_of_both_ranks("max_pool{}d_with_indices_backward")
+def _max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
+    return _max_pool_gradient(site, gradient, settings[-1], given_windows(rank, *settings[:4]))
 
 
 def _even_windows(before: Shape, after: Shape) -> Windows:
-    if any(length % count for length, count in zip(before[-2:], after[-2:], strict=True)):
-        raise UnsupportedError(f"to a size, {after[-2:]}, that does not divide the input's, {before[-2:]}")
-    return given_windows(2, (before[-2] // after[-2], before[-1] // after[-1]))
+    if any(length % count for length, count in zip(before, after, strict=True)):
+        raise UnsupportedError(f"to a size, {after}, that does not divide the input's, {before}")
+    return given_windows(len(before), [length // count for length, count in zip(before, after, strict=True)])
 
 
-@rule("adaptive_max_pool2d")
-def _adaptive_max_pool2d(site: Site, x: Value, size: Any) -> tuple[Value, Value]:
-    return _max_pool(site, x, _even_windows(x.shape, site.shape), False)
+@_of_both_ranks("adaptive_max_pool{}d")
+def _adaptive_max_pool(rank: int, site: Site, x: Value, size: Any) -> tuple[Value, Value]:
+    return _max_pool(site, x, _even_windows(x.shape[-rank:], site.shape[-rank:]), False)
 
 
-@rule("adaptive_max_pool2d_backward")
-def _adaptive_max_pool2d_backward(site: Site, gradient: Value, x: Value, taps: Value) -> Value:
-    return _max_pool_gradient(site, gradient, taps, _even_windows(x.shape, gradient.shape))
+@_of_both_ranks("adaptive_max_pool{}d_backward")
+def _adaptive_max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, taps: Value) -> Value:
+    return _max_pool_gradient(site, gradient, taps, _even_windows(x.shape[-rank:], gradient.shape[-rank:]))
 
 
 def _transposed(taps: Mapping[int, Taps], before: Sequence[int]) -> dict[int, Taps]:
@@ -102,12 +112,15 @@ def _means(
     return taps
 
 
+@_of_both_ranks("avg_pool{}d")
 def _avg_pool(
     rank: int, site: Site, x: Value, size: Any, stride: Any = (), padding: Any = 0, ceil_mode: bool = False,
     counts_padding: bool = True, divisor: int | None = None,
 ) -> Value:  # fmt: skip
     g, windows = site.g, given_windows(rank, size, stride, padding)
-    if divisor:
+    # Local response norm arrives as a pool over the depth, which holds the channels and so may be innermost in memory.
+    is_across_channels = rank == 3 and x.shape[-4] == 1 and windows[1:] == (Window(), Window())
+    if divisor or is_across_channels:
         return g.average(x, _means(x.shape, site.shape, windows, counts_padding), divisor)
     batch = g.reshape(x, _batched(x.shape, rank))
     return g.reshape(
@@ -115,35 +128,15 @@ def _avg_pool(
     )
 
 
+@_of_both_ranks("avg_pool{}d_backward")
 def _avg_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
     taps = _means(x.shape, gradient.shape, given_windows(rank, *settings[:3]), *settings[4:])
     return site.g.resample(gradient, _transposed(taps, x.shape))
 
 
-@rule("avg_pool2d")
-def _avg_pool2d(site: Site, x: Value, *settings: Any) -> Value:
-    return _avg_pool(2, site, x, *settings)
-
-
-@rule("avg_pool2d_backward")
-def _avg_pool2d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _avg_pool_backward(2, site, gradient, x, *settings)
-
-
-@rule("avg_pool3d")
-def _avg_pool3d(site: Site, x: Value, *settings: Any) -> Value:
-    """Local response norm arrives as this."""
-    return _avg_pool(3, site, x, *settings)
-
-
-@rule("avg_pool3d_backward")
-def _avg_pool3d_backward(site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _avg_pool_backward(3, site, gradient, x, *settings)
-
-
-def _adaptive_means(before: Shape, after: Shape) -> dict[int, Taps]:
+def _adaptive_means(rank: int, before: Shape, after: Shape) -> dict[int, Taps]:
     taps = {}
-    for axis in -2, -1:
+    for axis in range(-rank, 0):
         edges = np.arange(after[axis] + 1) * before[axis]
         starts, ends = edges[:-1, None] // after[axis], -(-edges[1:, None] // after[axis])
         places = starts + np.arange((ends - starts).max())
@@ -151,14 +144,14 @@ def _adaptive_means(before: Shape, after: Shape) -> dict[int, Taps]:
     return taps
 
 
-@rule("_adaptive_avg_pool2d")
-def _adaptive_avg_pool2d(site: Site, x: Value, size: Any) -> Value:
-    return site.g.average(x, _adaptive_means(x.shape, site.shape))
+@_of_both_ranks("_adaptive_avg_pool{}d")
+def _adaptive_avg_pool(rank: int, site: Site, x: Value, size: Any) -> Value:
+    return site.g.average(x, _adaptive_means(rank, x.shape, site.shape))
 
 
-@rule("_adaptive_avg_pool2d_backward")
-def _adaptive_avg_pool2d_backward(site: Site, gradient: Value, x: Value) -> Value:
-    return site.g.resample(gradient, _transposed(_adaptive_means(x.shape, gradient.shape), x.shape))
+@_of_both_ranks("_adaptive_avg_pool{}d_backward")
+def _adaptive_avg_pool_backward(rank: int, site: Site, gradient: Value, x: Value) -> Value:
+    return site.g.resample(gradient, _transposed(_adaptive_means(rank, x.shape, gradient.shape), x.shape))
 
 
 @rule("resample")
