@@ -24,7 +24,7 @@ LIGHT_MODELS = (
 #: What docs/onnx.md lists as unsupported. Any other refusal of a case is a failure.
 OUTSIDE = re.compile(
     r"float[468]|u?int[24]\b|string|complex|sequence type|optional type|training_mode|training mode"
-    r"|reduction='|GridSample \(mode='(bi)?cubic'|Attention \(|the output running_|depends on the data"
+    r"|reduction='|Attention \(|the output running_|depends on the data"
     r"|precision=|and the onnx package knows|as changed in opset"
 )
 #: It counts what lies past the padding, where onnxruntime and PyTorch do not.
@@ -44,7 +44,7 @@ PASSING = {
     "Dropout": 6, "Einsum": 9, "Elu": 3, "Equal": 8, "Erf": 1, "Exp": 2, "Expand": 2, "Expm1": 14, "EyeLike": 3,
     "Flatten": 9, "Floor": 2, "GRU": 6, "Gather": 4, "GatherElements": 3, "GatherND": 4, "GeGLU": 6, "Gelu": 4,
     "Gemm": 22, "GlobalAveragePool": 2, "GlobalLpPool": 3, "GlobalMaxPool": 3, "Greater": 8, "GreaterOrEqual": 8,
-    "GridSample": 15, "GroupNormalization": 2, "HardSigmoid": 3, "HardSwish": 1, "Hardmax": 7, "Identity": 1,
+    "GridSample": 18, "GroupNormalization": 2, "HardSigmoid": 3, "HardSwish": 1, "Hardmax": 7, "Identity": 1,
     "If": 1, "InstanceNormalization": 3, "IsInf": 4, "IsNaN": 2, "LRN": 3, "LSTM": 6, "LayerNormalization": 19,
     "LeakyRelu": 3, "Less": 8, "LessOrEqual": 8, "Log": 2, "Log1p": 18, "LogSoftmax": 20, "LpNormalization": 7,
     "LpPool": 8, "MatMul": 7, "Max": 14, "MaxPool": 19, "Mean": 3, "MeanVarianceNormalization": 3, "Min": 14,
@@ -57,6 +57,7 @@ PASSING = {
     "SpaceToDepth": 4, "Split": 16, "Sqrt": 2, "Squeeze": 2, "Sub": 9, "Sum": 3, "SwiGLU": 3, "Swish": 1, "Tan": 2,
     "Tanh": 2, "ThresholdedRelu": 3, "Tile": 2, "TopK": 7, "Transpose": 7, "Trilu": 18, "Unsqueeze": 7,
     "DFT": 10, "STFT": 2, "HannWindow": 2, "HammingWindow": 5, "BlackmanWindow": 2, "MelWeightMatrix": 1,
+    "RoiAlign": 3, "DeformConv": 4, "AffineGrid": 4, "Col2Im": 5, "ReverseSequence": 3,
     "Upsample": 1, "Where": 2, "Xor": 8,
 }  # fmt: skip
 

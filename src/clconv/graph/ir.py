@@ -103,6 +103,11 @@ class Op:
         """For profiles."""
         return type(self).__name__.lower()
 
+    @property
+    def is_step(self) -> bool:
+        """Whether its result can jump with the last bit of a real input, as a ranking's does."""
+        return False
+
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Problem | Recipe:
         """The work, given the layout of each input and result. A problem goes to the planner, and can be tuned.
 

@@ -138,7 +138,7 @@ class TopK(Op):
     axis: int
     largest: bool
 
-    has_reference = True
+    has_reference = is_step = True
 
     def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
         return *(axis for axis in range(len(shape)) if axis != self.axis), self.axis

@@ -15,7 +15,7 @@ from ...ops.pointwise.functions import FUNCTIONS, WHERE
 from ..builder import Graph
 from ..ir import Node, Value
 from ..ops.elementwise import Apply, is_cast
-from ..ops.kinds import MatMul, TopK
+from ..ops.kinds import MatMul
 from ..ops.products import Product
 from ..ops.views import Concat
 
@@ -41,7 +41,7 @@ def is_step(node: Node) -> bool:
         return False
     if isinstance(node.op, Apply):
         return node.op.function.is_step or (is_cast(node.op) and not is_float(node.output.dtype))
-    return isinstance(node.op, TopK)
+    return node.op.is_step
 
 
 def mark_exact_nodes(graph: Graph) -> None:

@@ -20,10 +20,10 @@ def _too_many_axes(attributes: Mapping[str, Any], constants: Mapping[int, Array]
     return f"a {count}-D kernel_shape" if count > 3 else None
 
 
-_UP_TO_3D: dict[str, Any] = {"objection": _too_many_axes, "limit": "1-D to 3-D."}
+UP_TO_3D: dict[str, Any] = {"objection": _too_many_axes, "limit": "1-D to 3-D."}
 
 
-def _kernel(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
+def kernel_of(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
     if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
         raise ArgumentError(f"kernel_shape is {kernel_shape}, but the weights have shape {weight.shape}")
     if weight.ndim > 5:
@@ -31,22 +31,22 @@ def _kernel(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
     return weight.shape[2:]
 
 
-@operator("Conv", **_UP_TO_3D)
+@operator("Conv", **UP_TO_3D)
 def conv(
     g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
     dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
 ) -> Value:  # fmt: skip
-    windows = padded(x, given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads), auto_pad)
+    windows = padded(x, given_windows(x, kernel_of(w, kernel_shape), strides, dilations, pads), auto_pad)
     return g.conv(x, w, b, windows, group)
 
 
-@operator("ConvTranspose", **_UP_TO_3D)
+@operator("ConvTranspose", **UP_TO_3D)
 def conv_transpose(
     g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
     dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
     output_padding: Numbers = None, output_shape: Numbers = None,
 ) -> Value:  # fmt: skip
-    windows = given_windows(x, _kernel(w, kernel_shape), strides, dilations, pads)
+    windows = given_windows(x, kernel_of(w, kernel_shape), strides, dilations, pads)
     count, cropped = len(windows), []
     for axis, (window, extra) in enumerate(zip(windows, output_padding or [0] * count, strict=True)):
         length = x.shape[2 + axis]

@@ -1,6 +1,5 @@
-"""Resizing, padding and sampling"""
+"""Resizing and padding"""
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import Literal, TypeAlias
@@ -8,15 +7,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...core.element_types import is_float
-from ...core.errors import ArgumentError, UnsupportedError
+from ...core.errors import ArgumentError
 from ...core.layout import Array
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from . import integer_resize
-from .reductions import wide
-from .registry import Known, along, axes_of, operator, whole_numbers
+from .registry import Known, axes_of, operator, whole_numbers
 
 _Transform: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -182,41 +180,3 @@ def center_crop_pad(g: Graph, input: Value, shape: Known, *, axes: list[int] | N
         change = length - input.shape[axis]
         widths[axis] = int(change / 2), change - int(change / 2)
     return g.pad(input, widths)
-
-
-@operator("GridSample", limit="Linear and nearest.")
-def grid_sample(
-    g: Graph, x: Value, grid: Value, *, mode: Literal["linear", "bilinear", "nearest"] = "linear",
-    padding_mode: Literal["zeros", "border", "reflection"] = "zeros", align_corners: int = 0,
-) -> Value:  # fmt: skip
-    batch, channels, *lengths = x.shape
-    if grid.ndim != x.ndim or grid.shape[-1] != len(lengths) or grid.shape[0] != batch or len(lengths) > 3:
-        raise UnsupportedError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}")
-    points = g.reshape(wide(g, grid), (batch, 1, math.prod(grid.shape[1:-1]), len(lengths)))
-    neighbours = []
-    for axis, length in enumerate(lengths):
-        column = len(lengths) - 1 - axis  # a grid holds x first
-        normal = g.reshape(g.slice(points, along(3, column, column + 1)), points.shape[:3])
-        position = _grid_position(g, normal, length, padding_mode, bool(align_corners))
-        below = g.apply("round" if mode == "nearest" else "floor", position)
-        share = position - below
-        neighbours.append([(below, 1)] if mode == "nearest" else [(below, 1 - share), (below + 1, share)])
-
-    flat, total = g.reshape(x, (batch, channels, math.prod(lengths))), g.constant(0, points.dtype)
-    for corner in itertools.product(*neighbours):
-        index, weight = g.constant(0, np.int32), g.constant(1, points.dtype)
-        for (place, part), length in zip(corner, lengths, strict=True):
-            inside = g.clip(place, 0, length - 1)
-            index = index * length + g.cast(inside, np.int32)
-            weight = g.where(g.apply("equal", inside, place), weight * part, 0)
-        total = total + weight * g.gather_elements(flat, g.expand(index, (batch, channels, 1)), 2)
-    return g.reshape(g.cast(total, x.dtype), (batch, channels, *grid.shape[1:-1]))
-
-
-def _grid_position(g: Graph, normal: Value, length: int, padding_mode: str, aligns_corners: bool) -> Value:
-    """Converts a grid coordinate, from -1 to 1, into pixels."""
-    low, span = (0.0, length - 1) if aligns_corners else (-0.5, length)
-    position = (normal + 1) * (span / 2)
-    if padding_mode == "reflection" and span:
-        position = span - g.apply("abs", g.apply("mod", position, 2 * span) - span)
-    return position + low if padding_mode == "zeros" else g.clip(position + low, 0, length - 1)

@@ -25,7 +25,7 @@ def resample_recipe(
     """Resamples one axis or two by the tables in `taps`. Either all of them have weights, or none has."""
     is_weighted = any(table.weights is not None for table in taps.values())
     arrays = {
-        "input": _looked_into(x, y, list(taps)),
+        "input": looked_into(x, y, list(taps)),
         "output": NestArray(Operand("output"), y, is_written=True),
     }
     with np.errstate(all="ignore"):
@@ -35,13 +35,13 @@ def resample_recipe(
     counts: dict[str, int | str] = {}
     for name, axis in zip(("rows", "columns"), [*sorted(taps, key=y.order.index), None], strict=False):
         indices, weights = (_ONE_TAP, _ONE_TAP + 1) if axis is None else taps[axis]
-        arrays[name] = _table(indices, np.dtype(np.int32), axis, y)
+        arrays[name] = table_along(indices, np.dtype(np.int32), axis, y)
         if weights is not None and is_weighted:
-            arrays[f"{name}_weights"] = _table(weights, types.computed(y.dtype), axis, y)
+            arrays[f"{name}_weights"] = table_along(weights, types.computed(y.dtype), axis, y)
         numbers[f"{name}_step"] = np.int64(0 if axis is None else x.strides[axis])
         numbers[f"{name}_taps"] = np.int32(count := indices.shape[1])
         counts[f"{name.upper()}_TAPS"] = count if count <= _MOST_FIXED_TAPS else f"a.{name}_taps"
-    nest = _nest(arrays, x, device, ("rows", "columns"))
+    nest = lookup_nest(arrays, x, device, ("rows", "columns"))
     text = source.defines(vector_t=types.vector(y.dtype, nest.width), **counts)
     text += source.include(__file__, "blend.cl" if is_weighted else "pick.cl")
     return Recipe((nest.map(text, numbers),))
@@ -50,27 +50,29 @@ def resample_recipe(
 def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capabilities) -> Recipe:
     """`indices` are broadcast to the output's shape."""
     arrays = {
-        "input": _looked_into(x, y, [axis]), "indices": NestArray(Operand("indices"), indices),
+        "input": looked_into(x, y, [axis]), "indices": NestArray(Operand("indices"), indices),
         "output": NestArray(Operand("output"), y, is_written=True),
     }  # fmt: skip
-    nest = _nest(arrays, x, device, ("indices",))
+    nest = lookup_nest(arrays, x, device, ("indices",))
     text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.include(__file__, "gather.cl")
     return Recipe((nest.map(text, {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}),))
 
 
-def _nest(arrays: Mapping[str, NestArray], x: Layout, device: Capabilities, tables: tuple[str, ...]) -> Nest:
+def lookup_nest(
+    arrays: Mapping[str, NestArray], x: Layout, device: Capabilities, tables: tuple[str, ...]
+) -> Nest:
     nest = Nest(arrays, device, looked_up=tables)
     nest.is_small &= max(map(abs, x.extent)) < 2**30
     return nest
 
 
-def _looked_into(x: Layout, y: Layout, axes: list[int]) -> NestArray:
+def looked_into(x: Layout, y: Layout, axes: list[int]) -> NestArray:
     """The input as the loop nest sees it: with a stride of zero along `axes`, which the kernel indexes itself."""
     strides = tuple(0 if axis in axes else stride for axis, stride in enumerate(x.strides))
     alignment = math.gcd(x.alignment, *(x.strides[axis] * x.dtype.itemsize for axis in axes))
     return NestArray(Operand("input"), Layout(y.shape, strides, x.dtype, alignment))
 
 
-def _table(rows: Array, dtype: DType, axis: int | None, y: Layout) -> NestArray:
+def table_along(rows: Array, dtype: DType, axis: int | None, y: Layout) -> NestArray:
     strides = tuple(rows.shape[1] * (index == axis) for index in range(len(y.shape)))
     return NestArray(Table(rows.astype(dtype).tobytes()), Layout(y.shape, strides, dtype, dtype.itemsize))
