@@ -21,10 +21,12 @@ import clconv
 import go_networks
 import real_models
 import resnets
+from clconv.runtime.device import capabilities_of
 from timing import cuda_graph_seconds, device_seconds, geometric_mean, wall_seconds
 
 DATA = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CPU_CASES = *real_models.MODELS, "resnet18", "resnet50", "start"
+CPU_MODELS = *real_models.MODELS, "resnet18", "resnet50"
+CPU_CASES = *CPU_MODELS, "start"
 #: By network and batch: the least speed that is wanted, as a multiple of PyTorch's.
 GPU_FLOORS = {"resnet50": {64: 1.8, 1: 1.3}, "go": {128: 1.1, 1: 1.1}}
 BOUNDS = {"float32": 1e-4, "float16": 2e-3}
@@ -80,18 +82,21 @@ def measure(row, model, prepared, options):
         ]
 
 
+def model_and_input(name):
+    if name in real_models.MODELS:
+        file, make_input = real_models.MODELS[name]
+        return (DATA / "onnx" / file).read_bytes(), make_input()
+    depth = int(name.removeprefix("resnet"))
+    return resnets.onnx_model(depth, resnet_weights(depth)), resnets.photographs()
+
+
 def cpu_row(name, device, options):
     """Float32, from NumPy arrays to NumPy arrays."""
     import onnxruntime
 
-    if name in real_models.MODELS:
-        file, make_input = real_models.MODELS[name]
-        model, x = (DATA / "onnx" / file).read_bytes(), make_input()
-    else:
-        depth = int(name.removeprefix("resnet"))
-        model, x = resnets.onnx_model(depth, resnet_weights(depth)), resnets.photographs()
+    model, x = model_and_input(name)
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level, settings.intra_op_num_threads = 3, device._handle.max_compute_units
+    settings.log_severity_level, settings.intra_op_num_threads = 3, capabilities_of(device).compute_units
     peer = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
     feed = {peer.get_inputs()[0].name: x}
     session, loading = timed(lambda: clconv.onnx.InferenceSession(model, device=device))

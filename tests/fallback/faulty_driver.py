@@ -60,6 +60,7 @@ class FaultyDriver:
     def new_device(self):
         device = restricted(self._real)
         device._backend.capabilities = capabilities_of(self._real)
+        device._backend.team = None  # under PoCL too, every launch goes to the driver
         compiler = compiler_of(device)
         build = compiler._load_or_build
         compiler._load_or_build = lambda source: self.compiled.append(source) or build(self.rewrite(source))

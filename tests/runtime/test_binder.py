@@ -33,6 +33,7 @@ class Recording:
 
 
 def test_each_kind_of_binding_is_set_no_more_often_than_it_changes(device, monkeypatch):
+    monkeypatch.setattr(device._backend, "job", lambda launches: None)  # a team keeps the arguments itself
     y, a, b = (clconv.asarray(values, FLOAT32, device=device) for values in ([0] * 5, [1, 2, 3], [10]))
     bindings = {"y": TensorSlot("y", 1), "a": Fixed(buffer_of(a), 2), "b": BufferSlot(0)}
     launch = Launch(

@@ -132,6 +132,7 @@ def test_mesa_22_unmaps_only_what_a_blocking_map_gave(mesa, monkeypatch):
         return real_map(*arguments, is_blocking=is_blocking)
 
     monkeypatch.setattr(cl, "enqueue_map_buffer", map_buffer)
+    monkeypatch.setattr(mesa._backend, "team", None)  # if PoCL stands in for Mesa
     np.testing.assert_array_equal(clconv.max_pool2d(VALUES, 2, 1, device=mesa), VALUES[:, :, 1:, 1:])
     assert maps
     assert all(maps)

@@ -44,7 +44,14 @@ def test_version_1_is_found_and_used(results, monkeypatch):
 def test_the_key_holds_every_capability():
     """A new field must stay out of the key while it has the value that older results assumed."""
     others = "features", "has_barriers", "has_rounded_division", "architecture", "has_fast_unit", "clock_hz"
-    assert {field.name for field in fields(Capabilities)} == {*store.LIMITS, *others, "max_parameters"}
+    others += "max_parameters", "unusable_units"
+    assert {field.name for field in fields(Capabilities)} == {*store.LIMITS, *others}
+
+
+def test_results_from_before_a_cpu_quota_was_heeded_are_found(cpu):
+    whole = restricted(cpu, compute_units=16, unusable_units=0)
+    limited = restricted(cpu, compute_units=3, unusable_units=13)
+    assert store.key_for(toy(1), limited, None) == store.key_for(toy(1), whole, None)
 
 
 def test_devices_drivers_features_and_limits_do_not_share_results(device, clock):

@@ -40,6 +40,8 @@ class Capabilities:
     has_fast_unit: bool = False
     #: The most parameters that a kernel may have, where a driver allows fewer than fit in OpenCL's 1 KB.
     max_parameters: int | None = None
+    #: A CPU's further cores, which the driver reports but the process's affinity mask or CPU quota rules out.
+    unusable_units: int = 0
 
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature

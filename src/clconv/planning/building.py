@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from ..core.errors import Error
 from ..runtime.compiler import Compiler
 from ..runtime.device import Device, compiler_of, devices, new_compiler
-from ..runtime.drivers import is_apple
+from ..runtime.drivers import is_apple, is_pocl_cpu
 from ..runtime.files import cache_folder, is_writable, kernel_folder, remove_partial_files
 from ..runtime.partial_files import removed_on_termination
 from ..runtime.threads import ThreadPool, usable_cores
@@ -118,6 +118,10 @@ class _Builder:
 
 def _serve(index: int) -> None:
     device = devices()[index]
+    # PoCL compiles each kernel again at its first launch, for that size of work-group, and one kernel at a time.
+    # This has it do so now, for the work-groups of one work-item that nearly all of a CPU's kernels have.
+    if is_pocl_cpu(device._handle):
+        os.environ.setdefault("POCL_BINARY_SPECIALIZE_WG", "1-1-1-goffs0-smallgrid")
     for line in sys.stdin:
         with suppress(Error):
             # The second build loads the cached binary. NVIDIA's is PTX, so this also fills the driver's own JIT cache.

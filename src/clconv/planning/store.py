@@ -211,6 +211,7 @@ def _lock() -> AbstractContextManager[object]:
 
 def _described(capabilities: Capabilities) -> dict[str, Any]:
     limits = {name: getattr(capabilities, name) for name in LIMITS}
+    limits["compute_units"] += capabilities.unusable_units  # released files have the driver's count
     # Released files do not list these features, and would no longer be found. A result that needs a missing unit
     # is no candidate, and so is ignored.
     features = sorted(capabilities.features - UNIT_FEATURES.keys())

@@ -84,8 +84,10 @@ class Binder:
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
         self._buffer_parameters: list[tuple[Any, int, Any]] = []
         self._calls: list[Callable[[], int]] = []
-        for kernel, (launch, binding_of) in zip(self.kernels, launches, strict=True):
-            self._set_arguments(kernel, launch, binding_of)
+        programs = [self._programs[launch.source] for launch in self._launches]
+        self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
+        for index, (kernel, (launch, binding_of)) in enumerate(zip(self.kernels, launches, strict=True)):
+            self._set_arguments(self._job.kernels[index] if self._job else kernel, launch, binding_of)
             size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
             self._calls.append(launcher(backend.queue, kernel, size, launch.group_size))
 
@@ -105,7 +107,13 @@ class Binder:
                 kernel.set_arg(index, buffers[key])
 
     def enqueue(self, part: slice | None = None) -> None:
-        """Enqueues the launches, or some of them."""
+        """Enqueues the launches, or some of them. Where the device has a team, it runs them before it returns."""
+        if self._job is not None:
+            self._job.run(part, self._enqueue)
+        else:
+            self._enqueue(part)
+
+    def _enqueue(self, part: slice | None) -> None:
         calls = self._calls if part is None else self._calls[part]
         for call in calls:
             if status := call():
@@ -126,7 +134,7 @@ class Binder:
                 continue
             if isinstance(argument, Table):
                 # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
-                table = self._backend.memory.table(argument.data) if argument.data else None
+                table = (self._job or self._backend.memory).table(argument.data) if argument.data else None
                 self._set_once(kernel, index, table)
             else:
                 # The public set_arg takes 20 µs to find out that a value is not a buffer.

@@ -24,7 +24,8 @@ from .drivers import cl, is_apple, is_intel_cpu, is_pocl_cpu
 from .enqueue import launcher
 from .fifo_cache import FifoCache
 from .files import kernel_folder, write_by_rename
-from .threads import ThreadPool
+from .team.binaries import read_binary
+from .threads import ThreadPool, usable_cores
 from .trust import needs_checks
 from .verdicts import Subject, Verdicts
 
@@ -54,10 +55,11 @@ class CompileError(DeviceError):
 class CompiledProgram:
     """A built OpenCL program. Hold it for as long as its kernels, so that `Compiler` decides when it is freed."""
 
-    def __init__(self, handle: Any, checksum: bytes) -> None:
+    def __init__(self, handle: Any, checksum: bytes, binary: bytes) -> None:
         self._handle = handle
         #: That of its binary.
         self.checksum = checksum.hex()
+        self.pocl_binary = read_binary(binary)
 
     def kernel(self, name: str) -> Any:
         return cl.Kernel(self._handle, name)
@@ -136,7 +138,7 @@ class Compiler:
         distinct = list(dict.fromkeys(sources))
         if sum(source not in self._programs for source in distinct) < 2:
             return {source: self.program(source) for source in distinct}
-        with ThreadPool(os.cpu_count() or 1) as pool:
+        with ThreadPool(usable_cores()) as pool:
             return dict(zip(distinct, pool.map(self.program, distinct), strict=True))
 
     def _release_unused(self) -> None:
@@ -161,7 +163,7 @@ class Compiler:
             stored = path.read_bytes()
             digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
             if digest == _checksum(path, binary):
-                return CompiledProgram(self._compile(options, [self._handle], [binary]), digest)
+                return CompiledProgram(self._compile(options, [self._handle], [binary]), digest, binary)
         return None
 
     def _build(self, source: str, path: Path, options: bytes) -> CompiledProgram:
@@ -187,7 +189,7 @@ class Compiler:
                 "compiles them again; set CLCONV_CACHE_DIR to a writable folder",
                 stacklevel=1,
             )
-        return CompiledProgram(program, checksum)
+        return CompiledProgram(program, checksum, binary)
 
     def _compile(self, options: bytes, *code: Any) -> Any:
         # pyopencl's public Program adds a cache that stalls on a stale lock and raises on a read-only folder.

@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeAlias
@@ -12,14 +13,18 @@ import numpy as np
 from ..core.capabilities import Capabilities
 from ..core.errors import ArgumentError, ArgumentTypeError, DeviceError
 from ..core.features import with_dependents
+from ..core.recipe import Launch
 from . import drivers, quirks, rusticl
 from .architectures import as_planned
-from .compiler import Compiler
+from .compiler import CompiledProgram, Compiler
 from .drivers import cl
 from .fifo_cache import FifoCache
 from .loop_check import check_loops
 from .memory import Memory
 from .ranking import strength
+from .team.job import Job, suits_team
+from .team.memory import AddressedMemory, DirectTransfers
+from .team.team import Team, start_team
 from .transfer import PinnedTransfers, Transfers
 
 _PLANS_KEPT = 1024
@@ -65,6 +70,23 @@ class Backend:
         self._unpaced = 0
         self._marker: Any = None
         self._transfers: Transfers | None = None
+        self.team: Team | None = None
+        # A user's own queue may hold work that waits for the host, and a team would wait for that work.
+        if queue is None:
+            with drivers.keeping_signal_handlers():
+                self.use_team(start_team(self.queue, self.compiler, self.capabilities.compute_units))
+
+    def use_team(self, team: Team | None) -> None:
+        """Has a team of this context run the kernels. Nothing may have been allocated yet."""
+        if team is not None:
+            self.team, self.memory = team, AddressedMemory(self.queue, team)
+
+    def job(self, launches: Sequence[tuple[Launch, CompiledProgram, Any]]) -> Job | None:
+        """The launches, each with its program and its kernel, as a job for the team, if one can run them."""
+        if self.team is None or not all(suits_team(*launch) for launch in launches):
+            return None
+        assert isinstance(self.memory, AddressedMemory)
+        return Job(launches, self.team, self.queue, self.memory)
 
     @property
     def transfers(self) -> Transfers:
@@ -72,8 +94,15 @@ class Backend:
         if self._transfers is None:
             with _opening:
                 if self._transfers is None:
-                    self._transfers = (Transfers if self.shares_host_memory else PinnedTransfers)(self.queue)
+                    self._transfers = self._new_transfers()
         return self._transfers
+
+    def _new_transfers(self) -> Transfers:
+        if not self.shares_host_memory:
+            return PinnedTransfers(self.queue)
+        if isinstance(self.memory, AddressedMemory):
+            return DirectTransfers(self.queue, self.memory)
+        return Transfers(self.queue)
 
     def check_process(self) -> None:
         if self.forked:
@@ -245,6 +274,7 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
     # A context of its own would never be freed, and NVIDIA's driver runs out of them.
     variant = Device(original._handle, cl.CommandQueue(original._backend.context))
     backend = variant._backend
+    backend.use_team(original._backend.team)
     features = backend.capabilities.features - with_dependents(set(hide))
     if "large_local" not in features:
         limits.setdefault("local_bytes", original._handle.local_mem_size)

@@ -74,7 +74,7 @@ class Memory:
             self._peak = max(self._peak, pool.active_bytes + nbytes)
             allowed = min(self._max_idle, max(_LEAST_IDLE_BYTES, 4 * self._peak))
             if pool.managed_bytes - pool.active_bytes > max(allowed, pool.active_bytes):
-                pool.free_held()
+                self._free_idle()
             self._seen = pool.managed_bytes
         try:
             if nbytes > self._largest * 0.9:  # the pool rounds up
@@ -95,8 +95,11 @@ class Memory:
         try:
             self.fill(block, 4, 0)
         except cl.Error:
-            self._pool.free_held()
+            self._free_idle()
             self.fill(block, 4, 0)
+
+    def _free_idle(self) -> None:
+        self._pool.free_held()
 
     def allocate(self, storage: Storage) -> Any:
         if not isinstance(storage, Image):

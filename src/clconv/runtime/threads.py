@@ -5,20 +5,25 @@ server's do. Its module cannot even be imported then. `multiprocessing`'s `Threa
 some containers lack, and three more threads for each pool.
 """
 
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from .cgroups import cpu_quota
+
 _T = TypeVar("_T")
+_quota = cache(cpu_quota)
 
 
 def usable_cores() -> int:
-    """The cores on which this process may run."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process can keep busy: those of its affinity mask, within its CPU quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, _quota()))
 
 
 class ThreadPool(Executor):

@@ -62,8 +62,10 @@ class TransferScope:
         events: list[Any] = []
         try:
             for array, tensor in zip(arrays, tensors, strict=True):
-                if array.size:
-                    line = array.ravel("K").view(np.uint8)
+                line = array.ravel("K").view(np.uint8)
+                if line.size and self._backend.team:
+                    self._backend.transfers.download(line, tensor._buffer, 0)
+                elif line.size:
                     events.append(
                         cl.enqueue_copy(self._backend.queue, line, tensor._buffer, is_blocking=False)
                     )
@@ -90,6 +92,9 @@ class TransferScope:
         """Waits until the array under `borrowed` shows what kernels wrote. Mapping is what makes a driver show it."""
         queue, buffer = self._backend.queue, borrowed._buffer
         try:
+            if self._backend.team:  # its self-test has shown that kernels write the array itself
+                queue.finish()
+                return
             mapped, _ = cl.enqueue_map_buffer(
                 queue,
                 buffer,

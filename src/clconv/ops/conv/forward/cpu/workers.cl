@@ -47,14 +47,17 @@ inline void fetch_run(const global data_t *p, long count) {
 // to run out of tasks resets the counters for the next launch.
 inline bool take_task(volatile global uint *counters, uint tasks, uint *emptied, uint *task) {
     const uint workers = get_global_size(0);
-    for (; *emptied < workers; ++*emptied) {
+    // Once any worker has finished, every stretch is empty.
+    for (; *emptied < workers && !*COUNTER(0); ++*emptied) {
         const uint owner = (get_global_id(0) + *emptied) % workers;
         const uint first = (ulong)tasks * owner / workers, end = (ulong)tasks * (owner + 1) / workers;
+        // Cores can share a line that they only read.
+        if (*emptied && first + *COUNTER(owner + 1) >= end) continue;
         *task = first + atomic_inc(COUNTER(owner + 1));
         if (*task < end) return true;
     }
     if (atomic_inc(COUNTER(0)) == workers - 1)
-        ROLLED for (uint i = 0; i <= workers; i++) atomic_xchg(COUNTER(i), 0);
+        ROLLED for (uint i = 0; i <= workers; i++) *COUNTER(i) = 0;
     return false;
 }
 

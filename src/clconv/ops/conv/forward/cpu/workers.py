@@ -14,6 +14,8 @@ from ...problem import ConvProblem
 
 #: Bytes between things that different cores write, against false sharing. Processors fetch lines of 64 in pairs.
 _APART = 128
+#: About 3 µs of work, and what a core reads or writes of the shared cache.
+_CYCLES_PER_WORKER, _BYTES_PER_CYCLE = 8192, 8
 #: Sums of more terms than this are added in blocks.
 LONGEST_PLAIN_SUM = 16384
 
@@ -47,6 +49,12 @@ def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> d
     return {"store": runs * (whole + (rest > 0)), "scalar_store": runs * rest}
 
 
+def useful_workers(problem: ConvProblem, device: Capabilities) -> int:
+    """The cores that the layer can keep busy for longer than it takes to bring them in."""
+    cycles = problem.multiply_adds / lanes_of(problem, device) + problem.least_bytes / _BYTES_PER_CYCLE
+    return max(1, min(device.compute_units, int(cycles / _CYCLES_PER_WORKER)))
+
+
 def worker_recipe(
     problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
 ) -> Recipe:
@@ -54,7 +62,7 @@ def worker_recipe(
 
     A slab holds `slab_size` values of acc_t.
     """
-    common, workers = kernel_params(problem, device), min(device.compute_units, tasks)
+    common, workers = kernel_params(problem, device), min(useful_workers(problem, device), tasks)
     slab_bytes = round_up(slab_size * acc_bytes(problem), _APART)
     slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
     shared = (
