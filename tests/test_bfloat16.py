@@ -111,6 +111,13 @@ def test_the_other_operators():
     assert_close(clconv.ndimage.gaussian_filter(X[0, 0], 1.5), ndimage.gaussian_filter(x[0, 0], 1.5))
 
 
+def test_an_operators_constants_keep_their_digits():
+    x = np.linspace(-3, 3, 500).astype(bfloat16)
+    model, feed = one_node("Selu", [x], 22)
+    (found,) = InferenceSession(serialized(model)).run(None, feed)
+    assert_close(found, functional.selu(wide(x)), BOUND / 2)
+
+
 NETWORK = """(TYPE[n, 8, 9, 11] x) => (TYPE[n, 12, 12] y) {
     a = Conv<pads = [1, 1, 1, 1]>(x, w)
     b = Relu(a)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...core import activation
 from ...core.activation import BuiltIn
-from ...core.element_types import FLOAT32, STORAGE_ONLY, accumulator_type, is_float
+from ...core.element_types import FLOAT32, STORAGE_ONLY, accumulator_type, is_bfloat16, is_float
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Shape
 from ...ops.pointwise.functions import FUNCTIONS, WHERE, Function, neutral, of_activation
@@ -36,7 +36,12 @@ class Arithmetic(Shaping):
             dtype = FLOAT32
         if function is FUNCTIONS["invert"] and dtype == BOOL:
             function = FUNCTIONS["not"]
-        values = [self.constant(argument, dtype) for argument in arguments]
+        # Rounded to bfloat16, a factor such as SELU's would shift every result by as much as the type's whole bound.
+        keeps_numbers = is_bfloat16(dtype) and function.name in ("add", "sub", "mul", "div", "prelu")
+        values = [
+            self.constant(x, FLOAT32 if keeps_numbers and type(x) in (int, float) else dtype)
+            for x in arguments
+        ]
         if function is FUNCTIONS["pow"] and (plain := self._plain_power(*values)):
             return plain
         return self._pointwise(function, values, BOOL if function.is_test else dtype)
