@@ -83,7 +83,7 @@ def conv2d_weight(
 ) -> Any:
     """The gradient of weights of shape `weight_size`, in the type of `input`. A `Tensor` there gives a `Tensor`.
 
-    It is summed in float32 at least, in a fixed order. For a float16 input, `out` may be of float32, which holds the
+    It is summed in float32 at least, in a fixed order. For a 16-bit input, `out` may be of float32, which holds the
     sums over large batches that would overflow.
     """
     return _of_weight(

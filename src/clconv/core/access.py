@@ -80,16 +80,18 @@ def packing_source(dtype: DType, *, in_ptx: bool) -> str:
     element = ELEMENT_TYPES[dtype]
     if element.conversions is None:
         return ""
+    name = element.short_name
     if in_ptx:
         pack = f'asm("{element.conversions.pack_in_ptx}" : "=r"(bits) : "f"(v.y), "f"(v.x));'
         unpack = (
             f'float low, high; asm("{element.conversions.unpack_in_ptx}" : "=f"(low), "=f"(high) : "r"(bits)); '
             "return (float2)(low, high);"
         )
+    elif element.conversions.header:
+        pack, unpack = f"bits = as_uint(narrow_{name}x2(v));", f"return widen_{name}x2(as_ushort2(bits));"
     else:
         pack = store(dtype, "v", f"({element.c_name} *)&bits", 2) + ";"
         unpack = f"return {load(dtype, f'(const {element.c_name} *)&bits', 2)};"
-    name = element.short_name
     scalar = f"#define narrow_{name}(v) ((ushort)pack_{name}x2((float2)((float)(v))))\n"
     return (
         f"inline uint pack_{name}x2(float2 v) {{ uint bits; {pack} return bits; }}\n"

@@ -27,8 +27,8 @@ class Conversions:
     pack_in_ptx: str
     #: PTX that widens the low and the high half of the word %2 into the floats %0 and %1.
     unpack_in_ptx: str
-    #: The file that defines what `load` and `store` call, if OpenCL C does not. Its `narrow_` function for one element
-    #: gives way to `pack_in_ptx` where that can run.
+    #: The file that defines what `load` and `store` call, if OpenCL C does not, with the `widen_` and `narrow_`
+    #: functions behind them. The `narrow_` for one element gives way to `pack_in_ptx` where that can run.
     header: str | None = None
 
 

@@ -39,7 +39,7 @@ def batch_norm(
 
     Args:
         input: (N, C) with up to three more axes. A host array gives a NumPy array; a `Tensor`, a `Tensor`.
-        running_mean, running_var, weight, bias: each (C,). They are never rounded to float16.
+        running_mean, running_var, weight, bias: each (C,). They are never rounded to 16 bits.
         activation: a name such as "relu", or an `Activation`.
         out: an array or view of the input's shape and the result's type. It may be the input.
     """
