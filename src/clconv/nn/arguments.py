@@ -60,6 +60,14 @@ def per_axis(name: str, value: Any, least: int, rank: int) -> Shape:
     """From one integer for all of `rank` axes, or one for each."""
     if type(value) is int:
         return (integer(name, value, least),) * rank
+    if (
+        type(value) is tuple and len(value) == rank
+    ):  # the other common form, which a warm call must pass quickly
+        for part in value:
+            if type(part) is not int or not least <= part < 2**63:
+                break
+        else:
+            return value
     parts = list(value) if is_sequence(value) else [value]
     if len(parts) not in (1, rank):
         raise ArgumentError(f"{name} must be {_COUNTS[rank]}, not {value!r}")

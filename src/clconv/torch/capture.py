@@ -22,8 +22,8 @@ from torch.utils import _pytree as pytree
 
 from .errors import cannot_capture
 from .guards import Guards, guards_of, modules_of
-from .resampling import STAND_INS
 from .rules import DECOMPOSED, RULES, name_of
+from .stand_ins import STAND_INS
 
 #: Tracing swaps a module's tensors for fake ones, so no other thread may look at it meanwhile.
 LOCK = threading.RLock()

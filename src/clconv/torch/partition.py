@@ -102,7 +102,9 @@ class Partition:
         wanted = {value for node in trial.nodes for value in node.inputs.values()}
         wanted.update(output.value for output in trial.outputs)
         self.reread = [index for index in self.read if inputs[self.captured.primals[index]] in wanted]
-        self.saved = sorted(node for node, value in given.items() if value in wanted)
+        needed = sorted(node for node, value in given.items() if value in wanted)
+        self._parts = _parts_of_concatenations(needed)
+        self.saved = [node for node in needed if node not in self._parts]
         for node in self.saved:
             g.output(values[node], any_layout=True)
 
@@ -123,6 +125,8 @@ class Partition:
             values[node] = g.cast(
                 g.input(layout.shape, layout.dtype, order_of(layout)), self._kept_types[node][1]
             )
+        for part, (whole, slices) in self._parts.items():
+            values[part] = g.slice(values[whole], slices)
         # Rules may look at the shapes of values that they do not read.
         unread = {node: _shape_and_type(node) for node in self.captured.primals} | self._kept_types
         values = {node: Value(g, *spec) for node, spec in unread.items()} | values
@@ -200,6 +204,24 @@ def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
             if is_made and isinstance(node.meta.get("val"), torch.Tensor):
                 kept.add(node)
     return kept
+
+
+def _parts_of_concatenations(nodes: list[fx.Node]) -> dict[fx.Node, tuple[fx.Node, list[slice]]]:
+    """Those of the nodes that are a slice of another, as a U-Net's skip connections are. Saving one would copy it.
+
+    A whole comes before its parts.
+    """
+    found, known = {}, set(nodes)
+    for whole in reversed([node for node in nodes if name_of(node.target) == "cat"]):
+        (shape, dtype), start = _shape_and_type(whole), 0
+        arguments: tuple[Any, ...] = *whole.args, whole.kwargs.get("dim", 0)
+        parts, axis = arguments[:2]
+        for part in (part for part in parts if part.meta["val"].numel()):
+            lengths, part_type = _shape_and_type(part)
+            taken = slice(start, start := start + lengths[axis])
+            if part in known and part not in found and part_type == dtype:
+                found[part] = whole, [slice(None)] * (axis % len(shape)) + [taken]
+    return found
 
 
 def _holds_learned_weights(tensor: torch.Tensor) -> bool:

@@ -5,8 +5,7 @@ Left to itself, PyTorch's tracer turns these into indexing and scattering, in wa
 
 import json
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ _resample.register_autograd(
 )
 
 
-def _interpolate(
+def interpolate(
     input: torch.Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
     align_corners: bool | None = None, recompute_scale_factor: bool | None = None, antialias: bool = False,
 ) -> torch.Tensor:  # fmt: skip
@@ -54,7 +53,7 @@ def _interpolate(
     return result
 
 
-def _pad(
+def pad(
     input: torch.Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> torch.Tensor:
     if mode not in _PAD_MODES or min(pad) < 0:
@@ -64,22 +63,6 @@ def _pad(
         input, json.dumps({"mode": mode, "pad": list(map(int, pad))}), shape, False
     )
     return result
-
-
-def _adaptive_avg_pool(
-    pool: Callable[..., torch.Tensor], input: torch.Tensor, output_size: Any
-) -> torch.Tensor:
-    """On a channels-last input, PyTorch's own rewrites its result's strides in place."""
-    return pool(input.contiguous(), output_size)
-
-
-#: What stands in for each of PyTorch's functions during capture.
-STAND_INS: dict[Any, Callable[..., torch.Tensor]] = {
-    functional.interpolate: _interpolate,
-    functional.pad: _pad,
-    functional.adaptive_avg_pool2d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool2d),
-    functional.adaptive_avg_pool3d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool3d),
-}
 
 
 def tables_for(how: str, before: Sequence[int], after: Sequence[int], is_double: bool) -> dict[int, Taps]:

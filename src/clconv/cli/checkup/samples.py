@@ -9,7 +9,7 @@ import numpy as np
 
 from ...blur import problems_of_blur
 from ...core.element_types import FLOAT32
-from ...core.layout import CHANNELS_LAST, DType, Layout
+from ...core.layout import CHANNELS_LAST, DType, Layout, channels_last
 from ...core.problem import Problem
 from ...core.window import Window
 from ...filtering.filters import Dense
@@ -47,6 +47,7 @@ def _layer(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 
 _3X3, _1X1, _STRIDED = _layer(64, 64, 3), _layer(96, 160, 1), _layer(32, 64, 4, stride=2, side=42)
 _STEM, _DEPTHWISE = _layer(3, 32, 7, stride=2, side=93), _layer(96, 96, 3, groups=96, side=45)
 _FEW_CHANNELS = _layer(3, 3, 5, side=125)
+_VOLUME = _layer(32, 32, 3, side=13)._replace(depth=7, kernel_d=3, pad_d=1, rank=3)
 
 
 def _forward(
@@ -65,7 +66,7 @@ def _transposed(layer: Layer, device: Device, dtype: DType, scale: int) -> Trans
 
 def _weight_gradient(layer: Layer, device: Device, dtype: DType, scale: int) -> WeightGradientProblem:
     conv = _forward(layer, device, dtype, scale)
-    output = Layout.dense(layer.weight_shape, dtype, CHANNELS_LAST)
+    output = Layout.dense(layer.weight_shape, dtype, channels_last(layer.rank + 2))
     return WeightGradientProblem(conv.input, conv.output, output, conv.windows, conv.groups)
 
 
@@ -121,6 +122,7 @@ SAMPLES = (
     _spare(Family.convolution, "5x5 of three channels", partial(_forward, _FEW_CHANNELS)),
     _spare(Family.convolution, "3x3 as TF32", partial(_forward, _3X3, precision="high"), ("float32",)),
     Sample(Family.convolution, "1x1", partial(_forward, _1X1), ("float64",), runs_others=False),
+    Sample(Family.convolution, "3x3x3", partial(_forward, _VOLUME), runs_others=False),
     Sample(Family.depthwise, "3x3", partial(_forward, _DEPTHWISE)),
     Sample(Family.transposed, "4x4 at stride 2", partial(_transposed, _STRIDED)),
     Sample(Family.input_gradient, "3x3", partial(_transposed, _3X3)),
@@ -128,6 +130,7 @@ SAMPLES = (
     _spare(Family.input_gradient, "5x5 of three channels", partial(_transposed, _FEW_CHANNELS), ("float32",)),
     Sample(Family.weight_gradient, "3x3", partial(_weight_gradient, _3X3)),
     Sample(Family.weight_gradient, "depthwise 3x3", partial(_weight_gradient, _DEPTHWISE)),
+    Sample(Family.weight_gradient, "3x3x3", partial(_weight_gradient, _VOLUME), runs_others=False),
     Sample(Family.matmul, "a stack of matrices", _matmul),
     Sample(Family.pools, "3x3 maximum", partial(_pool, "max", CHANNELS_LAST), runs_others=False),
     Sample(Family.pools, "3x3 mean, channels first", partial(_pool, "avg", None), ("float32",)),

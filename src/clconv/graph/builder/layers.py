@@ -115,14 +115,15 @@ class Layers(Arithmetic):
             return self.cast(self.apply("round", self.resample(self.real(value), along)), value.dtype)
         for weighted in (True, False):
             axes = sorted(axis for axis, table in along.items() if (table.weights is not None) == weighted)
-            for pair in (axes[first : first + 2] for first in range(0, len(axes), 2)):
+            most = 2 if weighted else 3  # three weighted axes at once are slower: their taps multiply
+            for together in (axes[first : first + most] for first in range(0, len(axes), most)):
                 shape = [
-                    len(along[axis].indices) if axis in pair else n for axis, n in enumerate(value.shape)
+                    len(along[axis].indices) if axis in together else n for axis, n in enumerate(value.shape)
                 ]
                 if not value.size:
                     value = self.full(shape, 0 if weighted else fill, value.dtype)
                     continue
-                op = Resample({axis: along[axis] for axis in pair}, fill)
+                op = Resample({axis: along[axis] for axis in together}, fill)
                 value = self.add(op, {"input": value}, shape, value.dtype)
         return value
 

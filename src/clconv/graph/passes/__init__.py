@@ -11,7 +11,7 @@ from .precision import round_to_storage, store_in_16_bits, widen_statistics
 from .ranges import WeightRanges
 from .sinking import sink_views
 from .stages import chain_stages
-from .tidy import drop_dead_nodes
+from .tidy import drop_dead_nodes, merge_reshapes
 from .two_pass import expand_exact_moments
 from .weights import flatten_channels_last, fold_into_weights, join_shortcuts, spare_unfit_weights
 
@@ -22,6 +22,7 @@ def optimise(
     """Afterwards each node is a view, a concatenation, or something that can be lowered. float32 runs as `dtype`."""
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
+    merge_reshapes(graph)
     sink_views(graph)
     drop_dead_nodes(graph)
     mark_exact_nodes(graph)

@@ -1,9 +1,10 @@
-"""Dead code elimination, and the list of each value's readers."""
+"""Dead code elimination, the merging of reshapes, and the list of each value's readers."""
 
 from collections import defaultdict
 
 from ..builder import Graph
 from ..ir import Node, Value
+from ..ops.views import Reshape
 
 
 def drop_dead_nodes(graph: Graph) -> None:
@@ -13,6 +14,16 @@ def drop_dead_nodes(graph: Graph) -> None:
             needed.update(node.inputs.values())
             kept.append(node)
     graph.nodes = kept[::-1]
+
+
+def merge_reshapes(graph: Graph) -> None:
+    """Skips a reshape that only another reads, since its shape may need a copy where the last one does not."""
+    uses, sources = readers(graph), dict[Value, Value]()
+    for node in graph.nodes:
+        if isinstance(node.op, Reshape):
+            node.inputs["input"] = source = sources.get(node.inputs["input"], node.inputs["input"])
+            if len(uses[node.output]) == 1:
+                sources[node.output] = source
 
 
 def readers(graph: Graph) -> dict[Value, list[Node | None]]:

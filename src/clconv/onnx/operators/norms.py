@@ -7,6 +7,7 @@ import numpy as np
 from ...core.errors import ArgumentError
 from ...graph.builder import Graph
 from ...graph.ir import Value
+from ...graph.ops.views import Reshape
 from ...ops.indexing.tables import Taps
 from .reductions import p_norm, wide
 from .registry import axis_of, operator
@@ -32,12 +33,27 @@ def _per_channel(g: Graph, x: Value, scale: Value, bias: Value) -> Value:
     return x * g.reshape(scale, shape) + g.reshape(bias, shape)
 
 
+def _unflattened(g: Graph, x: Value) -> Value:
+    """`x` as (N, groups, channels of a group, ...), if it is a reshape of (N, C, ...) to (N, groups, -1).
+
+    PyTorch exports a group norm as the instance norm of such an array, which is no view of a channels-last one.
+    """
+    maker = next((node for node in reversed(g.nodes) if node.outputs.get("output") is x), None)
+    if x.ndim != 3 or not x.size or maker is None or not isinstance(maker.op, Reshape):
+        return x
+    source, (batch, groups, _) = maker.inputs["input"], x.shape
+    if source.ndim < 3 or source.shape[0] != batch or source.shape[1] % groups:
+        return x
+    return g.reshape(source, (batch, groups, source.shape[1] // groups, *source.shape[2:]))
+
+
 @operator("InstanceNormalization")
 def instance_normalization(
     g: Graph, input: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5
 ) -> Value:
-    normal = g.normalize(wide(g, input), range(2, input.ndim), epsilon)
-    return g.cast(_per_channel(g, normal, scale, bias), input.dtype)
+    x = _unflattened(g, input)
+    normal = g.normalize(wide(g, x), range(2, x.ndim), epsilon)
+    return g.reshape(g.cast(_per_channel(g, normal, scale, bias), input.dtype), input.shape)
 
 
 @operator("GroupNormalization", ignored=("stash_type",))

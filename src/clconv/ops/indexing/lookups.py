@@ -22,7 +22,7 @@ _ONE_TAP = np.zeros((1, 1), np.int32)
 def resample_recipe(
     x: Layout, y: Layout, taps: Mapping[int, Taps], fill: float, device: Capabilities
 ) -> Recipe:
-    """Resamples one axis or two by the tables in `taps`. Either all of them have weights, or none has."""
+    """Resamples by the tables in `taps`: one or two that have weights, or up to three that have none."""
     is_weighted = any(table.weights is not None for table in taps.values())
     arrays = {
         "input": looked_into(x, y, list(taps)),
@@ -33,7 +33,8 @@ def resample_recipe(
             "fill": types.computed(y.dtype).type(np.asarray(fill).astype(y.dtype))
         }
     counts: dict[str, int | str] = {}
-    for name, axis in zip(("rows", "columns"), [*sorted(taps, key=y.order.index), None], strict=False):
+    names = ("planes", "rows", "columns") if len(taps) == 3 else ("rows", "columns")
+    for name, axis in zip(names, [*sorted(taps, key=y.order.index), None], strict=False):
         indices, weights = (_ONE_TAP, _ONE_TAP + 1) if axis is None else taps[axis]
         arrays[name] = table_along(indices, np.dtype(np.int32), axis, y)
         if weights is not None and is_weighted:
@@ -41,8 +42,8 @@ def resample_recipe(
         numbers[f"{name}_step"] = np.int64(0 if axis is None else x.strides[axis])
         numbers[f"{name}_taps"] = np.int32(count := indices.shape[1])
         counts[f"{name.upper()}_TAPS"] = count if count <= _MOST_FIXED_TAPS else f"a.{name}_taps"
-    nest = lookup_nest(arrays, x, device, ("rows", "columns"))
-    text = source.defines(vector_t=types.vector(y.dtype, nest.width), **counts)
+    nest = lookup_nest(arrays, x, device, names)
+    text = source.defines(vector_t=types.vector(y.dtype, nest.width), HAS_PLANES=len(taps) == 3, **counts)
     text += source.include(__file__, "blend.cl" if is_weighted else "pick.cl")
     return Recipe((nest.map(text, numbers),))
 

@@ -8,7 +8,7 @@ from .shapes import VIEWS
 #: Beyond its core set, PyTorch knows how to write these in operators that have rules.
 DECOMPOSED = (
     "addcdiv", "addcmul", "elu", "glu", "lerp", "linalg_vector_norm", "log10", "log2", "logsumexp",
-    "native_group_norm_backward", "native_layer_norm_backward", "repeat", "std", "std_mean",
+    "native_layer_norm_backward", "repeat", "std", "std_mean",
 )  # fmt: skip
 
 __all__ = ["DECOMPOSED", "RANDOM", "RULES", "VIEWS", "Site", "name_of"]

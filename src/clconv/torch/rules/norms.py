@@ -1,4 +1,4 @@
-"""The normalisations. Instance norm arrives as batch norm.
+"""The normalisations. Instance norm arrives as group norm, or as batch norm if it keeps running statistics.
 
 Terms for each channel keep all their axes, so that the engine works them out at the end of the reduction's kernel.
 """
@@ -100,21 +100,68 @@ def _layer_norm(
     return [site.g.cast(result if bias is None else result + bias, x.dtype), mean, inverse]
 
 
+class _Groups:
+    """Views (N, C, ...) as (N, groups, channels of a group, ...), which any layout allows.
+
+    With one group, or one channel in each, the array keeps its shape. A reshape would only get in the way of fusion.
+    """
+
+    def __init__(self, g: Graph, x: Value, groups: int) -> None:
+        (batch, channels, *pixels), self._g = x.shape, g
+        size, ones = channels // groups, (1,) * len(pixels)
+        split = (channels,) if 1 in (groups, size) else (groups, size)
+        self._shape, self._term_shape = (batch, *split, *pixels), (1, *split, *ones)
+        self._statistic_shape = batch, groups, *(1,) * (len(split) - 1), *ones
+        self.channel_axes = (len(split),) if size > 1 else ()
+        self.pixel_axes = tuple(range(len(split) + 1, len(self._shape)))
+
+    def array(self, x: Value) -> Value:
+        return self._g.reshape(x, self._shape)
+
+    def term(self, by_channel: Value) -> Value:
+        return self._g.reshape(by_channel, self._term_shape)
+
+    def statistic(self, by_group: Value) -> Value:
+        return self._g.reshape(by_group, self._statistic_shape)
+
+
 @rule("native_group_norm")
 def _group_norm(
     site: Site, x: Value, weight: Value | None, bias: Value | None, batch: int, channels: int, pixels: int,
     groups: int, eps: float,
 ) -> list[Value]:  # fmt: skip
-    g, size = site.g, channels // groups
-    grouped = g.reshape(x, (batch, groups, size, *x.shape[2:]))
-    mean, variance = g.moments(grouped, range(2, grouped.ndim))
+    g, view = site.g, _Groups(site.g, x, groups)
+    mean, variance = g.moments(view.array(x), view.channel_axes + view.pixel_axes)
     inverse = 1 / g.apply("sqrt", variance + eps)
-    terms = [
-        None if t is None else g.reshape(t, (1, groups, size, *[1] * (x.ndim - 2))) for t in (weight, bias)
-    ]
-    result = (grouped - mean) * (inverse if terms[0] is None else inverse * terms[0])
-    result = g.cast(result if terms[1] is None else result + terms[1], x.dtype)
+    result = (view.array(x) - mean) * (inverse if weight is None else inverse * view.term(weight))
+    result = g.cast(result if bias is None else result + view.term(bias), x.dtype)
     return [g.reshape(result, x.shape), g.reshape(mean, (batch, groups)), g.reshape(inverse, (batch, groups))]
+
+
+@rule("native_group_norm_backward")
+def _group_norm_backward(
+    site: Site, gradient: Value, x: Value, mean: Value, inverse: Value, weight: Value | None, batch: int,
+    channels: int, pixels: int, groups: int, wanted: Any,
+) -> tuple[Value, Value, Value]:  # fmt: skip
+    """Two passes over the arrays: one sums each channel of each sample, and one gives the input's gradient."""
+    g, view, dtype = site.g, _Groups(site.g, x, groups), accumulator_type(x.dtype)
+    mean, inverse = (g.cast(view.statistic(term), dtype) for term in (mean, inverse))
+    gradient, grouped = g.cast(view.array(gradient), dtype), view.array(x)
+    sums = g.reduce("sum", gradient, view.pixel_axes)
+    products = g.reduce("sum", gradient * (grouped - mean), view.pixel_axes) * inverse
+    scale, count = (
+        inverse if weight is None else inverse * view.term(weight),
+        max(channels // groups * pixels, 1),
+    )
+    shift = g.reduce("sum", sums * scale, view.channel_axes) / count
+    slope = g.reduce("sum", products * scale, view.channel_axes) * inverse / count
+    # As in batch norm, `mean - grouped` is recomputed and not stored.
+    of_input = g.cast(gradient * scale - shift + (mean - grouped) * slope, x.dtype)
+    of_weight, of_bias = (
+        _flat(g, g.cast(g.reduce("sum", term, 0), x.dtype if weight is None else weight.dtype))
+        for term in (products, sums)
+    )
+    return g.reshape(of_input, x.shape), of_weight, of_bias
 
 
 @rule("_weight_norm_interface_backward")
