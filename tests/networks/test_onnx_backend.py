@@ -14,6 +14,7 @@ from clconv.core.element_types import is_float
 from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
 from clconv.onnx.operators import OPERATORS
+from clconv.onnx.operators.extensions import EXTENSIONS
 from onnx_models import assert_matches, normal
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -59,6 +60,7 @@ PASSING = {
     "DFT": 10, "STFT": 2, "HannWindow": 2, "HammingWindow": 5, "BlackmanWindow": 2, "MelWeightMatrix": 1,
     "RoiAlign": 3, "DeformConv": 4, "AffineGrid": 4, "Col2Im": 5, "ReverseSequence": 3,
     "Upsample": 1, "Where": 2, "Xor": 8,
+    "ConvInteger": 2, "DynamicQuantizeLinear": 4, "MatMulInteger": 1, "QLinearConv": 1, "QLinearMatMul": 8,
 }  # fmt: skip
 
 
@@ -120,7 +122,12 @@ def test_random_cases():
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "operator", [name for name in [*sorted(OPERATORS), "Constant", "If"] if name not in RANDOM + OF_SEQUENCES]
+    "operator",
+    [
+        name
+        for name in [*sorted(OPERATORS.keys() - EXTENSIONS), "Constant", "If"]
+        if name not in RANDOM + OF_SEQUENCES
+    ],
 )
 def test_backend_cases(operator):
     passed = 0

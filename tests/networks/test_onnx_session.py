@@ -232,7 +232,7 @@ def test_one_message_names_all_that_is_unsupported():
     model = parse(
         """(float[1, 1, 4, 4] x, string[1] words) => (float[n] y) {
             a = Det(x)
-            b = com.microsoft.FusedConv(a)
+            b = com.microsoft.BeamSearch(a)
             c = Resize<mode = "area", flavour = 1>(b, "", scales)
             d = Cast<to = 17>(c)
             e = NonZero(d)
@@ -246,7 +246,7 @@ def test_one_message_names_all_that_is_unsupported():
         InferenceSession(serialized(model))
     assert str(caught.value).partition(": ")[2].split("; ") == [
         "Cast (to=float8e4m3fn)", "Det", "NonZero (its x input depends on the data)",
-        "Resize (mode='area', the attribute flavour)", "StringSplit", "com.microsoft.FusedConv", "inputs (string)",
+        "Resize (mode='area', the attribute flavour)", "StringSplit", "com.microsoft.BeamSearch", "inputs (string)",
     ]  # fmt: skip
 
 

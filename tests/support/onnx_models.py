@@ -31,8 +31,9 @@ def one_node(operator, inputs, opset=17, fed=1, outputs=1, **attributes):
         [f"y{i}" for i in range(outputs)],
     )
     feed = {name: arrays.pop(name) for name in names[:fed]}
+    domain, _, operator = operator.rpartition(".")
     graph = helper.make_graph(
-        [helper.make_node(operator, names, results, **attributes)],
+        [helper.make_node(operator, names, results, domain=domain, **attributes)],
         "test",
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
@@ -41,7 +42,8 @@ def one_node(operator, inputs, opset=17, fed=1, outputs=1, **attributes):
         [helper.make_empty_tensor_value_info(name) for name in results],
         [numpy_helper.from_array(array, name) for name, array in arrays.items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10), feed
+    opsets = [helper.make_opsetid("", opset), *[helper.make_opsetid(domain, 1)] * bool(domain)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10), feed
 
 
 def serialized(model):

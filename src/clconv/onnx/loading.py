@@ -18,6 +18,7 @@ from .files import TYPES, ModelError, read_proto, read_tensor, text, type_name
 from .metadata import describe_model, describe_value
 from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
+from .operators.extensions import schema_of
 from .overrides import session_overrides
 
 #: An operator that changed after the last opset is refused, and the others still run.
@@ -165,7 +166,7 @@ class _Reader:
             self.refuse(node.operator)
             return node
         try:
-            schema = defs.get_schema(name, self._opset)
+            schema = schema_of(node.operator, self._opset)
         except defs.SchemaError:
             self.refuse(name, f"it is not in opset {self._opset}")
             return node
@@ -178,7 +179,7 @@ class _Reader:
             graphs = node.attributes.pop("else_branch"), node.attributes.pop("then_branch")
             node.branches = tuple(self.body(graph, constants) for graph in graphs)
         else:
-            self._check_support(node, OPERATORS[name], schema, constants)
+            self._check_support(node, OPERATORS[node.operator], schema, constants)
         return node
 
     def _attributes(self, proto: onnx.NodeProto, schema: Any, where: str) -> dict[str, Any]:

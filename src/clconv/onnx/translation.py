@@ -60,7 +60,7 @@ def _build(
             keywords[name] = array if place in operator.known else g.constant(array)
     for name, number in (("opset", opset), ("outputs", len(node.outputs))):
         if name in operator.keywords:
-            keywords[name] = number
+            keywords.setdefault(name, number)  # QLinearSoftmax has an attribute named opset
     if "key" in operator.keywords:
         keywords["key"] = key_of(node)
     results = operator.build(g, *arguments, **keywords)

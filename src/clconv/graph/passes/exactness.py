@@ -50,7 +50,7 @@ def mark_exact_nodes(graph: Graph) -> None:
     watched, leading, learned_sums = set[Value](), set[Node](), set[Node]()
     for node in reversed(graph.nodes):
         if not watched.isdisjoint(node.outputs.values()):
-            if _has_learned_weights(node, learned):
+            if not node.is_exact and _has_learned_weights(node, learned):
                 learned_sums.add(node)
                 continue
             leading.add(node)
@@ -64,7 +64,7 @@ def mark_exact_nodes(graph: Graph) -> None:
             reals = [value for value in node.inputs.values() if is_float(value.dtype)]
             variable = [value in inexact for value in reals if not value.constant]
             chooses = _chooses(node)
-            node.is_exact = not (any(variable) and (all(variable) or not chooses))
+            node.is_exact |= not (any(variable) and (all(variable) or not chooses))
             # A clip's bounds are exact, and so is any other constant that is chosen.
             has_bounds = chooses and (len(variable) < len(reals) or len(reals) == 1)
             if node.is_exact or has_bounds or is_step(node):

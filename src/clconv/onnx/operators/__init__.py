@@ -3,11 +3,14 @@
 from . import (
     attention,
     einsum,
+    fused,
     indexing,
     layers,
     norms,
     pointwise,
     pools,
+    qlinear,
+    quantised,
     randomness,
     rearranging,
     recurrent,
@@ -16,6 +19,7 @@ from . import (
     sampling,
     shapes,
     signal,
+    transformers,
 )
 from .registry import OPERATORS, Operator
 
@@ -35,6 +39,10 @@ FAMILIES = (
     attention,
     einsum,
     recurrent,
+    quantised,
+    qlinear,
+    fused,
+    transformers,
 )
 
 __all__ = ["FAMILIES", "OPERATORS", "Operator"]

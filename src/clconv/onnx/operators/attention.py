@@ -23,7 +23,10 @@ def attention(
 ) -> Value:  # fmt: skip
     is_packed = query.ndim == 3
     if is_packed:
-        query, key, value = _heads(g, query, q_num_heads), *(_heads(g, x, kv_num_heads) for x in (key, value))
+        query, key, value = (
+            split_heads(g, query, q_num_heads),
+            *(split_heads(g, x, kv_num_heads) for x in (key, value)),
+        )
     (batch, heads, length, head_size), (_, shared, keys, _) = query.shape, key.shape
 
     # Grouped-query attention: the heads that share a key become more rows of one matrix product.
@@ -46,7 +49,7 @@ def attention(
     return mixed
 
 
-def _heads(g: Graph, x: Value, count: int) -> Value:
+def split_heads(g: Graph, x: Value, count: int) -> Value:
     return g.transpose(g.reshape(x, (*x.shape[:2], count, x.shape[2] // count)), (0, 2, 1, 3))
 
 

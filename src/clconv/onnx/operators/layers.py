@@ -8,7 +8,7 @@ import numpy as np
 from ...core.element_types import is_float
 from ...core.errors import ArgumentError, UnsupportedError
 from ...core.layout import Array
-from ...core.window import split_padding
+from ...core.window import Windows, split_padding
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from .registry import operator
@@ -31,13 +31,24 @@ def kernel_of(weight: Value, kernel_shape: Numbers) -> tuple[int, ...]:
     return weight.shape[2:]
 
 
+def convolution_windows(
+    x: Value,
+    w: Value,
+    kernel_shape: Numbers,
+    strides: Numbers,
+    dilations: Numbers,
+    pads: Numbers,
+    auto_pad: AutoPad,
+) -> Windows:
+    return padded(x, given_windows(x, kernel_of(w, kernel_shape), strides, dilations, pads), auto_pad)
+
+
 @operator("Conv", **UP_TO_3D)
 def conv(
     g: Graph, x: Value, w: Value, b: Value | None = None, *, kernel_shape: Numbers = None, strides: Numbers = None,
     dilations: Numbers = None, pads: Numbers = None, auto_pad: AutoPad = "NOTSET", group: int = 1,
 ) -> Value:  # fmt: skip
-    windows = padded(x, given_windows(x, kernel_of(w, kernel_shape), strides, dilations, pads), auto_pad)
-    return g.conv(x, w, b, windows, group)
+    return g.conv(x, w, b, convolution_windows(x, w, kernel_shape, strides, dilations, pads, auto_pad), group)
 
 
 @operator("ConvTranspose", **UP_TO_3D)

@@ -8,13 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core import activation
-from ...core.element_types import FLOAT32, FLOAT64, accumulator_type, is_float
+from ...core.element_types import FLOAT64, accumulator_type, is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import Array
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from ..files import TYPES, type_name
-from .registry import axis_of, operator
+from .registry import operator
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor HardSwish IsNaN Log Log1p Neg Not "
@@ -219,34 +219,3 @@ def cast(g: Graph, input: Value, *, to: int) -> Value:
 @operator("CastLike", ignored=("saturate", "round_mode"))
 def cast_like(g: Graph, input: Value, target_type: Value) -> Value:
     return g.cast(input, target_type.dtype)
-
-
-@operator("QuantizeLinear", ignored=("saturate",), objection=unknown_type)
-def quantize_linear(
-    g: Graph, x: Value, y_scale: Value, y_zero_point: Value | None = None,
-    *, axis: int = 1, block_size: int = 0, output_dtype: int = 0, precision: Literal[0, 1] = 0,
-) -> Value:  # fmt: skip
-    dtype = TYPES.get(output_dtype, np.dtype(np.uint8)) if y_zero_point is None else y_zero_point.dtype
-    scale, zero = (_per_element(g, term, x, axis, block_size) for term in (y_scale, y_zero_point))
-    levels = g.apply("round", g.cast(x, FLOAT32) / scale) + zero
-    return g.cast(g.clip(levels, float(np.iinfo(dtype).min), float(np.iinfo(dtype).max)), dtype)
-
-
-@operator("DequantizeLinear", objection=unknown_type)
-def dequantize_linear(
-    g: Graph, x: Value, x_scale: Value, x_zero_point: Value | None = None,
-    *, axis: int = 1, block_size: int = 0, output_dtype: int = 0,
-) -> Value:  # fmt: skip
-    scale, zero = (_per_element(g, term, x, axis, block_size) for term in (x_scale, x_zero_point))
-    return g.cast((g.cast(x, FLOAT32) - zero) * scale, TYPES.get(output_dtype, x_scale.dtype))
-
-
-def _per_element(g: Graph, term: Value | None, x: Value, axis: int, block_size: int) -> Value:
-    """A scale or a zero point, for the whole tensor, for each slice or for each block, that broadcasts to `x`."""
-    term = g.constant(0 if term is None else term, FLOAT32)
-    if term.size == 1:
-        return g.reshape(term, ())
-    axis = axis_of(axis, x.ndim)
-    if block_size:
-        return g.gather(term, np.arange(x.shape[axis]) // block_size, axis)
-    return g.reshape(term, (x.shape[axis], *[1] * (x.ndim - axis - 1)))
