@@ -45,7 +45,8 @@ def fused_conv(
         g, x, w, b, kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad,
         group=group,
     )  # fmt: skip
-    y, (alpha, beta, *_) = y if z is None else y + z, (*(activation_params or ()), None, None)
+    y = y if z is None else y + z
+    alpha, beta = [*(activation_params or []), None, None][:2]
     return (
         g.clip(y, alpha, beta)
         if activation == "Clip"
