@@ -69,6 +69,7 @@ def test_tensors_have_views_and_pickles():
         assert found.tobytes() == X[1, ::-2].transpose(2, 0, 1).tobytes()
 
 
+@pytest.mark.thorough
 def test_the_name_needs_no_import_and_nobody_else_waits_for_one():
     script = """
 import sys, clconv, clconv.nn, clconv.grad, clconv.blur, clconv.graph
