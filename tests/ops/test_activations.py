@@ -138,6 +138,14 @@ def test_a_graphs_loops_are_within_one_unit_on_every_input(each_kind, dtype):
         assert_next_to_the_truth(found, x, activation)
 
 
+@on_each_kind
+def test_float32_keeps_its_digits_far_into_an_exponential_tail(each_kind):
+    x = np.linspace(-80, 0, 4096, dtype=np.float32)
+    for (activation, dtype), found in unrounded(each_kind, x, 4):
+        if dtype == FLOAT32 and activation.name in ("sigmoid", "silu", "softplus"):
+            np.testing.assert_allclose(found, expected_of(activation, x), 7e-7, err_msg=activation.name)
+
+
 def test_values_that_a_comparison_may_meet_are_exact(device):
     x = np.resize(np.float32([0, 100, -100]), 64)
     wanted = {"sigmoid": [0.5, 1, 0], "tanh": [0, 1, -1], "gelu": [0, 100, 0], "elu(1.0)": [0, 100, -1]}

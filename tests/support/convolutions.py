@@ -36,6 +36,8 @@ RESULT_BOUNDS = {
     "float16": (5e-4, 6e-8),
     "bfloat16": (4e-3, 1e-37),
 }
+#: What GELU and SiLU may add to that far below zero, where they vanish. docs/convolution.md states it.
+TAIL_BOUNDS = {"float64": (0, 0), "float32": (1e-5, 1e-12), "float16": (2e-4, 2e-8), "bfloat16": (2e-4, 2e-8)}
 #: The algorithms whose rounding errors come from a whole tile, and the most outputs along a tile.
 TILED, TILE = ("winograd", "toom_cook", "shuffled"), 6
 
@@ -254,6 +256,9 @@ def assert_sums(result, expected, magnitudes, case, kind, label, sum_bound=None)
         magnitudes = 0
     share, least = RESULT_BOUNDS[result.dtype.name]
     allowed = (sum_bound or SUM_BOUNDS[products]) * magnitudes + share * np.abs(expected) + least
+    if case.activation in ("gelu", "silu"):
+        share, least = TAIL_BOUNDS[result.dtype.name]
+        allowed = allowed + np.where((expected > -0.1) & (expected < 0), share * np.abs(expected) + least, 0)
     with np.errstate(invalid="ignore"):
         is_wrong = is_finite & ~(np.abs(result - expected) <= allowed)
     if is_wrong.any():

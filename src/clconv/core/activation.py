@@ -116,7 +116,7 @@ SOFTPLUS = BuiltIn(
     "(x > 0 ? x : REAL(0.0)) + log1p(exp(-fabs(x)))",
     "softplus",
     partial(np.logaddexp, 0),
-    fast="softplus_T(x)",
+    fast="softplus_T(x, IS_ROUGH)",
 )
 
 _LINE = f"x * {literal(1 / 6)} + REAL(0.5)"
@@ -126,9 +126,11 @@ NAMED = {
     "relu6": clip(0.0, 6.0, "relu6"),
     "leaky_relu": leaky_relu(0.01),
     "elu": elu(1.0),
-    "sigmoid": BuiltIn("1 / (1 + exp(-x))", "sigmoid", _sigmoid, fast="sigmoid_T(x)"),
+    "sigmoid": BuiltIn("1 / (1 + exp(-x))", "sigmoid", _sigmoid, fast="sigmoid_T(x, IS_ROUGH)"),
     "tanh": BuiltIn("tanh(x)", "tanh", np.tanh, fast="tanh_T(x, IS_ROUGH)"),
-    "silu": BuiltIn("x / (1 + exp(-x))", "silu", partial(_gated, _sigmoid), fast="x * sigmoid_T(x)"),
+    "silu": BuiltIn(
+        "x / (1 + exp(-x))", "silu", partial(_gated, _sigmoid), fast="x * sigmoid_T(x, IS_ROUGH)"
+    ),
     "gelu": BuiltIn(
         f"x * (REAL(0.5) * erfc(x * {literal(-math.sqrt(0.5))}))",
         "gelu",

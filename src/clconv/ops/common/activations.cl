@@ -12,11 +12,13 @@
 #pragma once
 
 #define LOG2_E 1.44269504f
+#define LN2_HIGH 0.693147182f
+#define LN2_LOW -1.9046543e-9f
 
 // The primitives. `at_least` and `at_most` keep a NaN, and `saturate`, which clamps to [0, 1], need not.
 #if IN_PTX
 // One instruction each. The PTX manual bounds the errors: 2 ulp for ex2, 1 ulp for rcp, and 2^-11 of the result for tanh.
-// That last bound is twice the one above, but the hardware stays near 1e-5.
+// That last bound is looser than the one above, but an H100's results stay within one unit of float16.
 #define DEFINE_UNARY(name, instruction) \
     inline float name##_float(float x) { float y; asm(instruction " %0, %1;" : "=f"(y) : "f"(x)); return y; }
 #define DEFINE_BINARY(name, instruction) \
@@ -80,12 +82,19 @@ DEFINE_PRIMITIVES(float16, uint16)
     (1 + e * (-0.499996475f + e * (0.333213139f + e * (-0.248571037f + e * (0.191534487f + e * (-0.137534096f   \
      + e * (0.0792003279f + e * (-0.0300634175f + e * 0.00536427487f))))))))
 
+// Rounding x log2(e) costs exp(x) up to |x| units in the last place, so for a float32 result `exp` puts back what is lost.
 // Near zero exp(x) - 1 cancels, so `tanh` and `elu` take a series there.
 #define DEFINE_ACTIVATIONS(T)                                                                                    \
-    inline T sigmoid_##T(T x) { return reciprocal_##T(1 + exp2_##T(-LOG2_E * x)); }                              \
+    inline T exp_##T(T x, bool is_rough) {                                                                       \
+        if (is_rough) return exp2_##T(LOG2_E * x);                                                               \
+        x = at_least_##T(at_most_##T(x, 128), -128);                                                             \
+        const T power = LOG2_E * x, lost = fma(power, (T)-LN2_HIGH, x) - power * LN2_LOW;                        \
+        return exp2_##T(power) * (1 + lost);                                                                     \
+    }                                                                                                            \
+    inline T sigmoid_##T(T x, bool is_rough) { return reciprocal_##T(1 + exp_##T(-x, is_rough)); }               \
     inline T tanh_##T(T x, bool is_rough) {                                                                      \
         if (is_rough) { RETURN_ROUGH_TANH(T, x); }                                                               \
-        const T a = fabs(x), s = x * x, far = 1 - 2 * sigmoid_##T(-2 * a);                                       \
+        const T a = fabs(x), s = x * x, far = 1 - 2 * sigmoid_##T(-2 * a, true);                                       \
         const T ratio = 1 + s * (-0.333329466f + s * (0.133207251f + s * (-0.0526718168f + s * 0.0164375871f))); \
         return a < 0.55f ? x * ratio : x < 0 ? -far : far;                                                       \
     }                                                                                                            \
@@ -93,8 +102,8 @@ DEFINE_PRIMITIVES(float16, uint16)
         const T a = fabs(x), tail = exp2_##T(is_rough ? ROUGH_LOG_TAIL(a) : LOG_TAIL(a));                        \
         return x * (x > 0 ? 1 - tail : tail);                                                                    \
     }                                                                                                            \
-    inline T softplus_##T(T x) {                                                                                 \
-        const T e = exp2_##T(-LOG2_E * fabs(x));                                                                 \
+    inline T softplus_##T(T x, bool is_rough) {                                                                  \
+        const T e = exp_##T(-fabs(x), is_rough);                                                                 \
         return at_least_##T(x, 0) + e * LOG1P_RATIO(e);                                                          \
     }                                                                                                            \
     inline T elu_##T(T x, float alpha, bool is_rough) {                                                          \
