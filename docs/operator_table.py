@@ -15,14 +15,17 @@ def table():
     for family in FAMILIES:
         names = sorted(name for name, operator in OPERATORS.items() if operator.family == family.__name__)
         lines.append(f"| {family.__doc__} | {', '.join(names)} |")
-    lines += ["| Constants and branches | Constant, If, and the model's own functions |", ""]
+    lines += [
+        "| Constants, branches and loops | Constant, If, Loop, Scan, and the model's own functions |",
+        "",
+    ]
 
-    alike = {("condition", ""): ["If"]}
+    alike = {("condition", ""): ["If"], ("", "No `sequence_lens` in opset 8."): ["Scan"]}
     for name, operator in sorted(OPERATORS.items()):
         known = ", ".join(operator.inputs[place] for place in operator.known)
         if known or operator.limit:
             alike.setdefault((known, operator.limit), []).append(name)
-    lines += ["| Operator | Inputs known before the run | Limits |", "|---|---|---|"]
+    lines += ["| Operator | Inputs that the host must know | Limits |", "|---|---|---|"]
     for (known, limit), names in sorted(alike.items(), key=lambda item: item[1]):
         lines.append(f"| {', '.join(names)} | {known} | {limit} |")
     return "\n".join([START, *lines, END])

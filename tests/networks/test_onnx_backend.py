@@ -15,6 +15,7 @@ from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
 from clconv.onnx.operators import OPERATORS
 from clconv.onnx.operators.extensions import EXTENSIONS
+from clconv.onnx.subgraphs import BODIES
 from onnx_models import assert_matches, normal
 
 LIGHT = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
@@ -25,7 +26,7 @@ LIGHT_MODELS = (
 #: What docs/onnx.md lists as unsupported. Any other refusal of a case is a failure.
 OUTSIDE = re.compile(
     r"float[468]|u?int[24]\b|string|complex|sequence type|optional type|training_mode|training mode"
-    r"|reduction='|Attention \(|the output running_|depends on the data"
+    r"|Attention \(|the output running_"
     r"|precision=|and the onnx package knows|as changed in opset"
 )
 #: It counts what lies past the padding, where onnxruntime and PyTorch do not.
@@ -53,13 +54,13 @@ PASSING = {
     "Pow": 12, "QuantizeLinear": 6, "RMSNormalization": 19, "RNN": 6, "Range": 4, "Reciprocal": 2, "ReduceL1": 9,
     "ReduceL2": 9, "ReduceLogSum": 5, "ReduceLogSumExp": 10, "ReduceMax": 11, "ReduceMean": 8, "ReduceMin": 10,
     "ReduceProd": 9, "ReduceSum": 12, "ReduceSumSquare": 9, "Relu": 1, "Reshape": 10, "Resize": 39, "Round": 1,
-    "Scatter": 2, "ScatterElements": 3, "ScatterND": 1, "Selu": 3, "Shape": 12, "Shrink": 2, "Sigmoid": 2,
+    "Scatter": 2, "ScatterElements": 9, "ScatterND": 10, "Selu": 3, "Shape": 12, "Shrink": 2, "Sigmoid": 2,
     "Sign": 1, "Sin": 2, "Sinh": 2, "Size": 2, "Slice": 8, "Softmax": 7, "Softplus": 2, "Softsign": 2,
     "SpaceToDepth": 4, "Split": 16, "Sqrt": 2, "Squeeze": 2, "Sub": 9, "Sum": 3, "SwiGLU": 3, "Swish": 1, "Tan": 2,
     "Tanh": 2, "ThresholdedRelu": 3, "Tile": 2, "TopK": 7, "Transpose": 7, "Trilu": 18, "Unsqueeze": 7,
     "DFT": 10, "STFT": 2, "HannWindow": 2, "HammingWindow": 5, "BlackmanWindow": 2, "MelWeightMatrix": 1,
     "RoiAlign": 3, "DeformConv": 4, "AffineGrid": 4, "Col2Im": 5, "ReverseSequence": 3,
-    "Upsample": 1, "Where": 2, "Xor": 8,
+    "Upsample": 1, "Where": 2, "Xor": 8, "Compress": 5, "Unique": 10, "Loop": 1, "Scan": 4,
     "ConvInteger": 2, "DynamicQuantizeLinear": 4, "MatMulInteger": 1, "QLinearConv": 1, "QLinearMatMul": 8,
 }  # fmt: skip
 
@@ -125,7 +126,7 @@ def test_random_cases():
     "operator",
     [
         name
-        for name in [*sorted(OPERATORS.keys() - EXTENSIONS), "Constant", "If"]
+        for name in [*sorted(OPERATORS.keys() - EXTENSIONS), "Constant", *BODIES]
         if name not in RANDOM + OF_SEQUENCES
     ],
 )

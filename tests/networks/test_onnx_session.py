@@ -244,8 +244,12 @@ def test_one_message_names_all_that_is_unsupported():
     )
     with pytest.raises(NotImplementedError) as caught:
         InferenceSession(serialized(model))
-    assert str(caught.value).partition(": ")[2].split("; ") == [
-        "Cast (to=float8e4m3fn)", "Det", "NonZero (its x input depends on the data)",
+    parts, _, ways_out = str(caught.value).partition(": ")[2].partition(". Either ")
+    assert all(
+        way in ways_out for way in ("convert those tensors", "export the model without", "fallback=True")
+    )
+    assert parts.split("; ") == [
+        "Cast (to=float8e4m3fn)", "Det",
         "Resize (mode='area', the attribute flavour)", "StringSplit", "com.microsoft.BeamSearch", "inputs (string)",
     ]  # fmt: skip
 

@@ -126,6 +126,13 @@ class Algorithm(ABC, Generic[P, T]):
     @abstractmethod
     def recipe(self, problem: P, device: Capabilities, parameters: T) -> Recipe: ...
 
+    def allows(self, problem: P, device: Capabilities, parameters: T) -> bool:
+        """Whether parameters that were chosen for a like problem suit this one, which it does not refuse.
+
+        An algorithm overrides this if it can tell without its cost model.
+        """
+        return any(candidate.parameters == parameters for candidate in self.candidates(problem, device))
+
     def is_default_on(self, device: Capabilities) -> bool:
         """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
         return True

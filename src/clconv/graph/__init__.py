@@ -11,7 +11,8 @@ def build(g: Graph) -> None:                   # runs once for each key
 
 from .builder import Graph
 from .ir import Op, Target, Value
-from .program import LayerTime, Program
+from .profiling import LayerTime
+from .program import Program
 from .program_cache import ProgramCache
 
 __all__ = ["Graph", "LayerTime", "Op", "Program", "ProgramCache", "Target", "Value"]

@@ -13,19 +13,25 @@ from ..core.layout import Array, DType, Layout, Shape, channels_last
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from .constants import Constant
+from .lengths import Computed
 
 if TYPE_CHECKING:
     from .builder import Graph
 
 
 class Value:
-    """An array of fixed shape and type: an input, a constant or a node's result. Layouts come later."""
+    """An array of known shape and type: an input, a constant or a node's result. Layouts come later.
 
-    __slots__ = ("constant", "dtype", "graph", "shape")
+    In a graph with symbols, its shape may hold `Length`s. See `builder/varying.py` for `computed` and `lengths`.
+    """
+
+    __slots__ = ("computed", "constant", "dtype", "graph", "lengths", "shape")
     __array_ufunc__ = None  # so that `array * value` comes here
 
     def __init__(self, graph: "Graph", shape: Shape, dtype: DType, constant: Constant | None = None) -> None:
         self.graph, self.shape, self.dtype, self.constant = graph, shape, dtype, constant
+        self.computed: Computed | None = None
+        self.lengths: Array | None = None
 
     @property
     def ndim(self) -> int:
@@ -43,6 +49,11 @@ class Value:
     def array(self) -> Array | None:
         """Its contents, if they are known while the graph is built."""
         return self.constant.array if self.constant else None
+
+    @property
+    def is_on_host(self) -> bool:
+        """Whether the host knows its contents before the run, if perhaps only for each size."""
+        return self.constant is not None or self.computed is not None
 
     def __repr__(self) -> str:
         return f"<{'constant' if self.constant else 'value'} {self.shape} {self.dtype}>"

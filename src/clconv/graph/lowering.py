@@ -18,6 +18,7 @@ from .builder import Graph
 from .checking import linked_attempt, plain_attempts
 from .choosing import Chooser
 from .ir import Node, Target
+from .lengths import hint_of
 from .passes import optimise
 from .passes.directions import running_backwards
 from .passes.images import image_links
@@ -39,6 +40,9 @@ class LoweringContext:
         self.target = Target(capabilities_of(device), allows_tf32, is_exact)
         self.weight_ranges = WeightRanges()
         self.chooser = Chooser(device, algorithm)
+
+    def target_for(self, node: Node) -> Target:
+        return self.target._replace(allows_tf32=False, is_exact=True) if node.is_exact else self.target
 
 
 class Step(NamedTuple):
@@ -72,13 +76,15 @@ def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[La
     placed, outputs = place_values(graph)
     for node, places in placed:
         for where in places.values():
-            memory_of(device).check(where.block.nbytes, f"an array of {node.label or node.op.name!r}")
+            memory_of(device).check(
+                hint_of(where.block.nbytes), f"an array of {node.label or node.op.name!r}"
+            )
     return placed, outputs
 
 
 def lower(placed: Sequence[Placed], context: LoweringContext) -> list[Step]:
     """Chooses kernels that are not known to fail. After a failure it is called again."""
-    device, steps = context.device, [_step(node, places, context) for node, places in placed]
+    device, steps = context.device, [lower_node(node, places, context) for node, places in placed]
     convolutions = {
         index: (step.problem, step.choice)
         for index, step in enumerate(steps)
@@ -94,9 +100,9 @@ def lower(placed: Sequence[Placed], context: LoweringContext) -> list[Step]:
     return [step._replace(attempt=attempts.get(index, step.attempt)) for index, step in enumerate(steps)]
 
 
-def _step(node: Node, places: dict[str, Place], context: LoweringContext) -> Step:
+def lower_node(node: Node, places: dict[str, Place], context: LoweringContext) -> Step:
     device, layouts = context.device, {name: where.layout for name, where in places.items()}
-    target = context.target._replace(allows_tf32=False, is_exact=True) if node.is_exact else context.target
+    target = context.target_for(node)
     work = node.op.lower(layouts, target)
     if isinstance(work, Recipe):
         attempts = plain_attempts(node, layouts, target, device, work)

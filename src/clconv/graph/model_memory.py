@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -51,7 +52,17 @@ class ModelMemory:
 
         return self.kept((constant.key, order_of(layout)), make)
 
-    def pack(self, packed: Packed, places: Mapping[str, Place]) -> Held:
+    def packed(self, packed: Packed, places: Mapping[str, Place]) -> Held | None:
+        """The packed weights, or None if they are not all constants and so must be packed on each run."""
+        read = [places[a.name] for a in packed.launch.arguments if isinstance(a, Operand)]
+        keys = [(where.block.constant.key, where.layout) for where in read if where.block.constant]
+        return (
+            self.kept((packed, *keys), partial(self._pack, packed, places))
+            if len(keys) == len(read)
+            else None
+        )
+
+    def _pack(self, packed: Packed, places: Mapping[str, Place]) -> Held:
         """Runs a weight-packing launch on constants. Only the packed copy stays on the device."""
         held = Held(memory_of(self.device).allocate(packed.storage), storage_bytes(packed.storage))
         binder = packer(packed, self.device)

@@ -1,18 +1,13 @@
 """A graph, compiled and bound. Running it only enqueues."""
 
-import statistics
-import time
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
-from ..core.errors import ArgumentError
-from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape
+from ..core.layout import Array
 from ..core.problem import Problem
-from ..core.recipe import Image, Operand, Packed, Scratch, storage_bytes
+from ..core.recipe import Image, Packed, Scratch, storage_bytes
 from ..planning.building import build_all
 from ..runtime.binder import (
     ArrayArgument,
@@ -27,31 +22,16 @@ from ..runtime.binder import (
 )
 from ..runtime.device import memory_of
 from ..runtime.fallback import Attempt, first_working
-from ..runtime.tensor import Tensor, allocate, copy_into, empty
-from ..runtime.timing import device_seconds
+from ..runtime.tensor import Tensor, allocate, copy_into
 from ..runtime.transfer_scope import TransferScope
 from .builder import Graph
-from .ir import order_of
+from .inputs import conformed
 from .lowering import LoweringContext, Step, lower, place
 from .model_memory import Held, ModelMemory
 from .outputs import writable_in_place
 from .passes.memory import share_buffers
 from .passes.placement import Placed
-
-_PROFILED_RUNS = 7
-
-_order = lru_cache(maxsize=1024)(order_of)
-
-
-class LayerTime(NamedTuple):
-    """One row of a profile."""
-
-    label: str
-    operator: str
-    shape: Shape
-    algorithm: str
-    launches: int
-    seconds: float
+from .profiling import LayerTime, described, timed
 
 
 class _Working(NamedTuple):
@@ -148,12 +128,8 @@ class Program:
 
         launches = []
         for wanted in step.recipe.packed:
-            read = [step.places[a.name] for a in wanted.launch.arguments if isinstance(a, Operand)]
-            keys = [(where.block.constant.key, where.layout) for where in read if where.block.constant]
-            if len(keys) == len(read):
-                packed[wanted] = fixed(
-                    memory.kept((wanted, *keys), partial(memory.pack, wanted, step.places))
-                )
+            if held := memory.packed(wanted, step.places):
+                packed[wanted] = fixed(held)
             else:
                 packed[wanted] = temporary(wanted, wanted.storage)
                 launches.append(packing_launch(wanted))
@@ -167,7 +143,7 @@ class Program:
         `out` has for each output the tensor to write it to, or None for a new one. Kernels write straight into a
         tensor that has the layout in `outputs` and overlaps no input. Any other gets its values by a copy.
         """
-        tensors = self._inputs(inputs, self._uploads)
+        tensors = conformed(inputs, self.inputs, self.device, self._uploads)
         if out is None:
             return self._enqueue(tensors, self._new_outputs())
         in_place = writable_in_place(out, self.outputs, tensors, self.device)
@@ -183,7 +159,9 @@ class Program:
     def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
         """As `run`, but it waits, and gives NumPy arrays."""
         with TransferScope(self.device) as scope:
-            return scope.fetch(self._enqueue(self._inputs(inputs, scope), self._new_outputs()))
+            return scope.fetch(
+                self._enqueue(conformed(inputs, self.inputs, self.device, scope), self._new_outputs())
+            )
 
     def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
         placed = self._placed
@@ -205,60 +183,20 @@ class Program:
             self._binder.enqueue()
 
     def profile(self, inputs: Sequence[Tensor | Array]) -> list[LayerTime]:
-        """The time of each step: on a GPU when it is repeated without a gap, and on a CPU within whole runs."""
-        given = self._inputs(inputs, self._uploads)
+        """The time of each step."""
+        given = conformed(inputs, self.inputs, self.device, self._uploads)
         tensors = given + self._enqueue(given, self._new_outputs())  # a first run may change the kernels
         ends = list(accumulate(layer.launches for layer in self.layers))
         calls = [partial(self._binder.enqueue, slice(*part)) for part in zip([0, *ends], ends, strict=False)]
 
-        def waited_for(call: partial[None]) -> float:
-            start = time.perf_counter()
-            call()
-            self.device.synchronize()
-            return time.perf_counter() - start
-
         with self._memory.lock:
             self._bind(tensors)
-            if self.device.kind == "gpu":
-                seconds = [
-                    device_seconds(self.device, call, batch_seconds=0.001, batches=2) for call in calls
-                ]
-            else:
-                runs = [[waited_for(call) for call in calls] for _ in range(_PROFILED_RUNS)]
-                seconds = [statistics.median(times) for times in zip(*runs, strict=True)]
+            seconds = timed(calls, self.device)
         return [layer._replace(seconds=spent) for layer, spent in zip(self.layers, seconds, strict=True)]
-
-    def _inputs(self, inputs: Sequence[Tensor | Array], scope: TransferScope) -> list[Tensor]:
-        device = self.device
-        if len(inputs) != len(self.inputs):
-            raise ArgumentError(f"the graph takes {len(self.inputs)} inputs, not {len(inputs)}")
-        return [
-            x
-            if type(x) is Tensor and x._layout == layout and x._device is device
-            else self._conformed(x, layout, scope)
-            for x, layout in zip(inputs, self.inputs, strict=True)
-        ]
 
     def _new_outputs(self) -> list[Tensor]:
         device, buffer = self.device, memory_of(self.device).buffer
         return [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
-
-    def _conformed(self, x: Tensor | Array, layout: Layout, scope: TransferScope) -> Tensor:
-        """`x` on the device with the layout that the program was compiled for, by a copy if need be."""
-        order = _order(layout)
-        if x.shape != layout.shape:
-            raise ArgumentError(f"the graph was built for an input of shape {layout.shape}, not {x.shape}")
-        if not isinstance(x, Tensor):
-            dense = np.ascontiguousarray(x.transpose(order), layout.dtype)
-            return scope.send(dense, layout.dtype, FULL_ALIGNMENT)
-        if x.device is not self.device:
-            raise ArgumentError(
-                f"an input is on {x.device!r}, but the network runs on {self.device!r}; "
-                "move it with clconv.asarray(tensor, device=...)"
-            )
-        if x.dtype == layout.dtype and x._layout.alignment == layout.alignment and x._layout.is_dense(order):
-            return x
-        return copy_into(empty(self.device, layout.shape, layout.dtype, order), x)
 
     def _bind(self, tensors: Sequence[Tensor]) -> None:
         memory, working = self._memory, None
@@ -281,7 +219,6 @@ def _working(launches: Sequence[LaunchWithBindings]) -> dict[Hashable, int]:
 
 
 def _described(step: Step, launches: int) -> LayerTime:
-    node = step.node
-    shape = max(node.outputs.values(), key=lambda value: value.size).shape
-    operator = node.op.name + "+residual" * ("residual" in node.inputs)
-    return LayerTime(node.label, operator, shape, str(step.choice or ""), launches, 0.0)
+    return described(
+        step.node, {name: where.layout for name, where in step.places.items()}, step.choice, launches
+    )

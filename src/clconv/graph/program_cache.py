@@ -2,17 +2,20 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from ..core.element_types import FLOAT32
 from ..core.layout import DType
+from ..core.problem import Problem
 from ..planning import planner, tuner
 from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from .builder import Graph
+from .lengths import Symbols
 from .lowering import LoweringContext
 from .model_memory import ModelMemory
 from .program import Program
+from .resizable import ResizableProgram
 
 PROGRAMS_KEPT = 32
 
@@ -41,7 +44,9 @@ class ProgramCache:
         )
         #: In LRU order: the most recently used comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._lock, self._building = threading.Lock(), threading.RLock()
+        self._lock = threading.Lock()
+        #: Held while a program is built or resized.
+        self.building = threading.RLock()
 
     def program(self, key: Hashable, build: Callable[[Graph], object]) -> Program:
         """The cached program for `key`. On a miss, `build` describes the graph, which is then compiled.
@@ -51,10 +56,10 @@ class ProgramCache:
         check_process(self.device)  # after a fork, a lock may be held for ever
         if found := self._found(key):
             return found
-        with self._building:
+        with self.building:
             if found := self._found(key):
                 return found
-            graph = Graph(is_exact=self._context.target.is_exact)
+            graph = self.graph()
             build(graph)
             program = Program(graph, self._memory, self._context)
             with self._lock:
@@ -63,6 +68,17 @@ class ProgramCache:
                     self._programs.popitem(last=False)
         return program
 
+    def graph(self, symbols: Symbols | None = None) -> Graph:
+        """An empty graph with this model's options."""
+        return Graph(is_exact=self._context.target.is_exact, symbols=symbols)
+
+    def compiled(self, graph: Graph) -> Program | ResizableProgram:
+        """The program for a graph, which the caller keeps. It is resizable if the graph has symbols."""
+        with self.building:
+            if graph.symbols:
+                return ResizableProgram(graph, self._memory, self._context, self.building)
+            return Program(graph, self._memory, self._context)
+
     def _found(self, key: Hashable) -> Program | None:
         with self._lock:
             if program := self._programs.get(key):
@@ -70,14 +86,15 @@ class ProgramCache:
         return program
 
     def tune(
-        self, program: Program, budget: float | None = tuner.DEFAULT_BUDGET, limit: int | None = None,
-        progress: tuner.Progress | None = None,
+        self, layers: Program | Iterable[Problem], budget: float | None = tuner.DEFAULT_BUDGET,
+        limit: int | None = None, progress: tuner.Progress | None = None,
     ) -> None:  # fmt: skip
-        """Tunes the program's layers, and remembers the results on disk. Programs asked for afterwards use them.
+        """Tunes a program's layers, and remembers the results on disk. Programs asked for afterwards use them.
 
         Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` counts layers.
         """
-        distinct = {problem.tuning_key(): problem for problem in program.problems}.values()
+        given = layers.problems if isinstance(layers, Program) else layers
+        distinct = {problem.tuning_key(): problem for problem in given}.values()
         problems = [problem for problem in distinct if not planner.is_tuned(problem, self.device)]
         try:
             if limit is not None:

@@ -47,7 +47,7 @@ def _hashes(g: Graph, key: Value, shape: Shape) -> Value:
     own, halves = min(1, len(shape) - 1), []
     for word in 0, 1:
         part = [length if (axis == own) == word else 1 for axis, length in enumerate(shape)]
-        places = _mixed(g, g.constant(np.arange(math.prod(part), dtype=np.uint32).reshape(part)))
+        places = _mixed(g, g.reshape(g.arange(math.prod(part), np.uint32), part))
         halves.append(_mixed(g, places + g.gather(g.reshape(key, (2,)), word, 0)))
     return _mixed(g, halves[0] + halves[1])
 

@@ -1,15 +1,16 @@
 """What depends on what in a model: the order of its nodes, and the values that the host must know."""
 
 import math
+from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from ..core.element_types import is_float
 from .files import ModelError
 from .model import Body, Input, Node
 from .operators import OPERATORS
-from .operators.shapes import SHAPE_READERS
+from .operators.shapes import SEQUENCE_MAKERS, SHAPE_READERS
 
-#: The most elements of an input whose values decide shapes.
+#: The most elements of an input that the host works with. A larger one goes to the device, whatever it decides.
 LARGEST_SETTING = 1024
 
 
@@ -36,28 +37,62 @@ def in_running_order(nodes: list[Node], outputs: tuple[str, ...]) -> list[Node]:
         raise ModelError(f"{error.args[1][0]} depends on itself") from None
 
 
-def host_needs(body: Body, needs: dict[str, set[tuple[str, str]]]) -> dict[str, set[tuple[str, str]]]:
-    """Adds the values that must be known before the run, each with the refusals that follow if it is not."""
+def settings_of(body: Body, inputs: Mapping[str, Input]) -> frozenset[str]:
+    """The small inputs from which the host can work out a shape or a branch, and so spare the model a cut."""
+    large = {name for name, given in inputs.items() if not _can_be_setting(given) and not given.is_optional}
+    data = dependents(body, large)
+    needed = set[str]()
+    for node in reversed(list(nodes_within(body))):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(_sources(node))
+        places = (
+            OPERATORS[node.operator].known if node.operator in OPERATORS else [0] * (node.operator == "If")
+        )
+        needed.update(name for place, name in enumerate(node.inputs) if place in places and name not in data)
+    return frozenset(inputs.keys() & needed)
+
+
+def dependents(body: Body, names: set[str]) -> set[str]:
+    """These values, what is computed from their contents, and all that loops make."""
+    found = set(names)
+    for node in nodes_within(body):
+        if node.operator in ("Loop", "Scan") or not found.isdisjoint(_sources(node)):
+            found.update(node.outputs)
+    return found
+
+
+def gives_sequence(body: Body, name: str) -> bool:
+    """Whether the value is a sequence, by the node that makes it."""
     for node in reversed(body.nodes):
-        inherited = set().union(*(needs.get(name, ()) for name in node.outputs))
+        if name not in node.outputs:
+            continue
+        place = node.outputs.index(name)
+        if node.operator == "If":
+            return any(gives_sequence(branch, branch.outputs[place]) for branch in node.branches)
+        sources = {"Identity": node.inputs, "Loop": node.inputs[2:]}.get(node.operator, ())
+        if place >= len(sources):
+            return node.operator in SEQUENCE_MAKERS
+        name = sources[place]
+    return False
+
+
+def nodes_within(body: Body) -> Iterator[Node]:
+    """Its nodes in running order, each after those of its own bodies."""
+    for node in body.nodes:
         for branch in node.branches:
-            for inner, outer in zip(branch.outputs, node.outputs, strict=False):
-                if outer in needs:
-                    needs.setdefault(inner, set()).update(needs[outer])
-            host_needs(branch, needs)
-        if inherited:
-            for name in node.inputs[: SHAPE_READERS.get(node.operator)]:
-                needs.setdefault(name, set()).update(inherited)
-        operator = OPERATORS.get(node.operator)
-        slots = {place: operator.inputs[place] for place in operator.known} if operator else {}
-        for place, slot in ({0: "condition"} if node.branches else slots).items():
-            if place < len(node.inputs):
-                refusal = node.operator, f"its {slot} input depends on the data"
-                needs.setdefault(node.inputs[place], set()).add(refusal)
-    return needs
+            yield from nodes_within(branch)
+        yield node
 
 
-def can_be_setting(given: Input) -> bool:
+def _sources(node: Node) -> list[str]:
+    """The values whose contents decide those of its outputs."""
+    return [
+        *node.inputs[: SHAPE_READERS.get(node.operator)],
+        *(name for body in node.branches for name in body.outputs),
+    ]
+
+
+def _can_be_setting(given: Input) -> bool:
     """Whether this input may decide shapes: sizes, axes, scales and small tables of indices may, but not images."""
     shape = given.described.shape
     fixed = [length for length in shape if isinstance(length, int)]

@@ -10,7 +10,6 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType
 from ..runtime.call import as_array
 from ..runtime.tensor import Tensor
-from .dataflow import LARGEST_SETTING
 from .model import Input, Model
 
 
@@ -26,12 +25,7 @@ def checked_feed(model: Model, feed: Any, *, run_type: DType) -> dict[str, Tenso
     arrays = {}
     for name, wanted in model.inputs.items():
         if name in feed:
-            arrays[name] = array = _checked(wanted, feed[name], run_type)
-            if name in model.settings and array.size > LARGEST_SETTING:
-                raise ArgumentError(
-                    f"the input {name!r} decides shapes in the model, so it may hold {LARGEST_SETTING:,} "
-                    f"elements, not {array.size:,}"
-                )
+            arrays[name] = _checked(wanted, feed[name], run_type)
         elif not wanted.is_optional:
             raise ArgumentError(
                 f"the input {name!r} is missing from the feed; the model takes {_required(model)}"

@@ -11,20 +11,30 @@ import numpy as np
 import onnx
 from onnx import defs, helper
 
+from ..core.element_types import FLOAT32, FLOAT64
 from ..core.errors import UnsupportedError
-from ..core.layout import Array
-from .dataflow import can_be_setting, host_needs, in_running_order
+from ..core.layout import Array, DType, Shape
+from ..runtime.device import Device, capabilities_of
+from .dataflow import dependents, gives_sequence, in_running_order, nodes_within, settings_of
 from .files import TYPES, ModelError, read_proto, read_tensor, text, type_name
 from .metadata import describe_model, describe_value
 from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
 from .operators.extensions import schema_of
 from .overrides import session_overrides
+from .subgraphs import BODIES, prepare
 
 #: An operator that changed after the last opset is refused, and the others still run.
 FIRST_OPSET, LAST_OPSET = 7, 29
 
 _OWN_DOMAIN = "", "ai.onnx"
+#: These take up to three spatial axes.
+_UP_TO_3D = "Conv", "ConvTranspose", "GridSample"
+#: The ways out that a refusal names.
+_EXPORT_WITHOUT = "export the model without those operators or settings"
+_CONVERT_TYPES = "convert those tensors to a dense float, integer or bool type"
+_JOIN_SEQUENCES = "give the model plain tensors as inputs and outputs"
+_USE_ONNXRUNTIME = "let onnxruntime run it, as clconv.onnx.patch(fallback=True) does"
 _PLAIN_CONSTANTS = {
     "value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64,
 }  # fmt: skip
@@ -55,18 +65,36 @@ def load(source: object, sess_options: Any = None) -> Model:
     for output in proto.graph.output:
         if output.type.WhichOneof("value"):
             reader.check_type(output, "outputs")
+        elif gives_sequence(body, text(output.name)):
+            reader.refuse("outputs", "sequence type", _JOIN_SEQUENCES)
     made = {*inputs, *body.constants, *(name for node in body.nodes for name in node.outputs)}
     if missing := sorted({*body.outputs, *(name for node in body.nodes for name in node.reads())} - made):
         reader.finish()
         raise ModelError(f"the model uses {missing[0]!r}, which nothing in it makes")
-    needs = host_needs(body, {})
-    for name in inputs.keys() & needs.keys():
-        if not can_be_setting(inputs[name]) and not inputs[name].is_optional:
-            for need in needs[name]:
-                reader.refuse(*need)
+    data = dependents(body, set(inputs))
+    for node in nodes_within(body):
+        if node.operator == "Dropout" and not data.isdisjoint(node.inputs[2:]):
+            reader.refuse("Dropout", "a training_mode that comes from an input")
     reader.finish()
     outputs = {text(output.name): describe_value(output) for output in proto.graph.output}
-    return Model(body, opset, inputs, outputs, frozenset(inputs.keys() & needs.keys()), describe_model(proto))
+    return Model(body, opset, inputs, outputs, settings_of(body, inputs), describe_model(proto))
+
+
+def check_float64(model: Model, device: Device) -> None:
+    """Refuses a model that computes in float64 on a device that cannot. Work on constants is the host's."""
+    if capabilities_of(device).has("float64"):
+        return
+    fed = {name for name in model.inputs if name not in model.settings}
+    data = dependents(model.body, fed)
+    users = [f"the input {name!r}" for name in fed if model.inputs[name].dtype == FLOAT64] + [
+        str(node)
+        for node in nodes_within(model.body)
+        if node.attributes.get("to") == onnx.TensorProto.DOUBLE and node.inputs[0] in data
+    ]
+    if users:
+        raise UnsupportedError(
+            f"{device.name} has no float64, which {users[0]} uses; export the model in float32, or pass another device"
+        )
 
 
 def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
@@ -94,8 +122,10 @@ class _Reader:
     def __init__(self, opset: int, path: Path | None, overrides: Mapping[str, Array]) -> None:
         self._opset, self._path, self._overrides = opset, path, overrides
         self._refused: dict[str, set[str]] = {}
+        self._ways_out: set[str] = set()
 
-    def refuse(self, what: str, detail: str = "") -> None:
+    def refuse(self, what: str, detail: str = "", way_out: str = _EXPORT_WITHOUT) -> None:
+        self._ways_out.add(way_out)
         self._refused.setdefault(what, set()).update([detail] if detail else [])
 
     def finish(self) -> None:
@@ -103,12 +133,17 @@ class _Reader:
             parts = [
                 f"{what} ({', '.join(sorted(why))})" if why else what for what, why in self._refused.items()
             ]
-            raise UnsupportedError(f"clconv cannot run these parts of the model: {'; '.join(sorted(parts))}")
+            raise UnsupportedError(
+                f"clconv cannot run these parts of the model: {'; '.join(sorted(parts))}. "
+                f"Either {', and '.join(sorted(self._ways_out))}, or {_USE_ONNXRUNTIME}"
+            )
 
     def check_type(self, value: onnx.ValueInfoProto, role: str) -> bool:
         kind, number = value.type.WhichOneof("value") or "no_type", value.type.tensor_type.elem_type
-        if number not in TYPES:
-            self.refuse(role, type_name(number) if kind == "tensor_type" else kind.replace("_", " "))
+        if kind != "tensor_type":
+            self.refuse(role, kind.replace("_", " "), _JOIN_SEQUENCES)
+        elif number not in TYPES:
+            self.refuse(role, type_name(number), _CONVERT_TYPES)
         return number in TYPES
 
     def inputs(self, proto: onnx.ModelProto) -> dict[str, Input]:
@@ -122,13 +157,13 @@ class _Reader:
             found[described.name] = Input(described, dtype, tensor.HasField("shape"), value.name in stored)
         return found
 
-    def body(self, graph: onnx.GraphProto, outer: Mapping[str, Array]) -> Body:
+    def body(self, graph: onnx.GraphProto, outer: Mapping[str, Array], *, is_loop: bool = False) -> Body:
         constants = {}
         for tensor in graph.initializer:
             name = text(tensor.name)
             constants[name] = self._overrides[name] if name in self._overrides else self._tensor(tensor)
         if graph.sparse_initializer:
-            self.refuse("weights", "sparse")
+            self.refuse("weights", "sparse", _CONVERT_TYPES)
         protos = []
         for proto in graph.node:
             if proto.op_type == "Constant" and proto.domain in _OWN_DOMAIN:
@@ -136,15 +171,28 @@ class _Reader:
                 constants[name] = self._overrides[name] if name in self._overrides else self._constant(proto)
             else:
                 protos.append(proto)
-        visible = ChainMap(constants, dict(outer))
+        inputs = tuple(text(value.name) for value in graph.input) if is_loop else ()
+        visible = ChainMap(constants, {name: array for name, array in outer.items() if name not in inputs})
         nodes = [self._node(proto, visible) for proto in protos]
+        ranks = {
+            text(value.name): len(value.type.tensor_type.shape.dim)
+            for value in (*graph.input, *graph.value_info)
+        }
+        for node in nodes:
+            if (
+                node.operator in _UP_TO_3D
+                and (axes := max(ranks.get(name, 0) for name in node.inputs) - 2) > 3
+            ):
+                self.refuse(node.operator, f"{axes} spatial axes")
         outputs = tuple(text(output.name) for output in graph.output)
-        return Body(in_running_order(nodes, outputs), constants, outputs)
+        return Body(
+            in_running_order(nodes, outputs), constants, outputs, inputs, tuple(map(_declared, graph.output))
+        )
 
     def _tensor(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_type in TYPES:
             return read_tensor(tensor, self._path)
-        self.refuse("weights", type_name(tensor.data_type))
+        self.refuse("weights", type_name(tensor.data_type), _CONVERT_TYPES)
         return np.zeros(())
 
     def _constant(self, proto: onnx.NodeProto) -> Array:
@@ -162,7 +210,7 @@ class _Reader:
         node = Node(name, text(proto.name) or next(iter(outputs), ""), inputs, outputs)
         if proto.domain not in _OWN_DOMAIN:
             node.operator = f"{text(proto.domain)}.{name}"
-        if node.operator != "If" and node.operator not in OPERATORS:
+        if node.operator not in BODIES and node.operator not in OPERATORS:
             self.refuse(node.operator)
             return node
         try:
@@ -173,11 +221,16 @@ class _Reader:
         if schema.since_version > LAST_OPSET:
             self.refuse(name, f"as changed in opset {schema.since_version}")
             return node
+        if node.operator == "Loop":  # its first two inputs may be left out
+            node.inputs += ("",) * (2 - len(inputs))
         _check_arity(node, schema)
         node.attributes = self._attributes(proto, schema, str(node))
-        if name == "If":
-            graphs = node.attributes.pop("else_branch"), node.attributes.pop("then_branch")
-            node.branches = tuple(self.body(graph, constants) for graph in graphs)
+        if node.operator in BODIES:
+            graphs = [node.attributes.pop(attribute) for attribute in BODIES[name]]
+            node.branches = tuple(self.body(graph, constants, is_loop=name != "If") for graph in graphs)
+            if name == "Scan" and self._opset < 9 and inputs[0]:
+                self.refuse(name, "the input sequence_lens")
+            prepare(node, self._opset)
         else:
             self._check_support(node, OPERATORS[node.operator], schema, constants)
         return node
@@ -223,6 +276,11 @@ class _Reader:
         for place, name in enumerate(node.outputs):
             if name and place >= (operator.outputs or math.inf):
                 self.refuse(operator.name, f"the output {schema.outputs[place].name}")
+
+
+def _declared(value: onnx.ValueInfoProto) -> tuple[DType, Shape]:
+    tensor = value.type.tensor_type
+    return TYPES.get(tensor.elem_type, FLOAT32), tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
 
 
 def _names(fields: Any) -> tuple[str, ...]:

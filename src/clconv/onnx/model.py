@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.layout import Array, DType
+from ..core.layout import Array, DType, Shape
 from .metadata import ModelMetadata, NodeArg
 
 
@@ -17,7 +17,7 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: dict[str, Any] = field(default_factory=dict)
-    #: For an If: what runs when the condition is false, and when it is true.
+    #: For an If: what runs when the condition is false, and when it is true. For a Loop or a Scan: its body.
     branches: tuple["Body", ...] = ()
 
     def __str__(self) -> str:
@@ -27,9 +27,7 @@ class Node:
         """Its inputs, and what its branches take from outside."""
         yield from filter(None, self.inputs)
         for body in self.branches:
-            own = {*body.constants, *(name for node in body.nodes for name in node.outputs)}
-            used = [*body.outputs, *(name for node in body.nodes for name in node.reads())]
-            yield from (name for name in used if name not in own)
+            yield from body.captures()
 
 
 @dataclass
@@ -39,6 +37,16 @@ class Body:
     nodes: list[Node]
     constants: dict[str, Array]
     outputs: tuple[str, ...]
+    #: Those of a loop's body.
+    inputs: tuple[str, ...] = ()
+    #: What a loop's body declares of each output, with 0 for a free length.
+    output_types: tuple[tuple[DType, Shape], ...] = ()
+
+    def captures(self) -> Iterator[str]:
+        """What it takes from outside."""
+        own = {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        used = [*self.outputs, *(name for node in self.nodes for name in node.reads())]
+        return (name for name in dict.fromkeys(used) if name not in own)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,6 @@ class Model:
     opset: int
     inputs: dict[str, Input]
     outputs: dict[str, NodeArg]
-    #: The inputs whose values decide shapes, such as a Reshape's target. Each set of values gets its own plan.
+    #: The inputs whose values decide shapes, such as a Reshape's target. The host works with their values.
     settings: frozenset[str]
     metadata: ModelMetadata

@@ -1,11 +1,10 @@
 """The keys from which a model's random operators make their numbers."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..core.layout import Array, Shape
 from ..graph.ir import Value
+from .dataflow import nodes_within
 from .model import Body, Node
 from .operators import OPERATORS
 
@@ -18,7 +17,11 @@ class RandomKeys:
     """
 
     def __init__(self, body: Body) -> None:
-        nodes = list(_random_nodes(body))
+        nodes = [
+            n
+            for n in nodes_within(body)
+            if n.operator in OPERATORS and "key" in OPERATORS[n.operator].keywords
+        ]
         self._rows = {node: row for row, node in enumerate(nodes)}
         self._generators = [_generator(node.attributes.get("seed")) for node in nodes]
         #: That of the table that `draw` gives.
@@ -36,14 +39,6 @@ class RandomKeys:
         """A node's key, in the graph's input for that table."""
         assert table is not None
         return table.graph.gather(table, self._rows[node], 0)
-
-
-def _random_nodes(body: Body) -> Iterator[Node]:
-    for node in body.nodes:
-        if node.operator in OPERATORS and "key" in OPERATORS[node.operator].keywords:
-            yield node
-        for branch in node.branches:
-            yield from _random_nodes(branch)
 
 
 def _generator(seed: float | None) -> np.random.PCG64:

@@ -9,18 +9,20 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.element_types import FLOAT16
 from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..core.layout import Array
-from ..graph import Graph, LayerTime, Program, ProgramCache
-from ..graph.options import Options, memory_order
+from ..graph import LayerTime, Program
+from ..graph.options import Options
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.tensor import Tensor
 from .feeds import checked_feed, checked_outputs
-from .loading import load
+from .loading import check_float64, load
 from .metadata import ModelMetadata, NodeArg
+from .overflow import warn_of_overflow
 from .overrides import run_overrides
-from .random_keys import RandomKeys
-from .translation import translate
+from .programs import Programs
+from .runner import SegmentedProgram
 
 #: Libraries look for the second to learn that a session takes arrays in host memory.
 _PROVIDERS = "OpenCLExecutionProvider", "CPUExecutionProvider"
@@ -41,6 +43,8 @@ class InferenceSession:
     run. Threads may share a session, and it can be pickled.
     """
 
+    _watches_overflow: bool
+
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
@@ -58,8 +62,7 @@ class InferenceSession:
         self._options = Options.checked(device, dtype, precision)
         self._model = load(path_or_bytes, sess_options)
         self._sess_options = sess_options
-        self._program_cache: ProgramCache = self._options.program_cache()
-        self._keys = RandomKeys(self._model.body)
+        self._start()
 
     @property
     def device(self) -> Device:
@@ -71,15 +74,19 @@ class InferenceSession:
     ) -> list[Any]:
         """The named outputs, or all for None, given an array for each input's name.
 
-        They are NumPy arrays. If an input is a `Tensor`, they are `Tensor`s, and the call does not wait.
-        Of `run_options`, only active LoRA adapters count.
+        They are NumPy arrays. If an input is a `Tensor`, they are `Tensor`s, and the call waits only for
+        values that decide a shape or a branch. Of `run_options`, only active LoRA adapters count.
         """
         if run_options is not None:
             input_feed = self._with_adapters(input_feed, run_options)
-        program, arrays = self._prepared(output_names, input_feed)
+        names = checked_outputs(self._model, output_names)
+        program, arrays = self._programs.prepared(names, self._checked(input_feed))
         if any(isinstance(array, Tensor) for array in arrays):
             return list(program.run(arrays))
-        return list(program.run_on_host(arrays))
+        outputs = program.run_on_host(arrays)
+        if self._watches_overflow and warn_of_overflow(names, outputs, map(np.asarray, arrays)):
+            self._watches_overflow = False
+        return outputs
 
     def run_async(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any],
@@ -122,9 +129,7 @@ class InferenceSession:
         Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
         layers done and their total.
         """
-        self._program_cache.tune(
-            self._prepared(None, input_feed)[0], budget=budget, limit=limit, progress=progress
-        )
+        self._programs.tune(self._checked(input_feed), budget, limit, progress)
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that a feed must hold."""
@@ -171,13 +176,12 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
-        del state["_program_cache"], state["_keys"]
+        del state["_programs"], state["_watches_overflow"]
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._program_cache = self._options.program_cache()
-        self._keys = RandomKeys(self._model.body)
+        self._start()
 
     def _with_adapters(self, input_feed: Any, run_options: Any) -> Any:
         """The feed, with the weights of the active LoRA adapters. They can replace only optional inputs."""
@@ -196,27 +200,14 @@ class InferenceSession:
                 )
         return feed
 
-    def _prepared(self, output_names: Any, input_feed: Any) -> tuple[Program, list[Tensor | Array]]:
+    def _prepared(
+        self, output_names: Any, input_feed: Any
+    ) -> tuple[Program | SegmentedProgram, list[Tensor | Array]]:
         """The program for this kind of feed, and its inputs."""
-        model, keys = self._model, self._keys
-        names, feed = checked_outputs(model, output_names), self._checked(input_feed)
-        settings = {
-            name: np.array(feed[name], model.inputs[name].dtype) for name in model.settings if name in feed
-        }
-        forms = {name: (array.shape, array.dtype, memory_order(array)) for name, array in feed.items()}
+        return self._programs.prepared(checked_outputs(self._model, output_names), self._checked(input_feed))
 
-        def build(g: Graph) -> None:
-            given = {name: g.cast(g.input(*form), model.inputs[name].dtype) for name, form in forms.items()}
-            table = g.input(keys.shape, np.uint32) if keys else None
-            values = translate(
-                g, model.body, model.opset, given | settings, lambda node: keys.of(node, table)
-            )
-            for name in names:
-                if isinstance(values[name], tuple):
-                    raise UnsupportedError(
-                        f"the output {name!r} is a sequence, and clconv gives only tensors"
-                    )
-                g.output(values[name])
-
-        key = names, *forms.items(), *(array.tobytes() for array in settings.values())
-        return self._program_cache.program(key, build), [*feed.values(), *([keys.draw()] if keys else [])]
+    def _start(self) -> None:
+        """Makes what a pickle leaves out."""
+        check_float64(self._model, self.device)
+        self._programs = Programs(self._model, self._options)
+        self._watches_overflow = self._options.dtype == FLOAT16

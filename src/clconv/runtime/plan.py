@@ -20,15 +20,15 @@ class Plan:
         #: Set by whoever has seen the driver accept all of its launches.
         self.has_launched = False
         self._backend = backend = device._backend
-        self._packed = recipe.packed
+        self._device, self.packed = device, recipe.packed
         scratch = {scratch.name: scratch.storage for scratch in recipe.scratch}
-        for storage in (*scratch.values(), *(packed.storage for packed in self._packed)):
+        for storage in (*scratch.values(), *(packed.storage for packed in self.packed)):
             backend.memory.check(storage_bytes(storage), "the algorithm's working memory")
         # Images cannot come from the pool, and are slow to make.
         images = {name: backend.memory.allocate(s) for name, s in scratch.items() if isinstance(s, Image)}
         pooled = {name: size for name, size in scratch.items() if not isinstance(size, Image)}
         self._scratch_sizes = list(pooled.values())
-        buffer_order = [*self._packed, *pooled]
+        buffer_order = [*self.packed, *pooled]
 
         def binding_of(argument: ArrayArgument) -> Binding:
             if isinstance(argument, Operand):
@@ -41,7 +41,8 @@ class Plan:
 
         backend.compiler.programs(recipe.sources)  # builds those of all the binders in parallel
         self._binder = Binder([(launch, binding_of) for launch in recipe.launches], device)
-        self._packers = [(packed, packer(packed, device)) for packed in self._packed]
+        #: Each is made when it is first needed, since the caller may have the packed weights already.
+        self._packers: dict[int, Binder] = {}
         # A kernel's arguments are shared state.
         self._lock = threading.Lock()
 
@@ -49,9 +50,12 @@ class Plan:
         """The weights in the order that this plan reads them. `kept` holds those packed before."""
         buffers = []
         with self._lock:
-            for packed, binder in self._packers:
+            for index, packed in enumerate(self.packed):
                 memory = None if kept is None else kept.get(packed)
                 if memory is None:
+                    binder = self._packers.get(index) or self._packers.setdefault(
+                        index, packer(packed, self._device)
+                    )
                     memory = self._backend.memory.allocate(packed.storage)
                     binder.bind(operands, [memory])
                     binder.enqueue()
@@ -65,7 +69,7 @@ class Plan:
         backend = self._backend
         if backend.forked:
             backend.check_process()
-        buffers = packed if packed is not None else self.pack(operands) if self._packed else []
+        buffers = packed if packed is not None else self.pack(operands) if self.packed else []
         if self._scratch_sizes:
             buffers = [*buffers, *map(backend.memory.buffer, self._scratch_sizes)]
         with self._lock:

@@ -165,8 +165,8 @@ class Arithmetic(Shaping):
         length = value.shape[axis]
         if not length:
             raise ArgumentError(f"an array of shape {value.shape} has no {kind} along axis {axis}")
-        places = np.arange(length, dtype=INT32 if length < 2**31 else INT64)
-        places = places.reshape(-1, *[1] * (value.ndim - axis - 1))
+        places = self.arange(length, INT32 if length < 2**31 else INT64)
+        places = self.reshape(places, (length, *[1] * (value.ndim - axis - 1)))
         is_best = self.apply("equal", value, self.reduce(kind, value, axis))
         found = self.where(
             self.apply("or", is_best, self.apply("isnan", value)), places, 0 if last else length

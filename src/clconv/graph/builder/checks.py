@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.errors import ArgumentError
 from ...core.layout import Shape
+from ..lengths import Length
 
 #: A value, or anything that NumPy reads, which becomes a constant.
 Like: TypeAlias = Any
@@ -18,20 +19,25 @@ _MOST_AXES = 32
 
 
 def checked_shape(lengths: Sequence[int]) -> Shape:
-    shape = tuple(map(int, lengths))
-    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+    """Lengths of 0 and 1 are pinned, since they empty an array or broadcast."""
+    shape = tuple([n if isinstance(n, Length) and n > 1 else int(n) for n in lengths])
+    if len(shape) > _MOST_AXES or any(n < 0 for n in shape) or math.prod(filter(None, shape)) >= 2**56:
         raise ArgumentError(f"no array can have the shape {shape}")
     return shape
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     rank = max(map(len, shapes))
-    columns = [
-        set(lengths) - {1} for lengths in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True)
-    ]
-    if any(len(lengths) > 1 for lengths in columns):
-        raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
-    return tuple(lengths.pop() if lengths else 1 for lengths in columns)
+    found = [1] * rank
+    for shape in shapes:
+        for axis, length in enumerate(shape, rank - len(shape)):
+            if length == 1:
+                continue
+            if found[axis] != 1 and found[axis] != length:
+                raise ArgumentError(f"the shapes {' and '.join(map(str, shapes))} do not broadcast")
+            if found[axis] == 1 or isinstance(length, int):
+                found[axis] = length
+    return tuple(found)
 
 
 def checked_axis(axis: int, rank: int) -> int:

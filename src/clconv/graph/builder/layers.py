@@ -1,6 +1,6 @@
 """Matrix products, and resampling by tables. Constant weights are packed once, and others on each run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -13,14 +13,15 @@ from ...ops.conv.problem import MAX_AXIS
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from ...ops.pointwise.functions import neutral
-from ..ir import Value
-from ..ops.kinds import MatMul, Resample
+from ..ir import Op, Value
+from ..lengths import as_length, resolver
+from ..ops.kinds import LazyResample, LazyTaps, MatMul, Resample
 from ..ops.products import Linear
-from .arithmetic import Arithmetic
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
+from .selecting import Selecting
 
 
-class Layers(Arithmetic):
+class Layers(Selecting):
     def linear(self, x: Like, weight: Like, bias: Like | None = None) -> Value:
         """(..., C) times the transpose of (K, C), plus (K,), on the convolution's kernels."""
         value = self._real(x, "a linear layer")
@@ -104,28 +105,41 @@ class Layers(Arithmetic):
             length, (outputs, count) = value.shape[axis], table.indices.shape
             if table.indices.size and not -1 <= table.indices.min() <= table.indices.max() < length:
                 raise ArgumentError(f"an index lies outside axis {axis} of an array of shape {value.shape}")
-            if length > MAX_AXIS:
-                raise ArgumentError(
-                    f"cannot resample an axis of {length:,} elements; the limit is {MAX_AXIS:,}"
-                )
             is_copy = count == 1 and (table.weights is None or (table.weights == 1).all())
             if is_copy and outputs == length and (table.indices[:, 0] == np.arange(length)).all():
                 del along[axis]
         if not is_float(value.dtype) and any(table.weights is not None for table in along.values()):
             return self.cast(self.apply("round", self.resample(self.real(value), along)), value.dtype)
+        outputs = {axis: (len(table.indices), table.weights is not None) for axis, table in along.items()}
+        return self._resampled(value, outputs, fill, lambda axes: Resample({a: along[a] for a in axes}, fill))
+
+    def resample_lazily(self, x: Like, taps: Mapping[int, LazyTaps], fill: float = 0) -> Value:
+        """`resample` by tables that may depend on symbolic lengths, and are then made for each size."""
+        value = self.constant(x)
+        if not self.symbols or not resolver(dict(taps)):
+            return self.resample(value, {axis: table.made() for axis, table in taps.items()}, fill)
+        assert is_float(value.dtype) or not any(table.is_weighted for table in taps.values())
+        outputs = {axis: (table.outputs, table.is_weighted) for axis, table in taps.items()}
+        return self._resampled(
+            value, outputs, fill, lambda axes: LazyResample(tuple((axis, taps[axis]) for axis in axes), fill)
+        )
+
+    def _resampled(
+        self, x: Value, outputs: Mapping[int, tuple[int, bool]], fill: float, op: Callable[[list[int]], Op]
+    ) -> Value:
+        """Takes a few axes at a time. `outputs` has each one's new length, and whether its table has weights."""
+        if longest := max((x.shape[axis] for axis in outputs if x.shape[axis] > MAX_AXIS), default=0):
+            raise ArgumentError(f"cannot resample an axis of {longest:,} elements; the limit is {MAX_AXIS:,}")
         for weighted in (True, False):
-            axes = sorted(axis for axis, table in along.items() if (table.weights is not None) == weighted)
+            axes = sorted(axis for axis, (_, is_weighted) in outputs.items() if is_weighted == weighted)
             most = 2 if weighted else 3  # three weighted axes at once are slower: their taps multiply
             for together in (axes[first : first + most] for first in range(0, len(axes), most)):
-                shape = [
-                    len(along[axis].indices) if axis in together else n for axis, n in enumerate(value.shape)
-                ]
-                if not value.size:
-                    value = self.full(shape, 0 if weighted else fill, value.dtype)
-                    continue
-                op = Resample({axis: along[axis] for axis in together}, fill)
-                value = self.add(op, {"input": value}, shape, value.dtype)
-        return value
+                shape = [outputs[axis][0] if axis in together else n for axis, n in enumerate(x.shape)]
+                if x.size:
+                    x = self.add(op(together), {"input": x}, shape, x.dtype)
+                else:
+                    x = self.full(shape, 0 if weighted else fill, x.dtype)
+        return x
 
     def pad(self, x: Like, widths: Sequence[Pair], mode: PadMode = "constant", fill: float = 0) -> Value:
         """`widths` is (before, after) for every axis. A negative one crops."""
@@ -145,21 +159,6 @@ class Layers(Arithmetic):
             if max(before, after) > 0:
                 if not length and mode != "constant":
                     raise ArgumentError(f"cannot pad an empty axis in the mode {mode!r}")
-                taps[axis] = tables.padding(length, before, after, mode)
-        return self.resample(value, taps, fill)
-
-    def cumulative_sum(self, x: Like, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        """A prefix sum by Hillis and Steele's scan: each step doubles the number of terms that an element holds."""
-        value = self.constant(x)
-        axis = checked_axis(axis, value.ndim)
-
-        def shifted(terms: Value, by: int) -> Value:
-            kept = self.slice(terms, [slice(None)] * axis + [slice(by, None) if reverse else slice(-by)])
-            widths = (0, by) if reverse else (by, 0)
-            return self.pad(kept, [widths if a == axis else (0, 0) for a in range(value.ndim)])
-
-        total, length = self.real(value) if is_float(value.dtype) else value, value.shape[axis]
-        total = shifted(total, 1) if exclusive and length else total
-        for step in range(max(length - 1, 0).bit_length()):
-            total = total + shifted(total, 1 << step)
-        return self.cast(total, value.dtype)
+                arguments = length, as_length(before), as_length(after), mode
+                taps[axis] = LazyTaps(length + before + after, False, tables.padding, arguments)
+        return self.resample_lazily(value, taps, fill)

@@ -1,32 +1,43 @@
 """Inputs, outputs, constants, types, and nodes of any kind."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ...core.element_types import FLOAT32, STORAGE_ONLY, is_float
-from ...core.errors import UnsupportedError
-from ...core.layout import DType, Layout, Shape
+from ...core.errors import ArgumentError, UnsupportedError
+from ...core.layout import Array, DType, Layout, Shape
+from ...ops.indexing.tables import LONGEST
 from ...ops.pointwise.functions import CAST, ROUND_TO_STORAGE, Function
 from ...runtime.tensor import element_type
 from ..constants import Constant
 from ..ir import Node, Op, Output, Value
+from ..lengths import Computed, Length, Symbols, resolver
 from ..ops.elementwise import Apply
-from .checks import Like, broadcast_shapes, checked_shape
+from ..ops.views import Expand, View
+from . import varying
+from .checks import INT64, Like, broadcast_shapes, checked_shape
 
 if TYPE_CHECKING:
     from . import Graph
 
+#: These have no type of their own, and take that of the values beside them.
+_NUMBERS = bool, int, float, Length
+
 
 class Nodes:
-    def __init__(self, *, is_exact: bool = False) -> None:
+    def __init__(self, *, is_exact: bool = False, symbols: Symbols | None = None) -> None:
+        #: Those of its symbolic lengths, if it is built for many sizes.
+        self.symbols = symbols
         #: Whether the user asked for `precision="exact"`: no reciprocals, and no folding into weights.
         self.is_exact = is_exact
         #: The inputs that hold learned weights, in the sense of `passes.exactness.is_learned`.
         self.learned: set[Value] = set()
+        #: The outputs that a step function in another graph may read, in the sense of `passes.exactness`.
+        self.watched: set[Value] = set()
         self.inputs: dict[Value, Layout] = {}
         self.outputs: list[Output] = []
         self.nodes: list[Node] = []
@@ -56,6 +67,8 @@ class Nodes:
         """
         if not isinstance(array, Value):
             found = np.asarray(array, dtype if isinstance(array, int | float) else None)
+            if found.dtype == object and all(isinstance(n, Length | int) for n in found.flat):
+                return varying.of_lengths(self, found, INT64 if dtype is None else element_type(dtype))
             array = self.known(Constant.of(found.astype(element_type(found.dtype), copy=False)))
         return array if dtype is None else self.cast(array, dtype)
 
@@ -63,8 +76,35 @@ class Nodes:
         """The value for a constant. Equal constants get the same one."""
         return self._known.setdefault(constant.key, self._value(constant.shape, constant.dtype, constant))
 
+    def computed(
+        self, function: Callable[..., Array], arguments: tuple[Any, ...], shape: Sequence[int], dtype: DTypeLike,
+        *, identity: Hashable = None,
+    ) -> Value:  # fmt: skip
+        """The array `function(*arguments)`, which the host makes for each size. The arguments may hold lengths.
+
+        Calls with one function, type and shape give one value if their `identity` is equal, or else their arguments.
+        """
+        shape, dtype = checked_shape(shape), element_type(dtype)
+        key = function, dtype, shape, arguments if identity is None else identity
+        if key not in self._known:
+            self._known[key] = self._value(shape, dtype)
+            self._known[key].computed = Computed(function, *arguments)
+        return self._known[key]
+
+    def arange(self, count: int, dtype: DTypeLike = INT64) -> Value:
+        if not isinstance(count, Length) or count < 2:
+            return self.constant(np.arange(int(count), dtype=dtype))
+        if count > LONGEST:
+            raise ArgumentError(f"a range of {count:,} elements is past the limit of {LONGEST:,}")
+        return self.computed(np.arange, (0, count, 1, np.dtype(dtype)), [count], dtype)
+
     def full(self, shape: Sequence[int], number: Any, dtype: DTypeLike) -> Value:
-        filled = np.broadcast_to(np.asarray(number, element_type(dtype)), checked_shape(shape))
+        shape = checked_shape(shape)
+        if Length in map(type, shape):
+            if 0 in shape:
+                return self.computed(np.empty, (shape, element_type(dtype)), shape, dtype)
+            return self.add(Expand(shape), {"input": self.full((), number, dtype)}, shape, dtype)
+        filled = np.broadcast_to(np.asarray(number, element_type(dtype)), shape)
         return self.known(
             Constant.derived(("full", repr(number)), lambda: filled, [], filled.shape, filled.dtype)
         )
@@ -78,8 +118,13 @@ class Nodes:
         if type(op).fold is Op.fold:
             return self.add_many(op, values, {"output": (shape, dtype)})[0]
         parts = [value.constant for value in values.values() if value.constant]
-        if len(parts) == len(values):
+        if len(parts) == len(values) and not (self.symbols and resolver((op, shape))):
             return self.known(Constant.derived(op, op.fold, parts, shape, dtype))
+        if all(value.is_on_host for value in values.values()):
+            if (result := varying.folded(self, op, list(values.values()), shape, dtype)) is not None:
+                return result
+            if isinstance(op, View) and parts:
+                values = {"input": varying.as_input(self, values["input"])}
         key = op, dtype, *values.values()
         if key not in self._known:
             self._known[key] = self.add_many(op, values, {"output": (shape, dtype)})[0]
@@ -125,8 +170,8 @@ class Nodes:
         return self.add(Apply(function), inputs, broadcast_shapes(*(value.shape for value in values)), dtype)
 
     def _common_type(self, arguments: Sequence[Like]) -> DType:
-        numbers = [x for x in arguments if type(x) in (bool, int, float)]
-        types = [self.constant(x).dtype for x in arguments if type(x) not in (bool, int, float)]
+        numbers = [0 if type(x) is Length else x for x in arguments if type(x) in _NUMBERS]
+        types = [self.constant(x).dtype for x in arguments if type(x) not in _NUMBERS]
         if reals := [dtype for dtype in types if is_float(dtype)]:
             # float16 and bfloat16 each hold numbers that the other cannot.
             return reals[0] if len(set(reals)) == 1 else max(FLOAT32, *reals, key=lambda t: t.itemsize)

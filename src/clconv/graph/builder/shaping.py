@@ -6,8 +6,10 @@ from typing import Any
 
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ..ir import Value
+from ..lengths import are_identical, as_length, hint_of
 from ..ops.kinds import Gather, TopK
-from ..ops.views import Concat, Expand, Reshape, Slice, Transpose
+from ..ops.views import Concat, Expand, Reshape, Slice, Span, Transpose
+from . import varying
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
 from .nodes import Nodes
 
@@ -15,12 +17,15 @@ from .nodes import Nodes
 class Shaping(Nodes):
     def reshape(self, x: Like, shape: Sequence[int]) -> Value:
         """One length may be -1."""
-        value, wanted = self.constant(x), [int(length) for length in shape]
+        value, wanted = self.constant(x), list(map(as_length, shape))
         if wanted.count(-1) == 1 and (others := -math.prod(wanted)):
             wanted[wanted.index(-1)] = value.size // others
-        if math.prod(wanted) != value.size or min(wanted, default=0) < 0:
-            raise ArgumentError(f"cannot reshape an array of shape {value.shape} to {tuple(map(int, shape))}")
-        if tuple(wanted) == value.shape:
+        if math.prod(wanted) != value.size or any(length < 0 for length in wanted):
+            raise ArgumentError(
+                f"cannot reshape an array of shape {value.shape} to {tuple(map(hint_of, shape))}"
+            )
+        wanted = list(map(int, wanted) if value.constant else checked_shape(wanted))
+        if are_identical(wanted, value.shape):
             return value
         return self.add(Reshape(tuple(wanted)), {"input": value}, wanted, value.dtype)
 
@@ -38,11 +43,13 @@ class Shaping(Nodes):
         value = self.constant(x)
         if len(slices) > value.ndim or any(part.step == 0 for part in slices):
             raise ArgumentError(f"cannot slice an array of shape {value.shape} by {slices}")
-        ranges = [range(length) for length in value.shape]
-        ranges[: len(slices)] = (whole[part] for whole, part in zip(ranges, slices, strict=False))
-        if ranges == [range(length) for length in value.shape]:
+        spans = [Span(0, length) for length in value.shape]
+        spans[: len(slices)] = map(Span.of, slices, value.shape)
+        shape = checked_shape([span.length for span in spans])
+        if are_identical(shape, value.shape) and all(span.step == 1 or span.length < 2 for span in spans):
             return value
-        return self.add(Slice(tuple(ranges)), {"input": value}, [len(taken) for taken in ranges], value.dtype)
+        spans = [span._replace(length=length) for span, length in zip(spans, shape, strict=True)]
+        return self.add(Slice(tuple(spans)), {"input": value}, shape, value.dtype)
 
     def expand(self, x: Like, shape: Sequence[int]) -> Value:
         """Broadcasts `x` and `shape` against each other."""
@@ -58,7 +65,8 @@ class Shaping(Nodes):
         dtype = self._common_type(parts)
         values = [self.constant(part, dtype) for part in parts]
         axis = checked_axis(axis, values[0].ndim)
-        if len({(v.ndim, v.shape[:axis], v.shape[axis + 1 :]) for v in values}) > 1:
+        others = [(v.ndim, v.shape[:axis], v.shape[axis + 1 :]) for v in values]
+        if others.count(others[0]) < len(others):
             raise ArgumentError(f"cannot concatenate shapes {[v.shape for v in values]} along axis {axis}")
         shape = [
             sum(v.shape[axis] for v in values) if a == axis else n for a, n in enumerate(values[0].shape)
@@ -76,9 +84,13 @@ class Shaping(Nodes):
         axis = checked_axis(axis, value.ndim)
         places = self._indices(indices, value, axis)
         shape = *value.shape[:axis], *places.shape, *value.shape[axis + 1 :]
-        if places.size == 1 and places.array is not None:
-            place = int(places.array.item()) % value.shape[axis]
-            return self.reshape(self.slice(value, [slice(None)] * axis + [slice(place, place + 1)]), shape)
+        if (places.constant or places.lengths is not None) and places.size == 1:
+            (place,), length = varying.lengths_of(places), value.shape[axis]
+            if -length <= place < length:
+                place += length * (place < 0)
+                return self.reshape(
+                    self.slice(value, [slice(None)] * axis + [slice(place, place + 1)]), shape
+                )
         flat = [places.size if a == axis else n for a, n in enumerate(value.shape)]
         places = self.reshape(places, [n if a == axis else 1 for a, n in enumerate(flat)])
         return self.reshape(
@@ -115,7 +127,7 @@ class Shaping(Nodes):
             raise ArgumentTypeError(f"indices must be integers, not {places.dtype}")
         known = places.array
         if places.size and (
-            not length or (known is not None and not -length <= known.min() <= known.max() < length)
+            not length or (known is not None and not -length <= int(known.min()) <= int(known.max()) < length)
         ):
             raise ArgumentError(f"an index lies outside axis {axis} of an array of shape {value.shape}")
         return places

@@ -1,9 +1,9 @@
 """The nodes that each have a kernel to themselves."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -97,6 +97,42 @@ class Resample(Op):
             magnitudes = Resample(tables, self.fill).fold(np.abs(x.astype(np.float64)))
             expected = Expected(self.fold(x.astype(np.float64)), ELEMENT_TYPES[dtype].tolerance * magnitudes)
         return {"output": expected.within_range(dtype)}
+
+
+class LazyTaps(NamedTuple):
+    """The table `make(*arguments)`, whose arguments may be symbolic lengths."""
+
+    outputs: int
+    is_weighted: bool
+    make: Callable[..., Taps]
+    arguments: tuple[Hashable, ...]
+
+    def made(self) -> Taps:
+        return self.make(*self.arguments)
+
+
+@dataclass(frozen=True)
+class LazyResample(Op):
+    """A `Resample` whose tables are made when it is lowered, and so for each size."""
+
+    #: Pairs of an axis and its table.
+    taps: tuple[tuple[int, LazyTaps], ...]
+    fill: float
+
+    has_reference = True
+
+    @property
+    def name(self) -> str:
+        return "resample"
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
+        return self._made().lower(layouts, target)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple[Resample, dict[str, Layout]]]:
+        return self._made().trials(layouts)
+
+    def _made(self) -> Resample:
+        return Resample({axis: table.made() for axis, table in self.taps}, self.fill)
 
 
 @dataclass(frozen=True)

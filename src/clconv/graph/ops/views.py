@@ -1,11 +1,13 @@
 """Nodes that move no data where layouts allow: views and concatenation."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ...core.layout import Array, Layout, Shape
+from ...core.layout import Array, Layout, Shape, ceil_div
 from ..ir import Op
+from ..lengths import as_length
 
 
 class View(Op):
@@ -59,19 +61,41 @@ class Transpose(View):
         return arrays[0].transpose(self.axes)
 
 
+class Span(NamedTuple):
+    """Evenly spaced places along an axis. Unlike a `range`, it may hold symbolic lengths."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, part: slice, length: int) -> "Span":
+        """What a Python slice takes of an axis."""
+        step = 1 if part.step is None else int(part.step)
+        low, high = (0, length) if step > 0 else (-1, length - 1)
+
+        def clamped(bound: int | None, default: int) -> int:
+            return default if bound is None else max(bound + length, low) if bound < 0 else min(bound, high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        start = as_length(clamped(part.start, first))
+        return cls(start, as_length(max(ceil_div(clamped(part.stop, last) - start, step), 0)), step)
+
+
 @dataclass(frozen=True)
 class Slice(View):
     #: The places taken along each axis.
-    ranges: tuple[range, ...]
+    spans: tuple[Span, ...]
 
     def applied_to(self, layout: Layout) -> tuple[Layout, int]:
-        pairs = list(zip(self.ranges, layout.strides, strict=True))
-        strides = tuple(stride * (taken.step if len(taken) > 1 else 1) for taken, stride in pairs)
+        pairs = list(zip(self.spans, layout.strides, strict=True))
+        strides = tuple(stride * (taken.step if taken.length > 1 else 1) for taken, stride in pairs)
         offset = sum(taken.start * stride for taken, stride in pairs)
-        return layout._replace(shape=tuple(map(len, self.ranges)), strides=strides), offset
+        return layout._replace(shape=tuple(taken.length for taken in self.spans), strides=strides), offset
 
     def fold(self, *arrays: Array) -> Array:
-        return arrays[0][tuple(slice(r.start, None if r.stop < 0 else r.stop, r.step) for r in self.ranges)]
+        ahead = arrays[0][tuple(slice(span.start, None, span.step) for span in self.spans)]
+        return ahead[tuple(slice(span.length) for span in self.spans)]
 
 
 @dataclass(frozen=True)

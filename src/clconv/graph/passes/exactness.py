@@ -47,7 +47,7 @@ def is_step(node: Node) -> bool:
 def mark_exact_nodes(graph: Graph) -> None:
     """Sets `is_exact` on each node that leads to a step function, unless it comes after a sum over learned weights."""
     learned = _learned_values(graph)
-    watched, leading, learned_sums = set[Value](), set[Node](), set[Node]()
+    watched, leading, learned_sums = set(graph.watched), set[Node](), set[Node]()
     for node in reversed(graph.nodes):
         if not watched.isdisjoint(node.outputs.values()):
             if not node.is_exact and _has_learned_weights(node, learned):

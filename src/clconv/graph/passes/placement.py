@@ -14,8 +14,9 @@ from ...core.layout import FULL_ALIGNMENT, Layout, Shape, channels_last
 from ..builder import Graph
 from ..constants import Constant
 from ..ir import Node, Op, Value, order_of
+from ..lengths import known_factor
 from ..ops.elementwise import copying
-from ..ops.views import Concat, Reshape, Slice, View
+from ..ops.views import Concat, Reshape, Slice, Span, View
 
 #: The values that moves may visit: so many at first, and so many more for each move. A chain of views or of growing
 #: concatenations would otherwise be visited whole for each of its links. A move that needs more is left to a copy.
@@ -46,7 +47,7 @@ class Place(NamedTuple):
             if seen is None:
                 return None
             layout, offset = seen[0], offset + seen[1]
-        alignment = math.gcd(FULL_ALIGNMENT, offset * layout.dtype.itemsize)
+        alignment = math.gcd(FULL_ALIGNMENT, known_factor(offset) * layout.dtype.itemsize)
         return Place(self.block, layout._replace(alignment=alignment), offset)
 
 
@@ -58,7 +59,12 @@ class Placed(NamedTuple):
 
 
 def place_values(graph: Graph) -> tuple[list[Placed], list[Layout]]:
-    """The nodes to run, and the layouts of the graph's outputs."""
+    """The nodes to run, and the layouts of the graph's outputs. What the host computes joins the graph's inputs."""
+    read = [
+        *(value for node in graph.nodes for value in node.inputs.values()),
+        *(y.value for y in graph.outputs),
+    ]
+    graph.inputs |= {value: Layout.dense(value.shape, value.dtype) for value in read if value.computed}
     placer = _Placer(graph)
     for node in graph.nodes:
         placer.add(node)
@@ -129,9 +135,10 @@ class _Placer:
         parts = [self.places[value].layout for value in node.inputs.values() if not value.constant]
         self.places[result] = _dense(result, order_of(max(parts, key=lambda layout: layout.size)))
         for value in node.inputs.values():
-            ranges = [range(length) for length in result.shape]
-            ranges[axis] = range(start, start := start + value.shape[axis])
-            self._put(value, result, [Slice(tuple(ranges))], node.label)
+            spans = [Span(0, length) for length in result.shape]
+            spans[axis] = Span(start, value.shape[axis])
+            start += value.shape[axis]
+            self._put(value, result, [Slice(tuple(spans))], node.label)
 
     def place_output(self, value: Value, order: Shape | None, external: int) -> Layout:
         if order is None:

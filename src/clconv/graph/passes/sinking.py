@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...core.layout import Layout, Shape
 from ..builder import Graph
 from ..ir import Node, Value
+from ..lengths import Length
 from ..ops.elementwise import Apply, Reduce
 from ..ops.products import Product
 from ..ops.views import Reshape, Transpose, broadcast
@@ -92,7 +93,7 @@ class _Sinker:
         for axis in range(max(a for a, n in enumerate(lengths) if n > 1), len(shape)):
             lengths[axis] = shape[axis]
             layout = Layout.dense(lengths, value.dtype)
-            if layout.size > max(value.size, _SMALL):
+            if isinstance(layout.size, Length) or layout.size > max(value.size, _SMALL):
                 break
             if seen := Reshape(source).applied_to(broadcast(layout, shape)):
                 kept = [n if stride else 1 for n, stride in zip(source, seen[0].strides, strict=True)]

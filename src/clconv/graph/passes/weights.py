@@ -15,7 +15,7 @@ from ..constants import Constant
 from ..ir import Node, Value
 from ..ops.elementwise import Apply
 from ..ops.products import Convolution, Linear, Product
-from ..ops.views import Concat, Reshape, Slice, Transpose
+from ..ops.views import Concat, Reshape, Slice, Span, Transpose
 from .epilogues import CONVERSIONS, by_channel, fusable_function
 from .ranges import WeightRanges
 from .tidy import readers
@@ -173,9 +173,9 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
         x = part.inputs["input"]
         stride = tuple(window.stride for window in part.op.windows)
         if max(stride) > 1:
-            ranges = tuple(range(0, n, step) for n, step in zip(x.shape, (1, 1, *stride), strict=True))
+            spans = tuple(map(Span, [0] * x.ndim, (*x.shape[:2], *size), (1, 1, *stride)))
             nodes.append(
-                Node(Slice(ranges), {"input": x}, {"output": Value(graph, (*x.shape[:2], *size), dtype)})
+                Node(Slice(spans), {"input": x}, {"output": Value(graph, (*x.shape[:2], *size), dtype)})
             )
             x = nodes[-1].output
         parts[f"x{index}"] = x

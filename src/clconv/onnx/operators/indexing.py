@@ -1,15 +1,20 @@
 """Gathering and scattering"""
 
 import math
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
+from ...core.element_types import is_float
 from ...core.errors import ArgumentError
-from ...core.layout import Array
 from ...graph.builder import Graph
+from ...graph.builder.checks import Like
 from ...graph.ir import Value
-from .registry import Known, along, axis_of, operator
+from ...graph.lengths import Length
+from .registry import Sized, along, axis_of, operator, whole_numbers
+
+_Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 @operator("Gather")
@@ -29,73 +34,113 @@ def gather_nd(g: Graph, data: Value, indices: Value, *, batch_dims: int = 0) -> 
     batch, picked, rest = data.shape[:batch_dims], data.shape[batch_dims:end], data.shape[end:]
     if len(picked) != depth or tuple(outer[:batch_dims]) != batch:
         raise ArgumentError(f"indices of shape {indices.shape} do not suit data of shape {data.shape}")
-    row = g.constant(
-        np.arange(math.prod(batch), dtype=np.int64).reshape(batch + (1,) * (len(outer) - batch_dims))
+    row = g.reshape(g.arange(math.prod(batch)), batch + (1,) * (len(outer) - batch_dims))
+    row = _flat_index(g, row, _columns(g, indices), picked)
+    rows = math.prod(batch + picked)
+    return g.gather(
+        g.reshape(data, (rows, *rest)), g.where(g.apply("less", row, 0), rows, g.expand(row, outer)), 0
     )
-    for column, length in enumerate(picked):
-        place = g.reshape(g.slice(indices, along(len(outer), column, column + 1)), outer)
-        row = row * length + g.where(g.apply("less", place, 0), place + length, place)
-    return g.gather(g.reshape(data, (math.prod(batch + picked), *rest)), g.expand(row, outer), 0)
 
 
-def _replace(g: Graph, data: Value, places: list[Array], updates: Value) -> Value:
-    """A scatter to known places along the first axes is a gather from the data and the updates together."""
-    outer, rest = data.shape[: len(places)], data.shape[len(places) :]
-    rows = math.prod(outer)
-    wrapped = [
-        np.where(place < 0, place + length, place) for place, length in zip(places, outer, strict=True)
+def _columns(g: Graph, indices: Value) -> list[Value]:
+    """The indices along each axis, from an array whose last axis lists them."""
+    *outer, depth = indices.shape
+    return [
+        g.reshape(g.slice(indices, along(len(outer), column, column + 1)), outer) for column in range(depth)
     ]
-    if any(((place < 0) | (place >= length)).any() for place, length in zip(wrapped, outer, strict=True)):
-        raise ArgumentError(f"an index lies outside data of shape {data.shape}")
-    targets = np.ravel_multi_index(wrapped, outer).reshape(-1)
-    sources = np.arange(rows, dtype=np.int32 if rows + targets.size < 2**31 else np.int64)
-    sources[targets] = rows + np.arange(targets.size)
-    both = g.concat([g.reshape(data, (rows, *rest)), g.reshape(updates, (targets.size, *rest))], 0)
-    return g.reshape(g.gather(both, sources, 0), data.shape)
 
 
-@operator("ScatterND", limit="No `reduction`.")
+def _flat_index(g: Graph, start: Like, places: Sequence[Value], lengths: Sequence[int]) -> Value:
+    """The position in C order, or a negative number where an index lies outside its own axis.
+
+    `start` is the position among the axes before these. If an index is a constant, one that lies outside raises.
+    """
+    index, is_inside = g.constant(start, np.int64), g.constant(True)
+    for place, length in zip(places, lengths, strict=True):
+        known = place.array
+        if known is not None and known.size and not -length <= int(known.min()) <= int(known.max()) < length:
+            raise ArgumentError(f"an index lies outside an axis of length {length}")
+        place = g.cast(place, np.int64)
+        place = g.where(g.apply("less", place, 0), place + length, place)
+        fits = g.apply("and", g.apply("greater_equal", place, 0), g.apply("less", place, length))
+        index, is_inside = index * length + place, g.apply("and", is_inside, fits)
+    return g.where(is_inside, index, -1)
+
+
+def _scattered(
+    g: Graph, data: Value, axes: int, targets: Value, updates: Value, reduction: _Reduction
+) -> Value:
+    """`targets` are the flat positions of the updates among the first axes of `data`."""
+    rows, rest, count = math.prod(data.shape[:axes]), data.shape[axes:], targets.size
+    if updates.shape != (*targets.shape, *rest):
+        raise ArgumentError(
+            f"updates of shape {updates.shape} should have the shape {(*targets.shape, *rest)}"
+        )
+    table, changes = g.reshape(data, (rows, *rest)), g.reshape(updates, (count, *rest))
+    if reduction == "mean":
+        return g.reshape(_means(g, table, g.reshape(targets, [count]), changes), data.shape)
+    if targets.array is None or reduction != "none" or isinstance(rows, Length):
+        return g.reshape(g.scatter(table, g.reshape(targets, [count]), changes, reduction), data.shape)
+    # A scatter to known places is a gather from the data and the updates together.
+    sources = np.arange(rows, dtype=np.int32 if rows + count < 2**31 else np.int64)
+    sources[targets.array.reshape(-1)] = rows + np.arange(count)
+    return g.reshape(g.gather(g.concat([table, changes], 0), sources, 0), data.shape)
+
+
+def _means(g: Graph, table: Value, rows: Value, changes: Value) -> Value:
+    """Each row's own value counts as one of its terms. Integers are rounded down."""
+    dtype = table.dtype
+    wide = g.real(table) if is_float(dtype) else g.cast(table, np.uint64 if dtype.kind == "u" else np.int64)
+    totals = g.scatter(wide, rows, changes, "add")
+    counts = g.scatter(g.full(table.shape[:1], 1, np.int32), rows, g.full(rows.shape, 1, np.int32), "add")
+    counts = g.reshape(g.cast(counts, wide.dtype), (table.shape[0], *[1] * (table.ndim - 1)))
+    return g.cast((totals if is_float(dtype) else totals - g.apply("mod", totals, counts)) / counts, dtype)
+
+
+@operator("ScatterND")
 def scatter_nd(
-    g: Graph, data: Value, indices: Known, updates: Value, *, reduction: Literal["none"] = "none"
+    g: Graph, data: Value, indices: Value, updates: Value, *, reduction: _Reduction = "none"
 ) -> Value:
-    return _replace(g, data, list(np.moveaxis(indices, -1, 0)), updates)
+    *outer, depth = indices.shape
+    targets = _flat_index(g, 0, _columns(g, indices), data.shape[: int(depth)])
+    return _scattered(g, data, int(depth), g.expand(targets, outer), updates, reduction)
 
 
-@operator("Scatter", limit="No `reduction`.")
-@operator("ScatterElements", limit="No `reduction`.")
+@operator("Scatter")
+@operator("ScatterElements")
 def scatter_elements(
-    g: Graph,
-    data: Value,
-    indices: Known,
-    updates: Value,
-    *,
-    axis: int = 0,
-    reduction: Literal["none"] = "none",
+    g: Graph, data: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: _Reduction = "none"
 ) -> Value:
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis_of(axis, data.ndim)] = indices
-    return _replace(g, data, places, updates)
+    axis = axis_of(axis, data.ndim)
+    others = [other for other in range(data.ndim) if other != axis]
+    if indices.ndim != data.ndim or any(indices.shape[other] > data.shape[other] for other in others):
+        raise ArgumentError(f"indices of shape {indices.shape} do not suit data of shape {data.shape}")
+    place = _flat_index(g, 0, [indices], [data.shape[axis]])
+    targets = place * math.prod(data.shape[axis + 1 :])
+    for other in others:
+        targets += _counting(g, indices.shape[other], data.ndim - other) * math.prod(data.shape[other + 1 :])
+    return _scattered(g, data, data.ndim, g.where(g.apply("less", place, 0), -1, targets), updates, reduction)
 
 
-@operator("NonZero")
-def non_zero(g: Graph, x: Known) -> Value:
-    return g.constant(np.argwhere(x).T.astype(np.int64))
+def _counting(g: Graph, length: int, rank: int) -> Value:
+    """0, 1, 2 and so on, along the first of `rank` axes."""
+    return g.reshape(g.arange(length), (length, *[1] * (rank - 1)))
 
 
 @operator("OneHot")
-def one_hot(g: Graph, indices: Value, depth: Known, values: Value, *, axis: int = -1) -> Value:
-    axis, count = axis_of(axis, indices.ndim + 1), int(depth.item())
+def one_hot(g: Graph, indices: Value, depth: Sized, values: Value, *, axis: int = -1) -> Value:
+    axis, (count,) = axis_of(axis, indices.ndim + 1), whole_numbers(depth)
     shape = g.full((*indices.shape[:axis], count, *indices.shape[axis:]), 0, values.dtype).shape
     place = g.reshape(g.cast(indices, np.int64), (*shape[:axis], 1, *shape[axis + 1 :]))
-    classes = np.arange(count, dtype=np.int64).reshape(-1, *[1] * (indices.ndim - axis))
+    classes = _counting(g, count, indices.ndim - axis + 1)
     is_hot = g.apply("equal", g.where(g.apply("less", place, 0), place + count, place), classes)
     return g.where(is_hot, g.gather(values, 1, 0), g.gather(values, 0, 0))
 
 
 @operator("Trilu")
 def triangle(g: Graph, input: Value, k: Value | None = None, *, upper: int = 1) -> Value:
-    rows, columns = (np.arange(length, dtype=np.int64) for length in input.shape[-2:])
-    diagonal = g.apply("sub", columns, rows[:, None])
+    rows, columns = input.shape[-2:]
+    diagonal = g.arange(columns) - _counting(g, rows, 2)
     return g.where(
         g.apply("greater_equal" if upper else "less_equal", diagonal, 0 if k is None else k), input, 0
     )

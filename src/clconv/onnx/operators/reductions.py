@@ -9,7 +9,7 @@ import numpy as np
 from ...core.element_types import FLOAT32, accumulator_type, is_float
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from .registry import Known, axes_of, axis_of, operator
+from .registry import Known, Sized, axes_of, axis_of, operator, whole_numbers
 
 _Reduction: TypeAlias = Callable[[Graph, Value, list[int]], Value]
 
@@ -120,7 +120,7 @@ def _log_softmax(g: Graph, x: Value, axis: int) -> Value:
 
 
 def _hardmax(g: Graph, x: Value, axis: int) -> Value:
-    places = np.arange(x.shape[axis], dtype=np.int64).reshape(-1, *[1] * (x.ndim - axis - 1))
+    places = g.reshape(g.arange(x.shape[axis]), (x.shape[axis], *[1] * (x.ndim - axis - 1)))
     return g.cast(g.apply("equal", g.arg_reduce("max", x, axis), places), x.dtype)
 
 
@@ -139,5 +139,6 @@ def cumulative_sum(g: Graph, x: Value, axis: Known, *, exclusive: int = 0, rever
 
 
 @operator("TopK", ignored=("sorted",))
-def top_k(g: Graph, x: Value, k: Known, *, axis: int = -1, largest: int = 1) -> list[Value]:
-    return list(g.top_k(x, int(k.item()), axis, largest=bool(largest)))
+def top_k(g: Graph, x: Value, k: Sized, *, axis: int = -1, largest: int = 1) -> list[Value]:
+    (count,) = whole_numbers(k)
+    return list(g.top_k(x, count, axis, largest=bool(largest)))

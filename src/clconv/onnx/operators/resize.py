@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from ...core.errors import ArgumentError
 from ...core.layout import Array
 from ...graph.builder import Graph
 from ...graph.ir import Value
+from ...graph.lengths import Length, as_length
+from ...graph.ops.kinds import LazyTaps
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from . import integer_resize
-from .registry import Known, axes_of, operator, whole_numbers
+from .registry import Known, Sized, axes_of, operator, whole_numbers
 
 _Transform: TypeAlias = Literal[
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
@@ -31,9 +33,39 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }  # fmt: skip
 
 
+class _Method(NamedTuple):
+    """How a Resize makes the table for an axis."""
+
+    transform: _Transform
+    #: For the nearest neighbour, one of `_ROUNDINGS`, or "" for the rule of opset 10. None interpolates.
+    rounding: str | None
+    cubic: float | None
+    antialias: bool
+    excludes_outside: bool
+
+
+class _Axis(NamedTuple):
+    length: int
+    outputs: int
+    #: None for the quotient of the two lengths.
+    given_scale: float | None
+    #: The region of interest, from 0 to 1.
+    start: float
+    end: float
+
+    @property
+    def scale(self) -> np.float32:
+        if self.given_scale is None:
+            return np.float32(self.outputs) / np.float32(self.length) if self.length else np.float32(1)
+        return np.float32(self.given_scale)
+
+    def positions(self, transform: _Transform) -> Array:
+        return _positions(transform, self.length, self.outputs, self.scale, self.start, self.end)
+
+
 @operator("Resize")
 def resize(
-    g: Graph, x: Value, roi: Known | None = None, scales: Known | None = None, sizes: Known | None = None, *,
+    g: Graph, x: Value, roi: Known | None = None, scales: Known | None = None, sizes: Sized | None = None, *,
     mode: Literal["nearest", "linear", "cubic"] = "nearest", coordinate_transformation_mode: _Transform = "half_pixel",
     nearest_mode: _Rounding = "round_prefer_floor", cubic_coeff_a: float = -0.75, exclude_outside: int = 0,
     extrapolation_value: float = 0.0, antialias: int = 0, axes: list[int] | None = None,
@@ -52,32 +84,32 @@ def resize(
     ):
         return x
 
-    places, taps, outside = {}, {}, []
-    for axis, (outputs, scale), (start, end) in zip(chosen, targets, bounds, strict=True):
-        length = x.shape[axis]
-        if scale == 1 and (start, end) == (0, 1):
-            continue
-        places[axis] = positions = _positions(transform, length, outputs, scale, start, end)
-        if mode == "nearest":
-            rounding = nearest_mode if opset >= 11 else "ceil" if scale < 1 else "floor"
-            taps[axis] = tables.picking(np.clip(_ROUNDINGS[rounding](positions), 0, length - 1))
-        else:
-            stretch = max(1 / float(scale), 1) if antialias else 1
-            cubic = cubic_coeff_a if mode == "cubic" else None
-            taps[axis] = _interpolation(positions, length, cubic, stretch, bool(exclude_outside))
-        if crops:
-            outside.append(
-                ((positions < 0) | (positions > length - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
-            )
-    if is_float(x.dtype) or mode == "nearest" or not taps:
-        result = g.resample(x, taps)
+    rounding = None if mode != "nearest" else nearest_mode if opset >= 11 else ""
+    cubic = cubic_coeff_a if mode == "cubic" else None
+    method = _Method(transform, rounding, cubic, bool(antialias), bool(exclude_outside))
+    is_lazy = is_float(x.dtype) or mode == "nearest"
+    plain = as_length if is_lazy and not crops else int  # the other ways make their tables at once
+    resized = {
+        axis: _Axis(plain(x.shape[axis]), plain(outputs), scale, start, end)
+        for axis, (outputs, scale), (start, end) in zip(chosen, targets, bounds, strict=True)
+        if (start, end) != (0, 1) or (outputs != x.shape[axis] if scale is None else scale != 1)
+    }
+    taps = {
+        axis: LazyTaps(way.outputs, mode != "nearest", _table, (method, way)) for axis, way in resized.items()
+    }
+    if is_lazy or not taps:
+        result = g.resample_lazily(x, taps)
     elif x.dtype not in integer_resize.ONNXRUNTIME_TYPES:
-        result = integer_resize.rounded(g, x, taps)
+        result = integer_resize.rounded(g, x, {axis: table.made() for axis, table in taps.items()})
     elif mode == "linear" and not antialias:
-        result = integer_resize.truncated_linear(g, x, places)
+        result = integer_resize.truncated_linear(
+            g, x, {axis: way.positions(transform) for axis, way in resized.items()}
+        )
     else:
-        result = integer_resize.rounded_by_axis(g, x, taps)
-    for mask in outside:
+        result = integer_resize.rounded_by_axis(g, x, {axis: table.made() for axis, table in taps.items()})
+    for axis, way in resized.items() if crops else ():
+        positions = way.positions(transform)
+        mask = ((positions < 0) | (positions > way.length - 1)).reshape(-1, *[1] * (x.ndim - axis - 1))
         result = g.where(mask, g.constant(np.float32(extrapolation_value), x.dtype), result)
     return result
 
@@ -90,24 +122,48 @@ def upsample(
 
 
 def _targets(
-    lengths: list[int], scales: Array | None, sizes: Array | None, policy: _Policy
-) -> list[tuple[int, np.float32]]:
-    """The length and the scale of each axis."""
-    given = sizes if sizes is not None and sizes.size else scales
-    if given is None or given.shape != (len(lengths),) or not (given > 0).all():
+    lengths: list[int], scales: Array | None, sizes: Value | None, policy: _Policy
+) -> list[tuple[int, float | None]]:
+    """The length of each axis, and its scale unless that is the quotient of the lengths."""
+    wanted = whole_numbers(sizes) if sizes is not None and sizes.size else None
+    given = wanted or ([] if scales is None else scales.astype(np.float32).reshape(-1).tolist())
+    # An empty axis may stay so, as a batch of no boxes does.
+    if len(given) != len(lengths) or not all(
+        x > 0 or x == n == 0 for x, n in zip(given, lengths, strict=True)
+    ):
         raise ArgumentError(f"it needs a positive scale or size for each of {len(lengths)} axes, not {given}")
-    before = np.array(lengths, np.float32)
-    if given is not sizes:
-        factors = given.astype(np.float32)
-        after = np.floor(before * factors)
+    targets: list[tuple[int, float | None]]
+    if wanted is None:
+        targets = [(_scaled(length, scale), scale) for length, scale in zip(lengths, given, strict=True)]
+    elif policy == "stretch":
+        targets = [(size, None) for size in wanted]
     else:
-        factors, after = np.where(before > 0, given.astype(np.float32) / np.maximum(before, 1), 1), given
-        if policy != "stretch":
-            factors[:] = factors.min() if policy == "not_larger" else factors.max()
-            after = np.floor(before * factors + 0.5)
-    if not after.max(initial=0) <= tables.LONGEST:
-        raise ArgumentError(f"cannot resize {lengths} to {after.tolist()}; the limit is {tables.LONGEST:,}")
-    return list(zip(whole_numbers(after), factors, strict=True))
+        before = np.array(lengths, np.float32)
+        factors = np.where(before > 0, np.array(wanted, np.float32) / np.maximum(before, 1), 1)
+        factor = factors.min() if policy == "not_larger" else factors.max()
+        targets = [(size, float(factor)) for size in whole_numbers(np.floor(before * factor + 0.5))]
+    if any(size > tables.LONGEST for size, _ in targets):
+        after = [size for size, _ in targets]
+        raise ArgumentError(f"cannot resize {lengths} to {after}; the limit is {tables.LONGEST:,}")
+    return targets
+
+
+def _scaled(length: int, scale: float) -> int:
+    """In float32, as in onnxruntime. That is exact for a whole scale, while the product is small."""
+    if scale.is_integer() and length * int(scale) <= 2**24:
+        return length * int(scale)
+    if isinstance(length, Length):
+        return length.symbols.opaque(_scaled, length, scale)
+    return int(min(float(np.float32(length) * np.float32(scale)), 2.0**62))
+
+
+def _table(method: _Method, axis: _Axis) -> Taps:
+    positions, scale = axis.positions(method.transform), axis.scale
+    if method.rounding is None:
+        stretch = max(1 / float(scale), 1) if method.antialias else 1
+        return _interpolation(positions, axis.length, method.cubic, stretch, method.excludes_outside)
+    rounding = method.rounding or ("ceil" if scale < 1 else "floor")
+    return tables.picking(np.clip(_ROUNDINGS[rounding](positions), 0, axis.length - 1))
 
 
 def _positions(
@@ -160,7 +216,7 @@ def _interpolation(
 
 @operator("Pad")
 def pad(
-    g: Graph, data: Value, pads: Known, value: Known | None = None, axes: Known | None = None,
+    g: Graph, data: Value, pads: Sized, value: Known | None = None, axes: Known | None = None,
     *, mode: PadMode = "constant",
 ) -> Value:  # fmt: skip
     chosen = list(range(data.ndim)) if axes is None else axes_of(axes, data.ndim)

@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from ...core.errors import ArgumentError
-from ...core.layout import Array, ceil_div
-from ...graph.builder import Graph
+from ...core.layout import Array, DType, ceil_div
+from ...graph.builder import Graph, varying
 from ...graph.ir import Value
+from ...graph.lengths import resolver
 from ...ops.indexing.tables import LONGEST
 from ..files import TYPES
 from .pointwise import unknown_type
-from .registry import Known, along, axes_of, axis_of, operator, whole_numbers
+from .registry import Known, Sized, along, axes_of, axis_of, operator, whole_numbers
 
 #: These read only the shapes and types of their inputs from this position on.
 SHAPE_READERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0, "CastLike": 1}
@@ -30,38 +31,63 @@ def identity(g: Graph, input: Value) -> Value:
 
 @operator("Shape")
 def shape_of(g: Graph, data: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return g.constant(np.array(data.shape[start:end], np.int64))
+    return g.constant(np.array(data.shape[start:end], object))
 
 
 @operator("Size")
 def size_of(g: Graph, data: Value) -> Value:
-    return g.constant(np.int64(data.size))
+    return g.constant(data.size, np.int64)
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(g: Graph, shape: Known, *, value: Array | None = None) -> Value:
+def constant_of_shape(g: Graph, shape: Sized, *, value: Array | None = None) -> Value:
     number = np.zeros((), np.float32) if value is None else value
     return g.full(whole_numbers(shape), number.item(), number.dtype)
 
 
 @operator("Range", ignored=("stash_type",))
-def range_of(g: Graph, start: Known, limit: Known, delta: Known) -> Value:
-    first, end, step = start.item(), limit.item(), delta.item()
-    count = max(math.ceil((end - first) / step), 0) if step else math.inf
+def range_of(g: Graph, start: Sized, limit: Sized, delta: Sized) -> Value:
+    terms = first, end, step = [_number(term) for term in (start, limit, delta)]
+    if not step:
+        raise ArgumentError(f"the range from {first} to {end} by 0 has no end")
+    symbols = g.symbols if resolver(terms) else None
+    if float not in map(type, terms):
+        count = max(ceil_div(end - first, step), 0)
+    else:
+        count = symbols.opaque(_steps, *terms) if symbols else _steps(*terms)
     if count > LONGEST:
         raise ArgumentError(f"the range from {first} to {end} by {step} has over {LONGEST:,} elements")
-    return g.constant((first + np.arange(count) * step).astype(start.dtype))
+    if symbols:
+        return g.computed(_progression, (first, step, count, start.dtype), [count], start.dtype)
+    return g.constant(_progression(first, step, count, start.dtype))
+
+
+def _steps(first: float, end: float, step: float) -> int:
+    return max(math.ceil((end - first) / step), 0)
+
+
+def _number(value: Value) -> Any:
+    """Its single element: an int or a `Length` if it is whole, and otherwise a float."""
+    if value.dtype.kind == "i" or value.lengths is not None:
+        (number,) = whole_numbers(value)
+        return number
+    real = float(varying.pinned(value).item())
+    return int(real) if real.is_integer() and abs(real) < 2**53 else real
+
+
+def _progression(first: float, step: float, count: int, dtype: DType) -> Array:
+    return (first + np.arange(count) * step).astype(dtype)
 
 
 @operator("EyeLike", objection=unknown_type)
 def eye_like(g: Graph, input: Value, *, dtype: int = 0, k: int = 0) -> Value:
     rows, columns = input.shape
-    is_diagonal = g.apply("equal", np.arange(rows)[:, None] + k, np.arange(columns))
+    is_diagonal = g.apply("equal", g.reshape(g.arange(rows), (rows, 1)) + k, g.arange(columns))
     return g.cast(is_diagonal, TYPES.get(dtype, input.dtype))
 
 
 @operator("Reshape")
-def reshape(g: Graph, data: Value, shape: Known, *, allowzero: int = 0) -> Value:
+def reshape(g: Graph, data: Value, shape: Sized, *, allowzero: int = 0) -> Value:
     lengths = whole_numbers(shape)
     return g.reshape(data, [n if n or allowzero else data.shape[axis] for axis, n in enumerate(lengths)])
 
@@ -95,14 +121,14 @@ def transpose(g: Graph, data: Value, *, perm: list[int] | None = None) -> Value:
 
 
 @operator("Expand")
-def expand(g: Graph, input: Value, shape: Known) -> Value:
+def expand(g: Graph, input: Value, shape: Sized) -> Value:
     return g.expand(input, whole_numbers(shape))
 
 
 @operator("Tile")
-def tile(g: Graph, input: Value, repeats: Known) -> Value:
+def tile(g: Graph, input: Value, repeats: Sized) -> Value:
     if repeats.size != input.ndim:
-        raise ArgumentError(f"repeats {repeats.tolist()} do not suit an input of shape {input.shape}")
+        raise ArgumentError(f"repeats {whole_numbers(repeats)} do not suit an input of shape {input.shape}")
     pairs = list(zip(whole_numbers(repeats), input.shape, strict=True))
     spaced = g.reshape(input, [n for length in input.shape for n in (1, length)])
     return g.reshape(g.expand(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
@@ -115,7 +141,7 @@ def concat(g: Graph, *inputs: Value, axis: int) -> Value:
 
 @operator("Slice")
 def strided_slice(
-    g: Graph, data: Value, starts: Known, ends: Known, axes: Known | None = None, steps: Known | None = None
+    g: Graph, data: Value, starts: Sized, ends: Sized, axes: Known | None = None, steps: Known | None = None
 ) -> Value:
     chosen = axes_of(list(range(starts.size)) if axes is None else axes, data.ndim)
     strides = [1] * starts.size if steps is None else whole_numbers(steps)
@@ -129,14 +155,14 @@ def strided_slice(
 
 
 def _pieces(g: Graph, x: Value, axis: int, lengths: list[int]) -> list[Value]:
-    if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
+    if sum(lengths) != x.shape[axis] or any(length < 0 for length in lengths):
         raise ArgumentError(f"cannot split axis {axis} of the shape {x.shape} into {lengths}")
     edges = itertools.accumulate(lengths, initial=0)
     return [g.slice(x, along(axis, start, stop)) for start, stop in itertools.pairwise(edges)]
 
 
 @operator("Split", ignored=("num_outputs",))
-def split(g: Graph, input: Value, split: Known | None = None, *, axis: int = 0, outputs: int) -> list[Value]:
+def split(g: Graph, input: Value, split: Sized | None = None, *, axis: int = 0, outputs: int) -> list[Value]:
     axis = axis_of(axis, input.ndim)
     if split is not None and split.size:
         return _pieces(g, input, axis, whole_numbers(split))
@@ -163,7 +189,16 @@ def space_to_depth(g: Graph, input: Value, *, blocksize: int, mode: Literal["DCR
     return g.reshape(g.transpose(blocks, order), (n, c * b * b, h // b, w // b))
 
 
-# A sequence is a tuple while the graph is built, and leaves no trace in it.
+# A sequence is a tuple while the graph is built, and leaves no trace in it. One that crosses a cut stays with the
+# host, where `control_flow.py` works on it.
+
+SEQUENCE_MAKERS = "SequenceConstruct", "SequenceEmpty", "SplitToSequence", "SequenceInsert", "SequenceErase"
+
+
+def sequence_place(position: int, count: int, *, may_be_end: bool = False) -> int:
+    if not -count <= position < count + may_be_end:
+        raise ArgumentError(f"a sequence of {count} tensors has no position {position}")
+    return position + count * (position < 0)
 
 
 @operator("SequenceConstruct")
@@ -194,15 +229,25 @@ def split_to_sequence(
 
 @operator("SequenceAt")
 def sequence_at(g: Graph, sequence: tuple[Value, ...], position: Known) -> Value:
-    return sequence[int(position.item())]
+    return sequence[sequence_place(int(position.item()), len(sequence))]
 
 
 @operator("SequenceInsert")
 def sequence_insert(
     g: Graph, sequence: tuple[Value, ...], tensor: Value, position: Known | None = None
 ) -> tuple[Value, ...]:
-    place = len(sequence) if position is None else int(position.item())
+    place = (
+        len(sequence)
+        if position is None
+        else sequence_place(int(position.item()), len(sequence), may_be_end=True)
+    )
     return *sequence[:place], tensor, *sequence[place:]
+
+
+@operator("SequenceErase")
+def sequence_erase(g: Graph, sequence: tuple[Value, ...], position: Known | None = None) -> tuple[Value, ...]:
+    place = sequence_place(-1 if position is None else int(position.item()), len(sequence))
+    return sequence[:place] + sequence[place + 1 :]
 
 
 @operator("SequenceLength")

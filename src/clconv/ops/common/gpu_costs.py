@@ -80,6 +80,9 @@ class GpuAlgorithm(Modelled[P, T]):
     def candidates(self, problem: P, device: Capabilities) -> list[Candidate[T]]:
         return self.estimates(problem, device, self.settings(problem, device))
 
+    def allows(self, problem: P, device: Capabilities, parameters: T) -> bool:
+        return parameters in self.settings(problem, device)
+
     def clocks(self, counts: Any, coefficients: Coefficients, device: Capabilities) -> Any:
         tiles_per_core = -(-counts.tiles // device.cores)
         bytes_per_clock = device.memory_rate / device.clock_hz

@@ -1,1 +1,1 @@
-"""Kernels that pick elements: resampling by tables, gathering, and the top k."""
+"""Kernels that pick elements: resampling by tables, gathering, scattering, prefix sums and sorting."""

@@ -3,7 +3,8 @@
 // run's own offset. A work-item owns one element: it finds its rank, by counting or by binary search, and writes its
 // index there. The last launch, whose run is the whole row, writes to the output.
 //
-// Expects data_t, key_t, KEY(p), which loads an element as a key_t, LARGEST and FIRST_RUN.
+// Expects data_t, key_t, KEY(p), which loads an element as a key_t, LARGEST and FIRST_RUN. With COLUMNS above 1 there
+// is one row, whose elements are that many keys each, and are compared lexicographically.
 
 #define PARAMETERS                                                                                        \
     const global data_t *x, long x_offset, global long *y, long y_offset, const global int *lists,        \
@@ -11,7 +12,10 @@
 
 // A NaN is the largest, and of equals the earlier comes first.
 inline bool precedes(const global data_t *row, int i, int j) {
-    const key_t a = KEY(row + (LARGEST ? i : j)), b = KEY(row + (LARGEST ? j : i));
+    const global data_t *one = row + (long)(LARGEST ? i : j) * COLUMNS, *other = row + (long)(LARGEST ? j : i) * COLUMNS;
+    key_t a = KEY(one), b = KEY(other);
+    for (int column = 1; column < COLUMNS && (a == b || (a != a && b != b)); column++)
+        a = KEY(one + column), b = KEY(other + column);
     return a == b || (a != a && b != b) ? i < j : a > b || a != a;
 }
 

@@ -45,6 +45,9 @@ class Batched(Algorithm[MatmulProblem, Block]):
             doublings = sum(abs(math.log2(ours / usual)) for ours, usual in zip(block, default, strict=True))
             yield Candidate(block, seconds * (1 + doublings / 4))
 
+    def allows(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> bool:
+        return parameters in _blocks(device)
+
     def recipe(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> Recipe:
         right, output = problem.right, problem.output
         is_cpu, (*leading, rows, columns) = device.kind == "cpu", output.shape

@@ -50,6 +50,9 @@ class Repacking(Wrapper[ConvProblem]):
                 packing = packing_seconds(self.inner.recipe(problem, device, parameters), device)
             yield Candidate(parameters, seconds + packing)
 
+    def allows(self, problem: ConvProblem, device: Capabilities, parameters: Any) -> bool:
+        return self.inner.allows(problem, device, parameters)
+
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Any) -> Recipe:
         return repacking(self.inner.recipe(problem, device, parameters))
 

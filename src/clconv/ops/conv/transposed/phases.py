@@ -55,7 +55,7 @@ class Phase(NamedTuple):
 class Phased(Wrapper[TransposedProblem]):
     """The inner algorithm runs the largest phase. Each other phase gets the cost model's pick.
 
-    If it `is_uniform`, the other phases too get that algorithm and its parameters, wherever those are a candidate.
+    If it `is_uniform`, the other phases too get that algorithm and its parameters, wherever it allows them.
     """
 
     def __init__(self, inner: Algorithm[ConvProblem, Any], *, is_uniform: bool = False) -> None:
@@ -78,19 +78,25 @@ class Phased(Wrapper[TransposedProblem]):
         ):
             yield Candidate(parameters, others + seconds * max(counts[largest], 1))
 
+    def allows(self, problem: TransposedProblem, device: Capabilities, parameters: Any) -> bool:
+        return self.inner.allows(_largest(problem), device, parameters)
+
     def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Any) -> Recipe:
-        largest, recipes = _largest(problem), list(_filling(problem, device))
-        for conv, shifts in phases(problem):
-            algorithm, setting = with_packing(self.inner, problem.weights_change), parameters
-            if conv != largest:
-                options = ranked(conv, device, problem.weights_change)
-                if self._is_uniform:
-                    options = sorted(
-                        options, key=lambda o: (o[0].name != self.name, o[1].parameters != parameters)
-                    )
-                algorithm, (setting, _) = options[0]
-            recipes.append(on_views(algorithm.recipe(conv, device, setting), shifts))
-        return in_sequence(recipes)
+        largest, own = _largest(problem), with_packing(self.inner, problem.weights_change)
+
+        def recipe_for(conv: ConvProblem) -> Recipe:
+            is_allowed = self._is_uniform and not refusal_of(own, conv, device)
+            if conv == largest or (is_allowed and own.allows(conv, device, parameters)):
+                return own.recipe(conv, device, parameters)
+            options = ranked(conv, device, problem.weights_change)
+            if self._is_uniform:
+                options = sorted(options, key=lambda option: option[0].name != self.name)
+            algorithm, (setting, _) = options[0]
+            return algorithm.recipe(conv, device, setting)
+
+        recipes = {conv: recipe_for(conv) for conv in {phase.problem for phase in phases(problem)}}
+        parts = (on_views(recipes[conv], shifts) for conv, shifts in phases(problem))
+        return in_sequence([*_filling(problem, device), *parts])
 
     def for_fallback(self) -> "Phased":
         return Phased(self.inner, is_uniform=True)

@@ -43,6 +43,9 @@ class CpuDepthwise(CpuAlgorithm[Strip]):
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Strip]]:
         return self.shortlist(problem, device, _strips(problem, device), 6)
 
+    def allows(self, problem: ConvProblem, device: Capabilities, parameters: Strip) -> bool:
+        return parameters in _strips(problem, device)
+
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Strip) -> "Schedule":
         return Schedule(problem, device, parameters)
 

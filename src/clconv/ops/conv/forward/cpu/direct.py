@@ -51,6 +51,9 @@ class Direct(CpuAlgorithm[Blocking]):
     def candidates(self, problem: ConvProblem, device: Capabilities) -> list[Candidate[Blocking]]:
         return self.shortlist(problem, device, _blockings(problem, device), 4)
 
+    def allows(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> bool:
+        return parameters in _blockings(problem, device)
+
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> "Schedule":
         return Schedule(_flattened(problem), device, parameters)
 

@@ -69,6 +69,9 @@ class _Transformed(CpuAlgorithm[AnyTiles]):
             for one in self.shortlist(problem, device, (c.parameters for c in some), 6)
         ]
 
+    def allows(self, problem: ConvProblem, device: Capabilities, parameters: AnyTiles) -> bool:
+        return any(tiling.size[-problem.rank :] == parameters[:-1] for tiling in _accurate(problem))
+
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: AnyTiles) -> "Schedule":
         return Schedule(problem, device, parameters)
 

@@ -1,0 +1,356 @@
+"""Symbolic lengths, with which a graph is built once for many sizes.
+
+A `Length` stands in for an int in a shape. It is a polynomial in the graph's symbols, and has a *hint*: its value at
+the size for which the graph is being built. A comparison is answered by the hints and leaves a *guard*, a condition
+that another size must meet for the graph to hold there too. Code that needs a plain int, such as `range(length)`, gets
+the hint and *pins* the length to it. So code that knows nothing of symbols stays right, and only makes the graph serve
+fewer sizes. PyTorch's `SymInt` works in the same way.
+"""
+
+import dataclasses
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+
+#: The indices of a product's factors among `Symbols.atoms`, from the highest down.
+_Monomial: TypeAlias = tuple[int, ...]
+_Polynomial: TypeAlias = dict[_Monomial, int]
+#: Gives something with plain ints in the place of its lengths.
+Resolver: TypeAlias = Callable[["Sizes"], Any]
+
+_WHOLE = int | np.integer
+
+
+class Computed:
+    """A value that the host works out for each size, as `function(*arguments)`.
+
+    The arguments may hold lengths and other such values, in tuples and dataclasses too.
+    """
+
+    __slots__ = ("_arguments", "_function", "_resolve", "depth")
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._function, self._arguments, self._resolve = function, arguments, resolver(arguments)
+        #: The longest chain of such values that leads to it. They are evaluated by recursion.
+        self.depth: int = 1 + max((a.depth for a in arguments if isinstance(a, Computed)), default=0)
+
+    @property
+    def varies(self) -> bool:
+        return self._resolve is not None
+
+    def evaluate(self, sizes: "Sizes") -> Any:
+        return self._function(*(self._resolve(sizes) if self._resolve else self._arguments))
+
+
+class Sizes(dict[Any, Any]):
+    """A value for each symbol. Indexing it by a `Length` or a `Computed` evaluates that, once."""
+
+    def __init__(self, symbols: Sequence[int]) -> None:
+        super().__init__()
+        self.symbols = symbols
+
+    def __missing__(self, key: "Length | Computed") -> Any:
+        self[key] = value = key.evaluate(self)
+        return value
+
+
+@dataclasses.dataclass
+class _Guard:
+    """The values that a polynomial may take."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    excluded: set[int] = dataclasses.field(default_factory=set)
+
+
+class Symbols:
+    """The symbols of one graph, and the guards that building it has left."""
+
+    def __init__(self, hints: Sequence[int]) -> None:
+        self.hints = Sizes(hints)
+        #: The factors of polynomials: first the symbols, by index, and then whatever is no polynomial in those.
+        self.atoms: list[int | Computed] = list(range(len(hints)))
+        self.guards: dict[Length, _Guard] = {}
+        self._lengths: dict[Hashable, Length] = {}
+        self._opaque: dict[Hashable, int] = {}
+        self._is_lenient = self._is_closed = False
+        self.lengths: list[int] = [self.polynomial({(index,): 1}) for index in range(len(hints))]
+
+    def at(self, values: Sequence[int]) -> Sizes | None:
+        """The sizes with these values for the symbols, or None if the graph does not hold for them."""
+        sizes = Sizes(values)
+        for length, guard in self.guards.items():
+            if not guard.low <= (value := sizes[length]) <= guard.high or value in guard.excluded:
+                return None
+        return sizes
+
+    def opaque(self, function: Callable[..., int], *arguments: Hashable) -> int:
+        """The length `function(*arguments)`, of which nothing more is known."""
+        key = function, *arguments
+        if key not in self._opaque:
+            self.atoms.append(Computed(function, *arguments))
+            self._opaque[key] = self.polynomial({(len(self.atoms) - 1,): 1})
+        return self._opaque[key]
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        """Only equalities that hold leave guards, and afterwards the lengths cannot be compared any more.
+
+        That suits the passes. They rely on lengths being equal, but compare sizes only to pick the faster of two
+        correct ways. Lengths of 0 and 1, which they treat apart, are never symbolic in a shape.
+        """
+        self._is_lenient = True
+        try:
+            yield
+        finally:
+            self._is_closed = True
+
+    def polynomial(self, terms: _Polynomial) -> Any:
+        """An int if it is constant. Equal polynomials are one object."""
+        terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        if not any(terms):
+            return terms.get((), 0)
+        key = frozenset(terms.items())
+        if key not in self._lengths:
+            self._lengths[key] = Length(self, terms)
+        return self._lengths[key]
+
+    def require(self, length: "Length", low: float, high: float) -> None:
+        if not self._is_lenient or low == high:
+            guard, shift = self._guard(length)
+            guard.low, guard.high = max(guard.low, low - shift), min(guard.high, high - shift)
+
+    def exclude(self, length: "Length", value: int) -> None:
+        if not self._is_lenient:
+            guard, shift = self._guard(length)
+            guard.excluded.add(value - shift)
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise TypeError("a symbolic length was used after its graph had been compiled")
+
+    def _guard(self, length: "Length") -> tuple[_Guard, int]:
+        """Polynomials that differ by a constant share a guard. Also gives that constant."""
+        return self.guards.setdefault(self.polynomial(length.terms | {(): 0}), _Guard()), length.terms.get(
+            (), 0
+        )
+
+
+def _arithmetic(
+    plain: Callable[[Any, Any], Any], symbolic: Callable[..., Any] | None = None
+) -> tuple[Any, Any]:
+    """An operator of `Length`, and its reflection. With anything but whole numbers it pins the length."""
+
+    def apply(symbols: Symbols, x: Any, y: Any) -> Any:
+        if symbolic and isinstance(x, Length | _WHOLE) and isinstance(y, Length | _WHOLE):
+            return symbolic(symbols, _terms(x), _terms(y))
+        if all(isinstance(z, Length | int | float | np.generic | np.ndarray) for z in (x, y)):
+            return plain(*(int(z) if isinstance(z, Length) else z for z in (x, y)))
+        return NotImplemented
+
+    return lambda x, y: apply(x.symbols, x, y), lambda y, x: apply(y.symbols, x, y)
+
+
+def _terms(x: Any) -> _Polynomial:
+    return x.terms if isinstance(x, Length) else {(): int(x)}
+
+
+def _sum(x: _Polynomial, y: _Polynomial, sign: int = 1) -> _Polynomial:
+    return x | {monomial: x.get(monomial, 0) + sign * factor for monomial, factor in y.items()}
+
+
+def _product(x: _Polynomial, y: _Polynomial) -> _Polynomial:
+    terms: _Polynomial = defaultdict(int)
+    for left, a in x.items():
+        for right, b in y.items():
+            terms[tuple(sorted(left + right, reverse=True))] += a * b
+    return terms
+
+
+def _quotient(symbols: Symbols, x: _Polynomial, y: _Polynomial) -> Any:
+    """Floor division: the long division of polynomials, and an opaque length for what it leaves."""
+    leading, whole, left = max(y), dict[_Monomial, int](), dict[_Monomial, int]()
+    while x := {monomial: factor for monomial, factor in x.items() if factor}:
+        top = max(x)
+        others = list(top)
+        for atom in leading:
+            if atom in others:
+                others.remove(atom)
+        if len(others) + len(leading) != len(top) or x[top] % y[leading]:
+            left[top] = x.pop(top)
+            continue
+        whole[tuple(others)] = x[top] // y[leading]
+        x = _sum(x, _product(y, {tuple(others): whole[tuple(others)]}), -1)
+    rest, divisor = symbols.polynomial(left), symbols.polynomial(y)
+    if not left:
+        return symbols.polynomial(whole)
+    is_plain = isinstance(rest, int) and isinstance(divisor, int)
+    last = rest // divisor if is_plain else symbols.opaque(operator.floordiv, rest, divisor)
+    return symbols.polynomial(whole) + last
+
+
+def _remainder(symbols: Symbols, x: _Polynomial, y: _Polynomial) -> Any:
+    return symbols.polynomial(_sum(x, _product(y, _terms(_quotient(symbols, x, y))), -1))
+
+
+def _ordering(plain: Callable[[Any, Any], bool]) -> Callable[["Length", Any], bool]:
+    #: It holds for differences up to this one, or else for those beyond.
+    edge = -1 if plain(-1, 0) != plain(0, 0) else 0
+
+    def compare(self: "Length", other: Any) -> bool:
+        if not isinstance(other, Length | _WHOLE):
+            return plain(self.hint if other in (math.inf, -math.inf) else int(self), other)
+        difference = self - other
+        if not isinstance(difference, Length):
+            return plain(difference, 0)
+        bounds = (-math.inf, edge) if difference.hint <= edge else (edge + 1, math.inf)
+        self.symbols.require(difference, *bounds)
+        return plain(difference.hint, 0)
+
+    return compare
+
+
+class Length:
+    """A whole number that depends on symbols. It is annotated as an int, since it stands in for one.
+
+    It hashes by identity, so a set or a dict takes two lengths as equal only if they are so at every size.
+    """
+
+    __slots__ = ("symbols", "terms")
+    __array_ufunc__ = None  # so that `np.int64(2) * length` comes here
+    __hash__ = object.__hash__
+
+    def __init__(self, symbols: Symbols, terms: _Polynomial) -> None:
+        self.symbols, self.terms = symbols, terms
+
+    @property
+    def hint(self) -> int:
+        self.symbols.check_open()
+        return int(self.symbols.hints[self])
+
+    def evaluate(self, sizes: Sizes) -> int:
+        total, atoms = 0, self.symbols.atoms
+        for monomial, factor in self.terms.items():
+            for index in monomial:
+                atom = atoms[index]
+                factor *= sizes.symbols[atom] if isinstance(atom, int) else sizes[atom]
+            total += factor
+        return total
+
+    __add__, __radd__ = _arithmetic(operator.add, lambda symbols, x, y: symbols.polynomial(_sum(x, y)))
+    __sub__, __rsub__ = _arithmetic(operator.sub, lambda symbols, x, y: symbols.polynomial(_sum(x, y, -1)))
+    __mul__, __rmul__ = _arithmetic(operator.mul, lambda symbols, x, y: symbols.polynomial(_product(x, y)))
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv, _quotient)
+    __mod__, __rmod__ = _arithmetic(operator.mod, _remainder)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
+    __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, float | np.floating):
+            return bool(int(self) == other)
+        if not isinstance(other, Length | _WHOLE):
+            return NotImplemented
+        difference = self - other
+        if not isinstance(difference, Length):
+            return not difference
+        if difference.hint:
+            self.symbols.exclude(difference, 0)
+        else:
+            self.symbols.require(difference, 0, 0)
+        return not difference.hint
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __abs__(self) -> Any:
+        return -self if self < 0 else self
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __index__(self) -> int:
+        self.symbols.require(self, self.hint, self.hint)
+        return self.hint
+
+    def bit_length(self) -> int:
+        bits = self.hint.bit_length()
+        self.symbols.require(abs(self), 2**bits // 2, 2**bits - 1) if bits else int(self)
+        return bits
+
+    def __repr__(self) -> str:
+        return repr(self.symbols.hints[self])
+
+    def __format__(self, specification: str) -> str:
+        return format(self.symbols.hints[self], specification)
+
+
+def as_length(number: Any) -> int:
+    """`int(number)`, except that it pins nothing."""
+    return number if isinstance(number, Length) else int(number)  # type: ignore[return-value]
+
+
+def hint_of(number: Any) -> int:
+    """Its value at the size for which the graph is built. It leaves no guard, so only speed may depend on it."""
+    return int(number.symbols.hints[number] if isinstance(number, Length) else number)
+
+
+def known_factor(number: Any) -> int:
+    """A number that divides it at every size."""
+    return math.gcd(*_terms(number).values())
+
+
+def are_identical(one: Sequence[Any], other: Sequence[Any]) -> bool:
+    """Whether two shapes are equal at every size. Unlike `==`, it leaves no guard."""
+    return len(one) == len(other) and all(
+        a is b or (type(a) is not Length and type(b) is not Length and a == b)
+        for a, b in zip(one, other, strict=True)
+    )
+
+
+def _parts(thing: Any) -> Mapping[Any, Any]:
+    """What a tuple, list, dict or dataclass holds."""
+    if isinstance(thing, tuple | list):
+        return dict(enumerate(thing))
+    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
+        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing) if field.init}
+    return thing if isinstance(thing, dict) else {}
+
+
+def lengths_in(thing: Any) -> set[Length]:
+    return {thing} if isinstance(thing, Length) else set().union(*map(lengths_in, _parts(thing).values()))
+
+
+def resolver(thing: Any) -> Resolver | None:
+    """None if it holds nothing that varies. It looks into tuples, lists, dicts and dataclasses."""
+    if isinstance(thing, Length | Computed):
+        return operator.itemgetter(thing)
+    parts = _parts(thing)
+    varying = [(key, found) for key, part in parts.items() if (found := resolver(part))]
+    if not varying:
+        return None
+    kind: Any = type(thing)
+    is_sequence = isinstance(thing, tuple | list)
+    make, whole = getattr(kind, "_make", kind), list(thing) if is_sequence else dict(parts)
+
+    def resolve(sizes: Sizes) -> Any:
+        found: Any = whole.copy()
+        for key, part in varying:
+            found[key] = part(sizes)
+        return make(found) if is_sequence or kind is dict else kind(**found)
+
+    return resolve
+
+
+def resolved(thing: Any, sizes: Sizes) -> Any:
+    found = resolver(thing)
+    return found(sizes) if found else thing

@@ -1,0 +1,57 @@
+"""Prefix sums, and the selection by a mask that rests on one. Both cut a line into chunks, and make two passes."""
+
+import math
+
+import numpy as np
+
+from ...core import access, source
+from ...core.capabilities import Capabilities
+from ...core.element_types import c_name
+from ...core.layout import DType, Layout, ceil_div
+from ...core.recipe import Arguments, Operand, Recipe, Scratch, ints, longs
+from ..pointwise import types
+from ..pointwise.nest import CPU_TASK, TASKS_PER_CORE
+from .launches import launch_of
+
+#: A line up to this long is summed in one piece.
+_SHORTEST_CHUNK = 256
+#: Each work-item of a GPU's partition adds up the counts of all the chunks before its own, so they must be few.
+_MOST_GPU_CHUNKS, _SHORTEST_GPU_CHUNK = 4096, 64
+
+
+def prefix_sum_recipe(
+    x: Layout, result_type: DType, is_exclusive: bool, is_reversed: bool, device: Capabilities
+) -> Recipe:
+    """Along the middle axis of the operands "input" and "output", which are dense and have three axes."""
+    (outer, length, inner), summed = x.shape, types.computed(result_type)
+    # Chunks of √n terms balance the two levels of sums, in time and in rounding.
+    chunk = max(_SHORTEST_CHUNK, math.isqrt(length))
+    chunks = ceil_div(length, chunk)
+    text = access.extensions(x.dtype, result_type) + source.defines(
+        data_t=c_name(x.dtype), result_t=c_name(result_type), acc_t=c_name(summed),
+        IS_EXCLUSIVE=is_exclusive, IS_REVERSED=is_reversed,
+    )  # fmt: skip
+    total = "(v) != 0" if result_type.kind == "b" else "v"
+    text += f"#define LOAD(p) {access.load(x.dtype, 'p')}\n"
+    text += f"#define STORE(v, p) {access.store(result_type, total, 'p')}\n"
+    text += source.include(__file__, "prefix_sum.cl")
+    items = outer * chunks * inner
+    arguments: Arguments = (
+        Operand("input"), Operand("output"), Scratch("totals", items * summed.itemsize),
+        *longs(length, inner, chunk, chunks, items),
+    )  # fmt: skip
+    kernels = ["sum_chunks"] * (chunks > 1) + ["scan_chunks"]
+    return Recipe(tuple(launch_of(text, kernel, arguments, items, device) for kernel in kernels))
+
+
+def partition_recipe(size: int, device: Capabilities) -> Recipe:
+    """The operand "input" has `size` bools, "output" as many int32, and "count" one int64."""
+    if device.kind == "cpu":
+        chunk = max(2 * CPU_TASK, ceil_div(size, TASKS_PER_CORE * device.compute_units))
+    else:
+        chunk = max(_SHORTEST_GPU_CHUNK, ceil_div(size, _MOST_GPU_CHUNKS))
+    chunks, text = ceil_div(size, chunk), source.include(__file__, "partition.cl")
+    counts = Scratch("counts", chunks * np.dtype(np.int32).itemsize)
+    arguments: Arguments = *map(Operand, ("input", "output", "count")), counts, *ints(size, chunk, chunks)
+    kernels = ["count_chunks"] * (chunks > 1) + ["place_chunks"]
+    return Recipe(tuple(launch_of(text, k, arguments, chunks, device, are_tasks=True) for k in kernels))
