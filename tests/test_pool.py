@@ -5,12 +5,15 @@ import pytest
 
 import clconv
 from clconv.core.window import Window, windows_of
+from clconv.graph.ops.training import MaxPool
 from clconv.ops.pool.algorithms import ALGORITHMS
+from clconv.ops.pool.max_gradient import tap_type
 from clconv.ops.pool.problem import PoolProblem, pooled_size
 from clconv.planning.choice import choices
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from convolutions import CANARY, ROUNDS, error, surrounded
+from graphs import run
 from hard_data import KINDS, draw
 
 LAYOUTS = ("nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed")
@@ -160,6 +163,28 @@ def test_signals_and_volumes_match_pytorch(kind, shape, arguments):
     x, rank = normal(*shape) + 3, np.size(arguments[0])
     found = getattr(clconv, f"{kind}_pool{rank}d")(x, *arguments)
     np.testing.assert_allclose(found, torch_pool(kind, x, *arguments, rank=rank), rtol=3e-6 * (kind == "avg"))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("on", ["cpu", "gpu"])
+def test_the_gradient_of_a_max_pool_of_volumes_matches_pytorch(request, on):
+    import torch
+
+    size, stride, padding, dilation = (2, 3, 4), (1, 2, 3), (1, 0, 2), (3, 2, 1)
+    windows = windows_of(size, stride, [(p, p) for p in padding], dilation)
+    x = torch.tensor(normal(2, 8, 5, 8, 9).round(), requires_grad=True)  # with ties
+    y = torch.nn.functional.max_pool3d(x, size, stride, padding, dilation, ceil_mode=True)
+    upstream = draw(np.random.default_rng(0), y.shape, "whole")
+    y.backward(torch.tensor(upstream))
+
+    def network(g, x, upstream):
+        results = {"output": (y.shape, x.dtype), "taps": (y.shape, tap_type(windows))}
+        pooled, taps = g.add_many(MaxPool(windows, False), {"input": x}, results)
+        return pooled, g.add(MaxPool(windows, True), {"gradient": upstream, "taps": taps}, x.shape, x.dtype)
+
+    found = run(request.getfixturevalue(on), network, x.detach().numpy(), upstream)
+    for result, expected in zip(found, (y.detach(), x.grad), strict=True):
+        np.testing.assert_array_equal(result, expected.numpy())
 
 
 def test_each_rank_names_its_shapes():
