@@ -68,17 +68,27 @@ def planned(monkeypatch):
     return found
 
 
-@pytest.mark.thorough
-def test_an_exported_unet_matches_pytorch_without_copies(module, planned):
+@pytest.mark.parametrize(
+    ("kind", "dtype", "bound"),
+    [
+        pytest.param("cpu", "float32", 2e-5, marks=pytest.mark.thorough),
+        pytest.param("gpu", "float16", 4e-3, marks=pytest.mark.slow),
+    ],
+)
+def test_an_exported_unet_matches_pytorch_without_copies(module, planned, each_kind, dtype, bound):
     x, file = torch.randn(SHAPE), io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(module.eval(), x, file, input_names=["x"], opset_version=17, dynamo=False)
     feed = {"x": x.contiguous(memory_format=torch.channels_last_3d).numpy()}
-    [found] = clconv.onnx.InferenceSession(file.getvalue()).run(None, feed)
-    assert error(found, np.asarray(module.double()(x.double()).detach())) < 2e-5
-    assert planned.count("transposedconvolution+relu") == 1
-    assert planned.count("resample") == 3
+    [found] = clconv.onnx.InferenceSession(file.getvalue(), dtype=dtype, device=each_kind).run(None, feed)
+    assert error(found, np.asarray(module.double()(x.double()).detach())) < bound
+    # The batch norm and the ReLU are part of the transposed convolution.
+    assert [name.partition("+")[0] for name in planned[-6:-1]] == [
+        "transposedconvolution",
+        *["resample"] * 3,
+        "convolution",
+    ]
     assert "copy" not in planned[:-1]  # the result is in C order
 
 

@@ -10,6 +10,7 @@ import pytest
 from clconv.core import architectures
 from clconv.core.capabilities import Capabilities
 from clconv.planning import planner, store
+from clconv.planning.choice import choices
 from convolutions import Case
 from gradients import input_problem, weight_problem
 
@@ -47,3 +48,19 @@ def test_the_winner_still_wins(results, kind, of, algorithm, monkeypatch):
     assert reason.startswith("tuned: 1.0 µs")
     # The files list parameters by their names' alphabetical order.
     assert sorted(choice.parameters) == sorted(stored["candidates"][stored["winner"]]["parameters"].values())
+
+
+@pytest.mark.parametrize("kind", DEVICES)
+@pytest.mark.parametrize("of", PROBLEMS)
+@pytest.mark.parametrize("rank", [2, 3])
+def test_no_parameter_of_today_is_taken_for_a_renamed_one(kind, of, rank):
+    case = Case(
+        1, 32, 32, (12,) * rank, (3,) * rank, (1,) * rank, ((1, 1),) * rank, (1,) * rank, dtype="float16"
+    )
+    problem = PROBLEMS[of](case)
+    key = {"problem": problem.tuning_key(), "algorithm": None, "device": kind, "driver": "Example"}
+    measured = {
+        store.Setting.of(c): store.Measurement("", 1e-6, None) for c in choices(problem, DEVICES[kind])
+    }
+    store.save(store.Entry(key, measured, None))
+    assert store.load(key).measured == measured

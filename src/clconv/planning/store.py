@@ -30,7 +30,7 @@ LIMITS = (
     "max_image",
 )  # fmt: skip
 
-#: The convolutions' parameters that earlier releases stored under other names.
+#: The 2-D convolutions' parameters that earlier releases stored under other names. For a volume, "depth" is an axis.
 _RENAMED = {
     "teams": "warpgroups", "resident": "occupancy", "splits": "split_k", "bundle": "merged_groups", "depth": "tile_k",
     "along_depth": "along_k",
@@ -168,7 +168,8 @@ def _read(path: Path) -> Entry:
         if _typed(stored["version"], int) > VERSION:
             raise _UnusableError(f"has format {stored['version']}, which needs a newer clconv")
         key, index = stored["key"], stored["winner"]
-        renamed = _RENAMED if _typed(key["problem"], str).startswith("conv") else {}
+        is_planar = _typed(key["problem"], str).startswith(("conv2d", "conv_transpose2d"))
+        renamed = _RENAMED if is_planar else {}
         candidates = [_candidate(renamed, **_typed(candidate, dict)) for candidate in stored["candidates"]]
         winner = None if index is None else dict(enumerate(candidates))[_typed(index, int)][0]
         entry = Entry(key, dict(candidates), winner)
