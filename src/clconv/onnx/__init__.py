@@ -7,8 +7,9 @@ try:
 except ModuleNotFoundError:
     raise MissingExtraError("clconv.onnx", "onnx") from None
 
+from .io_binding import IOBinding
 from .metadata import ModelMetadata, NodeArg
 from .patching import patch
 from .session import InferenceSession
 
-__all__ = ["InferenceSession", "ModelMetadata", "NodeArg", "patch"]
+__all__ = ["IOBinding", "InferenceSession", "ModelMetadata", "NodeArg", "patch"]

@@ -45,13 +45,18 @@ def checked_outputs(model: Model, names: Any) -> tuple[str, ...]:
     return chosen or model.body.outputs
 
 
+def is_ort_value(value: Any) -> bool:
+    """Without importing onnxruntime."""
+    return type(value).__name__ == "OrtValue"
+
+
 def _required(model: Model) -> list[str]:
     return [name for name, given in model.inputs.items() if not given.is_optional]
 
 
 def _checked(wanted: Input, value: Any, run_type: DType) -> Tensor | Array:
     name, shape = wanted.described.name, wanted.described.shape
-    array = as_array(f"the input {name!r}", value.numpy() if type(value).__name__ == "OrtValue" else value)
+    array = as_array(f"the input {name!r}", value.numpy() if is_ort_value(value) else value)
     if isinstance(value, list | tuple | int | float):  # these have no type of their own
         array = np.asarray(array).astype(wanted.dtype)
     if array.dtype != wanted.dtype:

@@ -1,40 +1,44 @@
 """`InferenceSession`: onnxruntime's interface on clconv's graph engine."""
 
 import copy
+import difflib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..core.element_types import FLOAT16
-from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array
 from ..graph import LayerTime, Program
 from ..graph.options import Options
 from ..runtime.device import Device, DeviceSpec
 from ..runtime.tensor import Tensor
 from .feeds import checked_feed, checked_outputs
+from .io_binding import IOBinding, as_ort_value
 from .loading import check_float64, load
 from .metadata import ModelMetadata, NodeArg
 from .overflow import warn_of_overflow
 from .overrides import run_overrides
 from .programs import Programs
 from .runner import SegmentedProgram
+from .tracing import TracedRun
 
 #: Libraries look for the second to learn that a session takes arrays in host memory.
-_PROVIDERS = "OpenCLExecutionProvider", "CPUExecutionProvider"
-#: What else onnxruntime's constructor reads from its keywords.
-_IGNORED_KEYWORDS = "disabled_optimizers", "enable_fallback", "read_config_from_model"
+PROVIDERS = "OpenCLExecutionProvider", "CPUExecutionProvider"
+#: clconv's own keywords. Any other is ignored, as in onnxruntime, unless it is this near to one of them.
+OPTIONS, _MISSPELT = ("device", "dtype", "precision"), 0.82
 
 
 class InferenceSession:
     """Runs an ONNX model, in the place of `onnxruntime.InferenceSession`.
 
     `path_or_bytes` is a file's path, or its contents. Weights that were added to `sess_options` replace the
-    model's. Its other settings, `providers` and `provider_options` are accepted and ignored.
+    model's. Its other settings, `providers`, `provider_options` and unknown keywords are accepted and ignored.
 
     `dtype="float16"` or `"bfloat16"` runs a float32 model in that type, and its inputs and outputs stay float32.
     `precision="exact"` allows only plain sums and folds nothing into weights, and `"high"` allows TF32.
@@ -44,6 +48,8 @@ class InferenceSession:
     """
 
     _watches_overflow: bool
+    #: Libraries read this, `_providers` and `_provider_options` from onnxruntime's sessions. It is None for bytes.
+    _model_path: str | None = None
 
     def __init__(
         self,
@@ -57,8 +63,13 @@ class InferenceSession:
         precision: str = "highest",
         **ignored: Any,
     ) -> None:
-        if unknown := sorted(ignored.keys() - set(_IGNORED_KEYWORDS)):
-            raise ArgumentTypeError(f"InferenceSession has no argument named {unknown[0]!r}")
+        for name in ignored:
+            if near := difflib.get_close_matches(name, OPTIONS, cutoff=_MISSPELT):
+                raise ArgumentTypeError(f"InferenceSession has no argument named {name!r}; write {near[0]}")
+        if isinstance(path_or_bytes, str | os.PathLike):
+            self._model_path = os.fspath(path_or_bytes)
+        if getattr(sess_options, "enable_profiling", False):
+            vars(self)["run"] = TracedRun(self.run, sess_options.profile_file_prefix)
         self._options = Options.checked(device, dtype, precision)
         self._model = load(path_or_bytes, sess_options)
         self._sess_options = sess_options
@@ -149,11 +160,19 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         """The same on every device. It ends with "CPUExecutionProvider", as onnxruntime's always does."""
-        return list(_PROVIDERS)
+        return list(self._providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """No provider has any."""
-        return {name: {} for name in _PROVIDERS}
+        return copy.deepcopy(self._provider_options)
+
+    @cached_property
+    def _providers(self) -> list[str]:
+        return list(PROVIDERS)
+
+    @cached_property
+    def _provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in PROVIDERS}
 
     def get_session_options(self) -> Any:
         """The `sess_options` that were passed."""
@@ -163,20 +182,43 @@ class InferenceSession:
         """Ignored, as the constructor's `providers` are."""
 
     def disable_fallback(self) -> None:
-        """Ignored: nothing ever falls back."""
+        """Ignored: a session never changes its provider."""
 
     def enable_fallback(self) -> None:
-        """Ignored: nothing ever falls back."""
+        """Ignored too. `patch(fallback=True)` is what sends a refused model to onnxruntime."""
 
-    def io_binding(self) -> NoReturn:
-        """Raises. `run` keeps data on the device when it is given `Tensor`s."""
-        raise UnsupportedError(
-            "clconv has no IOBinding; pass clconv.asarray(x) to run, which then gives Tensors"
-        )
+    def io_binding(self) -> IOBinding:
+        """An empty binding for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        """Runs on the bound inputs, and waits until the bound outputs are written."""
+        if not isinstance(iobinding, IOBinding):
+            raise ArgumentTypeError("iobinding must come from this session's io_binding()")
+        iobinding._run(self, run_options)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """As `run`, but it gives `onnxruntime.OrtValue`s."""
+        return list(map(as_ort_value, self.run(output_names, input_dict_ort_values, run_options)))
+
+    def end_profiling(self) -> str:
+        """With `sess_options.enable_profiling`, writes each run's time to a file and returns its name. Else ""."""
+        traced = vars(self).get("run")
+        return vars(self).pop("run").write() if isinstance(traced, TracedRun) else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        """When the profile began, or 0 without one."""
+        return getattr(self.run, "start_ns", 0)
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
         del state["_programs"], state["_watches_overflow"]
+        state.pop("run", None)  # and the profile that they asked for stays behind
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from ...core import activation
-from ...core.activation import NAMED, BuiltIn
+from ...core.activation import NAMED, SOFTPLUS, BuiltIn
 from ...core.errors import ArgumentError
 from ...core.layout import Array
 from ...core.source import literal
@@ -49,13 +49,10 @@ def _thresholded_relu(alpha: float) -> BuiltIn:
 
 
 _SOFTSIGN = BuiltIn("x / (1 + fabs(x))", "softsign", lambda x: x / (1 + abs(x)))
-_SOFTPLUS = BuiltIn(
-    "(x > 0 ? x : REAL(0.0)) + log1p(exp(-fabs(x)))", "softplus", lambda x: np.logaddexp(x, 0)
-)
 #: What makes each activation, and the defaults of the alpha and the beta that it takes, if it does.
 _ACTIVATIONS: dict[str, tuple[Callable[..., BuiltIn], tuple[float, ...]]] = {
     "relu": (lambda: NAMED["relu"], ()), "tanh": (lambda: NAMED["tanh"], ()), "sigmoid": (lambda: NAMED["sigmoid"], ()),
-    "softsign": (lambda: _SOFTSIGN, ()), "softplus": (lambda: _SOFTPLUS, ()), "elu": (activation.elu, (1.0,)),
+    "softsign": (lambda: _SOFTSIGN, ()), "softplus": (lambda: SOFTPLUS, ()), "elu": (activation.elu, (1.0,)),
     "leakyrelu": (activation.leaky_relu, (0.01,)), "thresholdedrelu": (_thresholded_relu, (1.0,)),
     "affine": (_affine, (1.0, 0.0)), "scaledtanh": (_scaled_tanh, (1.0, 1.0)),
     "hardsigmoid": (_hard_sigmoid, (0.2, 0.5)),

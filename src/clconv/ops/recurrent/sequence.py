@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ...core import source
-from ...core.activation import clip
+from ...core.activation import BuiltIn, clip
 from ...core.capabilities import Capabilities
-from ...core.element_types import accumulator_type
+from ...core.element_types import FLOAT32, FLOAT64, accumulator_type, c_name
 from ...core.layout import DType, Layout, ceil_div, round_up
 from ...core.recipe import Arguments, Launch, Operand, Packed, Recipe, Scratch, ints, longs
+from ..common.activations import fast_forms_source, for_result
 from ..common.vectors import vector_source
 from ..pointwise.nest import CPU_KERNEL
 from .cell import Cell
@@ -127,8 +128,23 @@ def _source(cell: Cell, dtype: DType, device: Capabilities, rows: int, *, has_te
     text = (
         vector_source(dtype, device) + constants + f"#define IS_BACKWARDS(way) ({backwards} >> (way) & 1)\n"
     )
+    return text + _activations(cell, dtype, device) + source.include(__file__, "sequence.cl")
+
+
+def _activations(cell: Cell, dtype: DType, device: Capabilities) -> str:
+    """Defines `activate_f`, `activate_g` and `activate_h`. States are float32 in any run, so none may be rough."""
+    lanes, is_fast = _lanes(dtype, device), dtype != FLOAT64
+
+    def written(function: BuiltIn) -> str:
+        if not (is_fast and function.fast):
+            return function.expression
+        return for_result(function.fast, FLOAT32).replace("_T(", f"_{c_name(FLOAT32, lanes)}(")
+
+    text = fast_forms_source([lanes], device) if is_fast else ""
     for name, functions in zip("fgh", zip(*cell.activations, strict=True), strict=False):
-        body = f"x = {clip(-cell.clip, cell.clip).expression}; " * (name != "h" and cell.clip < math.inf)
-        body += f"if (way) return {functions[-1].expression}; " * (functions[-1] != functions[0])
-        text += f"inline vector activate_{name}(vector x, int way) {{ {body}return {functions[0].expression}; }}\n"
-    return text + source.include(__file__, "sequence.cl")
+        body = f"x = {written(clip(-cell.clip, cell.clip))}; " * (name != "h" and cell.clip < math.inf)
+        body += f"if (way) return {written(functions[-1])}; " * (functions[-1] != functions[0])
+        text += (
+            f"inline vector activate_{name}(vector x, int way) {{ {body}return {written(functions[0])}; }}\n"
+        )
+    return text
