@@ -77,6 +77,100 @@ def test_several_inputs_outputs_and_runs(run):
     assert np.load("each/ones/y.npy").tolist() == [[-1] * 5]
 
 
+MIXED = """(float[n, 5] x, int64 rate, float[1, k] "a/b", bool[2] on)
+=> (float[n, 5] y, int64 r, float[1, k] s, bool[2] o) {
+    y = Neg(x) r = Identity(rate) s = Identity("a/b") o = Identity(on)
+}"""
+
+
+def test_numbers_and_archives_as_inputs(run):
+    np.savez("all.npz", x=normal(2, 5), rate=8, a_b=[0.5, -1, 2e3], on=[True, True], unused=[1])
+    for line in "x.npy a/b=0.5,-1,2e3 on=true", "all.npz", "x=all.npz a/b=all.npz on=1":
+        run(f"run model.onnx {line} rate={2**62 + 1} -o out.npz", MIXED)
+        found = np.load("out.npz")
+        np.testing.assert_array_equal(found["y"], -normal(2, 5))
+        assert [found[name].tolist() for name in "rso"] == [2**62 + 1, [[0.5, -1, 2000]], [True, True]]
+    np.savez("lone.npz", normal(2, 5))
+    report = run("run model.onnx lone.npz all.npz -o out --json")
+    assert [Path(x["outputs"][0]["file"]).parent.name for x in report["runs"]] == ["lone", "all"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("all.npz rate=1.5", "rate=1.5: its values do not fit the int64"),
+        (f"all.npz rate={2**63}", "do not fit the int64"),
+        ("all.npz rate=nan", "do not fit the int64"),
+        ("all.npz on=2", "do not fit the bool"),
+        ("all.npz on=1,0,1", "3 numbers do not fill the input 'on'"),
+        ("all.npz rate=", "needs a file or a number"),
+        ("all.npz rate=fast", "fast: cannot read it"),
+        ("all.npz -o all.npz", "would be overwritten"),
+        ("rate=1", "give ['x', 'a/b', 'on'] too"),
+        ("some.npz", "lacks the inputs ['rate', 'a/b', 'on']"),
+        ("game.npz", "cannot read this .npz file"),
+        ("all.npz x=objects.npz", "cannot read its array 'x'"),
+    ],
+)
+def test_bad_numbers_and_archives(run, line, message):
+    np.savez("all.npz", x=normal(2, 5), rate=8, a_b=[0.5], on=[True, True])
+    np.savez("some.npz", x=normal(2, 5))
+    np.savez("objects.npz", x=np.array([None]))
+    Path("game.npz").write_text("(;)")
+    assert message in run(f"run model.onnx {line}", MIXED, status=1)
+
+
+def test_folders_of_pictures(run):
+    for folder, names in ("left", "ba"), ("right", "cd"), ("three", "efg"), ("one", "h"):
+        Path(folder).mkdir()
+        for name in names:
+            Image.fromarray(np.full_like(PIXELS, ord(name))).save(f"{folder}/{name}.png")
+    graph = "(uint8[1, h, w, 3] x, uint8[1, h, w, 3] z) => (uint8[1, h, w, 3] y) { y = Sub(z, x) }"
+    run("run model.onnx left z=200 -o with_number", graph)
+    run("run model.onnx left right -o paired", graph)
+    run("run model.onnx x=one z=200 -o single", graph)
+    found = {path.parent.as_posix(): set(np.load(path).flat) for path in Path().glob("*/*/y.npy")}
+    assert found == {
+        "with_number/a": {103},
+        "with_number/b": {102},
+        "paired/a": {2},
+        "paired/b": {2},
+        "single/h": {96},
+    }
+    assert "have 2 and 3 files" in run("run model.onnx left three", graph, status=1)
+
+
+def test_a_refused_model_is_still_listed(capsys, tmp_path):
+    graph = "(float[n, 2, 2] x, seq(string[1]) words) => (float[n] y) { y = Det(x) }"
+    (tmp_path / "model.onnx").write_bytes(serialized(parse(graph)))
+    assert main(["run", str(tmp_path / "model.onnx"), "--json"]) == 1
+    out, errors = capsys.readouterr()
+    assert [(x["name"], x["type"]) for x in json.loads(out)["inputs"]] == [
+        ("x", "tensor(float)"),
+        ("words", "seq(tensor(string))"),
+    ]
+    assert "Det" in errors
+
+
+def test_a_profile_needs_no_files_for_fixed_shapes(run):
+    negated = "(float[{0}] x) => (float[{0}] y) {{ y = Neg(x) }}".format
+    for shape, flags, expected in ("2, 5", "", [2, 5]), ("n, 3, h, w", "--size 4x6", [1, 3, 4, 6]):
+        (report,) = run(f"run model.onnx --profile {flags} --json", negated(shape))["runs"]
+        assert [(layer["operator"], layer["shape"]) for layer in report["profile"]] == [("neg", expected)]
+    assert not Path("model-outputs").exists()
+    assert "or --size HxW" in run("run model.onnx --profile", negated("n, 3, h, w"), status=1)
+    assert "has free lengths; give a file for it" in run("run model.onnx --profile", status=1)
+
+
+def test_a_picture_that_does_not_fit_points_to_size(run):
+    graph = "(float[1, 3, h, w] x) => (float[1, c, p, q] y) { y = SpaceToDepth<blocksize = 4>(x) }"
+    assert "picture.png at 4x6: resize it with --size HxW, such as 32x32" in run(
+        "run model.onnx picture.png", graph, status=1
+    )
+    np.save("planes.npy", normal(1, 3, 4, 6))
+    assert "--size" not in run("run model.onnx planes.npy", graph, status=1)
+
+
 @pytest.mark.parametrize(
     ("graph", "flags", "expected"),
     [

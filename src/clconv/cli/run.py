@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..core.errors import ArgumentError
+from ..core.errors import ArgumentError, UnsupportedError
 from . import options, terminal
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -18,8 +18,9 @@ def run(
         list[str] | None,
         typer.Argument(
             metavar="INPUT...",
-            help="A .npy file or a picture for each input, in order or as NAME=FILE. A model with one input runs "
-            "once for each file. Without any, the model's inputs and outputs are listed.",
+            help="A .npy file or a picture for each input, in order or as NAME=FILE; NAME=NUMBER; or an .npz file of "
+            "them all. Several files or a folder for one input give a run each. Without any, "
+            "the model's inputs and outputs are listed.",
         ),
     ] = None,
     output: Annotated[
@@ -36,7 +37,9 @@ def run(
     labels: Annotated[
         Path | None, typer.Option("--labels", metavar="FILE", help="For --top: one class name to a line.")
     ] = None,
-    profile: Annotated[bool, typer.Option("--profile", help="Print the time of each layer.")] = False,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Print each layer's time. Fixed shapes need no files.")
+    ] = False,
     tune: Annotated[bool, typer.Option("--tune", help="First find and remember the fastest kernels.")] = False,
     budget: Annotated[
         float, typer.Option("--budget", metavar="SECONDS", min=0, help="For --tune: the time for each layer.")
@@ -59,7 +62,9 @@ def run(
 ) -> None:  # fmt: skip
     """Run an ONNX model on arrays or pictures."""
     from ..onnx import InferenceSession
-    from .models import feeding, reports, saving
+    from ..onnx.files import ModelError, read_proto
+    from ..onnx.metadata import describe_ends
+    from .models import feeding, reports, saving, sources
 
     if labels and not top:
         raise ArgumentError("--labels goes with --top K")
@@ -71,33 +76,49 @@ def run(
         raise ArgumentError("--std must not be 0")
     preparation = feeding.Preparation(_size(size), white, means, deviations, bgr)
     names = reports.read_labels(labels) if labels else []
-    session = InferenceSession(model, device=device, dtype=dtype, precision=precision)
-    if not inputs and session.get_inputs():
-        if output or top or profile or tune:
-            raise ArgumentError(
-                f"give a file for each of the inputs {[x.name for x in session.get_inputs()]}"
-            )
-        reports.show_model(session, json)
+    only_lists, only_times = (
+        not (inputs or output or top or profile or tune),
+        (profile or tune) and not (output or top),
+    )
+    try:
+        session = InferenceSession(model, device=device, dtype=dtype, precision=precision)
+    except UnsupportedError:
+        if only_lists:
+            reports.show_model(*describe_ends(read_proto(model)[0]), json)
+        raise
+    required, optional = session.get_inputs(), session.get_overridable_initializers()
+    if required and only_lists:
+        reports.show_model(required, session.get_outputs(), json)
         return
+    if required and not inputs and not only_times:
+        raise ArgumentError(f"give a file for each of the inputs {[x.name for x in required]}")
 
-    jobs = feeding.assign(session.get_inputs(), inputs or [])
-    if output is None and not (top or profile):
+    jobs = sources.assign(
+        [x.name for x in required], [x.name for x in optional], inputs or [], may_sample=only_times
+    )
+    has_samples = any(isinstance(source, sources.Sample) for source in jobs[0].values())
+    if output is None and not (top or profile or has_samples):
         output = Path(f"{model.stem}-outputs")
     output_names = [x.name for x in session.get_outputs()]
     places = saving.destinations(output, output_names, jobs, model) if output else [{}] * len(jobs)
     results: list[dict[str, Any]] = []
     for job, place in zip(jobs, places, strict=True):
-        feed = {x.name: feeding.read(job[x.name], x, preparation) for x in session.get_inputs()}
-        with terminal.progress() as bar:
-            task = bar.add_task("Tuning" if tune else "Compiling and running", total=None)
-            if tune:
+        feed = {
+            x.name: feeding.read(job[x.name], x, preparation) for x in required + optional if x.name in job
+        }
+        try:
+            with terminal.progress() as bar:
+                task = bar.add_task("Tuning" if tune else "Compiling and running", total=None)
+                if tune:
 
-                def advance(done: int, total: int, bar: Any = bar, task: Any = task) -> None:
-                    bar.update(task, completed=done, total=total)
+                    def advance(done: int, total: int, bar: Any = bar, task: Any = task) -> None:
+                        bar.update(task, completed=done, total=total)
 
-                session.tune(feed, budget=budget, progress=advance)
-            arrays = dict(zip(output_names, session.run(None, feed), strict=True))
-            layers = session.profile(feed) if profile else None
+                    session.tune(feed, budget=budget, progress=advance)
+                arrays = dict(zip(output_names, session.run(None, feed), strict=True))
+                layers = session.profile(feed) if profile else None
+        except ModelError as error:
+            raise ModelError(f"{error}{feeding.size_advice(job, required, feed)}") from None
         results.append(reports.result(job, arrays, place, top, names, layers))
         saving.write(arrays, place, preparation)
         if not json:

@@ -37,7 +37,25 @@ def describe_value(value: onnx.ValueInfoProto) -> NodeArg:
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else text(axis.dim_param) or None
         for axis in tensor.shape.dim
     ]
-    return NodeArg(text(value.name), f"tensor({type_name(tensor.elem_type)})", shape)
+    return NodeArg(text(value.name), _type_text(value.type), shape)
+
+
+def _type_text(kind: onnx.TypeProto) -> str:
+    """As onnxruntime writes it. Only a model that is refused has anything but tensors."""
+    if kind.HasField("sequence_type"):
+        return f"seq({_type_text(kind.sequence_type.elem_type)})"
+    if kind.HasField("optional_type"):
+        return f"optional({_type_text(kind.optional_type.elem_type)})"
+    if kind.HasField("map_type"):
+        return f"map({type_name(kind.map_type.key_type)},{_type_text(kind.map_type.value_type)})"
+    return f"tensor({type_name(kind.tensor_type.elem_type)})"
+
+
+def describe_ends(model: onnx.ModelProto) -> tuple[list[NodeArg], list[NodeArg]]:
+    """The inputs that a feed must hold, and the outputs, of any model."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    inputs = [describe_value(value) for value in model.graph.input if value.name not in stored]
+    return inputs, list(map(describe_value, model.graph.output))
 
 
 def describe_model(model: onnx.ModelProto) -> ModelMetadata:

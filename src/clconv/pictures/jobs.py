@@ -25,7 +25,7 @@ def identity(path: Path) -> object:
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
 
 
-def _pictures_in(folder: Path, tell: Callable[[str], None]) -> list[Path]:
+def pictures_in(folder: Path, tell: Callable[[str], None]) -> list[Path]:
     try:
         entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
     except OSError as error:
@@ -57,7 +57,7 @@ def plan(inputs: list[Path], output: str, *, in_place: bool, tell: Callable[[str
         if not named_as_folder and formats.by_suffix(target):
             raise ArgumentError(f"{target} names one file, and several inputs need a folder")
         sources = [
-            source for path in inputs for source in (_pictures_in(path, tell) if path.is_dir() else [path])
+            source for path in inputs for source in (pictures_in(path, tell) if path.is_dir() else [path])
         ]
         once = {(identity(source), source.name): source for source in sources}
         jobs = [Job(source, target / source.name, None) for source in once.values()]

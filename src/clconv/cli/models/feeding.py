@@ -1,5 +1,6 @@
-"""Turns files into a model's inputs."""
+"""Turns files and numbers into a model's inputs."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +13,14 @@ from ...onnx import NodeArg
 from ...pictures import DEFAULT_MAX_PIXELS, convert, formats
 from ...pictures.model import Reading
 from .. import terminal
+from .sources import File, Job, Numbers, Source
 
 #: ITU-R BT.601, as in Pillow's and OpenCV's conversions to grey.
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _RGB = convert.Capacity(bits=16, grey=False, alpha=False)
+#: How far most networks shrink a picture, so that its sides must be multiples of this.
+_USUAL_STRIDE = 32
+_LARGEST_SAMPLE = 2**30
 
 
 class Preparation(NamedTuple):
@@ -28,51 +33,112 @@ class Preparation(NamedTuple):
     bgr: bool
 
 
-def assign(inputs: list[NodeArg], arguments: list[str]) -> list[dict[str, Path]]:
-    """The file for each input, in each run."""
-    names = [x.name for x in inputs]
-    named, files = {}, []
-    for argument in arguments:
-        name = next((n for n in names if argument.startswith(f"{n}=")), None)
-        if name is None and "=" in argument and not Path(argument).exists():
-            raise ArgumentError(f"{argument} is no file, and names none of the model's inputs {names}")
-        if name in named:
-            raise ArgumentError(f"the input {name!r} is given twice")
-        if name is None:
-            files.append(Path(argument))
-        else:
-            named[name] = Path(argument[len(name) + 1 :])
-    left = [name for name in names if name not in named]
-    if len(names) == len(left) == 1:
-        return [{left[0]: file} for file in files]
-    if len(files) != len(left):
-        raise ArgumentError(f"the model takes {len(names)} inputs, {names}, and {len(arguments)} were given")
-    return [named | dict(zip(left, files, strict=True))]
-
-
-def read(path: Path, wanted: NodeArg, preparation: Preparation) -> Array:
+def read(source: Source, wanted: NodeArg, preparation: Preparation) -> Array:
     name = wanted.type.removeprefix("tensor(").removesuffix(")")
     dtype = dtype_named({"float": "float32"}.get(name, name))
+    if isinstance(source, Numbers):
+        return _numbers(source, wanted, dtype)
+    if not isinstance(source, File):
+        return _sample(wanted, dtype, preparation)
     try:
-        if formats.by_content(path) is formats.NPY:
-            return _array(path, wanted, dtype)
-        return _picture(path, wanted, dtype, preparation)
+        if is_picture(source):
+            return _picture(source.path, wanted, dtype, preparation)
+        array = _converted(_array(source), wanted, dtype)
     except (ArgumentError, FileError) as error:
-        raise type(error)(f"{path}: {error}") from None
+        raise type(error)(f"{source}: {error}") from None
+    return array[None] if array.ndim + 1 == len(wanted.shape) else array
 
 
-def _array(path: Path, wanted: NodeArg, dtype: DType) -> Array:
+def is_picture(source: Source) -> bool:
+    return (
+        isinstance(source, File)
+        and source.member is None
+        and formats.by_content(source.path) is not formats.NPY
+    )
+
+
+def _array(file: File) -> Array:
     try:
-        array: Array = np.array(np.load(path, mmap_mode="r", allow_pickle=False))
+        if file.member is None:
+            array: Array = np.array(np.load(file.path, mmap_mode="r", allow_pickle=False))
+        else:
+            with np.load(file.path, allow_pickle=False) as archive:
+                array = np.asarray(archive[file.member])
     except Exception as error:  # on a bad header, NumPy raises errors of many kinds
-        raise FileError(f"cannot read this .npy file: {error}") from None
+        what = "this .npy file" if file.member is None else f"its array {file.member!r}"
+        raise FileError(f"cannot read {what}: {error}") from None
     if array.dtype.kind not in "buif":
         raise FileError(f"it holds {array.dtype}, not numbers")
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, copy=False)
-    if not is_float(dtype) and not np.array_equal(converted, array):
-        raise ArgumentError(f"its values do not fit the {dtype} that the input {wanted.name!r} takes")
-    return converted[None] if array.ndim + 1 == len(wanted.shape) else converted
+    return array
+
+
+def _converted(array: Array, wanted: NodeArg, dtype: DType) -> Array:
+    try:
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype, copy=False)
+        if is_float(dtype) or np.array_equal(converted, array):
+            return converted
+    except (OverflowError, ValueError):  # from Python's own numbers
+        pass
+    raise ArgumentError(f"its values do not fit the {dtype} that the input {wanted.name!r} takes")
+
+
+def _numbers(numbers: Numbers, wanted: NodeArg, dtype: DType) -> Array:
+    """One number fills the input, with a length of 1 for each free axis. More run along the last free axis."""
+    try:
+        values = _converted(np.array(numbers.values, object), wanted, dtype)
+    except ArgumentError as error:
+        raise ArgumentError(f"{wanted.name}={numbers}: {error}") from None
+    shape = [n if isinstance(n, int) else 1 for n in wanted.shape]
+    if values.size == 1:
+        return np.broadcast_to(values.reshape(()), shape)
+    if free := [axis for axis, n in enumerate(wanted.shape) if not isinstance(n, int)]:
+        shape[free[-1]] = values.size // max(math.prod(shape), 1)
+    if shape and math.prod(shape) != values.size:
+        raise ArgumentError(
+            f"{values.size} numbers do not fill the input {wanted.name!r} of shape {wanted.shape}"
+        )
+    return values.reshape(shape or [-1])
+
+
+def _sample(wanted: NodeArg, dtype: DType, preparation: Preparation) -> Array:
+    """Floats from 0 to 1, or ones, which suit masks, indices and lengths alike. --size makes it one picture."""
+    shape, axis = list(wanted.shape), channel_axis(wanted.shape)
+    if preparation.size and axis is not None:
+        sides = [*preparation.size, 3] if axis == -1 else [3, *preparation.size]
+        shape = [
+            n if isinstance(n, int) else free
+            for n, free in zip(shape, [1, *sides][-len(shape) :], strict=True)
+        ]
+    lengths = [n for n in shape if isinstance(n, int)]
+    if len(lengths) != len(shape):
+        way_out = "give a file for it" + ", or --size HxW for one picture" * (
+            len(shape) == 4 and axis is not None
+        )
+        raise ArgumentError(f"the input {wanted.name!r} of shape {shape} has free lengths; {way_out}")
+    if math.prod(lengths) > _LARGEST_SAMPLE:
+        raise ArgumentError(
+            f"the input {wanted.name!r} of shape {shape} is too large to make up; give a file for it"
+        )
+    if not is_float(dtype):
+        return np.ones(lengths, dtype)
+    return np.asarray(np.random.default_rng(0).random(lengths, np.float32), dtype)
+
+
+def size_advice(job: Job, inputs: list[NodeArg], feed: dict[str, Array]) -> str:
+    """For an error from inside the model: the way out, if a picture's size is free and so may be the cause."""
+    for wanted in inputs:
+        shape = wanted.shape or [1, 3, None, None]
+        if (axis := channel_axis(shape)) is None or not is_picture(job[wanted.name]):
+            continue
+        sides = slice(-2, None) if axis == -3 else slice(-3, -1)
+        if not all(isinstance(n, int) for n in shape[sides]):
+            size = feed[wanted.name].shape[sides]
+            rounded = "x".join(str(max(round(n / _USUAL_STRIDE), 1) * _USUAL_STRIDE) for n in size)
+            given = "x".join(map(str, size))
+            usual = f", such as {rounded} if it needs multiples of {_USUAL_STRIDE}" * (rounded != given)
+            return f"; the model may not take {job[wanted.name]} at {given}: resize it with --size HxW{usual}"
+    return ""
 
 
 def channel_axis(shape: list[int | str | None]) -> int | None:

@@ -11,8 +11,9 @@ import numpy as np
 from ...core.errors import ArgumentError, FileError
 from ...core.layout import Array
 from ...graph import LayerTime
-from ...onnx import InferenceSession
+from ...onnx import NodeArg
 from .. import terminal
+from .sources import Job
 
 _LONGEST_LABEL = 48
 _PROBABILITY_SLACK = 0.01
@@ -34,8 +35,8 @@ def read_labels(path: Path) -> list[str]:
     return [line.strip() for line in text.rstrip().split("\n")]
 
 
-def show_model(session: InferenceSession, as_json: bool) -> None:
-    ends = {"inputs": session.get_inputs(), "outputs": session.get_outputs()}
+def show_model(inputs: list[NodeArg], outputs: list[NodeArg], as_json: bool) -> None:
+    ends = {"inputs": inputs, "outputs": outputs}
     if as_json:
         terminal.print_json({role: [asdict(x) for x in values] for role, values in ends.items()})
     else:
@@ -44,11 +45,11 @@ def show_model(session: InferenceSession, as_json: bool) -> None:
 
 
 def result(
-    job: dict[str, Path], arrays: dict[str, Array], place: dict[str, Path], top: int | None, labels: list[str],
+    job: Job, arrays: dict[str, Array], place: dict[str, Path], top: int | None, labels: list[str],
     layers: list[LayerTime] | None,
 ) -> dict[str, Any]:  # fmt: skip
     report: dict[str, Any] = {
-        "inputs": {name: str(path) for name, path in job.items()},
+        "inputs": {name: str(source) for name, source in job.items()},
         "outputs": [
             {
                 "name": name,
@@ -101,7 +102,7 @@ def _best(scores: Array, count: int, labels: list[str]) -> list[dict[str, Any]]:
 
 def show_result(report: dict[str, Any], *, headed: bool) -> None:
     if headed:
-        print(terminal.printable(f"{', '.join(report['inputs'].values())}:"))
+        print(terminal.printable(f"{', '.join(dict.fromkeys(report['inputs'].values()))}:"))
     rows = [[x["name"], x["type"], _shape(x["shape"]), x["file"] or ""] for x in report["outputs"]]
     terminal.print_table(rows, 4)
     for best in report.get("top", ()):

@@ -1,8 +1,6 @@
 """Writes a model's outputs."""
 
-import re
 import zipfile
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +12,20 @@ from ...pictures import formats
 from ...pictures.atomic import replacing
 from ...pictures.model import Page, Picture
 from .feeding import Preparation, channel_axis
+from .names import file_names
+from .sources import File, Job
 
-_LONGEST_NAME = 100
 
-
-def destinations(
-    output: Path, names: list[str], jobs: list[dict[str, Path]], model: Path
-) -> list[dict[str, Path]]:
+def destinations(output: Path, names: list[str], jobs: list[Job], model: Path) -> list[dict[str, Path]]:
     """The file for each output, in each run. It is settled before any work is done."""
     if output.is_dir() or not (output.suffix.lower() == ".npz" or formats.by_suffix(output)):
         if output.exists() and not output.is_dir():
             raise ArgumentError(
                 f"{output} is a file, but its name ends in none of .npz, .npy and a picture's"
             )
-        runs = [""] if len(jobs) == 1 else _file_names([next(iter(job.values())).stem for job in jobs])
-        files = dict(zip(names, _file_names(names), strict=True))
+        stems = [next((x.path.stem for x in _files(job) if x.names_its_run), None) for job in jobs]
+        runs = [""] if stems == [None] else file_names([stem or "" for stem in stems])
+        files = dict(zip(names, file_names(names), strict=True))
         places = [{name: output / run / f"{file}.npy" for name, file in files.items()} for run in runs]
     elif len(jobs) > 1:
         raise ArgumentError(f"{len(jobs)} runs cannot share {output}; give a folder")
@@ -38,24 +35,15 @@ def destinations(
         )
     else:
         places = [dict.fromkeys(names, output)]
-    sources = {path.resolve() for path in (model, *(path for job in jobs for path in job.values()))}
+    sources = {path.resolve() for path in (model, *(file.path for job in jobs for file in _files(job)))}
     for path in (path for place in places for path in place.values()):
         if path.resolve() in sources:
             raise ArgumentError(f"{path} is an input, and would be overwritten; give another --output")
     return places
 
 
-def _file_names(names: Sequence[str]) -> list[str]:
-    """A model's names may hold slashes, and some file systems ignore case."""
-    files: dict[str, str] = {}
-    for name in names:
-        plain = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII).strip(".")[:_LONGEST_NAME] or "output"
-        file, number = plain, 1
-        while file.lower() in files:
-            number += 1
-            file = f"{plain}-{number}"
-        files[file.lower()] = file
-    return list(files.values())
+def _files(job: Job) -> list[File]:
+    return [source for source in job.values() if isinstance(source, File)]
 
 
 def write(arrays: dict[str, Array], place: dict[str, Path], preparation: Preparation) -> None:
@@ -75,7 +63,7 @@ def write(arrays: dict[str, Array], place: dict[str, Path], preparation: Prepara
 
 def _write_archive(arrays: dict[str, Array], path: Path) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in zip(_file_names(list(arrays)), arrays.values(), strict=True):
+        for name, array in zip(file_names(list(arrays)), arrays.values(), strict=True):
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
 
