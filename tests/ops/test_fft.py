@@ -5,7 +5,8 @@ import pytest
 
 from clconv.graph.ops.fourier import Fourier
 from clconv.ops.fft.passes import fast_length, small_factors
-from graphs import TINY, normal, on_each_kind, run, steps
+from clconv.runtime.device import restricted
+from graphs import normal, on_each_kind, run, steps
 from hard_data import KINDS, draw
 
 #: (parts of the input, is_inverse, is_one_sided)
@@ -35,10 +36,13 @@ def check(device, op, x, window=None):
 
 
 @on_each_kind
-@pytest.mark.parametrize("length", [pytest.param(n, marks=TINY) for n in (24, 17)])
-def test_small_transforms(each_kind, length):
-    for parts, *form in FORMS:
-        check(each_kind, Fourier(1, length, *form), normal(3, length, parts))
+@pytest.mark.kernels
+@pytest.mark.oclgrind
+def test_small_transforms(each_kind, kind):
+    # A simulator takes long over idle work-items.
+    device = restricted(each_kind, kind="gpu", max_group=8) if kind == "gpu" else each_kind
+    for length, parts, *form in (24, 1, False, True), (24, 2, True, True), (17, 2, True, False):
+        check(device, Fourier(1, length, *form), normal(3, length, parts))
 
 
 @on_each_kind

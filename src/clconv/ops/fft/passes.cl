@@ -42,8 +42,8 @@ inline void pass(local Complex *z, int radix, int total, int span, int blocks, c
 // `count` transforms of `length`, which lie one after another. It synchronises before and after.
 inline void transform(local Complex *z, int count, int length, ulong radices, const global acc2 *roots) {
     synchronize();
-    ROLLED for (int span = length, blocks = 1; radices; radices >>= 4) {
-        const int radix = radices & 15;
+    ROLLED for (int span = length, blocks = 1; radices; radices >>= 8) {
+        const int radix = radices & 255;
         span /= radix;
 #define PASS_OF(r) case r: pass(z, r, count * length, span, blocks, roots); break;
         switch (radix) { PASS_OF(2) PASS_OF(3) PASS_OF(4) PASS_OF(5) PASS_OF(7) PASS_OF(8) PASS_OF(11) PASS_OF(13) }

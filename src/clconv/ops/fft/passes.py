@@ -30,7 +30,7 @@ class Resources(NamedTuple):
 
 
 class Passes(NamedTuple):
-    #: Four bits for each, with the first pass in the lowest.
+    #: A byte for each, with the first pass in the lowest. No length that fits local memory has over seven.
     radices: np.uint64
     #: exp(-2 pi i k / length) for k below length, and then exp(-pi i k / length) for k up to it, for `real_butterfly`.
     roots: Table
@@ -41,8 +41,10 @@ class Passes(NamedTuple):
 def resources_of(device: Capabilities, dtype: DType) -> Resources:
     if device.kind == "cpu":
         width, threads, room = max(device.vector_width * 4 // dtype.itemsize, 2), 1, device.usable_local_bytes
-    else:  # an eighth is left for the gaps of SLOT
-        width, threads, room = 1, min(_GPU_THREADS, device.max_group), device.usable_local_bytes * 7 // 8
+    else:
+        width, threads = 1, min(_GPU_THREADS, device.max_group)
+        # An eighth is left for the gaps of SLOT.
+        room = min(device.usable_local_bytes, device.standard_local_bytes) * 7 // 8
     fitting = room // (2 * width * dtype.itemsize)
     return Resources(width, threads, min(1 << fitting.bit_length() - 1, _MOST_ELEMENTS[device.kind]))
 
@@ -68,7 +70,7 @@ def passes_of(length: int, dtype: DType) -> Passes:
         [unit_roots(np.arange(length), length), unit_roots(np.arange(length + 1), 2 * length)]
     )
     return Passes(
-        np.uint64(sum(radix << 4 * place for place, radix in enumerate(radices))),
+        np.uint64(sum(radix << 8 * place for place, radix in enumerate(radices))),
         Table(roots.view(np.float64).astype(dtype).tobytes()),
         Table(np.arange(length, dtype=np.int32).reshape(radices).transpose().tobytes()),
     )
