@@ -8,7 +8,7 @@ import pytest
 from clconv import Error
 from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
-from graphs import TINY, channels_last, on_each_kind
+from graphs import channels_last, on_each_kind
 from onnx_models import assert_alike, assert_matches, normal, one_node, parse, peer, serialized
 
 thorough, slow = pytest.mark.thorough, pytest.mark.slow
@@ -41,7 +41,7 @@ def assert_close(model, feed, atol=2e-5, **options):
 @pytest.mark.parametrize(
     "options",
     [
-        pytest.param({"sampling_ratio": 2, "opset": 10}, marks=TINY),
+        pytest.param({"sampling_ratio": 2, "opset": 10}, marks=pytest.mark.kernels),
         pytest.param({"mode": "max", "opset": 16}, marks=[thorough, pytest.mark.kernels]),
         pytest.param({"coordinate_transformation_mode": "output_half_pixel"}, marks=slow),
         pytest.param({"mode": "max", "sampling_ratio": 3}, marks=slow),
@@ -50,6 +50,15 @@ def assert_close(model, feed, atol=2e-5, **options):
 )
 def test_roi_align(each_kind, options):
     assert_close(*roi_align(X, *regions(11), **options), device=each_kind)
+
+
+@on_each_kind
+@thorough
+@pytest.mark.oclgrind
+def test_samples_beyond_every_edge(each_kind):
+    x = X[:1, :4, :2, :3]
+    assert_close(*roi_align(x, np.float32([[-3, -3, 9, 7]]), [0], output_width=2), device=each_kind)
+    assert_close(*one_node("GridSample", [x, 2 * normal(1, 2, 4, 2)], 20, fed=2), device=each_kind)
 
 
 @slow
@@ -91,11 +100,11 @@ def grid_cases():
         ("nearest", "linear", "cubic"), ("zeros", "border", "reflection"), (0, 1)
     ):
         is_quick = (mode, padding, aligns) == ("cubic", "reflection", 0)
-        yield pytest.param(mode, padding, aligns, marks=TINY if is_quick else slow)
+        yield pytest.param(mode, padding, aligns, marks=pytest.mark.kernels if is_quick else slow)
 
 
 @on_each_kind
-@pytest.mark.parametrize(("mode", "padding", "aligns"), grid_cases())
+@pytest.mark.parametrize(("mode", "padding", "aligns"), list(grid_cases()))
 def test_grid_sample(each_kind, mode, padding, aligns):
     options = {"mode": mode, "padding_mode": padding, "align_corners": aligns}
     assert_close(*one_node("GridSample", [X, 2 * normal(2, 5, 7, 2)], 20, fed=2, **options), device=each_kind)
@@ -122,16 +131,14 @@ def test_affine_grid():
     assert_close(*one_node("AffineGrid", [normal(2, 2, 3), [2, 3, 5, 7]], 20))
 
 
-def deform_conv(x, kernel, size, has_mask=True, **options):
+def deform_conv(x, kernel, size, **options):
     groups, taps = options.get("offset_group", 1), int(np.prod(kernel))
     weight = normal(6, x.shape[1] // options.get("group", 1), *kernel) / 8
     offsets, mask = (
         2 * normal(len(x), groups * taps * len(kernel), *size),
         normal(len(x), groups * taps, *size),
     )
-    model, feed = one_node(
-        "DeformConv", [x, weight, offsets, normal(6), *[mask] * has_mask], 19, 5, **options
-    )
+    model, feed = one_node("DeformConv", [x, weight, offsets, normal(6), mask], 19, 5, **options)
     return model, feed
 
 
@@ -145,7 +152,13 @@ def test_deform_conv(each_kind):
 
 @slow
 def test_deform_conv_of_one_group():
-    assert_close(*deform_conv(X, (3, 3), (7, 11), has_mask=False))
+    model = parse(
+        "(float[n, 19, h, w] x, float[n, 18, i, j] d) => (y) { y = DeformConv(x, w, d) }",
+        19,
+        w=normal(6, 19, 3, 3),
+    )
+    sizes = (9, 13), (21, 18), (20, 23)
+    assert_matches(model, *({"x": normal(2, 19, h, w), "d": normal(2, 18, h - 2, w - 2)} for h, w in sizes))
 
 
 @slow
@@ -158,6 +171,29 @@ def test_deform_conv_of_other_ranks(shifts):
     model, feed = one_node("Conv", [x, w], pads=[1 + sign * shift for sign in (-1, 1) for shift in shifts])
     found = run(*one_node("DeformConv", [x, w, offsets], 19, 3, pads=[1] * 2 * rank))
     assert_alike(found, peer(model).run(None, feed))
+
+
+@on_each_kind
+@thorough
+def test_max_unpool_undoes_windows_that_overlap(each_kind):
+    model = parse(
+        """(float[n, c, h, w] x) => (float[n, c, h, w] y, float[n, c, i, j] z) {
+            pooled, places = MaxPool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 0]>(x)
+            shape = Shape(x)
+            changed = CumSum(pooled, rows)
+            y = MaxUnpool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 0]>(changed, places, shape)
+            z = MaxUnpool<kernel_shape = [3, 3], strides = [2, 2]>(pooled, places)
+        }""",
+        rows=2,
+    )
+    assert_matches(model, {"x": X}, {"x": normal(2, 19, 12, 6)}, device=each_kind)
+
+
+@thorough
+def test_max_unpool_drops_an_index_outside_its_result():
+    x, places = np.float32([[[1, 2, 3]]]), np.array([[[-1, 4, 6]]])
+    [y] = run(*one_node("MaxUnpool", [x, places], fed=2, kernel_shape=[2], strides=[2]))
+    assert y.tolist() == [[[0, 0, 0, 0, 2, 0]]]
 
 
 def test_col2im():

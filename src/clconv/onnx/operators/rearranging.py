@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
-import numpy as np
-
 from ...core.errors import ArgumentError
 from ...core.layout import Array
+from ...core.window import Window
 from ...graph.builder import Graph
 from ...graph.ir import Value
 from ...ops.indexing import tables
-from .registry import Known, operator, whole_numbers
+from .registry import Known, Sized, operator, whole_numbers
 from .windows import Numbers, given_windows
 
 
@@ -20,6 +19,22 @@ def _bad_windows(attributes: Mapping[str, Any], constants: Mapping[int, Array]) 
         if min(attributes.get(name, ()), default=least) < least:
             return f"{name}={attributes[name]}"
     return None
+
+
+@operator("MaxUnpool", objection=_bad_windows)
+def max_unpool(
+    g: Graph, x: Value, indices: Value, output_shape: Sized | None = None, *, kernel_shape: list[int],
+    strides: Numbers = None, pads: Numbers = None,
+) -> Value:  # fmt: skip
+    """The indices are those of MaxPool: into the whole flattened result. Of equal ones, the last wins."""
+    windows = given_windows(x, kernel_shape, strides, None, pads)
+    shape = [*x.shape[:2], *map(Window.transposed_size, windows, x.shape[2:])]
+    if output_shape is not None:
+        shape = whole_numbers(output_shape)
+    if indices.shape != x.shape or len(shape) != x.ndim:
+        raise ArgumentError("it needs an index for each element, and a length for each axis")
+    zeros = g.reshape(g.full(shape, 0, x.dtype), (math.prod(shape),))
+    return g.reshape(g.scatter(zeros, g.reshape(indices, (x.size,)), g.reshape(x, (x.size,))), shape)
 
 
 @operator("Col2Im", objection=_bad_windows)
@@ -74,7 +89,7 @@ def reverse_sequence(
     def along(axis: int, line: Value) -> Value:
         return g.reshape(line, [length if a == axis else 1 for a, length in enumerate(input.shape)])
 
-    times = along(time_axis, g.constant(np.arange(input.shape[time_axis])))
+    times = along(time_axis, g.arange(input.shape[time_axis]))
     lengths = along(batch_axis, sequence_lens)
     places = g.where(g.apply("less", times, lengths), lengths - 1 - times, times)
     return g.gather_elements(input, g.expand(places, input.shape), time_axis)

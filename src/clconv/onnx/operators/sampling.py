@@ -137,8 +137,9 @@ def deform_conv(
     if mask is not None:
         inputs["mask"] = g.gather(by_tap(g.cast(mask, x.dtype), 1), 0, -1)
     for axis, (window, tap) in enumerate(zip(windows, np.indices(sizes).reshape(rank, taps), strict=True)):
-        origins = window.positions(size[axis])[:, tap].reshape(-1, *[1] * (rank - axis - 1), taps)
-        inputs[f"origin{axis}"] = g.constant(origins, inputs["points"].dtype)
+        outputs = g.reshape(g.arange(size[axis]), (size[axis], *[1] * (rank - axis)))
+        origins = outputs * window.stride + window.positions(1)[0, tap]
+        inputs[f"origin{axis}"] = g.cast(origins, inputs["points"].dtype)
     samples = g.add(Sample(2, True, Interpolation()), inputs, (*groups, *size, taps), x.dtype)
     row = g.reshape(samples, (batch, channels, 1, math.prod(size) * taps))
     y = g.conv(row, g.reshape(w, (*w.shape[:2], 1, taps)), b, [Window(), Window(taps, taps)], group)

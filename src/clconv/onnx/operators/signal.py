@@ -14,7 +14,7 @@ from ...graph.ops.fourier import Fourier, Frames
 from ...ops.fft.stages import LONGEST
 from ..files import TYPES, type_name
 from .reductions import wide
-from .registry import Known, Objection, axis_of, operator
+from .registry import Known, Objection, Sized, axis_of, operator, whole_numbers
 
 _LIMIT = "Up to 2²⁶ points."
 
@@ -61,7 +61,7 @@ def _transformed(g: Graph, op: Fourier, x: Value, window: Value | None = None) -
 
 @operator("DFT", objection=_lengths_at(dft_length=1), limit=_LIMIT)
 def dft(
-    g: Graph, input: Value, dft_length: Known | None = None, axis: Known | None = None, *,
+    g: Graph, input: Value, dft_length: Sized | None = None, axis: Known | None = None, *,
     inverse: Literal[0, 1] = 0, onesided: Literal[0, 1] = 0, opset: int,
 ) -> Value:  # fmt: skip
     along = axis_of((1 if opset < 20 else -2) if axis is None else int(axis.item()), input.ndim)
@@ -70,7 +70,7 @@ def dft(
     if onesided and input.shape[-1] != (2 if inverse else 1):
         raise ArgumentError("onesided needs a real input, or for the inverse a complex one")
     if dft_length is not None:
-        length = _length("dft_length", dft_length)
+        (length,) = whole_numbers(dft_length)
     else:
         length = 2 * (input.shape[along] - 1) if inverse and onesided else input.shape[along]
     return _transformed(g, Fourier(along, length, bool(inverse), bool(onesided)), input)
