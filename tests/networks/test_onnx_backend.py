@@ -59,7 +59,8 @@ PASSING = {
     "SpaceToDepth": 4, "Split": 16, "Sqrt": 2, "Squeeze": 2, "Sub": 9, "Sum": 3, "SwiGLU": 3, "Swish": 1, "Tan": 2,
     "Tanh": 2, "ThresholdedRelu": 3, "Tile": 2, "TopK": 7, "Transpose": 7, "Trilu": 18, "Unsqueeze": 7,
     "DFT": 10, "STFT": 2, "HannWindow": 2, "HammingWindow": 5, "BlackmanWindow": 2, "MelWeightMatrix": 1,
-    "RoiAlign": 3, "DeformConv": 4, "AffineGrid": 4, "Col2Im": 5, "ReverseSequence": 3,
+    "NonMaxSuppression": 11, "MaxUnpool": 4, "RoiAlign": 3,
+    "DeformConv": 4, "AffineGrid": 4, "Col2Im": 5, "ReverseSequence": 3,
     "Upsample": 1, "Where": 2, "Xor": 8, "Compress": 5, "Unique": 10, "Loop": 1, "Scan": 4,
     "ConvInteger": 2, "DynamicQuantizeLinear": 4, "MatMulInteger": 1, "QLinearConv": 1, "QLinearMatMul": 8,
 }  # fmt: skip

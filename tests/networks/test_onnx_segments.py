@@ -147,6 +147,11 @@ GRAPHS = {
     "z = Resize(x, , scales)",
     "scatter": "t = Transpose(places) y = ScatterND<reduction = \"add\">(x, t, rows) s = Shape(rows) i = Expand(t, s) "
     "u = Neg(rows) z = ScatterElements(x, i, u)",
+    "spectra": "s = Unsqueeze(rows, last) t = Transpose<perm = [1, 0, 2]>(s) p = Pad(t, around) n = Add(k, one) "
+    "y = DFT(p, n) z = STFT(p, one, , four)",
+    "regions": "image = Unsqueeze(x, planes) corners = Slice(rows, start, fourth, ones) boxes = Mul(corners, corners) "
+    "images = ConstantOfShape<value = int64[1] {0}>(ks) y = RoiAlign<sampling_ratio = 2>(image, boxes, images) "
+    "b = Unsqueeze(boxes, axis) t = Transpose(rows) s = Unsqueeze(t, axis) z = NonMaxSuppression(b, s, end, half)",
     "unique": "r = Round(x) y, first, inverse, z = Unique<sorted = 0>(r)",
     "branch": """many = Greater(k, four) y = If(many) <
         then_branch = t () => (p) { big = Greater(rows, half) p = NonZero(big) },
@@ -180,7 +185,7 @@ def selecting(nodes):
         zero=np.int64(0), one=np.int64(1), four=np.int64(4), none=np.float32(0), half=np.float32(0.5), yes=True,
         start=ints(0), end=ints(2**63 - 1), axis=ints(0), back=ints(-2), ones=ints(1), three=ints(3), pair=ints(2, 3),
         margins=ints(0, 0, 2, 0, 0, 2), levels=np.float32([0, 1]), scales=np.float32([1.7, 2]), w=normal(6, 4),
-        taps=normal(6, 6, 3),
+        taps=normal(6, 6, 3), last=ints(2), around=ints(0, 2, 0, 0, 2, 0), planes=ints(0, 1), fourth=ints(4),
     )  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 from . import (
     attention,
+    detection,
     einsum,
     fused,
     indexing,
@@ -35,6 +36,7 @@ FAMILIES = (
     shapes,
     indexing,
     selections,
+    detection,
     rearranging,
     signal,
     randomness,
