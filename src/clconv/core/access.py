@@ -3,6 +3,8 @@
 A load gives the element's own C type, and a store takes it. A storage-only type gives and takes floats instead.
 """
 
+from functools import cache
+
 from . import source
 from .element_types import ELEMENT_TYPES, FLOAT64, STORAGE_ONLY, accumulator_type, c_name, is_bfloat16, suffix
 from .layout import DType
@@ -100,6 +102,7 @@ def packing_source(dtype: DType, *, in_ptx: bool) -> str:
     ) + scalar * (in_ptx and element.conversions.header is not None)
 
 
+@cache
 def float_types(dtype: DType) -> str:
     """Defines `data_t` (stored), `acc_t` and `acc2` to `acc16` (computed), and loads and stores between them.
 

@@ -58,8 +58,13 @@ class Layout(NamedTuple):
         """The lowest offset and one past the highest, in elements from the first element."""
         if not self.size:
             return 0, 0
-        reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        low, high = 0, 1
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (length - 1) * stride
+            else:
+                high += (length - 1) * stride
+        return low, high
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
         wanted = Layout.dense(self.shape, self.dtype, order).strides

@@ -98,7 +98,7 @@ class Recipe:
     def scratch(self) -> list[Scratch]:
         return list({a.name: a for a in self._arguments() if isinstance(a, Scratch)}.values())
 
-    @property
+    @cached_property
     def packed(self) -> list[Packed]:
         return list(dict.fromkeys(a for a in self._arguments() if isinstance(a, Packed)))
 
@@ -127,14 +127,14 @@ def storage_bytes(storage: Storage) -> int:
 
 
 def ints(*values: int) -> tuple[np.int32, ...]:
-    return tuple(np.int32(value) for value in values)
+    return tuple(map(np.int32, values))
 
 
 def longs(*values: int) -> tuple[np.int64, ...]:
-    return tuple(np.int64(value) for value in values)
+    return tuple(map(np.int64, values))
 
 
 def struct_of(*fields: "np.generic[Any]") -> np.bytes_:
     """One argument for a C struct of these fields, which must leave no gaps between them. Its end is padded."""
-    data = b"".join(field.tobytes() for field in fields)
-    return np.bytes_(data + bytes(-len(data) % max((field.itemsize for field in fields), default=1)))
+    data = b"".join([field.data for field in fields])
+    return np.bytes_(data + bytes(-len(data) % max([field.itemsize for field in fields], default=1)))

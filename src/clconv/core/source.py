@@ -3,11 +3,14 @@
 import math
 import posixpath
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 #: Inline PTX that only `sm_90a` accepts is written behind this comment mark. The compiler removes it.
 SM_90A = "//sm_90a "
+
+#: For a function that caches a part of a kernel's source. A new size then costs little more than its arguments.
+PARTS_KEPT = 1024
 
 _PACKAGE = Path(__file__).parents[1]
 _INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
@@ -62,6 +65,7 @@ def origin(program: str, line: int) -> str:
     return f"{name}:{number}"
 
 
+@lru_cache(maxsize=PARTS_KEPT)
 def defines(**constants: int | str) -> str:
     return "".join(
         f"#define {name} {value if isinstance(value, str) else int(value)}\n"

@@ -326,8 +326,19 @@ def _parts(thing: Any) -> Mapping[Any, Any]:
     return thing if isinstance(thing, dict) else {}
 
 
-def lengths_in(thing: Any) -> set[Length]:
-    return {thing} if isinstance(thing, Length) else set().union(*map(lengths_in, _parts(thing).values()))
+def without_lengths(thing: Any) -> tuple[Any, tuple[Length, ...]]:
+    """A pattern that is equal for things that differ only in their lengths, and its distinct lengths in order."""
+    places: dict[Length, int] = {}
+
+    def pattern(part: Any) -> Any:
+        if isinstance(part, Length):
+            return Length, places.setdefault(part, len(places))
+        if not isinstance(part, dict) and not resolver(part):
+            return part
+        assert not isinstance(part, Computed)
+        return type(part), *((key, pattern(inner)) for key, inner in _parts(part).items())
+
+    return pattern(thing), tuple(places)
 
 
 def resolver(thing: Any) -> Resolver | None:

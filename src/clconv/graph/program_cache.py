@@ -11,6 +11,7 @@ from ..planning import planner, tuner
 from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from .builder import Graph
+from .forms import Forms
 from .lengths import Symbols
 from .lowering import LoweringContext
 from .model_memory import ModelMemory
@@ -42,6 +43,7 @@ class ProgramCache:
         self._context = LoweringContext(
             self.device, dtype=dtype, allows_tf32=allows_tf32, is_exact=is_exact, algorithm=algorithm
         )
+        self._forms = Forms(self._context)
         #: In LRU order: the most recently used comes last.
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
         self._lock = threading.Lock()
@@ -76,7 +78,7 @@ class ProgramCache:
         """The program for a graph, which the caller keeps. It is resizable if the graph has symbols."""
         with self.building:
             if graph.symbols:
-                return ResizableProgram(graph, self._memory, self._context, self.building)
+                return ResizableProgram(graph, self._memory, self._context, self._forms, self.building)
             return Program(graph, self._memory, self._context)
 
     def _found(self, key: Hashable) -> Program | None:
@@ -106,3 +108,4 @@ class ProgramCache:
         finally:
             with self._lock:
                 self._programs.clear()
+                self._forms = Forms(self._context)

@@ -1,82 +1,47 @@
 """A graph with symbolic lengths, compiled once for all the sizes that its guards allow.
 
-Fusion, layouts, the sharing of buffers and the packed weights are settled once. A new size only writes each distinct
-step's recipe again, for its kernels' arguments. Unlike a `Program`, it links no images and runs no layer backwards.
+Fusion, layouts, the sharing of buffers and the packed weights are settled once. A new size only writes each form's
+recipe again, for its kernels' arguments. That happens just before the form's first launch, so the device works
+meanwhile. Unlike a `Program`, it links no images and runs no layer backwards.
 """
 
-import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.layout import Array, Layout
-from ..core.problem import Problem, refusal_of
-from ..core.recipe import Kernel, Operand, Packed, Recipe
+from ..core.problem import Problem
+from ..core.recipe import Operand, Packed
 from ..planning.building import build_all
-from ..planning.checking import attempt_at
-from ..planning.choice import Choice
 from ..runtime.binder import LaunchError
 from ..runtime.device import memory_of
-from ..runtime.fallback import Attempt, first_working, known_failure
+from ..runtime.fallback import Attempt, first_working
 from ..runtime.fifo_cache import FifoCache
 from ..runtime.plan import Plan
 from ..runtime.tensor import Tensor, allocate, buffer_of
 from ..runtime.transfer_scope import TransferScope
 from .builder import Graph
+from .forms import Form, Forms, Key, Lowered
 from .inputs import conformed
 from .ir import Node
-from .lengths import Computed, Sizes, hint_of, lengths_in, resolved, resolver
-from .lowering import LoweringContext, Step, lower_node, place
+from .lengths import Computed, Sizes, hint_of, resolved, resolver
+from .lowering import LoweringContext, Step, place
 from .model_memory import Held, ModelMemory
 from .passes.memory import share_buffers
 from .passes.placement import Block, Place
 from .profiling import LayerTime, described, timed
 
 _SIZES_KEPT = 32
-#: A layer keeps its algorithm while its output is within this factor of the size for which that was chosen.
-_SAME_CHOICE = 8
 #: A working buffer that has to grow, and is below this size, grows by half as much again.
 _LARGEST_WITH_ROOM = 2**28
 
 
-class _Lowered(NamedTuple):
-    """A form at one size."""
-
-    plan: Plan
-    problem: Problem | None
-    choice: Choice | None
-    #: Which of the form's ways to read its constants the plan uses: the operands that kernels read, and the packings.
-    reading: int
-
-
-class _Form:
-    """What steps have in common that differ only in the memory that they use. It is lowered once for each size."""
-
-    def __init__(self, node: Node, places: dict[str, Place]) -> None:
-        self.node, self.places = node, places
-        self.work = node.op, {name: where.layout for name, where in places.items()}
-        self.resolve, self.lengths = resolver(self.work), lengths_in(self.work)
-        self.lowered: FifoCache[tuple[int, ...], _Lowered] = FifoCache(_SIZES_KEPT)
-        self.readings: list[tuple[frozenset[str], list[Packed]]] = []
-        #: The sets of kernels that have been built and checked, and the choices made, each with its output's size.
-        self.trusted: set[frozenset[Kernel]] = set()
-        self.choices: list[tuple[int, Choice]] = []
-
-    def key(self, sizes: Sizes) -> tuple[int, ...]:
-        return tuple([sizes[length] for length in self.lengths])
-
-    def adopt(
-        self, key: tuple[int, ...], plan: Plan, problem: Problem | None, choice: Choice | None
-    ) -> _Lowered:
-        arguments = (argument for launch in plan.recipe.launches for argument in launch.arguments)
-        reading = frozenset(a.name for a in arguments if type(a) is Operand), plan.packed
-        if reading not in self.readings:
-            self.readings.append(reading)
-        return self.lowered.remember(key, _Lowered(plan, problem, choice, self.readings.index(reading)))
+class _NeedsKernelsError(Exception):
+    """At this size, a form cannot use the kernels that it has."""
 
 
 class _Operand:
@@ -102,16 +67,15 @@ class _Call(NamedTuple):
 class _Step(NamedTuple):
     node: Node
     places: dict[str, Place]
-    form: _Form
-    #: By `_Lowered.reading`.
+    form: Form
+    #: By the index of the form's reading.
     calls: dict[int, _Call]
 
 
 class _Sized(NamedTuple):
     """All that a run needs at one size."""
 
-    lowered: dict[_Form, _Lowered]
-    calls: list[tuple[Plan, _Call]]
+    keys: dict[Form, Key]
     inputs: tuple[Layout, ...]
     outputs: tuple[Layout, ...]
     #: The inputs that the host has computed.
@@ -124,7 +88,7 @@ class ResizableProgram:
     """Threads may share it. Get one from `ProgramCache.compiled`, and the `sizes` of a run from `Symbols.at`."""
 
     def __init__(
-        self, graph: Graph, memory: ModelMemory, context: LoweringContext, lock: threading.RLock
+        self, graph: Graph, memory: ModelMemory, context: LoweringContext, forms: Forms, lock: threading.RLock
     ) -> None:
         assert graph.symbols
         self._memory, self._context, self._lock, self.device = memory, context, lock, memory.device
@@ -132,13 +96,9 @@ class ResizableProgram:
         given = tuple(graph.inputs.values())
         with graph.symbols.lenient():
             placed, outputs = place(graph, context)
-            forms: dict[Hashable, _Form] = {}
-            self._steps = []
-            for node, places in placed:
-                if (signature := _signature(node, places)) not in forms:
-                    forms[signature] = _Form(node, places)
-                self._steps.append(_Step(node, places, forms[signature], {}))
-        self._forms = list(forms.values())
+            found = forms.of(placed)
+        self._steps = [_Step(*step, form, {}) for step, (form, _) in zip(placed, found, strict=True)]
+        self._lengths = dict(found)
         #: What the host must compute for each size.
         self.computed: list[Computed] = [value.computed for value in graph.inputs if value.computed]
         self._fixed_inputs: dict[Computed, Tensor] = {}
@@ -161,39 +121,37 @@ class ResizableProgram:
             if not where.block.constant
         }
         self._sized: FifoCache[tuple[int, ...], _Sized] = FifoCache(_SIZES_KEPT)
-        self._at(graph.symbols.hints)
+        self._lower_all(self._at(graph.symbols.hints))
 
     def run(self, inputs: Sequence[Tensor | Array], sizes: Sizes) -> list[Tensor]:
         """Enqueues the work, and gives the outputs."""
         sized = self._at(sizes)
         tensors = self._tensors(inputs, sized)
+        # No output is also an input, so a run can start again.
         try:
             self._enqueue(sized, tensors)
-        except LaunchError:  # no output is also an input, so the run can start again
+        except LaunchError:
             with self._lock:
-                self._sized = FifoCache(_SIZES_KEPT)
-                for form in self._forms:
-                    form.lowered, form.trusted, form.choices = FifoCache(_SIZES_KEPT), set(), []
-                self._choose_kernels(self._forms, sizes, lambda: self._enqueue(self._at(sizes), tensors))
+                self._choose_kernels(sized.keys, lambda: self._enqueue(sized, tensors))
         return tensors[len(tensors) - len(sized.outputs) :]
 
     def problems(self, sizes: Sizes) -> list[Problem]:
-        return [lowered.problem for lowered in self._at(sizes).lowered.values() if lowered.problem]
+        return [problem for _, problem, _ in self._lower_all(self._at(sizes)).values() if problem]
 
     def profile(self, inputs: Sequence[Tensor | Array], sizes: Sizes) -> list[LayerTime]:
         self.run(inputs, sizes)
         sized = self._at(sizes)
         tensors = self._tensors(inputs, sized)
         self._enqueue(sized, tensors)
+        lowered = self._lower_all(sized)
         with self._memory.lock:
             self._bind(sized, tensors)
-            seconds = timed([partial(_launch, *call) for call in sized.calls], self.device)
+            seconds = timed([partial(_launch, *call) for call in self._calls(sized)], self.device)
         rows = []
         for step, spent in zip(self._steps, seconds, strict=True):
-            lowered = sized.lowered[step.form]
+            recipe, _, choice = lowered[step.form]
             layouts = {name: resolved(where.layout, sizes) for name, where in step.places.items()}
-            row = described(step.node, layouts, lowered.choice, len(lowered.plan.recipe.launches))
-            rows.append(row._replace(seconds=spent))
+            rows.append(described(step.node, layouts, choice, len(recipe.launches))._replace(seconds=spent))
         return rows
 
     def _tensors(self, inputs: Sequence[Tensor | Array], sized: _Sized) -> list[Tensor]:
@@ -201,10 +159,24 @@ class ResizableProgram:
         return given + sized.filled + [allocate(self.device, layout) for layout in sized.outputs]
 
     def _enqueue(self, sized: _Sized, tensors: Sequence[Tensor]) -> None:
-        with self._memory.lock:
-            self._bind(sized, tensors)
-            for plan, call in sized.calls:
-                _launch(plan, call)
+        while True:
+            with suppress(_NeedsKernelsError), self._memory.lock:
+                self._bind(sized, tensors)
+                for plan, call in self._calls(sized):
+                    _launch(plan, call)
+                return
+            self._lower_all(sized)
+
+    def _calls(self, sized: _Sized) -> Iterator[tuple[Plan, _Call]]:
+        """Each step's plan and memory, made when they are asked for. Hold `ModelMemory.lock`."""
+        for step in self._steps:
+            form = step.form
+            if not (planned := form.plans.get(key := sized.keys[form])):
+                if not (lowered := form.lowered(key)):
+                    raise _NeedsKernelsError
+                planned = form.planned(key, lowered.recipe)
+            plan, reading = planned
+            yield plan, step.calls.get(reading) or self._call(step, reading)
 
     def _bind(self, sized: _Sized, tensors: Sequence[Tensor]) -> None:
         working = self._memory.working
@@ -226,21 +198,11 @@ class ResizableProgram:
             return sized
         with self._lock:
             self._reserve(sizes)
-            found = {
-                form: form.lowered.get(form.key(sizes)) or self._as_before(form, sizes)
-                for form in self._forms
-            }
-            if new := [form for form, lowered in found.items() if not lowered]:
-                self._choose_kernels(new, sizes, lambda: None)
-            lowered = {form: known or form.lowered[form.key(sizes)] for form, known in found.items()}
-            calls = []
-            for step in self._steps:
-                plan, _, _, reading = lowered[step.form]
-                calls.append((plan, step.calls.get(reading) or self._call(step, reading)))
+            keys = {form: tuple([sizes[n] for n in lengths]) for form, lengths in self._lengths.items()}
             inputs, outputs = self._resolve(sizes) if self._resolve else self._layouts
             filled = [self._filled(computed, sizes) for computed in self.computed]
             offsets = [offset if type(offset) is int else sizes[offset] for _, _, offset in self._operands]
-            return self._sized.remember(key, _Sized(lowered, calls, inputs, outputs, filled, offsets))
+            return self._sized.remember(key, _Sized(keys, inputs, outputs, filled, offsets))
 
     def _reserve(self, sizes: Sizes) -> None:
         working, needed = self._memory.working, []
@@ -251,69 +213,38 @@ class ResizableProgram:
             memory_of(self.device).check(nbytes, "an array of the network")
         self._memory.reserve(needed)
 
-    def _as_before(self, form: _Form, sizes: Sizes) -> _Lowered | None:
-        """The form at a new size, if kernels that it has used will do. That skips the cost models and the checks."""
-        if not form.trusted:
-            return None
-        op, layouts = form.resolve(sizes) if form.resolve else form.work
-        target = self._context.target_for(form.node)
-        work = op.lower(layouts, target)
-        problem, choice = None, None
-        if not isinstance(work, Recipe):
-            problem, size = work, layouts["output"].size
-            earlier, choice = min(form.choices, key=lambda made: abs(math.log(made[0] / size)))
-            limits = choice.limits or target.device
-            if max(earlier / size, size / earlier) > _SAME_CHOICE or refusal_of(
-                choice.algorithm, problem, limits
-            ):
-                return None
-            if not choice.algorithm.allows(problem, limits, choice.parameters):
-                return None
-            work = choice.recipe(problem, target.device)
-        if work.kernels not in form.trusted:
-            return None
-        return form.adopt(form.key(sizes), Plan(work, self.device), problem, choice)
+    def _lower_all(self, sized: _Sized) -> dict[Form, Lowered]:
+        """The kernels that are new at this size are built together, and so in parallel."""
+        with self._lock:
+            while True:
+                with self._memory.lock:
+                    found = {form: known for form, key in sized.keys.items() if (known := form.lowered(key))}
+                if not (new := {form: key for form, key in sized.keys.items() if form not in found}):
+                    return found
+                self._choose_kernels(new)
 
-    def _choose_kernels(self, forms: Sequence[_Form], sizes: Sizes, launch: Callable[[], None]) -> None:
-        """Builds, checks and binds the best kernels that are not known to fail, until `launch` succeeds."""
+    def _choose_kernels(self, keys: dict[Form, Key], launch: Callable[[], None] | None = None) -> None:
+        """Builds, checks and binds the best kernels that are not known to fail.
+
+        With `launch`, they replace all that the forms have, until it succeeds.
+        """
         steps: list[Step] = []
 
         def pick() -> list[Attempt]:
-            steps.clear()
-            for form in forms:
-                op, layouts = resolved(form.work, sizes)
-                places = {name: where._replace(layout=layouts[name]) for name, where in form.places.items()}
-                steps.append(self._settled(lower_node(replace(form.node, op=op), places, self._context)))
+            steps[:] = [form.chosen_afresh(key) for form, key in keys.items()]
             build_all((text for step in steps for text in step.recipe.sources), self.device)
             return [step.attempt for step in steps]
 
         def use(attempts: Sequence[Attempt]) -> None:
-            self._sized.pop(tuple(sizes.symbols), None)
-            for form, step in zip(forms, steps, strict=True):
-                form.adopt(form.key(sizes), Plan(step.recipe, self.device), step.problem, step.choice)
-            launch()
+            with self._memory.lock:
+                for (form, key), step in zip(keys.items(), steps, strict=True):
+                    if launch:
+                        form.forget()
+                    form.adopt(key, step)
+            if launch:
+                launch()
 
         first_working(self.device, pick, use)
-        for form, step in zip(forms, steps, strict=True):
-            form.trusted.add(step.recipe.kernels)
-            if step.choice:
-                form.choices = [(step.places["output"].layout.size, step.choice), *form.choices[:_SIZES_KEPT]]
-
-    def _settled(self, step: Step) -> Step:
-        """The step with the form of its algorithm whose kernels do not change with the size."""
-        if (
-            not step.problem
-            or not step.choice
-            or step.choice.algorithm.for_fallback() is step.choice.algorithm
-        ):
-            return step
-        choice = replace(step.choice, algorithm=step.choice.algorithm.for_fallback())
-        attempt = attempt_at(step.problem, choice, self.device)
-        return (
-            step
-            if known_failure(attempt.recipe, self.device)
-            else step._replace(attempt=attempt, choice=choice)
-        )
 
     def _call(self, step: _Step, reading: int) -> _Call:
         """Uploads and packs the constants that the step reads in this way."""
@@ -354,13 +285,3 @@ def _launch(plan: Plan, call: _Call) -> None:
 
 def _is_working(block: Block) -> bool:
     return block.external is None and not block.constant
-
-
-def _signature(node: Node, places: dict[str, Place]) -> Hashable:
-    """Equal for steps that have the same recipe at every size."""
-    signature = node.op, node.is_exact, *((name, where.layout) for name, where in places.items())
-    try:
-        hash(signature)
-    except TypeError:  # only an op that folds has to be hashable
-        return node
-    return signature

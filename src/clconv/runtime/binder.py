@@ -5,10 +5,13 @@ sets only the *binding slots*: the parameters whose memory the caller supplies l
 """
 
 import math
+import operator
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
 from ..core.recipe import Launch, Operand, Packed, Scratch, Table
@@ -72,13 +75,22 @@ class Binder:
 
     A kernel's arguments are shared state, and do not keep their buffers alive. So from `bind` to `enqueue` the caller
     keeps other threads out, and holds on to what it has bound.
+
+    If a `spare` binder has the same kernels, this one takes its kernel objects, and those of its tables that are equal.
+    That saves most of the driver's work. The spare must never be used again.
     """
 
-    def __init__(self, launches: Sequence[LaunchWithBindings], device: Device) -> None:
+    def __init__(
+        self, launches: Sequence[LaunchWithBindings], device: Device, spare: "Binder | None" = None
+    ) -> None:
         self._backend = backend = device._backend
-        self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
-        self._launches = [launch for launch, _ in launches]
-        self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
+        self._launches: list[Launch] = [launch for launch, _ in launches]
+        if spare and [x.identity for x in spare._launches] == [x.identity for x in self._launches]:
+            self._programs: dict[str, CompiledProgram] = spare._programs
+            self.kernels: list[Any] = spare.kernels
+        else:
+            self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
+            self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
         self._fixed: list[Any] = []
         self._tensor_parameters: list[_TensorParameter] = []
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
@@ -86,9 +98,13 @@ class Binder:
         self._calls: list[Callable[[], int]] = []
         programs = [self._programs[launch.source] for launch in self._launches]
         self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
+        #: The buffer of each table, by its launch, its parameter and its contents.
+        self._tables: dict[tuple[int, int, bytes], Any] = {}
+        # A job's tables lie in the host's memory, which the driver does not keep alive.
+        earlier = spare._tables if spare and bool(spare._job) == bool(self._job) else {}
         for index, (kernel, (launch, binding_of)) in enumerate(zip(self.kernels, launches, strict=True)):
-            self._set_arguments(self._job.kernels[index] if self._job else kernel, launch, binding_of)
-            size = tuple(g * n for g, n in zip(launch.groups, launch.group_size, strict=True))
+            self._set_arguments(index, binding_of, earlier)
+            size = tuple(map(operator.mul, launch.groups, launch.group_size))
             self._calls.append(launcher(backend.queue, kernel, size, launch.group_size))
 
     def bind(
@@ -125,20 +141,23 @@ class Binder:
         return LaunchError(str(error), self._launches[index]) if isinstance(error, DeviceError) else error
 
     def _set_arguments(
-        self, kernel: Any, launch: Launch, binding_of: Callable[[ArrayArgument], Binding]
+        self, place: int, binding_of: Callable[[ArrayArgument], Binding], tables: Mapping[Any, Any]
     ) -> None:
-        index = 0
+        """Sets those of the launch at `place`. It makes only the tables that are not among `tables`."""
+        kernel, launch, index = (self._job or self).kernels[place], self._launches[place], 0
         for argument in launch.arguments:
-            if isinstance(argument, ArrayArgument):
-                index += self._set_array(kernel, index, argument, binding_of(argument))
-                continue
-            if isinstance(argument, Table):
-                # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
-                table = (self._job or self._backend.memory).table(argument.data) if argument.data else None
-                self._set_once(kernel, index, table)
-            else:
+            if isinstance(argument, np.generic):
                 # The public set_arg takes 20 µs to find out that a value is not a buffer.
                 kernel._set_arg_buf(index, argument.tobytes())
+            elif isinstance(argument, Table):
+                # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
+                table = tables.get(key := (place, index, argument.data))
+                if table is None and argument.data:
+                    table = (self._job or self._backend.memory).table(argument.data)
+                self._tables[key] = table
+                kernel.set_arg(index, table)
+            else:
+                index += self._set_array(kernel, index, argument, binding_of(argument)) - 1
             index += 1
         assert index == kernel.num_args, f"{launch.kernel} takes {kernel.num_args} arguments, not {index}"
 

@@ -13,9 +13,10 @@ class Plan:
     """A recipe's kernels, ready to enqueue. Threads may share it.
 
     In its `Binder`, the tensor slots are the operands, and the buffer slots are the packed weights and the scratch.
+    It takes what it can from a `spare` plan, which must never run again.
     """
 
-    def __init__(self, recipe: Recipe, device: Device) -> None:
+    def __init__(self, recipe: Recipe, device: Device, spare: "Plan | None" = None) -> None:
         self.recipe = recipe
         #: Set by whoever has seen the driver accept all of its launches.
         self.has_launched = False
@@ -39,8 +40,10 @@ class Plan:
                 return Fixed(images[argument.name])
             return BufferSlot(buffer_order.index(argument.name))
 
-        backend.compiler.programs(recipe.sources)  # builds those of all the binders in parallel
-        self._binder = Binder([(launch, binding_of) for launch in recipe.launches], device)
+        if spare is None:
+            backend.compiler.programs(recipe.sources)  # builds those of all the binders in parallel
+        launches = [(launch, binding_of) for launch in recipe.launches]
+        self._binder: Binder = Binder(launches, device, spare._binder if spare else None)
         #: Each is made when it is first needed, since the caller may have the packed weights already.
         self._packers: dict[int, Binder] = {}
         # A kernel's arguments are shared state.

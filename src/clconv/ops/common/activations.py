@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ...core import source
 from ...core.access import WIDTHS
@@ -27,6 +28,7 @@ def fast_forms_source(widths: Iterable[int], device: Capabilities) -> str:
     return constants + source.include(__file__, "activations.cl") + definitions
 
 
+@lru_cache(maxsize=source.PARTS_KEPT)
 def epilogue_source(activation: Activation, dtype: DType, device: Capabilities) -> str:
     """Defines `epilogue1` to `epilogue16`, each of `(x, slope, shift, z)`, for a result of type `dtype`."""
     is_fused = isinstance(activation, FusedEpilogue)

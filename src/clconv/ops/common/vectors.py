@@ -1,6 +1,7 @@
 """The source of `vectors.cl`, with the accesses that suit a device."""
 
 import math
+from functools import lru_cache
 
 from ...core import access, source
 from ...core.access import WIDTHS
@@ -13,6 +14,7 @@ def has_ampere_ptx(device: Capabilities) -> bool:
     return device.has("ptx") and device.has("mma")
 
 
+@lru_cache(maxsize=source.PARTS_KEPT)
 def vector_source(dtype: DType, device: Capabilities) -> str:
     """`access.float_types` and `vectors.cl`. A GPU's wide accesses must be aligned; a CPU's need not be."""
     text = access.float_types(dtype)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,6 +73,11 @@ class Formula:
     stage: int = 0
 
     @property
+    def shapeless(self) -> "Formula":
+        """The same without its shape, on which no source depends. It is the key under which sources are cached."""
+        return Formula((), self.steps, self.stores, self.reduced, self.final_stores, self.stage)
+
+    @property
     def totals(self) -> list[int]:
         return [index for index, step in enumerate(self.steps) if isinstance(step.action, Total)]
 
@@ -108,12 +113,9 @@ class Formula:
         return f"n{self.stage}_{step}"
 
     @cached_property
-    def arrays(self) -> set[str]:
+    def arrays(self) -> frozenset[str]:
         """The names of the arrays that it loads or stores."""
-        stores = self.stores + self.final_stores
-        results = [*(store.step for store in stores), *self.terms]
-        actions = (self.steps[index].action for index in self.needed(results))
-        return {action.name for action in (*stores, *actions) if isinstance(action, Write | Load)}
+        return _arrays(self.shapeless)
 
     def renamed(self, names: Mapping[str, str], stage: int) -> "Formula":
         steps = (
@@ -155,6 +157,14 @@ class Formula:
             lines.append(f"const {types.vector(dtype, width)} v{index} = {value};")
         lines += [f"write{mark}_{name}(a, at[AT_{name.upper()}], v{step});" for name, step in stores]
         return "".join(f"    {line}\n" for line in lines)
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _arrays(formula: Formula) -> frozenset[str]:
+    stores = formula.stores + formula.final_stores
+    results = [*(store.step for store in stores), *formula.terms]
+    actions = (formula.steps[index].action for index in formula.needed(results))
+    return frozenset(action.name for action in (*stores, *actions) if isinstance(action, Write | Load))
 
 
 def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
+from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import Layout, round_up
 from ...core.recipe import Launch, Operand, Recipe, Scratch
@@ -54,12 +56,19 @@ def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabiliti
     """The launches for a formula that shares its kernel with no other."""
     if not formula.reduced:
         nest = Nest(arrays, device)
-        body = formula.statements(formula.stores, nest.width)
-        evaluate = f"inline void evaluate(const Arrays a, const offset_t *at) {{\n{body}}}\n"
-        return (nest.map(prelude([formula], nest.width, device) + evaluate, formula.numbers, formula.dtypes),)
+        return (
+            nest.map(_map_source(formula.shapeless, nest.width, device), formula.numbers, formula.dtypes),
+        )
     whole = Reduction([formula], arrays, device)
     splits = whole.useful_splits()
     return (whole.launch(),) if splits == 1 else _in_two(formula, arrays, whole, splits)
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _map_source(formula: Formula, width: int, device: Capabilities) -> str:
+    body = formula.statements(formula.stores, width)
+    evaluate = f"inline void evaluate(const Arrays a, const offset_t *at) {{\n{body}}}\n"
+    return prelude([formula], width, device) + evaluate
 
 
 def _in_two(

@@ -5,6 +5,8 @@ Lengths and strides go in a table, so the source depends only on types and on th
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +31,7 @@ _GPU_ITEMS_PER_UNIT = 4096
 #: Where a CPU's vectors are gathered, it takes this many from each line before it turns to the next line.
 _TILE_VECTORS = 16
 _SHORT_AXIS, _LONG_AXIS = 4, 16
+_NO_OFFSET = np.int64(0)
 
 
 class NestArray(NamedTuple):
@@ -95,62 +98,28 @@ class Nest:
         Each array NAME has an index AT_NAME, `read_NAME(a, offset)`, and perhaps `write_NAME(a, offset, vector)`.
         With `has_scalars`, `read1_NAME` and `write1_NAME` take one element. A number is `a.NAME`.
         """
-        parameters, fields, values, functions = [], [], [], []
         arguments: list[Argument] = []
-        for index, (name, array) in enumerate(self.arrays.items()):
-            pointer = f"{'' if array.is_written else 'const '}global {c_name(array.layout.dtype)} *"
-            parameters.append(f"{pointer}restrict {name}, long {name}_offset")
-            fields.append(f"{pointer}{name};")
-            values.append(f"{name} + {name}_offset")
-            arguments += [array.argument, *longs(0) * isinstance(array.argument, Table)]
-            functions += [
-                f"#define AT_{name.upper()} {index}",
-                self._accesses(index, name, pointer, self.width),
-            ]
-            if has_scalars:
-                functions.append(self._accesses(index, name, pointer, 1, "1"))
-        for name, number in numbers.items():
-            parameters.append(f"{c_name(number.dtype)} {name}")
-            fields.append(f"{parameters[-1]};")
-            values.append(name)
-            arguments.append(number)
+        for array in self.arrays.values():
+            arguments += (
+                (array.argument, _NO_OFFSET) if isinstance(array.argument, Table) else (array.argument,)
+            )
         table = np.array(
             [(axis.length, *axis.strides) for axis in axes], np.int32 if self.is_small else np.int64
         )
-        inner = axes[0].strides
-        constants = source.defines(
-            offset_t="int" if self.is_small else "long", index_t="uint" if self.is_small else "ulong",
-            WIDTH=self.width, ARRAYS=len(self.arrays), AXES=len(axes), IS_CPU=self.device.kind == "cpu",
-            KERNEL=CPU_KERNEL if self.device.kind == "cpu" else "kernel",
-            BROADCAST=f"{sum(1 << i for i, stride in enumerate(inner) if stride == 0)}L",
-            CONTIGUOUS=f"{sum(1 << i for i, stride in enumerate(inner) if stride == 1)}L",
-            PARAMETERS=", ".join([*parameters, "const global offset_t *restrict table"]),
-            FIELDS=" ".join(fields), VALUES=", ".join(values),
+        text = _head_source(
+            tuple([self._access(index, *item) for index, item in enumerate(self.arrays.items())]),
+            tuple([(name, number.dtype) for name, number in numbers.items()]),
+            frozenset(dtypes), len(axes), self.width, self.is_small, has_scalars, self.device,
         )  # fmt: skip
-        every_type = {*dtypes, *(array.layout.dtype for array in self.arrays.values())}
-        text = (
-            types.prelude(every_type, self.width, self.device)
-            + constants
-            + source.include(__file__, "nest.cl")
-        )
-        return text + "\n".join([*functions, ""]), (*arguments, Table(table.tobytes()))
+        return text, (*arguments, *numbers.values(), Table(table.tobytes()))
 
-    def _accesses(self, index: int, name: str, pointer: str, width: int, mark: str = "") -> str:
-        layout, stride = self.arrays[name].layout, self.axes[0].strides[index]
-        lanes = width if stride == 1 else 1
+    def _access(self, index: int, name: str, array: NestArray) -> "_Access":
+        layout, stride = array.layout, self.axes[0].strides[index]
+        lanes = self.width if stride == 1 else 1
         if self.device.kind == "gpu":
             starts = (axis.strides[index] * layout.dtype.itemsize for axis in self.axes[1:])
             lanes = min(lanes, math.gcd(layout.alignment, *starts) // layout.dtype.itemsize)
-        step = str(stride) if stride in (0, 1) else f"stride(a, 0, {index})"
-        vector, start = types.vector(layout.dtype, width), f"{pointer}p = a.{name} + offset;"
-        body = f"return {types.load(layout.dtype, width, lanes, step, self.device)};"
-        text = f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} {body} }}"
-        if self.arrays[name].is_written:
-            body = f"{start} {types.store(layout.dtype, width, lanes, step, self.device)}"
-            text += (
-                f"\ninline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {body} }}"
-            )
-        return text
+        return _Access(name, layout.dtype, array.is_written, stride if stride in (0, 1) else None, lanes)
 
     def map(
         self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = ()
@@ -184,18 +153,79 @@ class Nest:
         return Launch(text, "map", (*arguments, *sizes), (groups,), (group_size,))
 
 
+class _Access(NamedTuple):
+    """All that a kernel's source says of one array."""
+
+    name: str
+    dtype: DType
+    is_written: bool
+    #: Along axis 0: 0, 1, or None for a stride that the table gives.
+    stride: int | None
+    #: The elements of a vector that one access takes.
+    lanes: int
+
+    @property
+    def pointer(self) -> str:
+        return f"{'' if self.is_written else 'const '}global {c_name(self.dtype)} *"
+
+    def functions(self, index: int, width: int, device: Capabilities, mark: str = "") -> str:
+        name, dtype, lanes = self.name, self.dtype, min(self.lanes, width)
+        step = f"stride(a, 0, {index})" if self.stride is None else str(self.stride)
+        vector, start = types.vector(dtype, width), f"{self.pointer}p = a.{name} + offset;"
+        body = f"return {types.load(dtype, width, lanes, step, device)};"
+        text = f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} {body} }}"
+        if self.is_written:
+            body = f"{start} {types.store(dtype, width, lanes, step, device)}"
+            text += (
+                f"\ninline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {body} }}"
+            )
+        return text
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _head_source(
+    arrays: tuple[_Access, ...], numbers: tuple[tuple[str, DType], ...], dtypes: frozenset[DType], axes: int,
+    width: int, is_small: bool, has_scalars: bool, device: Capabilities,
+) -> str:  # fmt: skip
+    parameters, fields, values, functions = [], [], [], []
+    for index, array in enumerate(arrays):
+        name = array.name
+        parameters.append(f"{array.pointer}restrict {name}, long {name}_offset")
+        fields.append(f"{array.pointer}{name};")
+        values.append(f"{name} + {name}_offset")
+        functions += [f"#define AT_{name.upper()} {index}", array.functions(index, width, device)]
+        if has_scalars:
+            functions.append(array.functions(index, 1, device, "1"))
+    for name, dtype in numbers:
+        parameters.append(f"{c_name(dtype)} {name}")
+        fields.append(f"{parameters[-1]};")
+        values.append(name)
+    constants = source.defines(
+        offset_t="int" if is_small else "long", index_t="uint" if is_small else "ulong",
+        WIDTH=width, ARRAYS=len(arrays), AXES=axes, IS_CPU=device.kind == "cpu",
+        KERNEL=CPU_KERNEL if device.kind == "cpu" else "kernel",
+        BROADCAST=f"{sum(1 << i for i, array in enumerate(arrays) if array.stride == 0)}L",
+        CONTIGUOUS=f"{sum(1 << i for i, array in enumerate(arrays) if array.stride == 1)}L",
+        PARAMETERS=", ".join([*parameters, "const global offset_t *restrict table"]),
+        FIELDS=" ".join(fields), VALUES=", ".join(values),
+    )  # fmt: skip
+    text = types.prelude({*dtypes, *(array.dtype for array in arrays)}, width, device) + constants
+    return text + source.include(__file__, "nest.cl") + "\n".join([*functions, ""])
+
+
 def _elements(layout: Layout) -> int:
-    return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
+    return math.prod(compress(layout.shape, layout.strides))
 
 
 def joined_axes(layouts: Sequence[Layout], order: Sequence[int], reduced: Collection[int]) -> list[Axis]:
     """The axes, innermost first, without those of length 1, and merged where every array's strides allow."""
     axes: list[Axis] = []
+    shape, strides = layouts[0].shape, list(zip(*[layout.strides for layout in layouts], strict=True))
     for index in reversed(order):
-        axis = Axis(layouts[0].shape[index], tuple(x.strides[index] for x in layouts), index in reduced)
-        if axis.length == 1:
+        if shape[index] == 1:
             continue
-        if axes and axis[1:] == (tuple(axes[-1].length * s for s in axes[-1].strides), axes[-1].is_reduced):
+        axis = Axis(shape[index], strides[index], index in reduced)
+        if axes and axis[1:] == (tuple([axes[-1].length * s for s in axes[-1].strides]), axes[-1].is_reduced):
             axes[-1] = axes[-1]._replace(length=axes[-1].length * axis.length)
         else:
             axes.append(axis)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -132,21 +133,22 @@ class Reduction:
             FIXED=f"{fixed}L",
             BLOCK=_BLOCK[device.kind],
         )
-        text += prelude(self.stages, nest.width, device) + moments_source(
-            self.stages, nest.width, _BLOCK[device.kind]
-        )
-        text += source.include(__file__, "stages.cl")
-        for index, stage in enumerate(self.stages):
-            text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
-                STAGE=index, HAS_TOTALS=bool(stage.totals)
-            )
-            text += stage_source(stage, nest.width, self.along_rows, is_cpu)
-            text += source.include(__file__, f"stage_{device.kind}.cl")
-        text += source.defines(
-            RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(self.stages)))
-        )
-        text += source.include(__file__, f"reduce_{device.kind}.cl")
+        text += _stages_source(tuple(s.shapeless for s in self.stages), nest.width, self.along_rows, device)
         return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group_size,))
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _stages_source(stages: tuple[Formula, ...], width: int, along_rows: bool, device: Capabilities) -> str:
+    text = prelude(stages, width, device) + moments_source(stages, width, _BLOCK[device.kind])
+    text += source.include(__file__, "stages.cl")
+    for index, stage in enumerate(stages):
+        text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
+            STAGE=index, HAS_TOTALS=bool(stage.totals)
+        )
+        text += stage_source(stage, width, along_rows, device.kind == "cpu")
+        text += source.include(__file__, f"stage_{device.kind}.cl")
+    text += source.defines(RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(stages))))
+    return text + source.include(__file__, f"reduce_{device.kind}.cl")
 
 
 def _power_below(value: int) -> int:

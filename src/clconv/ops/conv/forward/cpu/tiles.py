@@ -1,7 +1,6 @@
 """Winograd's tiles, for the forward pass and the weight gradient: their sizes, their errors and `tiles.cl`."""
 
 import math
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -115,25 +114,32 @@ def filter_refusal(problem: ConvProblem, most_phase_taps: int) -> str | None:
     return None
 
 
-def tilings(problem: ConvProblem, most_outputs: int) -> Iterator[Tiling]:
+def tilings(problem: ConvProblem, most_outputs: int) -> tuple[Tiling, ...]:
     """The tiles that save products. Along an axis without taps to share, a tile is one output long."""
-    deep, down, across = in_three_axes(problem.windows, Window())
+    return _tilings(problem.windows, most_outputs)
+
+
+@lru_cache(maxsize=1024)
+def _tilings(windows: Windows, most_outputs: int) -> tuple[Tiling, ...]:
+    deep, down, across = in_three_axes(windows, Window())
     lengths = range(2, most_outputs + 1)
 
     def length(window: Window, most: int) -> int:
         return max(1, min(most, MAX_PRODUCTS + 1 - _phase_taps(window))) if _phase_taps(window) > 1 else 1
 
     faces = [(length(down, n), length(across, n)) for n in lengths]
-    if problem.tap_lines == 1:
+    if deep.size == down.size == 1:
         faces += [(1, n) for n in range(2, 7) if _phase_taps(across) > 1]
     depths = [1, *(length(deep, n) for n in range(2, 7) if deep.stride <= _MAX_STRIDE)]
+    found = []
     for depth, face in dict.fromkeys(product(depths, faces)):
-        tiling = tiling_of(problem, (depth, *face)[-problem.rank :])
+        tiling = _tiling(windows, (depth, *face)[-len(windows) :])
         lines = tiling.deep.taps * tiling.down.taps
         fits = lines <= MAX_SEGMENT_LINES and lines * tiling.across.taps <= MAX_SEGMENT_TAPS
         fits &= tiling.products <= _MAX_TILE_PRODUCTS and tiling.across.reach <= _MAX_REACH
         if fits and max(tiling.size) > 1:
-            yield tiling
+            found.append(tiling)
+    return tuple(found)
 
 
 def _phase_taps(window: Window) -> int:
