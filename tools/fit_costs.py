@@ -30,6 +30,7 @@ CPU_GUESS = Events(
     multiply_add=0.45, load=0.05, unaligned_load=0.3, distant_load=0.5, stall=0.5, shuffle=0.5, loop=5, pixel=3,
     store=1, scalar_store=1, copy=2, transposed_copy=4, scalar_copy=1, staged_row=30, input_transform=2,
     output_transform=2, partial_sum=1, spilled_byte=0.02, task=300, near_byte=0.4, far_byte=1, launch=37500,
+    evicted_byte=0.05, spilled_address=1,
 )  # fmt: skip
 GUESSES = {"gpu": GPU_GUESS, "cpu": CPU_GUESS}
 

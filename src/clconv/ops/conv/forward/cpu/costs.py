@@ -18,6 +18,8 @@ from ...problem import ConvProblem
 
 #: The sizes of L1, L2 and L3. OpenCL does not report them reliably; these suit most processors of the last ten years.
 FIRST_CACHE, OWN_CACHE, SHARED_CACHE = 32 * 2**10, 512 * 2**10, 16 * 2**20
+#: What one core can count on keeping in all its caches, while others' data pass through the shared one.
+CACHE_SHARE = 4 * 2**20
 
 
 class Events(NamedTuple):
@@ -30,6 +32,7 @@ class Events(NamedTuple):
     stall: float = 0  # an idle multiply-add slot: too few accumulators to hide the latency
     shuffle: float = 0
     loop: float = 0  # starting a row of taps
+    spilled_address: float = 0  # at that start, of a pixel for which no register is left
     pixel: float = 0  # computing a pixel's addresses
     store: float = 0
     scalar_store: float = 0
@@ -41,6 +44,7 @@ class Events(NamedTuple):
     output_transform: float = 0
     partial_sum: float = 0  # a vector of one of Winograd's products
     spilled_byte: float = 0  # one that is read again after it has left the core's own caches
+    evicted_byte: float = 0  # likewise, after it has left all the caches
     task: float = 0
     # The rest is not computing, and partly overlaps with it.
     near_byte: float = 0  # from the shared cache, in the cycles that `Capabilities.memory_rate` implies
@@ -97,7 +101,7 @@ class CpuAlgorithm(Modelled[ConvProblem, T]):
         return self.schedule(problem, device, parameters).work().on_busiest_core(device)
 
     def coefficients_name(self, problem: ConvProblem) -> str:
-        return "cpu"
+        return "cpu" if problem.rank == 2 else "cpu_volume"
 
     def clocks(self, counts: Any, coefficients: Events, device: Capabilities) -> Any:
         *computing, near, far, launch = (n * each for n, each in zip(counts, coefficients, strict=True))

@@ -16,7 +16,7 @@ from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import StagedWindow, count_copies, plain_axis, three_windows, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
 
-_MAX_SPAN = 8
+_MAX_SPAN, _LONGEST_STRIP = 8, 16
 _SLICE_CHANNELS = 32
 _BOX_PLANES, _BOX_ROWS, _BOX_COLUMNS = 8, 16, 256
 
@@ -159,9 +159,15 @@ class Schedule:
 
 
 def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:
-    """The strips worth trying. Seven pixels suit the widths that halving 224 gives."""
+    """The strips worth trying. Seven pixels suit the widths that halving 224 gives.
+
+    A volume's windows are read from the second cache, so it gains by a longer strip, which loads less for each product.
+    """
     channels, width = problem.input.shape[1], problem.out_size[-1]
-    for pixels in (8, 7) if width % 7 == 0 and width <= 28 else (8, 4) if width <= 12 else (8,):
+    lengths = [8, 7] if width % 7 == 0 and width <= 28 else [8, 4] if width <= 12 else [8]
+    if problem.rank == 3 and device.vector_registers >= 32 and width > 8:
+        lengths.append(even_part(width, _LONGEST_STRIP))
+    for pixels in dict.fromkeys(lengths):
         for staged in (False, True) if _can_read_in_place(problem, device) else (True,):
             if not staged or channels <= 8 * _SLICE_CHANNELS:
                 yield Strip(pixels, False, staged)

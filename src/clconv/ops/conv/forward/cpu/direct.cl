@@ -159,7 +159,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
                                                 + (TAPS_D - 1) * pitches.tap_d + (TAPS_H - 1) * pitches.tap_h);
             ROLLED for (int block = first; block < end; block++) {
                 const int channel = group * OUT_C + block * BLOCK;
-                if (Y_CONTIGUOUS && BLOCKS > 1)
+                if (Y_CONTIGUOUS && (BLOCKS > 1 || IS_VOLUME || !Y_PITCH))
                     UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE)
                         fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * args.y_w + channel + k);
                 vector acc[PIXELS][VECTORS];

@@ -20,7 +20,7 @@ from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refus
 
 _MAX_BOX_PIXELS = 512
 _TASKS_PER_CORE = 8
-_PACKED_STEPS = 64
+_PACKED_STEPS = 16
 #: The multiply-adds that take as long as staging one value.
 _COPY_PRODUCTS = 8
 
@@ -134,6 +134,7 @@ class Schedule:
             multiply_add=steps * pixels * vectors, load=steps * (pixels + vectors),
             stall=steps * max(0, 10 - pixels * vectors, pixels + vectors - pixels * vectors),
             loop=tiles * (self.runs + 1), pixel=problem.pixels * problem.groups,
+            spilled_address=tiles * self.runs * max(0, pixels - 8),
         )  # fmt: skip
         if along_k:
             ragged = tiles * self.runs * pixels * (self.run % self.step)

@@ -19,8 +19,11 @@ void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int ru
         for (int i = 0; i < step; i++) {
             const int present = at * step + i < run ? min(out_c - k, block) : 0;
             const global data_t *from = weight_address(weights, group, k, c, r, s);
-            for (int j = 0; j < present; j++) packed[j * step + i] = load(from + j * w_k);
-            for (int j = present; j < block; j++) packed[j * step + i] = 0;
+            int j = 0;
+            if (step == 1 && w_k == 1)
+                for (; j + 8 <= present; j += 8) vstore8(load8(from + j), 0, packed + j);
+            for (; j < present; j++) packed[j * step + i] = load(from + j * w_k);
+            for (; j < block; j++) packed[j * step + i] = 0;
             if (++c == in_c) c = 0, s++;
         }
 }

@@ -15,6 +15,11 @@ typedef struct {
     int planes, rows, columns;
 } Region;
 
+// Where a window starts, which may be outside the input.
+inline const global data_t *corner_of(const ConvArgs args, const Region window) {
+    return args.x + window.n * args.x_n + window.front * args.x_d + window.top * args.x_h + window.left * args.x_w + window.channel * args.x_c;
+}
+
 inline void clear(global acc_t *to, long count) {
     long i = 0;
     ROLLED for (; i + LANES <= count; i += LANES) write_vector((vector)0, to + i);

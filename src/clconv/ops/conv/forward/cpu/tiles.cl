@@ -7,7 +7,7 @@
 // round too much.
 //
 // Expects, for each axis, `input_along_*`, TILE_*, SEGMENTS_*, and a segment's SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*,
-// from `Tiling.source`; and CAN_READ_IN_PLACE.
+// and FOLDED_PLANES, from `Tiling.source`; and CAN_READ_IN_PLACE.
 
 #pragma once
 #include "stage.cl"
@@ -66,10 +66,6 @@ inline Region region_of(const ConvArgs args, const Tile tile, int count, int cha
     return window;
 }
 
-inline const global data_t *corner_of(const ConvArgs args, const Region window) {
-    return args.x + window.n * args.x_n + window.front * args.x_d + window.top * args.x_h + window.left * args.x_w + window.channel * args.x_c;
-}
-
 // A tile's window, with its channels adjacent: in the input, or in a staged copy.
 typedef struct { const global acc_t *corner; long plane_pitch, row_pitch, column_pitch; } Window;
 
@@ -92,6 +88,17 @@ inline Window open_window(const ConvArgs args, const Region region, global acc_t
 
 inline void move_to_next_tile(Window *window) { window->corner += TILE_W * STRIDE_W * window->column_pitch; }
 
+// One vector of a pixel's channels. Where they are few, the same pixel of the next FOLDED_PLANES - 1 planes follows them,
+// so that one transform serves that many segments.
+inline vector read_folded(const global acc_t *pixel, long plane_pitch) {
+    acc_t lanes[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
+    vector values = read_vector(pixel);
+    UNROLL for (int q = 1; q < FOLDED_PLANES; q++)
+        values = select(values, read_vector(pixel + q * (plane_pitch - STAGED_C)), read_vector(lanes) >= (acc_t)(q * STAGED_C));
+    return values;
+}
+
 // Writes one vector of channels of a segment's spectrum.
 inline void transform_vector(const Window window, global acc_t *to, long product_pitch) {
     vector halfway[WINDOW_H][PRODUCTS_W][PRODUCTS_D];
@@ -99,7 +106,7 @@ inline void transform_vector(const Window window, global acc_t *to, long product
         vector lines[WINDOW_D][PRODUCTS_W];
         UNROLL for (int q = 0; q < WINDOW_D; q++) {
             vector row[WINDOW_W];
-            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_vector(pixel_in(window, q, i, j));
+            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_folded(pixel_in(window, q, i, j), window.plane_pitch);
             input_along_w(row, lines[q]);
         }
         UNROLL for (int j = 0; j < PRODUCTS_W; j++) {
@@ -120,7 +127,7 @@ inline void transform_vector(const Window window, global acc_t *to, long product
 // Writes a tile's spectra as [product][segment][STAGED_C channels]. With fewer channels than a vector has lanes, loads
 // and stores pass their ends: the buffers have room for that, and each segment overwrites the excess of the one before.
 inline void transform_window(const Window window, int channels, global acc_t *to, long product_pitch) {
-    ROLLED for (int segment = 0; segment < SEGMENTS; segment++)
+    ROLLED for (int segment = 0; segment < SEGMENTS; segment += FOLDED_PLANES)
         ROLLED for (int next = 0; next < channels; next += LANES) {
             const int c = STAGED_C < LANES ? 0 : min(next, STAGED_C - LANES);  // the last vector overlaps the one before
             Window own = window;

@@ -79,9 +79,19 @@ class Tiling:
         eps = float(np.finfo(accumulator_type(problem.dtype)).eps)
         return self.error_growth * math.sqrt(roundings) * 0.21 * eps <= _SAFE_SHARE * problem.tolerance
 
-    def source(self, staged_channels: int, *roles: str) -> str:
+    def folded_planes(self, channels: int, lanes: int) -> int:
+        """How many of the filter's planes share one vector, and so one transform."""
+        planes = self.deep.segments
+        return max(n for n in range(1, min(planes, max(lanes // channels, 1)) + 1) if planes % n == 0)
+
+    def input_vectors(self, channels: int, lanes: int) -> int:
+        """The vectors that a tile's input transform goes through."""
+        return self.segments // self.folded_planes(channels, lanes) * ceil_div(channels, lanes)
+
+    def source(self, staged_channels: int, lanes: int, *roles: str) -> str:
         """The macros of `tiles.cl`, and `ROLE_along_d`, `_h` and `_w` for each of the transforms' roles."""
         text = self.staged(1).source(staged_channels)
+        text += source.defines(FOLDED_PLANES=self.folded_planes(staged_channels, lanes))
         for name, axis in zip("DHW", self.axes, strict=True):
             sizes = {
                 "TILE": axis.outputs, "SEGMENTS": axis.segments, "SEGMENT_TAPS": axis.taps, "WINDOW": axis.window,

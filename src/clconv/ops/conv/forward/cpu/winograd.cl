@@ -44,7 +44,7 @@ inline void multiply_rows(int rows, const global acc_t *spectra, const global ve
         vector acc[ROWS][VECTORS];
         UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
         const int channels = TERMS % SUM_BLOCK ? min(TERMS - first, SUM_BLOCK) : SUM_BLOCK;
-        _Pragma("unroll 2") for (int c = 0; c < channels; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
+        _Pragma("unroll 2") for (int c = 0; MOSTLY(c < channels); c++, spectra++, weights += VECTORS, ahead += ahead_step) {
             fetch_soon(ahead);
             vector filters[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
@@ -66,14 +66,11 @@ inline void multiply(const global acc_t *spectra, const global vector *weights, 
     const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
     ROLLED for (int block = 0; block < blocks; block++, weights += PANEL, results += VECTORS) {
         const global char *ahead = (const global char *)(weights + PANEL);
-        ROLLED for (int pass = 0, t = 0; pass < passes; pass++, ahead += TERMS * ahead_step) {
-            const int rows = fewest + (pass < longer);
-            const global acc_t *from = spectra + (long)t * SPECTRUM_PITCH;
-            global vector *to = results + t * TILE_PITCH;
-            if (rows == ROWS) multiply_rows(ROWS, from, weights, to, ahead, ahead_step);
-            else if (rows == ROWS - 1) multiply_rows(ROWS - 1, from, weights, to, ahead, ahead_step);
-            else multiply_rows(ROWS - 2, from, weights, to, ahead, ahead_step);
-            t += rows;
+        int pass = 0, t = 0;
+        UNROLL for (int rows = ROWS; rows >= ROWS - 2; rows--) {
+            const int end = rows <= max(fewest, ROWS - 2) ? passes : rows == fewest + 1 ? longer : 0;
+            ROLLED for (; MOSTLY(pass < end); pass++, t += rows, ahead += TERMS * ahead_step)
+                multiply_rows(rows, spectra + (long)t * SPECTRUM_PITCH, weights, results + t * TILE_PITCH, ahead, ahead_step);
         }
     }
 }
@@ -91,7 +88,9 @@ inline Ahead ahead_of(const ConvArgs args, const Grid grid, pixel_t index, int t
 
 inline void fetch_line(const ConvArgs args, const Ahead ahead, uint line) {
     const uint plane = line / TILE_H, row = line % TILE_H;
-    if (plane < TILE_D) fetch_run(ahead.y + plane * args.y_d + row * args.y_h, TILE_W * OUT_C);
+    const global data_t *y = ahead.y + plane * args.y_d + row * args.y_h;
+    if (plane < TILE_D && Y_PITCH) fetch_run(y, TILE_W * OUT_C);
+    if (plane < TILE_D && !Y_PITCH) UNROLL for (int j = 0; j < TILE_W; j++) fetch_run(y + j * args.y_w, OUT_C);
     if (CAN_READ_IN_PLACE)
         ROLLED for (int i = 0; i < min(STRIDE_H, TAPS_H); i++)
             fetch_run(ahead.x + plane * args.x_d + (row * STRIDE_H + i) * args.x_h, TILE_W * STRIDE_W * IN_C);

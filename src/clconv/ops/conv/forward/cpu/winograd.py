@@ -16,7 +16,7 @@ from .....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
 from ...packing import packed_weights
 from ...problem import ConvProblem
 from .boxes import even_part
-from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
+from .costs import CACHE_SHARE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies
 from .tiles import MAX_SEGMENT_LINES, MAX_SEGMENT_TAPS, Tiling, filter_refusal, tiling_of, tilings
 from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, refusal_of, worker_recipe
@@ -25,7 +25,8 @@ from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, refu
 _ROWS, _SUM_BLOCK, _CHUNK_CHANNELS = 6, 128, 32
 _MAX_OUTPUTS, _MAX_PHASE_TAPS, _MAX_VECTORS = 6, 7, 4
 _STAGED_TILES = 8
-_BATCHES = 60, 30, 12
+#: The most tiles that may go through the weights together, by the layer's rank.
+_BATCHES = {2: (60, 30, 12), 3: (60, 30, 18, 12)}
 _MAX_SPECTRA_BYTES = 4 * 2**20
 
 
@@ -60,7 +61,7 @@ class _Transformed(CpuAlgorithm[AnyTiles]):
         # The long transforms are ranked apart, so that they crowd out no tile that a tuning result may name.
         found: dict[bool, list[Candidate[AnyTiles]]] = {False: [], True: []}
         for tiling in _accurate(problem):
-            settings = (kind._make((*tiling.size[-problem.rank :], n)) for n in _BATCHES)
+            settings = (kind._make((*tiling.size[-problem.rank :], n)) for n in _BATCHES[problem.rank])
             distinct = {Schedule(problem, device, tiles).batches: tiles for tiles in settings}
             found[tiling.is_long] += self.shortlist(problem, device, distinct.values(), 2)
         return [
@@ -140,12 +141,12 @@ class Schedule:
         constants = source.defines(
             ROWS=_ROWS, VECTORS=self.vectors, CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch,
             TILE_PITCH=tile_pitch // self.lanes, STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place,
-            MAX_BATCH=max(_BATCHES), SUM_BLOCK=even_part(self.terms, _SUM_BLOCK),
+            MAX_BATCH=max(_BATCHES[problem.rank]), SUM_BLOCK=even_part(self.terms, _SUM_BLOCK),
             UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
             # With more channels, the products dwarf the wait for memory.
             FETCHES_AHEAD=is_whole and min(problem.in_channels, problem.out_channels) < 128,
         )  # fmt: skip
-        text = tiling.source(problem.in_channels, "input", "output") + constants
+        text = tiling.source(problem.in_channels, self.lanes, "input", "output") + constants
         text += source.include(__file__, "winograd.cl")
         arguments: Arguments = (
             self._weights(),
@@ -158,12 +159,13 @@ class Schedule:
         problem, tiling = self.problem, self.tiling
         matrices = np.concatenate([axis.matrices.weight.ravel() for axis in tiling.axes])
         limits = source.defines(
-            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, MAX_QUADS=_MAX_VECTORS * self.lanes // 4
-        )
+            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, MAX_VECTORS=_MAX_VECTORS, LANES=self.lanes,
+            vector=f"acc{self.lanes}", load_vector=f"load{self.lanes}",
+        )  # fmt: skip
         return packed_weights(
             problem, self.device, limits + source.include(__file__, "winograd_pack.cl"), self.weight_bytes,
             problem.groups * self.blocks * self.terms,
-            *ints(self.block, self.chunk, tiling.deep.segments, tiling.across.segments),
+            *ints(self.vectors, self.chunk, tiling.deep.segments, tiling.across.segments),
             *ints(*(axis.products for axis in tiling.axes)),
             Table(matrices.astype(accumulator_type(problem.dtype)).tobytes()),
         )  # fmt: skip
@@ -184,7 +186,7 @@ class Schedule:
             (self.batches - 1) * self.weight_bytes * missed(self.weight_bytes / problem.groups, OWN_CACHE)
         )
         work = Work(self.tasks, footprint + rereads, footprint + cores * spectra)
-        in_vectors = tiles * tiling.segments * ceil_div(problem.in_channels, self.lanes)
+        in_vectors = tiles * tiling.input_vectors(problem.in_channels, self.lanes)
         out_vectors = parts * batch * ceil_div(problem.out_channels, self.lanes)
         work.add(
             multiply_add=steps * rows * self.vectors, load=steps * (rows + passes * self.vectors),
@@ -193,6 +195,7 @@ class Schedule:
             input_transform=in_vectors * _transforming(tiling, [axis.window for axis in tiling.axes], is_input=True),
             output_transform=out_vectors * _transforming(tiling, list(tiling.size), is_input=False),
             spilled_byte=self.tasks * (spectra + 2 * results) * missed(spectra + results, OWN_CACHE),
+            evicted_byte=self.tasks * (spectra + 2 * results) * missed(spectra + results, CACHE_SHARE),
             **count_stores(problem, device, problem.out_channels),
         )  # fmt: skip
         # In one phase of the dilation. Those at either end of an axis meet its padding, if it has taps.

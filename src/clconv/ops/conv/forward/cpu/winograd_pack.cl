@@ -3,56 +3,59 @@
 //
 // `matrices` holds the weight transforms along the planes, the rows and the columns, one after another.
 //
-// Expects MAX_TAPS and MAX_LINES, for one segment, and MAX_QUADS, for one block.
+// Expects MAX_TAPS and MAX_LINES, for one segment; MAX_VECTORS, for one block; and LANES, `vector` and `load_vector`.
 
+#include "../../../common/unroll.cl"
 #include "../../packing.cl"
 
-// One row of a transform: one quad of the sum of `count` blocks, each times its factor.
-inline acc4 combined(const global acc_t *factors, int count, acc4 values[][MAX_QUADS], int quad) {
-    acc4 sum = 0;
-    for (int i = 0; i < count; i++) sum += factors[i] * values[i][quad];
-    return sum;
+#define EACH_VECTOR UNROLL for (int v = 0; v < MAX_VECTORS; v++)
+
+typedef struct { vector vectors[MAX_VECTORS]; } Block;
+
+// One row of a transform: the sum of `count` blocks, each times its factor.
+inline void combine(Block *sum, const global acc_t *factors, int count, const Block *blocks) {
+    vector acc[MAX_VECTORS];
+    EACH_VECTOR acc[v] = factors[0] * blocks[0].vectors[v];
+    _Pragma("nounroll") for (int i = 1; i < count; i++) EACH_VECTOR acc[v] += factors[i] * blocks[i].vectors[v];
+    EACH_VECTOR sum->vectors[v] = acc[v];
 }
 
-kernel __attribute__((vec_type_hint(acc4)))
-void pack(global acc4 *packed, WEIGHT_PARAMETERS, long tasks, int block, int chunk_blocks, int segments_d, int segments_w,
+// The weights of `count` output channels that lie `step` apart, and then zeros.
+inline void gather(Block *block, const global data_t *from, long step, int count) {
+    EACH_VECTOR block->vectors[v] = step == 1 && (v + 1) * LANES <= count ? load_vector(from + v * LANES) : (vector)0;
+    for (int k = step == 1 ? count - count % LANES : 0; k < count; k++) ((acc_t *)block)[k] = load(from + k * step);
+}
+
+kernel __attribute__((vec_type_hint(vector), min_vector_width(512)))
+void pack(global vector *packed, WEIGHT_PARAMETERS, long tasks, int vectors, int chunk_blocks, int segments_d, int segments_w,
           int products_d, int products_h, int products_w, const global acc_t *matrices) {
     const Weights weights = WEIGHTS;
     const long task = get_global_id(0);
     if (task >= tasks) return;
-    const int blocks = (out_c + block - 1) / block, terms = segments_d * segments_w * in_c, quads = block / 4;
+    const int block = vectors * LANES, blocks = (out_c + block - 1) / block, terms = segments_d * segments_w * in_c;
     const int term = task % terms, own = task / terms % blocks, group = task / terms / blocks, first = own - own % chunk_blocks;
-    const long product_pitch = (long)min(chunk_blocks, blocks - first) * terms * quads;
-    packed += ((((long)group * blocks + first) * products_d * products_h * products_w + own - first) * terms + term) * quads;
+    const long product_pitch = (long)min(chunk_blocks, blocks - first) * terms * vectors;
+    packed += ((((long)group * blocks + first) * products_d * products_h * products_w + own - first) * terms + term) * vectors;
 
     // The last segment of a line overlaps the one before. It has zeros for the taps that they share.
     const int lines = tap_lines / segments_d, planes = lines / taps_h, width = (taps_w + segments_w - 1) / segments_w;
     const int first_line = term / in_c / segments_w * lines, first_own = term / in_c % segments_w * width;
     const int first_tap = min(first_own, taps_w - width), present = min(out_c - own * block, block);
-    acc4 taps[MAX_TAPS][MAX_QUADS], along_lines[MAX_LINES][MAX_QUADS], along_planes[MAX_LINES][MAX_QUADS];
+    Block taps[MAX_TAPS], along_lines[MAX_LINES], along_planes[MAX_LINES], product;
     for (int r = 0; r < lines; r++)
-        for (int s = 0; s < width; s++) {
-            const global data_t *from = weight_address(weights, group, own * block, term % in_c, first_line + r, first_tap + s);
-            acc_t *to = (acc_t *)taps[r * width + s];
-            const int count = first_tap + s < first_own ? 0 : present;
-            for (int k = 0; k < count; k++) to[k] = load(from + k * w_k);
-            for (int k = count; k < block; k++) to[k] = 0;
-        }
+        for (int s = 0; s < width; s++)
+            gather(taps + r * width + s, weight_address(weights, group, own * block, term % in_c, first_line + r, first_tap + s), w_k,
+                   first_tap + s < first_own ? 0 : present);
 
     const global acc_t *along_d = matrices, *along_h = along_d + products_d * planes, *along_w = along_h + products_h * taps_h;
     for (int j = 0; j < products_w; j++) {
-        for (int r = 0; r < lines; r++)
-            for (int q = 0; q < quads; q++) along_lines[r][q] = combined(along_w + j * width, width, taps + r * width, q);
+        for (int r = 0; r < lines; r++) combine(along_lines + r, along_w + j * width, width, taps + r * width);
         for (int i = 0; i < products_h; i++) {
-            if (planes == 1) {
-                for (int q = 0; q < quads; q++) packed[q] = combined(along_h + i * taps_h, taps_h, along_lines, q);
-                packed += product_pitch;
-                continue;
+            for (int q = 0; q < planes; q++) combine(along_planes + q, along_h + i * taps_h, taps_h, along_lines + q * taps_h);
+            for (int q = 0; q < products_d; q++, packed += product_pitch) {
+                combine(&product, along_d + q * planes, planes, along_planes);
+                EACH_VECTOR if (v < vectors) packed[v] = product.vectors[v];
             }
-            for (int d = 0; d < planes; d++)
-                for (int q = 0; q < quads; q++) along_planes[d][q] = combined(along_h + i * taps_h, taps_h, along_lines + d * taps_h, q);
-            for (int d = 0; d < products_d; d++, packed += product_pitch)
-                for (int q = 0; q < quads; q++) packed[q] = combined(along_d + d * planes, planes, along_planes, q);
         }
     }
 }

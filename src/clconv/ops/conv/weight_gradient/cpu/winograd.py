@@ -144,7 +144,7 @@ class Schedule:
             TOTALS_PITCH=totals // self.lanes, CAN_READ_IN_PLACE=reads_in_place, STAGED_TILES=staged_tiles,
             UNROLL_READS="UNROLL" if reads_vectors else "ROLLED",
         )  # fmt: skip
-        text = tiling.source(self.slice, "input", "gradient", "weight") + constants
+        text = tiling.source(self.slice, self.lanes, "input", "gradient", "weight") + constants
         staged = tiling.staged(staged_tiles).pixels * self.slice + excess
         return tasks.task_recipe(
             self.form, self.device, text + source.include(__file__, "winograd.cl"), parts=self.parts,
