@@ -9,8 +9,9 @@
 #define PARTS CEIL_DIV(GROUPS, STAGED_C)
 #define TAPS (TAP_LINES * TAPS_W)
 
+// The first `repeated` taps of the run belong to the run before, and are left out.
 inline void add_taps(const ConvArgs args, const Box box, int n, int channel, const global acc_t *window, long plane_pitch, long row_pitch,
-                     global vector *totals) {
+                     global vector *totals, int repeated) {
     vector acc[ROWS][RUN];
     UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) acc[r][s] = 0;
     ROLLED for (int d = 0; d < box.planes; d++) ROLLED for (int h = 0; h < box.rows; h++) {
@@ -23,7 +24,7 @@ inline void add_taps(const ConvArgs args, const Box box, int n, int channel, con
                     acc[r][s] += gradient * read_vector(inputs + r * TAP_STEP_H * row_pitch + s * TAP_STEP_W * STAGED_C);
         }
     }
-    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) totals[r * TAPS_W + s] += acc[r][s];
+    UNROLL for (int r = 0; r < ROWS; r++) UNROLL for (int s = 0; s < RUN; s++) if (s >= repeated) totals[r * TAPS_W + s] += acc[r][s];
 }
 
 WORKER conv(TASK_PARAMETERS, long plane_pitch, long row_pitch, long window_size) {
@@ -41,9 +42,11 @@ WORKER conv(TASK_PARAMETERS, long plane_pitch, long row_pitch, long window_size)
                 stage(args, box_window(args, box, n, first, channels), window, plane_pitch, row_pitch);
                 ROLLED for (int c = 0; c < channels; c += LANES)
                     ROLLED for (int r = 0; r < TAP_LINES; r += ROWS)
-                        ROLLED for (int s = 0; s < TAPS_W; s += RUN)
+                        ROLLED for (int next = 0; next < TAPS_W; next += RUN) {
+                            const int s = TAPS_W % RUN ? min(next, TAPS_W - RUN) : next;
                             add_taps(args, box, n, first + c, window + line_at(r, plane_pitch, row_pitch) + s * TAP_STEP_W * STAGED_C + c,
-                                     plane_pitch, row_pitch, totals + (long)c / LANES * TAPS + r * TAPS_W + s);
+                                     plane_pitch, row_pitch, totals + (long)c / LANES * TAPS + r * TAPS_W + s, next - s);
+                        }
             }
         }
         ROLLED for (int c = 0; c < channels; c += LANES)

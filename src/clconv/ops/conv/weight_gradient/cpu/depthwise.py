@@ -55,7 +55,7 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
         conv, (channels, split_k) = problem.forward, parameters
         box, most = tasks.box_for(conv, _BOX_PIXELS), device.vector_registers - 3
-        window, run = window_of(conv, box), _largest_factor(conv.taps[-1], most)
+        window, run = window_of(conv, box), even_part(conv.taps[-1], most)
         text = window.source(channels)
         text += source.defines(RUN=run, ROWS=_largest_factor(conv.taps[-2], most // run))
         size = round_up(window.pixels * channels, 16)

@@ -5,8 +5,8 @@
 //
 // Expects the sizes named above, VECTORS, PANEL and BOX_PIXELS, and the macros of stage.cl.
 
-#include "../../forward/cpu/stage.cl"
 #include "outer_products.cl"
+#include "prefetch.cl"
 
 #define BLOCKS CEIL_DIV(OUT_C, BLOCK)
 #define SLICES CEIL_DIV(IN_C, STAGED_C)
@@ -53,6 +53,10 @@ WORKER conv(TASK_PARAMETERS, long image_pitch, long plane_pitch, long row_pitch,
         FOR_EACH_BOX(index, split) {
             const Box box = BOX_AT(args, index);
             const int pixels = stage_gradients(args, box, group * OUT_C + first_k, channels, panels, places, image_pitch, plane_pitch, row_pitch);
+            const Box next = BOX_AT(args, index + 1);
+            const int calls = CEIL_DIV(end_c - first_c, STAGED_C) * TAP_LINES * RUNS_W * CEIL_DIV(RUN, COLUMNS);
+            Ahead ahead = ahead_of(args, box_window(args, next, 0, group * IN_C + first_c, end_c - first_c), next, (int3)1,
+                                   group * OUT_C + first_k, channels, calls);
             global vector *run_totals = totals;
             ROLLED for (int c = first_c; c < end_c; c += STAGED_C) {
                 const int present = min(end_c - c, STAGED_C), length = SLICES > 1 ? present : RUN;
@@ -60,10 +64,12 @@ WORKER conv(TASK_PARAMETERS, long image_pitch, long plane_pitch, long row_pitch,
                     stage(args, box_window(args, box, n, group * IN_C + c, present), window + n * image_pitch, plane_pitch, row_pitch);
                 ROLLED for (int run = 0; run < TAP_LINES * RUNS_W; run++, run_totals += RUN_SUMS) {
                     const global acc_t *inputs = window + line_at(run / RUNS_W, plane_pitch, row_pitch) + run % RUNS_W * TAP_STEP_W * STAGED_C;
-                    ROLLED for (int j = 0; j * COLUMNS < length; j++)
+                    ROLLED for (int j = 0; j * COLUMNS < length; j++) {
+                        fetch_some(&ahead);
                         ROLLED for (int block = 0; block * BLOCK < channels; block++)
                             add_products(run_totals + (j * CHUNK_BLOCKS + block) * BLOCK_ACCS, is_first, inputs + j * COLUMNS,
                                          places, 0, panels + block * PANEL, pixels);
+                    }
                 }
             }
             is_first = false;

@@ -58,15 +58,16 @@ class Schedule:
     def __init__(self, problem: WeightGradientProblem, device: Capabilities, blocking: Blocking) -> None:
         self.form, self.device = Formulation(problem, blocking.swapped, blocking.merged_groups), device
         self.conv = conv = self.form.conv
-        self.lanes, self.registers = lanes_of(conv, device), tasks.registers_for(conv, device)
+        self.lanes = lanes_of(conv, device)
         self.box = tasks.box_for(conv, _BOX_PIXELS)
         self.boxes, self.window = self.box.count_in(whole_output(conv)), window_of(conv, self.box)
 
         self.slice = conv.in_channels if conv.in_channels <= 64 else _SLICE
         self.slices = ceil_div(conv.in_channels, self.slice)
         self.runs_w = 1 if self.slices == 1 and self.window.columns.tap_step == 1 else conv.taps[-1]
-        run = round_up(self.slice * conv.taps[-1] // self.runs_w, self.registers.columns)
-        self.slice_columns = conv.tap_lines * self.runs_w * run
+        run = self.slice * conv.taps[-1] // self.runs_w
+        self.registers = tasks.registers_for(conv, device, run)
+        self.slice_columns = conv.tap_lines * self.runs_w * round_up(run, self.registers.columns)
 
         self.block = self.registers.vectors * self.lanes
         self.blocks = ceil_div(conv.out_channels, self.block)
@@ -84,7 +85,7 @@ class Schedule:
         columns = self.slice_columns * conv.in_channels / self.slice
         vectors = conv.groups * self.blocks * self.registers.vectors
         slowness = 1.2 if self.registers.vectors == 1 else 1
-        cycles = (conv.pixels + 8 * boxes) * columns * vectors * tasks.MULTIPLY_ADD * slowness
+        cycles = (conv.pixels + 8 * boxes) * columns * vectors * self.registers.multiply_add * slowness
         staged = boxes * self.box.images * self.window.pixels * conv.input.shape[1]
         for values, layout in (
             (staged * self.block_chunks, conv.input),
@@ -105,6 +106,7 @@ class Schedule:
         constants = source.defines(
             COLUMNS=self.registers.columns, VECTORS=vectors, CHUNK_BLOCKS=self.chunk_blocks,
             CHUNK_SLICES=self.chunk_slices, RUNS_W=self.runs_w, PANEL=panel, BOX_PIXELS=_BOX_PIXELS,
+            FETCHES_AHEAD=tasks.fetches_ahead(self.conv),
         )  # fmt: skip
         text = self.window.source(self.slice) + constants
         text += source.include(__file__, "direct.cl")

@@ -14,7 +14,7 @@ inline void add_products(global vector *totals, bool is_first, const global acc_
     vector acc[COLUMNS][VECTORS];
     EACH_ACC acc[c][v] = 0;
     UNROLL for (int i = 0; i < BLOCK_ACCS * LANES; i += LINE_BYTES / sizeof(acc_t)) fetch_soon((global acc_t *)totals + i);
-    _Pragma("unroll 4") for (int p = 0; p < count; p++, gradients += VECTORS) {
+    _Pragma("unroll 4") for (int p = 0; MOSTLY(p < count); p++, gradients += VECTORS) {
         const global acc_t *own = inputs + (pitch ? (long)p * pitch : places[p]);
         vector factors[VECTORS];
         UNROLL for (int v = 0; v < VECTORS; v++) factors[v] = gradients[v];

@@ -10,7 +10,7 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate, T
 from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, ints
-from ...forward.cpu.boxes import Box, boxes_of, whole_output
+from ...forward.cpu.boxes import Box, boxes_of, even_part, whole_output
 from ...forward.cpu.stage import window_of
 from ...forward.cpu.workers import acc_bytes, lanes_of, worker_recipe
 from ...problem import ConvProblem
@@ -29,14 +29,20 @@ class Registers(NamedTuple):
     columns: int
     vectors: int
 
+    @property
+    def multiply_add(self) -> float:
+        """The cycles of each one. With few accumulators they wait for each other."""
+        return MULTIPLY_ADD * max(1, 8 / (self.columns * self.vectors))
 
-def registers_for(conv: ConvProblem, device: Capabilities) -> Registers:
-    """The shape that wastes least on the output channels."""
+
+def registers_for(conv: ConvProblem, device: Capabilities, run: int) -> Registers:
+    """The shape that wastes least on the output channels, and on a `run` of so many neighbouring inputs."""
     shapes = (
         ((6, 4), (8, 3), (12, 2), (12, 1)) if device.vector_registers >= 32 else ((6, 2), (4, 3), (12, 1))
     )
     vectors = ceil_div(conv.out_channels, lanes_of(conv, device))
-    return Registers(*min(shapes, key=lambda s: ceil_div(vectors, s[1]) * (s[1] + 0.2 * (s[1] == 1))))
+    columns, vectors = min(shapes, key=lambda s: ceil_div(vectors, s[1]) * (s[1] + 0.2 * (s[1] == 1)))
+    return Registers(even_part(run, columns), vectors)
 
 
 def box_for(conv: ConvProblem, most_pixels: int) -> Box:
@@ -48,6 +54,11 @@ def box_for(conv: ConvProblem, most_pixels: int) -> Box:
         return box.count_in(whole) * (most_pixels + staged / 4)
 
     return min(boxes_of(whole, most_pixels, 1), key=effort)
+
+
+def fetches_ahead(conv: ConvProblem) -> bool:
+    """Whether `prefetch.cl` pays. With more channels, the products dwarf the wait for memory."""
+    return conv.groups == 1 and min(conv.in_channels, conv.out_channels) < 64
 
 
 def split_seconds(cycles: float, per_split: float, parts: int, split_k: int, device: Capabilities) -> float:

@@ -12,6 +12,7 @@
 
 #include "../../forward/cpu/tiles.cl"
 #include "outer_products.cl"
+#include "prefetch.cl"
 
 #define BLOCK_CHUNKS CEIL_DIV(CEIL_DIV(OUT_C, BLOCK), CHUNK_BLOCKS)
 #define SLICES CEIL_DIV(IN_C, STAGED_C)
@@ -69,6 +70,15 @@ inline int transform_box(const ConvArgs args, const Grid grid, const Box box, in
     return tiles;
 }
 
+inline Ahead ahead_of_tiles(const ConvArgs args, const Grid grid, const Box box, int in_channel, int in_channels, int out_channel,
+                            int out_channels, int calls) {
+    const Tile tile = tile_in(grid, box.n, box.d, box.h, box.w);
+    const Box outputs = {tile.n, tile.d, tile.h, tile.w, 1, box.planes * TILE_D, box.rows * TILE_H, box.columns * TILE_W};
+    Region window = region_of(args, tile, box.columns, in_channel, in_channels);
+    window.planes += (box.planes - 1) * TILE_D * STRIDE_D, window.rows += (box.rows - 1) * TILE_H * STRIDE_H;
+    return ahead_of(args, window, outputs, (int3)(DILATION_D, DILATION_H, DILATION_W), out_channel, out_channels, calls);
+}
+
 // Hands over the taps of one segment, from the entry `first` on.
 inline void transform_totals(const Result result, global vector *partials, const Entry first, const global vector *totals) {
     vector halfway[PRODUCTS_W][PRODUCTS_D][TAPS_H];
@@ -110,16 +120,21 @@ WORKER conv(TASK_PARAMETERS) {
         const uint split = task / PARTS, group = task % PARTS / (BLOCK_CHUNKS * SLICES);
         const int first_k = task % BLOCK_CHUNKS * CHUNK_BLOCKS * BLOCK, channels = min(OUT_C - first_k, CHUNK_BLOCKS * BLOCK);
         const int first_c = task / BLOCK_CHUNKS % SLICES * STAGED_C, present = min(IN_C - first_c, STAGED_C);
+        const int passes = CEIL_DIV((SEGMENTS - 1) * STAGED_C + present, COLUMNS);
         bool is_first = true;
         FOR_EACH_BOX(index, split) {
             const int tiles = transform_box(args, grid, BOX_IN(all_tiles, index), group * IN_C + first_c, present,
                                             group * OUT_C + first_k, channels, window, inputs, gradients);
-            ROLLED for (int product = 0; product < PRODUCTS; product++)
-                ROLLED for (int j = 0; j * COLUMNS < (SEGMENTS - 1) * STAGED_C + present; j++)
+            Ahead ahead = ahead_of_tiles(args, grid, BOX_IN(all_tiles, index + 1), group * IN_C + first_c, present,
+                                         group * OUT_C + first_k, channels, PRODUCTS * passes);
+            ROLLED for (int product = 0; MOSTLY(product < PRODUCTS); product++)
+                ROLLED for (int j = 0; j < passes; j++) {
+                    fetch_some(&ahead);
                     ROLLED for (int block = 0; block * BLOCK < channels; block++)
                         add_products(totals + product * TOTALS_PITCH + (j * CHUNK_BLOCKS + block) * BLOCK_ACCS, is_first,
                                      inputs + product * INPUTS_PITCH + j * COLUMNS, 0, TILE_PITCH,
                                      gradients + product * GRADIENTS_PITCH + block * PANEL, tiles);
+                }
             is_first = false;
         }
 
