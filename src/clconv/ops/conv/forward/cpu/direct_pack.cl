@@ -10,9 +10,12 @@ void pack(global acc_t *packed, WEIGHT_PARAMETERS, long tasks, int block, int ru
     if (task >= tasks) return;
     const int steps = (run + step - 1) / step, stretches = (steps + stretch - 1) / stretch;
     const int blocks = (out_c + block - 1) / block, runs = in_c * tap_lines * taps_w / run;
-    const long line = task / stretches, panel = line / runs;
-    const int group = panel / blocks, k = panel % blocks * block, first = task % stretches * stretch;
-    const int along_k = line % runs * run + first * step, r = along_k / in_c / taps_w;
+    // Neighbouring tasks read neighbouring weights. Where the output channels adjoin, those are of the next block.
+    const int pieces = runs * stretches, group = task / pieces / blocks;
+    const int own = w_k == 1 ? task % blocks : task / pieces % blocks, piece = (w_k == 1 ? task / blocks : task) % pieces;
+    const long line = ((long)group * blocks + own) * runs + piece / stretches;
+    const int k = own * block, first = piece % stretches * stretch;
+    const int along_k = piece / stretches * run + first * step, r = along_k / in_c / taps_w;
     int c = along_k % in_c, s = along_k / in_c % taps_w;
     packed += (line * steps + first) * block * step;
     for (int at = first; at < min(first + stretch, steps); at++, packed += block * step)

@@ -7,6 +7,7 @@
 
 #include "../../../common/unroll.cl"
 #include "../../packing.cl"
+#include "hints.cl"
 
 #define EACH_VECTOR UNROLL for (int v = 0; v < MAX_VECTORS; v++)
 
@@ -43,9 +44,11 @@ void pack(global vector *packed, WEIGHT_PARAMETERS, long tasks, int vectors, int
     const int first_tap = min(first_own, taps_w - width), present = min(out_c - own * block, block);
     Block taps[MAX_TAPS], along_lines[MAX_LINES], along_planes[MAX_LINES], product;
     for (int r = 0; r < lines; r++)
-        for (int s = 0; s < width; s++)
-            gather(taps + r * width + s, weight_address(weights, group, own * block, term % in_c, first_line + r, first_tap + s), w_k,
-                   first_tap + s < first_own ? 0 : present);
+        for (int s = 0; s < width; s++) {
+            const global data_t *from = weight_address(weights, group, own * block, term % in_c, first_line + r, first_tap + s);
+            if (w_k == 1) fetch_soon(from + w_c);  // the next task's
+            gather(taps + r * width + s, from, w_k, first_tap + s < first_own ? 0 : present);
+        }
 
     const global acc_t *along_d = matrices, *along_h = along_d + products_d * planes, *along_w = along_h + products_h * taps_h;
     for (int j = 0; j < products_w; j++) {
@@ -55,6 +58,7 @@ void pack(global vector *packed, WEIGHT_PARAMETERS, long tasks, int vectors, int
             for (int q = 0; q < products_d; q++, packed += product_pitch) {
                 combine(&product, along_d + q * planes, planes, along_planes);
                 EACH_VECTOR if (v < vectors) packed[v] = product.vectors[v];
+                fetch_soon(packed + 2 * vectors);  // there are too many streams for the hardware's prefetcher
             }
         }
     }

@@ -8,6 +8,7 @@
 
 #pragma once
 #include "../../epilogue.cl"
+#include "hints.cl"
 
 #define ROLLED _Pragma("nounroll")
 #define PASTE(a, b) a##b
@@ -23,18 +24,6 @@ typedef WIDE(acc) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
-// Prefetches a cache line. Any address is harmless. OpenCL's own `prefetch` is nothing on PoCL
-// and a slow call on Intel's runtime. Those two know LLVM's instruction, but not every driver does: Oclgrind stops.
-//
-// MOSTLY marks the condition of a loop that takes most of the time. LLVM otherwise judges loops by how deep they nest,
-// and may keep the constants of a deeper one in registers while it spills accumulators.
-#if defined(__x86_64__) || defined(__aarch64__) || defined(cl_intel_subgroups)
-#define fetch_soon(p) __builtin_prefetch(p)
-#define MOSTLY(condition) __builtin_expect(condition, 1)
-#else
-#define fetch_soon(p) (void)(p)
-#define MOSTLY(condition) (condition)
-#endif
 #define LINE_BYTES 64
 #define LINE (LINE_BYTES / (int)sizeof(data_t))
 
