@@ -57,7 +57,7 @@ def transformed(case, size):
 
 
 @pytest.mark.kernels
-@pytest.mark.parametrize("name", marked((), (), thorough, thorough, slow))
+@pytest.mark.parametrize("name", marked(thorough, (), (), thorough, slow))
 def test_each_kind_of_tile(cpu, name):
     case, size = TILED[name]
     algorithm, tiles = transformed(case, size)
@@ -72,6 +72,15 @@ def test_each_kind_of_tile_in_the_weight_gradient(cpu, name):
         gradient.Tiles(*size, 64, 64) if len(size) == 2 else gradient.VolumeTiles(*size, 64, 64, 2, batch=4)
     )
     check_gradient("weight", case, gradient.Winograd(), cpu, lambda _: tiles)
+
+
+@thorough
+@pytest.mark.parametrize("length", [10, 23, 100])
+def test_tiles_take_the_phases_of_a_dilation_in_turn(cpu, length):
+    """There are fewer outputs than phases, then less than a tile in each phase, then several tiles."""
+    case = signal((16, 16), length, 3, dilation=7)
+    check(case, ToomCook(), cpu, Tiles(1, 4, 12))
+    check_gradient("weight", case, gradient.Winograd(), cpu, lambda _: gradient.Tiles(1, 4, 64, 64))
 
 
 @pytest.mark.parametrize("name", marked(thorough, thorough, slow))

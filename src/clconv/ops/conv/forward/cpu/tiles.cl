@@ -22,15 +22,15 @@
 #define REACH_H WINDOW_H
 #define REACH_W (WINDOW_W + TAPS_W - SEGMENT_TAPS_W)
 
-// How many tiles cover each axis: for one phase of the dilation, and for all.
-typedef struct { uint deep_phase, down_phase, across_phase, deep, down, across; } Grid;
+// How many tiles cover each axis: for one phase of the dilation, and for all. A row has so many `phases`.
+typedef struct { uint deep_phase, down_phase, across_phase, deep, down, across, phases; } Grid;
 
 inline Grid grid_of(const ConvArgs args) {
     const uint deep = CEIL_DIV(CEIL_DIV((uint)args.out_d, DILATION_D), TILE_D);
     const uint down = CEIL_DIV(CEIL_DIV((uint)args.out_h, DILATION_H), TILE_H);
     const uint across = CEIL_DIV(CEIL_DIV((uint)args.out_w, DILATION_W), TILE_W);
-    const Grid grid = {deep, down, across,
-                       deep * min(args.out_d, DILATION_D), down * min(args.out_h, DILATION_H), across * min(args.out_w, DILATION_W)};
+    const uint phases = min(args.out_w, DILATION_W);
+    const Grid grid = {deep, down, across, deep * min(args.out_d, DILATION_D), down * min(args.out_h, DILATION_H), across * phases, phases};
     return grid;
 }
 
@@ -42,11 +42,16 @@ inline long first_output(uint index, uint in_phase, int tile, int dilation) {
     return phase + (long)(index - phase * in_phase) * tile * dilation;
 }
 
+// Along a row, tiles that are read in place take the phases of a dilation in turn, so that memory is read in order and
+// once. Staged tiles keep to one phase, since they share a copy.
+#define PHASES_ALTERNATE (DILATION_W > 1 && CAN_READ_IN_PLACE)
+
 // The tile at these coordinates of the grid.
 inline Tile tile_in(const Grid grid, int n, uint deep, uint down, uint across) {
-    const Tile tile = {n, grid.across_phase - (DILATION_W > 1 ? across % grid.across_phase : across),
-                       first_output(deep, grid.deep_phase, TILE_D, DILATION_D), first_output(down, grid.down_phase, TILE_H, DILATION_H),
-                       first_output(across, grid.across_phase, TILE_W, DILATION_W)};
+    Tile tile = {n, grid.across_phase - (DILATION_W > 1 ? across % grid.across_phase : across),
+                 first_output(deep, grid.deep_phase, TILE_D, DILATION_D), first_output(down, grid.down_phase, TILE_H, DILATION_H),
+                 first_output(across, grid.across_phase, TILE_W, DILATION_W)};
+    if (PHASES_ALTERNATE) tile.in_line = 1, tile.w = across % grid.phases + (long)(across / grid.phases) * TILE_W * DILATION_W;
     return tile;
 }
 

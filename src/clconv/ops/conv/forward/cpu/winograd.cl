@@ -86,14 +86,19 @@ inline Ahead ahead_of(const ConvArgs args, const Grid grid, pixel_t index, int t
     return ahead;
 }
 
+inline void fetch_pixels(const global data_t *first, int pixels, int channels, long step, bool adjoin) {
+    if (adjoin) fetch_run(first, pixels * channels);
+    else ROLLED for (int j = 0; j < pixels; j++) fetch_run(first + j * step, channels);
+}
+
 inline void fetch_line(const ConvArgs args, const Ahead ahead, uint line) {
     const uint plane = line / TILE_H, row = line % TILE_H;
     const global data_t *y = ahead.y + plane * args.y_d + row * args.y_h;
-    if (plane < TILE_D && Y_PITCH) fetch_run(y, TILE_W * OUT_C);
-    if (plane < TILE_D && !Y_PITCH) UNROLL for (int j = 0; j < TILE_W; j++) fetch_run(y + j * args.y_w, OUT_C);
+    if (plane < TILE_D) fetch_pixels(y, TILE_W, OUT_C, DILATION_W * args.y_w, Y_PITCH && DILATION_W == 1);
     if (CAN_READ_IN_PLACE)
         ROLLED for (int i = 0; i < min(STRIDE_H, TAPS_H); i++)
-            fetch_run(ahead.x + plane * args.x_d + (row * STRIDE_H + i) * args.x_h, TILE_W * STRIDE_W * IN_C);
+            fetch_pixels(ahead.x + plane * args.x_d + (row * STRIDE_H + i) * args.x_h, TILE_W * STRIDE_W, IN_C, DILATION_W * args.x_w,
+                         DILATION_W == 1);
 }
 
 inline void transform_results(const ConvArgs args, const Tile tile, const global vector *results, const Zeros *zeros, int channel,

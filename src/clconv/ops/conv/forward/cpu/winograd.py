@@ -104,7 +104,8 @@ class Schedule:
         self.terms = self.tiling.segments * problem.in_channels
 
         vectors = ceil_div(problem.out_channels, self.lanes)
-        widths = range(_MAX_VECTORS if device.vector_registers >= 32 else 2, 1, -1)
+        self.most_vectors = _MAX_VECTORS if device.vector_registers >= 32 else 2
+        widths = range(self.most_vectors, 1, -1)
         self.vectors = min(widths, key=lambda width: round_up(vectors, width) * (1 + 0.3 / width))
         self.block = self.vectors * self.lanes
         self.blocks = ceil_div(vectors, self.vectors)
@@ -136,7 +137,7 @@ class Schedule:
         staged_offset = results_offset + rows * tile_pitch
         slab = staged_offset + tiling.staged(self.staged_tiles).pixels * problem.in_channels + excess
 
-        is_whole = problem.groups == 1 and max(problem.dilation) == 1 and problem.output.strides[1] == 1
+        is_whole = problem.groups == 1 and max(problem.dilation[:-1]) == 1 and problem.output.strides[1] == 1
         is_short = has_short_epilogue(problem) and problem.out_channels % self.lanes == 0
         constants = source.defines(
             ROWS=_ROWS, VECTORS=self.vectors, CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch,
@@ -159,8 +160,8 @@ class Schedule:
         problem, tiling = self.problem, self.tiling
         matrices = np.concatenate([axis.matrices.weight.ravel() for axis in tiling.axes])
         limits = source.defines(
-            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, MAX_VECTORS=_MAX_VECTORS, LANES=self.lanes,
-            vector=f"acc{self.lanes}", load_vector=f"load{self.lanes}",
+            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, MAX_VECTORS=self.most_vectors,
+            LANES=self.lanes, vector=f"acc{self.lanes}", load_vector=f"load{self.lanes}",
         )  # fmt: skip
         return packed_weights(
             problem, self.device, limits + source.include(__file__, "winograd_pack.cl"), self.weight_bytes,

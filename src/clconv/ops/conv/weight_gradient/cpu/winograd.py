@@ -129,7 +129,7 @@ class Schedule:
         inputs = conv.groups * tiling.input_vectors(conv.in_channels, self.lanes) * self.block_chunks
         cycles += count * transform * (inputs * reads + vectors * self.slices * gradient_reads)
 
-        per_split = vectors * conv.in_channels * tiling.segments * tiling.products * 3 * _TRANSFORM
+        per_split = vectors * conv.in_channels * tiling.segments * tiling.products * 3 * transform
         per_split += conv.weight.size * tasks.DELIVERY / (self.lanes / 2 if split_k > 1 else 1)
         return tasks.split_seconds(cycles, per_split, self.parts, split_k, self.device)
 
@@ -157,7 +157,8 @@ class Schedule:
             COLUMNS=columns, VECTORS=vectors, CHUNK_BLOCKS=self.chunk_blocks, TILE_PITCH=tile_pitch,
             INPUTS_PITCH=inputs, PANEL=panel // self.lanes, GRADIENTS_PITCH=gradients // self.lanes,
             TOTALS_PITCH=totals // self.lanes, CAN_READ_IN_PLACE=reads_in_place, STAGED_TILES=staged_tiles,
-            UNROLL_READS="UNROLL" if reads_vectors else "ROLLED", FETCHES_AHEAD=tasks.fetches_ahead(conv),
+            UNROLL_READS="UNROLL" if reads_vectors else "ROLLED",
+            FETCHES_AHEAD=tasks.fetches_ahead(conv) and conv.dilation[-1] == 1,
         )  # fmt: skip
         text = tiling.source(self.slice, self.lanes, "input", "gradient", "weight") + constants
         staged = tiling.staged(staged_tiles).pixels * self.slice + excess
