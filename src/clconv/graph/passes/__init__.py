@@ -7,6 +7,7 @@ from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
 from .gelu import recognise_gelu
 from .loops import fuse_loops
+from .phases import define_empty_phases
 from .precision import round_to_storage, store_in_16_bits, widen_statistics
 from .ranges import WeightRanges
 from .sinking import sink_views
@@ -22,6 +23,7 @@ def optimise(
     """Afterwards each node is a view, a concatenation, or something that can be lowered. float32 runs as `dtype`."""
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
+    define_empty_phases(graph)
     merge_reshapes(graph)
     sink_views(graph)
     drop_dead_nodes(graph)
