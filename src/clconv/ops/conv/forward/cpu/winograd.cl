@@ -7,7 +7,7 @@
 //     results -> outputs
 //
 // Expects the macros of tiles.cl, `output_along_*`, the register block (ROWS, VECTORS) and the slab's pitches, from
-// winograd.py.
+// winograd.py; and what to prefetch: FETCHES_AHEAD, IS_STREAMED or neither.
 
 #include "zero_windows.cl"
 
@@ -36,16 +36,40 @@ inline void transform_inputs(const ConvArgs args, const Grid grid, pixel_t first
     }
 }
 
+// Prefetch streams for a signal: the next batch's input, and this batch's output and residual. Each is one stretch of
+// memory. They advance a little on every other step of the GEMM, so that the memory works while the core multiplies.
+typedef struct { const global char *x, *y, *z; long x_step, y_step; } Streams;
+
+// `share` of `shares` is the task's part of them, and `steps` the number of its GEMMs' steps.
+inline Streams streams_of(const ConvArgs args, const Grid grid, pixel_t first, int tiles, int share, int shares, int steps) {
+    const long n = first / grid.across, outputs = tiles * TILE_W, own = CEIL_DIV(outputs, shares);
+    const long w = (first % grid.across + DILATION_W - 1L) * TILE_W + share * own;
+    const long later = (w + outputs) * STRIDE_W + (TAPS_W - 1L) * DILATION_W - args.pad_left;
+    const long bytes = 2 * own * sizeof(data_t);
+    const Streams streams = {
+        (const global char *)(args.x + n * args.x_n + later * IN_C), (const global char *)(args.y + n * args.y_n + w * OUT_C),
+        (const global char *)(args.z + n * args.z_n + w * OUT_C), CEIL_DIV(bytes * STRIDE_W * IN_C, steps), CEIL_DIV(bytes * OUT_C, steps)};
+    return streams;
+}
+
+inline void advance(Streams *streams) {
+    fetch_soon(streams->x);
+    fetch_soon(streams->y);
+    if (HAS_RESIDUAL) fetch_soon(streams->z);
+    streams->x += streams->x_step, streams->y += streams->y_step, streams->z += streams->y_step;
+}
+
 // `rows` is a constant. Sums are cut at SUM_BLOCK terms, since the output transform magnifies their rounding.
-// Meanwhile `ahead` prefetches weights that are needed soon.
+// Meanwhile it prefetches a signal's `streams`, or else the weights at `ahead`, which are needed soon.
 inline void multiply_rows(int rows, const global acc_t *spectra, const global vector *weights, global vector *results,
-                          const global char *ahead, long ahead_step) {
+                          const global char *ahead, long ahead_step, Streams *streams) {
     ROLLED for (int first = 0; first < TERMS; first += SUM_BLOCK) {
         vector acc[ROWS][VECTORS];
         UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
         const int channels = TERMS % SUM_BLOCK ? min(TERMS - first, SUM_BLOCK) : SUM_BLOCK;
         _Pragma("unroll 2") for (int c = 0; MOSTLY(c < channels); c++, spectra++, weights += VECTORS, ahead += ahead_step) {
-            fetch_soon(ahead);
+            if (!IS_STREAMED) fetch_soon(ahead);
+            else if (c % 2 == 0) advance(streams);
             vector filters[VECTORS];
             UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
             UNROLL for (int t = 0; t < ROWS; t++)
@@ -61,7 +85,8 @@ inline void multiply_rows(int rows, const global acc_t *spectra, const global ve
 
 // The GEMM for one element of the transformed tile. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
 // without waste, and together they prefetch the weights of the block after their own.
-inline void multiply(const global acc_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks) {
+inline void multiply(const global acc_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks,
+                     Streams *streams) {
     const int passes = CEIL_DIV(tiles, ROWS), fewest = tiles / passes, longer = tiles % passes;
     const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
     ROLLED for (int block = 0; block < blocks; block++, weights += PANEL, results += VECTORS) {
@@ -70,7 +95,7 @@ inline void multiply(const global acc_t *spectra, const global vector *weights, 
         UNROLL for (int rows = ROWS; rows >= ROWS - 2; rows--) {
             const int end = rows <= max(fewest, ROWS - 2) ? passes : rows == fewest + 1 ? longer : 0;
             ROLLED for (; MOSTLY(pass < end); pass++, t += rows, ahead += TERMS * ahead_step)
-                multiply_rows(rows, spectra + (long)t * SPECTRUM_PITCH, weights, results + t * TILE_PITCH, ahead, ahead_step);
+                multiply_rows(rows, spectra + (long)t * SPECTRUM_PITCH, weights, results + t * TILE_PITCH, ahead, ahead_step, streams);
         }
     }
 }
@@ -161,11 +186,13 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, ui
         prepared = part;
         const int blocks = min(BLOCKS - block, CHUNK_BLOCKS), lines_each = CEIL_DIV(tiles * FETCHED_LINES, PRODUCTS * chunks);
         const global vector *panels = weights + ((long)group * BLOCKS + block) * PRODUCTS * PANEL;
+        Streams streams = streams_of(args, grid, first, tiles, chunk, chunks, PRODUCTS * blocks * CEIL_DIV(tiles, ROWS) * TERMS);
         ROLLED for (int product = 0, line = chunk * PRODUCTS * lines_each; product < PRODUCTS; product++) {
             if (FETCHES_AHEAD)
                 ROLLED for (int i = 0; i < lines_each && line < tiles * FETCHED_LINES; i++, line++)
                     fetch_line(args, ahead[(uint)line / FETCHED_LINES], (uint)line % FETCHED_LINES);
-            multiply(spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles, blocks);
+            multiply(spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles, blocks,
+                     &streams);
         }
         ROLLED for (int t = 0; t < tiles; t++) {
             const Tile tile = tile_at(grid, first + t);

@@ -28,6 +28,8 @@ _STAGED_TILES = 8
 #: The most tiles that may go through the weights together, by the layer's rank.
 _BATCHES = {2: (60, 30, 12), 3: (60, 30, 18, 12)}
 _MAX_SPECTRA_BYTES = 4 * 2**20
+#: Up to this size a signal's layer prefetches its data, and beyond it its weights.
+_MAX_STREAMED_WEIGHT_BYTES = 2 * 2**20
 
 
 class Tiles(NamedTuple):
@@ -139,13 +141,16 @@ class Schedule:
 
         is_whole = problem.groups == 1 and max(problem.dilation[:-1]) == 1 and problem.output.strides[1] == 1
         is_short = has_short_epilogue(problem) and problem.out_channels % self.lanes == 0
+        is_streamed = self.reads_in_place and _is_dense_signal(problem)
+        is_streamed &= self.weight_bytes <= _MAX_STREAMED_WEIGHT_BYTES
         constants = source.defines(
             ROWS=_ROWS, VECTORS=self.vectors, CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch,
             TILE_PITCH=tile_pitch // self.lanes, STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place,
             MAX_BATCH=max(_BATCHES[problem.rank]), SUM_BLOCK=even_part(self.terms, _SUM_BLOCK),
             UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
             # With more channels, the products dwarf the wait for memory.
-            FETCHES_AHEAD=is_whole and min(problem.in_channels, problem.out_channels) < 128,
+            FETCHES_AHEAD=is_whole and not is_streamed and min(problem.in_channels, problem.out_channels) < 128,
+            IS_STREAMED=is_streamed,
         )  # fmt: skip
         text = tiling.source(problem.in_channels, self.lanes, "input", "output") + constants
         text += source.include(__file__, "winograd.cl")
@@ -219,6 +224,14 @@ def _transforming(tiling: Tiling, size: list[int], *, is_input: bool) -> float:
     moved = height * (depth * width + 2 * tiling.deep.products * tiling.across.products) + tiling.products
     lengths = [axis.window if is_input else axis.products for axis in tiling.axes[depth == 1 :]]
     return moved * math.sqrt(sum(lengths) / 12)
+
+
+def _is_dense_signal(problem: ConvProblem) -> bool:
+    """Whether each image is one row, whose channels and pixels adjoin."""
+    arrays = problem.input, problem.output, problem.residual or problem.output
+    return problem.groups == 1 and all(
+        math.prod(x.shape[2:-1]) == 1 and (x.strides[1], x.strides[-1]) == (1, x.shape[1]) for x in arrays
+    )
 
 
 def _is_classic(problem: ConvProblem) -> bool:
