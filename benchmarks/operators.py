@@ -38,6 +38,10 @@ def roi_align(count, bins):
     return "RoiAlign", inputs, 3, attributes
 
 
+def top_k(count, k):
+    return "TopK", [normal(1, count), [k]], 1, {}
+
+
 def grid_sample(channels, side, mode):
     line = np.linspace(-1, 1, side, dtype=np.float32)
     grid = np.stack(np.meshgrid(line, line), -1) + normal(1, side, side, 2) * (4 / side)
@@ -60,6 +64,7 @@ CASES = {
     "NMS, 8,400 × 1, all": lambda: suppression(8400, 1, -1),
     "NMS, 8,400 × 8, all": lambda: suppression(8400, 8, -1),
     "NMS, 100,000 × 1, all": lambda: suppression(100_000, 1, -1),
+    "TopK, 1,000 of 200,000": lambda: top_k(200_000, 1000),
     "RoiAlign, 1,000 of 7 × 7": lambda: roi_align(1000, 7),
     "RoiAlign, 100 of 14 × 14": lambda: roi_align(100, 14),
     "GridSample, 3 × 512², linear": lambda: grid_sample(3, 512, "linear"),
@@ -76,8 +81,9 @@ def measure(operator, inputs, fed, attributes):
     """The first `fed` inputs are the model's, and the others are its weights."""
     helper, arrays = onnx.helper, {f"x{index}": np.asarray(x) for index, x in enumerate(inputs)}
     feed = dict(list(arrays.items())[:fed])
+    outputs = ["y", "indices"] if operator == "TopK" else ["y"]
     graph = helper.make_graph(
-        [helper.make_node(operator, list(arrays), ["y"], **attributes)],
+        [helper.make_node(operator, list(arrays), outputs, **attributes)],
         operator,
         [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)

@@ -61,6 +61,8 @@ def test_gathering_gives_zero_out_of_range(each_kind):
     ("shape", "k", "largest"),
     [
         pytest.param((2, 70), 40, True, marks=TINY),
+        pytest.param((2, 70), 6, True, marks=TINY),
+        pytest.param((40, 64), 1, True, marks=thorough),
         pytest.param((3, 8401), 300, True, marks=thorough),
         pytest.param((2, 131, 3), 3, False, marks=thorough),
         pytest.param((2, 9), 9, True, marks=thorough),

@@ -188,8 +188,8 @@ class TopK(Op):
         return top_k_recipe(x.size // length, length, k, x.dtype, self.largest, target.device)
 
     def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["TopK", dict[str, Layout]]]:
-        """Short rows take one kernel, and longer ones a second. Neither has a length compiled in."""
-        for length, k in (29, 7), (301, 45):
+        """Short rows take one kernel, longer ones a second, and a small k may take a third. None fixes a length."""
+        for length, k in (29, 7), (301, 45), (301, 17):
             shapes = {"input": (9, length), "output": (9, k)}
             yield (
                 TopK(1, self.largest),

@@ -3,8 +3,8 @@
 // run's own offset. A work-item owns one element: it finds its rank, by counting or by binary search, and writes its
 // index there. The last launch, whose run is the whole row, writes to the output.
 //
-// Expects data_t, key_t, KEY(p), which loads an element as a key_t, LARGEST and FIRST_RUN. With COLUMNS above 1 there
-// is one row, whose elements are that many keys each, and are compared lexicographically.
+// Expects data_t, key_t, KEY(p), which loads an element as a key_t, LARGEST, FIRST_RUN and HAS_HEAP. With COLUMNS
+// above 1 there is one row, whose elements are that many keys each, and are compared lexicographically.
 
 #define PARAMETERS                                                                                        \
     const global data_t *x, long x_offset, global long *y, long y_offset, const global int *lists,        \
@@ -50,3 +50,34 @@ kernel void merge_runs(PARAMETERS) {
     }
     settle(y + y_offset + row * k, longer_lists + row * length + (own & ~1) * run, length <= 2L * run, rank + low, k, place);
 }
+
+#if HAS_HEAP
+// Puts `place` into the gap at `parent`, or below it, in a heap whose root is the last in order.
+inline void sift_down(const global data_t *row, global long *heap, int size, int parent, int place) {
+    for (int child = 2 * parent + 1; child < size; child = 2 * parent + 1) {
+        child += child + 1 < size && precedes(row, heap[child], heap[child + 1]);
+        if (!precedes(row, place, heap[child])) break;
+        heap[parent] = heap[child];
+        parent = child;
+    }
+    heap[parent] = place;
+}
+
+// For a CPU and a small k. A work-item owns a row, and keeps its best k so far as a heap in the output. Most elements
+// then take one comparison, with the root. A heapsort puts the k in order.
+kernel void select_by_heap(const global data_t *x, long x_offset, global long *y, long y_offset, int length, int k,
+                           long rows) {
+    for (long row = get_global_id(0); row < rows; row += get_global_size(0)) {
+        const global data_t *own = x + x_offset + row * length;
+        global long *heap = y + y_offset + row * k;
+        for (int place = k - 1; place >= 0; place--) sift_down(own, heap, k, place, place);
+        for (int place = k; place < length; place++)
+            if (precedes(own, place, heap[0])) sift_down(own, heap, k, 0, place);
+        for (int size = k - 1; size > 0; size--) {
+            const int place = heap[size];
+            heap[size] = heap[0];
+            sift_down(own, heap, size, 0, place);
+        }
+    }
+}
+#endif

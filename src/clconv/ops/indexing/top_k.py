@@ -1,4 +1,4 @@
-"""The indices of the k largest or smallest elements of each row, in order, by a merge sort that drops the rest."""
+"""The indices of the k largest or smallest elements of each row, in order, by a merge sort or a heap."""
 
 import numpy as np
 
@@ -8,10 +8,13 @@ from ...core.element_types import c_name
 from ...core.layout import DType, ceil_div
 from ...core.recipe import Argument, Operand, Recipe, Scratch, ints, longs
 from ..pointwise import types
+from ..pointwise.nest import TASKS_PER_CORE
 from .launches import launch_of
 
 #: The length of the first runs, which are sorted by counting each element's rank.
 _FIRST_RUN = 32
+#: A CPU keeps a heap if a row is at least this many times as long as k. A longer list is worth sorting on all cores.
+_HEAP_RATIO = 8
 _INPUT, _OUTPUT = Operand("input"), Operand("output")
 
 
@@ -29,9 +32,14 @@ def top_k_recipe(
         LARGEST=largest,
         FIRST_RUN=_FIRST_RUN,
         COLUMNS=columns,
+        HAS_HEAP=device.kind == "cpu",
     )
     key = f"#define KEY(p) {access.load(dtype, 'p')}\n"
     text = access.extensions(dtype) + constants + key + source.include(__file__, "top_k.cl")
+    if device.kind == "cpu" and k * _HEAP_RATIO <= length:
+        tasks = min(rows, TASKS_PER_CORE * device.compute_units)
+        operands = keys, result, *ints(length, k), *longs(rows)
+        return Recipe((launch_of(text, "select_by_heap", operands, tasks, device, are_tasks=True),))
     lists = [Scratch(name, rows * length * np.dtype(np.int32).itemsize) for name in ("even", "odd")]
     launches = []
 
