@@ -43,6 +43,8 @@ class Nodes:
         self.nodes: list[Node] = []
         #: Set it to the model's name for the layer that the next nodes belong to. Profiles show it.
         self.label = ""
+        #: For each result of `expand`, the value that it repeats.
+        self.expanded_from: dict[Value, Value] = {}
         self._known: dict[Hashable, Value] = {}
 
     def input(self, shape: Sequence[int], dtype: DTypeLike, order: Sequence[int] | None = None) -> Value:

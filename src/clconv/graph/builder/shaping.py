@@ -55,9 +55,11 @@ class Shaping(Nodes):
         """Broadcasts `x` and `shape` against each other."""
         value = self.constant(x)
         shape = broadcast_shapes(value.shape, checked_shape(shape))
-        return (
-            value if shape == value.shape else self.add(Expand(shape), {"input": value}, shape, value.dtype)
-        )
+        if len(shape) == value.ndim and shape == value.shape:
+            return value
+        result = self.add(Expand(shape), {"input": value}, shape, value.dtype)
+        self.expanded_from[result] = value
+        return result
 
     def concat(self, parts: Sequence[Like], axis: int) -> Value:
         if not parts:

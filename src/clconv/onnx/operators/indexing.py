@@ -76,6 +76,8 @@ def _scattered(
         raise ArgumentError(
             f"updates of shape {updates.shape} should have the shape {(*targets.shape, *rest)}"
         )
+    if not updates.size:
+        return data
     table, changes = g.reshape(data, (rows, *rest)), g.reshape(updates, (count, *rest))
     if reduction == "mean":
         return g.reshape(_means(g, table, g.reshape(targets, [count]), changes), data.shape)
@@ -115,11 +117,25 @@ def scatter_elements(
     others = [other for other in range(data.ndim) if other != axis]
     if indices.ndim != data.ndim or any(indices.shape[other] > data.shape[other] for other in others):
         raise ArgumentError(f"indices of shape {indices.shape} do not suit data of shape {data.shape}")
-    place = _flat_index(g, 0, [indices], [data.shape[axis]])
-    targets = place * math.prod(data.shape[axis + 1 :])
-    for other in others:
-        targets += _counting(g, indices.shape[other], data.ndim - other) * math.prod(data.shape[other + 1 :])
-    return _scattered(g, data, data.ndim, g.where(g.apply("less", place, 0), -1, targets), updates, reduction)
+    indices = _of_whole_rows(g, indices, data, axis)
+    lengths = data.shape[: indices.ndim]
+    place = _flat_index(g, 0, [indices], [lengths[axis]])
+    targets = place * math.prod(lengths[axis + 1 :])
+    for other in others[: indices.ndim - 1]:
+        targets += _counting(g, indices.shape[other], indices.ndim - other) * math.prod(lengths[other + 1 :])
+    targets = g.where(g.apply("less", place, 0), -1, targets)
+    return _scattered(g, data, indices.ndim, targets, updates, reduction)
+
+
+def _of_whole_rows(g: Graph, indices: Value, data: Value, axis: int) -> Value:
+    """The indices without the axes after `axis`, if they were only expanded along those, to the lengths of `data`."""
+    source, kept = g.expanded_from.get(indices), indices.shape[: axis + 1]
+    ones = (1,) * (indices.ndim - len(kept))
+    if source is None or not indices.size or indices.shape[axis + 1 :] != data.shape[axis + 1 :]:
+        return indices
+    if any(length != 1 for length in source.shape[::-1][: len(ones)]):
+        return indices
+    return g.reshape(g.expand(source, kept + ones), kept)
 
 
 def _counting(g: Graph, length: int, rank: int) -> Value:
