@@ -14,7 +14,7 @@ from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from ...ops.pointwise.functions import neutral
 from ..ir import Op, Value
-from ..lengths import as_length, resolver
+from ..lengths import Length, as_length, resolver
 from ..ops.kinds import LazyResample, LazyTaps, MatMul, Resample
 from ..ops.products import Linear
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
@@ -150,13 +150,15 @@ class Layers(Selecting):
         taps = {}
         for axis, (before, after) in enumerate(widths):
             length = value.shape[axis]
-            if max(abs(before), abs(after)) > tables.LONGEST:
+            if not all(-tables.LONGEST <= width <= tables.LONGEST for width in (before, after)):
                 raise ArgumentError(f"cannot pad by {(before, after)}; the limit is {tables.LONGEST:,}")
-            if mode != "constant" or max(before, after) <= 0:
+            # A table serves any widths, so symbolic ones are not compared, which would leave guards.
+            varies = mode == "constant" and Length in map(type, (before, after))
+            if not varies and (mode != "constant" or max(before, after) <= 0):
                 kept = slice(max(-before, 0), max(length - max(-after, 0), 0))
                 value = self.slice(value, [slice(None)] * axis + [kept])
                 before, after, length = max(before, 0), max(after, 0), value.shape[axis]
-            if max(before, after) > 0:
+            if varies or before > 0 or after > 0:
                 if not length and mode != "constant":
                     raise ArgumentError(f"cannot pad an empty axis in the mode {mode!r}")
                 arguments = length, as_length(before), as_length(after), mode

@@ -70,7 +70,7 @@ class WindowedLayers(Layers):
             tuple(map(Window.transposed_size, windows, value.shape[2:])),
         )
         bias = None if bias is None else self.constant(bias, value.dtype)
-        if min(size) < 1 or (bias is not None and bias.shape != (channels,)):
+        if any(length < 1 for length in size) or (bias is not None and bias.shape != (channels,)):
             padding = tuple(window.padding for window in windows)
             raise ArgumentError(
                 f"padding {padding} leaves no output, or the bias does not have {channels} values"

@@ -11,7 +11,7 @@ from ...core.errors import ArgumentError
 from ...core.layout import Array
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from ...graph.lengths import Length, as_length
+from ...graph.lengths import Length, as_length, hint_of
 from ...graph.ops.kinds import LazyTaps
 from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
@@ -79,9 +79,8 @@ def resize(
     crops = transform == "tf_crop_and_resize"
     whole = np.repeat(np.arange(2, dtype=np.float32), len(chosen))
     bounds = (roi if crops and roi is not None and roi.size else whole).reshape(2, len(chosen)).T
-    if not crops and all(
-        x.shape[axis] == outputs for axis, (outputs, _) in zip(chosen, targets, strict=True)
-    ):
+    changes = [_changes(x.shape[axis], *target) for axis, target in zip(chosen, targets, strict=True)]
+    if not crops and not any(changes):
         return x
 
     rounding = None if mode != "nearest" else nearest_mode if opset >= 11 else ""
@@ -91,8 +90,10 @@ def resize(
     plain = as_length if is_lazy and not crops else int  # the other ways make their tables at once
     resized = {
         axis: _Axis(plain(x.shape[axis]), plain(outputs), scale, start, end)
-        for axis, (outputs, scale), (start, end) in zip(chosen, targets, bounds, strict=True)
-        if (start, end) != (0, 1) or (outputs != x.shape[axis] if scale is None else scale != 1)
+        for axis, (outputs, scale), (start, end), is_changed in zip(
+            chosen, targets, bounds, changes, strict=True
+        )
+        if (start, end) != (0, 1) or (is_changed if scale is None else scale != 1)
     }
     taps = {
         axis: LazyTaps(way.outputs, mode != "nearest", _table, (method, way)) for axis, way in resized.items()
@@ -148,6 +149,11 @@ def _targets(
     return targets
 
 
+def _changes(length: int, outputs: int, scale: float | None) -> bool:
+    """Symbolic lengths that differ now need no guard, since `_table` copies an axis that keeps its length."""
+    return (scale is None and hint_of(length) != hint_of(outputs)) or length != outputs
+
+
 def _scaled(length: int, scale: float) -> int:
     """In float32, as in onnxruntime. That is exact for a whole scale, while the product is small."""
     if scale.is_integer() and length * int(scale) <= 2**24:
@@ -159,6 +165,8 @@ def _scaled(length: int, scale: float) -> int:
 
 def _table(method: _Method, axis: _Axis) -> Taps:
     positions, scale = axis.positions(method.transform), axis.scale
+    if axis == (axis.outputs, axis.length, None, 0, 1):
+        positions = np.arange(axis.length, dtype=np.float64)
     if method.rounding is None:
         stretch = max(1 / float(scale), 1) if method.antialias else 1
         return _interpolation(positions, axis.length, method.cubic, stretch, method.excludes_outside)

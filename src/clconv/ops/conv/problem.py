@@ -168,7 +168,7 @@ def output_shape(input: Shape, weight: Shape, windows: Windows, groups: int) -> 
             f"input has {input[1]} channels, but weight of shape {weight} takes {weight[1] * groups}{grouped}{hint}"
         )
     size = tuple(map(Window.output_size, windows, input[2:]))
-    if min(size) < 1:
+    if any(length < 1 for length in size):
         _, _, dilation, padding = zip(*windows, strict=True)
         spans, padded = tuple(w.span for w in windows), tuple(map(Window.padded_size, windows, input[2:]))
         raise ArgumentError(
