@@ -13,6 +13,7 @@ from .files import ModelError
 from .model import Node
 from .operators import OPERATORS
 from .operators.registry import AfterCount
+from .shape_arithmetic import host_work
 
 #: What Python and NumPy raise when an operator meets a wrong rank, a zero or a list of the wrong length.
 MISFITS = ArithmeticError, AttributeError, LookupError, TypeError, ValueError
@@ -51,9 +52,9 @@ class Rest:
         self.reads: dict[str, None] = {}
         #: The nodes that the host runs once the graph has run: loops, branches with cuts, and work on sequences.
         self.for_host: list[Node] = []
-        #: The nodes that wait for either, in order.
+        #: The nodes that wait for either, in order, after those that the host repeats on what it reads.
         self.waiting: list[Task] = []
-        #: The outputs of both kinds of node.
+        #: The outputs of both kinds of node, but for those that are repeated.
         self.missing: set[str] = set()
 
 
@@ -65,7 +66,7 @@ class Translator:
 
     def add(self, tasks: Iterable[Task], values: dict[str, Any]) -> Rest:
         """Adds each result to `values`, which has the constants, and the inputs or the values around a branch."""
-        rest, queue = Rest(), deque(tasks)
+        rest, queue, done = Rest(), deque(tasks), []
         while queue:
             task = queue.popleft()
             if rest.missing and not rest.missing.isdisjoint(task.reads()):
@@ -90,8 +91,13 @@ class Translator:
                 else:
                     results = results if isinstance(results, list) else [results]
                     values.update(zip(node.outputs, results[: len(node.outputs)], strict=True))
+                    done.append(node)
             except (Error, MemoryError, *MISFITS) as error:
                 raise blamed(node, [x for x in operands if isinstance(x, Value)], error) from error
+        if rest.reads:
+            later = (name for task in rest.waiting for name in task.reads())
+            reads, repeated = host_work(done, values, rest.reads, later)
+            rest.reads, rest.waiting = dict.fromkeys(reads), [*repeated, *rest.waiting]
         return rest
 
     def operand(self, values: dict[str, Any], name: str) -> Any:

@@ -7,7 +7,7 @@ elements are polynomials in the graph's symbols it has those too, so that a shap
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from ...core.layout import Array, DType, Shape
 from ...ops.pointwise.functions import CAST, FUNCTIONS, WHERE
 from ..ir import Op, Value
 from ..lengths import Length, as_length, hint_of
-from ..ops.elementwise import Apply
+from ..ops.elementwise import Apply, Reduce
 from ..ops.kinds import Gather
 from ..ops.views import Concat, View
 from .checks import BOOL, INT64
@@ -36,9 +36,18 @@ def _truncated_quotient(x: int, y: int) -> int:
     return 0 if y == 0 else x // y if (x >= 0) == (y > 0) else -(-x // y)
 
 
+def _extreme(pick: Callable[[int, int], int], x: Any, y: Any) -> int:
+    """`max` or `min` as a length of its own, where comparing would leave a guard."""
+    difference = x - y
+    if isinstance(difference, Length):
+        return difference.symbols.opaque(pick, x, y)
+    return as_length(y + pick(difference, 0))
+
+
 _EXACT: dict[Any, Callable[..., Any]] = {
     FUNCTIONS["add"]: operator.add, FUNCTIONS["sub"]: operator.sub, FUNCTIONS["mul"]: operator.mul,
     FUNCTIONS["neg"]: operator.neg, FUNCTIONS["div"]: _truncated_quotient, FUNCTIONS["equal"]: operator.eq,
+    FUNCTIONS["max"]: partial(_extreme, max), FUNCTIONS["min"]: partial(_extreme, min),
     WHERE: lambda condition, x, y: x if condition else y,
 }  # fmt: skip
 
@@ -119,6 +128,9 @@ def _exactly(op: Op, values: Sequence[Value]) -> Array | None:
             return None
     if isinstance(op, View | Concat) or (isinstance(op, Gather) and values[1].constant):
         return np.asarray(op.fold(*arrays), object)
+    if isinstance(op, Reduce) and op.kind in ("max", "min") and values[0].dtype == INT64:
+        extreme = np.frompyfunc(_EXACT[FUNCTIONS[op.kind]], 2, 1)
+        return reduce(partial(extreme.reduce, keepdims=True), op.axes, arrays[0])
     if isinstance(op, Apply) and op.function is CAST:
         return arrays[0]
     if isinstance(op, Apply) and op.function in _EXACT and values[-1].dtype == INT64:
