@@ -5,15 +5,17 @@ import sys
 from pathlib import Path
 
 from clconv.onnx.operators import FAMILIES, OPERATORS
+from clconv.onnx.operators.shapes import BORDER
 
 PAGE = Path(__file__).with_name("onnx.md")
 START, END = "<!-- operators: written by operator_table.py -->", "<!-- end of operators -->"
 
 
 def table():
+    operators = {name: operator for name, operator in OPERATORS.items() if name != BORDER}
     lines = ["| Family | Operators |", "|---|---|"]
     for family in FAMILIES:
-        names = sorted(name for name, operator in OPERATORS.items() if operator.family == family.__name__)
+        names = sorted(name for name, operator in operators.items() if operator.family == family.__name__)
         lines.append(f"| {family.__doc__} | {', '.join(names)} |")
     lines += [
         "| Constants, branches and loops | Constant, If, Loop, Scan, and the model's own functions |",
@@ -21,7 +23,7 @@ def table():
     ]
 
     alike = {("condition", ""): ["If"], ("", "No `sequence_lens` in opset 8."): ["Scan"]}
-    for name, operator in sorted(OPERATORS.items()):
+    for name, operator in sorted(operators.items()):
         known = ", ".join(operator.inputs[place] for place in operator.known)
         if known or operator.limit:
             alike.setdefault((known, operator.limit), []).append(name)

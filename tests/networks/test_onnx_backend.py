@@ -15,6 +15,7 @@ from clconv.core.errors import UnsupportedError
 from clconv.onnx import InferenceSession
 from clconv.onnx.operators import OPERATORS
 from clconv.onnx.operators.extensions import EXTENSIONS
+from clconv.onnx.operators.shapes import BORDER
 from clconv.onnx.subgraphs import BODIES
 from onnx_models import assert_matches, normal
 
@@ -127,7 +128,7 @@ def test_random_cases():
     "operator",
     [
         name
-        for name in [*sorted(OPERATORS.keys() - EXTENSIONS), "Constant", *BODIES]
+        for name in [*sorted(OPERATORS.keys() - EXTENSIONS - {BORDER}), "Constant", *BODIES]
         if name not in RANDOM + OF_SEQUENCES
     ],
 )

@@ -161,7 +161,7 @@ GRAPHS = {
         w2 = Mul(v, half) a = Abs(w2) total = ReduceSum<keepdims = 0>(a)
         more = Greater(total, half) top = Identity(i) }>""",
     "growing": """y = Loop(k, yes, x) <body = b (int64 i, bool on, float[m, 6] v) => (bool more, longer) {
-        more = Identity(on) row = Gather(rows, i) line = Unsqueeze(row, axis) longer = Concat<axis = 0>(v, line) }>
+        more = Identity(on) row = Gather(rows, i) line = Unsqueeze(row, axis) longer = Concat<axis = 0>(line, v) }>
         z = Identity(k)""",
     "sequence": """empty = SequenceConstruct(x) parts = SplitToSequence(x)
         all = Loop(k, yes, empty) <body = b (int64 i, bool on, seq(float[m, 6]) s) => (bool more, seq(float[m, 6]) t) {

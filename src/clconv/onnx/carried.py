@@ -78,6 +78,8 @@ def joined(items: Sequence[Item], axis: int, device: Device, *, is_new_axis: boo
     """Concatenates or stacks them by one copy each, so that their number makes no new plan."""
     if not items:
         raise ArgumentError("cannot concatenate nothing")
+    if not is_new_axis:  # as in Concat, an empty vector goes with any shape
+        items = [x for x in items if x.shape != (0,)] or items
     rank, dtype = len(items[0].shape) + is_new_axis, items[0].dtype
     if not -rank <= axis < rank:
         raise ArgumentError(f"a tensor with {rank} axes has no axis {axis}")

@@ -22,6 +22,7 @@ from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
 from .operators.extensions import schema_of
 from .overrides import session_overrides
+from .rewrites import rewritten
 from .subgraphs import BODIES, prepare
 
 #: An operator that changed after the last opset is refused, and the others still run.
@@ -185,9 +186,10 @@ class _Reader:
             ):
                 self.refuse(node.operator, f"{axes} spatial axes")
         outputs = tuple(text(output.name) for output in graph.output)
-        return Body(
+        body = Body(
             in_running_order(nodes, outputs), constants, outputs, inputs, tuple(map(_declared, graph.output))
         )
+        return body if self._refused else rewritten(body)
 
     def _tensor(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_type in TYPES:

@@ -7,6 +7,9 @@ from typing import Any
 from ..core.layout import Array, DType, Shape
 from .metadata import ModelMetadata, NodeArg
 
+#: No model's name holds this, so the names that start with it are free.
+OWN_PREFIX = "\0"
+
 
 @dataclass(eq=False)
 class Node:

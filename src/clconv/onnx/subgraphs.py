@@ -5,13 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from .files import ModelError
-from .model import Body, Node
+from .model import OWN_PREFIX, Body, Node
 
 #: The operators that have bodies, and the attributes that hold them, in the order of `Node.branches`.
 BODIES = {"If": ("else_branch", "then_branch"), "Loop": ("body",), "Scan": ("body",)}
-
-#: No model's name holds this, so the names that start with it are free.
-_OWN = "\0"
 
 
 def prepare(node: Node, opset: int) -> None:
@@ -53,8 +50,8 @@ def _prepare_scan(node: Node) -> None:
 
 def scan_body(node: Node, body: Body, states: int) -> Body:
     """The body with other inputs: the iteration's number, the states, and the whole tensors, which it slices itself."""
-    forward, backward, last = (_OWN + name for name in ("forward", "backward", "last"))
-    wholes = [f"{_OWN}whole {name}" for name in body.inputs[states:]]
+    forward, backward, last = (OWN_PREFIX + name for name in ("forward", "backward", "last"))
+    wholes = [f"{OWN_PREFIX}whole {name}" for name in body.inputs[states:]]
     directions, axes = (node.attributes[f"scan_input_{name}"] for name in ("directions", "axes"))
     slicing = [Node("Sub", node.label, (last, forward), (backward,))] * any(directions) + [
         Node("Gather", node.label, (whole, backward if is_reversed else forward), (name,), {"axis": axis})
@@ -69,8 +66,8 @@ def scan_body(node: Node, body: Body, states: int) -> Body:
 def _over_batch(node: Node) -> None:
     """In opset 8 every input has a batch axis. That is a Scan along it, whose body is the later kind of Scan."""
     node.inputs, (body,) = node.inputs[1:], node.branches
-    inputs = tuple(f"{_OWN}input {index}" for index in range(len(node.inputs)))
-    outputs = tuple(f"{_OWN}output {index}" for index in range(len(body.outputs)))
+    inputs = tuple(f"{OWN_PREFIX}input {index}" for index in range(len(node.inputs)))
+    outputs = tuple(f"{OWN_PREFIX}output {index}" for index in range(len(body.outputs)))
     attributes = {"num_scan_inputs": node.attributes["num_scan_inputs"]}
     if "directions" in node.attributes:
         attributes["scan_input_directions"] = node.attributes["directions"]

@@ -18,6 +18,8 @@ from .registry import Known, Sized, along, axes_of, axis_of, operator, whole_num
 
 #: These read only the shapes and types of their inputs from this position on.
 SHAPE_READERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "SequenceLength": 0, "CastLike": 1}
+#: No model has this operator: `rewrites.py` makes it.
+BORDER = "clconv.Border"
 _LONGEST_SEQUENCE = 65536
 #: onnxruntime reads these ends of a Slice as "to the end" in either direction, and exporters write flips with them.
 #: By the specification a backward slice to there is empty.
@@ -137,6 +139,22 @@ def tile(g: Graph, input: Value, repeats: Sized) -> Value:
 @operator("Concat")
 def concat(g: Graph, *inputs: Value, axis: int) -> Value:
     return g.concat([part for part in inputs if part.shape != (0,)] or inputs, axis)
+
+
+@operator(BORDER)
+def border(g: Graph, before: Sized, data: Value, after: Sized, *, axis: int, value: Array) -> Value:
+    """Concatenates `data` between two arrays that are full of `value`, and whose shapes are given."""
+    axis, shapes = axis_of(axis, data.ndim), (whole_numbers(before), whole_numbers(after))
+    fits = all(
+        len(shape) == data.ndim
+        and all(n >= 0 if a == axis else n == data.shape[a] for a, n in enumerate(shape))
+        for shape in shapes
+    )
+    if fits and resolver(shapes) and value.dtype == data.dtype:
+        widths = [(shapes[0][a], shapes[1][a]) if a == axis else (0, 0) for a in range(data.ndim)]
+        return g.pad(data, widths, fill=value.item())
+    first, last = (g.full(shape, value.item(), value.dtype) for shape in shapes)
+    return concat(g, first, data, last, axis=axis)
 
 
 @operator("Slice")
