@@ -103,7 +103,7 @@ def report(sweeps, *, write):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("survey", choices=[*GUESSES, "matrix_unit"])
+    parser.add_argument("survey", choices=[*GUESSES, "cpu_volume", "matrix_unit"])
     parser.add_argument("--write", action="store_true", help="replace the package's coefficients")
     options = parser.parse_args()
     report(read_sweeps(options.survey), write=options.write)
