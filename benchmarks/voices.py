@@ -84,7 +84,7 @@ class Kokoro:
 
     Its vocoder reads the magnitudes and the phases of a spectrum, in whose empty bins the phases are rounding noise.
     So onnxruntime's own sound changes by half with its level of optimisation. `model` therefore gives that spectrum as
-    a second output. It is checked as complex numbers, and the sound against what onnxruntime makes of the same spectrum.
+    a second output. That is checked as complex numbers, and the sound against what onnxruntime makes of the same.
     """
 
     rate = 24000

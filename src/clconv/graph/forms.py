@@ -27,7 +27,9 @@ from .passes.placement import Placed
 #: The values of a form's lengths.
 Key: TypeAlias = tuple[int, ...]
 
-_RECIPES_KEPT = 32
+#: Few, since Python's garbage collector runs for as long as such caches grow.
+_RECIPES_KEPT = 8
+_CHOICES_KEPT = 32
 #: Each plan has kernel objects of its own, which are slow to create. Beyond this many, a new plan takes the oldest's.
 _PLANS_KEPT = 3
 #: A layer keeps its algorithm while its output is within this factor of the size for which that was chosen.
@@ -124,7 +126,7 @@ class Form:
         self.planned(key, step.recipe)
         self._lowered.remember(key, Lowered(step.recipe, step.problem, step.choice))
         if step.choice:
-            self._choices = [(step.places["output"].layout.size, step.choice), *self._choices[:_RECIPES_KEPT]]
+            self._choices = [(step.places["output"].layout.size, step.choice), *self._choices[:_CHOICES_KEPT]]
         self._trusted.add(step.recipe.kernels)
 
     def _at(self, key: Key) -> tuple[Op, dict[str, Layout]]:

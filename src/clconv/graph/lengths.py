@@ -13,6 +13,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -351,13 +352,16 @@ def resolver(thing: Any) -> Resolver | None:
         return None
     kind: Any = type(thing)
     is_sequence = isinstance(thing, tuple | list)
-    make, whole = getattr(kind, "_make", kind), list(thing) if is_sequence else dict(parts)
+    whole = list(thing) if is_sequence else dict(parts)
+    # A named tuple's own constructors are several times slower.
+    make: Any = partial(tuple.__new__, kind) if issubclass(kind, tuple) and kind is not tuple else kind
+    takes_keywords = not is_sequence and kind is not dict
 
     def resolve(sizes: Sizes) -> Any:
         found: Any = whole.copy()
         for key, part in varying:
             found[key] = part(sizes)
-        return make(found) if is_sequence or kind is dict else kind(**found)
+        return make(**found) if takes_keywords else make(found)
 
     return resolve
 

@@ -150,9 +150,11 @@ def _array_of(elements: Sequence[int], shape: Shape, dtype: DType) -> Array:
 
 
 def _folded(op: Op, dtype: DType, *arrays: Array | _Held) -> Array:
+    given = [array.array() if isinstance(array, _Held) else array for array in arrays]
+    if isinstance(op, View | Concat):  # most are, and errstate takes longer than they do
+        return np.asarray(op.fold(*given), dtype)
     with np.errstate(all="ignore"):
-        result = op.fold(*(array.array() if isinstance(array, _Held) else array for array in arrays))
-        return np.asarray(result).astype(dtype, copy=False)
+        return np.asarray(op.fold(*given)).astype(dtype, copy=False)
 
 
 def _element(array: Array, index: int) -> int:

@@ -4,6 +4,7 @@ What the weights fix is compiled in. The sizes of the images are passed at run t
 """
 
 import math
+import struct
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,9 @@ from ..common.rounding import rounding_option
 from ..common.vectors import lanes, vector_source
 from .packing import OPERAND_OVERHANG, packed_bias
 from .problem import ConvProblem
+
+#: The struct `Sizes`, for each rank.
+_SIZES = {2: struct.Struct("=12q8i4I"), 3: struct.Struct("=12q8i4I3q3i2I4x")}
 
 
 class Input(NamedTuple):
@@ -100,20 +104,18 @@ def kernel_params(
 def _sizes(problem: ConvProblem, x: Layout) -> Argument:
     """The value for `Sizes` in params.cl."""
     layouts = x, problem.output, problem.residual or problem.output
-    fields: list[np.generic] = []
+    fields: list[int] = []
     for layout in layouts:
         step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
-        fields += longs(*layout.strides[:2], layout.strides[-2], layout.strides[-1] if step is None else step)
+        fields += *layout.strides[:2], layout.strides[-2], layout.strides[-1] if step is None else step
     (top, _), (left, _) = problem.padding[-2:]
-    fields += ints(
-        problem.batch, *problem.in_size[-2:], *problem.out_size[-2:], top, left, problem.runs_backwards
-    )
+    fields += problem.batch, *problem.in_size[-2:], *problem.out_size[-2:], top, left, problem.runs_backwards
     fields += *division_magic(problem.out_size[-2]), *division_magic(problem.out_size[-1])
     if problem.rank == 3:
-        fields += longs(*(layout.strides[2] for layout in layouts))
-        fields += ints(problem.in_size[0], problem.out_size[0], problem.padding[0][0])
+        fields += (layout.strides[2] for layout in layouts)
+        fields += problem.in_size[0], problem.out_size[0], problem.padding[0][0]
         fields += division_magic(problem.out_size[0])
-    return struct_of(*fields)
+    return np.bytes_(_SIZES[problem.rank].pack(*fields))
 
 
 def pixel_stride(layout: Layout) -> int | None:
