@@ -1,17 +1,23 @@
 """Models whose shapes and branches depend on their data, against onnxruntime."""
 
 import _thread
+import os
 import pickle
+import signal
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import clconv
-from clconv.onnx import InferenceSession, runner
+from clconv.onnx import InferenceSession, control_flow, runner
+from clconv.runtime import binder
 from clconv.runtime.device import restricted
 from onnx_models import assert_alike, assert_matches, normal, one_node, parse, peer, serialized
 
@@ -55,6 +61,25 @@ def test_new_counts_and_lengths_share_a_plan(plans):
         x = with_positives(count, 130 - count)
         assert_alike(session.run(None, {"x": x}), [-x[x > 0], np.array(np.nonzero(x > 0))])
     assert len(plans) == planned
+
+
+def test_a_new_size_creates_no_kernel_objects_and_old_sizes_stay_right(monkeypatch):
+    session = assert_matches(POSITIVES, *({"x": with_positives(n, 2 * n + 1)} for n in range(17, 23)))
+    monkeypatch.setattr(binder, "checked_kernel", None)
+    for count in [*range(40, 16, -1), 17, 30, 17, 40, 18]:
+        x = with_positives(count, 2 * count + 1)
+        assert_alike(session.run(None, {"x": x}), [-x[x > 0], np.array(np.nonzero(x > 0))])
+
+
+def test_segments_share_the_recipes_of_like_steps(plans):
+    """Each round keeps the positive elements and lowers them, so every segment has another length."""
+    rounds = (
+        f"m{i} = Greater(v{i}, zero) p{i} = Compress(v{i}, m{i}) v{i + 1} = Sub(p{i}, step)" for i in range(4)
+    )
+    model = parse(f"(float[n] v0) => (v4) {{ {' '.join(rounds)} }}", zero=np.float32(0), step=np.float32(0.2))
+    assert_matches(model, *({"v0": normal(n)} for n in (200, 300, 250, 200)))
+    first, second = ({step.form for step in plan._program._steps} for plan in plans[2:4])
+    assert first == second
 
 
 def test_nothing_selected_and_nothing_given():
@@ -106,6 +131,66 @@ def test_ctrl_c_stops_a_loop_that_never_ends():
     assert session.run(["y"], {"trips": np.array(2), "x": np.ones(16, np.float32)})[0][0] == 3
 
 
+ENDLESS = """
+import signal, sys
+import numpy as np
+import clconv
+from clconv.onnx import control_flow
+
+def counter(iteration, plain=control_flow._counter):
+    if iteration == 20:
+        print("under way", flush=True)
+    return plain(iteration)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+control_flow._counter = counter
+session, x = clconv.onnx.InferenceSession(sys.argv[1]), np.ones(16, np.float32)
+try:
+    session.run(["y"], {"trips": np.array(2**63 - 1), "x": x})
+except KeyboardInterrupt:
+    print(session.run(["y"], {"trips": np.array(2), "x": x})[0][0])
+"""
+
+
+@thorough
+@pytest.mark.kernels  # so that it also runs on PoCL, where clconv's own threads run the kernels
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_real_sigint_stops_a_loop_and_the_session_still_works(tmp_path):
+    (tmp_path / "loop.onnx").write_bytes(serialized(parse(COUNTING)))
+    command = [sys.executable, "-c", ENDLESS, tmp_path / "loop.onnx"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "under way\n"
+            process.send_signal(signal.SIGINT)
+            assert process.communicate(timeout=120)[0] == "3.0\n"
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(("seconds", "most_queued"), [(1e-6, 256), (0.01, 16), (3, 1)])
+def test_a_loop_queues_little_work_that_ctrl_c_would_have_to_wait_for(monkeypatch, seconds, most_queued):
+    done, waits = [], [0]
+    monkeypatch.setattr(control_flow, "time", SimpleNamespace(perf_counter=lambda: waits[-1] * seconds))
+    device = SimpleNamespace(synchronize=lambda: waits.append(len(done)))
+    for iteration in control_flow._iterations(1000, device):
+        done.append(iteration)
+    assert done == list(range(1000))
+    assert max(np.diff(waits)) == most_queued
+
+
+def test_a_computed_shape_beyond_memory_is_refused_even_if_it_is_only_reduced():
+    model = parse(
+        "(int64[a, b] x) => (y) { size = Reshape(x, flat) many = Expand(x, size) y = ReduceSum(many) }",
+        flat=ints(-1),
+    )
+    session = InferenceSession(serialized(model))
+    for count in 2**44, 50, 2**45:
+        with (
+            nullcontext() if count == 50 else pytest.raises(MemoryError, match=rf"{count}\).*split the work")
+        ):
+            assert session.run(None, {"x": ints(count)[None]})[0].item() == 2500
+
+
 @pytest.mark.parametrize("filling", ["ConstantOfShape(size)", "Expand(x, size)", "Range(zero, count, one)"])
 def test_a_computed_shape_beyond_memory_is_refused(monkeypatch, filling):
     monkeypatch.undo()
@@ -121,6 +206,16 @@ def test_a_computed_shape_beyond_memory_is_refused(monkeypatch, filling):
             else pytest.raises(clconv.Error, match=r"largest buffer|shape|range")
         ):
             assert session.run(None, {"x": ints(count)[None]})[0].size == count
+
+
+def test_random_numbers_of_a_computed_shape_do_not_fill_the_hosts_memory(monkeypatch):
+    monkeypatch.undo()
+    model = parse(
+        "(int64[a, b] x) => (y) { size = Reshape(x, flat) c = ConstantOfShape(size) y = RandomUniformLike(c) }",
+        flat=ints(-1),
+    )
+    with pytest.raises(clconv.Error, match="limit"):
+        InferenceSession(serialized(model)).run(None, {"x": ints(2**40)[None]})
 
 
 def test_sizes_from_an_input_stop_making_plans(plans):
@@ -245,8 +340,11 @@ def test_narrow_values_cross_a_cut(dtype):
 
 
 @thorough
-def test_an_overflow_in_float16_warns_once():
-    model = parse("(float[1, 16] x) => (y) { y = MatMul(x, w) }", w=abs(normal(16, 16)) + 1)
+@pytest.mark.parametrize(
+    "ending", ["y = Identity(p)", "on = Greater(x, x) off = Not(on) m = Squeeze(off) y = Compress(p, m)"]
+)
+def test_an_overflow_in_float16_warns_once(ending):
+    model = parse(f"(float[1, 16] x) => (y) {{ p = MatMul(x, w) {ending} }}", w=abs(normal(16, 16)) + 1)
     session, x = InferenceSession(serialized(model), dtype="float16"), np.ones((1, 16), np.float32)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -285,7 +383,14 @@ def test_refusals_come_at_load(graph, message):
         InferenceSession(serialized(parse(graph)))
 
 
-def test_float64_is_refused_at_load_by_a_device_without_it(device):
+def test_weights_alone_show_a_convolution_of_four_axes():
+    model = parse("(float[] x) => (y) { y = Conv(x, w) }", w=normal(1, 1, 1, 1, 1, 1))
+    with pytest.raises(NotImplementedError, match="4 spatial axes"):
+        InferenceSession(serialized(model))
+
+
+@pytest.mark.parametrize("node", ["Cast<to = 11>", "RandomNormalLike<dtype = 11>"])
+def test_float64_is_refused_at_load_by_a_device_without_it(device, node):
     lesser = restricted(device, hide=("float64",))
-    with pytest.raises(NotImplementedError, match=r"no float64.*Cast.*export the model in float32"):
-        InferenceSession(serialized(parse("(float[2] x) => (y) { y = Cast<to = 11>(x) }")), device=lesser)
+    with pytest.raises(NotImplementedError, match=rf"no float64.*{node[:4]}.*export the model in float32"):
+        InferenceSession(serialized(parse(f"(float[2] x) => (y) {{ y = {node}(x) }}")), device=lesser)

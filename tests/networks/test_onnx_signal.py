@@ -11,6 +11,23 @@ from onnx_models import assert_alike, assert_matches, normal, one_node, parse, s
 MEL = 40, 400, 16_000, np.float32(20), np.float32(7600)
 
 
+@pytest.mark.thorough
+def test_a_phase_is_zero_in_an_empty_bin_and_any_other_quotient_stays_nan():
+    model = parse(
+        """(float[2, 16, 1] x) => (phases, plain) {
+            spectrum = DFT(x) real = Gather<axis = 2>(spectrum, zero) imaginary = Gather<axis = 2>(spectrum, one)
+            slopes = Div(imaginary, real) phases = Atan(slopes)
+            ones = Div(x, x) plain = Atan(ones)
+        }""",
+        zero=np.int64(0), one=np.int64(1),
+    )  # fmt: skip
+    x = normal(2, 16, 1) * np.float32([1, 0])[:, None, None]
+    phases, plain = InferenceSession(serialized(model)).run(None, {"x": x})
+    spectrum = np.fft.fft(x[0, :, 0].astype(float))
+    np.testing.assert_allclose(phases, [np.arctan(spectrum.imag / spectrum.real), np.zeros(16)], atol=1e-5)
+    assert np.isnan(plain[1]).all()
+
+
 def case(operator, *inputs, **options):
     return pytest.param(operator, inputs, options, id=f"{operator}-{options}")
 

@@ -72,7 +72,10 @@ def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[La
     )
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
-            raise UnsupportedError(f"{device.name} has no float64, which {node.label or node.op.name!r} uses")
+            raise UnsupportedError(
+                f"{device.name} has no float64, which {node.label or node.op.name!r} uses; "
+                "give it float32 inputs, or choose another device"
+            )
     placed, outputs = place_values(graph)
     for node, places in placed:
         for where in places.values():

@@ -1,7 +1,8 @@
 """The nodes that the host runs between segments: loops, branches with cuts in them, and work on carried sequences."""
 
 import itertools
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ from .translation import MISFITS, blamed
 RunBody: TypeAlias = Callable[[Body, Sequence[Carried]], list[Any]]
 
 _TRUE = Item.on_host(np.array(True))
+#: A loop queues up to this many iterations, while the device needs less than these seconds for them.
+_MOST_AHEAD, _SHORT_WAIT = 256, 0.1
 
 
 def run_on_host(node: Node, operands: list[Any], run_body: RunBody, device: Device) -> list[Any]:
@@ -40,6 +43,23 @@ def _counter(iteration: int) -> Item:
     return Item.read_back(np.array(iteration, np.int64))
 
 
+def _iterations(count: int | None, device: Device) -> Iterator[int]:
+    """Counts a loop's iterations, and now and then waits for the device.
+
+    Ctrl-C stops only the host, which could otherwise have queued minutes of work. It waits less often while the waits
+    are short.
+    """
+    stride, due = 1, 1
+    for iteration in itertools.count() if count is None else range(count):
+        if iteration == due:
+            start = time.perf_counter()
+            device.synchronize()
+            is_short = time.perf_counter() - start < _SHORT_WAIT
+            stride = min(2 * stride, _MOST_AHEAD) if is_short else max(stride // 2, 1)
+            due += stride
+        yield iteration
+
+
 def _loop(
     body: Body, run_body: RunBody, device: Device, trips: Item | None = None, condition: Item | None = None,
     *states: Carried,
@@ -47,7 +67,7 @@ def _loop(
     """Python runs each iteration, so Ctrl-C stops it. As in onnxruntime, the body's condition always counts."""
     carried, goes_on = list(states), condition is None or condition.number()
     collected: list[list[Item]] = [[] for _ in body.outputs[1 + len(states) :]]
-    for iteration in itertools.count() if trips is None else range(trips.number()):
+    for iteration in _iterations(None if trips is None else trips.number(), device):
         if not goes_on:
             break
         condition, *results = run_body(body, [_counter(iteration), _TRUE, *carried])
@@ -68,7 +88,7 @@ def _scan(node: Node, run_body: RunBody, device: Device, operands: list[Item]) -
     if len(set(lengths)) > 1:
         raise ArgumentError(f"the axes that it scans must be equally long, but have lengths {lengths}")
     collected: list[list[Item]] = [[] for _ in body.outputs[len(states) :]]
-    for iteration in range(lengths[0]):
+    for iteration in _iterations(lengths[0], device):
         results = run_body(body, [_counter(iteration), *states, *wholes])
         states = results[: len(states)]
         for items, result in zip(collected, results[len(states) :], strict=True):

@@ -88,14 +88,19 @@ def check_float64(model: Model, device: Device) -> None:
     fed = {name for name in model.inputs if name not in model.settings}
     data = dependents(model.body, fed)
     users = [f"the input {name!r}" for name in fed if model.inputs[name].dtype == FLOAT64] + [
-        str(node)
-        for node in nodes_within(model.body)
-        if node.attributes.get("to") == onnx.TensorProto.DOUBLE and node.inputs[0] in data
+        str(node) for node in nodes_within(model.body) if _makes_float64(node, data)
     ]
     if users:
         raise UnsupportedError(
             f"{device.name} has no float64, which {users[0]} uses; export the model in float32, or pass another device"
         )
+
+
+def _makes_float64(node: Node, data: set[str]) -> bool:
+    """Whether it casts one of the `data` to float64, or draws such random numbers."""
+    if node.operator.startswith("Random") or node.operator == "Bernoulli":
+        return node.attributes.get("dtype") == onnx.TensorProto.DOUBLE
+    return node.attributes.get("to") == onnx.TensorProto.DOUBLE and node.inputs[0] in data
 
 
 def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
@@ -178,7 +183,7 @@ class _Reader:
         ranks = {
             text(value.name): len(value.type.tensor_type.shape.dim)
             for value in (*graph.input, *graph.value_info)
-        }
+        } | {name: array.ndim for name, array in visible.items()}
         for node in nodes:
             if (
                 node.operator in _UP_TO_3D

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -95,7 +96,8 @@ class Nodes:
 
     def arange(self, count: int, dtype: DTypeLike = INT64) -> Value:
         if not isinstance(count, Length) or count < 2:
-            return self.constant(np.arange(int(count), dtype=dtype))
+            shape, make = (max(int(count), 0),), partial(np.arange, int(count), dtype=dtype)
+            return self.known(Constant.derived("arange", make, [], shape, element_type(dtype)))
         if count > LONGEST:
             raise ArgumentError(f"a range of {count:,} elements is past the limit of {LONGEST:,}")
         return self.computed(np.arange, (0, count, 1, np.dtype(dtype)), [count], dtype)

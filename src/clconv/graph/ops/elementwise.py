@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.comparison import Expected
 from ...core.element_types import is_float
+from ...core.errors import OutOfMemoryError
 from ...core.layout import Array, Layout, Shape
 from ...core.recipe import Recipe
 from ...core.resizing import TRIAL_ELEMENTS, resized_with, trial_shapes
@@ -17,6 +18,10 @@ from ...ops.pointwise.kernels import formula_recipe
 from ...ops.pointwise.reference import expected_stores
 from ..ir import Op, Target, Value
 from .views import broadcast
+
+#: A loop may reduce an array that is never stored. Beyond this many elements it would look like a hang, in one launch
+#: that Ctrl-C cannot stop.
+_LARGEST_LOOP = 2**35
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,12 @@ class Loop(Op):
         return "+".join(dict.fromkeys(words)) or "copy"
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
-        expanded = {name: broadcast(layout, self.stages[0].shape) for name, layout in layouts.items()}
+        shape = self.stages[0].shape
+        if math.prod(shape) > max(_LARGEST_LOOP, target.device.max_buffer):
+            raise OutOfMemoryError(
+                f"no memory could hold the array of shape {shape} in {self.name}; split the work"
+            )
+        expanded = {name: broadcast(layout, shape) for name, layout in layouts.items()}
         return formula_recipe(self.stages, expanded, target.device)
 
     def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple["Loop", dict[str, Layout]]]:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...core.element_types import is_float
-from ...core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ...core.errors import ArgumentError, ArgumentTypeError
 from ...core.layout import Array, Shape
 from ...core.window import Window
 from ...graph.builder import Graph
@@ -53,7 +53,7 @@ def grid_sample(
         or grid.shape[0] != batch
         or not 3 <= x.ndim <= 5
     ):
-        raise UnsupportedError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}")
+        raise ArgumentError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}")
     _check_lengths(x.shape[2:])
     points = g.reshape(_positions(g, grid), (batch, 1, *grid.shape[1:]))
     points = g.slice(points, along(x.ndim, None, None, -1))  # a grid holds x first

@@ -13,7 +13,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type
 from ...core.layout import Layout, round_up
-from ...core.recipe import Argument, Operand, Scratch, Table, ints, longs, struct_of
+from ...core.recipe import Argument, Operand, Scratch, Table
 from ...core.window import Window, in_three_axes
 from ..common.activations import epilogue_source
 from ..common.epilogue import FusedEpilogue, channel_operands
