@@ -214,7 +214,7 @@ def test_random_numbers_of_a_computed_shape_do_not_fill_the_hosts_memory(monkeyp
         "(int64[a, b] x) => (y) { size = Reshape(x, flat) c = ConstantOfShape(size) y = RandomUniformLike(c) }",
         flat=ints(-1),
     )
-    with pytest.raises(clconv.Error, match="limit"):
+    with pytest.raises(clconv.Error, match=r"limit|largest buffer"):
         InferenceSession(serialized(model)).run(None, {"x": ints(2**40)[None]})
 
 

@@ -104,7 +104,7 @@ def kernel_params(
 def _sizes(problem: ConvProblem, x: Layout) -> Argument:
     """The value for `Sizes` in params.cl."""
     layouts = x, problem.output, problem.residual or problem.output
-    fields: list[int] = []
+    fields: list[int | np.uint32] = []
     for layout in layouts:
         step = pixel_stride(layout)  # differs from the stride along a row only where rows hold one pixel
         fields += *layout.strides[:2], layout.strides[-2], layout.strides[-1] if step is None else step
