@@ -21,7 +21,7 @@ from networks import timed
 FLOOR = 1.0
 UNTIMED = 3
 #: For each model: its class, the number of timed sentences, and the most words in one.
-MODELS = {"piper": (voices.Piper, 30, 20), "kokoro": (voices.Kokoro, 6, 12)}
+MODELS = {"piper": (voices.Piper, 30, 20), "kokoro": (voices.Kokoro, 6, 8)}
 #: The two sides take turns after this many sentences, so that a drift of the machine's speed reaches both.
 _TURN = 3
 
