@@ -99,6 +99,7 @@ def test_each_signature_agrees_with_onnxruntimes_schema():
         ("Gelu", [TOKENS, TOKENS], {"flavour": 1}, r"Gelu \(the attribute flavour, the input number 2\)"),
         ("Attention", [TOKENS, *QKV], {}, "lacks the attribute num_heads"),
         ("QuickGelu", [TOKENS], {"alpha": "1"}, "must be of type FLOAT"),
+        ("nchwc.Conv", [IMAGES, FILTERS], {}, "from before onnxruntime optimised it .* ORT_ENABLE_EXTENDED"),
     ],
 )
 def test_refusals_come_at_load(operator, inputs, attributes, message):

@@ -65,6 +65,43 @@ def test_factors_must_have_eight_bits():
         run("MatMulInteger", [np.ones((2, 2), np.int32), levels(2, 2)])
 
 
+def with_packed_weights(graph, kind, **weights):
+    if not hasattr(onnx.TensorProto, kind):
+        pytest.skip(f"this onnx package has no {kind}")
+    model = parse(graph, 25 if "2" in kind else 21, scale=f32([0.5, 0.25, 2]))
+    model.graph.initializer.extend(
+        onnx.helper.make_tensor(name, getattr(onnx.TensorProto, kind), array.shape, array.ravel().tolist())
+        for name, array in weights.items()
+    )
+    return model
+
+
+@pytest.mark.parametrize(
+    ("kind", "low", "count"), [("INT4", -8, 16), ("UINT4", 0, 16), ("INT2", -2, 4), ("UINT2", 0, 4)]
+)
+@pytest.mark.parametrize("is_external", [False, True])
+def test_weights_of_under_eight_bits(tmp_path, kind, low, count, is_external):
+    w, zero = low + np.arange(21).reshape(3, 7) * 5 % count, low + np.array([3, 0, 1])
+    graph = "() => (float[3, 7] y) { y = DequantizeLinear<axis = 0>(w, scale, zero) }"
+    model, path = with_packed_weights(graph, kind, w=w, zero=zero), tmp_path / "model.onnx"
+    for tensor in model.graph.initializer if is_external else ():  # only raw data is saved apart
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, path, save_as_external_data=is_external, size_threshold=0)
+    assert len(list(tmp_path.iterdir())) == 1 + is_external
+    [found] = InferenceSession(path).run(None, {})
+    np.testing.assert_array_equal(found, f32((w - zero[:, None]) * [[0.5], [0.25], [2]]), strict=True)
+
+
+def test_four_bit_activations_are_refused_at_load():
+    """With its zero point widened, the quantiser would saturate at int8's limits."""
+    graph = """(float[3] x) => (float[3] y) {
+        q = QuantizeLinear<axis = 0>(x, scale, zero)
+        y = DequantizeLinear<axis = 0>(q, scale, zero)
+    }"""
+    with pytest.raises(clconv.Error, match="int4 other than for DequantizeLinear"):
+        InferenceSession(with_packed_weights(graph, "INT4", zero=np.zeros(3, int)))
+
+
 X, LAST = levels(2, 6, 7, 8), levels(2, 7, 8, 6)
 IN, OTHER, OUT = (f32(0.031), u8(121)), (f32(0.017), u8(77)), (f32(0.043), u8(103))
 SCALES = np.linspace(0.001, 0.002, 4, dtype=f32)

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from ..core.element_types import TYPE_NAMES, dtype_named
 from ..core.errors import ArgumentTypeError, Error
-from ..core.layout import Array, DType
+from ..core.layout import Array, DType, ceil_div
 
 #: Protocol buffers end here. Larger models keep their weights in other files.
 _MAX_BYTES = 2**31
@@ -19,6 +19,8 @@ _MAX_BYTES = 2**31
 TYPES: dict[int, DType] = {
     helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in map(dtype_named, TYPE_NAMES)
 }
+#: The bits of each integer type that is packed into bytes, by its name. Old onnx packages lack their numbers.
+PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 
 
 class ModelError(Error, ValueError):
@@ -89,6 +91,23 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         raise
     except (ValueError, TypeError, OverflowError):
         raise ModelError(f"the data of the tensor {name!r} does not fill its shape {shape}") from None
+    array.flags.writeable = False
+    return array
+
+
+def read_packed(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    """A tensor of a type in `PACKED_BITS`, as read-only int8. The first number of each byte is in its lowest bits."""
+    kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
+    bits, count = PACKED_BITS[kind], math.prod(shape)
+    as_bytes = onnx.TensorProto()
+    as_bytes.CopyFrom(tensor)
+    as_bytes.data_type = onnx.TensorProto.UINT8
+    if min(shape, default=0) >= 0:  # else `read_tensor` raises
+        as_bytes.dims[:] = [ceil_div(count * bits, 8)]
+    # With a number in a byte's highest bits, a shift to the right extends its sign.
+    highest = read_tensor(as_bytes, model_path)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    numbers = highest.view(np.int8 if kind.startswith("int") else np.uint8) >> 8 - bits
+    array: Array = numbers.view(np.int8).ravel()[:count].reshape(shape)
     array.flags.writeable = False
     return array
 

@@ -16,7 +16,7 @@ from ..core.errors import UnsupportedError
 from ..core.layout import Array, DType, Shape
 from ..runtime.device import Device, capabilities_of
 from .dataflow import dependents, gives_sequence, in_running_order, nodes_within, settings_of
-from .files import TYPES, ModelError, read_proto, read_tensor, text, type_name
+from .files import PACKED_BITS, TYPES, ModelError, read_packed, read_proto, read_tensor, text, type_name
 from .metadata import describe_model, describe_value
 from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
@@ -31,10 +31,15 @@ FIRST_OPSET, LAST_OPSET = 7, 29
 _OWN_DOMAIN = "", "ai.onnx"
 #: These take up to three spatial axes.
 _UP_TO_3D = "Conv", "ConvTranspose", "GridSample"
+#: These read a packed tensor's values alone, so they cannot tell that it was widened.
+_DEQUANTISERS = "DequantizeLinear", "com.microsoft.DequantizeLinear"
+#: onnxruntime's highest level of optimisation, which is its default, writes these for one kind of processor.
+_BLOCKED_DOMAIN = "com.microsoft.nchwc"
 #: The ways out that a refusal names.
 _EXPORT_WITHOUT = "export the model without those operators or settings"
 _CONVERT_TYPES = "convert those tensors to a dense float, integer or bool type"
 _JOIN_SEQUENCES = "give the model plain tensors as inputs and outputs"
+_OPTIMISE_LESS = "pass the model from before onnxruntime optimised it (or one saved at ORT_ENABLE_EXTENDED)"
 _USE_ONNXRUNTIME = "let onnxruntime run it, as clconv.onnx.patch(fallback=True) does"
 _PLAIN_CONSTANTS = {
     "value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64,
@@ -129,6 +134,8 @@ class _Reader:
         self._opset, self._path, self._overrides = opset, path, overrides
         self._refused: dict[str, set[str]] = {}
         self._ways_out: set[str] = set()
+        #: The declared types of the weights that were widened to int8.
+        self._widened: dict[str, str] = {}
 
     def refuse(self, what: str, detail: str = "", way_out: str = _EXPORT_WITHOUT) -> None:
         self._ways_out.add(way_out)
@@ -167,7 +174,7 @@ class _Reader:
         constants = {}
         for tensor in graph.initializer:
             name = text(tensor.name)
-            constants[name] = self._overrides[name] if name in self._overrides else self._tensor(tensor)
+            constants[name] = self._overrides[name] if name in self._overrides else self._weight(name, tensor)
         if graph.sparse_initializer:
             self.refuse("weights", "sparse", _CONVERT_TYPES)
         protos = []
@@ -191,10 +198,19 @@ class _Reader:
             ):
                 self.refuse(node.operator, f"{axes} spatial axes")
         outputs = tuple(text(output.name) for output in graph.output)
+        typed = (name for node in nodes if node.operator not in _DEQUANTISERS for name in node.inputs)
+        for name in self._widened.keys() & {*typed, *outputs}:
+            self.refuse("weights", f"{self._widened[name]} other than for DequantizeLinear", _CONVERT_TYPES)
         body = Body(
             in_running_order(nodes, outputs), constants, outputs, inputs, tuple(map(_declared, graph.output))
         )
         return body if self._refused else rewritten(body)
+
+    def _weight(self, name: str, tensor: onnx.TensorProto) -> Array:
+        if (kind := type_name(tensor.data_type)) not in PACKED_BITS:
+            return self._tensor(tensor)
+        self._widened[name] = kind
+        return read_packed(tensor, self._path)
 
     def _tensor(self, tensor: onnx.TensorProto) -> Array:
         if tensor.data_type in TYPES:
@@ -218,7 +234,9 @@ class _Reader:
         if proto.domain not in _OWN_DOMAIN:
             node.operator = f"{text(proto.domain)}.{name}"
         if node.operator not in BODIES and node.operator not in OPERATORS:
-            self.refuse(node.operator)
+            self.refuse(
+                node.operator, way_out=_OPTIMISE_LESS if proto.domain == _BLOCKED_DOMAIN else _EXPORT_WITHOUT
+            )
             return node
         try:
             schema = schema_of(node.operator, self._opset)
