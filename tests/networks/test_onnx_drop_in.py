@@ -140,6 +140,33 @@ def test_what_libraries_read(tmp_path, is_patched):
     assert (session.end_profiling(), session.get_profiling_start_time_ns()) == ("", 0)
 
 
+def test_a_patched_session_has_onnxruntimes_other_attributes():
+    theirs = ORIGINAL(MODEL)
+    with patch():
+        ours = onnxruntime.InferenceSession(MODEL)
+    assert isinstance(ours.get_session_options(), onnxruntime.SessionOptions)
+    for name in "_inputs_meta", "_outputs_meta":
+        found, expected = ([(x.name, x.type, x.shape) for x in getattr(s, name)] for s in (ours, theirs))
+        assert found == expected
+    assert ours._model_meta.graph_name == theirs._model_meta.graph_name
+    with pytest.raises(clconv.Error, match=r"no get_tuning_results, .* outside clconv.onnx.patch"):
+        ours.get_tuning_results()
+
+
+def test_the_optimised_model_is_still_saved_under_the_patch(tmp_path):
+    """At the default level, onnxruntime would write operators for one kind of processor."""
+    model = parse(
+        "(float[1, 8, 5, 5] x) => (float[1, 8, 3, 3] y) { a = Conv(x, w) y = Relu(a) }", w=normal(8, 8, 3, 3)
+    )
+    options, path = onnxruntime.SessionOptions(), tmp_path / "saved.onnx"
+    options.optimized_model_filepath = str(path)
+    with patch():
+        assert isinstance(onnxruntime.InferenceSession(serialized(model), options), InferenceSession)
+        assert isinstance(onnxruntime.InferenceSession(path), InferenceSession)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["FusedConv"]
+    assert options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+
+
 def test_a_profile_has_each_run(tmp_path):
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "trace")

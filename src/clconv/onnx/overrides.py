@@ -9,7 +9,7 @@ placeholders with the weights' names. An output that is not empty was supplied b
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
@@ -65,7 +65,7 @@ def run_overrides(options: Any, optional_inputs: tuple[tuple[str, DType], ...]) 
 def _ask(options: Any, stored: dict[str, onnx.TensorProto]) -> dict[str, Array]:
     """Runs the probe. External weights can be supplied only to a model that declares them as external."""
     placeholders = [helper.make_tensor(name, tensor.data_type, [0], []) for name, tensor in stored.items()]
-    with _quieted(options):
+    with changed(options, _QUIET):
         if any(tensor.external_data for tensor in stored.values()):
             # In an empty folder the probe loads only if the options supply every external weight.
             with tempfile.TemporaryDirectory() as folder:
@@ -99,7 +99,7 @@ def _adapter_probe(inputs: tuple[tuple[str, DType], ...]) -> Any:
     tensors = [
         helper.make_tensor(name, helper.np_dtype_to_tensor_dtype(dtype), [0], []) for name, dtype in inputs
     ]
-    with _quieted(options):
+    with changed(options, _QUIET):
         return _session(_probe(tensors, are_inputs=True), options)
 
 
@@ -116,12 +116,12 @@ def _session(model: Path | bytes, options: Any) -> Any:
 
 
 @contextmanager
-def _quieted(options: Any) -> Iterator[None]:
-    """Changes the user's object for a moment, since it cannot be copied."""
+def changed(options: Any, settings: Mapping[str, Any]) -> Iterator[None]:
+    """Changes the user's `SessionOptions` for a moment, since they cannot be copied."""
     with _borrowing_options:
-        before = {name: getattr(options, name) for name in _QUIET}
+        before = {name: getattr(options, name) for name in settings}
         try:
-            for name, value in _QUIET.items():
+            for name, value in settings.items():
                 setattr(options, name, value)
             yield
         finally:

@@ -12,10 +12,12 @@ from collections.abc import Callable
 from functools import cache, cached_property, wraps
 from typing import Any, ClassVar, NamedTuple
 
+import onnxruntime
 from onnxruntime.capi import onnxruntime_inference_collection as originals
 
 from ..core.errors import UnsupportedError
 from .files import ModelError
+from .overrides import changed
 from .session import OPTIONS, PROVIDERS, InferenceSession
 
 Original: Any = originals.InferenceSession
@@ -62,12 +64,14 @@ class _StandIn(InferenceSession, Original):  # type: ignore[misc]
             providers, provider_options = _without_ours(providers, provider_options)
             _fall_back(self, refusal, path_or_bytes, sess_options, providers, provider_options, **keywords)
             return
-        self._clconv_session, self._sess_options, self._model_path = (
-            session,
-            sess_options,
-            session._model_path,
-        )
+        _save_optimised(path_or_bytes, sess_options, keywords)
+        self._clconv_session = session
+        # Libraries read these from onnxruntime's sessions.
+        self._sess_options = session._sess_options = sess_options or onnxruntime.SessionOptions()
+        self._model_path = session._model_path
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._inputs_meta, self._outputs_meta = session.get_inputs(), session.get_outputs()
+        self._model_meta = session.get_modelmeta()
 
     @cached_property
     def device(self) -> Any:
@@ -96,18 +100,39 @@ class _StandIn(InferenceSession, Original):  # type: ignore[misc]
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
-    @wraps(getattr(InferenceSession, name))
+    @wraps(getattr(_StandIn, name))
     def method(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if session := getattr(self, "_clconv_session", None):
-            return getattr(session, name)(*arguments, **keywords)
-        return getattr(Original, name)(self, *arguments, **keywords)
+        session = getattr(self, "_clconv_session", None)
+        if session is None:
+            return getattr(Original, name)(self, *arguments, **keywords)
+        if not hasattr(session, name):
+            raise UnsupportedError(
+                f"clconv's sessions have no {name}, which concerns onnxruntime's own engine; "
+                "make this session outside clconv.onnx.patch()"
+            )
+        return getattr(session, name)(*arguments, **keywords)
 
     return method
 
 
-for _name, _ in inspect.getmembers(InferenceSession, inspect.isfunction):
+for _name, _ in inspect.getmembers(_StandIn, inspect.isfunction):
     if not _name.startswith("_"):
         setattr(_StandIn, _name, _forwarded(_name))
+
+
+def _save_optimised(model: Any, options: Any, keywords: dict[str, Any]) -> None:
+    """Has onnxruntime write the file that `options` ask for. Its own tools make sessions only for that.
+
+    Libraries that keep the file as a cache load it the next time. So it is written only in forms that clconv reads.
+    """
+    path = getattr(options, "optimized_model_filepath", "")
+    if not path or path.lower().endswith(".ort"):
+        return
+    level = min(
+        options.graph_optimization_level, onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED, key=int
+    )
+    with changed(options, {"graph_optimization_level": level, "enable_profiling": False}):
+        Original(model, options, ["CPUExecutionProvider"], **keywords)
 
 
 def _fall_back(session: Any, refusal: Exception, *arguments: Any, **keywords: Any) -> None:
