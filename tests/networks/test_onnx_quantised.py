@@ -190,9 +190,14 @@ def assert_as_close(original, model, feeds, **options):
 
 
 @pytest.mark.parametrize(
-    "form", [pytest.param(form, marks=thorough if form == "QOperator" else slow) for form in FORMS]
+    ("form", "kind"),
+    [
+        pytest.param(form, kind, marks=thorough if (form, kind) == ("QOperator", "cpu") else slow)
+        for form in FORMS
+        for kind in ("cpu", "gpu")
+    ],
 )
-def test_a_small_network(tmp_path, form):
+def test_a_small_network(tmp_path, each_kind, form):
     model = parse(
         """(float[n, 3, h, w] x) => (float[n, 50] y) {
             a = Conv<pads = [1, 1, 1, 1]>(x, first, bias)
@@ -212,9 +217,9 @@ def test_a_small_network(tmp_path, form):
     assert {"dynamic": "ConvInteger", "QOperator": "QGemm", "QDQ": "QuantizeLinear"}[form] in operators_of(
         converted
     )
-    assert_as_close(model, converted, feeds)
+    assert_as_close(model, converted, feeds, device=each_kind)
     if form != "QOperator":
-        assert_as_close(model, converted, feeds, dtype="float16")
+        assert_as_close(model, converted, feeds, device=each_kind, dtype="float16")
 
 
 @slow
@@ -228,7 +233,10 @@ def test_resnet(tmp_path, form):
     for axis, name in zip(model.graph.input[0].type.tensor_type.shape.dim[2:], "hw", strict=True):
         axis.dim_param = name
     pictures = resnets.photographs(3)
-    feeds = [{"input": pictures}, {"input": pictures[:2, :, 10:171, :200].copy()}]
+    feeds = [
+        {"input": x.copy()}
+        for x in (pictures, pictures[:2, :, 10:171, :200], pictures[:1, :, 60:157, 80:144])
+    ]
     if form == "optimised":
         fused = optimised(model, tmp_path)
         assert "FusedConv" in operators_of(fused)
@@ -250,12 +258,12 @@ def test_minilm(tmp_path):
     except Exception as error:  # which ones depends on the hub client's version and its HTTP library
         pytest.skip(f"cannot download MiniLM ({type(error).__name__})")
     feeds = []
-    for batch, length in (1, 9), (3, 40):
+    for batch, length in (1, 9), (3, 40), (2, 257):
         ids = np.random.default_rng(length).integers(1000, 9000, (batch, length))
         mask = (np.arange(length) < length - 7 * np.arange(batch)[:, None]).astype(np.int64)
         feeds.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)})
     assert_as_close(original, model, feeds)
-    assert_as_close(original, optimised(model, tmp_path), feeds[1:])
+    assert_as_close(original, optimised(model, tmp_path), feeds[1:2])
     fused = optimised(original, tmp_path)
     assert {"BiasGelu", "FusedMatMul"} & operators_of(fused)
     assert_alike(InferenceSession(fused).run(None, feeds[1]), peer(original).run(None, feeds[1]), 1e-4)
