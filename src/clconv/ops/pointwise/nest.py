@@ -52,12 +52,13 @@ class Axis(NamedTuple):
 class Nest:
     """The loops of one kernel, innermost first. `axes[0]` is vectorised.
 
-    `looked_up` names arrays of indices. If one varies along `axes[0]`, the vectors have a single element.
+    `looked_up` names arrays of indices. If one varies along `axes[0]`, or if the nest `is_scalar`, the vectors
+    have a single element.
     """
 
     def __init__(
         self, arrays: Mapping[str, NestArray], device: Capabilities, reduced: Collection[int] = (),
-        looked_up: Collection[str] = (),
+        looked_up: Collection[str] = (), *, is_scalar: bool = False,
     ) -> None:  # fmt: skip
         self.arrays, self.device = arrays, device
         layouts = [array.layout for array in arrays.values()]
@@ -68,7 +69,9 @@ class Nest:
             longer = next((i for i, axis in enumerate(self.axes) if axis.length >= _LONG_AXIS), 0)
             self.axes.insert(0, self.axes.pop(longer))
         inner = self.axes[0]
-        if any(stride for name, stride in zip(arrays, inner.strides, strict=True) if name in looked_up):
+        if is_scalar or any(
+            step for name, step in zip(arrays, inner.strides, strict=True) if name in looked_up
+        ):
             self.width = 1
         elif device.kind == "cpu":
             self.width = min(device.vector_width, 1 << inner.length.bit_length() - 1)

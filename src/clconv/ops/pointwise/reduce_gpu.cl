@@ -7,7 +7,7 @@
 #include "stages.cl"
 
 #define RUN_STAGE(stage)                                                                         \
-    local Folded_##stage meeting_##stage[THREADS];                                               \
+    local Word_##stage meeting_##stage[TOTAL_WORDS_##stage * THREADS];                           \
     if (stage) barrier(CLK_GLOBAL_MEM_FENCE);                                                    \
     run_stage_##stage(a, meeting_##stage, corner, terms, split, part, parts, result < results);
 

@@ -48,7 +48,9 @@ class Reduction:
         used = {
             name: array for name, array in arrays.items() if any(name in stage.arrays for stage in stages)
         }
-        self.stages, self.nest = stages, Nest(used, device, stages[0].reduced)
+        # Merging moments is a long chain of operations, so a GPU gives each lane of them a work-item.
+        is_scalar = is_last and device.kind == "gpu" and any(map(stages[0].is_moment, stages[0].totals))
+        self.stages, self.nest = stages, Nest(used, device, stages[0].reduced, is_scalar=is_scalar)
         self.inner, *outer = self.nest.axes
         self.along_rows = self.inner.is_reduced
         self.reduced = [axis for axis in outer if axis.is_reduced]
@@ -62,7 +64,7 @@ class Reduction:
         if device.kind == "gpu":
             # For coalescing, neighbouring work-items take neighbouring results. The second launch of a split
             # reduction has few results, so it takes fewer side by side, to have enough work-groups.
-            self._share_out(device, min(_power_above(across), 2 if is_last else 8))
+            self._share_out(device, min(_power_above(across), 4 if is_scalar else 2 if is_last else 8))
 
     def _share_out(self, device: Capabilities, neighbours: int) -> None:
         """Chooses the work-group's size, and `parts`, the number of its work-items that share each result."""

@@ -8,6 +8,7 @@
 //     Folded      the totals once `folded` has combined their lanes, which it does with ALONG_ROWS, where axis 0 is
 //                 reduced. `merged_folded` combines two.
 //     finish      stores what follows from them
+//     put_totals  on a GPU, stores `Folded` totals in local memory as TOTAL_WORDS of type `Word`. `get_totals` reads them.
 //
 // Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
 //
@@ -28,7 +29,12 @@
 #define folded OF_STAGE(folded, STAGE)
 #define merged_folded OF_STAGE(merged_folded, STAGE)
 #define merged OF_STAGE(merged, STAGE)
+#define Word OF_STAGE(Word, STAGE)
+#define TOTAL_WORDS OF_STAGE(TOTAL_WORDS, STAGE)
+#define put_totals OF_STAGE(put_totals, STAGE)
+#define get_totals OF_STAGE(get_totals, STAGE)
 #define evaluate OF_STAGE(evaluate, STAGE)
+#define term_at OF_STAGE(term_at, STAGE)
 #define finish OF_STAGE(finish, STAGE)
 #define add_along_rows OF_STAGE(add_along_rows, STAGE)
 #define carry OF_STAGE(carry, STAGE)

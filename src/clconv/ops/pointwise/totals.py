@@ -19,7 +19,8 @@ class _Accumulator:
 
     vectors = 1
 
-    def __init__(self, formula: Formula, step: int) -> None:
+    def __init__(self, formula: Formula, step: int, is_cpu: bool) -> None:
+        self._is_cpu = is_cpu
         action, self.dtype, arguments = formula.steps[step]
         assert isinstance(action, Total)
         self.kind, self.name, self.terms = action.kind, f"t{step}", [f"v{index}" for index in arguments]
@@ -54,6 +55,10 @@ class _Accumulator:
             yield f"const {self.type(width)} {name} = {value};"
         yield f"totals.{self.name} = {name};"
 
+    def scalars(self, width: int) -> list[str]:
+        """Each of its numbers, as a member of a struct."""
+        return _lanes(self.name, width)
+
 
 class _Moments(_Accumulator):
     """The `Moments` of `moments.cl`, which serve all of `MOMENTS` that have the same terms."""
@@ -87,16 +92,30 @@ class _Moments(_Accumulator):
         action = "fold" if width > final_width else "normalise"
         yield f"totals.{self.name} = {self._call(action, width, f'given.{self.name}')};"
 
+    def scalars(self, width: int) -> list[str]:
+        fields = zip(("count", "mean", "mean_low", "squares"), self._widths(width), strict=True)
+        return [lane for field, lanes in fields for lane in _lanes(f"{self.name}.{field}", lanes)]
+
+    def _widths(self, width: int) -> tuple[int, ...]:
+        return width if self._is_cpu else 1, width, width, width
+
     def _fields(self, values: Iterable[str], width: int) -> str:
-        return "{" + ", ".join(f"({types.vector(self.dtype, width)})({value})" for value in values) + "}"
+        fields = zip(values, self._widths(width), strict=True)
+        return (
+            "{" + ", ".join(f"({types.vector(self.dtype, lanes)})({value})" for value, lanes in fields) + "}"
+        )
 
     def _call(self, action: str, width: int, *arguments: str) -> str:
         return f"{action}_moments_{super().type(width)}({', '.join(arguments)})"
 
 
-def accumulators(formula: Formula) -> list[_Accumulator]:
+def _lanes(name: str, width: int) -> list[str]:
+    return [f"{name}.s{lane:x}" for lane in range(width)] if width > 1 else [name]
+
+
+def accumulators(formula: Formula, is_cpu: bool = False) -> list[_Accumulator]:
     steps = dict.fromkeys(map(formula.accumulator_of, formula.totals))
-    return [(_Moments if formula.is_moment(step) else _Accumulator)(formula, step) for step in steps]
+    return [(_Moments if formula.is_moment(step) else _Accumulator)(formula, step, is_cpu) for step in steps]
 
 
 def neutrals(formula: Formula) -> dict[str, "np.generic[Any]"]:
@@ -132,7 +151,7 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
 
 
 def stage_source(formula: Formula, width: int, along_rows: bool, is_cpu: bool) -> str:
-    kept, final_width = accumulators(formula), 1 if along_rows else width
+    kept, final_width = accumulators(formula, is_cpu), 1 if along_rows else width
     # Along rows, a CPU's last vector overlaps the one before. A GPU's is whole, and registers are scarce there.
     skips_lanes, folds_early = along_rows and is_cpu, along_rows and not is_cpu
     widths = {a: a.kept_width(width, folds_early) for a in kept}
@@ -164,6 +183,27 @@ inline Folded merged_folded(Folded x, Folded y) {{
 }}
 inline void finish(const Arrays a, const offset_t *at, const Folded totals) {{
 {finishing}}}
+{"" if is_cpu else _exchange_source(kept, final_width)}"""
+
+
+def _exchange_source(kept: list[_Accumulator], width: int) -> str:
+    """Moves totals to local memory and back. Neighbouring work-items get neighbouring words, so no banks conflict."""
+    bits = {4: "uint", 8: "ulong"}
+    scalars = [(name, types.computed(a.dtype)) for a in kept for name in a.scalars(width)]
+    word = bits[max((dtype.itemsize for _, dtype in scalars), default=4)]
+    putting = getting = ""
+    for index, (name, dtype) in enumerate(scalars):
+        own, place = bits[dtype.itemsize], f"slot[{index} * THREADS]"
+        putting += f"    {place} = as_{own}(totals.{name});\n"
+        getting += f"    totals.{name} = as_{types.vector(dtype, 1)}(({own}){place});\n"
+    return f"""typedef {word} Word;
+enum {{ TOTAL_WORDS = {max(len(scalars), 1)} }};
+inline void put_totals(local Word *slot, const Folded totals) {{
+{putting}}}
+inline Folded get_totals(const local Word *slot) {{
+    Folded totals;
+{getting or "    totals.unused = 0;"}    return totals;
+}}
 """
 
 
