@@ -28,6 +28,7 @@ import clconv
 from clconv.cli.layers import chosen_layers
 from clconv.core.layout import Layout
 from clconv.planning import store, tuner
+from clconv.runtime.device import caches_of
 from conv_report import bfloat16_share, draw, print_row, summary
 from modes import MODES, conv_problem
 from timing import device_seconds, wall_seconds
@@ -78,6 +79,8 @@ def measure(name, layer, options, peer_times):
 
     mode = MODES[name]
     device, problem = mode.device(), conv_problem(layer, mode)
+    # Else a layer would reuse the kernel of the same one at another batch, and its time would depend on the order.
+    caches_of(device).chosen_kernels.forget_all()
     x, weight, bias = arrays_for(layer, mode.dtype)
     check, tensor = Check(layer, problem, x, weight, bias), clconv.asarray(x, device=device)
     row, timers = {"mode": name, "set": layer.set, "layer": str(layer), "flops": layer.flops}, {}

@@ -1,4 +1,4 @@
-"""The gradients of single layers, for `training.py` and `fit_gradient_costs.py`."""
+"""The gradients of single layers, for `training.py` and `tools/sweep.py`."""
 
 import statistics
 from dataclasses import replace

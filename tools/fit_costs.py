@@ -14,6 +14,7 @@ from scipy.optimize import least_squares
 from clconv.ops.common.gpu_costs import Coefficients
 from clconv.ops.conv.forward.cpu.costs import Events
 from measurements import folds, read_sweeps, share_of_best
+from sweep import SURVEYS
 from timing import geometric_mean
 
 #: How much more the order of one layer's candidates counts than their absolute times.
@@ -25,6 +26,7 @@ GUESS_WEIGHT = 0.1
 GPU_GUESS = Coefficients(
     multiplying=1.1, instructions=0.25, local=1, fetched=0.025, memory=0.7, own_start=2000, own_multiplying=0.8,
     own_instructions=2, own_waits=100, own_outputs=10, copied=1, launch=3000, split=2000, merged=10, overlap=3,
+    all_fetched=0.02,
 )  # fmt: skip
 CPU_GUESS = Events(
     multiply_add=0.45, load=0.05, unaligned_load=0.3, distant_load=0.5, stall=0.5, shuffle=0.5, loop=5, pixel=3,
@@ -37,15 +39,16 @@ GUESSES = {"gpu": GPU_GUESS, "cpu": CPU_GUESS}
 
 def fit(sweeps):
     """The sets of coefficients by name. Errors are ratios, and those of the fastest candidates matter most."""
-    samples, algorithms = defaultdict(list), {}
+    samples, algorithms, device = defaultdict(list), {}, sweeps[0].device
     for number, sweep in enumerate(sweeps):
         for choice, seconds in sweep.times.items():
-            name = choice.algorithm.coefficients_name(sweep.problem)
+            name = choice.algorithm.coefficients_name(sweep.problem, sweep.device)
             algorithms[name] = choice.algorithm
-            samples[name].append((number, seconds, _counts(sweep, choice)))
-    return {
-        name: _fit_set(algorithms[name], rows, sweeps[0].device) for name, rows in sorted(samples.items())
-    }
+            counts = _counts(sweep, choice)
+            if sweep.device.memory_rate != device.memory_rate:  # another card, which differs only in that
+                counts = counts._replace(memory=counts.memory * device.memory_rate / sweep.device.memory_rate)
+            samples[name].append((number, seconds, counts))
+    return {name: _fit_set(algorithms[name], rows, device) for name, rows in sorted(samples.items())}
 
 
 def _counts(sweep, choice):
@@ -74,7 +77,7 @@ def _fit_set(algorithm, rows, device):
 
 
 def estimate(sets, sweep, choice):
-    coefficients = sets[choice.algorithm.coefficients_name(sweep.problem)]
+    coefficients = sets[choice.algorithm.coefficients_name(sweep.problem, sweep.device)]
     return choice.algorithm.clocks(_counts(sweep, choice), coefficients, sweep.device)
 
 
@@ -103,7 +106,7 @@ def report(sweeps, *, write):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("survey", choices=[*GUESSES, "cpu_volume", "matrix_unit"])
+    parser.add_argument("survey", choices=SURVEYS)
     parser.add_argument("--write", action="store_true", help="replace the package's coefficients")
     options = parser.parse_args()
     report(read_sweeps(options.survey), write=options.write)

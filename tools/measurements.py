@@ -1,17 +1,21 @@
 """Reads what `sweep.py` measured, and rates a cost model against it."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from clconv.cli.layers import Layer
 from clconv.core.architectures import HOPPER, Architecture
 from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from clconv.core.features import with_dependents
+from clconv.ops.conv.weight_gradient.gpu.costs import GradientGpuAlgorithm
 from clconv.planning.choice import choices
 from clconv.runtime.architectures import as_planned
 from modes import MODES, conv_problem
+from training_layers import problem_for
 
 FOLDER = Path(__file__).with_name("measured")
 
@@ -28,9 +32,9 @@ class Sweep(NamedTuple):
 
 
 def recorded_device(head):
-    """The capabilities in a file's first line."""
+    """The capabilities in a sweep's first line."""
     features = frozenset(head["features"])
-    # The files without an architecture are from an H200 and a CPU.
+    # The CPU's file has no architecture, and its model reads none.
     architecture = Architecture(*head["architecture"]) if "architecture" in head else HOPPER
     fields = head | {
         "features": features,
@@ -42,11 +46,19 @@ def recorded_device(head):
     return Capabilities(**{name: value for name, value in fields.items() if name != "device"})
 
 
-def read_sweeps(kind):
-    head, *rows = map(json.loads, (FOLDER / f"{kind}.jsonl").read_text().splitlines())
-    whole = recorded_device(head)
+def problem_of(survey, layer, mode):
+    if survey.endswith("weight_gradient"):
+        return problem_for("weight", layer, MODES[mode].dtype)
+    return conv_problem(layer, MODES[mode])
+
+
+def read_sweeps(survey):
+    """A file may join the sweeps of several cards, each of which starts with its capabilities."""
     sweeps = []
-    for row in rows:
+    for row in map(json.loads, (FOLDER / f"{survey}.jsonl").read_text().splitlines()):
+        if "device" in row:
+            whole = recorded_device(row)
+            continue
         mode, layer, device = MODES[row["mode"]], Layer(*row["layer"]), whole
         if mode.hidden:
             features = whole.features - with_dependents(set(mode.hidden))
@@ -56,19 +68,25 @@ def read_sweeps(kind):
                 local_bytes=NVIDIA_LOCAL_BYTES,
                 architecture=as_planned(whole.architecture, features),
             )
-        problem = conv_problem(layer, mode)
+        problem = problem_of(survey, layer, row["mode"])
         measured = {
             (name, *entry[:-1]): entry[-1] / 1e6
             for name, entries in row["times"].items()
             for entry in entries
         }
-        candidates = {(c.algorithm.name, *c.parameters): c for c in choices(problem, device)}
+        candidates = {(c.algorithm.name, *c.parameters): c for c in _candidates(problem, device)}
         times = {
             candidates[key]: seconds for key, seconds in measured.items() if key in candidates and seconds
         }
         if times:
             sweeps.append(Sweep(row["mode"], layer, problem, device, times))
     return sweeps
+
+
+def _candidates(problem, device):
+    """With those that the present coefficients find hopeless, since the next fit may not."""
+    with mock.patch.object(GradientGpuAlgorithm, "hopeless", math.inf):
+        return choices(problem, device)
 
 
 def share_of_best(sweep, estimate=lambda sweep, choice: choice.seconds):

@@ -11,7 +11,13 @@ from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.drivers import cl
 from convolutions import ROUNDS, check, random_case, random_choice
 
-FIXTURES = {"Mma": ["nvidia"], "Wgmma": ["nvidia"], "Stem": ["nvidia"], "MatrixUnitConv": ["real_unit"]}
+FIXTURES = {
+    "Mma": ["nvidia"],
+    "Wgmma": ["nvidia"],
+    "Stem": ["nvidia"],
+    "SlicedK": ["nvidia"],
+    "MatrixUnitConv": ["real_unit"],
+}
 NEEDS_SUBGROUPS = {"Subgroup"}
 FOR_VOLUMES = [algorithm for algorithm in ALGORITHMS if 3 in algorithm.ranks]
 

@@ -16,10 +16,10 @@ def means_by_mode(shares):
     return {mode: geometric_mean(values) for mode, values in found.items()}
 
 
-@pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit"])
+@pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit", "weight_gradient"])
 def test_the_shipped_prices_pick_nearly_the_fastest(kind):
     sweeps = read_sweeps(kind)
-    assert len(sweeps) > {"cpu_volume": 25, "matrix_unit": 70}.get(kind, 90)
+    assert len(sweeps) > {"cpu_volume": 25, "matrix_unit": 70, "weight_gradient": 50}.get(kind, 90)
     assert min(means_by_mode((sweep, share_of_best(sweep)) for sweep in sweeps).values()) > 0.85
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from clconv.ops.conv.forward.gpu import Mma, Stem
+from clconv.ops.conv.forward.gpu import Mma, SlicedK, Stem
 from clconv.runtime.device import capabilities_of
 from convolutions import ROUNDS, Case, check, random_choice
 
@@ -34,14 +34,14 @@ def test_a_stem(emulated, types):
 
 
 @pytest.mark.parametrize("seed", range(2 * ROUNDS))
-@pytest.mark.parametrize("algorithm", [Mma(), Stem()], ids=["mma", "stem"])
+@pytest.mark.parametrize("algorithm", [Mma(), Stem(), SlicedK()], ids=["mma", "stem", "sliced_k"])
 def test_random_cases(emulated, algorithm, seed):
     case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True)
     check(case, algorithm, emulated, candidate, seed)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize("algorithm", [Mma(), Stem()], ids=["mma", "stem"])
+@pytest.mark.parametrize("algorithm", [Mma(), Stem(), SlicedK()], ids=["mma", "stem", "sliced_k"])
 def test_random_volumes(emulated, algorithm, seed):
     case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True, rank=3)
     check(case, algorithm, emulated, candidate, seed)
@@ -51,3 +51,16 @@ def test_a_stem_for_a_signal(emulated):
     case = Case(2, 1, 19, (1, 700), (1, 10), (1, 5), ((0, 0), (3, 0)), **HALF)
     tiles = Stem().settings(case.problem(), capabilities_of(emulated))
     check(case, Stem(), emulated, next(tile for tile in tiles if tile.height == 1))
+
+
+@pytest.mark.parametrize(
+    ("types", "tile"), [(HALF, (32, 32, 2)), (TF32, (16, 16, 8))], ids=["float16", "tf32"]
+)
+def test_sliced_k_over_several_rounds_and_tiles(emulated, types, tile):
+    case = Case(1, 53, 22, (5, 7), groups=2, residual="full", activation="prelu", **types)
+    check(
+        case,
+        SlicedK(),
+        emulated,
+        next(t for t in SlicedK().settings(case.problem(), capabilities_of(emulated)) if t == tile),
+    )

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.ops.conv.forward.changing import Repacking
 from clconv.ops.conv.forward.gpu import Mma, Stem, Wgmma
+from clconv.ops.conv.forward.gpu.wgmma import Tile
+from clconv.ops.conv.transposed.phases import Phased
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import Case, check, error, torch_conv
+from gradients import check_gradient
 
 pytestmark = pytest.mark.nvidia
 
@@ -67,6 +71,21 @@ def test_a_split_depth_takes_one_launch_and_gives_the_same_bits(unit):
     for tile in tiles[min(tiles)], tiles[max(tiles)]:
         assert len(check(case, algorithm, device, tile).recipe.launches) == 1
         check(replace(case, residual="full"), algorithm, device, tile)
+
+
+SELF_PACKED = {
+    "1x1": (Case(9, 200, 136, (67, 61), (1, 1), padding=NONE), Tile(2, 1, 96)),
+    "3x3": (Case(3, 40, 72, (37, 41)), Tile(3, 1, 64)),
+    "shared rows": (Case(3, 72, 24, (37, 41), groups=2), Tile(2, 2, 32, shares_rows=True)),
+    "volume": (Case(2, 16, 24, (5, 9, 11), (2, 3, 3), (1,) * 3, ((1, 1),) * 3, (1,) * 3), Tile(1, 1, 32, occupancy=2)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("case", "tile"), SELF_PACKED.values(), ids=SELF_PACKED)
+def test_changing_weights_are_packed_by_the_kernel_that_reads_them(hopper, case, tile):
+    case = replace(case, dtype="float16", has_channels_last_weights=True)
+    assert len(check(replace(case, bias=False), Repacking(Wgmma()), hopper, tile).recipe.launches) == 1
+    assert len(check_gradient("input", case, Phased(Wgmma()), hopper, lambda _: tile).recipe.launches) == 1
 
 
 def test_a_deep_sum_keeps_its_bound(unit):

@@ -94,6 +94,7 @@ class Case:
     activation: str | None = None
     input_layout: str = "nhwc"
     output_layout: str = "nhwc"
+    has_channels_last_weights: bool = False
 
     @property
     def geometry(self):
@@ -114,6 +115,12 @@ class Case:
     @property
     def output_shape(self):
         return output_shape(self.input_shape, self.weight_shape, self.windows, self.groups)
+
+    def weight_tensor(self, weight, device):
+        if not self.has_channels_last_weights:
+            return clconv.asarray(weight, device=device)
+        stored = clconv.asarray(np.ascontiguousarray(np.moveaxis(weight, 1, -1)), device=device)
+        return stored.transpose(0, weight.ndim - 1, *range(1, weight.ndim - 1))
 
     def problem(self, **layouts):
         """Without `layouts` it has plain ones, which tell whether an algorithm takes this case."""
@@ -301,7 +308,7 @@ def check(case, algorithm, device, candidate=None, seed=0, sum_bound=None):
         operands = {
             "input": x_view(around_x),
             "output": y_view(around_y),
-            "weight": clconv.asarray(weight, device=device),
+            "weight": case.weight_tensor(weight, device),
         }
         if case.bias:
             operands["bias"] = clconv.asarray(bias, device=device)

@@ -103,10 +103,12 @@ def check_gradient(of, case, algorithm, device, pick):
 
         # NaN around an operand shows any read beyond it, even one that is multiplied by zero.
         around_data, data_view = surrounded(data, layout, device, np.nan)
-        operands = {"input": data_view(around_data), other_name: clconv.asarray(other, device=device)}
+        operands = {"input": data_view(around_data)}
         if is_weight:
             around_other, other_view = surrounded(other, case.output_layout, device, np.nan)
             operands[other_name] = other_view(around_other)
+        else:
+            operands[other_name] = case.weight_tensor(other, device)
         around_result, result_view = surrounded(
             np.full(expected.shape, np.nan, dtype), case.input_layout, device, CANARY
         )
@@ -139,3 +141,4 @@ def check_gradient(of, case, algorithm, device, pick):
             nearby = largest_nearby(data, [TILE * dilation for dilation in case.dilation])
             magnitudes = (magnitudes > 0) * reference(nearby, largest_nearby(other, case.taps))
         assert_sums(result, expected, magnitudes, case, kind, label)
+    return plan

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from clconv.ops.conv.transposed import algorithms as transposed
+from clconv.ops.conv.transposed.polyphase import Polyphase
 from clconv.ops.conv.weight_gradient import algorithms as weight_gradient
 from clconv.ops.conv.weight_gradient.gpu import tensor_cores
 from clconv.runtime.device import capabilities_of
@@ -17,7 +18,14 @@ ALGORITHMS = [("weight", a) for a in weight_gradient.ALGORITHMS] + [
     ("input", a) for a in transposed.ALGORITHMS if a.name not in ("subgroup", "image")
 ]
 FOR_VOLUMES = [(of, a) for of, a in ALGORITHMS if 3 in getattr(a, "inner", a).ranks]
-FIXTURES = {"mma": "nvidia", "wgmma": "nvidia", "stem": "nvidia", "matrix_unit": "real_unit"}
+FIXTURES = {
+    "mma": "nvidia",
+    "wgmma": "nvidia",
+    "stem": "nvidia",
+    "sliced_k": "nvidia",
+    "polyphase": "nvidia",
+    "matrix_unit": "real_unit",
+}
 
 #: What random cases seldom are: shared rows, bundles, folded taps, swapped operands and many splits.
 HALF = {"dtype": "float16", "batch": 3, "size": (13, 18)}
@@ -51,7 +59,7 @@ def check_random_case(request, of, algorithm, seed, tiny, rank=2):
     home = type(getattr(algorithm, "inner", algorithm)).__module__
     is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
     device = request.getfixturevalue(FIXTURES.get(algorithm.name, "gpu" if is_gpus else "cpu"))
-    if algorithm.name == "wgmma" and not capabilities_of(device).has("wgmma"):
+    if algorithm.name in ("wgmma", "polyphase") and not capabilities_of(device).has("wgmma"):
         pytest.skip("needs a Hopper GPU")
     rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])
     case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny, rank)
@@ -120,4 +128,29 @@ def test_tensor_core_kernels_by_emulation(emulated, algorithm, case):
 def test_a_volume_on_emulated_tensor_cores(emulated):
     check_gradient(
         "weight", VOLUME, tensor_cores.Wgmma(), emulated, lambda found: max(found, key=lambda t: t[3:])
+    )
+
+
+STRIDED = {
+    "3x3": Case(5, 72, 136, (46, 58), stride=(2, 2), dtype="float16"),
+    "empty phases": Case(3, 40, 24, (12, 18), (1, 2), (2, 3), ((0, 0), (0, 0)), dtype="float16", input_layout="nchw"),
+    "4x4, strict": Case(2, 20, 37, (14, 10), (4, 4), (2, 2), groups=2, bias=False, input_layout="reversed"),
+    "volume": Case(2, 16, 32, (4, 6, 9), (2, 3, 5), (2, 2, 3), ((0, 0), (1, 1), (1, 2)), (1, 1, 1), dtype="float16"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", STRIDED.values(), ids=STRIDED)
+def test_all_phases_in_one_launch(nvidia, case):
+    if not capabilities_of(nvidia).has("wgmma"):
+        pytest.skip("needs a Hopper GPU")
+    for pick in min, max:
+        check_gradient("input", case, Polyphase(), nvidia, pick)
+
+
+def test_a_tile_that_is_narrowed_to_fill_one_wave(nvidia):
+    if not capabilities_of(nvidia).has("wgmma"):
+        pytest.skip("needs a Hopper GPU")
+    algorithm, case = tensor_cores.Wgmma(), Case(3, 512, 512, (7, 7), dtype="float16")
+    check_gradient(
+        "weight", case, algorithm, nvidia, lambda found: min(found, key=lambda t: t.channels % 32 == 0)
     )

@@ -83,7 +83,9 @@ def instruction_for(choice, device):
     name = getattr(choice.parameters, "algorithm", choice.algorithm.name)
     if name == main_loop.NAME:
         return unit_of(device).instruction
-    return instruction_of("mma" if name == "stem" else name)  # the others are named after their features
+    return instruction_of(
+        "mma" if name in ("stem", "sliced_k") else name
+    )  # the others are named after their features
 
 
 def faults(target, launches, outcomes, instruction):

@@ -133,6 +133,14 @@ class Algorithm(ABC, Generic[P, T]):
         """
         return any(candidate.parameters == parameters for candidate in self.candidates(problem, device))
 
+    def own_packing_seconds(self, problem: P, device: Capabilities, parameters: T) -> float | None:
+        """What the kernel would take to pack the weights itself on each run; None if it cannot."""
+        return None
+
+    def recipe_with_own_packing(self, problem: P, device: Capabilities, parameters: T) -> Recipe:
+        """The recipe for that, where `own_packing_seconds` gives a time."""
+        raise NotImplementedError
+
     def is_default_on(self, device: Capabilities) -> bool:
         """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
         return True

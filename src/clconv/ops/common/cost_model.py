@@ -27,12 +27,13 @@ class Modelled(Algorithm[P, T]):
     def clocks(self, counts: Any, coefficients: Any, device: Capabilities) -> Any:
         """The model's formula. Each count is a number or, for fitting, an array."""
 
-    def coefficients_name(self, problem: P) -> str:
+    def coefficients_name(self, problem: P, device: Capabilities) -> str:
         return self.name
 
     def estimates(self, problem: P, device: Capabilities, settings: Iterable[T]) -> list[Candidate[T]]:
         """A candidate for each of the settings that is not hopeless, in their order."""
-        coefficients = fitted(self.coefficients_file, self.coefficient_type)[self.coefficients_name(problem)]
+        sets = fitted(self.coefficients_file, self.coefficient_type)
+        coefficients = sets[self.coefficients_name(problem, device)]
         found = [
             Candidate(
                 setting,

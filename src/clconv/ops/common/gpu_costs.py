@@ -1,6 +1,6 @@
 """The GPU kernels' cost model. An algorithm counts its work, and fitted coefficients turn that into a time.
 
-`tools/fit_costs.py` writes the coefficients, from measurements on an H200. They are in clocks of one core, so they
+`tools/fit_costs.py` writes the coefficients, from measurements on Hopper. They are in clocks of one core, so they
 carry over to a GPU of another size, and they are scaled by its lanes for one of another architecture.
 """
 
@@ -64,6 +64,8 @@ class Coefficients(NamedTuple):
     merged: float
     #: The exponent of the p-norm that combines the limits: 1 if they add up, large if only the greatest counts.
     overlap: float
+    #: For the bytes that all the cores fetch together, since they share the L2 cache's bandwidth.
+    all_fetched: float = 0
 
 
 class GpuAlgorithm(Modelled[P, T]):
@@ -72,6 +74,8 @@ class GpuAlgorithm(Modelled[P, T]):
     coefficient_type = Coefficients
     #: Whether `Counts.multiplying` is work for the matrix units, and not for the FMA lanes.
     uses_matrix_unit: ClassVar[bool] = False
+    #: Whether each work-group takes a fixed list of tiles, so that a last wave that is partly idle takes its whole time.
+    is_persistent: ClassVar[bool] = False
 
     @abstractmethod
     def settings(self, problem: P, device: Capabilities) -> Iterable[T]:
@@ -95,6 +99,9 @@ class GpuAlgorithm(Modelled[P, T]):
             + coefficients.own_waits * counts.waits
             + coefficients.own_outputs * counts.outputs
         )
+        waves = -(-tiles_per_core // counts.occupancy)
+        if not self.is_persistent:  # halfway between their exact number and the next whole one
+            waves = (waves + tiles_per_core / counts.occupancy) / 2
         limits = (
             tiles_per_core
             * (
@@ -103,9 +110,9 @@ class GpuAlgorithm(Modelled[P, T]):
             ),
             tiles_per_core * coefficients.local * counts.local,
             tiles_per_core * coefficients.fetched * counts.fetched,
+            counts.tiles / device.cores * coefficients.all_fetched * counts.fetched,
             coefficients.memory * counts.memory / bytes_per_clock,
-            # The waves of tiles, halfway between their exact number and the next whole one.
-            (tiles_per_core / counts.occupancy + -(-tiles_per_core // counts.occupancy)) / 2 * latency,
+            waves * latency,
         )
         busy = sum(limit**coefficients.overlap for limit in limits) ** (1 / coefficients.overlap)
         reduction = coefficients.split * counts.is_split + coefficients.merged * counts.merged

@@ -7,7 +7,7 @@ from ...core.capabilities import Capabilities
 from ...core.recipe import Argument, Launch, Operand, Packed, Recipe, Scratch, storage_bytes
 
 #: What packing takes for each launch and, in units of `1 / Capabilities.memory_rate`, for each byte it writes.
-_PACKING = {"cpu": (15e-6, 5.0), "gpu": (2e-6, 4.0)}
+_PACKING = {"cpu": (15e-6, 5.0), "gpu": (3e-6, 2.0)}
 
 
 def rewired(launch: Launch, change: Callable[[Argument], Argument]) -> Launch:

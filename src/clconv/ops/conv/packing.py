@@ -15,17 +15,22 @@ OPERAND_OVERHANG = 512
 _BIAS_GROUP = 32
 
 
-def packed_weights(
-    problem: ConvProblem, device: Capabilities, text: str, storage: Storage, tasks: int, *extra: Argument
-) -> Packed:
-    """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
+def weight_arguments(problem: ConvProblem) -> Arguments:
+    """The values for WEIGHT_PARAMETERS."""
     sizes = ints(
         problem.groups, problem.out_channels, problem.in_channels, problem.tap_lines, *problem.taps[-2:]
     )
     (k, c, *along_taps), group_stride = problem.weight.strides, problem.weight_group_stride
     group_stride = problem.out_channels * k if group_stride is None else group_stride
     strides = longs(group_stride, k, c, *in_three_axes(along_taps, 0))
-    arguments = Operand("weight"), *strides, *sizes, *longs(tasks), *extra
+    return Operand("weight"), *strides, *sizes
+
+
+def packed_weights(
+    problem: ConvProblem, device: Capabilities, text: str, storage: Storage, tasks: int, *extra: Argument
+) -> Packed:
+    """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
+    arguments = *weight_arguments(problem), *longs(tasks), *extra
     text = access.float_types(problem.dtype) + text
     group = min(64, device.max_group)
     return Packed(storage, Launch(text, "pack", arguments, (ceil_div(tasks, group),), (group,)))

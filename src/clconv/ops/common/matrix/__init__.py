@@ -66,28 +66,32 @@ def long_sum_refusal(gemm_k: int) -> str | None:
 
 
 def wgmma_function(
-    device: Capabilities, name: str, n: int, operand_type: str, *, transposes_b: bool = False
-) -> str:
+    device: Capabilities, name: str, n: int, operand_type: str, *, transposes_b: bool = False, stores_a: bool = False
+) -> str:  # fmt: skip
     """Defines `name(accumulators, a, descriptor)` as one `wgmma`. PTX must list each accumulator, so C cannot say it.
 
-    A is a fragment in registers. B lies in local memory with K contiguous or, with `transposes_b`, N.
+    B lies in local memory with K contiguous or, with `transposes_b`, N. A is a fragment in registers or, with
+    `stores_a`, the descriptor of a matrix that lies as B does.
     """
     assert n % WGMMA.n == 0
     assert n <= WGMMA.max_n
-    head = f"inline void {name}(float *acc, const uint *a, ulong descriptor)"
+    head = f"inline void {name}(float *acc, {'ulong a' if stores_a else 'const uint *a'}, ulong descriptor)"
     if is_emulated(device):
         assert transposes_b, "no other form is emulated"
-        return f"{head} {{ emulate_transposed_wgmma(acc, a, descriptor, {n}, {operand_type.upper()}); }}\n"
+        emulation = "emulate_stored_wgmma" if stores_a else "emulate_transposed_wgmma"
+        return f"{head} {{ {emulation}(acc, a, descriptor, {n}, {operand_type.upper()}); }}\n"
     count, shape = WGMMA.accumulators(WGMMA.m, n), f"m{WGMMA.m}n{n}k{WGMMA.k(operand_type)}"
-    # Accumulate, keep A's sign, keep B's sign; 16-bit types also say whether B is transposed.
-    flags = "1, 1, 1" if operand_type == "tf32" else f"1, 1, 1, {transposes_b:d}"
-    accumulators, a = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, count + 4)))
+    # Accumulate, keep A's sign, keep B's sign; 16-bit types also say whether each stored operand is transposed.
+    flags = "1, 1, 1" + f", {transposes_b:d}" * (operand_type != "tf32") * (1 + stores_a)
+    inputs = ['"l"(a)'] if stores_a else [f'"r"(a[{i}])' for i in range(4)]
+    b = count + len(inputs)
+    accumulators, a = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, b)))
     outputs = ", ".join(f'"+f"(acc[{i}])' for i in range(count))
     return (
         f"{head} {{\n"
         f'    asm volatile("{source.SM_90A}wgmma.mma_async.sync.aligned.{shape}.f32.{operand_type}.{operand_type} "\n'
-        f'        "{{{accumulators}}}, {{{a}}}, %{count + 4}, {flags};"\n'
-        f'        : {outputs}\n        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor));\n}}\n'
+        f'        "{{{accumulators}}}, {a if stores_a else f"{{{a}}}"}, %{b}, {flags};"\n'
+        f'        : {outputs}\n        : {", ".join(inputs)}, "l"(descriptor));\n}}\n'
     )
 
 

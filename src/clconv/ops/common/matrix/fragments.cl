@@ -29,9 +29,10 @@ inline uint acc_index(uint row, uint column) { return row * 2 + column; }
 inline uint operand_word(uint lane) { return lane % 4; }
 
 // A lane's columns are pairs that lie a block apart. So that it owns `run` neighbouring channels instead, B is packed
-// with its columns permuted, `run / 2` blocks at a time. These give the channel that a column then stands for, and
-// the first channel of a lane.
+// with its columns permuted, `run / 2` blocks at a time. These give the channel that a column then stands for, the
+// column for a channel, and the first channel of a lane.
 inline uint permuted_column(uint column, uint run) { return column % 8 / 2 * run + column / 8 * 2 + column % 2; }
+inline uint column_for(uint channel, uint run) { return channel % run / 2 * 8 + channel / run * 2 + channel % 2; }
 inline uint run_start(uint lane, uint run) { return lane % 4 * run; }
 
 // `load_fragment` reads 16 rows of two 16-byte chunks, and each lane gives the address of one chunk. The rows are M

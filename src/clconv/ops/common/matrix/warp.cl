@@ -28,7 +28,27 @@ inline uint load_bits_if(bool exists, const global void *from, int bytes) {
     return bits;
 }
 
+// The same for 16 aligned bytes. The load also stays where it is written, however far ahead of its use that is.
+inline uint4 load_chunk_if(bool exists, const global void *from) {
+    uint x = 0, y = 0, z = 0, w = 0;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %5, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "l"(from), "r"((uint)exists));
+    return (uint4)(x, y, z, w);
+}
+
 inline void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
+
+// The compiler knows that the result is the same in all lanes, and can keep what follows from it in uniform registers.
+inline uint from_first_lane(uint value) {
+    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value) :: "memory");
+    return value;
+}
+
+// Lanes 2 i and 2 i + 1 swap their values.
+inline uint from_twin_lane(uint value) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(value));
+    return value;
+}
 
 inline uint from_next_lane(uint value) {
     asm volatile("shfl.sync.down.b32 %0, %0, 1, 31, -1;" : "+r"(value));
@@ -43,8 +63,7 @@ inline bool arrives_last(global uint *counter, uint warps) {
     if (get_local_id(0) % 32 == 0)
         asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(warps - 1) : "memory");
     sync_warp();
-    asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(earlier) :: "memory");
-    return earlier == warps - 1;
+    return from_first_lane(earlier) == warps - 1;
 }
 
 // Keeps the compiler from moving a use of the accumulators to where a product is still running.

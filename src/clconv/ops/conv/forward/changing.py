@@ -48,13 +48,16 @@ class Repacking(Wrapper[ConvProblem]):
             # On a GPU packing costs about the same for every tile shape, so it is estimated once.
             if packing is None or device.kind == "cpu":
                 packing = packing_seconds(self.inner.recipe(problem, device, parameters), device)
-            yield Candidate(parameters, seconds + packing)
+            own = self.inner.own_packing_seconds(problem, device, parameters)
+            yield Candidate(parameters, seconds + (packing if own is None else own))
 
     def allows(self, problem: ConvProblem, device: Capabilities, parameters: Any) -> bool:
         return self.inner.allows(problem, device, parameters)
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Any) -> Recipe:
-        return repacking(self.inner.recipe(problem, device, parameters))
+        if self.inner.own_packing_seconds(problem, device, parameters) is None:
+            return repacking(self.inner.recipe(problem, device, parameters))
+        return repacking(self.inner.recipe_with_own_packing(problem, device, parameters))
 
 
 ALGORITHMS = tuple(map(Repacking, algorithms.ALGORITHMS))

@@ -2,6 +2,7 @@
 
 from ..forward import algorithms as forward
 from .phases import Phased
+from .polyphase import Polyphase
 from .shuffled import Shuffled
 
-ALGORITHMS = (*map(Phased, forward.ALGORITHMS), Shuffled())
+ALGORITHMS = (*map(Phased, forward.ALGORITHMS), Shuffled(), Polyphase())

@@ -29,6 +29,8 @@ from ..problem import ConvProblem
 from .problem import TransposedProblem
 
 _FILL_GROUP = 128
+#: What each byte of that launch takes, in units of `1 / Capabilities.memory_rate`.
+_FILL_COST = 1.3
 
 
 class Cut(NamedTuple):
@@ -73,6 +75,8 @@ class Phased(Wrapper[TransposedProblem]):
             for conv, count in counts.items()
             if conv != largest
         )
+        unreached = problem.output.nbytes - sum(phase.problem.output.nbytes for phase in phases(problem))
+        others += unreached * _FILL_COST / device.memory_rate
         for parameters, seconds in with_packing(self.inner, problem.weights_change).candidates(
             largest, device
         ):

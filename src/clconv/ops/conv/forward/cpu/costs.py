@@ -100,7 +100,7 @@ class CpuAlgorithm(Modelled[ConvProblem, T]):
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: T) -> Events:
         return self.schedule(problem, device, parameters).work().on_busiest_core(device)
 
-    def coefficients_name(self, problem: ConvProblem) -> str:
+    def coefficients_name(self, problem: ConvProblem, device: Capabilities) -> str:
         return "cpu" if problem.rank == 2 else "cpu_volume"
 
     def clocks(self, counts: Any, coefficients: Events, device: Capabilities) -> Any:

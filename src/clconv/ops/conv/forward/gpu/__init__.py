@@ -9,6 +9,7 @@ from .image import ImageConv
 from .implicit_gemm import ImplicitGemm
 from .matrix_unit import MatrixUnitConv
 from .mma import Mma
+from .sliced_k import SlicedK
 from .stem import Stem
 from .subgroup import Subgroup
 from .wgmma import Wgmma
@@ -24,4 +25,5 @@ ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
     Subgroup(),
     ImageConv(),
     MatrixUnitConv(),
+    SlicedK(),
 )

@@ -28,7 +28,8 @@ inline Tile tile_at(const ConvArgs args, pixel_t index) {
 // The first step of a split, when the splits share `steps` as evenly as they can.
 inline int first_step(uint split, uint steps) { return steps / SPLIT_K * split + min(split, steps % SPLIT_K); }
 
-// Rows past the last repeat it: their accumulators are never stored.
+// Rows past the last repeat it: their accumulators are never stored. A kernel whose loads bypass the L1 cache must not
+// fetch them, since the L2 cache serves requests for one address in turn.
 inline WindowOrigin row_at(const ConvArgs args, pixel_t index) { return window_at(args, min(index, args.pixels - 1)); }
 inline Tap column_at(const ConvArgs args, uint k) { return tap_at(args, k, TAPS_W, TILE_K); }
 

@@ -29,6 +29,7 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
     const global data_t *channels = args.x + tile.group * GATHERED_C;
     WindowOrigin windows[ROW_PASSES];
     UNROLL for (int i = 0; i < ROW_PASSES; i++) windows[i] = row_at(args, tile.row + thread / 4 + i * ROWS_PER_PASS);
+    const int rows = (int)min(args.pixels - tile.row, (pixel_t)TILE_M) - thread / 4;
     weights += (long)(tile.group * COLUMN_TILES + tile.column_tile) * STEPS * WEIGHT_CHUNKS + thread;
     const local_address_t row_slot = base + swizzled(thread / 4, thread % 4), weight_slot = base + TILE_M * 64 + thread * 16;
 
@@ -37,7 +38,8 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
             const Tap tap = column_at(args, (step) * TILE_K + thread % 4 * PER_CHUNK);                                  \
             UNROLL for (int i = 0; i < ROW_PASSES; i++)                                                                 \
                 copy_async(row_slot + (stage) + i * ROWS_PER_PASS * 64,                                                 \
-                           bytes_on(channels, windows[i].offset + tap.offset), is_inside(args, windows[i], tap), true); \
+                           bytes_on(channels, windows[i].offset + tap.offset),                                          \
+                           i * ROWS_PER_PASS < rows & is_inside(args, windows[i], tap), true);                          \
             UNROLL for (int i = 0; i < WEIGHT_CHUNKS; i += THREADS)                                                     \
                 if (i + THREADS <= WEIGHT_CHUNKS || i + thread < WEIGHT_CHUNKS)                                         \
                     copy_async(weight_slot + (stage) + i * 16, weights + (step) * WEIGHT_CHUNKS + i, true, true);       \

@@ -11,7 +11,7 @@ from ....common.matrix import MMA
 from ...chunked import chunked_input
 from ...problem import ConvProblem
 from . import tensor_cores
-from .costs import ForwardGpuAlgorithm
+from .costs import ForwardGpuAlgorithm, name_by_size
 from .gemm import Tiling, useful_columns, useful_splits
 
 _ROW_BYTES = 64
@@ -36,7 +36,7 @@ class Tile(NamedTuple):
 _TILES = (
     Tile(128, 128, 64, 64), Tile(128, 128, 32, 64), Tile(128, 96, 32, 96), Tile(128, 64, 32, 64),
     Tile(64, 128, 32, 64), Tile(64, 64, 32, 32), Tile(128, 32, 32, 32), Tile(32, 64, 16, 32), Tile(32, 32, 16, 16),
-    Tile(128, 16, 32, 16),
+    Tile(128, 16, 32, 16), Tile(64, 128, 32, 32), Tile(64, 64, 16, 32), Tile(64, 32, 16, 16),
 )  # fmt: skip
 
 
@@ -47,9 +47,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
     uses_matrix_unit = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
-        if device.has("mma") and tensor_cores.is_strict(problem):
-            return "takes float32 only with precision='high'"
-        return tensor_cores.refusal(problem, device, MMA)
+        return tensor_cores.single_product_refusal(problem, device)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
@@ -57,6 +55,9 @@ class Mma(ForwardGpuAlgorithm[Tile]):
             tiling = _tiling(problem, tile)
             for split_k in useful_splits(tiling.tiles, tiling.steps // 2, 3 * device.cores):
                 yield tile._replace(split_k=split_k)
+
+    def coefficients_name(self, problem: ConvProblem, device: Capabilities) -> str:
+        return name_by_size(self.name, problem, device)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, tiling = parameters, _tiling(problem, parameters)

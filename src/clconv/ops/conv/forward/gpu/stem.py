@@ -83,7 +83,8 @@ class Stem(ForwardGpuAlgorithm[Tile]):
             local=patch / 12
             + outputs * itemsize / 64
             + steps * (reads * conflicts + parts * tile.columns / 4),
-            fetched=(patch + outputs) * itemsize,
+            # Each warp fetches the weights for itself.
+            fetched=(patch + outputs) * itemsize + steps * parts * tile.columns * MMA.k_bytes,
             waits=steps / tile.warps,
             outputs=outputs / tile.warps / WARP,
             memory=problem.least_bytes,

@@ -37,6 +37,13 @@ def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str
     return long_sum_refusal(problem.gemm_k)
 
 
+def single_product_refusal(problem: ConvProblem, device: Capabilities) -> str | None:
+    """For a kernel on `mma.sync` that has no correction for strict float32."""
+    if device.has("mma") and is_strict(problem):
+        return "takes float32 only with precision='high'"
+    return refusal(problem, device, MMA)
+
+
 def run_length(problem: ConvProblem, warp_columns: int) -> int:
     """The neighbouring channels that one lane holds."""
     return next(

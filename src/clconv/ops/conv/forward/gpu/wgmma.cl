@@ -5,30 +5,34 @@
 // warpgroup is a consumer, which owns BLOCKS x 64 rows of the tile and multiplies, while the rings already fill for the
 // next tile. The two sides synchronise only through the rings' mbarriers.
 //
-// A stage holds up to 128 bytes of K for each row. Input reaches the tensor cores through registers, so a lane may take
-// its row from anywhere. Where SHARED_TAPS > 1, one stage therefore serves all the taps along a line:
+// A stage holds up to 128 bytes of K for each row. If the kernel MULTIPLIES_STAGES, the tensor cores read it as it lies.
+// Otherwise input reaches them through registers, so a lane may take its row from anywhere. Where SHARED_TAPS > 1, one
+// stage then serves all the taps along a line:
 //
 //     stage row    0    1    2    3  ...  TILE_M + 1        (three taps, padding 1)
 //     pixel       -1    0    1    2  ...  TILE_M            tap s of pixel i is row i + s, or the row of zeros
 //
-// Expects the macros of tensor_tiles.cl, and:
+// Expects the macros of tensor_tiles.cl and schedule.cl, and:
 //     INPUT_STAGES, WEIGHT_STAGES           the lengths of the two rings
 //     KEEPS_WEIGHTS                         whether the weights are fetched once, and stay for all tiles
+//     PACKS_WEIGHTS                         whether the consumers then pack them from the caller's, by pack_tile.cl
 //     SHARED_TAPS                           1, or TAPS_W
 //     BURST                                 the substeps (32 bytes of K, one wgmma each) that are committed together
 //     FETCH_REGISTERS, MULTIPLY_REGISTERS   of a producer's lane and a consumer's, for setmaxnreg
 //     multiply_rows, correct_rows           the wgmma itself, and strict float32's correction
 
 #include "tensor_tiles.cl"
+#include "schedule.cl"
+#include "pack_tile.cl"
 
 #define SUBSTEPS (TILE_K / (2 * PER_CHUNK))
-#define CHANNEL_BLOCKS ((GATHERED_C + TILE_K - 1) / TILE_K)
-#define INPUT_STEPS (SHARED_TAPS > 1 ? TAP_LINES * CHANNEL_BLOCKS : (GEMM_K + TILE_K - 1) / TILE_K)
 #define STAGE_ROWS (TILE_M + (SHARED_TAPS - 1) * DILATION_W)
 #define ROW_PASSES ((STAGE_ROWS + 15) / 16)
 #define INPUT_BYTES (STAGE_ROWS * 128)
 #define WEIGHT_BYTES (PARTS * TILE_N * 128)
 #define CONSUMER_WARPS ((THREADS - WARPGROUP) / WARP)
+// Whether the two rings advance together, under the input's barriers.
+#define IS_ONE_RING (MULTIPLIES_STAGES && !KEEPS_WEIGHTS)
 #define NO_TAP 0x80000000u
 
 // Local memory, in bytes from its start.
@@ -83,9 +87,10 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
     const int row = thread / 8, chunk = thread % 8;
     const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
     PipelineState input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
-    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(args, index);
-        const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
+    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index = next_tile(index)) {
+        const Work work = work_at(args, index, tiles);
+        const Tile tile = work.tile;
+        const int first = work.first, last = work.last;
         const global data_t *channels = args.x + tile.group * GATHERED_C;
         const global uchar *filters = weights + WEIGHT_BYTES * SHARED_TAPS
             * ((long)(tile.group * COLUMN_TILES + tile.column_tile) * INPUT_STEPS + first);
@@ -99,6 +104,7 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
             inside[i] = IS_PADDED ? taps_inside(window.h, TAPS_H, DILATION_H, args.in_h) : ~NO_TAP;
             if (IS_PADDED && SHARED_TAPS == 1) inside[i] |= taps_inside(window.w, TAPS_W, DILATION_W, args.in_w) << TAPS_H;
             if (IS_PADDED && IS_VOLUME) inside[i] |= taps_inside(window.d, TAPS_D, DILATION_D, args.in_d) << (TAPS_H + TAPS_W);
+            if (tile.row + row + i * 16 >= args.pixels + lead) inside[i] = 0;
         }
 
         ROLLED for (int step = first; step < last; step++) {
@@ -107,11 +113,22 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
                 const int channel = step % CHANNEL_BLOCKS * TILE_K + chunk * PER_CHUNK;
                 tap = tap_in_line(args, (uint)step / CHANNEL_BLOCKS, 0, channel, channel < GATHERED_C);
             }
+#if PHASES
+            const uint entry = phase_taps[(uint)step / CHANNEL_BLOCKS], block = (uint)step % CHANNEL_BLOCKS;
+            const int channel = block * TILE_K + chunk * PER_CHUNK;
+            tap = tap_in_line(args, (entry & 0xFFFF) / TAPS_W, (entry & 0xFFFF) % TAPS_W, channel, channel < GATHERED_C);
+            filters = weights + WEIGHT_BYTES
+                * ((long)(tile.group * COLUMN_TILES + tile.column_tile) * INPUT_STEPS + (entry >> 16) * CHANNEL_BLOCKS + block);
+#endif
             const uint wanted = !tap.exists ? NO_TAP
-                : !IS_PADDED ? 0
+                : !IS_PADDED ? 1
                 : 1u << tap.r | (SHARED_TAPS > 1 ? 0 : 1u << (TAPS_H + tap.s)) | (IS_VOLUME ? 1u << (TAPS_H + TAPS_W + tap.q) : 0);
             const uint barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
             await(barriers_at + 8, input.phase);
+            if (IS_ONE_RING) {  // the warps take turns, so that none holds the others up
+                if (thread == step % 4 * WARP) copy_weights(base + input.stage * WEIGHT_BYTES, filters, barriers_at);
+                filters += WEIGHT_BYTES;
+            }
             if (SUBSTEPS == 4 || chunk < 2 * SUBSTEPS)
                 UNROLL for (int i = 0; i < ROW_PASSES; i++)
                     if (i * 16 + 16 <= STAGE_ROWS || i * 16 + row < STAGE_ROWS)
@@ -120,7 +137,7 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barriers_at) : "memory");
             input = next(input, INPUT_STAGES);
 
-            if (thread < 32 && (!KEEPS_WEIGHTS || index == get_group_id(0)))
+            if (!IS_ONE_RING && !PACKS_WEIGHTS && thread < 32 && (!KEEPS_WEIGHTS || index == get_group_id(0)))
                 ROLLED for (int s = 0; s < SHARED_TAPS; s++, filters += WEIGHT_BYTES) {
                     const uint barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
                     await(barriers_at + 8, weight.phase);
@@ -133,12 +150,45 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
     asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
+// The first of a consumer warp's rows within the tile.
+inline int first_row(int thread) { return thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M; }
+
 // Keeps the compiler from moving any use of the accumulators across a wait.
 inline void fence_accumulators(float (*acc)[ACCS]) {
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int i = 0; i < ACCS; i++) fence_accumulator(acc[block] + i);
 }
 
+#if MULTIPLIES_STAGES
+// Adds the products of `steps` steps, each of which starts while the one before still runs.
+inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, int steps, uint base, int thread,
+                           PipelineState *input, PipelineState *weight) {
+    const uint rows_at = base + INPUT_AT + from_first_lane(thread / WARPGROUP) * BLOCKS * 64 * 128;
+    const bool is_leader = thread % WARP == 0;
+    uint spent_at = 0;  // the barrier of the stage that was multiplied last
+    fence_accumulators(acc);
+    ROLLED do {
+        const uint barriers_at = base + INPUT_BARRIERS_AT + input->stage * 16;
+        const ulong a = opaque_descriptor(matrix_descriptor(rows_at + input->stage * INPUT_BYTES, 16));
+        const ulong b = opaque_descriptor(matrix_descriptor(base + (IS_ONE_RING ? input : weight)->stage * WEIGHT_BYTES, 16));
+        if (KEEPS_WEIGHTS && !PACKS_WEIGHTS) await(base + WEIGHT_BARRIERS_AT + weight->stage * 16, 0);
+        await(barriers_at, input->phase);
+        fence_async_proxy();
+        wgmma_fence();
+        UNROLL for (int k = 0; k < SUBSTEPS; k++)
+            UNROLL for (int block = 0; block < BLOCKS; block++) multiply_rows(acc[block], a + block * 64 * 8 + k * 2, b + k * 2);
+        wgmma_commit();
+        WGMMA_WAIT(1);
+        arrive_if(is_leader && spent_at, spent_at);
+        spent_at = barriers_at + 8;
+        *input = next(*input, INPUT_STAGES);
+        *weight = next(*weight, WEIGHT_STAGES);
+    } while (--steps);
+    WGMMA_WAIT(0);
+    fence_accumulators(acc);
+    arrive_if(is_leader, spent_at);
+}
+#else
 // Starts the substeps from `first` up to `last`, and returns once those started before them have ended.
 inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong matrix, int first, int last) {
     uint a[2][BLOCKS][4 * PARTS];
@@ -159,69 +209,83 @@ inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong mat
     WGMMA_WAIT(1);
 }
 
-// A consumer warpgroup's loop.
-inline void multiply(const ConvArgs args, REDUCTION_PARAMETERS, pixel_t tiles, uint base, int thread) {
-    const int lane = thread % WARP, warp_row = thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M;
-    PipelineState input = {0, 0}, weight = {0, 0};
-    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index += get_num_groups(0)) {
-        const Tile tile = tile_at(args, index);
-        const int first = first_step(tile.split, INPUT_STEPS), last = first_step(tile.split + 1, INPUT_STEPS);
-        uint inside[BLOCKS];
-        UNROLL for (int block = 0; block < BLOCKS; block++) {
-            const int w = locate(args, tile.row + warp_row + block * 64 + a_load_row(lane)).w;
-            inside[block] = SHARED_TAPS > 1 ? taps_inside(w - args.pad_left, TAPS_W, DILATION_W, args.in_w) : 1;
+// Adds the products of `steps` steps.
+inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, int steps, uint base, int thread,
+                           PipelineState *input, PipelineState *weight) {
+    const int lane = thread % WARP, own_row = first_row(thread) + a_load_row(lane);
+    uint inside[BLOCKS];
+    UNROLL for (int block = 0; block < BLOCKS; block++) {
+        const int w = locate(args, tile.row + own_row + block * 64).w;
+        inside[block] = SHARED_TAPS > 1 ? taps_inside(w - args.pad_left, TAPS_W, DILATION_W, args.in_w) : 1;
+    }
+    uint spent_at = 0;  // the barrier of the weights that were multiplied last
+    fence_accumulators(acc);
+    ROLLED do {
+        const uint input_barriers_at = base + INPUT_BARRIERS_AT + input->stage * 16;
+        await(input_barriers_at, input->phase);
+        ROLLED for (int s = 0; s < SHARED_TAPS; s++) {
+            const int row = own_row + s * DILATION_W;
+            uint rows_at[BLOCKS];
+            UNROLL for (int block = 0; block < BLOCKS; block++)
+                rows_at[block] = base + (a_load_chunk(lane) ^ row & 7) * 16 + (inside[block] >> s & 1
+                    ? INPUT_AT + input->stage * INPUT_BYTES + (row + block * 64) * 128 : ZEROS_AT);
+            const uint weight_barriers_at = base + WEIGHT_BARRIERS_AT + weight->stage * 16;
+            const ulong matrix = matrix_descriptor(base + weight->stage * WEIGHT_BYTES, 16);
+            if (!PACKS_WEIGHTS) await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight->phase);
+            UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
+                multiply_substeps(acc, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
+                if (k == 0 && !KEEPS_WEIGHTS) arrive_if(lane == 0 && spent_at, spent_at);
+            }
+            spent_at = weight_barriers_at + 8;
+            *weight = next(*weight, WEIGHT_STAGES);
         }
+        arrive_if(lane == 0, input_barriers_at + 8);
+        *input = next(*input, INPUT_STAGES);
+    } while (--steps);
+    WGMMA_WAIT(0);
+    fence_accumulators(acc);
+    if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
+}
+#endif
 
-        // Tensor cores truncate as they add. Strict float32 adds `acc` to `totals` every few steps, before that shows.
-        float acc[BLOCKS][ACCS], totals[BLOCKS][ACCS];
-        start_tile(IS_STRICT ? totals : acc, args, tile, warp_row, 0);
-        int step = first;
-        ROLLED do {
-            UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
-                UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
-            fence_accumulators(acc);
-            const int end = IS_STRICT ? min(step + max(6 / SHARED_TAPS, 1), last) : last;
-            uint spent_at = 0;  // the barrier of the weights that were multiplied last
-            ROLLED do {
-                const uint input_barriers_at = base + INPUT_BARRIERS_AT + input.stage * 16;
-                await(input_barriers_at, input.phase);
-                ROLLED for (int s = 0; s < SHARED_TAPS; s++) {
-                    const int row = warp_row + a_load_row(lane) + s * DILATION_W;
-                    uint rows_at[BLOCKS];
-                    UNROLL for (int block = 0; block < BLOCKS; block++)
-                        rows_at[block] = base + (a_load_chunk(lane) ^ row & 7) * 16 + (inside[block] >> s & 1
-                            ? INPUT_AT + input.stage * INPUT_BYTES + (row + block * 64) * 128 : ZEROS_AT);
-                    const uint weight_barriers_at = base + WEIGHT_BARRIERS_AT + weight.stage * 16;
-                    const ulong matrix = matrix_descriptor(base + weight.stage * WEIGHT_BYTES, 16);
-                    await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight.phase);
-                    UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
-                        multiply_substeps(acc, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
-                        if (k == 0 && !KEEPS_WEIGHTS) arrive_if(lane == 0 && spent_at, spent_at);
-                    }
-                    spent_at = weight_barriers_at + 8;
-                    weight = next(weight, WEIGHT_STAGES);
-                }
-                arrive_if(lane == 0, input_barriers_at + 8);
-                input = next(input, INPUT_STAGES);
-            } while (++step < end);
-            WGMMA_WAIT(0);
-            fence_accumulators(acc);
-            if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
-            UNROLL for (int block = 0; block < BLOCKS && IS_STRICT; block++)
-                UNROLL for (int i = 0; i < ACCS; i++) totals[block][i] += acc[block][i];
-        } while (IS_STRICT && step < last);
-        finish_tile(IS_STRICT ? totals : acc, args, tile, warp_row, 0, partials, arrivals);
+// A consumer warpgroup's loop.
+inline void multiply(const ConvArgs layer, REDUCTION_PARAMETERS, const global Shift *shifts, pixel_t tiles, uint base, int thread) {
+    PipelineState input = {0, 0}, weight = {0, 0};
+    ROLLED for (pixel_t index = get_group_id(0); index < tiles; index = next_tile(index)) {
+        const Work work = work_at(layer, index, tiles);
+        const ConvArgs args = for_phase(layer, shifts, work.phase);
+        float acc[BLOCKS][ACCS];
+        start_tile(acc, args, work.tile, first_row(thread), 0);
+#if IS_STRICT
+        // Tensor cores truncate as they add. So strict float32 starts a new sum every few steps, before that shows.
+        const int most = max(6 / SHARED_TAPS, 1);
+        ROLLED for (int step = work.first; step < work.last; step += most) {
+            float part[BLOCKS][ACCS] = {0};
+            multiply_steps(part, args, work.tile, min(most, work.last - step), base, thread, &input, &weight);
+            UNROLL for (int block = 0; block < BLOCKS; block++)
+                UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] += part[block][i];
+        }
+#else
+        if (!HAS_EMPTY_PHASES || work.first < work.last)
+            multiply_steps(acc, args, work.tile, work.last - work.first, base, thread, &input, &weight);
+#endif
+        finish_tile(acc, args, work.tile, first_row(thread), 0, partials, arrivals);
     }
 }
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, long tiles) {
+#if PACKS_WEIGHTS
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, WEIGHT_PARAMETERS, long tiles) {
+    const global uchar *weights = 0;
+#else
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, long tiles PHASE_PARAMETER) {
+#endif
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
     const uint base = LOCAL_ADDRESS(memory);
     const ConvArgs args = CONV_ARGS;
     const int thread = get_local_id(0);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
-    if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128);
+    if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128 + IS_ONE_RING);
     if (thread < WEIGHT_STAGES) open_stage(base + WEIGHT_BARRIERS_AT + thread * 16, 1);
     fence_async_proxy();
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -232,6 +296,12 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, lo
         fetch(args, weights, tiles, base, thread);
     } else {
         asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
-        multiply(args, partials, arrivals, tiles, base, thread - WARPGROUP);
+#if PACKS_WEIGHTS
+        const Weights plain = WEIGHTS;
+        pack_tile((local uint4 *)memory, plain, tile_at(args, get_group_id(0)), thread - WARPGROUP, THREADS - WARPGROUP);
+        fence_async_proxy();
+        asm volatile("bar.sync 1, %0;" :: "n"(THREADS - WARPGROUP) : "memory");  // the consumers alone
+#endif
+        multiply(args, partials, arrivals, PHASE_SHIFTS, tiles, base, thread - WARPGROUP);
     }
 }

@@ -4,26 +4,31 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
 from typing import NamedTuple
+
+import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import STORAGE_ONLY
 from .....core.layout import ceil_div, round_up
-from .....core.recipe import Recipe, longs
+from .....core.recipe import Recipe, Table, longs
 from ....common.gpu_costs import Counts
 from ....common.matrix import WGMMA, wgmma_function
 from ...chunked import chunked_input
+from ...packing import weight_arguments
 from ...problem import ConvProblem
 from . import tensor_cores
-from .costs import ForwardGpuAlgorithm
+from .costs import ForwardGpuAlgorithm, name_by_size
 from .gemm import Tiling, useful_columns, useful_splits
 
 _ROW_BYTES = 128
 #: The padding mask is one word, with a bit for each plane, line and column of taps.
 _MAX_TAPS = 31
 _MAX_STAGES = 8
+#: The bytes of weights that a work-group packs for each clock that this delays it.
+_PACKED_PER_CLOCK = 48
 _COLUMNS = (8, 16, 32, 64, 96, 128, 192, 256)
 
 
@@ -51,6 +56,24 @@ class Tile(NamedTuple):
         return WGMMA.accumulators(self.blocks * WGMMA.m, self.columns)
 
 
+class Phase(NamedTuple):
+    """Those outputs of a transposed convolution that lie a stride apart."""
+
+    #: Each tap's index in the window, and among the weights.
+    taps: tuple[tuple[int, int], ...]
+    #: From the first phase's outputs and residuals to its own, in elements.
+    output_shift: int
+    residual_shift: int
+
+
+class Phases(NamedTuple):
+    """A transposed convolution, as schedule.cl runs it."""
+
+    each: tuple[Phase, ...]
+    #: Its operands, with the weights as they are.
+    whole: ConvProblem
+
+
 #: (warpgroups, blocks, occupancy)
 _SHAPES = ((2, 1, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1), (4, 1, 1), (1, 1, 2), (1, 2, 2))
 
@@ -62,12 +85,15 @@ class _Budget:
     problem: ConvProblem
     device: Capabilities
     tile: Tile
+    phases: Phases | None
 
     @cached_property
     def tiling(self) -> Tiling:
         problem, tile, channels = self.problem, self.tile, chunked_input(self.problem).conv.in_channels
         per_substep = WGMMA.k_bytes // problem.dtype.itemsize
-        substeps = ceil_div(channels * (1 if tile.shares_rows else math.prod(problem.taps)), per_substep)
+        substeps = ceil_div(
+            channels * (1 if tile.shares_rows or self.phases else math.prod(problem.taps)), per_substep
+        )
         # The fewest steps that cover K, each no longer than it must be.
         tile_k = ceil_div(substeps, ceil_div(substeps, 4)) * per_substep
         return Tiling(problem, tile.rows, tile.columns, tile_k, channels, tile.split_k)
@@ -80,7 +106,17 @@ class _Budget:
     def input_steps(self) -> int:
         tiling = self.tiling
         blocks = ceil_div(tiling.channels, tiling.tile_k)
+        if self.phases:
+            return math.prod(self.phases.whole.taps) * blocks
         return self.problem.tap_lines * blocks if self.tile.shares_rows else tiling.steps
+
+    @property
+    def phase_count(self) -> int:
+        return len(self.phases.each) if self.phases else 1
+
+    @property
+    def tiles(self) -> int:
+        return self.tiling.tiles * self.phase_count
 
     @property
     def steps(self) -> int:
@@ -110,10 +146,16 @@ class _Budget:
         fits = self.steps * self.weight_bytes + least * self.stage_rows * _ROW_BYTES <= self.room
         return (
             fits
+            and not self.phases
             and self.steps <= 48
             and self.tile.split_k == 1
             and wave_size % self.weight_sets * 16 <= wave_size
         )
+
+    @property
+    def multiplies_stages(self) -> bool:
+        """Whether the tensor cores read the input from local memory. Float32 must pass the registers, to be rounded."""
+        return self.problem.dtype in STORAGE_ONLY and not self.tile.shares_rows
 
     @cached_property
     def stages(self) -> tuple[int, int]:
@@ -121,6 +163,9 @@ class _Budget:
         input_bytes, room = self.stage_rows * _ROW_BYTES, self.room
         if self.keeps_weights:
             return min(_MAX_STAGES, (room - self.steps * self.weight_bytes) // input_bytes), self.steps
+        if self.multiplies_stages:
+            both = min(_MAX_STAGES, room // (input_bytes + self.weight_bytes))
+            return both, both
         inputs = min(_MAX_STAGES, max(2, room // (input_bytes + self.shared_taps * self.weight_bytes)))
         weights = min(inputs * self.shared_taps, 16, (room - inputs * input_bytes) // self.weight_bytes)
         return min(_MAX_STAGES, (room - weights * self.weight_bytes) // input_bytes), weights
@@ -129,9 +174,7 @@ class _Budget:
     def groups(self) -> int:
         """The work-groups for each split. Split-K is only chosen where every tile has a work-group of its own."""
         wave_size = self.device.cores * self.tile.occupancy
-        return min(
-            self.tiling.tiles, wave_size - wave_size % self.weight_sets if self.keeps_weights else wave_size
-        )
+        return min(self.tiles, wave_size - wave_size % self.weight_sets if self.keeps_weights else wave_size)
 
     @property
     def initial_registers(self) -> int:
@@ -148,7 +191,8 @@ class _Budget:
 
     def _registers_needed(self, burst: int) -> int:
         tile = self.tile
-        return tile.blocks * (tile.columns // 2 + 8 * burst) * tensor_cores.parts(self.problem) + 32
+        fragments = 0 if self.multiplies_stages else 8 * burst
+        return tile.blocks * (tile.columns // 2 + fragments) * tensor_cores.parts(self.problem) + 32
 
     @property
     def burst(self) -> int:
@@ -176,6 +220,10 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
     ranks = 2, 3
     uses_matrix_unit = True
     can_run_backwards = True
+    is_persistent = True
+
+    def __init__(self, phases: Phases | None = None) -> None:
+        self._phases = phases
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
@@ -183,58 +231,95 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         return tensor_cores.refusal(problem, device, WGMMA)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
+        phases = self._phases
         for warpgroups, blocks, occupancy in _SHAPES:
+            rows, wave_size = warpgroups * blocks * WGMMA.m, device.cores * occupancy
             widths = useful_columns(problem, _COLUMNS, 64)
-            widths |= _width_for_one_wave(problem, warpgroups * blocks * WGMMA.m, device.cores * occupancy)
-            for columns, shares_rows in product(sorted(widths), _ways_to_fetch(problem)):
-                whole = _Budget(problem, device, Tile(warpgroups, blocks, columns, occupancy, shares_rows))
-                for split_k in useful_splits(whole.tiling.tiles, whole.steps, device.cores * occupancy):
-                    budget = _Budget(problem, device, whole.tile._replace(split_k=split_k))
+            if not phases:
+                widths |= _width_for_one_wave(problem, rows, wave_size)
+            for columns, shares_rows in product(
+                sorted(widths), [False] if phases else _ways_to_fetch(problem)
+            ):
+                tile = Tile(warpgroups, blocks, columns, occupancy, shares_rows)
+                whole = _Budget(problem, device, tile, phases)
+                for split_k in [1] if phases else useful_splits(whole.tiles, whole.steps, wave_size):
+                    budget = _Budget(problem, device, tile._replace(split_k=split_k), phases)
                     if split_k <= budget.input_steps and budget.fits:
                         yield budget.tile
 
-    def coefficients_name(self, problem: ConvProblem) -> str:
-        return f"{self.name}, strict" if tensor_cores.is_strict(problem) else self.name
+    def coefficients_name(self, problem: ConvProblem, device: Capabilities) -> str:
+        if tensor_cores.is_strict(problem):
+            return f"{self.name}, strict"
+        return name_by_size(self.name, problem, device)
 
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
-        tile, budget = parameters, _Budget(problem, device, parameters)
+        tile, budget = parameters, _Budget(problem, device, parameters, self._phases)
+        # For a tile of the average phase.
+        steps, input_steps = budget.steps / budget.phase_count, budget.input_steps / budget.phase_count
         step_bytes, parts = budget.tiling.tile_k * problem.dtype.itemsize, tensor_cores.parts(problem)
-        products = budget.steps * step_bytes / WGMMA.k_bytes * tile.warpgroups * tile.blocks
+        products = steps * step_bytes / WGMMA.k_bytes * tile.warpgroups * tile.blocks
         reloads = budget.groups / budget.tiling.tiles if budget.keeps_weights else 1
-        fetched = (
-            budget.input_steps * budget.stage_rows * step_bytes + budget.steps * budget.weight_bytes * reloads
-        )
-        gathering = budget.stage_rows * (budget.input_steps * 1.5 + (10 if problem.is_padded else 2))
+        fetched = input_steps * budget.stage_rows * step_bytes + steps * budget.weight_bytes * reloads
+        gathering = budget.stage_rows * (input_steps * 1.5 + (10 if problem.is_padded else 2))
         rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
-        return budget.tiling.counts(
+        counts = budget.tiling.counts(
             reordered=chunked_input(problem).copied_bytes,
             occupancy=tile.occupancy,
             warps=4 * tile.warpgroups,
             multiplying=products * parts * tile.columns / 2,
-            instructions=budget.steps * tile.warpgroups * 200 + gathering + rounding,
+            instructions=steps * tile.warpgroups * 200 + gathering + rounding,
             local=products * (16 + parts * tile.columns / 4) + fetched / 128,
             fetched=fetched,
-            waits=budget.steps * step_bytes / WGMMA.k_bytes / budget.burst,
+            waits=steps if budget.multiplies_stages else steps * step_bytes / WGMMA.k_bytes / budget.burst,
             steps=budget.input_steps,
         )
+        if self._phases:
+            whole = self._phases.whole
+            return counts._replace(tiles=budget.tiles, memory=whole.least_bytes)
+        return counts
+
+    def own_packing_seconds(
+        self, problem: ConvProblem, device: Capabilities, parameters: Tile
+    ) -> float | None:
+        budget = _Budget(problem, device, parameters, self._phases)
+        if not (_has_whole_chunks(problem) and parameters.columns % 32 == 0 and budget.keeps_weights):
+            return None
+        return parameters.occupancy * budget.steps * budget.weight_bytes / _PACKED_PER_CLOCK / device.clock_hz
+
+    def recipe_with_own_packing(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
+        return self._recipe(_Budget(problem, device, parameters, self._phases), packs_weights=True)
 
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, budget = parameters, _Budget(problem, device, parameters)
-        tiling = budget.tiling
+        return self._recipe(_Budget(problem, device, parameters, self._phases), packs_weights=False)
+
+    def _recipe(self, budget: _Budget, *, packs_weights: bool) -> Recipe:
+        problem, device, tile = budget.problem, budget.device, budget.tile
+        tiling, phases = budget.tiling, self._phases
+        channels = round_up(tiling.channels, tiling.tile_k) if phases else tiling.channels
         weights = tensor_cores.weights(
-            problem, device, columns=tile.columns, warp_columns=tile.columns, row_bytes=_ROW_BYTES, steps=budget.steps,
-            tile_k=tiling.tile_k, channels=tiling.channels, shares_rows=tile.shares_rows,
+            phases.whole if phases else problem, device, columns=tile.columns, warp_columns=tile.columns,
+            row_bytes=_ROW_BYTES, steps=budget.steps, tile_k=tiling.tile_k, channels=channels,
+            shares_rows=tile.shares_rows,
         )  # fmt: skip
         constants = source.defines(
             BLOCKS=tile.blocks, BLOCK_PITCH=WGMMA.m, SHARED_TAPS=budget.shared_taps, BURST=budget.burst,
             INPUT_STAGES=budget.stages[0], WEIGHT_STAGES=budget.stages[1], KEEPS_WEIGHTS=budget.keeps_weights,
             FETCH_REGISTERS=budget.registers[0], MULTIPLY_REGISTERS=budget.registers[1],
-            OCCUPANCY=f'"{tile.occupancy}, of {tile.threads}"',
+            OCCUPANCY=f'"{tile.occupancy}, of {tile.threads}"', INPUT_STEPS=budget.input_steps,
+            MULTIPLIES_STAGES=budget.multiplies_stages, PACKS_WEIGHTS=packs_weights,
+            COLUMNS_ADJOIN=packs_weights and problem.weight.strides[0] == 1,
         )  # fmt: skip
         text = (
             constants
+            + _phase_macros(phases.each if phases else ())
             + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
-            + wgmma_function(device, "multiply_rows", tile.columns, tensor_cores.operand_type(problem))
+            + wgmma_function(
+                device,
+                "multiply_rows",
+                tile.columns,
+                tensor_cores.operand_type(problem),
+                stores_a=budget.multiplies_stages,
+            )
             + wgmma_function(device, "correct_rows", tile.columns, "bf16")
             + tensor_cores.tile_source(tile.lane_accumulators)
             + source.include(__file__, "wgmma.cl")
@@ -242,8 +327,9 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         chunked = chunked_input(problem)
         arguments = (
             *tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators),
-            weights,
-            *longs(tiling.tiles),
+            *(weight_arguments(problem) if packs_weights else [weights]),
+            *longs(budget.tiles),
+            *([Table(np.array([phase[1:] for phase in phases.each], np.int64).tobytes())] if phases else []),
         )
         return Recipe(
             (
@@ -251,6 +337,23 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
                 tiling.launch(device, chunked.input, text, budget.groups, tile.threads, *arguments),
             )
         )
+
+
+def _has_whole_chunks(problem: ConvProblem) -> bool:
+    """Whether the weights lie in aligned runs of eight 16-bit values, along their input or their output channels."""
+    counts = problem.in_channels, problem.out_channels, problem.weight_group_stride or 0
+    is_aligned = max(map(problem.weight.vector_bytes, (0, 1))) >= 16
+    return problem.dtype in STORAGE_ONLY and is_aligned and math.gcd(*counts) % 8 == 0
+
+
+def _phase_macros(phases: tuple[Phase, ...]) -> str:
+    counts = [len(phase.taps) for phase in phases]
+    return source.defines(
+        PHASES=len(phases),
+        HAS_EMPTY_PHASES=0 in counts,
+        PHASE_TAPS=", ".join(str(place | index << 16) for phase in phases for place, index in phase.taps),
+        PHASE_STARTS=", ".join(map(str, accumulate(counts, initial=0))),
+    )
 
 
 def _width_for_one_wave(problem: ConvProblem, rows: int, wave_size: int) -> set[int]:

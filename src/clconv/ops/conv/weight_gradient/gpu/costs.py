@@ -1,4 +1,4 @@
-"""The weight gradient's coefficients for the GPU cost model. `tools/fit_gradient_costs.py` writes them."""
+"""The weight gradient's coefficients for the GPU cost model. `tools/fit_costs.py` writes them."""
 
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class GradientGpuAlgorithm(GpuAlgorithm[WeightGradientProblem, T]):
 def split_counts(
     conv: ConvProblem, device: Capabilities, tiles: int, split_k: int, accumulators: int, *, reordered: int = 0,
     occupancy: int, warps: int, multiplying: float, instructions: float, local: float, fetched: float, waits: float,
+    needs_reduction: bool = True,
 ) -> Counts:  # fmt: skip
     """Takes the counts of one split of one tile, which has so many `accumulators`, and adds the reduction.
 
@@ -37,9 +38,9 @@ def split_counts(
         waits=waits,
         outputs=accumulators / warps / WARP,
         memory=conv.least_bytes + 2 * reordered,
-        copied=partial_bytes,
-        launches=2,
-        # There is always a reduction, so this flag carries the fixed cost of reordering instead.
+        copied=partial_bytes * needs_reduction,
+        launches=1 + needs_reduction,
+        # `launches` counts the reduction, so this flag carries the fixed cost of reordering instead.
         is_split=reordered > 0,
-        merged=split_k / reduction_ways(tiles * accumulators // 4, split_k, device),
+        merged=split_k / reduction_ways(tiles * accumulators // 4, split_k, device) * needs_reduction,
     )

@@ -20,11 +20,12 @@ _BUSY_ITEMS = 1024
 
 def split_launches(
     form: Formulation, device: Capabilities, common: KernelParams, text: str, *, slots: int, split_k: int, groups: int,
-    threads: int,
+    threads: int, needs_reduction: bool = True,
 ) -> list[Launch]:  # fmt: skip
     """The main launch and its reduction. Each split fills `slots` slots of four partial sums.
 
-    `text` includes split_k.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`.
+    `text` includes split_k.cl, and defines `entry_at` and `sum_pixels(SPLIT_PARAMETERS)`. If there is one split and
+    no reduction, that kernel takes `CONV_PARAMETERS, RESULT_PARAMETERS` instead.
     """
     # Retargeting for wgmma fixes one work-group size for all of a program's kernels.
     reduction_threads = (
@@ -37,8 +38,10 @@ def split_launches(
             THREADS=threads, REDUCTION_THREADS=reduction_threads, slot_t="uint" if slots < 2**31 else "ulong"
         )
         + text
-        + source.include(__file__, "split_k_reduction.cl")
     )
+    if not needs_reduction:
+        return [Launch(text, "sum_pixels", (*common.arguments, *form.arguments), (groups,), (threads,))]
+    text += source.include(__file__, "split_k_reduction.cl")
     partials = Scratch("partials", split_k * slots * 4 * accumulator_type(form.conv.dtype).itemsize)
     shared: tuple[Argument, ...] = partials, *longs(slots), *ints(split_k)
     ways = reduction_ways(slots, split_k, device)
@@ -57,7 +60,7 @@ def split_launches(
 
 def chunked_recipe(
     form: Formulation, chunked: Chunked, device: Capabilities, text: str, *, tiles: int, accumulators: int,
-    split_k: int, threads: int,
+    split_k: int, threads: int, needs_reduction: bool = True,
 ) -> Recipe:  # fmt: skip
     """All the launches for a kernel that reads `chunked` operands, with so many `accumulators` in each tile.
 
@@ -66,12 +69,12 @@ def chunked_recipe(
     conv, copies = chunked.conv, chunked.copies
     pitch = form.conv.in_channels if chunked.folds else conv.in_channels
     text = im2col_macros(conv, conv.in_channels) + source.defines(TRUE_PITCH=pitch) + text
-    summing, reduction = split_launches(
+    summing, *reduction = split_launches(
         form, device, kernel_params(conv, device), text, slots=tiles * accumulators // 4, split_k=split_k,
-        groups=tiles * split_k, threads=threads,
+        groups=tiles * split_k, threads=threads, needs_reduction=needs_reduction,
     )  # fmt: skip
     summing = rewired(summing, lambda a: copies.get(a.name, a) if isinstance(a, Operand) else a)
-    return Recipe(tuple(map(form.wired, (*chunked.launches, summing, reduction))))
+    return Recipe(tuple(map(form.wired, (*chunked.launches, summing, *reduction))))
 
 
 def reduction_ways(slots: int, split_k: int, device: Capabilities) -> int:

@@ -6,13 +6,15 @@
 // TILE_N channels. A stage holds STEP pixels of both operands, as panels of [pixel][64 values], swizzled. That is how
 // channels-last data lies in memory, and the transpose of what tensor cores take: the loads transpose it.
 //
-// The input passes through registers, so a lane may take its pixel from anywhere. Where SHARED_TAPS > 1, one panel
-// therefore serves all the taps along a line, each from a shifted place or from the row of zeros.
+// Unless the unit MULTIPLIES_STAGES as they lie, the input passes through registers, so a lane may take its pixel from
+// anywhere. Where SHARED_TAPS > 1, one panel then serves all the taps along a line, each from a shifted place or from
+// the row of zeros.
 //
-// mma.cl or wgmma.cl goes in front, and supplies `await_stage`, `multiply`, `await_multiplying` and `finish_multiplying`.
+// mma.cl or wgmma.cl goes in front, and supplies `await_stage`, `multiply` or `multiply_stage`, `await_multiplying` and
+// `finish_multiplying`.
 //
-// Expects THREADS, BLOCKS, TILE_N, STEP, SHARED_TAPS and TRUE_PITCH; STAGES, the length of the cp.async pipeline; and
-// AHEAD, the stages in flight.
+// Expects THREADS, BLOCKS, TILE_N, STEP, SHARED_TAPS and TRUE_PITCH; STAGES, the length of the cp.async pipeline;
+// AHEAD, the stages in flight; and IS_SPLIT, without which the kernel stores the result itself.
 
 #include "../../../common/matrix/fragments.cl"
 #include "../../im2col.cl"
@@ -35,17 +37,21 @@
 #define X_AT (STAGES * Y_BYTES)
 #define ZEROS_AT (X_AT + STAGES * X_BYTES)
 
-// Slots run over [tile][block][8 channels][work-item of the warpgroup], in register order. The operands may be
+// The weight of the i-th accumulator for the j-th eight channels, in a work-item of a warpgroup. The operands may be
 // padded and folded copies, so a column's place among the weights follows from TRUE_PITCH, the columns of one tap.
-inline Entry entry_at(slot_t slot, int i) {
-    const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
-    const uint block = within / (TILE_N * 16), lane = within % WARP;
-    const uint k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + within / WARPGROUP % (TILE_N / FRAGMENT_N) * FRAGMENT_N + acc_column(lane, i);
-    const uint column = (tile % COLUMN_TILES * PANELS + block / SHARED_TAPS) * 64 + within / WARP % 4 * FRAGMENT_M + acc_row(lane, i);
+inline Entry entry_of(uint tile, uint block, uint j, uint thread, int i) {
+    const uint lane = thread % WARP, k = tile / COLUMN_TILES % CHANNEL_TILES * TILE_N + j * FRAGMENT_N + acc_column(lane, i);
+    const uint column = (tile % COLUMN_TILES * PANELS + block / SHARED_TAPS) * 64 + thread / WARP % 4 * FRAGMENT_M + acc_row(lane, i);
     const uint line = FETCHED_TAPS_W * IN_C, along = column % line;
     const Entry e = {tile / (COLUMN_TILES * CHANNEL_TILES), k, along % TRUE_PITCH, column / line,
                      along / TRUE_PITCH + block % SHARED_TAPS};
     return e;
+}
+
+// Slots run over [tile][block][8 channels][work-item of the warpgroup], in register order.
+inline Entry entry_at(slot_t slot, int i) {
+    const uint tile = slot / (BLOCKS_IN_TILE * TILE_N * 16), within = slot % (BLOCKS_IN_TILE * TILE_N * 16);
+    return entry_of(tile, within / (TILE_N * 16), within / WARPGROUP % (TILE_N / FRAGMENT_N), within % WARPGROUP, i);
 }
 
 inline void fence_accumulators(float (*acc)[TILE_N / 2]) {
@@ -74,12 +80,18 @@ inline void fetch(const ConvArgs args, const global data_t *inputs, const Tap *t
 }
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+#if IS_SPLIT
 void sum_pixels(SPLIT_PARAMETERS) {
+#else
+void sum_pixels(CONV_PARAMETERS, RESULT_PARAMETERS) {
+    const int split_k = 1;
+#endif
     local uint memory[ZEROS_AT / 4 + 32] __attribute__((aligned(1024)));
     const local_address_t base = LOCAL_ADDRESS(memory);
     const ConvArgs args = CONV_ARGS;
     const uint tile = get_group_id(0) % TILES, split = get_group_id(0) / TILES, group = tile / (COLUMN_TILES * CHANNEL_TILES);
-    const uint thread = get_local_id(0), lane = thread % WARP, chunk = thread % 8, first_block = thread / WARPGROUP * BLOCKS;
+    const uint thread = get_local_id(0), lane = thread % WARP, chunk = thread % 8;
+    const uint first_block = from_first_lane(thread / WARPGROUP * BLOCKS);
     const pixel_t steps = (args.pixels + STEP - 1) / STEP;
     const pixel_t first = first_step(split, split_k, steps), last = first_step(split + 1, split_k, steps);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
@@ -113,6 +125,11 @@ void sum_pixels(SPLIT_PARAMETERS) {
     fence_accumulators(acc);
     ROLLED do {
         await_stage();
+#if MULTIPLIES_STAGES
+        multiply_stage(acc, base + X_AT + stage * X_BYTES + first_block * STEP * 128, base + stage * Y_BYTES);
+        UNROLL for (int pass = 0; pass < PASSES; pass++) FETCH(step + AHEAD, pass, filling);
+        await_multiplying();
+#else
         UNROLL for (int k = 0; k < STEP; k += 16) {
             const pixel_t pixel = step * STEP + k + own_row;
             const int left = locate(args, pixel).w - args.pad_left;
@@ -128,6 +145,7 @@ void sum_pixels(SPLIT_PARAMETERS) {
             UNROLL for (int pass = k / 16 ^ (PASSES == 1); pass < PASSES; pass += STEP / 16) FETCH(step + AHEAD, pass, filling);
             await_multiplying();
         }
+#endif
         commit_copies();
         stage = stage == STAGES - 1 ? 0 : stage + 1;
         filling = filling == STAGES - 1 ? 0 : filling + 1;
@@ -137,7 +155,20 @@ void sum_pixels(SPLIT_PARAMETERS) {
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
+#if IS_SPLIT
             const slot_t own = (slot_t)tile * (BLOCKS_IN_TILE * TILE_N * 16) + ((first_block + block) * (TILE_N / FRAGMENT_N) + j) * WARPGROUP + thread % WARPGROUP;
             if (MERGED_GROUPS == 1 || is_wanted(own)) partials[split * slots + own] = vload4(j, acc[block]);
+#else
+            // An even lane takes the upper rows of two, and an odd one the lower. A store then covers 16 neighbouring
+            // columns, and so whole sectors of the L2 cache.
+            const Result result = RESULT;
+            const bool is_odd = thread % 2;
+            UNROLL for (int i = 0; i < 2; i++) {
+                const float upper = acc[block][j * FRAGMENT_ACCS + acc_index(0, i)], lower = acc[block][j * FRAGMENT_ACCS + acc_index(1, i)];
+                const float other = as_float(from_twin_lane(as_uint(is_odd ? upper : lower)));
+                deliver(result, entry_of(tile, first_block + block, j, thread & ~1, acc_index(is_odd, i)), is_odd ? other : upper);
+                deliver(result, entry_of(tile, first_block + block, j, thread | 1, acc_index(is_odd, i)), is_odd ? lower : other);
+            }
+#endif
         }
 }

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import ClassVar, NamedTuple
@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import ELEMENT_TYPES, STORAGE_ONLY
-from .....core.layout import ceil_div
+from .....core.layout import ceil_div, round_up
 from .....core.recipe import Recipe
 from ....common.gpu_costs import Counts
 from ....common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
@@ -27,6 +27,8 @@ _MAX_STAGES = 8
 _MAX_OVERHANG = 32
 #: Tiles that pad the weights this much more than the tightest one are not worth measuring.
 _WASTEFUL = 1.35
+#: The store of a lone element takes as long as a copy of so many bytes.
+_SCATTERED_BYTES = 12
 
 
 class Tile(NamedTuple):
@@ -115,15 +117,14 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
                 for shape, channels, shares_rows in product(self.shapes, self.widths, _ways_to_fetch(conv))
             )
             fitting = [s for tile in tiles if self._fits(s := _Schedule(chunked, tile, self.step), device)]
+            fitting += self._narrowed(fitting, device)
             tightest = min(s.tiles * s.accumulators for s in fitting)
             for s in (s for s in fitting if s.tiles * s.accumulators <= _WASTEFUL * tightest):
-                steps, wave_size = (
-                    ceil_div(conv.pixels, self.step),
-                    device.cores * self._occupancy(s, device),
-                )
-                for split_k in useful_splits(
-                    s.tiles, steps, wave_size, ceil_div(conv.pixels, LONGEST_UNIT_SUM)
-                ):
+                # A wave is counted at the occupancy that the tile has once it fills the device.
+                crowded = replace(s, tile=s.tile._replace(split_k=device.cores + 1))
+                steps, least = ceil_div(conv.pixels, self.step), ceil_div(conv.pixels, LONGEST_UNIT_SUM)
+                wave_size = device.cores * self._occupancy(crowded, device)
+                for split_k in useful_splits(s.tiles, steps, wave_size, least):
                     yield s.tile._replace(split_k=split_k)
 
     def counts(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Counts:
@@ -135,26 +136,39 @@ class _TensorCores(GradientGpuAlgorithm[Tile]):
             8 * warps + 12 * blocks
         )
         gradient_reads = blocks if self.unit is WGMMA else warps
-        return split_counts(
+        in_flight = self._stages(s, device) - self.busy_stages
+        counts = split_counts(
             conv, device, s.tiles, tile.split_k, s.accumulators, reordered=s.chunked.copied_bytes,
             occupancy=self._occupancy(s, device), warps=warps, multiplying=substeps * blocks * tile.channels / 2,
             instructions=locating + copies * (8 if conv.is_padded else 4) + substeps * warps * 10,
             local=substeps * (16 * blocks + gradient_reads * tile.channels / 4) + 4 * copies,
-            fetched=steps * s.stage_bytes, waits=substeps,
+            fetched=steps * s.stage_bytes, waits=steps / in_flight if self._multiplies_stages(tile) else substeps,
+            needs_reduction=tile.split_k > 1,
         )  # fmt: skip
+        # The results go out along the input channels. Swapped, each one is a store of its own.
+        is_scattered = tile.swapped and problem.output.strides[1] == 1
+        return counts._replace(copied=counts.copied + is_scattered * problem.output.size * _SCATTERED_BYTES)
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, s = parameters, self._schedule(problem, parameters)
         form, stages = Formulation(problem, tile.swapped, tile.merged_groups), self._stages(s, device)
         constants = source.defines(
             BLOCKS=tile.blocks, TILE_N=tile.channels, STEP=self.step, STAGES=stages, AHEAD=stages - self.busy_stages,
-            SHARED_TAPS=s.shared_taps,
+            SHARED_TAPS=s.shared_taps, MULTIPLIES_STAGES=self._multiplies_stages(tile), IS_SPLIT=tile.split_k > 1,
         )  # fmt: skip
         text = constants + self.unit_source(s, device) + source.include(__file__, "tensor_cores.cl")
         return chunked_recipe(
             form, s.chunked, device, text, tiles=s.tiles, accumulators=s.accumulators, split_k=tile.split_k,
-            threads=128 * tile.warpgroups,
+            threads=128 * tile.warpgroups, needs_reduction=tile.split_k > 1,
         )  # fmt: skip
+
+    def _narrowed(self, schedules: list[_Schedule], device: Capabilities) -> list[_Schedule]:
+        """Tiles of further widths."""
+        return []
+
+    def _multiplies_stages(self, tile: Tile) -> bool:
+        """Whether the unit reads the input from local memory itself, and so takes a whole stage without waiting."""
+        return self.unit is WGMMA and not tile.shares_rows
 
     def _schedule(self, problem: WeightGradientProblem, tile: Tile) -> _Schedule:
         return _Schedule(
@@ -196,23 +210,40 @@ class Wgmma(_TensorCores):
     widths = 32, 64, 96, 128, 192, 256
 
     def local_bytes(self, schedule: _Schedule, device: Capabilities) -> int:
-        return device.local_bytes // _wgmma_occupancy(schedule) - 1024
+        return device.local_bytes // _wgmma_occupancy(schedule, device) - 1024
+
+    def _narrowed(self, schedules: list[_Schedule], device: Capabilities) -> list[_Schedule]:
+        """Where tiles fill most of one wave without split-K, the narrowest ones that still fit it."""
+        found = {}
+        for s in (s for s in schedules if device.cores // 2 < s.tiles <= device.cores):
+            channels = s.conv.out_channels
+            across = device.cores * ceil_div(channels, s.tile.channels) // s.tiles
+            width = round_up(ceil_div(channels, across), WGMMA.n)
+            if width >= 64 and width not in self.widths:
+                found[s.tile._replace(channels=width)] = s
+        return [replace(s, tile=tile) for tile, s in found.items()]
 
     def unit_source(self, schedule: _Schedule, device: Capabilities) -> str:
-        occupancy = f'"{_wgmma_occupancy(schedule)}, of {128 * schedule.tile.warpgroups}"'
+        occupancy = f'"{_wgmma_occupancy(schedule, device)}, of {128 * schedule.tile.warpgroups}"'
         return (
             source.defines(OCCUPANCY=occupancy)
             + WGMMA.source(device, prefetch_bytes=_ROW_BYTES)
             + wgmma_function(
-                device, "multiply_rows", schedule.tile.channels, schedule.operand_type, transposes_b=True
+                device,
+                "multiply_rows",
+                schedule.tile.channels,
+                schedule.operand_type,
+                transposes_b=True,
+                stores_a=self._multiplies_stages(schedule.tile),
             )
             + source.include(__file__, "wgmma.cl")
         )
 
 
-def _wgmma_occupancy(s: _Schedule) -> int:
-    """The work-groups on one multiprocessor: two if they are small, so that more warps hide the latency."""
-    return 2 if s.tile.warpgroups <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024 else 1
+def _wgmma_occupancy(s: _Schedule, device: Capabilities) -> int:
+    """The work-groups on one multiprocessor: two if they are small and many, so that more warps hide the latency."""
+    is_small = s.tile.warpgroups <= 2 and s.tile.blocks == 1 and s.stage_bytes <= 25 * 1024
+    return 2 if is_small and s.tiles * s.tile.split_k > device.cores else 1
 
 
 def _ways_to_fetch(conv: ConvProblem) -> tuple[bool, ...]:
