@@ -9,6 +9,7 @@ import pytest
 
 import clconv
 from clconv.core.layout import Layout
+from clconv.core.problem import Candidate
 from clconv.planning import building, planner, store, tuner
 from clconv.planning.ranking import ranked
 from clconv.runtime.device import capabilities_of
@@ -228,3 +229,12 @@ def test_precompiled_candidates_need_no_further_build(device):
     builds = compiler.builds
     planner.plan_for(problem, device)
     assert compiler.builds == builds
+
+
+def test_a_result_outlasts_a_new_default_that_is_barely_ahead(device, clock, monkeypatch):
+    tuner.tune(toy(30, 20, 10), device)
+    estimates = {Knobs(5): 1.0, Knobs(30): 1.1, Knobs(10): 3.0}
+    monkeypatch.setattr(Mirror, "candidates", lambda *_: [Candidate(*pair) for pair in estimates.items()])
+    choice, reason = planner.choose(toy(5, 30, 10), device)
+    assert choice.parameters == Knobs(10)
+    assert reason.endswith("the cost model's pick was not tried")

@@ -21,7 +21,7 @@ from .choice import Choice
 from .next_choice import next_choices
 from .operands import within_poison
 from .ranking import ranked
-from .reuse import choice_with_reuse
+from .reuse import choice_with_reuse, first_close_to_best
 from .store import Entry, Setting
 
 T = TypeVar("T")
@@ -113,7 +113,7 @@ def run_first(plan: Plan, operands: Mapping[str, Tensor], packed: list[Any] | No
 def is_tuned(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
     candidates = ranked(problem, device, algorithm)
     entry = store.load(store.key_for(problem, device, algorithm))
-    return entry is not None and _tuned(entry, candidates) is not None
+    return entry is not None and _tuned(entry, candidates, device) is not None
 
 
 def tune_with_bar(
@@ -141,20 +141,28 @@ def _preferred(
         choice = choice_with_reuse(problem, device, candidates)
         reused = "it was in use already, and its estimate is close to "
         return choice, f"{reused * (choice != candidates[0])}the cost model's lowest estimate"
-    return _tuned(entry, candidates) or (_first_that_did_not_fail(entry, candidates), _untuned_reason(entry))
+    tuned = _tuned(entry, candidates, device)
+    return tuned or (_first_that_did_not_fail(entry, candidates), _untuned_reason(entry))
 
 
-def _tuned(entry: Entry, candidates: list[Choice]) -> tuple[Choice, str] | None:
-    """The stored winner and the reason, if it is still a candidate and was measured against the current default."""
-    default = entry.measured.get(Setting.of(candidates[0]))
-    if entry.winner is None or default is None:
+def _tuned(entry: Entry, candidates: list[Choice], device: Device) -> tuple[Choice, str] | None:
+    """The stored winner and the reason, if it is still a candidate and was measured against the current default.
+
+    A rival whose estimate is close to the default's will do, since each new fit of a cost model reorders near ties.
+    """
+    rival = first_close_to_best(
+        candidates, capabilities_of(device), lambda c: Setting.of(c) in entry.measured
+    )
+    if entry.winner is None or rival is None:
         return None
     winner = next((choice for choice in candidates if Setting.of(choice) == entry.winner), None)
     if winner is None:
         return None
-    seconds = entry.measured[entry.winner].seconds or 0.0
+    seconds, default = entry.measured[entry.winner].seconds or 0.0, entry.measured[Setting.of(rival)]
     beside = f"took {default.seconds * 1e6:.1f} µs" if default.seconds else default.failure
-    beside = "is the same" if winner is candidates[0] else beside
+    beside = (
+        "is the same" if winner is candidates[0] else beside if rival is candidates[0] else "was not tried"
+    )
     count = len(entry.measured)
     return winner, f"tuned: {seconds * 1e6:.1f} µs, out of {count} tried; the cost model's pick {beside}"
 

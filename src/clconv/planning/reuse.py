@@ -1,6 +1,6 @@
 """Prefers kernels that are compiled already, so that a new image size seldom compiles anything.
 
-The policy is `_first_in_use`. `choice_with_reuse` applies it to all of a problem's candidates. `EarlierChoices` applies
+The policy is `first_close_to_best`. `choice_with_reuse` applies it to all of a problem's candidates. `EarlierChoices` applies
 it only to those of the algorithm that a layer used before. That skips the other algorithms' cost models, which would be
 most of the time that a network takes to prepare for a new size.
 """
@@ -21,17 +21,17 @@ _MARGIN = 1.15
 _LAYERS_KEPT = 2048
 
 
-def _first_in_use(
-    candidates: list[Choice], device: Capabilities, is_in_use: Callable[[Choice], bool]
+def first_close_to_best(
+    candidates: list[Choice], device: Capabilities, is_wanted: Callable[[Choice], bool]
 ) -> Choice | None:
-    """The first choice that is in use, among those whose estimate is close to the best."""
+    """The first choice that is wanted, among those whose estimate is close to the best."""
     best = candidates[0]
 
     def is_close(choice: Choice) -> bool:
         is_untimed = best.algorithm.is_default_on(device) > choice.algorithm.is_default_on(device)
         return choice.seconds <= _MARGIN * best.seconds and not is_untimed
 
-    return next(filter(is_in_use, takewhile(is_close, candidates)), None)
+    return next(filter(is_wanted, takewhile(is_close, candidates)), None)
 
 
 def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]) -> Choice:
@@ -47,7 +47,9 @@ def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]
     def kernels(choice: Choice) -> int:
         return hash(tuple(choice.recipe(problem, capabilities).sources))
 
-    chosen = _first_in_use(candidates, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
+    chosen = (
+        first_close_to_best(candidates, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
+    )
     caches.chosen_kernels.remember(kernels(chosen), True)
     caches.choices.remember((problem, best), chosen)
     return chosen
@@ -73,4 +75,4 @@ class EarlierChoices:
         except UnsupportedError:  # the algorithm refuses this size
             return None
         setting = earlier.algorithm, earlier.parameters
-        return _first_in_use(candidates, capabilities, lambda c: (c.algorithm, c.parameters) == setting)
+        return first_close_to_best(candidates, capabilities, lambda c: (c.algorithm, c.parameters) == setting)
