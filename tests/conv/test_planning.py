@@ -84,12 +84,12 @@ def test_no_scratch_is_an_im2col_buffer(name):
         problem = conv_problem(layer, MODES["float16"])
         copy = problem.input.nbytes // problem.in_channels * round_up(problem.in_channels, 8)
         limits = {
-            "reordered": copy,
+            "reordered input": copy,
             "partials": device.compute_units * 2**19,
             "slabs": device.compute_units * 2**21,
         }
         for choice in choices(problem, device):
-            if choice.algorithm.name in ("direct", "implicit_gemm", "mma", "wgmma", "stem"):
+            if choice.algorithm.name in ("direct", "implicit_gemm", "mma", "wgmma", "stem", "sliced_k"):
                 for scratch in choice.recipe(problem, device).scratch:
                     assert storage_bytes(scratch.storage) <= limits[scratch.name], f"{choice} on {layer}"
 

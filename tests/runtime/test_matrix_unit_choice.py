@@ -84,12 +84,12 @@ def test_a_sound_unit_passes_its_self_test(emulator, monkeypatch, feature):
 @pytest.mark.parametrize(
     ("feature", "old", "new"),
     [
-        ("xmx16", "intel_product(as_uint8(convert_int8(a)), as_uint8(b), c)", "(c)"),
+        ("xmx16", "intel_product(as_uint8(convert_int8(a)), as_uint8(b), c, F16)", "(c)"),
         ("wmma_gfx11", "unit == GFX11 ? 2 * i + LANE / 16 :", ""),
         (
             "mfma",
-            "return vload_half(i % 2,",
-            "return (word >> i % 2 * 16 & 0x7C00) == 0 ? 0 : vload_half(i % 2,",
+            "type == F16 ? vload_half(i,",
+            "type == F16 ? (word >> i * 16 & 0x7C00) == 0 ? 0 : vload_half(i,",
         ),
     ],
     ids=["no instruction", "another layout", "flushed subnormals"],

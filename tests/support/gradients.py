@@ -2,7 +2,6 @@
 
 import numpy as np
 
-import clconv
 from clconv.core.ranks import canonical_strides
 from clconv.core.window import with_transposed_size
 from clconv.ops.conv.transposed.problem import TransposedProblem

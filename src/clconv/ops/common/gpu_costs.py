@@ -74,7 +74,7 @@ class GpuAlgorithm(Modelled[P, T]):
     coefficient_type = Coefficients
     #: Whether `Counts.multiplying` is work for the matrix units, and not for the FMA lanes.
     uses_matrix_unit: ClassVar[bool] = False
-    #: Whether each work-group takes a fixed list of tiles, so that a last wave that is partly idle takes its whole time.
+    #: Whether each work-group takes a fixed list of tiles, so that a partly idle last wave takes its whole time.
     is_persistent: ClassVar[bool] = False
 
     @abstractmethod
