@@ -1,8 +1,8 @@
 """Prefers kernels that are compiled already, so that a new image size seldom compiles anything.
 
-The policy is `first_close_to_best`. `choice_with_reuse` applies it to all of a problem's candidates. `EarlierChoices` applies
-it only to those of the algorithm that a layer used before. That skips the other algorithms' cost models, which would be
-most of the time that a network takes to prepare for a new size.
+The policy is `first_close_to_best`. `choice_with_reuse` applies it to all of a problem's candidates.
+`EarlierChoices` applies it only to those of the algorithm that a layer used before. That skips the other algorithms'
+cost models, which would be most of the time that a network takes to prepare for a new size.
 """
 
 from collections.abc import Callable, Hashable
