@@ -11,11 +11,13 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import clconv
+from clconv.graph import resizable
 from clconv.onnx import InferenceSession, control_flow, runner
 from clconv.runtime import binder
 from clconv.runtime.device import restricted
@@ -63,12 +65,28 @@ def test_new_counts_and_lengths_share_a_plan(plans):
     assert len(plans) == planned
 
 
+@pytest.mark.kernels  # on PoCL, a new size also takes over the team's job
 def test_a_new_size_creates_no_kernel_objects_and_old_sizes_stay_right(monkeypatch):
     session = assert_matches(POSITIVES, *({"x": with_positives(n, 2 * n + 1)} for n in range(17, 23)))
     monkeypatch.setattr(binder, "checked_kernel", None)
     for count in [*range(40, 16, -1), 17, 30, 17, 40, 18]:
         x = with_positives(count, 2 * count + 1)
         assert_alike(session.run(None, {"x": x}), [-x[x > 0], np.array(np.nonzero(x > 0))])
+
+
+@thorough
+@pytest.mark.kernels
+@pytest.mark.parametrize("is_building", [False, True])
+def test_a_size_that_needs_other_kernels_in_the_middle_of_a_run(monkeypatch, is_building):
+    """Four elements take narrower vectors. While another thread builds, the run starts again."""
+    session = assert_matches(POSITIVES, *({"x": with_positives(n, 2 * n + 1)} for n in (17, 20)))
+    if is_building:
+        busy = Mock(side_effect=resizable._NeedsKernelsError)
+        monkeypatch.setattr(resizable.ResizableProgram, "_lower_all_at_once", busy)
+    for count in 4, 30_000, 18, 19, 600_000, 21:
+        x = with_positives(count, 2 * count + 40)
+        assert_alike(session.run(None, {"x": x}), [-x[x > 0], np.array(np.nonzero(x > 0))])
+    assert not is_building or busy.called
 
 
 def test_segments_share_the_recipes_of_like_steps(plans):

@@ -34,7 +34,7 @@ class ModelMemory:
     def __init__(self, device: Device) -> None:
         self.device = device
         #: Held while a run is enqueued. The queue runs in order, so the next run may then reuse every buffer.
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.working: list[Held] = []
         #: Incremented when a working buffer is replaced, which tells programs to bind the buffers again.
         self.generation = 0

@@ -41,7 +41,7 @@ _LARGEST_WITH_ROOM = 2**28
 
 
 class _NeedsKernelsError(Exception):
-    """At this size, a form cannot use the kernels that it has."""
+    """A form needs other kernels at this size, so the run must give up its lock and start again."""
 
 
 class _Operand:
@@ -172,9 +172,8 @@ class ResizableProgram:
         for step in self._steps:
             form = step.form
             if not (planned := form.plans.get(key := sized.keys[form])):
-                if not (lowered := form.lowered(key)):
-                    raise _NeedsKernelsError
-                planned = form.planned(key, lowered.recipe)
+                lowered = form.lowered(key) or self._lower_all_at_once(sized)[form]
+                planned = form.plans.get(key) or form.planned(key, lowered.recipe)
             plan, reading = planned
             yield plan, step.calls.get(reading) or self._call(step, reading)
 
@@ -222,6 +221,15 @@ class ResizableProgram:
                 if not (new := {form: key for form, key in sized.keys.items() if form not in found}):
                     return found
                 self._choose_kernels(new)
+
+    def _lower_all_at_once(self, sized: _Sized) -> dict[Form, Lowered]:
+        """`_lower_all` in the middle of a run. It cannot wait for a thread that is building, which may wait for it."""
+        if not self._lock.acquire(blocking=False):
+            raise _NeedsKernelsError
+        try:
+            return self._lower_all(sized)
+        finally:
+            self._lock.release()
 
     def _choose_kernels(self, keys: dict[Form, Key], launch: Callable[[], None] | None = None) -> None:
         """Builds, checks and binds the best kernels that are not known to fail.
@@ -271,7 +279,7 @@ class ResizableProgram:
     def _filled(self, computed: Computed, sizes: Sizes) -> Tensor:
         if (tensor := self._fixed_inputs.get(computed)) is None:
             array: Array = np.asarray(sizes[computed])
-            buffer = memory_of(self.device).table(array.tobytes())
+            buffer = memory_of(self.device).holding(array.tobytes())
             tensor = Tensor(self.device, buffer, Layout.dense(array.shape, array.dtype))
             if not computed.varies:
                 self._fixed_inputs[computed] = tensor

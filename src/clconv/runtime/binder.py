@@ -19,6 +19,7 @@ from .compiler import CompiledProgram, is_exhaustion
 from .device import Device
 from .drivers import cl
 from .enqueue import launch_failure, launcher
+from .team.job import Job
 
 _as_long = struct.Struct("=q").pack
 
@@ -89,6 +90,7 @@ class Binder:
             self._programs: dict[str, CompiledProgram] = spare._programs
             self.kernels: list[Any] = spare.kernels
         else:
+            spare = None
             self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
             self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
         self._fixed: list[Any] = []
@@ -96,8 +98,11 @@ class Binder:
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
         self._buffer_parameters: list[tuple[Any, int, Any]] = []
         self._calls: list[Callable[[], int]] = []
-        programs = [self._programs[launch.source] for launch in self._launches]
-        self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
+        if spare and spare._job and spare._job.resize(self._launches):
+            self._job: Job | None = spare._job
+        else:
+            programs = [self._programs[launch.source] for launch in self._launches]
+            self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
         #: The buffer of each table, by its launch, its parameter and its contents.
         self._tables: dict[tuple[int, int, bytes], Any] = {}
         # A job's tables lie in the host's memory, which the driver does not keep alive.

@@ -123,6 +123,10 @@ class Memory:
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         return cl.Buffer(self._context, flags, hostbuf=np.frombuffer(data or b"\0", np.uint8).copy())
 
+    def holding(self, data: bytes) -> Any:
+        """A `table` that is needed for a few runs only, and so must be cheap to make and to bind."""
+        return self.table(data)
+
     def over(self, array: Array, address: int, nbytes: int) -> Any:
         """A buffer that is part of `array`'s own memory, and keeps it alive."""
         span = _span_type(nbytes).from_address(address)

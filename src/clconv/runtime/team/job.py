@@ -58,6 +58,17 @@ class Job:
         self._run_all: Callable[[], object] | None = None
         self._take_over()
 
+    def resize(self, launches: Sequence[Launch]) -> bool:
+        """Takes the numbers of work-groups of other launches of its kernels. False if they need other code."""
+        if not all(
+            0 < math.prod(x.groups) < _MAX_GROUPS and binary.library(x.kernel, x.groups, x.group_size) == name
+            for x, (binary, name) in zip(launches, self._libraries, strict=True)
+        ):
+            return False
+        for step, launch in zip(self._steps, launches, strict=True):
+            step.groups[: len(launch.groups)], step.work = launch.groups, 0
+        return True
+
     def table(self, data: bytes) -> Any:
         """A buffer of those bytes. It lies over the host's memory, whose address costs no launch."""
         copy = aligned_copy(data)

@@ -25,6 +25,13 @@ class AddressedMemory(Memory):
         span = getattr(buffer, "hostbuf", None)
         return ctypes.addressof(span) if isinstance(span, ctypes.Array) else self._team.address_of(buffer)
 
+    def holding(self, data: bytes) -> Any:
+        """A block of the pool, since finding a new buffer's address takes a launch."""
+        block = self.buffer(len(data))
+        self._queue.finish()
+        ctypes.memmove(self.address_of(block), data, len(data))
+        return block
+
     def _claim(self, block: Any) -> None:
         super()._claim(block)
         handle = block.int_ptr
