@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ...core.comparison import Expected, disagreement
-from ...core.element_types import ELEMENT_TYPES, is_float
+from ...core.element_types import ELEMENT_TYPES, dtype_named, is_float
 from ...core.layout import Array
 from ...core.problem import Problem, refusal_of
 from ...ops.conv.problem import ConvProblem
@@ -46,7 +46,7 @@ def listed(device: Device, may_run_kernels: bool = True) -> list[Case]:
     """
     limits, cases, covered = capabilities_of(device), list[Case](), set[tuple[type, str, str]]()
     problems = [
-        (sample, dtype, sample.problem(device, np.dtype(dtype), _scale(device)))
+        (sample, dtype, sample.problem(device, dtype_named(dtype), _scale(device)))
         for sample in SAMPLES
         for dtype in sample.dtypes
         if dtype != "float64" or limits.has("float64")
@@ -121,7 +121,7 @@ def _work_of(case: Case, device: Device) -> Problem | Job:
         cache.forget_all()  # or the choice would depend on the cases that this process ran before
     everything: tuple[Sample | Job, ...] = *SAMPLES, *JOBS
     found = next(each for each in everything if (each.family, each.title) == (case.family, case.title))
-    return found if isinstance(found, Job) else found.problem(device, np.dtype(case.dtype), _scale(device))
+    return found if isinstance(found, Job) else found.problem(device, dtype_named(case.dtype), _scale(device))
 
 
 def _verdict(fault: str | None) -> Outcome:

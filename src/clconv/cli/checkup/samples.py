@@ -47,6 +47,7 @@ def _layer(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 
 _3X3, _1X1, _STRIDED = _layer(64, 64, 3), _layer(96, 160, 1), _layer(32, 64, 4, stride=2, side=42)
 _STEM, _DEPTHWISE = _layer(3, 32, 7, stride=2, side=93), _layer(96, 96, 3, groups=96, side=45)
 _FEW_CHANNELS = _layer(3, 3, 5, side=125)
+_TINY = _layer(64, 64, 3, side=5)
 _VOLUME = _layer(32, 32, 3, side=13)._replace(depth=7, kernel_d=3, pad_d=1, rank=3)
 
 
@@ -111,6 +112,12 @@ def _with_residual(device: Device, dtype: DType, scale: int) -> ConvProblem:
     return replace(conv, residual=conv.output)
 
 
+def _unscaled(
+    problem: Callable[[Device, DType, int], Problem], device: Device, dtype: DType, _: int
+) -> Problem:
+    return problem(device, dtype, 1)
+
+
 _spare = partial(Sample, runs_default=False)
 _PICTURES = "uint8", "float32"
 
@@ -121,13 +128,15 @@ SAMPLES = (
     Sample(Family.convolution, "7x7 at stride 2", partial(_forward, _STEM)),
     _spare(Family.convolution, "5x5 of three channels", partial(_forward, _FEW_CHANNELS)),
     _spare(Family.convolution, "3x3 as TF32", partial(_forward, _3X3, precision="high"), ("float32",)),
-    Sample(Family.convolution, "1x1", partial(_forward, _1X1), ("float64",), runs_others=False),
+    Sample(Family.convolution, "1x1", partial(_forward, _1X1), ("float64", "bfloat16"), runs_others=False),
+    _spare(Family.convolution, "3x3 on few pixels", partial(_unscaled, partial(_forward, _TINY))),
     Sample(Family.convolution, "3x3x3", partial(_forward, _VOLUME), runs_others=False),
     Sample(Family.depthwise, "3x3", partial(_forward, _DEPTHWISE)),
     Sample(Family.transposed, "4x4 at stride 2", partial(_transposed, _STRIDED)),
     Sample(Family.input_gradient, "3x3", partial(_transposed, _3X3)),
     Sample(Family.input_gradient, "depthwise 3x3", partial(_transposed, _DEPTHWISE)),
     _spare(Family.input_gradient, "5x5 of three channels", partial(_transposed, _FEW_CHANNELS), ("float32",)),
+    _spare(Family.input_gradient, "3x3 on few pixels", partial(_unscaled, partial(_transposed, _TINY))),
     Sample(Family.weight_gradient, "3x3", partial(_weight_gradient, _3X3)),
     Sample(Family.weight_gradient, "depthwise 3x3", partial(_weight_gradient, _DEPTHWISE)),
     Sample(Family.weight_gradient, "3x3x3", partial(_weight_gradient, _VOLUME), runs_others=False),
