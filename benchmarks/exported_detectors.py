@@ -16,6 +16,9 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 CLASSES, CHANNELS = 5, 32
 SMALL = {"num_classes": CLASSES, "min_size": 160, "max_size": 256}
 FEW_BOXES = {"rpn_pre_nms_top_n_test": 200, "rpn_post_nms_top_n_test": 100, "box_detections_per_img": 30}
+#: Where two scores, or an overlap and its threshold, differ only by rounding, either box may be kept. A corner that
+#: lies on a whole number moves its mask by a pixel. So this share of the detections may differ.
+NEAR_TIES = 0.1
 
 
 def _pyramid(layers=(1, 2, 3, 4), extra_blocks=None):
@@ -94,3 +97,19 @@ def exported(name, opset=17):
             output_names=names + ["masks"] * ("mask" in name), dynamic_axes={"image": {1: "height", 2: "width"}},
         )  # fmt: skip
     return file.getvalue()
+
+
+def assert_same_detections(ours, theirs):
+    """Each is a dict of outputs. Detections are paired by their boxes, since near ties may change their order."""
+    count = len(theirs["boxes"])
+    assert count >= 20
+    assert abs(len(ours["boxes"]) - count) <= NEAR_TIES * count
+    assert (np.diff(ours["scores"]) <= 0).all()
+    distances = np.abs(theirs["boxes"][:, None] - ours["boxes"]).max(2)
+    pairs = np.where(theirs["labels"][:, None] == ours["labels"], distances, np.inf).argmin(1)
+    agree = np.ones(count, bool)
+    for name, expected in theirs.items():
+        found = ours[name][pairs]
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        agree &= np.abs(found - expected).reshape(count, -1).max(1) < (0.02 if name == "boxes" else 1e-3)
+    assert agree.mean() >= 1 - NEAR_TIES
