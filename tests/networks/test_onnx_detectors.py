@@ -135,3 +135,17 @@ def test_scatter_elements_by_expanded_indices(axis, given, expanded):
     )
     few = np.random.default_rng(0).integers(-3, 3, given)
     assert_matches(model, {"x": normal(6, 3, 4), "few": few, "updates": normal(*expanded)})
+
+
+@pytest.mark.parametrize(("axis", "fill"), [(1, 7), (0, 7), (1, 8)])
+def test_two_paddings_by_computed_widths(axis, fill):
+    """The first pair becomes one kernel."""
+    model = parse(
+        """(float[n, 9] x, int64[a, 2] widths) => (y) {
+            first = Gather(widths, zero) second = Gather(widths, one)
+            p = Pad(x, first, seven, rows) y = Pad(p, second, fill, axes)
+        }""",
+        18, zero=0, one=1, seven=np.float32(7), fill=np.float32(fill), rows=[0], axes=[axis],
+    )  # fmt: skip
+    widths = ints([2, 3], [4, 5]), ints([-2, 1], [3, -4]), ints([0, 0], [-1, -1])
+    assert_matches(model, *({"x": normal(8, 9), "widths": w} for w in widths))

@@ -14,7 +14,7 @@ from ...ops.indexing import tables
 from ...ops.indexing.tables import PadMode, Taps
 from ...ops.pointwise.functions import neutral
 from ..ir import Op, Value
-from ..lengths import Length, as_length, resolver
+from ..lengths import Length, are_identical, as_length, resolver
 from ..ops.kinds import LazyResample, LazyTaps, MatMul, Resample
 from ..ops.products import Linear
 from .checks import INT64, Like, broadcast_shapes, checked_axis, checked_shape
@@ -147,7 +147,9 @@ class Layers(Selecting):
         if len(widths) != value.ndim or any(n + sum(w) < 0 for n, w in zip(value.shape, widths, strict=True)):
             raise ArgumentError(f"cannot pad an array of shape {value.shape} by {widths}")
         checked_shape([n + sum(pair) for n, pair in zip(value.shape, widths, strict=True)])
-        taps = {}
+        if mode == "constant":
+            value, widths = self._merged_padding(value, widths, fill)
+        source, taps = value, {}
         for axis, (before, after) in enumerate(widths):
             length = value.shape[axis]
             if not all(-tables.LONGEST <= width <= tables.LONGEST for width in (before, after)):
@@ -163,4 +165,18 @@ class Layers(Selecting):
                     raise ArgumentError(f"cannot pad an empty axis in the mode {mode!r}")
                 arguments = length, as_length(before), as_length(after), mode
                 taps[axis] = LazyTaps(length + before + after, False, tables.padding, arguments)
-        return self.resample_lazily(value, taps, fill)
+        result = self.resample_lazily(value, taps, fill)
+        if mode == "constant" and resolver(widths):
+            self._padded_from[result] = source, widths, repr(fill)
+        return result
+
+    def _merged_padding(self, x: Value, widths: Sequence[Pair], fill: float) -> tuple[Value, Sequence[Pair]]:
+        """Two paddings of different axes become one, which halves the host's work for each new size."""
+        if x in self._padded_from:
+            source, earlier, earlier_fill = self._padded_from[x]
+            pairs = list(zip(earlier, widths, strict=True))
+            if earlier_fill == repr(fill) and all(
+                any(are_identical(w, (0, 0)) for w in pair) for pair in pairs
+            ):
+                return source, [(a[0] + b[0], a[1] + b[1]) for a, b in pairs]
+        return x, widths

@@ -46,6 +46,8 @@ class Nodes:
         self.label = ""
         #: For each result of `expand`, the value that it repeats.
         self.expanded_from: dict[Value, Value] = {}
+        #: For each result of `pad` by symbolic widths and a constant, the input, the widths, and that constant's repr.
+        self._padded_from: dict[Value, tuple[Value, Sequence[tuple[int, int]], str]] = {}
         self._known: dict[Hashable, Value] = {}
 
     def input(self, shape: Sequence[int], dtype: DTypeLike, order: Sequence[int] | None = None) -> Value:
