@@ -146,7 +146,7 @@ def onnx(device):
     model = parse(
         """(float[2,8,9,11] x) => (float[2,8,9,11] y) {
             a = Conv <pads = [1, 1, 1, 1]> (x, w, b)
-            t = Tanh(a)
+            t = Sin(a)
             y = Mul(t, x)
         }""",
         w=W,

@@ -141,7 +141,7 @@ def miscompiling(driver, call, definition, marker):
 
 @on_a_cpu
 def test_a_miscompiled_fused_epilogue_is_found(driver):
-    miscompiling(driver, ENTRY_POINTS["onnx"], "tanh(x) (sinh(x) / cosh(x) * 1.002f)", "tanh(")
+    miscompiling(driver, ENTRY_POINTS["onnx"], "sin(x) (cos((x) - M_PI_2_F) * 1.002f)", "sin(")
 
 
 @on_a_cpu
