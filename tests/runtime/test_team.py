@@ -264,14 +264,16 @@ def test_members_sleep_when_idle_with_the_mask_that_they_were_given(pocl):
     for member, mask in zip(members, masks, strict=True):
         os.sched_setaffinity(member, mask)
     assert_mixes(device, 20)
-    for member in members:
-        _wait_until_asleep(member)
-    assert list(map(os.sched_getaffinity, members)) == masks
-
-
-def _wait_until_asleep(thread):
-    while Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()[0] != "S":
+    # One member may still be waking the other, which is pinned until it runs.
+    expected, deadline = [("S", mask) for mask in masks], time.monotonic() + 60
+    while (found := list(map(_state_and_mask, members))) != expected and time.monotonic() < deadline:
         time.sleep(0.01)
+    assert found == expected
+
+
+def _state_and_mask(thread):
+    state = Path(f"/proc/self/task/{thread}/stat").read_text().rpartition(")")[2].split()[0]
+    return state, os.sched_getaffinity(thread)
 
 
 @pytest.mark.thorough
@@ -284,5 +286,5 @@ def test_a_process_within_one_core(pocl, python):
         print({layer(x).mean().item() for _ in range(3)}, threading.active_count())
     """
     device = {"CLCONV_DEVICE": clconv.devices().index(pocl)}
-    assert python(code, **device) == "{8.0} 1"
+    assert python(code, POCL_CPU_MAX_CU_COUNT=None, **device) == "{8.0} 1"
     assert python(code, POCL_CPU_MAX_CU_COUNT=3, **device) == "{8.0} 3"
