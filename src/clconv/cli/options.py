@@ -16,8 +16,8 @@ SetsOption = Annotated[
     typer.Option(
         "--set",
         metavar="NAME",
-        help="A set of layers: resnet50, mobile, classic, go, deepbench, or all of those five; or the 3-D and 1-D sets "
-        "volume, video and audio. May be repeated.",
+        help="A set of layers: resnet50, mobile, classic, go, deepbench, or all of those five; small_batch; or the 3-D "
+        "and 1-D sets volume, video and audio. May be repeated.",
     ),
 ]
 PrecisionOption = Annotated[
