@@ -16,15 +16,11 @@ from convolutions import error
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def loaded(lacking):
-    def load(kind):
-        try:
-            return kind()
-        except voices.MissingModelError as missing:
-            lacking(str(missing))
-
-    return load
+def loaded(kind):
+    try:
+        return kind()
+    except voices.MissingModelError as missing:
+        pytest.skip(str(missing))
 
 
 def speak(*arguments):
@@ -34,7 +30,7 @@ def speak(*arguments):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "count", "most_words"), [(voices.Piper, 8, 20), (voices.Kokoro, 4, 5)])
-def test_sentences_of_new_lengths_match_and_are_not_planned(loaded, monkeypatch, kind, count, most_words):
+def test_sentences_of_new_lengths_match_and_are_not_planned(monkeypatch, kind, count, most_words):
     voice = loaded(kind)
     session = InferenceSession(voice.model)
     for index, sentence in enumerate(voices.sentences(count, most_words)):
@@ -45,7 +41,7 @@ def test_sentences_of_new_lengths_match_and_are_not_planned(loaded, monkeypatch,
 
 
 @pytest.mark.slow
-def test_the_example_says_what_onnxruntime_says(loaded, tmp_path):
+def test_the_example_says_what_onnxruntime_says(tmp_path):
     piper = pytest.importorskip("piper", reason="needs the speak extra")
     path, text = loaded(voices.Piper).path, "The fog lifted. By noon they could see the island. Good."
     finished = speak(text, "--steady", "--voice", path, "-o", tmp_path / "said.wav")
