@@ -35,6 +35,7 @@ DISPUTED = {"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mod
 ONNX_VERSION = tuple(map(int, onnx.__version__.split(".")[:2]))
 if ONNX_VERSION < (1, 24):  # which corrected these
     DISPUTED |= {f"test_resize_downsample_scales_{mode}_align_corners" for mode in ("linear", "cubic")}
+    DISPUTED.add("test_maxunpool_export_with_output_shape")
 
 #: How many cases of each operator pass with this version of onnx, so that none turns into a refusal unnoticed.
 COUNTED_VERSION = (1, 24)
