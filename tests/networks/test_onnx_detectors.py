@@ -1,5 +1,7 @@
 """Whole detectors, and the patterns that exporters write for them, against onnxruntime."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -52,11 +54,18 @@ def test_a_detector_at_several_sizes_and_with_no_box_left(segments, device):
         assert_alike(found, theirs.run(None, {"image": image}))
         return len(found[0])
 
-    assert min(count_in(normal(1, 3, *size)) for size in ((32, 48), (44, 36))) > 20
-    planned, builds = set(segments), compiler_of(device).builds
-    counts = {count_in(normal(1, 3, 44, 36, seed=seed)) for seed in range(1, 6)}
-    assert len(counts) > 2
-    assert compiler_of(device).builds == builds
+    def width_for(count):
+        """A GPU's vectors divide the length, so a count may need kernels of another width."""
+        return math.gcd(count, 8) if device.kind == "gpu" else None
+
+    first = [count_in(normal(1, 3, *size)) for size in ((32, 48), (44, 36))]
+    assert min(first) > 20
+    planned, counts = set(segments), []
+    for seed in range(1, 6):
+        builds, widths = compiler_of(device).builds, set(map(width_for, first + counts))
+        counts.append(count_in(normal(1, 3, 44, 36, seed=seed)))
+        assert compiler_of(device).builds == builds or width_for(counts[-1]) not in widths
+    assert len(set(counts)) > 2
     assert min(count_in(normal(1, 3, *size)) for size in ((40, 40), (34, 50))) > 20
     assert set(segments) == planned
     assert count_in(np.zeros((1, 3, 44, 36), np.float32)) == 0

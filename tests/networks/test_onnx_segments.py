@@ -66,10 +66,12 @@ def test_new_counts_and_lengths_share_a_plan(plans):
 
 
 @pytest.mark.kernels  # on PoCL, a new size also takes over the team's job
-def test_a_new_size_creates_no_kernel_objects_and_old_sizes_stay_right(monkeypatch):
-    session = assert_matches(POSITIVES, *({"x": with_positives(n, 2 * n + 1)} for n in range(17, 23)))
+def test_a_new_size_creates_no_kernel_objects_and_old_sizes_stay_right(monkeypatch, device):
+    """A GPU's vectors divide the length, so there the counts are all odd. Each mask takes several chunks."""
+    counts = range(33, 81, 2) if device.kind == "gpu" else range(17, 41)
+    session = assert_matches(POSITIVES, *({"x": with_positives(n, 2 * n + 1)} for n in counts[:6]))
     monkeypatch.setattr(binder, "checked_kernel", None)
-    for count in [*range(40, 16, -1), 17, 30, 17, 40, 18]:
+    for count in [*reversed(counts), *(counts[index] for index in (0, 13, 0, -1, 1))]:
         x = with_positives(count, 2 * count + 1)
         assert_alike(session.run(None, {"x": x}), [-x[x > 0], np.array(np.nonzero(x > 0))])
 
@@ -139,6 +141,15 @@ def test_a_loop_plans_its_body_once_and_may_not_run_at_all(plans):
     assert len(plans) <= planned + 1  # for the number of trips
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores SIGINT, and with it `interrupt_main`."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_stops_a_loop_that_never_ends():
     session = InferenceSession(serialized(parse(COUNTING)))
     session.run(["y"], {"trips": np.array(2), "x": normal(16)})
