@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import clconv
 from clconv.ops.conv.forward.changing import Repacking
@@ -115,3 +116,17 @@ def test_strict_float32_is_not_tf32(hopper):
         for p in ("highest", "high")
     )
     assert strict < 3e-6 < 1e-4 < high < 1e-3
+
+
+@pytest.mark.parametrize("taps", [4, 1], ids=["4x4", "empty phases"])
+def test_each_phase_has_the_epilogue(hopper, taps):
+    rng, options = np.random.default_rng(0), {"stride": 2, "padding": taps // 4, "output_padding": taps % 2}
+    x, weight, bias, residual = (
+        rng.integers(-2, 3, shape).astype(np.float16)
+        for shape in ((3, 24, 17, 20), (24, 40, taps, taps), 40, (3, 40, 34, 40))
+    )
+    plain = torch.conv_transpose2d(*(torch.tensor(a).double() for a in (x, weight, bias)), **options).numpy()
+    found = clconv.conv_transpose2d(
+        x, weight, bias, **options, residual=residual, activation="relu", algorithm="polyphase", device=hopper
+    )
+    np.testing.assert_array_equal(found, np.maximum(plain + residual, 0))

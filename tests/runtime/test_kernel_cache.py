@@ -97,7 +97,7 @@ def test_a_fragile_driver_frees_no_program_during_a_build(device, monkeypatch):
         events.append("began")
         in_use.clear()  # as another thread might
         events.append("ended")
-        return compiler_module.CompiledProgram(Handle(), b"")
+        return compiler_module.CompiledProgram(Handle(), b"", b"")
 
     monkeypatch.setattr(compiler, "_load", load)
     in_use = []

@@ -1,7 +1,6 @@
 """Brings a program's inputs to the device, in the layouts that it was compiled for."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from ..runtime.device import Device
 from ..runtime.tensor import Tensor, copy_into, empty
 from ..runtime.transfer_scope import TransferScope
 from .ir import order_of
-
-_order = lru_cache(maxsize=1024)(order_of)
 
 
 def conformed(
@@ -30,7 +27,7 @@ def conformed(
 
 
 def _conformed(x: Tensor | Array, layout: Layout, device: Device, scope: TransferScope) -> Tensor:
-    order = _order(layout)
+    order = order_of(layout)
     if x.shape != layout.shape:
         raise ArgumentError(f"the graph was built for an input of shape {layout.shape}, not {x.shape}")
     if not isinstance(x, Tensor):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -183,6 +184,7 @@ def stored_size(layout: Layout) -> int:
     return math.prod(length for length, stride in zip(layout.shape, layout.strides, strict=True) if stride)
 
 
+@lru_cache(maxsize=1024)
 def order_of(layout: Layout) -> Shape:
     """Its axes, outermost first. Where lengths of 1 leave a choice, images and volumes have their channels last."""
     rank = len(layout.shape)

@@ -1,7 +1,6 @@
 """The values that the host carries from one segment of a model to the next."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -12,8 +11,6 @@ from ..graph.builder.varying import MOST_LENGTHS
 from ..graph.ir import order_of
 from ..runtime.device import Device
 from ..runtime.tensor import Tensor, copy_into, download, empty, host_empty, upload
-
-_order = lru_cache(maxsize=1024)(order_of)
 
 
 class Item:
@@ -41,7 +38,7 @@ class Item:
 
     @classmethod
     def on_device(cls, tensor: Tensor, dtype: DType, varies: Sequence[bool] = ()) -> Self:
-        return cls(tensor, dtype, _order(tensor._layout), varies=varies)
+        return cls(tensor, dtype, order_of(tensor._layout), varies=varies)
 
     @classmethod
     def read_back(cls, array: Array) -> Self:
