@@ -88,6 +88,7 @@ def test_every_family_is_right(check, device):
     assert {"clconv", "python", "system", "pyopencl"} <= report["versions"].keys()
 
 
+@pytest.mark.thorough
 def test_a_driver_that_crashes_and_is_wrong(check, cpu, tmp_path, monkeypatch):
     """Nothing else checks the kernels here, and the user's cache says that none of them can even be built."""
     monkeypatch.setenv("CLCONV_CHECK", "0")

@@ -16,6 +16,7 @@ def means_by_mode(shares):
     return {mode: geometric_mean(values) for mode, values in found.items()}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit", "weight_gradient"])
 def test_the_shipped_prices_pick_nearly_the_fastest(kind):
     sweeps = read_sweeps(kind)

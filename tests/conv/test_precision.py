@@ -108,7 +108,12 @@ def test_phases_with_fewer_taps_than_the_merged_window_keep_their_zeros(cpu):
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=thorough)])
 @pytest.mark.parametrize("data", ["whole", "non-finite"])
 @pytest.mark.parametrize(
-    ("outputs", "inputs", "taps", "stride"), [(40, 32, 3, 1), pytest.param(32, 3, 7, 2, marks=thorough)]
+    ("outputs", "inputs", "taps", "stride"),
+    [
+        (40, 32, 3, 1),
+        pytest.param(32, 3, 3, 2, marks=thorough),
+        pytest.param(32, 3, 7, 2, marks=pytest.mark.slow),
+    ],
 )
 def test_exact_gives_the_plain_sums(each_kind, dtype, data, outputs, inputs, taps, stride):
     rng, options = np.random.default_rng(0), {"precision": "exact", "device": each_kind}
