@@ -173,3 +173,10 @@ def test_one_long_signal_gives_every_core_its_share(case, cores):
         tasks = next(int(argument) for argument in launch.arguments if isinstance(argument, np.uint32))
         assert launch.groups == (cores,), problem
         assert tasks / (-(-tasks // cores) * cores) > 0.7, problem
+
+
+@thorough
+def test_a_batch_of_any_number_of_tiles_keeps_to_its_slab(cpu):
+    """The GEMM's passes cover most numbers of tiles exactly, and round up the others."""
+    for tiles in range(1, 14):
+        check(signal((16, 64), 4 * tiles, 3), ToomCook(), cpu, Tiles(1, 4, 60))

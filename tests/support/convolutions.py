@@ -1,7 +1,9 @@
 """Random convolutions, and a check of any choice against PyTorch in float64."""
 
 import os
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
@@ -9,14 +11,14 @@ from scipy.ndimage import maximum_filter
 
 import clconv
 from clconv.core import activation as records
-from clconv.core.layout import Layout, channels_last
+from clconv.core.layout import Layout, channels_last, round_up
 from clconv.core.precision import precision_named
 from clconv.core.ranks import canonical_strides
 from clconv.core.window import windows_of
 from clconv.nn.arguments import activation_for
 from clconv.ops.conv.problem import ConvProblem, output_shape
 from clconv.planning.choice import Choice
-from clconv.runtime.device import capabilities_of
+from clconv.runtime.device import capabilities_of, memory_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import view
 from hard_data import KINDS, draw
@@ -258,7 +260,7 @@ def assert_sums(result, expected, magnitudes, case, kind, label, sum_bound=None)
     if kind == "normal" and expected.any():
         assert error(result, expected) <= NORM_BOUNDS[products], label
     is_finite = np.isfinite(expected)
-    np.testing.assert_array_equal(result[~is_finite], expected[~is_finite], label)
+    np.testing.assert_array_equal(result[~is_finite].astype(np.float64), expected[~is_finite], label)
     if case.precision == "exact" and kind in ("whole", "non-finite"):
         magnitudes = 0
     share, least = RESULT_BOUNDS[result.dtype.name]
@@ -275,9 +277,29 @@ def assert_sums(result, expected, magnitudes, case, kind, label, sum_bound=None)
         )
 
 
+@contextmanager
+def guarded_buffers(device, label):
+    """Each buffer that is allocated meanwhile starts as NaNs, and has more of them behind it, which must stay."""
+    memory, guards, guard_bytes = memory_of(device), [], 8192
+    allocate = memory.buffer
+
+    def guarded(nbytes):
+        end = round_up(nbytes, 4)
+        guards.append((block := allocate(end + guard_bytes), end))
+        memory.fill(block, end + guard_bytes, 0xFF)
+        return block
+
+    with mock.patch.object(memory, "buffer", guarded):
+        yield
+    for block, end in guards:
+        device._backend.transfers.download(guard := np.zeros(guard_bytes, np.uint8), block, end)
+        assert (guard == 0xFF).all(), f"{label} wrote beyond its scratch memory or its packed weights"
+
+
 def run_within_canaries(plan, operands, around, inner, label, *, twice):
     """The result, which `inner` cuts out of `around`. A second run must give the same bits."""
-    plan.run(operands)
+    with guarded_buffers(around.device, label):
+        plan.run(operands)
     whole = around.numpy()
     result = inner(whole).copy()
     inner(whole)[...] = CANARY

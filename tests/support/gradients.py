@@ -138,6 +138,7 @@ def check_gradient(of, case, algorithm, device, pick):
             magnitudes = reference(nearby, np.abs(other)).max(tuple(range(2, data.ndim)), keepdims=True)
         elif not is_weight and case.precision != "exact":  # any phase may go to a tiled algorithm
             nearby = largest_nearby(data, [TILE * dilation for dilation in case.dilation])
-            magnitudes = (magnitudes > 0) * reference(nearby, largest_nearby(other, case.taps))
+            is_occupied = reference(np.abs(data), np.ones(other.shape)) > 0  # else the sum is exactly zero
+            magnitudes = is_occupied * reference(nearby, largest_nearby(other, case.taps))
         assert_sums(result, expected, magnitudes, case, kind, label)
     return plan

@@ -119,6 +119,9 @@ class Schedule:
         self.batches = ceil_div(
             self.count, max(_ROWS, min(tiles.batch, _MAX_SPECTRA_BYTES // self.tile_bytes))
         )
+        batch = ceil_div(self.count, self.batches)
+        #: The rows that the GEMMs of a batch compute. Their passes take no fewer than _ROWS - 2, so 7 tiles make 8.
+        self.rows = max(batch, ceil_div(batch, _ROWS) * (_ROWS - 2))
         self.tasks = problem.groups * self.batches * ceil_div(self.blocks, self.chunk)
         self.weight_bytes = problem.groups * self.blocks * self.block * self.tile_bytes
 
@@ -129,7 +132,7 @@ class Schedule:
     def recipe(self) -> Recipe:
         problem, tiling = self.problem, self.tiling
         # Pitches of an odd number of lines spread their rows over all the sets of a cache.
-        line, rows = 64 // self.itemsize, max(ceil_div(self.count, self.batches), _ROWS)
+        line, rows = 64 // self.itemsize, max(self.rows, _ROWS)
         is_round = self.terms * self.itemsize % 1024 == 0
         excess = max(self.lanes - problem.in_channels, 0)  # of the last segment's vector
         spectrum_pitch = round_up(self.terms + excess, self.lanes) + line * is_round
