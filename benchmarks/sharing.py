@@ -13,9 +13,9 @@ import time
 import numpy as np
 
 import clconv
-from networks import BOUNDS, CPU_MODELS, ROUNDS, checked_error, model_and_input
+from networks import BOUNDS, CPU_MODELS, checked_error, model_and_input
 
-SECONDS = 0.25
+SECONDS, ROUNDS = 0.4, 9
 CASES = "alone", "two at once", "beside a busy core"
 
 

@@ -117,7 +117,8 @@ APART void wake_members(SharedTeam team) {
     for (uint rank = 1; rank < team->span; rank++) {
         SharedMember member = team->members + rank;
         if (member->state != WANTED || !__sync_bool_compare_and_swap(&member->state, WANTED, WAKING)) continue;
-        if (team->pins) pin(team, rank);
+        // On two cores that others use too, a fixed home may be the busier one, so the scheduler chooses better.
+        if (team->pins && (team->size > 2 || ticks() > member->crowded_until)) pin(team, rank);
         member->state = AWAKE;
         system_call(FUTEX, (ulong)&member->state, FUTEX_WAKE_PRIVATE, 1);
     }
