@@ -24,7 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-device", metavar="NAME", help="fail unless the default device's name holds this"
     )
-    parser.addoption("--shard", metavar="K/N", help="run only every N-th test, starting from the K-th")
+    parser.addoption("--shard", metavar="K/N", help="run only the K-th of N equal shares of the tests")
 
 
 def pytest_report_header():
@@ -42,7 +42,8 @@ def pytest_sessionstart(session):
 def pytest_collection_modifyitems(config, items):
     if shard := config.getoption("--shard"):
         first, step = map(int, shard.split("/"))
-        items[:] = items[first::step]
+        # Each round starts one shard on, or one shard would get all the "gpu" halves of pairs, which are the slower.
+        items[:] = [item for i, item in enumerate(items) if (i + i // step) % step == first]
 
 
 @pytest.fixture(scope="session")
