@@ -6,28 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...core.comparison import Expected
-from ...core.layout import Array, Layout, Shape
+from ...core.layout import Array, Layout
 from ...core.recipe import Recipe
 from ...ops.nms.recipe import listing_recipe, suppression_recipe
 from ...ops.nms.reference import kept_boxes
-from ..ir import Op, Target
+from ..ir import Target
+from .dense import DenseOp
 
 #: The images, the classes, the boxes and the most that are kept, in a check.
 _IMAGES, _CLASSES, _BOXES, _CAPACITY = 2, 3, 601, 150
 
 
-class _Dense(Op):
-    has_reference = True
-
-    def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return tuple(range(len(shape)))
-
-    def accepts(self, name: str, layout: Layout) -> bool:
-        return layout.is_dense()
-
-
 @dataclass(frozen=True)
-class Suppress(_Dense):
+class Suppress(DenseOp):
     """Finds the boxes to keep for each image and class. Its operands are those of `suppression_recipe`."""
 
     has_threshold: bool
@@ -82,7 +73,7 @@ class Suppress(_Dense):
 
 
 @dataclass(frozen=True)
-class ListBoxes(_Dense):
+class ListBoxes(DenseOp):
     """Lists what `Suppress` has kept. Its operands are those of `listing_recipe`."""
 
     @property

@@ -7,11 +7,12 @@ import numpy as np
 
 from ...core.comparison import Expected
 from ...core.element_types import ELEMENT_TYPES
-from ...core.layout import Array, Layout, Shape
+from ...core.layout import Array, Layout
 from ...core.recipe import Recipe
 from ...ops.recurrent.cell import Cell, reference
 from ...ops.recurrent.sequence import ROWS, recurrent_recipe
-from ..ir import Op, Target
+from ..ir import Target
+from .dense import DenseOp
 
 #: The size of a check. The batch and the units each end in a partial tile.
 _STEPS, _BATCH, _HIDDEN = 3, 11, 37
@@ -20,24 +21,16 @@ _QUANTISED_ALLOWANCE = 0.01
 
 
 @dataclass(frozen=True)
-class Recurrence(Op):
+class Recurrence(DenseOp):
     """`ops/recurrent/cell.py` lists its operands. "gates" comes first, so the others take its type."""
 
     cell: Cell
     #: The sequences that a work-group takes at once, where a check must have the kernel of a larger layer.
     rows: int | None = None
 
-    has_reference = True
-
     @property
     def name(self) -> str:
         return self.cell.kind
-
-    def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return tuple(range(len(shape)))
-
-    def accepts(self, name: str, layout: Layout) -> bool:
-        return layout.is_dense()
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         return recurrent_recipe(self.cell, layouts, target.device, self.rows)

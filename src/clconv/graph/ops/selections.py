@@ -13,20 +13,13 @@ from ...core.recipe import Recipe
 from ...ops.indexing.prefix_sums import partition_recipe, prefix_sum_recipe
 from ...ops.indexing.scatter import Reduction, scatter_recipe
 from ...ops.indexing.top_k import top_k_recipe
-from ..ir import Op, Target
+from ..ir import Target
+from .dense import DenseOp
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
-class _Dense(Op):
-    has_reference = True
-
-    def order(self, name: str, shape: Shape, layouts: Mapping[str, Layout]) -> Shape:
-        return tuple(range(len(shape)))
-
-    def accepts(self, name: str, layout: Layout) -> bool:
-        return layout.is_dense()
-
+class _Selection(DenseOp):
     def _trial(self, layouts: Mapping[str, Layout], **shapes: Shape) -> tuple[Self, dict[str, Layout]]:
         return self, {
             name: Layout.dense(shapes[name], x.dtype)._replace(alignment=x.alignment)
@@ -35,7 +28,7 @@ class _Dense(Op):
 
 
 @dataclass(frozen=True)
-class Scatter(_Dense):
+class Scatter(_Selection):
     """Copies the matrix "input", and applies each row of "updates" to the row that "rows" gives it."""
 
     reduction: Reduction
@@ -74,7 +67,7 @@ class Scatter(_Dense):
 
 
 @dataclass(frozen=True)
-class Partition(_Dense):
+class Partition(_Selection):
     """Gives the "count" of a mask's true elements, and their positions in order. The others' follow, backwards."""
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
@@ -93,7 +86,7 @@ class Partition(_Dense):
 
 
 @dataclass(frozen=True)
-class SortRows(_Dense):
+class SortRows(_Selection):
     """Gives the indices that put a matrix's rows in lexicographic order."""
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
@@ -112,7 +105,7 @@ class SortRows(_Dense):
 
 
 @dataclass(frozen=True)
-class PrefixSum(_Dense):
+class PrefixSum(_Selection):
     """The running sums along the middle of three axes."""
 
     keeps_float32 = True
