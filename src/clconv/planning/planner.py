@@ -158,11 +158,17 @@ def _tuned(entry: Entry, candidates: list[Choice], device: Device) -> tuple[Choi
     winner = next((choice for choice in candidates if Setting.of(choice) == entry.winner), None)
     if winner is None:
         return None
-    seconds, default = entry.measured[entry.winner].seconds or 0.0, entry.measured[Setting.of(rival)]
-    beside = f"took {default.seconds * 1e6:.1f} µs" if default.seconds else default.failure
-    beside = (
-        "is the same" if winner is candidates[0] else beside if rival is candidates[0] else "was not tried"
+    seconds, default = (
+        entry.measured[entry.winner].seconds or 0.0,
+        entry.measured.get(Setting.of(candidates[0])),
     )
+    beside: str | None
+    if winner is candidates[0]:
+        beside = "is the same"
+    elif default is None:
+        beside = "was not tried"
+    else:
+        beside = f"took {default.seconds * 1e6:.1f} µs" if default.seconds else default.failure
     count = len(entry.measured)
     return winner, f"tuned: {seconds * 1e6:.1f} µs, out of {count} tried; the cost model's pick {beside}"
 
