@@ -4,7 +4,7 @@
 // Expects the definitions of `vector_source`, ROWS, WIDTH, IS_CPU, KERNEL, vector_t with its GET and PUT, and
 // RIGHT_LANES and OUTPUT_LANES, the elements that one access to b and to y may move.
 
-#include "stack.cl"
+#include "params.cl"
 
 #define EACH_ROW _Pragma("unroll") for (int r = 0; r < ROWS; r++)
 #define BLOCK 256  // long sums go in blocks, which keeps their rounding error small

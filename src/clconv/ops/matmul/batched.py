@@ -12,7 +12,7 @@ from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe
 from ..common.vectors import lanes, vector_source
 from ..pointwise.nest import CPU_KERNEL
-from . import stack
+from . import params
 from .problem import MatmulProblem
 
 _ROWS = 1, 2, 4, 8
@@ -59,7 +59,7 @@ class Batched(Algorithm[MatmulProblem, Block]):
         )  # fmt: skip
         text = vector_source(output.dtype, device) + constants + source.include(__file__, "batched.cl")
         tasks = math.prod(leading) * ceil_div(rows, height) * (1 if is_cpu else ceil_div(columns, width))
-        arguments = stack.arguments(problem, tasks)
+        arguments = params.arguments(problem, tasks)
         return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
 
 

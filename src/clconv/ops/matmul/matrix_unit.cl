@@ -4,7 +4,7 @@
 // chunks are whole, contiguous and aligned; OUTPUT_LANES, the elements that one access to y may move; and
 // HAS_WHOLE_RUNS, whether N is a multiple of eight.
 
-#include "stack.cl"
+#include "params.cl"
 
 // One operand, from the tile's first row on. B's rows are the columns of b.
 typedef struct { const global data_t *first; long row_step, k_step; uint rows; } Panel;

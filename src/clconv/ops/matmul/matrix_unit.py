@@ -13,7 +13,7 @@ from ..common.matrix import main_loop
 from ..common.matrix.main_loop import CHUNK, Shape
 from ..common.vectors import lanes, vector_source
 from ..conv.forward.gpu.costs import ForwardGpuAlgorithm
-from . import stack
+from . import params
 from .problem import MatmulProblem
 
 #: A chunk that is gathered takes eight loads with their addresses, so only small tiles have the registers.
@@ -77,7 +77,7 @@ class MatrixUnitMatmul(GpuAlgorithm[MatmulProblem, Shape]):
         text += source.include(__file__, "matrix_unit.cl")
         tiles = _tiles(problem, shape)
         return Recipe(
-            (Launch(text, "multiply_tiles", stack.arguments(problem, tiles), (tiles,), (shape.threads,)),)
+            (Launch(text, "multiply_tiles", params.arguments(problem, tiles), (tiles,), (shape.threads,)),)
         )
 
 

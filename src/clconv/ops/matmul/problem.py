@@ -11,6 +11,7 @@ from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import Array, DType, Layout
 from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, Problem
 from ...core.resizing import resized, trial_shapes
+from ..common.stack import storage_order
 
 _TRIAL_MULTIPLY_ADDS = 2**24
 
@@ -47,7 +48,7 @@ class MatmulProblem(Problem):
 
     def tuning_key(self) -> str:
         *stack, m, n = self.output.shape
-        left, right, output = map(_storage_order, (self.left, self.right, self.output))
+        left, right, output = map(storage_order, (self.left, self.right, self.output))
         sizes = f"batch={math.prod(stack)} m={m} n={n} k={self.left.shape[-1]}"
         return f"matmul {self.dtype} {sizes} {left},{right}>{output}{' exact' * self.is_exact}"
 
@@ -70,10 +71,3 @@ class MatmulProblem(Problem):
             shapes = (*stack, m, k), (*stack, k, n), (*stack, m, n)
             left, right, output = map(resized, (self.left, self.right, self.output), shapes)
             yield MatmulProblem(left, right, output, self.is_exact)
-
-
-def _storage_order(matrices: Layout) -> str:
-    """Row-major, column-major, or neither."""
-    if matrices.is_contiguous_along(-1):
-        return "row"
-    return "column" if matrices.is_contiguous_along(-2) else "strided"

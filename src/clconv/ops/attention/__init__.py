@@ -1,0 +1,1 @@
+"""Fused attention: softmax(scale · query keyᵀ + bias) value, without storing the scores."""

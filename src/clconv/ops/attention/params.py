@@ -1,0 +1,37 @@
+"""The source and the arguments of `params.cl`, with which every attention kernel starts."""
+
+import numpy as np
+
+from ...core import source
+from ...core.capabilities import Capabilities
+from ...core.element_types import FLOAT32, FLOAT64
+from ...core.recipe import Arguments, Operand, ints, longs
+from ..common.stack import stack_arguments
+from ..common.vectors import vector_source
+from .problem import AttentionProblem
+
+
+def prelude(problem: AttentionProblem, device: Capabilities) -> str:
+    """The head's sizes and the options are compiled in. The lengths, the strides and the scale are arguments."""
+    constants = source.defines(
+        HEAD_SIZE=problem.head_size,
+        VALUE_SIZE=problem.value_size,
+        HAS_BIAS=problem.bias is not None,
+        HAS_FLOAT_BIAS=problem.bias is not None and problem.bias.dtype == FLOAT32,
+        HAS_MASK=problem.mask is not None,
+        IS_CAUSAL=problem.is_causal,
+    )
+    return vector_source(problem.dtype, device) + constants + source.include(__file__, "params.cl")
+
+
+def arguments(problem: AttentionProblem) -> Arguments:
+    """The values for ATTENTION_PARAMETERS."""
+    operands, real = problem.operands(), np.float64 if problem.dtype == FLOAT64 else np.float32
+    matrices = [x for name, layout in operands.items() for x in (Operand(name), *longs(*layout.strides[-2:]))]
+    return (
+        *matrices,
+        *ints(problem.queries, problem.keys, problem.zeroes_hidden_rows),
+        real(problem.scale),
+        real(problem.fill),
+        *stack_arguments(list(operands.values())),
+    )
