@@ -7,17 +7,20 @@ from clconv.core.element_types import dtype_named
 from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
+from clconv.ops.attention.problem import AttentionProblem
 from clconv.ops.matmul.problem import MatmulProblem
 from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
 from modes import MODES, conv_problem
 from training_layers import problem_for
 
-PASSES = "forward", "input", "weight", "matmul", "blur", "self-test"
+PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "self-test"
 DTYPES = "float16", "bfloat16", "float32", "tf32"
 
 #: (stack, rows, K, columns): attention's two products, and one large one.
 _PRODUCTS = (96, 197, 64, 197), (96, 197, 197, 64), (1, 1024, 1024, 1024)
+#: (heads, tokens, head size, whether it has a bias): ViT's, Swin's windows, a diffusion U-Net's, and wide heads.
+_ATTENTIONS = (96, 197, 64, False), (768, 49, 32, True), (16, 4096, 40, False), (16, 1024, 128, False)
 #: The formats of `benchmarks/filters.py`, at its size and at a common one, and its filters.
 _IMAGES = [
     f"{size}{form}" for size in ("4320x7680", "1080x1920") for form in ("x4:uint8", "x3:uint8", ":float32")
@@ -63,5 +66,9 @@ def problems(device, layers, passes, dtypes):
         shapes = (stack, rows, k), (stack, k, columns), (stack, rows, columns)
         layouts = (Layout.dense(shape, dtype_named(dtype)) for shape in shapes)
         yield f"matmul {stack}x{rows}x{k}x{columns} {dtype}", MatmulProblem(*layouts)
+    for (heads, tokens, size, has_bias), dtype in product(_ATTENTIONS * ("attention" in passes), stored):
+        rows, scores = (Layout.dense((heads, tokens, n), dtype_named(dtype)) for n in (size, tokens))
+        problem = AttentionProblem(rows, rows, rows, rows, size**-0.5, scores if has_bias else None)
+        yield f"attention {heads}x{tokens}x{size} {dtype}", problem
     for case in _BLURS if "blur" in passes else ():
         yield case, problem_of(case)

@@ -4,5 +4,6 @@ from typing import Any
 
 from ...core.problem import Algorithm
 from .problem import AttentionProblem
+from .tiled import Tiled
 
-ALGORITHMS: tuple[Algorithm[AttentionProblem, Any], ...] = ()
+ALGORITHMS: tuple[Algorithm[AttentionProblem, Any], ...] = (Tiled(),)

@@ -20,3 +20,8 @@ def storage_order(matrices: Layout) -> str:
     if matrices.is_contiguous_along(-1):
         return "row"
     return "column" if matrices.is_contiguous_along(-2) else "strided"
+
+
+def densest_axis(matrices: Layout, preferred: int) -> int:
+    """-1 or -2: the axis along which a matrix's elements lie closest in memory, and so should be fetched."""
+    return min(preferred, -3 - preferred, key=lambda a: (matrices.shape[a] == 1, abs(matrices.strides[a])))
