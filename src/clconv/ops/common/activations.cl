@@ -10,8 +10,8 @@
 // Expects ON_CPU, and IN_PTX, which needs Ampere.
 
 #pragma once
+#include "exp2.cl"
 
-#define LOG2_E 1.44269504f
 #define LN2_HIGH 0.693147182f
 #define LN2_LOW -1.9046543e-9f
 
@@ -58,8 +58,7 @@ DEFINE_PRIMITIVES(float16, float8)
         if (!ON_CPU) return INEXACT(T, WORDS, exp2(x), 2);                                                           \
         x = at_least_##T(at_most_##T(x, 128), -127);                                                                 \
         const T shifted = x + (0x1.8p23f + 127), f = x - (shifted - (0x1.8p23f + 127));                              \
-        const T p = 1 + f * (0.693146946f + f * (0.240222582f + f * (0.0555083309f + f * (0.009671207f + f * 0.00132322858f)))); \
-        return p * as_##T(as_##WORDS(shifted) << 23);                                                                \
+        return EXP2_NEAR_ZERO(f) * as_##T(as_##WORDS(shifted) << 23);                                                \
     }
 DEFINE_PRIMITIVES(float, uint)
 DEFINE_PRIMITIVES(float2, uint2)

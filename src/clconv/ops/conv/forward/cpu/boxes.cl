@@ -1,7 +1,8 @@
 // Boxes: the blocks of output pixels into which the CPU's kernels cut a layer. In an image, a box has one plane.
 
 #pragma once
-#include "workers.cl"
+#include "../../epilogue.cl"
+#include "../../../common/cpu/workers.cl"
 
 // A box's first pixel, and its size.
 typedef struct { int n, d, h, w, images, planes, rows, columns; } Box;

@@ -9,12 +9,13 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate
 from .....core.recipe import Recipe, ints, longs
+from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...problem import ConvProblem
 from .boxes import Box, even_part, whole_output
 from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import StagedWindow, count_copies, plain_axis, three_windows, window_of
-from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, worker_recipe
 
 _MAX_SPAN, _LONGEST_STRIP = 8, 16
 _SLICE_CHANNELS = 32

@@ -10,13 +10,14 @@ from .....core.capabilities import Capabilities
 from .....core.layout import Layout, ceil_div, round_up
 from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, ints, longs
+from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...params import pixel_stride
 from ...problem import MAX_AXIS, ConvProblem
 from .boxes import Box, boxes_of, even_part, whole_output
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies, window_of
-from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, refusal_of, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, worker_recipe
 
 _MAX_BOX_PIXELS = 512
 _TASKS_PER_CORE = 8

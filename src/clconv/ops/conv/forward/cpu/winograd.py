@@ -13,13 +13,14 @@ from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
+from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...problem import ConvProblem
 from .boxes import even_part
 from .costs import CACHE_SHARE, OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies
 from .tiles import MAX_SEGMENT_LINES, MAX_SEGMENT_TAPS, Tiling, filter_refusal, tiling_of, tilings
-from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, refusal_of, worker_recipe
+from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, worker_recipe
 
 #: The tiles in one pass of the matrix product, the terms in one plain sum, and the channels in one task.
 _ROWS, _SUM_BLOCK, _CHUNK_CHANNELS = 6, 128, 32

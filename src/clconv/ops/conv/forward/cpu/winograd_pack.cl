@@ -7,7 +7,7 @@
 
 #include "../../../common/unroll.cl"
 #include "../../packing.cl"
-#include "hints.cl"
+#include "../../../common/cpu/hints.cl"
 
 #define EACH_VECTOR UNROLL for (int v = 0; v < MAX_VECTORS; v++)
 

@@ -1,27 +1,17 @@
-"""What every CPU convolution shares: the source and the arguments of `workers.cl`."""
+"""What every CPU convolution shares: its vectors, its stores, and its launch on `workers.cl`."""
 
 import re
-
-import numpy as np
 
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import accumulator_type
-from .....core.layout import round_up
-from .....core.recipe import Argument, Launch, Recipe, Scratch, Table, longs
+from .....core.recipe import Argument, Launch, Recipe
+from ....common.cpu.workers import Workers, useful_workers, worker_constants
 from ...params import kernel_params
 from ...problem import ConvProblem
 
-#: Bytes between things that different cores write, against false sharing. Processors fetch lines of 64 in pairs.
-_APART = 128
-#: About 3 µs of work, and what a core reads or writes of the shared cache.
-_CYCLES_PER_WORKER, _BYTES_PER_CYCLE = 8192, 8
 #: Sums of more terms than this are added in blocks.
 LONGEST_PLAIN_SUM = 16384
-
-
-def refusal_of(device: Capabilities) -> str | None:
-    return None if device.kind == "cpu" else "is for CPUs"
 
 
 def acc_bytes(problem: ConvProblem) -> int:
@@ -49,12 +39,6 @@ def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> d
     return {"store": runs * (whole + (rest > 0)), "scalar_store": runs * rest}
 
 
-def useful_workers(problem: ConvProblem, device: Capabilities) -> int:
-    """The cores that the layer can keep busy for longer than it takes to bring them in."""
-    cycles = problem.multiply_adds / lanes_of(problem, device) + problem.least_bytes / _BYTES_PER_CYCLE
-    return max(1, min(device.compute_units, int(cycles / _CYCLES_PER_WORKER)))
-
-
 def worker_recipe(
     problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
 ) -> Recipe:
@@ -62,19 +46,9 @@ def worker_recipe(
 
     A slab holds `slab_size` values of acc_t.
     """
-    common, workers = kernel_params(problem, device), min(useful_workers(problem, device), tasks)
-    slab_bytes = round_up(slab_size * acc_bytes(problem), _APART)
-    slabs = Scratch("slabs", workers * slab_bytes) if slab_size else Table(b"")
-    shared = (
-        Table(bytes((workers + 1) * _APART)),
-        slabs,
-        *longs(slab_bytes // acc_bytes(problem)),
-        np.uint32(tasks),
-    )
-    constants = source.defines(
-        LANES=lanes_of(problem, device),
-        COUNTER_PITCH=_APART // 4,
-        EPILOGUE_IS_SHORT=has_short_epilogue(problem),
-    )
-    text = common.source + constants + text
-    return Recipe((Launch(text, "conv", (*common.arguments, *shared, *arguments), (workers,), (1,)),))
+    common, lanes = kernel_params(problem, device), lanes_of(problem, device)
+    useful = useful_workers(device, problem.multiply_adds / lanes, problem.least_bytes)
+    workers = Workers(min(useful, tasks), tasks, slab_size, problem.dtype)
+    constants = worker_constants(lanes) + source.defines(EPILOGUE_IS_SHORT=has_short_epilogue(problem))
+    arguments = *common.arguments, *workers.arguments, *arguments
+    return Recipe((Launch(common.source + constants + text, "conv", arguments, (workers.number,), (1,)),))

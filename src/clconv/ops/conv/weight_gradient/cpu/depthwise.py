@@ -8,9 +8,10 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div, round_up
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe, longs
+from ....common.cpu.workers import refusal_of
 from ...forward.cpu.boxes import even_part, whole_output
 from ...forward.cpu.stage import window_of
-from ...forward.cpu.workers import lanes_of, refusal_of
+from ...forward.cpu.workers import lanes_of
 from ..formulation import Formulation
 from ..problem import WeightGradientProblem
 from . import tasks

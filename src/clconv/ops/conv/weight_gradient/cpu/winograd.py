@@ -10,10 +10,11 @@ from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe
+from ....common.cpu.workers import refusal_of
 from ...forward.cpu.boxes import boxes_of, even_part
 from ...forward.cpu.costs import CACHE_SHARE, missed
 from ...forward.cpu.tiles import Tiling, filter_refusal, tiling_of, tilings
-from ...forward.cpu.workers import acc_bytes, lanes_of, refusal_of
+from ...forward.cpu.workers import acc_bytes, lanes_of
 from ...problem import ConvProblem
 from ..formulation import Formulation
 from ..problem import WeightGradientProblem

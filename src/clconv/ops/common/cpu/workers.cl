@@ -1,15 +1,16 @@
-// What every CPU convolution shares: vectors of the device's width, and a work-stealing loop over tasks.
+// The frame of a CPU kernel: vectors of the device's width, and a work-stealing loop over tasks.
 //
 // A launch has one work-item, a worker, for each core. Each has its own slab of scratch memory, which therefore stays
 // in that core's cache. The tasks are cut into one contiguous stretch for each worker. A worker takes those of its own
 // stretch in order, and then steals from the others'.
 //
-// Expects LANES, the accumulators in a vector register, and COUNTER_PITCH, from `worker_recipe`.
+// Expects LANES, the accumulators in a vector register, and COUNTER_PITCH, from `worker_constants`.
 
 #pragma once
-#include "../../epilogue.cl"
+#include "../unroll.cl"
 #include "hints.cl"
 
+#undef ROLLED
 #define ROLLED _Pragma("nounroll")
 #define PASTE(a, b) a##b
 #define JOIN(a, b) PASTE(a, b)

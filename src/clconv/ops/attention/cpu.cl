@@ -1,0 +1,186 @@
+// Attention on a CPU, with the online softmax of FlashAttention-2 (Dao, 2023). A task is a chunk of one head's queries.
+//
+// Vectors run across queries. So a softmax needs no work between lanes, and keys and values are only ever broadcast,
+// which suits any head size. The chunk is cut into panels of PANEL_WIDTH queries. For each block of keys, each panel does
+//
+//     scores[key][query]  = keys[key][:] . queries[:][query]
+//     weights[key][query] = exp(scores - the largest score so far)
+//     outputs[c][query]   = outputs * (how far the earlier weights have shrunk) + values[:][c] . weights[:][query]
+//
+// Expects the definitions of `params.prelude` and `RegisterBlock.source`; KEY_PITCH and VALUE_PITCH, between packed rows;
+// IS_DOUBLE; and the `order` of each matrix: Q_ORDER, K_ORDER, V_ORDER, Y_ORDER, BIAS_ORDER and MASK_ORDER.
+
+#include "../common/cpu/microkernel.cl"
+#include "../common/cpu/packing.cl"
+#include "../common/exp2.cl"
+
+// The state of a panel of queries.
+typedef struct {
+    vector queries[HEAD_SIZE][VECTORS];  // times the scale
+    vector outputs[VALUE_SIZE][VECTORS];
+    vector largest[VECTORS], total[VECTORS];  // of the scores so far, and of their weights
+} Panel;
+
+// A block of keys, packed. The last three have a line of VECTORS for each key, and serve one panel at a time.
+typedef struct {
+    int first, count;
+    global acc_t *keys, *values;
+    global vector *scores, *bias, *mask;
+} Block;
+
+#if HAS_FLOAT_BIAS && !IS_DOUBLE
+#define read_floats4(p) vload4(0, p)
+DEFINE_PACK(pack_bias, float, load_bias, read_floats4, read_vector)
+#elif HAS_FLOAT_BIAS
+#define read_floats4(p) convert_double4(vload4(0, p))
+#define read_floats(p) WIDE(convert_double)(read_vector(p))
+DEFINE_PACK(pack_bias, float, load_bias, read_floats4, read_floats)
+#else
+#define pack_bias pack
+#endif
+
+#if IS_DOUBLE
+#define CONVERT convert_double
+#else
+#define CONVERT convert_float
+#endif
+#define read_flag(p) (acc_t)*(p)
+#define read_flags4(p) JOIN(CONVERT, 4)(vload4(0, p))
+#define read_flags(p) WIDE(CONVERT)(read_vector(p))
+DEFINE_PACK(pack_mask, uchar, read_flag, read_flags4, read_flags)
+
+// exp(x) for x <= 0 or NaN, by the method of `activations.cl`. Weights under 2^-100 are zero, which keeps their products
+// out of the subnormal numbers: on Intel's processors each of those takes over a hundred cycles.
+inline vector weight_of(vector x) {
+#if IS_DOUBLE
+    return exp(x);
+#else
+    const vector shifted = fma(x, (vector)LOG2_E, (vector)(0x1.8p23f + 127));
+    const vector f = fma(x, (vector)LOG2_E, (0x1.8p23f + 127) - shifted);
+    return x < -69.0f ? 0 : EXP2_NEAR_ZERO(f) * WIDE(as_float)(WIDE(as_uint)(shifted) << 23);
+#endif
+}
+
+inline vector larger(vector a, vector b) { return a > b ? a : b; }
+
+// Adds the bias to the scores and hides keys, as `score_of` does. `query` is that of the first lane.
+inline void adjust_scores(const Head *head, const Block *block, int query, int vectors) {
+    const int width = min(head->queries - query, vectors * LANES);
+    IF_BIAS(pack_bias((global acc_t *)block->bias, PANEL_WIDTH, head->bias + query * head->bias_row + block->first * head->bias_column,
+                      head->bias_column, head->bias_row, block->count, width, BIAS_ORDER);)
+    IF_MASK(pack_mask((global acc_t *)block->mask, PANEL_WIDTH, head->mask + query * head->mask_row + block->first * head->mask_column,
+                      head->mask_column, head->mask_row, block->count, width, MASK_ORDER);)
+    acc_t lanes[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
+    ROLLED for (int key = 0; key < block->count; key++)
+        EACH_VECTOR(vectors) {
+            const int at = key * VECTORS + v;
+            vector score = block->scores[at];
+            if (HAS_BIAS) score += block->bias[at];
+            if (HAS_MASK) score = block->mask[at] != 0 ? score : head->fill;
+            if (IS_CAUSAL) score = read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score;
+            block->scores[at] = score;
+        }
+}
+
+// Turns the scores into weights, and gives the factor by which the earlier weights shrink.
+inline void softmax(global vector *largest, global vector *total, vector shrinking[VECTORS], const Block *block, int vectors) {
+    vector even[VECTORS], odd[VECTORS], shift[VECTORS], sum[VECTORS];
+    EACH_VECTOR(vectors) even[v] = largest[v], odd[v] = block->scores[(block->count - 1) * VECTORS + v];
+    ROLLED for (int key = 0; key + 1 < block->count; key += 2)
+        EACH_VECTOR(vectors) {
+            even[v] = larger(even[v], block->scores[key * VECTORS + v]);
+            odd[v] = larger(odd[v], block->scores[(key + 1) * VECTORS + v]);
+        }
+    EACH_VECTOR(vectors) {
+        const vector top = larger(even[v], odd[v]);
+        shift[v] = top == -INFINITY ? 0 : top;
+        shrinking[v] = weight_of(largest[v] - shift[v]);
+        largest[v] = top, sum[v] = 0;
+    }
+    ROLLED for (int key = 0; key < block->count; key++)
+        EACH_VECTOR(vectors) sum[v] += block->scores[key * VECTORS + v] = weight_of(block->scores[key * VECTORS + v] - shift[v]);
+    EACH_VECTOR(vectors) total[v] = total[v] * shrinking[v] + sum[v];
+}
+
+inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, int c, int rows, int vectors) {
+    vector acc[ROWS][VECTORS];
+    multiply(acc, rows, vectors, block->values + c, 1, VALUE_PITCH, block->scores, block->count);
+    EACH_ACC(rows, vectors) outputs[(c + r) * VECTORS + v] = outputs[(c + r) * VECTORS + v] * shrinking[v] + acc[r][v];
+}
+
+// A value's elements are shared out evenly among the fewest calls of the microkernel. The first calls take one more.
+#define VALUE_CALLS CEIL_DIV(VALUE_SIZE, ROWS)
+#define VALUE_ROWS (VALUE_SIZE / VALUE_CALLS)
+#define IN_LONGER_CALLS (VALUE_SIZE % VALUE_CALLS * (VALUE_ROWS + 1))
+
+// One block of keys, for `vectors` vectors of a panel from number `first` on.
+inline void attend(const Head *head, const Block *block, global Panel *panel, int query, int first, int vectors) {
+    ROLLED for (int key = 0; key < block->count; key += ROWS) {
+        vector acc[ROWS][VECTORS];
+        multiply(acc, ROWS, vectors, block->keys + key * KEY_PITCH, KEY_PITCH, 1, panel->queries[0] + first, HEAD_SIZE);
+        EACH_ACC(ROWS, vectors) block->scores[(key + r) * VECTORS + v] = acc[r][v];
+    }
+    if (HAS_BIAS || HAS_MASK || (IS_CAUSAL && block->first + block->count > query)) adjust_scores(head, block, query, vectors);
+    vector shrinking[VECTORS];
+    softmax(panel->largest + first, panel->total + first, shrinking, block, vectors);
+    int c = 0;
+    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs[0] + first, shrinking, block, c, VALUE_ROWS + 1, vectors);
+    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs[0] + first, shrinking, block, c, VALUE_ROWS, vectors);
+}
+
+inline void start_panel(const Head *head, global Panel *panel, int query) {
+    const int width = min(head->queries - query, PANEL_WIDTH);
+    pack((global acc_t *)panel->queries, PANEL_WIDTH, head->q + query * head->q_row, head->q_column, head->q_row, HEAD_SIZE, width, Q_ORDER);
+    ROLLED for (int v = 0; v * LANES < width; v++) {
+        ROLLED for (int c = 0; c < HEAD_SIZE; c++) panel->queries[c][v] *= head->scale;
+        ROLLED for (int c = 0; c < VALUE_SIZE; c++) panel->outputs[c][v] = 0;
+        panel->largest[v] = -INFINITY, panel->total[v] = 0;
+    }
+}
+
+inline void finish_panel(const Head *head, global Panel *panel, int query) {
+    const int width = min(head->queries - query, PANEL_WIDTH);
+    ROLLED for (int v = 0; v * LANES < width; v++) {
+        const vector total = panel->total[v], factor = 1 / total, hidden = normaliser(head, 0);
+        ROLLED for (int c = 0; c < VALUE_SIZE; c++) panel->outputs[c][v] = total != 0 ? panel->outputs[c][v] * factor : hidden;
+    }
+    unpack(head->y + query * head->y_row, head->y_column, head->y_row, (global acc_t *)panel->outputs, PANEL_WIDTH, VALUE_SIZE, width, Y_ORDER);
+}
+
+// The microkernel reads ROWS keys at a time, so zeros follow the last.
+inline void pack_block(const Head *head, const Block *block) {
+    pack(block->keys, KEY_PITCH, head->k + block->first * head->k_row, head->k_row, head->k_column, block->count, HEAD_SIZE, K_ORDER);
+    pack(block->values, VALUE_PITCH, head->v + block->first * head->v_row, head->v_row, head->v_column, block->count, VALUE_SIZE, V_ORDER);
+    ROLLED for (int i = block->count * KEY_PITCH; i < CEIL_DIV(block->count, ROWS) * ROWS * KEY_PITCH; i += LANES)
+        write_vector((vector)0, block->keys + i);
+}
+
+// A head has `chunks` tasks. `block_keys` is a multiple of ROWS.
+WORKER attention(ATTENTION_PARAMETERS, WORKER_PARAMETERS, uint chunks, int block_keys) {
+    Block block;
+    block.keys = OWN_SLAB, block.values = block.keys + block_keys * KEY_PITCH;
+    block.scores = (global vector *)(block.values + block_keys * VALUE_PITCH);
+    block.bias = block.scores + block_keys * VECTORS, block.mask = block.bias + HAS_BIAS * block_keys * VECTORS;
+    global Panel *const panels = (global Panel *)(block.mask + HAS_MASK * block_keys * VECTORS);
+    const ulong head_panels = CEIL_DIV(queries, PANEL_WIDTH);
+    FOR_EACH_TASK(task) {
+        DECLARE_HEAD(head, task / chunks);
+        const int first = head_panels * (task % chunks) / chunks * PANEL_WIDTH;
+        const int end = min(head_panels * (task % chunks + 1) / chunks * PANEL_WIDTH, (ulong)queries);
+        const int visible = IS_CAUSAL ? min(keys, end) : keys;
+        ROLLED for (int query = first; query < end; query += PANEL_WIDTH) start_panel(&head, panels + (query - first) / PANEL_WIDTH, query);
+        ROLLED for (block.first = 0; block.first < visible; block.first += block_keys) {
+            const int count = block.count = min(visible - block.first, block_keys);
+            pack_block(&head, &block);
+            global Panel *panel = panels;
+            ROLLED for (int query = first; query < end; query += PANEL_WIDTH, panel++) {
+                if (IS_CAUSAL && (block.count = min(count, query + PANEL_WIDTH - block.first)) <= 0) continue;
+                const int vectors = CEIL_DIV(end - query, LANES);
+                if (MOSTLY(vectors >= VECTORS)) attend(&head, &block, panel, query, 0, VECTORS);
+                else ROLLED for (int v = 0; v < vectors; v++) attend(&head, &block, panel, query + v * LANES, v, 1);
+            }
+        }
+        ROLLED for (int query = first; query < end; query += PANEL_WIDTH) finish_panel(&head, panels + (query - first) / PANEL_WIDTH, query);
+    }
+}

@@ -1,0 +1,94 @@
+// Copies between a matrix of any type and strides and a packed one in a worker's slab.
+//
+// A packed matrix is `lines` lines of `width` values of acc_t, `pitch` apart. Its lines start on whole vectors, and are
+// padded to whole vectors. In the other matrix, lines lie `line_step` apart and a line's elements `step` apart. `order`
+// is a constant that says what is known of those two, from `order_of`.
+
+#pragma once
+#include "workers.cl"
+
+#define STRIDED 0
+#define CONTIGUOUS 1  // step == 1
+#define TRANSPOSED 2  // line_step == 1
+#define BROADCAST 3   // step == 0
+
+// A quad is four neighbouring lanes. Processors shuffle within quads at twice the rate at which they do across them.
+#if LANES == 4
+#define EACH_QUAD(f, ...) f(0, 1, 2, 3, __VA_ARGS__)
+#elif LANES == 8
+#define EACH_QUAD(f, ...) f(0, 1, 2, 3, __VA_ARGS__), f(4, 5, 6, 7, __VA_ARGS__)
+#else
+#define EACH_QUAD(f, ...) f(0, 1, 2, 3, __VA_ARGS__), f(4, 5, 6, 7, __VA_ARGS__), f(8, 9, A, B, __VA_ARGS__), f(C, D, E, F, __VA_ARGS__)
+#endif
+#define LOW_LANES(i, j, k, l, x, y) x.s##i, y.s##i, x.s##j, y.s##j
+#define HIGH_LANES(i, j, k, l, x, y) x.s##k, y.s##k, x.s##l, y.s##l
+#define LOW_PAIRS(i, j, k, l, x, y) x.s##i##j, y.s##i##j
+#define HIGH_PAIRS(i, j, k, l, x, y) x.s##k##l, y.s##k##l
+
+// Transposes each 4 x 4 block of four vectors.
+inline void transpose_quads(vector v[4]) {
+    const vector a = (vector)(EACH_QUAD(LOW_LANES, v[0], v[1])), b = (vector)(EACH_QUAD(HIGH_LANES, v[0], v[1]));
+    const vector c = (vector)(EACH_QUAD(LOW_LANES, v[2], v[3])), d = (vector)(EACH_QUAD(HIGH_LANES, v[2], v[3]));
+    v[0] = (vector)(EACH_QUAD(LOW_PAIRS, a, c)), v[1] = (vector)(EACH_QUAD(HIGH_PAIRS, a, c));
+    v[2] = (vector)(EACH_QUAD(LOW_PAIRS, b, d)), v[3] = (vector)(EACH_QUAD(HIGH_PAIRS, b, d));
+}
+
+// Defines `name`, which packs a matrix of `type`. `read1`, `read4` and `read` load one element, four and a vector. A last
+// step that would pass the matrix's end overlaps the one before, so nothing outside it is read.
+#define READ_QUAD(i, j, k, l, read4, starts, at) read4(starts[0x##i + at] + line)
+#define DEFINE_PACK(name, type, read1, read4, read)                                                                      \
+    inline void name(global acc_t *to, long pitch, const global type *from, long line_step, long step, int lines,        \
+                     int width, int order) {                                                                             \
+        if (order == TRANSPOSED && lines >= 4) {                                                                         \
+            ROLLED for (int first = 0; first < width; first += LANES) {                                                  \
+                const global type *starts[LANES];                                                                        \
+                UNROLL for (int i = 0; i < LANES; i++) starts[i] = from + min(first + i, width - 1) * step;              \
+                ROLLED for (int next = 0; next < lines; next += 4) {                                                     \
+                    const long line = min(next, lines - 4);                                                              \
+                    vector v[4];                                                                                         \
+                    UNROLL for (int i = 0; i < 4; i++) v[i] = (vector)(EACH_QUAD(READ_QUAD, read4, starts, i));          \
+                    transpose_quads(v);                                                                                  \
+                    UNROLL for (int i = 0; i < 4; i++) write_vector(v[i], to + (line + i) * pitch + first);              \
+                }                                                                                                        \
+            }                                                                                                            \
+            return;                                                                                                      \
+        }                                                                                                                \
+        ROLLED for (int line = 0; line < lines; line++, to += pitch, from += line_step) {                                \
+            if (order != BROADCAST && width % LANES) write_vector((vector)0, to + width / LANES * LANES);                \
+            if (order == BROADCAST) {                                                                                    \
+                ROLLED for (int i = 0; i < width; i += LANES) write_vector((vector)read1(from), to + i);                 \
+            } else if (order == CONTIGUOUS && width >= LANES) {                                                          \
+                for (int i = 0; i < width - LANES; i += LANES) write_vector(read(from + i), to + i);                     \
+                write_vector(read(from + width - LANES), to + width - LANES);                                            \
+            } else {                                                                                                     \
+                ROLLED for (int i = 0; i < width; i++) to[i] = read1(from + i * step);                                   \
+            }                                                                                                            \
+        }                                                                                                                \
+    }
+
+DEFINE_PACK(pack, data_t, load, load4, WIDE(load))
+
+// The reverse of `pack`.
+#define WRITE_QUAD(i, j, k, l, v, at) \
+    first + 0x##i + at < width ? (void)store4(v[at].s##i##j##k##l, to + (first + 0x##i + at) * step + line) : (void)0
+inline void unpack(global data_t *to, long line_step, long step, const global acc_t *from, long pitch, int lines, int width, int order) {
+    if (order == TRANSPOSED && lines >= 4) {
+        ROLLED for (int first = 0; first < width; first += LANES)
+            ROLLED for (int next = 0; next < lines; next += 4) {
+                const long line = min(next, lines - 4);
+                vector v[4];
+                UNROLL for (int i = 0; i < 4; i++) v[i] = read_vector(from + (line + i) * pitch + first);
+                transpose_quads(v);
+                UNROLL for (int at = 0; at < 4; at++) EACH_QUAD(WRITE_QUAD, v, at);
+            }
+        return;
+    }
+    ROLLED for (int line = 0; line < lines; line++, to += line_step, from += pitch) {
+        if (order == CONTIGUOUS && width >= LANES) {
+            ROLLED for (int i = 0; i < width - LANES; i += LANES) WIDE(store)(read_vector(from + i), to + i);
+            WIDE(store)(read_vector(from + width - LANES), to + width - LANES);
+        } else {
+            ROLLED for (int i = 0; i < width; i++) store(from[i], to + i * step);
+        }
+    }
+}
