@@ -18,13 +18,13 @@ inline void commit_copies() {}
 #define AWAIT_COPIES(groups)
 
 inline uint load_bits_if(bool exists, const global void *from, int bytes) {
-    return !exists ? 0 : bytes == 2 ? *(const global ushort *)from : *(const global uint *)from;
+    return !exists ? 0 : bytes == 1 ? *(const global uchar *)from : bytes == 2 ? *(const global ushort *)from : *(const global uint *)from;
 }
 
 inline uint4 load_chunk_if(bool exists, const global void *from) { return exists ? vload4(0, (const global uint *)from) : (uint4)0; }
 
 inline uint from_first_lane(uint value) { return sub_group_shuffle(value, 0); }
-inline uint from_twin_lane(uint value) { return sub_group_shuffle(value, LANE ^ 1); }
+inline uint shuffle_xor(uint value, uint mask) { return sub_group_shuffle(value, LANE ^ mask); }
 inline uint from_next_lane(uint value) { return sub_group_shuffle(value, (LANE + 1) % 32); }
 
 inline bool arrives_last(global uint *counter, uint warps) {
@@ -104,33 +104,37 @@ inline void wgmma_fence() {}
 inline void wgmma_commit() {}
 #define WGMMA_WAIT(groups)
 
-// Element k of column n of a stored matrix of 16-bit floats, which has N contiguous. The swizzle counts from its start,
-// since a CPU's driver does not align local arrays to 1024 bytes as the hardware needs.
-inline float stored_element(ulong descriptor, uint k, uint n, int type) {
-    const local ushort *start = (const local ushort *)(size_t)(descriptor << 16 >> 12);
-    const uint at = n / 64 * (descriptor >> 48 << 4) + n % 64 * 2 + k * 128;
-    return element_of(start[(at ^ (at >> 3 & 0x70)) / 2], 0, type);
+// Element k of column n of a stored matrix of 16-bit floats, which has K contiguous or, if it `is_transposed`, N. The
+// swizzle counts from its first row, since a CPU's driver aligns local arrays to 128 bytes and not to 1024.
+inline float stored_element(ulong descriptor, uint k, uint n, int is_transposed, int type) {
+    const ulong start = descriptor << 16 >> 12;
+    const uint at = is_transposed ? n / 64 * (descriptor >> 48 << 4) + n % 64 * 2 + k * 128 : n * 128 + start % 128 + k * 2;
+    return element_of(((const local ushort *)(size_t)(start & ~127UL))[(at ^ (at >> 3 & 0x70)) / 2], 0, type);
 }
 
 // The lane's row of A times column n of B.
-OUT_OF_LINE float row_times_stored_column(uint a_low, uint a_high, ulong descriptor, uint n, int type) {
+OUT_OF_LINE float row_times_stored_column(uint a_low, uint a_high, ulong descriptor, uint n, int is_transposed, int type) {
     float sum = 0;
     for (uint k = 0; k < 16; k++)
-        sum += element_of(word_of(a_low, a_high, LANE / 4, k / 2), k % 2, type) * stored_element(descriptor, k, n, type);
+        sum += element_of(word_of(a_low, a_high, LANE / 4, k / 2), k % 2, type) * stored_element(descriptor, k, n, is_transposed, type);
     return sum;
 }
-inline void emulate_transposed_wgmma(float *acc, const uint *a, ulong descriptor, uint n, int type) {
-    ROLLED for (uint i = 0; i < n / 2; i++)
-        acc[i] += row_times_stored_column(a[i / 2 % 2], a[i / 2 % 2 + 2], descriptor, i / 4 * 8 + LANE % 4 * 2 + i % 2, type);
+inline void emulate_wgmma(float *acc, const uint *a, ulong descriptor, uint n, int is_transposed, int overwrites, int type) {
+    ROLLED for (uint i = 0; i < n / 2; i++) {
+        const uint column = i / 4 * 8 + LANE % 4 * 2 + i % 2;
+        acc[i] = (overwrites ? 0 : acc[i]) + row_times_stored_column(a[i / 2 % 2], a[i / 2 % 2 + 2], descriptor, column, is_transposed, type);
+    }
 }
 
-OUT_OF_LINE float stored_row_times_column(ulong a, ulong b, uint m, uint n, int type) {
+OUT_OF_LINE float stored_row_times_column(ulong a, ulong b, uint m, uint n, int is_transposed, int type) {
     float sum = 0;
-    for (uint k = 0; k < 16; k++) sum += stored_element(a, k, m, type) * stored_element(b, k, n, type);
+    for (uint k = 0; k < 16; k++) sum += stored_element(a, k, m, is_transposed, type) * stored_element(b, k, n, is_transposed, type);
     return sum;
 }
-inline void emulate_stored_wgmma(float *acc, ulong a, ulong b, uint n, int type) {
+inline void emulate_stored_wgmma(float *acc, ulong a, ulong b, uint n, int is_transposed, int overwrites, int type) {
     const uint row = get_local_id(0) / 32 % 4 * 16 + LANE / 4;
-    ROLLED for (uint i = 0; i < n / 2; i++)
-        acc[i] += stored_row_times_column(a, b, row + i / 2 % 2 * 8, i / 4 * 8 + LANE % 4 * 2 + i % 2, type);
+    ROLLED for (uint i = 0; i < n / 2; i++) {
+        const uint column = i / 4 * 8 + LANE % 4 * 2 + i % 2;
+        acc[i] = (overwrites ? 0 : acc[i]) + stored_row_times_column(a, b, row + i / 2 % 2 * 8, column, is_transposed, type);
+    }
 }

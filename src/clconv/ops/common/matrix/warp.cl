@@ -17,13 +17,14 @@ inline void copy_async(local_address_t to, const global void *from, bool exists,
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define AWAIT_COPIES(groups) asm volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")
 
-// The bits of an element of 2 or 4 bytes, or zero. Written as a condition, each load would work out its address anew.
+// The bits of an element of 1, 2 or 4 bytes, or zero. Written as a condition, each load would work out its address anew.
 #define LOAD_IF(type) \
     asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; mov.b32 %0, 0; @p ld.global.nc." type " %0, [%1]; }" \
                  : "=r"(bits) : "l"(from), "r"((uint)exists))
 inline uint load_bits_if(bool exists, const global void *from, int bytes) {
     uint bits;
-    if (bytes == 2) LOAD_IF("u16");
+    if (bytes == 1) LOAD_IF("u8");
+    else if (bytes == 2) LOAD_IF("u16");
     else LOAD_IF("b32");
     return bits;
 }
@@ -44,9 +45,9 @@ inline uint from_first_lane(uint value) {
     return value;
 }
 
-// Lanes 2 i and 2 i + 1 swap their values.
-inline uint from_twin_lane(uint value) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, 1, 31, -1;" : "+r"(value));
+// Lanes whose numbers differ in just the bits of `mask` swap their values.
+inline uint shuffle_xor(uint value, uint mask) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
     return value;
 }
 

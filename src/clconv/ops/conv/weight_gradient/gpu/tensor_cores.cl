@@ -165,7 +165,7 @@ void sum_pixels(CONV_PARAMETERS, RESULT_PARAMETERS) {
             const bool is_odd = thread % 2;
             UNROLL for (int i = 0; i < 2; i++) {
                 const float upper = acc[block][j * FRAGMENT_ACCS + acc_index(0, i)], lower = acc[block][j * FRAGMENT_ACCS + acc_index(1, i)];
-                const float other = as_float(from_twin_lane(as_uint(is_odd ? upper : lower)));
+                const float other = as_float(shuffle_xor(as_uint(is_odd ? upper : lower), 1));
                 deliver(result, entry_of(tile, first_block + block, j, thread & ~1, acc_index(is_odd, i)), is_odd ? other : upper);
                 deliver(result, entry_of(tile, first_block + block, j, thread | 1, acc_index(is_odd, i)), is_odd ? lower : other);
             }

@@ -1,0 +1,1 @@
+"""Attention in 16 bits on NVIDIA's tensor cores."""
