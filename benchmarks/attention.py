@@ -21,7 +21,6 @@ from clconv.core.layout import Layout
 from clconv.ops.attention.problem import AttentionProblem
 from clconv.planning.building import build_all
 from clconv.planning.choice import choices
-from clconv.planning.operands import within_poison
 from clconv.planning.verifier import Verifier
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
@@ -66,7 +65,9 @@ def peer_seconds(case, dtype, kind):
     lengths = case.queries, case.keys, case.keys
     operands = [random(case.batch, n, case.heads, case.size).transpose(1, 2) for n in lengths]
     bias = random(1, case.heads, case.queries, case.keys) if case.has_bias else None
-    call = partial(torch.nn.functional.scaled_dot_product_attention, *operands, bias, is_causal=case.is_causal)
+    call = partial(
+        torch.nn.functional.scaled_dot_product_attention, *operands, bias, is_causal=case.is_causal
+    )
     times = []
     for backend in _BACKENDS:
         with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"), suppress(RuntimeError):
@@ -94,8 +95,7 @@ def main():
         plan, verifier = Plan(recipes[name], device), Verifier(problem, device)
         if fault := verifier.fault(plan.run):
             raise SystemExit(f"{chosen[name]} is wrong on {name}: {fault}")
-        operands = verifier.operands | {"output": within_poison(problem.output, device)}
-        ours = device_seconds(device, partial(plan.run, operands))
+        ours = device_seconds(device, partial(plan.run, verifier.operands()))
         theirs = peer_seconds(cases[name], dtype, device.kind)
         ratios.append(theirs / ours)
         print(f"{name:22}{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{ratios[-1]:7.2f}  {chosen[name]}", flush=True)

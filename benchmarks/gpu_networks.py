@@ -16,13 +16,22 @@ import clconv
 import clconv.onnx
 from timing import wall_seconds
 
+#: The networks of the reported mean.
+NAMES = (
+    "resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "resnext50_32x4d", "densenet121",
+    "deeplabv3_resnet50", "unet2d", "unet3d", "r3d_18", "vit", "whisper_encoder",
+)  # fmt: skip
 _ROUNDS = 2
 
 
 def rows(names, device, options):
     """A row for each network. That of one which failed has only its name and the `failure`."""
     # Freezing lets Inductor fold batch norms into weights, as clconv does.
-    os.environ |= {"TORCHINDUCTOR_FREEZING": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "2"}
+    os.environ |= {
+        "TORCHINDUCTOR_FREEZING": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "OMP_NUM_THREADS": "2",
+    }
     context, index = multiprocessing.get_context("spawn"), clconv.devices().index(device)
     autotuning, workers = context.Lock(), {}
     for name in names:

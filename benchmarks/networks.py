@@ -1,4 +1,4 @@
-"""Times whole networks: beside onnxruntime on a CPU, and beside PyTorch with cuDNN on an NVIDIA GPU.
+"""Times whole networks: beside onnxruntime on a CPU, and beside eager and compiled PyTorch on an NVIDIA GPU.
 
     python benchmarks/networks.py [--device cpu] [--only NAME ...] [--tune] [--profile] [--json FILE]
 
@@ -18,17 +18,15 @@ from pathlib import Path
 import numpy as np
 
 import clconv
-import go_networks
+import gpu_networks
 import real_models
 import resnets
 from clconv.runtime.device import capabilities_of
-from timing import cuda_graph_seconds, device_seconds, geometric_mean, wall_seconds
+from timing import geometric_mean, wall_seconds
 
 DATA = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CPU_MODELS = *real_models.MODELS, "resnet18", "resnet50"
 CPU_CASES = *CPU_MODELS, "start"
-#: By network and batch: the least speed that is wanted, as a multiple of PyTorch's.
-GPU_FLOORS = {"resnet50": {64: 1.8, 1: 1.3}, "go": {128: 1.1, 1: 1.1}}
 BOUNDS = {"float32": 1e-4, "float16": 2e-3}
 ROUNDS = 3
 
@@ -128,159 +126,61 @@ def start_times(device):
     return times
 
 
-def fused_convolution(x, weight, bias, skip, stride=1):
-    """cuDNN's own convolution with bias, shortcut and ReLU, which an ordinary module does not reach."""
-    import torch
-
-    geometry = (stride,) * 2, (weight.shape[-1] // 2,) * 2, (1, 1), 1
-    if skip is None:
-        return torch.cudnn_convolution_relu(x, weight, bias, *geometry)
-    return torch.cudnn_convolution_add_relu(x, weight, skip, 1, bias, *geometry)
-
-
-def fused_resnet(module):
-    """The module with its batch norms folded, on cuDNN's fused calls."""
-    import torch
-
-    def layer(conv, norm):
-        folded = torch.nn.utils.fuse_conv_bn_eval(conv, norm).half().to(memory_format=torch.channels_last)
-        return folded, partial(
-            fused_convolution, weight=folded.weight, bias=folded.bias, stride=conv.stride[0]
-        )
-
-    stem, blocks, head = layer(module.conv1, module.bn1)[1], [], module.fc.weight.half()
-    for block in (*module.layer1, *module.layer2, *module.layer3, *module.layer4):
-        shortcut = layer(*block.downsample)[0] if list(block.downsample.children()) else block.downsample
-        blocks.append((shortcut, [layer(getattr(block, c), getattr(block, n))[1] for c, n in block.names]))
-    bias = module.fc.bias.half()
-
-    def forward(x):
-        x = module.maxpool(stem(x, skip=None))
-        for shortcut, (*inner, last) in blocks:
-            y = x
-            for step in inner:
-                y = step(y, skip=None)
-            x = last(y, skip=shortcut(x))
-        return [torch.nn.functional.linear(x.mean((2, 3)), head, bias)]
-
-    return forward
-
-
-def resnet_on_gpu(device):
-    """How to load and run ours, the inputs, and PyTorch in float32, in float16 and fused."""
-    import copy
-
-    import torch
-
-    arrays = resnet_weights(50)
-    model, exact = resnets.onnx_model(50, arrays), resnets.torch_module(50, pretrained=False)
-    exact.load_state_dict({name: torch.from_numpy(array) for name, array in arrays.items()}, strict=False)
-    half = copy.deepcopy(exact.cuda()).half().to(memory_format=torch.channels_last)
-    load = partial(clconv.onnx.InferenceSession, model, device=device, dtype="float16")
-    return load, resnets.photographs(64), (lambda x: [exact(x)], lambda x: [half(x)], fused_resnet(exact))
-
-
-def go_on_gpu(device, folder):
-    import torch
-
-    path = Path(folder, "20x256.txt")
-    lines = go_networks.write(path, go_networks.random_lines(20, 256))
-    record = DATA / "leela" / "alphago_leesedol_4.sgf"
-    planes = np.stack([clconv.leela.planes(record, moves) for moves in range(40, 168)])
-    kinds = (torch.float32, None), (torch.float16, None), (torch.float16, fused_convolution)
-    peers = [go_networks.torch_network(lines, dtype, "cuda", convolve) for dtype, convolve in kinds]
-    return partial(clconv.leela.Network.load, path, device=device, dtype="float16"), planes, peers
-
-
-def gpu_rows(name, device, options):
-    """Float16, with the input on the device and channels last for both sides."""
-    import torch
-
-    torch.set_grad_enabled(False)
-    torch.backends.cudnn.allow_tf32 = False
-    with tempfile.TemporaryDirectory() as folder:
-        load, inputs, (exact, *peers) = go_on_gpu(device, folder) if name == "go" else resnet_on_gpu(device)
-        model, loading = timed(load)
-    for batch, floor in GPU_FLOORS[name].items():
-        pixels = np.ascontiguousarray(inputs[:batch].transpose(0, 2, 3, 1), np.float16)
-        ours = clconv.asarray(pixels, device=device).transpose(0, 3, 1, 2)
-        theirs = torch.from_numpy(pixels).cuda().permute(0, 3, 1, 2)
-        prepared = (ours, 0) if name == "go" else ({"input": ours},)
-        call = partial(model.evaluate if name == "go" else partial(model.run, None), *prepared)
-        first = timed(lambda call=call: call()[0].numpy())[1]
-        row = {"network": name, "input": ours.shape, "load": loading + first, "floor": floor}
-        if options.tune:
-            row["untuned"] = device_seconds(device, call, batch_seconds=0.02)
-        measure(row, model, prepared, options)
-        row["seconds"] = device_seconds(device, call, batch_seconds=0.02)
-        # Where the host cannot enqueue as fast as the device works, this is the longer time.
-        row["walls"] = sorted(wall_seconds(call, device.synchronize) for _ in range(5))
-
-        torch.backends.cudnn.benchmark = False
-        expected = [y.double().cpu().numpy() for y in exact(theirs.float())]
-        row["error"] = checked_error(f"clconv on {name}", call(), expected, BOUNDS["float16"])
-        torch.backends.cudnn.benchmark = True
-        for kind, peer in zip(("peer", "fused_peer"), peers, strict=True):
-            found = [y.cpu().numpy() for y in peer(theirs)]
-            row[f"{kind}_error"] = checked_error("PyTorch", found, expected, 10 * BOUNDS["float16"])
-            row[kind] = cuda_graph_seconds(partial(peer, theirs), calls=3)
-        row["eager_peer"] = wall_seconds(partial(peers[0], theirs), torch.cuda.synchronize)
-        yield row
-
-
-def show(row):
+def line_of(row):
+    if "failure" in row:
+        return f"{row['network']} failed:\n{row['failure']}"
     seconds = row["seconds"]
-    line = (
-        f"{row['network']:17}{'×'.join(map(str, row['input'])):15}{seconds * 1e3:9.3f} ms  "
-        f"peer {row['peer'] * 1e3:8.3f} ms {row['peer'] / seconds:5.2f}×  error {row['error']:.0e}  "
+    peers = "".join(f"{kind} {row[kind] * 1e3:.3f} ms  " for kind in ("eager", "compiled") if kind in row)
+    return (
+        f"{row['network']:20}{'×'.join(map(str, row['input'])):17}{seconds * 1e3:9.3f} ms  "
+        f"peer {row['peer'] * 1e3:8.3f} ms {row['peer'] / seconds:5.2f}×  {peers}error {row['error']:.0e}  "
         f"{row['peak_bytes'] / 2**20:6.1f} MiB  first result after {row['load']:.2f} s"
     )
-    if "floor" in row:
-        least, _, wall, _, most = row["walls"]
-        line += (
-            f"\n{'':17}floor {row['floor']}×; by the host's clock {wall * 1e3:.3f} ms {row['peer'] / wall:.2f}× "
-            f"({least * 1e3:.3f} to {most * 1e3:.3f}); fused peer {row['fused_peer'] * 1e3:.3f} ms "
-            f"{row['fused_peer'] / seconds:.2f}×; peer without a graph {row['eager_peer'] * 1e3:.3f} ms"
-        )
-    print(line + (f"; untuned {row['untuned'] * 1e3:.3f} ms" if "untuned" in row else ""), flush=True)
-    return row
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def new_parser(description):
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("--device", help="gpu, cpu, an index, or part of a name")
-    parser.add_argument("--only", nargs="+", choices=[*CPU_CASES, "go"], help="default: all for the device")
     parser.add_argument("--tune", action="store_true", help="tune each network first")
     parser.add_argument("--limit", type=int, help="for --tune: the most candidates for each layer")
     parser.add_argument("--profile", action="store_true", help="add the time of each layer to the JSON")
     parser.add_argument("--json", type=Path, metavar="FILE")
+    return parser
+
+
+def main():
+    parser = new_parser(__doc__)
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="on a GPU, any name that zoo.py takes")
+    parser.add_argument("--eager-only", action="store_true", help="on a GPU, leave out torch.compile")
     options = parser.parse_args()
     device = clconv.device(options.device)
-    known = CPU_CASES if device.kind == "cpu" else tuple(GPU_FLOORS)
-    names = options.only or known
-    if not set(names) <= set(known):
-        parser.error(f"on a {device.kind}, choose among {', '.join(known)}")
-    if not DATA.is_dir() and any(name in (*real_models.MODELS, "go") for name in names):
-        parser.error(f"{DATA} is absent; CLCONV_TEST_DATA names the folder of real inputs")
     print(f"{device.name}, {device.driver}")
-
     report = {"device": device.name, "driver": device.driver, "rows": []}
-    for name in names:
-        if name == "start":
+    if device.kind == "cpu":
+        names = options.only or CPU_CASES
+        if not set(names) <= set(CPU_CASES):
+            parser.error(f"on a CPU, choose among {', '.join(CPU_CASES)}")
+        if not DATA.is_dir() and any(name in real_models.MODELS for name in names):
+            parser.error(f"{DATA} is absent; CLCONV_TEST_DATA names the folder of real inputs")
+        if "start" in names:
             report["start"] = times = start_times(device)
             print(
                 f"ResNet-50 from load to first result: {times['cold']:.2f} s cold (floor 20), "
                 f"{times['cached']:.2f} s cached (floor 2), after {times['import']:.2f} s of imports"
             )
-        elif device.kind == "cpu":
-            report["rows"].append(show(cpu_row(name, device, options)))
-        else:
-            report["rows"] += map(show, gpu_rows(name, device, options))
+        rows = (cpu_row(name, device, options) for name in names if name != "start")
+    else:
+        rows = gpu_networks.rows(options.only or gpu_networks.NAMES, device, options)
+
+    for row in rows:
+        print(line_of(row), flush=True)
+        report["rows"].append(row)
         if options.json:
             options.json.write_text(json.dumps(report, indent=1))
-    if device.kind == "cpu" and report["rows"]:
-        mean = geometric_mean(row["peer"] / row["seconds"] for row in report["rows"])
-        print(f"geometric mean against onnxruntime: {mean:.2f}× (floor 1.0)")
+    if failed := [row["network"] for row in report["rows"] if "failure" in row]:
+        sys.exit(f"no mean, since these failed: {', '.join(failed)}")
+    if ratios := [row["peer"] / row["seconds"] for row in report["rows"]]:
+        print(f"against the peer: geometric mean {geometric_mean(ratios):.2f}×, worst {min(ratios):.2f}×")
 
 
 if __name__ == "__main__":

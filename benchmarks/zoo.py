@@ -6,11 +6,6 @@ import warnings
 import torch
 from torch import nn
 
-#: The networks of the reported mean.
-NAMES = (
-    "resnet50", "mobilenet_v3_large", "efficientnet_b0", "convnext_tiny", "resnext50_32x4d", "densenet121",
-    "deeplabv3_resnet50", "unet2d", "unet3d", "r3d_18", "vit", "whisper_encoder",
-)  # fmt: skip
 _VIDEO = "r3d_18", "r2plus1d_18", "mc3_18", "s3d"
 
 

@@ -8,4 +8,9 @@ from .nvidia.flash import MmaAttention, WgmmaAttention
 from .problem import AttentionProblem
 from .tiled import Tiled
 
-ALGORITHMS: tuple[Algorithm[AttentionProblem, Any], ...] = (CpuAttention(), Tiled(), MmaAttention(), WgmmaAttention())
+ALGORITHMS: tuple[Algorithm[AttentionProblem, Any], ...] = (
+    CpuAttention(),
+    Tiled(),
+    MmaAttention(),
+    WgmmaAttention(),
+)

@@ -1,5 +1,6 @@
 """The two algorithms of flash.cl: on `mma.sync`, and on Hopper's `wgmma`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import product
@@ -54,7 +55,11 @@ class Flash(Algorithm[AttentionProblem, Tile]):
         if problem.dtype not in STORAGE_ONLY:
             return f"does not take {problem.dtype}"
         for layout in (problem.query, problem.key, problem.value, problem.output):
-            if layout.shape[-1] % 8 or layout.vector_bytes(-1) < FULL_ALIGNMENT or abs(layout.strides[-2]) >= 2**31:
+            if (
+                layout.shape[-1] % 8
+                or layout.vector_bytes(-1) < FULL_ALIGNMENT
+                or abs(layout.strides[-2]) >= 2**31
+            ):
                 return "needs contiguous rows that start and end at multiples of 16 bytes"
         if not any(self._tiles(problem, device)):
             return "lacks the registers for heads of this size"
@@ -70,7 +75,9 @@ class Flash(Algorithm[AttentionProblem, Tile]):
                     break
 
     def candidates(self, problem: AttentionProblem, device: Capabilities) -> list[Candidate[Tile]]:
-        return [Candidate(tile, self._seconds(problem, device, tile)) for tile in self._tiles(problem, device)]
+        return [
+            Candidate(tile, self._seconds(problem, device, tile)) for tile in self._tiles(problem, device)
+        ]
 
     def allows(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> bool:
         return parameters in self._tiles(problem, device)
@@ -85,7 +92,7 @@ class Flash(Algorithm[AttentionProblem, Tile]):
         step = tile.queries * (tile.keys * per_score + 1) + tile.keys * width / 100
         latency = 3000 + steps * (300 + 8 * tile.keys)
         busy = groups * (steps * step + 4 * tile.queries)
-        return (busy**2 + (ceil_div(groups, tile.occupancy) * latency) ** 2) ** 0.5 / device.clock_hz + 2e-6
+        return math.hypot(busy, ceil_div(groups, tile.occupancy) * latency) / device.clock_hz + 2e-6
 
     def recipe(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, name = parameters, ELEMENT_TYPES[problem.dtype].short_name

@@ -72,7 +72,7 @@ def wgmma_function(
     """Defines `name(accumulators, a, descriptor)` as one `wgmma`. PTX must list each accumulator, so C cannot say it.
 
     B lies in local memory with K contiguous or, with `transposes_b`, N. A is a fragment in registers or, with
-    `stores_a`, the descriptor of a matrix that lies as B does. With `overwrites`, the product replaces the accumulators.
+    `stores_a`, the descriptor of a matrix that lies as B does. With `overwrites`, it discards the old accumulators.
     """
     assert n % WGMMA.n == 0
     assert n <= WGMMA.max_n
