@@ -127,7 +127,8 @@ def show(row):
     print(
         f"{line_of(row)}\n{'':20}floor {row['floor']}×; by the host's clock {wall * 1e3:.3f} ms "
         f"{row['peer'] / wall:.2f}× ({least * 1e3:.3f} to {most * 1e3:.3f}); "
-        f"fused peer {row['fused_peer'] * 1e3:.3f} ms {row['fused_peer'] / seconds:.2f}×; peer without a graph {row['eager_peer'] * 1e3:.3f} ms"
+        f"fused peer {row['fused_peer'] * 1e3:.3f} ms {row['fused_peer'] / seconds:.2f}×; "
+        f"peer without a graph {row['eager_peer'] * 1e3:.3f} ms"
         + (f"; untuned {row['untuned'] * 1e3:.3f} ms" if "untuned" in row else ""),
         flush=True,
     )

@@ -27,7 +27,9 @@ def prelude(problem: AttentionProblem, device: Capabilities) -> str:
 def arguments(problem: AttentionProblem) -> Arguments:
     """The values for ATTENTION_PARAMETERS."""
     operands, real = problem.operands(), np.float64 if problem.dtype == FLOAT64 else np.float32
-    matrices = [x for name, layout in operands.items() for x in (Operand(name), *longs(*layout.strides[-2:]))]
+    matrices: Arguments = ()
+    for name, layout in operands.items():
+        matrices += Operand(name), *longs(*layout.strides[-2:])
     return (
         *matrices,
         *ints(problem.queries, problem.keys, problem.zeroes_hidden_rows),
