@@ -9,6 +9,9 @@ from clconv.ops.common.matrix.units import unit_of
 from clconv.runtime.device import capabilities_of, restricted
 from stand_in_units import with_unit
 
+# Tests run side by side on every core, where workers would only add the time that they take to start.
+os.environ.setdefault("CLCONV_BUILD_WORKERS", "0")
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,16 +1,12 @@
 """What the tuner picks, and what uses its pick."""
 
-import subprocess
-import sys
-import time
-
 import numpy as np
 import pytest
 
 import clconv
 from clconv.core.layout import Layout
 from clconv.core.problem import Candidate
-from clconv.planning import building, planner, store, tuner
+from clconv.planning import planner, store, tuner
 from clconv.planning.ranking import ranked
 from clconv.runtime.device import capabilities_of
 from convolutions import error, torch_conv
@@ -184,42 +180,6 @@ def test_other_operators_are_tuned_too(monkeypatch, two_candidates, each_kind, c
     [entry] = store.entries()
     assert entry.winner
     assert not any(measurement.failure for measurement in entry.measured.values())
-
-
-def test_other_processes_compile_a_large_batch(device, monkeypatch, tmp_path):
-    monkeypatch.setattr(building, "usable_cores", lambda: 3)
-    monkeypatch.setattr(building, "_BUILDS_FOR_A_PROCESS", 1)
-    monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
-    compiler = device._backend.compiler
-    good = [f"kernel void k(global long *x) {{ *x = {time.time_ns() + n}; }}" for n in range(2)]
-    builds = compiler.builds
-    tried = building.build_all([*good, "no kernel"], device)
-    assert compiler.builds == builds
-    assert [tried[text] for text in good] == [None, None]
-    assert "cannot compile" in tried["no kernel"]
-
-
-def test_an_interrupt_does_not_wait_for_the_other_processes(device, monkeypatch, tmp_path):
-    def interrupt(done, total):
-        while not list(tmp_path.glob("kernels/*.partial")):
-            time.sleep(0.01)
-        raise KeyboardInterrupt
-
-    # Each stalls in the middle of a write, and marks its end if it is left to reach it.
-    stalling = (
-        "import os, sys, time; open(f'{sys.argv[1]}/.{os.getpid()}-0.partial', 'w'); time.sleep(30); "
-        "open(f'{sys.argv[1]}/finished', 'w')"
-    )
-    monkeypatch.setenv("CLCONV_CACHE_DIR", str(tmp_path))
-    sources = [f"kernel void k(global long *x) {{ *x = {time.time_ns() + n}; }}" for n in range(4)]
-    device._backend.compiler.program(sources[0])
-    command, start = [sys.executable, "-c", stalling, tmp_path / "kernels"], subprocess.Popen
-    monkeypatch.setattr(subprocess, "Popen", lambda _, **options: start(command, **options))
-    monkeypatch.setattr(building, "usable_cores", lambda: 3)
-    monkeypatch.setattr(building, "_BUILDS_FOR_A_PROCESS", 1)
-    with pytest.raises(KeyboardInterrupt):
-        building.build_all(sources, device, progress=interrupt)
-    assert [path.suffix for path in (tmp_path / "kernels").iterdir()] == [".bin"]
 
 
 def test_precompiled_candidates_need_no_further_build(device):

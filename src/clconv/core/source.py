@@ -32,6 +32,7 @@ def include(beside: str, name: str) -> str:
     return f'#include "{posixpath.normpath((Path(beside).parent.relative_to(_PACKAGE) / name).as_posix())}"\n'
 
 
+@lru_cache(maxsize=256)
 def expanded(text: str) -> str:
     """A program with each `#include` replaced by its file, and `#line`s so that errors name that file.
 

@@ -1,6 +1,7 @@
 """Lowers a graph to steps: each is a recipe, with the places of its operands. This touches no device memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from ..core.layout import DType, Layout
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..ops.conv.problem import ConvProblem
+from ..planning import planner
+from ..planning.bar import start_bar
+from ..planning.building import Builds
 from ..planning.checking import attempt_at
 from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of, memory_of
@@ -85,9 +89,37 @@ def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[La
     return placed, outputs
 
 
-def lower(placed: Sequence[Placed], context: LoweringContext) -> list[Step]:
-    """Chooses kernels that are not known to fail. After a failure it is called again."""
-    device, steps = context.device, [lower_node(node, places, context) for node, places in placed]
+@contextmanager
+def compiling(device: Device) -> Iterator[Callable[[Step], Step]]:
+    """Yields a function that begins to compile a step's kernels, and returns the step. The block's end waits."""
+    steps: list[Step] = []
+    with start_bar() as progress, Builds(device, progress=progress) as builds:
+
+        def begin(step: Step) -> Step:
+            steps.append(step)
+            if not planner.tunes_every_call():  # compiling would disturb the tuner's timings
+                builds.add(step.recipe.sources)
+            return step
+
+        yield begin
+        builds.add(source for step in steps for source in step.recipe.sources)
+        builds.finish()
+
+
+def lower(
+    placed: Sequence[Placed],
+    context: LoweringContext,
+    on_chosen: Callable[[Step], object] = lambda step: None,
+) -> list[Step]:
+    """Chooses kernels that are not known to fail. After a failure it is called again.
+
+    `on_chosen` gets each step as soon as its kernels are settled, unless that takes the other steps.
+    """
+    device, steps = context.device, list[Step]()
+    for node, places in placed:
+        steps.append(step := lower_node(node, places, context))
+        if not (step.choice and step.choice.algorithm.can_link_images):
+            on_chosen(step)
     convolutions = {
         index: (step.problem, step.choice)
         for index, step in enumerate(steps)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from ..core.layout import Array
 from ..core.problem import Problem
 from ..core.recipe import Image, Packed, Scratch, storage_bytes
-from ..planning.building import build_all
 from ..runtime.binder import (
     ArrayArgument,
     Binder,
@@ -26,7 +25,7 @@ from ..runtime.tensor import Tensor, allocate, copy_into
 from ..runtime.transfer_scope import TransferScope
 from .builder import Graph
 from .inputs import conformed
-from .lowering import LoweringContext, Step, lower, place
+from .lowering import LoweringContext, Step, compiling, lower, place
 from .model_memory import Held, ModelMemory
 from .outputs import writable_in_place
 from .passes.memory import share_buffers
@@ -63,8 +62,8 @@ class Program:
         steps: list[Step] = []
 
         def pick() -> list[Attempt]:
-            steps[:] = lower(placed, self._context)
-            build_all((text for step in steps for text in step.recipe.sources), self.device)
+            with compiling(self.device) as begin:
+                steps[:] = map(begin, lower(placed, self._context, begin))
             return [step.attempt for step in steps]
 
         def use(attempts: Sequence[Attempt]) -> None:

@@ -16,7 +16,6 @@ import numpy as np
 from ..core.layout import Array, Layout
 from ..core.problem import Problem
 from ..core.recipe import Operand, Packed
-from ..planning.building import build_all
 from ..runtime.binder import LaunchError
 from ..runtime.device import memory_of
 from ..runtime.fallback import Attempt, first_working
@@ -29,7 +28,7 @@ from .forms import Form, Forms, Key, Lowered
 from .inputs import conformed
 from .ir import Node
 from .lengths import Computed, Sizes, hint_of, resolved, resolver
-from .lowering import LoweringContext, Step, place
+from .lowering import LoweringContext, Step, compiling, place
 from .model_memory import Held, ModelMemory
 from .passes.memory import share_buffers
 from .passes.placement import Block, Place
@@ -239,8 +238,8 @@ class ResizableProgram:
         steps: list[Step] = []
 
         def pick() -> list[Attempt]:
-            steps[:] = [form.chosen_afresh(key) for form, key in keys.items()]
-            build_all((text for step in steps for text in step.recipe.sources), self.device)
+            with compiling(self.device) as begin:
+                steps[:] = [begin(form.chosen_afresh(key)) for form, key in keys.items()]
             return [step.attempt for step in steps]
 
         def use(attempts: Sequence[Attempt]) -> None:

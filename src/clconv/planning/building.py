@@ -1,139 +1,195 @@
-"""Compiles many kernels on every core.
+"""Compiles many kernels on every core, for the tuner and for a network's start.
 
-Some drivers compile one program at a time however many threads ask. So a large batch goes to other
-processes, which run this module, and which hand their results over through the kernel cache.
+Drivers compile one program at a time, however many threads ask. So worker processes share a batch with this one.
 """
 
-import json
+import math
 import os
-import subprocess
-import sys
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
-from queue import SimpleQueue
+from typing import Self
 
-from ..core.errors import Error
-from ..runtime.compiler import Compiler
-from ..runtime.device import Device, compiler_of, devices, new_compiler
-from ..runtime.drivers import is_apple, is_pocl_cpu
-from ..runtime.files import cache_folder, is_writable, kernel_folder, remove_partial_files
-from ..runtime.partial_files import removed_on_termination
-from ..runtime.threads import ThreadPool, usable_cores
+from ..core.errors import ArgumentError, Error
+from ..core.source import expanded
+from ..runtime.build_process import BuildProcess, NotBuiltError, can_have_workers
+from ..runtime.device import Device, compiler_of
+from ..runtime.drivers import is_pocl_cpu
+from ..runtime.threads import usable_cores
+from .bar import Progress
 
-#: Starting a process costs about as much as two builds.
-_BUILDS_FOR_A_PROCESS = 6
-_MAX_PROCESSES = 16
-#: The line with which a worker reports a finished build. It is distinctive, since drivers print to stdout too.
-_ANSWER = "clconv-builder-answers"
+#: A worker is started for each so many programs, by the kind of device. A GPU's context is slow to make, and large.
+_BUILDS_FOR_A_WORKER = {"cpu": 3, "gpu": 4}
+_MOST_WORKERS = 15
+
+
+class Builds:
+    """A batch of programs to compile, as a context manager. Workers begin on them while more are being added.
+
+    A worker takes a program only once it has started up, so nothing waits for one that comes too late. Whatever
+    workers fail to build is then built in this process, which reports the error.
+
+    Args:
+        deadline: no build begins after this `time.monotonic()`.
+        progress: called with the programs that are compiled and their total, in the thread that calls `finish`.
+    """
+
+    def __init__(
+        self,
+        device: Device,
+        deadline: float = math.inf,
+        progress: Progress = lambda done, total: None,
+    ) -> None:
+        self._device, self._compiler = device, compiler_of(device)
+        self._deadline, self._progress = deadline, progress
+        #: The error message of each program that this process has tried, or None.
+        self._tried: dict[str, str | None] = {}
+        self._sources: dict[str, None] = {}
+        #: How many of them no cache held, and those that nobody has begun.
+        self._missing, self._waiting = 0, deque[str]()
+        self._workers: list[BuildProcess] = []
+        #: How many workers have not ended, and how many of those have a program.
+        self._living = self._busy = 0
+        self._is_complete = False
+        self._changed = threading.Condition()
+        # Only a worker can have PoCL finish compiling a kernel, so there this process leaves them the cores.
+        self._takes_part = not is_pocl_cpu(device._handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._changed:
+            self._is_complete = True
+            self._waiting.clear()
+            self._changed.notify_all()
+        for worker in self._workers:
+            worker.kill()
+
+    def add(self, sources: Iterable[str]) -> None:
+        for source in sources:
+            if source not in self._sources:
+                self._sources[source] = None
+                if not self._compiler.has_binary(source):
+                    with self._changed:
+                        self._missing += 1
+                        self._waiting.append(source)
+                        self._changed.notify()
+                    self._start_worker_if_it_pays()
+
+    def finish(self, *, load: bool = True) -> dict[str, str | None]:
+        """Returns each program that was begun before the deadline, with its error message or None.
+
+        Without `load`, it is enough that a program has a binary.
+        """
+        with self._changed:
+            self._is_complete = True
+            if self._deadline == math.inf:  # the longest go first, so that all end at about the same time
+                self._waiting = deque(sorted(self._waiting, key=lambda source: -len(expanded(source))))
+            self._changed.notify_all()
+        while self._work_beside_workers():
+            self._progress(len(self._sources) - len(self._waiting) - self._busy, len(self._sources))
+
+        def conclude(source: str) -> None:
+            has_binary = self._compiler.has_binary(source)
+            if has_binary and not load:
+                self._tried[source] = None
+            elif has_binary or time.monotonic() < self._deadline:
+                self._build_here(source)
+
+        # Without workers, those that still wait come last, and are what the progress counts.
+        unbuilt = dict.fromkeys(self._waiting)
+        rest = [source for source in self._sources if source not in self._tried and source not in unbuilt]
+        self._waiting.clear()
+        with self._compiler.threads(len(rest) + len(unbuilt)) as each:
+            for left, _ in enumerate(each(conclude, [*rest, *unbuilt]), 1 - len(rest) - len(unbuilt)):
+                self._progress(len(self._sources) - min(-left, len(unbuilt)), len(self._sources))
+        return self._tried
+
+    def _work_beside_workers(self) -> bool:
+        """Builds one program, or waits for a change. False once there is nothing more for workers to do."""
+        with self._changed:
+            if not (self._busy or (self._living and self._has_work())):
+                return False
+            if not (self._takes_part and self._has_work()):
+                self._changed.wait(0.1)  # Windows lets Ctrl-C interrupt no wait
+                return True
+            source = self._waiting.popleft()
+        self._build_here(source)
+        return True
+
+    def _has_work(self) -> bool:
+        return bool(self._waiting) and time.monotonic() < self._deadline
+
+    def _build_here(self, source: str) -> None:
+        try:
+            self._compiler.program(source)
+            self._tried[source] = None
+        except Error as error:
+            self._tried[source] = str(error)
+
+    def _start_worker_if_it_pays(self) -> None:
+        if self._missing < _BUILDS_FOR_A_WORKER[self._device.kind] * (len(self._workers) + self._takes_part):
+            return
+        # A lone worker would gain nothing if this process only waited for it.
+        if self._missing < 2 or len(self._workers) >= self._most_workers():
+            return
+        with suppress(OSError, RuntimeError):  # the system allows no more processes or threads
+            self._workers.append(worker := BuildProcess(self._device._handle))
+            with self._changed:
+                threading.Thread(target=self._feed, args=(worker,), name="clconv-build").start()
+                self._living += 1
+
+    def _most_workers(self) -> int:
+        if not can_have_workers(self._device._handle):
+            return 0
+        if not (given := os.environ.get("CLCONV_BUILD_WORKERS", "").strip()):
+            return 0 if usable_cores() == 1 else min(usable_cores() - self._takes_part, _MOST_WORKERS)
+        if not given.isdecimal():
+            raise ArgumentError(
+                f"CLCONV_BUILD_WORKERS is {given!r}; set it to a number of processes, or to 0"
+            )
+        return int(given)
+
+    def _feed(self, worker: BuildProcess) -> None:
+        """Runs in a thread of its own, and ends with the worker."""
+        try:
+            with suppress(OSError, EOFError):
+                worker.wait_until_ready()
+                while (source := self._next_for_worker()) is not None:
+                    try:
+                        with suppress(NotBuiltError, Error):
+                            self._compiler.build_elsewhere(source, worker.build)
+                    finally:
+                        with self._changed:
+                            self._busy -= 1
+                            self._changed.notify_all()
+        finally:
+            with self._changed:
+                self._living -= 1
+                self._changed.notify_all()
+            worker.close()
+
+    def _next_for_worker(self) -> str | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting or self._is_complete)
+            if not self._has_work():
+                return None
+            self._busy += 1
+            return self._waiting.popleft()
 
 
 def build_all(
     sources: Iterable[str],
     device: Device,
-    deadline: float = float("inf"),
-    progress: Callable[[int, int], object] = lambda done, total: None,
+    deadline: float = math.inf,
+    progress: Progress = lambda done, total: None,
     *,
     load: bool = True,
 ) -> dict[str, str | None]:
-    """Compiles the sources. Returns each that was started before the deadline, with its error message or None.
-
-    Without `load`, it is enough that a program is on disk.
-    """
-    compiler, cores = compiler_of(device), usable_cores()
-    distinct = list(dict.fromkeys(sources))
-    missing = {source for source in distinct if not _is_on_disk(compiler, source)}
-    count = min(cores, _MAX_PROCESSES, len(missing) // _BUILDS_FOR_A_PROCESS)
-    if is_apple(device._handle):  # this process could not load their binaries
-        count = 0
-    builders = [_Builder(device) for _ in range(count)] if count > 2 and is_writable(kernel_folder()) else []
-    idle: SimpleQueue[_Builder] = SimpleQueue()
-    for builder in builders:
-        idle.put(builder)
-    tried: dict[str, str | None] = {}
-
-    def build(source: str) -> None:
-        if builders and source in missing:
-            builder = idle.get()
-            try:
-                if time.monotonic() < deadline:
-                    builder.build(source)
-            finally:
-                idle.put(builder)
-        is_on_disk = source not in missing or _is_on_disk(compiler, source)
-        if time.monotonic() < deadline or is_on_disk:
-            try:
-                if load or not is_on_disk:
-                    compiler.program(source)
-                tried[source] = None
-            except Error as error:
-                tried[source] = str(error)
-
-    pool = ThreadPool(cores)
-    try:
-        for done, _ in enumerate(pool.map(build, distinct), 1):
-            progress(done, len(distinct))
-    finally:
-        deadline = 0.0
-        for builder in builders:
-            builder.stop()  # first, since the pool's threads wait for their answers
-        pool.shutdown(cancel_futures=True)
-        for builder in builders:
-            builder.close()
-    return tried
-
-
-class _Builder:
-    """A worker process that compiles into the disk cache. Whatever it fails to build is then built in this process."""
-
-    def __init__(self, device: Device) -> None:
-        index = [other._handle for other in devices()].index(device._handle)
-        self._process: subprocess.Popen[str] | None = None
-        # In a frozen application, sys.executable is the application.
-        if sys.executable and not getattr(sys, "frozen", False):
-            with suppress(OSError):
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, str(index)], stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, encoding="ascii", errors="replace",
-                    # With checks on, a builder that `stop` kills would leave the mark of a crash.
-                    env=os.environ | {"CLCONV_CACHE_DIR": str(cache_folder()), "CLCONV_CHECK": "0"},
-                )  # fmt: skip
-
-    def build(self, source: str) -> None:
-        if self._process and self._process.stdin and self._process.stdout:
-            with suppress(OSError):
-                print(json.dumps(source), file=self._process.stdin, flush=True)
-                any(_ANSWER in line for line in self._process.stdout)
-
-    def stop(self) -> None:
-        if self._process:
-            self._process.kill()
-
-    def close(self) -> None:
-        if self._process:
-            with suppress(OSError):
-                self._process.communicate()
-                remove_partial_files(kernel_folder(), self._process.pid)
-
-
-def _serve(index: int) -> None:
-    device = devices()[index]
-    # PoCL compiles each kernel again at its first launch, for that size of work-group, and one kernel at a time.
-    # This has it do so now, for the work-groups of one work-item that nearly all of a CPU's kernels have.
-    if is_pocl_cpu(device._handle):
-        os.environ.setdefault("POCL_BINARY_SPECIALIZE_WG", "1-1-1-goffs0-smallgrid")
-    for line in sys.stdin:
-        with suppress(Error):
-            # The second build loads the cached binary. NVIDIA's is PTX, so this also fills the driver's own JIT cache.
-            for _ in range(2):
-                new_compiler(device).program(json.loads(line))
-        print(_ANSWER, flush=True)
-
-
-def _is_on_disk(compiler: Compiler, source: str) -> bool:
-    return os.access(compiler.path_of(source), os.R_OK)
-
-
-if __name__ == "__main__":
-    with removed_on_termination():
-        _serve(int(sys.argv[1]))
+    """Compiles the sources as one batch of `Builds`."""
+    with Builds(device, deadline, progress) as builds:
+        builds.add(sources)
+        return builds.finish(load=load)

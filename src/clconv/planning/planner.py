@@ -49,14 +49,14 @@ def choose(problem: Problem, device: Device, algorithm: str | None = None) -> tu
 
 def choice_for(problem: Problem, device: Device, algorithm: str | None = None) -> Choice:
     """The choice to run, after tuning if `CLCONV_TUNE` asks for it."""
-    if _tunes_every_call() and not is_tuned(problem, device, algorithm):
+    if tunes_every_call() and not is_tuned(problem, device, algorithm):
         tune_with_bar(problem, device, algorithm)
     return choose(problem, device, algorithm)[0]
 
 
 def goes_by_estimates(problem: Problem, device: Device, algorithm: str | None = None) -> bool:
     """Whether the cost model alone decides: there is no tuning result, and `CLCONV_TUNE` asks for none."""
-    return not _tunes_every_call() and store.load(store.key_for(problem, device, algorithm)) is None
+    return not tunes_every_call() and store.load(store.key_for(problem, device, algorithm)) is None
 
 
 def run(problem: Problem, device: Device, algorithm: str | None, operands: Mapping[str, Tensor]) -> None:
@@ -195,5 +195,5 @@ def _nothing_passed(problem: str, device: str, first: Choice, failure: str | Non
     )
 
 
-def _tunes_every_call() -> bool:
+def tunes_every_call() -> bool:
     return bool(switch("CLCONV_TUNE"))

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from numbers import Real
-from typing import TypeAlias
 
 from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
 from ..core.problem import Problem
@@ -20,6 +19,7 @@ from ..runtime.fallback import known_failure
 from ..runtime.plan import Plan
 from ..runtime.timing import device_seconds
 from . import store
+from .bar import Progress as Progress
 from .building import build_all
 from .ranking import ranked
 from .report import Report, Trial
@@ -27,8 +27,6 @@ from .store import Entry, Measurement, Setting
 from .verifier import Verifier
 
 DEFAULT_BUDGET = 60.0
-#: A callback that takes the number of steps done, and their total.
-Progress: TypeAlias = Callable[[int, int], object]
 
 _COMPILING_SHARE = 0.7
 _FINALISTS = 4

@@ -8,8 +8,8 @@ import uuid
 import warnings
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Iterable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +85,8 @@ class Compiler:
         self._is_fragile = is_simulator or is_intel_cpu(handle)
         #: The driver's programs that nothing uses any more.
         self._unused: deque[Any] = deque()
+        #: The binaries from other processes that could not be written to disk, and why.
+        self._unsaved: dict[str, tuple[bytes, OSError]] = {}
         #: How many programs came from source rather than from a cache.
         self.builds = 0
         self._digests: FifoCache[str, str] = FifoCache(_PROGRAMS_IN_MEMORY)
@@ -134,12 +136,42 @@ class Compiler:
         return int(found[0]) == number
 
     def programs(self, sources: Iterable[str]) -> dict[str, CompiledProgram]:
-        """Builds in parallel: drivers release the GIL."""
         distinct = list(dict.fromkeys(sources))
-        if sum(source not in self._programs for source in distinct) < 2:
-            return {source: self.program(source) for source in distinct}
-        with ThreadPool(usable_cores()) as pool:
-            return dict(zip(distinct, pool.map(self.program, distinct), strict=True))
+        with self.threads(sum(source not in self._programs for source in distinct)) as each:
+            return dict(zip(distinct, each(self.program, distinct), strict=True))
+
+    @contextmanager
+    def threads(self, builds: int) -> Iterator[Callable[..., Iterator[Any]]]:
+        """A `map` for so many builds. Drivers release the GIL, so it uses threads unless they would take turns.
+
+        Intel's CPU runtime would also spend as long as a build on setting up each thread.
+        """
+        if self._is_fragile or builds < 2:
+            yield map
+            return
+        pool = ThreadPool(usable_cores())
+        try:
+            yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def has_binary(self, source: str) -> bool:
+        """Whether `program` will probably have nothing to compile."""
+        return source in self._programs or source in self._unsaved or os.access(self.path_of(source), os.R_OK)
+
+    def build_elsewhere(self, source: str, build: Callable[[bytes, str | bytes], bytes]) -> None:
+        """Has another process make the binary that `program` will load. `build` takes options, and code."""
+        options, whole = _options_for(expanded(source)), self._whole(expanded(source))
+        binary = _retargeted(build(options, whole), whole)
+        if "NVIDIA" in self._handle.platform.name:
+            build(options, binary)  # it is PTX, so this fills the driver's own cache of machine code
+        with self._lock:
+            self.builds += 1
+        path = self.path_of(source)
+        try:
+            write_by_rename(path, _checksum(path, binary) + binary)
+        except OSError as error:
+            self._unsaved[source] = binary, error
 
     def _release_unused(self) -> None:
         if count := len(self._unused):
@@ -148,33 +180,28 @@ class Compiler:
                 self._unused.popleft()
 
     def _load_or_build(self, source: str) -> CompiledProgram:
-        path, subject, source = self.path_of(source), Subject.build(source), expanded(source)
-        options = _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
-        if program := self._load(path, options):
-            return program
+        path, subject, text = self.path_of(source), Subject.build(source), expanded(source)
+        binary, error = self._unsaved.pop(source, None) or (_stored(path), None)
+        if error:
+            _warn_of_unsaved(path, error)
+        if binary and not is_apple(self._handle):  # its binaries may load and then give no kernels
+            with suppress(cl.Error):
+                program = self._compile(_options_for(text), [self._handle], [binary])
+                return CompiledProgram(program, _checksum(path, binary), binary)
         with self.verdicts.watching_for_a_crash(subject) if needs_checks(self._handle) else nullcontext():
-            return self._build(source, path, options)
+            return self._build(text, path, _options_for(text))
 
-    def _load(self, path: Path, options: bytes) -> CompiledProgram | None:
-        """None for a missing or damaged file. A damaged binary could crash the driver."""
-        if is_apple(self._handle):  # its binaries may load and then give no kernels
-            return None
-        with suppress(OSError, cl.Error):
-            stored = path.read_bytes()
-            digest, binary = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-            if digest == _checksum(path, binary):
-                return CompiledProgram(self._compile(options, [self._handle], [binary]), digest, binary)
-        return None
+    def _whole(self, source: str) -> str:
+        """An expanded source as the driver gets it."""
+        if mesa_faults.runs_skipped_loads(self._handle):
+            return mesa_faults.with_masked_loads(self._prelude + source, self._compile)
+        return self._prelude + source
 
     def _build(self, source: str, path: Path, options: bytes) -> CompiledProgram:
         try:
-            whole = self._prelude + source
-            if mesa_faults.runs_skipped_loads(self._handle):
-                whole = mesa_faults.with_masked_loads(whole, self._compile)
-            program = self._compile(options, whole)
-            binary = program.get_info(cl.program_info.BINARIES)[0]
+            program = self._compile(options, self._whole(source))
+            binary = _retargeted(program.get_info(cl.program_info.BINARIES)[0], source)
             if SM_90A in source:
-                binary = retarget(binary.decode()).encode()
                 program = self._compile(options, [self._handle], [binary])
         except cl.Error as error:
             raise self._failure(str(error)) from None
@@ -184,11 +211,7 @@ class Compiler:
         try:
             write_by_rename(path, checksum + binary)
         except OSError as error:
-            warnings.warn(
-                f"clconv cannot keep compiled kernels in {path.parent} ({error.strerror}), so each process "
-                "compiles them again; set CLCONV_CACHE_DIR to a writable folder",
-                stacklevel=1,
-            )
+            _warn_of_unsaved(path, error)
         return CompiledProgram(program, checksum, binary)
 
     def _compile(self, options: bytes, *code: Any) -> Any:
@@ -217,6 +240,31 @@ def is_exhaustion(message: str) -> bool:
 
 def _checksum(path: Path, binary: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + binary).digest()
+
+
+def _stored(path: Path) -> bytes | None:
+    """The binary in a file, or None if that is missing or damaged. A damaged binary could crash the driver."""
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == _checksum(path, binary := stored[_DIGEST_BYTES:]):
+            return binary
+    return None
+
+
+def _warn_of_unsaved(path: Path, error: OSError) -> None:
+    warnings.warn(
+        f"clconv cannot keep compiled kernels in {path.parent} ({error.strerror}), so each process "
+        "compiles them again; set CLCONV_CACHE_DIR to a writable folder",
+        stacklevel=1,
+    )
+
+
+def _options_for(source: str) -> bytes:
+    return _OPTIONS + b" -cl-fp32-correctly-rounded-divide-sqrt" * (ROUNDED_DIVISION in source)
+
+
+def _retargeted(binary: bytes, source: str) -> bytes:
+    return retarget(binary.decode()).encode() if SM_90A in source else binary
 
 
 def retarget(ptx: str) -> str:

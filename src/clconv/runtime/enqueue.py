@@ -25,7 +25,8 @@ def loader_path(module: Path, *, is_windows: bool) -> str:
     return next((str(path) for path in bundled if path.name.lower().startswith("opencl")), "OpenCL.dll")
 
 
-_enqueue = ctypes.CDLL(loader_path(Path(cl._cl.__file__), is_windows=IS_WINDOWS)).clEnqueueNDRangeKernel
+LOADER = loader_path(Path(cl._cl.__file__), is_windows=IS_WINDOWS)
+_enqueue = ctypes.CDLL(LOADER).clEnqueueNDRangeKernel
 
 
 def launcher(queue: Any, kernel: Any, size: Shape, group_size: Shape) -> Callable[[], int]:

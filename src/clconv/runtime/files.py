@@ -56,9 +56,3 @@ def write_by_rename(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with renamed_when_complete(path.with_name(f".{os.getpid()}-{uuid.uuid4().hex}.partial"), path) as file:
         file.write(data)
-
-
-def remove_partial_files(folder: Path, process_id: int) -> None:
-    """Deletes the unfinished files of a process that was killed as it wrote."""
-    for path in folder.glob(f".{process_id}-*.partial"):
-        path.unlink(missing_ok=True)

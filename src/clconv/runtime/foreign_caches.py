@@ -30,25 +30,26 @@ def keep_invokers_in_memory(pyopencl: Any) -> None:
         pyopencl._PYOPENCL_NO_CACHE = setting
 
 
-@contextmanager
-def writable_pocl_cache() -> Iterator[None]:
-    """PoCL compiles through files, and lists no device if it cannot make its cache folder.
-
-    It reads `POCL_CACHE_DIR` once, when its devices are first listed, so the variable is set only meanwhile.
-    """
+def pocl_cache_setting() -> dict[str, str]:
+    """The environment that PoCL needs, if any. It compiles through files, and lists no device without a folder."""
     if "POCL_CACHE_DIR" in os.environ or os.name != "posix" or is_writable(_pocl_default_folder()):
-        yield
-        return
+        return {}
     try:
         ours = cache_folder() / "pocl"
-        folder = ours if is_writable(ours) else temporary_folder() / "pocl"
+        return {"POCL_CACHE_DIR": str(ours if is_writable(ours) else temporary_folder() / "pocl")}
     except OSError:  # not even a temporary folder can be made, and the other drivers need none
-        folder = _pocl_default_folder()
-    os.environ["POCL_CACHE_DIR"] = str(folder)
+        return {}
+
+
+@contextmanager
+def writable_pocl_cache() -> Iterator[None]:
+    """PoCL reads its setting once, when its devices are first listed, so the variable is set only meanwhile."""
+    os.environ.update(setting := pocl_cache_setting())
     try:
         yield
     finally:
-        del os.environ["POCL_CACHE_DIR"]
+        for name in setting:
+            del os.environ[name]
 
 
 def _pocl_default_folder() -> Path:
