@@ -42,12 +42,17 @@ def run(device, network, *arrays, **options):
     return compiled(device, network, *arrays, **options).run_on_host(arrays)
 
 
-def steps(device, network, *arrays, any_layout=True, **options):
-    """What would run, without compiling it."""
+def placed(device, network, *arrays, any_layout=True, **options):
+    """The nodes that would run, with the places of their operands."""
     graph = Graph(is_exact=options.get("is_exact", False))
     builder(network, arrays, any_layout)(graph)
-    context = LoweringContext(device, **options)
-    return lower(place(graph, context)[0], context)
+    return place(graph, LoweringContext(device, **options))[0]
+
+
+def steps(device, network, *arrays, any_layout=True, **options):
+    """What would run, without compiling it."""
+    nodes = placed(device, network, *arrays, any_layout=any_layout, **options)
+    return lower(nodes, LoweringContext(device, **options))
 
 
 def operators(program):

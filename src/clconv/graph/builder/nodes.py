@@ -150,6 +150,13 @@ class Nodes:
         self.nodes.append(Node(op, values, results, self.label))
         return list(results.values())
 
+    def take_nodes(self) -> list[Node]:
+        """Removes all nodes, for a pass that puts them back in order and builds new ones between them."""
+        nodes, self.nodes = self.nodes, []
+        # A node that is built from here on must not be merged with an equal one, which may come later or be gone.
+        self._known = {key: value for key, value in self._known.items() if value.is_on_host}
+        return nodes
+
     def cast(self, x: Like, dtype: DTypeLike) -> Value:
         """Within a fused kernel, a 16-bit float is computed as float32, and rounded only here and when stored."""
         value, dtype = self.constant(x), element_type(dtype)

@@ -3,17 +3,20 @@
 from ...core.element_types import FLOAT32
 from ...core.layout import DType
 from ..builder import Graph
+from .attention import fuse_attention
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
 from .gelu import recognise_gelu
 from .loops import fuse_loops
 from .phases import define_empty_phases
 from .precision import round_to_storage, store_in_16_bits, widen_statistics
+from .projections import merge_projections
 from .ranges import WeightRanges
 from .sinking import sink_views
 from .stages import chain_stages
 from .tidy import drop_dead_nodes, merge_reshapes
 from .two_pass import expand_exact_moments
+from .views import shorten_views
 from .weights import flatten_channels_last, fold_into_weights, join_shortcuts, spare_unfit_weights
 
 
@@ -24,6 +27,11 @@ def optimise(
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
     define_empty_phases(graph)
+    if not is_exact:
+        fuse_attention(graph)
+        drop_dead_nodes(graph)
+    shorten_views(graph)
+    drop_dead_nodes(graph)
     merge_reshapes(graph)
     sink_views(graph)
     drop_dead_nodes(graph)
@@ -38,6 +46,7 @@ def optimise(
         spare_unfit_weights(graph, ranges, dtype)
     if not is_exact:
         join_shortcuts(graph)
+        merge_projections(graph)
     flatten_channels_last(graph)
     if is_mixed:
         store_in_16_bits(graph, dtype)

@@ -18,6 +18,7 @@ from ..ops.elementwise import Apply, is_cast
 from ..ops.kinds import MatMul
 from ..ops.products import Product
 from ..ops.views import Concat
+from .uniform import number_in
 
 #: Weights on a binary grid of this many bits, such as a binomial filter's, are as good as whole numbers.
 _GRID_BITS = 12
@@ -54,7 +55,7 @@ def mark_exact_nodes(graph: Graph) -> None:
                 learned_sums.add(node)
                 continue
             leading.add(node)
-        if node in leading or is_step(node):
+        if node in leading or (is_step(node) and not _tests_for_infinity(node)):
             watched.update(value for value in node.inputs.values() if is_float(value.dtype))
 
     #: The values whose last bits are rounding errors already.
@@ -71,6 +72,12 @@ def mark_exact_nodes(graph: Graph) -> None:
                 continue
         if node in leading or node in learned_sums:
             inexact.update(node.outputs.values())
+
+
+def _tests_for_infinity(node: Node) -> bool:
+    """Whether it compares with an infinity, as attention does to find hidden rows. No last bit changes the answer."""
+    is_test = isinstance(node.op, Apply) and node.op.function.is_test
+    return is_test and any(x.size == 1 and number_in(x) in (-np.inf, np.inf) for x in node.inputs.values())
 
 
 def _learned_values(graph: Graph) -> set[Value]:

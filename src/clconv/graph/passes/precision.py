@@ -39,10 +39,9 @@ class _Retyped:
         return known[dtype]
 
     def add(self, node: Node, inputs_type: DType | None, outputs_type: DType) -> None:
+        types = dict.fromkeys(node.op.wide_inputs, self.declared) | dict.fromkeys(node.op.uncast_inputs)
         inputs = {
-            name: self.version(
-                value, self.declared if name in node.op.wide_inputs else inputs_type, node.label
-            )
+            name: self.version(value, types.get(name, inputs_type), node.label)
             for name, value in node.inputs.items()
         }
         outputs = dict(node.outputs)

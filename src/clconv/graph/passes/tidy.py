@@ -1,4 +1,4 @@
-"""Dead code elimination, the merging of reshapes, and the list of each value's readers."""
+"""Dead code elimination, the merging of reshapes, and the maps of each value's maker and readers."""
 
 from collections import defaultdict
 
@@ -24,6 +24,10 @@ def merge_reshapes(graph: Graph) -> None:
             node.inputs["input"] = source = sources.get(node.inputs["input"], node.inputs["input"])
             if len(uses[node.output]) == 1:
                 sources[node.output] = source
+
+
+def makers_of(graph: Graph) -> dict[Value, Node]:
+    return {value: node for node in graph.nodes for value in node.outputs.values()}
 
 
 def readers(graph: Graph) -> dict[Value, list[Node | None]]:

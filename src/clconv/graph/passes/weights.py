@@ -18,7 +18,7 @@ from ..ops.products import Convolution, Linear, Product
 from ..ops.views import Concat, Reshape, Slice, Span, Transpose
 from .epilogues import CONVERSIONS, by_channel, fusable_function
 from .ranges import WeightRanges
-from .tidy import readers
+from .tidy import makers_of, readers
 
 #: Parts of a concatenation stay aligned if their channels are a multiple of this.
 _ALIGNED = 8
@@ -141,7 +141,7 @@ def join_shortcuts(graph: Graph) -> None:
 
     This is a ResNet's projection shortcut. The rewrite saves storing and loading the residual.
     """
-    uses, makers, nodes = readers(graph), _makers(graph), list[Node]()
+    uses, makers, nodes = readers(graph), makers_of(graph), list[Node]()
     for node in graph.nodes:
         is_sum = isinstance(node.op, Apply) and node.op.function is FUNCTIONS["add"]
         terms = [v for v in dict.fromkeys(node.inputs.values()) if is_sum and v.shape == node.output.shape]
@@ -192,7 +192,7 @@ def _joined(graph: Graph, pair: list[Node], total: Node) -> list[Node]:
 
 def flatten_channels_last(graph: Graph) -> None:
     """Lets a linear layer read flattened images in channels-last order, by permuting its weights. It saves a copy."""
-    makers, nodes = _makers(graph), list[Node]()
+    makers, nodes = makers_of(graph), list[Node]()
     for node in graph.nodes:
         flattening = makers.get(node.inputs["input"]) if isinstance(node.op, Linear) else None
         if flattening and isinstance(flattening.op, Reshape) and node.inputs["weight"].constant:
@@ -209,7 +209,3 @@ def flatten_channels_last(graph: Graph) -> None:
                 node.inputs |= {"input": rows, "weight": graph.reshape(filters, weight.shape)}
         nodes.append(node)
     graph.nodes = nodes
-
-
-def _makers(graph: Graph) -> dict[Value, Node]:
-    return {value: node for node in graph.nodes for value in node.outputs.values()}

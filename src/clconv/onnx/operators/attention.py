@@ -35,18 +35,24 @@ def attention(
     scores = g.reshape(scores, (batch, heads, length, keys))
     if softcap > 0:
         scores = softcap * g.apply("tanh", scores / softcap)
-    bias = None if mask is None else _bias(g, mask, scores)
+    if mask is not None:
+        scores = scores + _bias(g, mask, scores)
     if is_causal:
-        future = np.triu(np.full((length, keys), -np.inf, scores.dtype), 1)
-        bias = g.constant(future) if bias is None else bias + future
-    weights = g.softmax(scores if bias is None else scores + bias, -1)
+        scores = scores + g.cast(causal_bias(g, length, keys), scores.dtype)
+    weights = g.softmax(scores, -1)
     if mask is not None:  # a query that may see nothing gives zeros
-        weights = g.where(g.apply("equal", g.reduce("max", bias, -1), -math.inf), 0, weights)
+        weights = g.where(g.apply("equal", g.reduce("max", scores, -1), -math.inf), 0, weights)
     mixed = g.matmul(g.reshape(weights, (*rows.shape[:3], keys)), value)
     mixed = g.reshape(g.cast(mixed, query.dtype), (batch, heads, length, value.shape[3]))
     if is_packed:
         return g.reshape(g.transpose(mixed, (0, 2, 1, 3)), (batch, length, heads * value.shape[3]))
     return mixed
+
+
+def causal_bias(g: Graph, queries: int, keys: int, past: int = 0) -> Value:
+    """Minus infinity for the keys after each query's own. The first query has `past` keys before its own."""
+    own = g.reshape(g.arange(queries) + past, (queries, 1))
+    return g.where(g.apply("greater", g.arange(keys), own), -math.inf, 0.0)
 
 
 def split_heads(g: Graph, x: Value, count: int) -> Value:

@@ -1,6 +1,5 @@
 """onnxruntime's attention and embeddings"""
 
-import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -9,7 +8,7 @@ import numpy as np
 from ...core.errors import ArgumentError
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from .attention import attention, split_heads
+from .attention import attention, causal_bias, split_heads
 from .extensions import extension
 from .fused import BERT_EPSILON
 from .norms import layer_normalization
@@ -48,8 +47,7 @@ def _attend(
     if mask is not None:
         terms.append(g.where(_visible(g, mask, batch, keys), 0.0, hidden_score))
     if is_causal:
-        is_ahead = g.apply("greater", np.arange(keys), np.arange(keys - length, keys)[:, None])
-        terms.append(g.where(is_ahead, -math.inf, 0.0))
+        terms.append(causal_bias(g, length, keys, keys - length))
     added = g.expand(sum(terms[1:], terms[0]), [keys]) if terms else None
     mixed = attention(g, query, key, value, added, scale=scale or None)
     return g.reshape(g.transpose(mixed, (0, 2, 1, 3)), (batch, length, heads * value.shape[3]))
