@@ -12,9 +12,11 @@ from clconv.core.architectures import HOPPER, Architecture
 from clconv.core.capabilities import NVIDIA_LOCAL_BYTES, Capabilities
 from clconv.core.features import with_dependents
 from clconv.ops.conv.weight_gradient.gpu.costs import GradientGpuAlgorithm
+from clconv.ops.matmul.gpu.tiles import GpuMatmul
 from clconv.planning.choice import choices
 from clconv.runtime.architectures import as_planned
 from modes import MODES, conv_problem
+from products import Product
 from training_layers import problem_for
 
 FOLDER = Path(__file__).with_name("measured")
@@ -24,7 +26,7 @@ class Sweep(NamedTuple):
     """One layer in one mode."""
 
     mode: str
-    layer: Layer
+    layer: Layer | Product
     problem: object
     device: Capabilities
     #: The seconds of each `Choice` that was measured and is still a candidate.
@@ -47,6 +49,8 @@ def recorded_device(head):
 
 
 def problem_of(survey, layer, mode):
+    if survey == "matmul":
+        return layer.problem(MODES[mode].dtype, MODES[mode].precision)
     if survey.endswith("weight_gradient"):
         return problem_for("weight", layer, MODES[mode].dtype)
     return conv_problem(layer, MODES[mode])
@@ -59,7 +63,11 @@ def read_sweeps(survey):
         if "device" in row:
             whole = recorded_device(row)
             continue
-        mode, layer, device = MODES[row["mode"]], Layer(*row["layer"]), whole
+        mode, layer, device = (
+            MODES[row["mode"]],
+            (Product if survey == "matmul" else Layer)(*row["layer"]),
+            whole,
+        )
         if mode.hidden:
             features = whole.features - with_dependents(set(mode.hidden))
             device = replace(
@@ -85,7 +93,10 @@ def read_sweeps(survey):
 
 def _candidates(problem, device):
     """With those that the present coefficients find hopeless, since the next fit may not."""
-    with mock.patch.object(GradientGpuAlgorithm, "hopeless", math.inf):
+    with (
+        mock.patch.object(GradientGpuAlgorithm, "hopeless", math.inf),
+        mock.patch.object(GpuMatmul, "hopeless", math.inf),
+    ):
         return choices(problem, device)
 
 

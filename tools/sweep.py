@@ -30,6 +30,7 @@ from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
 from measurements import FOLDER, problem_of
 from modes import MODES
+from products import PRODUCTS
 from timing import device_seconds
 
 _ON_UNITS, _PORTABLE = ("wgmma", "stem", "depthwise"), ("implicit_gemm", "winograd", "depthwise")
@@ -55,6 +56,12 @@ SURVEYS = {
     ),
     "matrix_unit": (("turing", ("matrix_unit",), "all", None, 1), ("turing", ("matrix_unit",), "all", 1, 2)),
     "matrix_unit_weight_gradient": (("float16", ("matrix_unit",), "all", None, 1),),
+    "matmul": (
+        ("float16", ("wgmma", "mma"), None, None, 1),
+        ("float32", ("tiled",), None, None, 1),
+        ("tf32", ("mma",), None, None, 2),
+        ("turing", ("matrix_unit",), None, None, 2),
+    ),
     "cpu": (("float32", _ON_CPU, "all", None, 1), ("float32", _ON_CPU, "all", 1, 1)),
     "cpu_volume": (("float32", _ON_CPU, "all", None, 1),),
 }
@@ -125,6 +132,13 @@ def timed(problem, device, plans):
     return {choice: statistics.median(one_round[choice] for one_round in rounds) for choice in calls}
 
 
+def layers_of(options, sets, batch, device):
+    if options.survey == "matmul":
+        return PRODUCTS
+    layers = chosen_layers(options.layers, [] if options.layers else [sets], device.kind)
+    return [layer._replace(batch=batch or layer.batch) for layer in layers]
+
+
 def share(lock):
     global turn
     turn = lock
@@ -149,9 +163,9 @@ def main():
     options.layers = options.layers or _LAYERS.get(options.survey)
     options.deadline = time.time() + options.seconds
     jobs = dict.fromkeys(
-        (mode, algorithms, layer._replace(batch=batch or layer.batch))
+        (mode, algorithms, layer)
         for mode, algorithms, sets, batch, step in SURVEYS[options.survey]
-        for layer in chosen_layers(options.layers, [] if options.layers else [sets], device.kind)[::step]
+        for layer in layers_of(options, sets, batch, device)[::step]
     )
     context, workers = multiprocessing.get_context("spawn"), 1 if device.kind == "cpu" else os.cpu_count() - 1
     path = options.results or FOLDER / f"{options.survey}.jsonl"

@@ -54,7 +54,8 @@ def test_the_reference_is_numpys_product():
 )
 def test_the_default_block(device, limits, expected):
     assert (
-        choices(problem_of("float32"), replace(capabilities_of(device), **limits))[0].parameters == expected
+        choices(problem_of("float32"), replace(capabilities_of(device), **limits), "batched")[0].parameters
+        == expected
     )
 
 

@@ -11,23 +11,11 @@ from clconv.ops.common.matrix.units import UNITS, unit_of
 from clconv.ops.conv.forward.gpu import MatrixUnitConv
 from clconv.ops.conv.transposed.phases import Phased
 from clconv.ops.conv.weight_gradient.gpu.matrix_unit import MatrixUnitGradient
-from clconv.ops.matmul.matrix_unit import MatrixUnitMatmul
-from clconv.ops.matmul.problem import MatmulProblem
+from clconv.ops.matmul.gpu.matrix_unit import MatrixUnitMatmul, SplitShape
 from clconv.runtime.device import capabilities_of
-from clconv.runtime.plan import Plan
-from convolutions import (
-    CANARY,
-    ROUNDS,
-    Case,
-    assert_sums,
-    check,
-    factors_for,
-    random_choice,
-    run_within_canaries,
-    surrounded,
-)
+from convolutions import ROUNDS, Case, check, random_choice
 from gradients import case_for, check_gradient, input_problem, weight_problem
-from hard_data import KINDS, draw
+from matmuls import LAYOUTS, check_matmul
 from stand_in_units import with_unit
 
 pytestmark = pytest.mark.thorough
@@ -56,38 +44,6 @@ def is_tiny(device):
     return capabilities_of(device).vector_width > 1
 
 
-def check_matmul(device, rng, shape, sizes, layouts):
-    """`layouts` are those of `surrounded`, for both operands and the output. The right one is broadcast."""
-    m, k, n = sizes
-    plan, half = None, np.dtype(np.float16)
-    for kind in KINDS:
-        left, right = draw(rng, (2, m, k), kind, half), factors_for(rng, (1, k, n), kind, half, k)
-        arrays = {"left": left, "right": right, "output": np.full((2, m, n), np.nan, half)}
-        placed = {
-            name: surrounded(array.transpose(0, 2, 1)[..., None], layout, device, filler)
-            for (name, array), layout, filler in zip(
-                arrays.items(), layouts, (np.nan, np.nan, CANARY), strict=True
-            )
-        }
-
-        def inner(name, whole, placed=placed):
-            return placed[name][1](whole)[..., 0].transpose(0, 2, 1)
-
-        operands = {name: inner(name, whole) for name, (whole, _) in placed.items()}
-        if plan is None:
-            a, b, y = (tensor._layout for tensor in operands.values())
-            problem = MatmulProblem(a, b._replace(shape=(2, k, n), strides=(0, *b.strides[1:])), y)
-            shapes = list(MATMUL.settings(problem, capabilities_of(device)))
-            shape = shapes[shape % len(shapes)]
-            plan = Plan(MATMUL.recipe(problem, capabilities_of(device), shape), device)
-        label = f"{shape} on {sizes} in {layouts}"
-        result = run_within_canaries(
-            plan, operands, placed["output"][0], lambda y: inner("output", y), label, twice=kind == "normal"
-        )
-        left, right = left.astype(np.float64), right.astype(np.float64)
-        assert_sums(result, left @ right, abs(left) @ abs(right), Case(dtype="float16"), kind, label)
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_convolutions(on_unit, seed):
     case, candidate = random_choice(generator(on_unit, "forward", seed), FORWARD, on_unit, is_tiny(on_unit))
@@ -107,8 +63,8 @@ def test_random_gradients(on_unit, of, seed):
 def test_random_matrix_products(on_unit, seed):
     rng = generator(on_unit, "matmul", seed)
     sizes = rng.choice([1, 5, 24, 37, 72, 80], 3).tolist()
-    layouts = rng.choice(["nhwc", "nhwc", "nchw", "nchw", "inside", "aligned inside", "reversed"], 3).tolist()
-    check_matmul(on_unit, rng, rng.integers(100), sizes, layouts)
+    layouts = rng.choice([*LAYOUTS, "dense", "transposed"], 3).tolist()
+    check_matmul(MATMUL, on_unit, lambda settings: settings[rng.integers(len(settings))], sizes, layouts)
 
 
 @pytest.mark.slow
@@ -136,5 +92,13 @@ def test_every_shape_of_tile(on_unit, number):
         check_gradient(
             "weight", AWKWARD, WEIGHT, on_unit, lambda found: found[0]._make((*shape, False, 1, 2))
         )
-    layouts = ["nchw" if number >> bit & 1 else "nhwc" for bit in range(3)]
-    check_matmul(on_unit, np.random.default_rng(number), number, (72, 80, 40), layouts)
+    layouts = ["transposed" if number >> bit & 1 else "dense" for bit in range(3)]
+    check_matmul(MATMUL, on_unit, lambda found: found[number % len(found)], (72, 80, 40), layouts)
+
+
+@pytest.mark.slow
+def test_a_matrix_product_with_split_k(on_unit):
+    def split(settings):
+        return min(shape for shape in settings if isinstance(shape, SplitShape))
+
+    check_matmul(MATMUL, on_unit, split, (24, 600, 13), ["dense"] * 3, kinds=["normal"])

@@ -8,17 +8,15 @@ from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
 from clconv.ops.attention.problem import AttentionProblem
-from clconv.ops.matmul.problem import MatmulProblem
 from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
 from modes import MODES, conv_problem
+from products import PRODUCTS
 from training_layers import problem_for
 
 PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "self-test"
 DTYPES = "float16", "bfloat16", "float32", "tf32"
 
-#: (stack, rows, K, columns): attention's two products, and one large one.
-_PRODUCTS = (96, 197, 64, 197), (96, 197, 197, 64), (1, 1024, 1024, 1024)
 #: (heads, tokens, head size, whether it has a bias): ViT's, Swin's windows, a diffusion U-Net's, and wide heads.
 _ATTENTIONS = (96, 197, 64, False), (768, 49, 32, True), (16, 4096, 40, False), (16, 1024, 128, False)
 #: The formats of `benchmarks/filters.py`, at its size and at a common one, and its filters.
@@ -38,7 +36,8 @@ _SAMPLE = (
     "10: * bfloat16",
     "12: * float32", "12: * tf32",  # 3×3 at stride 2
     "31: * float16", "31: * float32 weight gradient",  # depthwise 7×7
-    "matmul 1x* float16", "matmul 1x* bfloat16",
+    "matmul 384x197x197x* float16", "matmul 1x4096x* bfloat16", "matmul 1x4096x* float32",
+    "attention 96x* float16",
     "1080x1920x4:uint8:gaussian:8", "4320x7680:float32:gaussian:32", "4320x7680x4:uint8:box:2",
 )  # fmt: skip
 
@@ -55,17 +54,16 @@ def self_tests(device):
 
 def problems(device, layers, passes, dtypes):
     """Pairs of a label and a problem. `layers` maps row numbers to layers."""
-    # Only the forward pass takes TF32, and only `mma` makes it differ from float32.
+    # Only the forward pass and matmul take TF32, and only `mma` makes it differ from float32.
     stored = [dtype for dtype in dtypes if dtype != "tf32"]
+    multiplied = dtypes if device.has("mma") else stored
     for row, layer in layers.items():
-        for dtype in (dtypes if device.has("mma") else stored) if "forward" in passes else ():
+        for dtype in multiplied if "forward" in passes else ():
             yield f"{row}: {layer} {dtype}", conv_problem(layer, MODES[dtype])
         for of, dtype in product((of for of in ("input", "weight") if of in passes), stored):
             yield f"{row}: {layer} {dtype} {of} gradient", problem_for(of, layer, dtype)
-    for (stack, rows, k, columns), dtype in product(_PRODUCTS if "matmul" in passes else (), stored):
-        shapes = (stack, rows, k), (stack, k, columns), (stack, rows, columns)
-        layouts = (Layout.dense(shape, dtype_named(dtype)) for shape in shapes)
-        yield f"matmul {stack}x{rows}x{k}x{columns} {dtype}", MatmulProblem(*layouts)
+    for sizes, dtype in product(PRODUCTS * ("matmul" in passes), multiplied):
+        yield f"matmul {sizes} {dtype}", sizes.problem(MODES[dtype].dtype, MODES[dtype].precision)
     for (heads, tokens, size, has_bias), dtype in product(_ATTENTIONS * ("attention" in passes), stored):
         rows, scores = (Layout.dense((heads, tokens, n), dtype_named(dtype)) for n in (size, tokens))
         problem = AttentionProblem(rows, rows, rows, rows, size**-0.5, scores if has_bias else None)

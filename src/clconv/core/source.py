@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -72,6 +73,11 @@ def defines(**constants: int | str) -> str:
         f"#define {name} {value if isinstance(value, str) else int(value)}\n"
         for name, value in constants.items()
     )
+
+
+def struct(name: str, fields: Iterable[int]) -> str:
+    """A constant of the struct `name`, whose fields are all integers."""
+    return f"(({name}){{{', '.join(str(int(field)) for field in fields)}}})"
 
 
 def literal(value: float) -> str:

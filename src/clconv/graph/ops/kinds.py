@@ -216,7 +216,7 @@ class MatMul(Op):
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> MatmulProblem:
         y = layouts["output"]
         left, right = (broadcast(layouts[n], y.shape[:-2] + layouts[n].shape[-2:]) for n in ("left", "right"))
-        return MatmulProblem(left, right, y, target.is_exact)
+        return MatmulProblem(left, right, y, target.is_exact, target.allows_tf32)
 
 
 def _trial_shapes(shape: Shape) -> Iterator[Shape]:

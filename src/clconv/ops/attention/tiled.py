@@ -105,7 +105,9 @@ class Tiled(GpuAlgorithm[AttentionProblem, Tile]):
         tile, (q, k, v) = parameters, _sides(problem, device, parameters)
         text = params.prelude(problem, device) + tile.scoring.source(device, q, k)
         text += source.defines(
-            TILE_V=tile.columns, SIDE_V=v.literal, OUTPUT_LANES=min(4, lanes(problem.output, -1, device))
+            TILE_V=tile.columns,
+            SIDE_V=source.struct("Side", v),
+            OUTPUT_LANES=min(4, lanes(problem.output, -1, device)),
         )
         text += register_file(device, _registers(problem, device, tile))
         text += source.include(__file__, "tiled.cl")

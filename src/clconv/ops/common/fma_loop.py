@@ -13,6 +13,8 @@ from .vectors import lanes
 
 #: The coefficients of the convolution with the same inner loop, which serve every kernel on this one.
 COEFFICIENTS = "implicit_gemm"
+#: Sums longer than this are added in blocks, which takes twice the registers.
+LONGEST_PLAIN_SUM = 16384
 
 
 class Side(NamedTuple):
@@ -28,10 +30,6 @@ class Side(NamedTuple):
         axis = densest_axis(matrices, k_axis)
         width = math.gcd(4, lanes(matrices, axis, device))
         return cls(rows, axis != k_axis, width, has_whole_quads=matrices.shape[axis] % 4 == 0)
-
-    @property
-    def literal(self) -> str:
-        return f"((Side){{{', '.join(str(int(field)) for field in self)}}})"
 
 
 class StepWork(NamedTuple):
@@ -79,7 +77,7 @@ class FmaLoop(NamedTuple):
         """The constants of `fma_loop.cl`."""
         return unroll_step(device) + source.defines(
             TILE_M=self.rows, TILE_N=self.columns, TILE_K=self.tile_k, OWN_M=self.own_rows, OWN_N=self.own_columns,
-            THREADS=self.threads, SIDE_A=a.literal, SIDE_B=b.literal,
+            THREADS=self.threads, SIDE_A=source.struct("Side", a), SIDE_B=source.struct("Side", b),
         )  # fmt: skip
 
 

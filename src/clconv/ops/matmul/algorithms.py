@@ -4,7 +4,15 @@ from typing import Any
 
 from ...core.problem import Algorithm
 from .batched import Batched
-from .matrix_unit import MatrixUnitMatmul
+from .gpu.matrix_unit import MatrixUnitMatmul
+from .gpu.tensor_cores import MmaMatmul, WgmmaMatmul
+from .gpu.tiled import TiledMatmul
 from .problem import MatmulProblem
 
-ALGORITHMS: tuple[Algorithm[MatmulProblem, Any], ...] = (Batched(), MatrixUnitMatmul())
+ALGORITHMS: tuple[Algorithm[MatmulProblem, Any], ...] = (
+    Batched(),
+    TiledMatmul(),
+    MmaMatmul(),
+    WgmmaMatmul(),
+    MatrixUnitMatmul(),
+)

@@ -23,6 +23,8 @@ _MOST_GPU_ACCUMULATORS = 64
 #: No cost model has been fitted to this kernel. The estimates only rank the blocks for the tuner: the default, at this
 #: share of the device's peak, and then the others by how far they are from it.
 _EFFICIENCY = 0.25
+#: On a GPU, in clocks: what a work-item keeps a lane busy to start and for each place of K; a launch, and one load.
+_GPU_START, _GPU_STEP, _GPU_LAUNCH, _GPU_LATENCY = 600, 150, 6000, 200
 
 
 class Block(NamedTuple):
@@ -41,6 +43,8 @@ class Batched(Algorithm[MatmulProblem, Block]):
 
     def candidates(self, problem: MatmulProblem, device: Capabilities) -> Iterator[Candidate[Block]]:
         default, seconds = _default(device), problem.multiply_adds / (_EFFICIENCY * device.fma_rate)
+        if device.kind == "gpu":
+            seconds = _gpu_seconds(problem, device, default)
         for block in _blocks(device):
             doublings = sum(abs(math.log2(ours / usual)) for ours, usual in zip(block, default, strict=True))
             yield Candidate(block, seconds * (1 + doublings / 4))
@@ -61,6 +65,16 @@ class Batched(Algorithm[MatmulProblem, Block]):
         tasks = math.prod(leading) * ceil_div(rows, height) * (1 if is_cpu else ceil_div(columns, width))
         arguments = params.arguments(problem, tasks)
         return Recipe((Launch(text, "multiply", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
+
+
+def _gpu_seconds(problem: MatmulProblem, device: Capabilities, block: Block) -> float:
+    """Beside the tiled kernels it wins only on tiny matrices, since every place of K waits for global memory."""
+    *leading, rows, columns = problem.output.shape
+    tasks = math.prod(leading) * ceil_div(rows, block.rows) * ceil_div(columns, block.columns)
+    gemm_k = problem.left.shape[-1]
+    issuing = tasks * (_GPU_START + _GPU_STEP * gemm_k) / device.fma_rate
+    moving = sum(layout.nbytes for layout in problem.operands().values()) / device.memory_rate
+    return max(issuing, moving) + (_GPU_LAUNCH + _GPU_LATENCY * gemm_k) / device.clock_hz
 
 
 def _default(device: Capabilities) -> Block:

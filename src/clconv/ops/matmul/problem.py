@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...core.element_types import ELEMENT_TYPES
+from ...core.element_types import ELEMENT_TYPES, FLOAT16, FLOAT32
 from ...core.layout import Array, DType, Layout
 from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, Problem
 from ...core.resizing import resized, trial_shapes
@@ -25,6 +25,11 @@ class MatmulProblem(Problem):
     output: Layout  # (..., M, N)
     #: Whether only direct sums of products are allowed: precision="exact".
     is_exact: bool = False
+    #: Whether float32 may be multiplied as TF32: precision="high".
+    allows_tf32: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "allows_tf32", self.allows_tf32 and self.dtype == FLOAT32)
 
     @property
     def dtype(self) -> DType:
@@ -36,7 +41,7 @@ class MatmulProblem(Problem):
 
     @property
     def tolerance(self) -> float:
-        return ELEMENT_TYPES[self.dtype].tolerance
+        return ELEMENT_TYPES[FLOAT16 if self.allows_tf32 else self.dtype].tolerance  # TF32 has its mantissa
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         from .algorithms import ALGORITHMS
@@ -50,7 +55,8 @@ class MatmulProblem(Problem):
         *stack, m, n = self.output.shape
         left, right, output = map(storage_order, (self.left, self.right, self.output))
         sizes = f"batch={math.prod(stack)} m={m} n={n} k={self.left.shape[-1]}"
-        return f"matmul {self.dtype} {sizes} {left},{right}>{output}{' exact' * self.is_exact}"
+        dtype = "tf32" if self.allows_tf32 else self.dtype
+        return f"matmul {dtype} {sizes} {left},{right}>{output}{' exact' * self.is_exact}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         *stack, row, column = points
@@ -70,4 +76,4 @@ class MatmulProblem(Problem):
         for *stack, m, k, n in trial_shapes(sizes, proportions, _TRIAL_MULTIPLY_ADDS):
             shapes = (*stack, m, k), (*stack, k, n), (*stack, m, n)
             left, right, output = map(resized, (self.left, self.right, self.output), shapes)
-            yield MatmulProblem(left, right, output, self.is_exact)
+            yield replace(self, left=left, right=right, output=output)

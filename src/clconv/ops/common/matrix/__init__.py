@@ -67,23 +67,25 @@ def long_sum_refusal(gemm_k: int) -> str | None:
 
 def wgmma_function(
     device: Capabilities, name: str, n: int, operand_type: str, *, transposes_b: bool = False, stores_a: bool = False,
-    overwrites: bool = False,
+    transposes_a: bool = False, overwrites: bool = False,
 ) -> str:  # fmt: skip
     """Defines `name(accumulators, a, descriptor)` as one `wgmma`. PTX must list each accumulator, so C cannot say it.
 
     B lies in local memory with K contiguous or, with `transposes_b`, N. A is a fragment in registers or, with
-    `stores_a`, the descriptor of a matrix that lies as B does. With `overwrites`, it discards the old accumulators.
+    `stores_a`, the descriptor of a matrix with K contiguous or, with `transposes_a`, M. With `overwrites`, the product
+    replaces the accumulators.
     """
     assert n % WGMMA.n == 0
     assert n <= WGMMA.max_n
+    transposes = "".join(f", {flag:d}" for flag in [transposes_a] * stores_a + [transposes_b])
     head = f"inline void {name}(float *acc, {'ulong a' if stores_a else 'const uint *a'}, ulong descriptor)"
     if is_emulated(device):
         assert operand_type != "tf32", "only 16-bit types are emulated"
-        options = f"{n}, {transposes_b:d}, {overwrites:d}, {operand_type.upper()}"
+        options = f"{n}{transposes}, {overwrites:d}, {operand_type.upper()}"
         return f"{head} {{ emulate_{'stored_' * stores_a}wgmma(acc, a, descriptor, {options}); }}\n"
     count, shape = WGMMA.accumulators(WGMMA.m, n), f"m{WGMMA.m}n{n}k{WGMMA.k(operand_type)}"
     # Accumulate, keep A's sign, keep B's sign; 16-bit types also say whether each stored operand is transposed.
-    flags = f"{not overwrites:d}, 1, 1" + f", {transposes_b:d}" * (operand_type != "tf32") * (1 + stores_a)
+    flags = f"{not overwrites:d}, 1, 1" + transposes * (operand_type != "tf32")
     inputs = ['"l"(a)'] if stores_a else [f'"r"(a[{i}])' for i in range(4)]
     b = count + len(inputs)
     accumulators, a = (", ".join(f"%{i}" for i in part) for part in (range(count), range(count, b)))

@@ -14,6 +14,9 @@ typedef ulong local_address_t;
 inline void copy_async(local_address_t to, const global void *from, bool exists, bool is_needed) {
     if (is_needed) vstore4(exists ? vload4(0, (const global uint *)from) : (uint4)0, 0, (local uint *)(size_t)to);
 }
+inline void copy_words_async(local_address_t to, const global void *from, bool exists, uint bytes) {
+    for (uint i = 0; i < bytes / 4; i++) ((local uint *)(size_t)to)[i] = exists ? ((const global uint *)from)[i] : 0;
+}
 inline void commit_copies() {}
 #define AWAIT_COPIES(groups)
 
@@ -23,6 +26,7 @@ inline uint load_bits_if(bool exists, const global void *from, int bytes) {
 
 inline uint4 load_chunk_if(bool exists, const global void *from) { return exists ? vload4(0, (const global uint *)from) : (uint4)0; }
 
+inline void sync_warp() { sub_group_barrier(CLK_LOCAL_MEM_FENCE); }
 inline uint from_first_lane(uint value) { return sub_group_shuffle(value, 0); }
 inline uint shuffle_xor(uint value, uint mask) { return sub_group_shuffle(value, LANE ^ mask); }
 inline uint from_next_lane(uint value) { return sub_group_shuffle(value, (LANE + 1) % 32); }
@@ -126,15 +130,15 @@ inline void emulate_wgmma(float *acc, const uint *a, ulong descriptor, uint n, i
     }
 }
 
-OUT_OF_LINE float stored_row_times_column(ulong a, ulong b, uint m, uint n, int is_transposed, int type) {
+OUT_OF_LINE float stored_row_times_column(ulong a, ulong b, uint m, uint n, int transposes_a, int transposes_b, int type) {
     float sum = 0;
-    for (uint k = 0; k < 16; k++) sum += stored_element(a, k, m, is_transposed, type) * stored_element(b, k, n, is_transposed, type);
+    for (uint k = 0; k < 16; k++) sum += stored_element(a, k, m, transposes_a, type) * stored_element(b, k, n, transposes_b, type);
     return sum;
 }
-inline void emulate_stored_wgmma(float *acc, ulong a, ulong b, uint n, int is_transposed, int overwrites, int type) {
+inline void emulate_stored_wgmma(float *acc, ulong a, ulong b, uint n, int transposes_a, int transposes_b, int overwrites, int type) {
     const uint row = get_local_id(0) / 32 % 4 * 16 + LANE / 4;
     ROLLED for (uint i = 0; i < n / 2; i++) {
         const uint column = i / 4 * 8 + LANE % 4 * 2 + i % 2;
-        acc[i] = (overwrites ? 0 : acc[i]) + stored_row_times_column(a, b, row + i / 2 % 2 * 8, column, is_transposed, type);
+        acc[i] = (overwrites ? 0 : acc[i]) + stored_row_times_column(a, b, row + i / 2 % 2 * 8, column, transposes_a, transposes_b, type);
     }
 }

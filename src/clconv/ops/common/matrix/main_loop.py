@@ -8,9 +8,10 @@ from typing import NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.element_types import FLOAT16
-from ....core.layout import DType, ceil_div
+from ....core.layout import FULL_ALIGNMENT, DType, Layout, ceil_div
 from ....core.precision import NOT_EXACT
 from ..gpu_costs import WARP
+from ..stack import densest_axis
 from . import long_sum_refusal
 from .units import LoopUnit, unit_of
 
@@ -38,6 +39,20 @@ SHAPES = (
     Shape(128, 32, 64, 128), Shape(64, 32, 64, 128), Shape(32, 32, 64, 64), Shape(128, 16, 32, 128),
     Shape(128, 16, 64, 128),
 )  # fmt: skip
+
+
+class Access(NamedTuple):
+    """How a plain matrix is fetched."""
+
+    #: Whether its chunks run across K, and whether each is one aligned load.
+    is_transposed: bool
+    is_wide: bool
+
+    @classmethod
+    def of(cls, matrices: Layout, *, k_axis: int) -> "Access":
+        axis = densest_axis(matrices, k_axis)
+        is_wide = matrices.shape[axis] % CHUNK == 0 and matrices.vector_bytes(axis) == FULL_ALIGNMENT
+        return cls(axis != k_axis, is_wide)
 
 
 class Work(NamedTuple):

@@ -13,6 +13,14 @@ inline void copy_async(local_address_t to, const global void *from, bool exists,
                  :: "r"(to), "l"(from), "r"(exists ? 16 : 0), "r"((uint)is_needed) : "memory");
 }
 
+// The same for 4 or 8 bytes, which must pass through the L1 cache.
+#define COPY_WORDS(bytes) \
+    asm volatile("cp.async.ca.shared.global [%0], [%1], " #bytes ", %2;" :: "r"(to), "l"(from), "r"(exists ? bytes : 0) : "memory")
+inline void copy_words_async(local_address_t to, const global void *from, bool exists, uint bytes) {
+    if (bytes == 4) COPY_WORDS(4);
+    else COPY_WORDS(8);
+}
+
 // Closes a group of copies, and waits until at most `groups` such groups are still on their way.
 inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define AWAIT_COPIES(groups) asm volatile("cp.async.wait_group %0;" :: "n"(groups) : "memory")

@@ -1,12 +1,12 @@
 // The implicit GEMM of gemm.cl by plain multiply-adds, in OpenCL C 1.2.
 //
-// A work-group owns one tile. A work-item owns OWN_M x OWN_N of its accumulators, as 4 x 4 blocks spread over the tile
-// so that neighbours read neighbouring words. Local memory is double-buffered: while one step is multiplied from it,
-// the next is prefetched into registers.
+// A work-group owns one tile, and a work-item OWN_M x OWN_N of its accumulators, as in outer_products.cl. Local memory
+// is double-buffered: while one step is multiplied from it, the next is prefetched into registers.
 //
 // Expects OWN_M and OWN_N; GATHER_WIDTH, the channels in one load, with gathered_t, GATHER and SCATTER of that width;
 // BLOCK_STEPS, the steps in one block of a long sum, or 0; UNROLL_STEP and REGISTER_FILE.
 
+#include "../../../common/outer_products.cl"
 #include "gemm.cl"
 
 #define STEPS ((GEMM_K + TILE_K - 1) / TILE_K)
@@ -18,10 +18,6 @@
 #define ROW_PASSES (TILE_M / ROWS_PER_PASS)
 #define WEIGHT_QUADS (TILE_K * TILE_N / 4)
 #define WEIGHT_PASSES ((WEIGHT_QUADS + THREADS - 1) / THREADS)
-
-inline void scatter1(acc1 v, local acc_t *to) { *to = v; }
-inline void scatter2(acc2 v, local acc_t *to) { scatter1(v.lo, to); scatter1(v.hi, to + PITCH); }
-inline void scatter4(acc4 v, local acc_t *to) { scatter2(v.lo, to); scatter2(v.hi, to + 2 * PITCH); }
 
 kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
@@ -59,26 +55,14 @@ void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
     ROLLED for (int step = first; step < last; step++) {
         const int side = step & 1;
         UNROLL for (int i = 0; i < ROW_PASSES; i++)
-            SCATTER(next_pixels[i], (local acc_t *)pixels[side][chunk * GATHER_WIDTH] + row + i * ROWS_PER_PASS);
+            SCATTER(next_pixels[i], (local acc_t *)pixels[side][chunk * GATHER_WIDTH] + row + i * ROWS_PER_PASS, PITCH);
         UNROLL for (int i = 0; i < WEIGHT_PASSES; i++)
             if (WEIGHT_QUADS % THREADS == 0 || thread + i * THREADS < WEIGHT_QUADS)
                 filters[side][thread + i * THREADS] = next_filters[i];
         FETCH(min(step + 1, last - 1))  // ahead of the barrier, or a compiler moves the loads to their use
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        UNROLL_STEP for (int k = 0; k < TILE_K; k++) {
-            acc4 b[OWN_N / 4];
-            UNROLL for (int n = 0; n < OWN_N / 4; n++) b[n] = filters[side][k * (TILE_N / 4) + n * ACROSS + across];
-            UNROLL for (int m = 0; m < OWN_M; m += 4) {
-                const acc4 a = pixels[side][k][m / 4 * DOWN + down];
-                UNROLL for (int n = 0; n < OWN_N / 4; n++) {
-                    acc[m][n] += a.x * b[n];
-                    acc[m + 1][n] += a.y * b[n];
-                    acc[m + 2][n] += a.z * b[n];
-                    acc[m + 3][n] += a.w * b[n];
-                }
-            }
-        }
+        add_outer_products(acc[0], (Share){pixels[side][0] + down, OWN_M, DOWN, PITCH / 4}, (Share){filters[side] + across, OWN_N, ACROSS, TILE_N / 4});
         // A long sum goes in blocks, which keeps its rounding error from growing with it.
         if (BLOCK_STEPS && step % max(BLOCK_STEPS, 1) == 0)
             UNROLL for (int m = 0; m < OWN_M; m++)
@@ -94,7 +78,7 @@ void conv(CONV_PARAMETERS, global acc_t *partials, const global acc4 *weights) {
         UNROLL for (int m = 0; m < OWN_M; m++) acc[m][n] += BLOCK_STEPS ? totals[m][n] + offset : offset;
     }
     UNROLL for (int m = 0; m < OWN_M; m++) {
-        const pixel_t pixel = tile.row + (m / 4 * DOWN + down) * 4 + m % 4;
+        const pixel_t pixel = tile.row + own_place(down, DOWN, m);
         if (pixel >= args.pixels) continue;
         const Place at = place(args, pixel);
         UNROLL for (int n = 0; n < OWN_N / 4; n++) {

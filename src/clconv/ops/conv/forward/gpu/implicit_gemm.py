@@ -8,6 +8,7 @@ from .....core import source
 from .....core.capabilities import NO_BARRIERS, Capabilities
 from .....core.element_types import accumulator_type
 from .....core.recipe import Launch, Packed, Recipe, ints
+from ....common.fma_loop import LONGEST_PLAIN_SUM, unroll_step
 from ....common.gpu_costs import WARP, Counts
 from ....common.registers import planned_registers, register_file, spill_slowdown
 from ....common.vectors import lanes
@@ -15,9 +16,6 @@ from ...packing import packed_weights
 from ...problem import ConvProblem
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-
-#: Sums longer than this are added in blocks, which takes twice the registers.
-_LONGEST_PLAIN_SUM = 16384
 
 
 class Tile(NamedTuple):
@@ -115,11 +113,9 @@ def launches(problem: ConvProblem, device: Capabilities, tile: Tile, packed: Pac
     constants = source.defines(
         OWN_M=tile.own_rows, OWN_N=tile.own_columns, GATHER_WIDTH=width, gathered_t=f"acc{width}",
         GATHER=f"get{width}", SCATTER=f"scatter{width}",
-        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.gemm_k > _LONGEST_PLAIN_SUM else 0,
-        # A CPU's compiler takes seconds over the unrolled step.
-        UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED",
+        BLOCK_STEPS=math.isqrt(tiling.steps) if problem.gemm_k > LONGEST_PLAIN_SUM else 0,
     )  # fmt: skip
-    constants += register_file(device, _registers(problem, device, tile))
+    constants += unroll_step(device) + register_file(device, _registers(problem, device, tile))
     text = constants + source.include(__file__, "implicit_gemm.cl")
     return tiling.launches_with_reduction(device, None, text, tile.threads, packed)
 
@@ -138,7 +134,7 @@ def _words(problem: ConvProblem) -> int:
 
 def _accumulator_registers(problem: ConvProblem, tile: Tile) -> int:
     return (
-        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.gemm_k > _LONGEST_PLAIN_SUM else 1)
+        tile.own_rows * tile.own_columns * _words(problem) * (2 if problem.gemm_k > LONGEST_PLAIN_SUM else 1)
     )
 
 

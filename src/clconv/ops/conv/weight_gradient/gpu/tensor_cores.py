@@ -233,6 +233,7 @@ class Wgmma(_TensorCores):
                 "multiply_rows",
                 schedule.tile.channels,
                 schedule.operand_type,
+                transposes_a=True,
                 transposes_b=True,
                 stores_a=self._multiplies_stages(schedule.tile),
             )
