@@ -114,6 +114,8 @@ class Algorithm(ABC, Generic[P, T]):
     can_run_backwards: bool = False
     #: Whether a graph may keep what passes between two of its layers in an image, by `graph/passes/images.py`.
     can_link_images: bool = False
+    #: Whether it is offered convolutions with a `prologue`. The others get those after a launch for the prologue.
+    can_fuse_prologue: bool = False
 
     @abstractmethod
     def refusal(self, problem: P, device: Capabilities) -> str | None:

@@ -16,6 +16,7 @@ from ...core.ranks import at_lowest_rank
 from ...core.window import Window, Windows
 from ...ops.conv.forward.changing import ChangingConvProblem
 from ...ops.conv.problem import ConvProblem, check_limits
+from ...ops.conv.prologue import Prologue
 from ...ops.conv.transposed.problem import TransposedProblem
 from ...ops.conv.weight_gradient.problem import WeightGradientProblem
 from ..ir import Op, Target, has_channels_last
@@ -79,7 +80,22 @@ class Product(Op):
 
 @dataclass(frozen=True)
 class Convolution(Product):
-    pass
+    #: The activation of its `Prologue`, if it has one. It then has the input "scale", and perhaps "shift".
+    prologue: BuiltIn | None = None
+
+    @property
+    def name(self) -> str:
+        return super().name + "+prologue" * (self.prologue is not None)
+
+    def _fields(self, layouts: Mapping[str, Layout], target: Target) -> dict[str, Any]:
+        if not self.prologue:
+            return super()._fields(layouts, target)
+        shape, names = layouts["input"].shape, layouts.keys() & {"scale", "shift"}
+        fields = super()._fields(
+            {**layouts, **{name: broadcast(layouts[name], shape) for name in names}}, target
+        )
+        fields["prologue"] = Prologue(self.prologue, fields.pop("scale"), fields.pop("shift", None))
+        return fields
 
 
 @dataclass(frozen=True)

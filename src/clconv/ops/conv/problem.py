@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ...core.activation import IDENTITY, Activation, BuiltIn
@@ -12,6 +13,7 @@ from ...core.layout import Array, DType, Layout, Shape
 from ...core.problem import MOST_CHECKED_ELEMENTS, MOST_CHECKED_PRODUCTS, Algorithm, WindowedProblem
 from ...core.resizing import resized, trial_images
 from ...core.window import Window, Windows
+from .prologue import Prologue
 from .reference import convolve, convolve_at
 
 #: Kernels count along one axis in 32 bits, with room for a tile's overhang.
@@ -40,6 +42,7 @@ class ConvProblem(WindowedProblem):
     weight_group_stride: int | None = None
     #: Asks for the last pixels first, where the layer before has left those in the cache. The result is the same.
     runs_backwards: bool = False
+    prologue: Prologue | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -106,13 +109,14 @@ class ConvProblem(WindowedProblem):
         return max(ELEMENT_TYPES[self.dtype].tolerance, ELEMENT_TYPES[FLOAT16].tolerance * self.allows_tf32)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
-        from .forward.algorithms import ALGORITHMS
+        from .forward import algorithms, separate_prologue
 
-        return ALGORITHMS
+        return separate_prologue.ALGORITHMS if self.prologue else algorithms.ALGORITHMS
 
     def operands(self) -> Mapping[str, Layout]:
         optional = {"bias": self.bias, "residual": self.residual}
         present = {name: layout for name, layout in optional.items() if layout is not None}
+        present |= self.prologue.operands() if self.prologue else {}
         return {"input": self.input, "weight": self.weight, "output": self.output, **present}
 
     def tuning_key(self) -> str:
@@ -126,7 +130,7 @@ class ConvProblem(WindowedProblem):
             f"conv{self.rank}d {'tf32' if self.allows_tf32 else self.dtype} input={joined(self.input.shape)} "
             f"weight={joined(self.weight.shape)} stride={joined(self.stride)} "
             f"padding={joined(sum(self.padding, ()))} dilation={joined(self.dilation)} "
-            f"{kind(self.input)}>{kind(self.output)}{' exact' * self.is_exact}"
+            f"{kind(self.input)}>{kind(self.output)}{' exact' * self.is_exact}{' prologue' * bool(self.prologue)}"
         )
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
@@ -143,7 +147,9 @@ class ConvProblem(WindowedProblem):
 
     def trials(self) -> Iterator["ConvProblem"]:
         for y, x in trial_images(self.output, self.input, self.windows):
-            yield replace(self, input=x, output=y, residual=self.residual and resized(self.residual, y.shape))
+            residual = self.residual and resized(self.residual, y.shape)
+            prologue = self.prologue and self.prologue.with_layouts(partial(resized, shape=x.shape))
+            yield replace(self, input=x, output=y, residual=residual, prologue=prologue)
 
     def for_tuning(self) -> "ConvProblem":
         """A user's expression, or a fused epilogue, has no NumPy form."""
@@ -156,8 +162,11 @@ class ConvProblem(WindowedProblem):
             return layout._replace(shape=layout.shape[1:2], strides=(layout.strides[1] == 1,))
 
         residual = self.residual and sizeless(self.residual)
-        layer = replace(self, input=sizeless(self.input), output=sizeless(self.output), residual=residual)
-        return layer, self.pixels.bit_length()
+        prologue = self.prologue and self.prologue.with_layouts(sizeless)
+        x, y = sizeless(self.input), sizeless(self.output)
+        return replace(
+            self, input=x, output=y, residual=residual, prologue=prologue
+        ), self.pixels.bit_length()
 
 
 def output_shape(input: Shape, weight: Shape, windows: Windows, groups: int) -> Shape:

@@ -1,6 +1,7 @@
 """Convolution in float64 NumPy, for the tests, the tuner and the check of new kernels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,27 +16,35 @@ if TYPE_CHECKING:
 
 def convolve_at(problem: "ConvProblem", operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
     image, channel, *position = points
-    x, weight = operands["input"], operands["weight"]
-    group = channel // problem.out_channels
-    grouped = x.reshape(problem.batch, problem.groups, problem.in_channels, *problem.in_size)
-    total = np.zeros(image.shape)
+    weight, group, total = operands["weight"], channel // problem.out_channels, np.zeros(image.shape)
+
+    def pixels(index: tuple[Array, ...], x: Array) -> Array:
+        grouped = x.reshape(problem.batch, problem.groups, problem.in_channels, *problem.in_size)
+        return np.moveaxis(grouped, 2, -1)[index]
+
     for tap in np.ndindex(problem.taps):
         axes = zip(problem.windows, position, tap, strict=True)
         read = np.stack([at * w.stride + t * w.dilation - w.padding[0] for w, at, t in axes], axis=-1)
         inside = np.all((read >= 0) & (read < problem.in_size), axis=-1)
-        values = np.moveaxis(grouped, 2, -1)[image[inside], group[inside], *read[inside].T]
+        values = _input(problem, operands, partial(pixels, (image[inside], group[inside], *read[inside].T)))
         total[inside] += np.einsum("pc,pc->p", values, weight[..., *tap][channel[inside]], dtype=np.float64)
     return finished(problem, total, operands, points)
 
 
 def convolve(problem: "ConvProblem", operands: Mapping[str, Array]) -> Array:
     """The whole output, as one matrix product for each tap."""
-    x, weight = by_group(operands["input"], problem.groups), by_group(operands["weight"], problem.groups, 0)
+    x = by_group(_input(problem, operands, np.asarray), problem.groups)
+    weight = by_group(operands["weight"], problem.groups, 0)
     total = np.zeros((problem.groups, problem.out_channels, problem.batch, *problem.out_size))
     for tap in np.ndindex(problem.taps):
         inputs, outputs = meeting(problem.windows, tap, problem.in_size, problem.out_size)
         total[outputs] += mixed(weight[:, :, :, *tap], x[inputs])
     return finished(problem, ungrouped(total), operands, np.indices(problem.output.shape, sparse=True))
+
+
+def _input(problem: "ConvProblem", operands: Mapping[str, Array], take: Callable[[Array], Array]) -> Array:
+    """The part that `take` selects, after any prologue."""
+    return problem.prologue.reference(operands, take) if problem.prologue else take(operands["input"])
 
 
 def mixed(weight: Array, x: Array) -> Array:

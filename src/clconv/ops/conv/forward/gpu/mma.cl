@@ -4,9 +4,10 @@
 // multi-stage cp.async pipeline, with STAGES - 1 stages always in flight. A stage holds 64 bytes of K for each row and
 // column, swizzled against bank conflicts.
 //
-// Expects STAGES, and the macros of tensor_tiles.cl.
+// Expects STAGES, and the macros of tensor_tiles.cl and prologue.cl.
 
 #include "tensor_tiles.cl"
+#include "prologue.cl"
 
 #define STEPS ((GEMM_K + TILE_K - 1) / TILE_K)
 #define ROWS_PER_PASS (THREADS / 4)
@@ -17,7 +18,7 @@
 inline uint swizzled(int row, int chunk) { return row * 64 + (chunk ^ row >> 1 & 3) * 16; }
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
-void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights PROLOGUE_PARAMETERS) {
     local uchar stages[STAGES * STAGE_BYTES] __attribute__((aligned(128)));
     const local_address_t base = LOCAL_ADDRESS(stages);
     const ConvArgs args = CONV_ARGS;
@@ -52,6 +53,9 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
     start_tile(acc, args, tile, warp_row, warp_column);
     const local_address_t a_at = base + swizzled(warp_row + a_load_row(lane), a_load_chunk(lane));
     const local_address_t b_at = base + swizzled(TILE_M + warp_column + b_load_row(lane), b_load_chunk(lane));
+    const Prologue prologue = PROLOGUE;
+    RowImages images[BLOCKS];
+    UNROLL for (int i = 0; i < BLOCKS; i++) images[i] = row_images(args, tile.row + warp_row + i * FRAGMENT_M, lane);
 
     uint stage = 0, spent = (STAGES - 1) * STAGE_BYTES;
     ROLLED for (int step = first; step < last; step++) {
@@ -63,6 +67,7 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uint4 *weights) {
             UNROLL for (int j = 0; j < WARP_N / 16; j++) load_fragment(b[j], (b_at ^ k * 32) + stage + j * 16 * 64);
             if (k == 0) FETCH(step + STAGES - 1, spent)
             UNROLL for (int i = 0; i < BLOCKS; i++) {
+                apply_prologue(a[i], prologue, images[i], step * TILE_K + k * 2 * PER_CHUNK, lane);
                 prepare_fragment(a[i]);
                 UNROLL for (int j = 0; j < WARP_N / FRAGMENT_N; j++)
                     multiply_block(acc[i] + j * FRAGMENT_ACCS, a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1], 0);

@@ -10,7 +10,7 @@ from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
 from ...chunked import chunked_input
 from ...problem import ConvProblem
-from . import tensor_cores
+from . import prologue, tensor_cores
 from .costs import ForwardGpuAlgorithm, name_by_size
 from .gemm import Tiling, useful_columns, useful_splits
 
@@ -44,10 +44,11 @@ class Mma(ForwardGpuAlgorithm[Tile]):
     name = "mma"
     ranks = 2, 3
     can_run_backwards = True
+    can_fuse_prologue = True
     uses_matrix_unit = True
 
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
-        return tensor_cores.single_product_refusal(problem, device)
+        return tensor_cores.single_product_refusal(problem, device) or prologue.refusal(problem)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         widths = useful_columns(problem, (tile.columns for tile in _TILES), 32)
@@ -66,6 +67,8 @@ class Mma(ForwardGpuAlgorithm[Tile]):
         registers = tile.lane_accumulators + (tile.warp_rows + tile.warp_columns) // 2 + 28
         gathering = tile.rows / 8 * (8 if problem.is_padded else 4)
         rounding = 0 if problem.dtype.itemsize == 2 else warps * tile.warp_rows
+        registers += prologue.registers(problem, tile.warp_rows // MMA.m)
+        rounding += 2 * warps * tile.warp_rows // MMA.m * prologue.instructions(problem)
         return tiling.counts(
             reordered=chunked_input(problem).copied_bytes,
             occupancy=device.occupancy(tile.threads, registers, stages * stage),
@@ -84,18 +87,21 @@ class Mma(ForwardGpuAlgorithm[Tile]):
             problem, device, columns=tile.columns, warp_columns=tile.warp_columns, row_bytes=_ROW_BYTES,
             steps=tiling.steps, tile_k=tiling.tile_k, channels=tiling.channels,
         )  # fmt: skip
+        fused = prologue.fused(problem)
         text = (
             source.defines(BLOCKS=tile.warp_rows // MMA.m, BLOCK_PITCH=MMA.m, STAGES=stages)
             + tensor_cores.shared_source(problem, device, MMA, tile.warp_columns)
             + tensor_cores.tile_source(tile.lane_accumulators)
+            + fused.source
             + source.include(__file__, "mma.cl")
         )
         chunked = chunked_input(problem)
         reduction = tensor_cores.reduction_arguments(tiling, tile.threads, tile.lane_accumulators)
+        arguments = *reduction, weights, *fused.arguments
         return Recipe(
             (
                 *chunked.launches,
-                tiling.launch(device, chunked.input, text, tiling.tiles, tile.threads, *reduction, weights),
+                tiling.launch(device, chunked.input, text, tiling.tiles, tile.threads, *arguments),
             )
         )
 

@@ -12,7 +12,7 @@
 //     stage row    0    1    2    3  ...  TILE_M + 1        (three taps, padding 1)
 //     pixel       -1    0    1    2  ...  TILE_M            tap s of pixel i is row i + s, or the row of zeros
 //
-// Expects the macros of tensor_tiles.cl and schedule.cl, and:
+// Expects the macros of tensor_tiles.cl, schedule.cl and prologue.cl, and:
 //     INPUT_STAGES, WEIGHT_STAGES           the lengths of the two rings
 //     KEEPS_WEIGHTS                         whether the weights are fetched once, and stay for all tiles
 //     PACKS_WEIGHTS                         whether the consumers then pack them from the caller's, by pack_tile.cl
@@ -24,6 +24,7 @@
 #include "tensor_tiles.cl"
 #include "schedule.cl"
 #include "pack_tile.cl"
+#include "prologue.cl"
 
 #define SUBSTEPS (TILE_K / (2 * PER_CHUNK))
 #define STAGE_ROWS (TILE_M + (SHARED_TAPS - 1) * DILATION_W)
@@ -82,8 +83,19 @@ inline uint taps_inside(int start, int taps, int dilation, int length) {
     return bits;
 }
 
+// Brings the prologue's operands for one chunk of a pixel into the L1 cache, so that no consumer waits for the L2 cache.
+// A prefetch may be dropped, so this copies a word of each to the row of zeros, which a 1 x 1 layer never reads.
+inline void prefetch_prologue(const ConvArgs args, const Prologue prologue, pixel_t pixel, int channel, uint to) {
+#if HAS_PROLOGUE
+    const int n = VARIES_BY_IMAGE ? locate(args, min(pixel, args.pixels - 1)).n : 0, c = min(channel, IN_C - PER_CHUNK);
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(to), "l"(prologue.scale + (n * prologue.scale_n + c)) : "memory");
+    if (HAS_SHIFT)
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" :: "r"(to), "l"(prologue.shift + (n * prologue.shift_n + c)) : "memory");
+#endif
+}
+
 // The producer warpgroup's loop.
-inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tiles, uint base, int thread) {
+inline void fetch(const ConvArgs args, const Prologue prologue, const global uchar *weights, pixel_t tiles, uint base, int thread) {
     const int row = thread / 8, chunk = thread % 8;
     const uint slot = base + INPUT_AT + row * 128 + (chunk ^ row % 8) * 16;
     PipelineState input = {0, 1}, weight = {0, 1};  // a new barrier counts as having just finished phase 1
@@ -134,6 +146,8 @@ inline void fetch(const ConvArgs args, const global uchar *weights, pixel_t tile
                     if (i * 16 + 16 <= STAGE_ROWS || i * 16 + row < STAGE_ROWS)
                         copy_async(slot + input.stage * INPUT_BYTES + i * 16 * 128,
                                    bytes_on(channels, offsets[i] + tap.offset), (inside[i] & wanted) == wanted, true);
+            prefetch_prologue(args, prologue, tile.row + row * (TILE_M - 1) / 15, step * TILE_K + chunk * PER_CHUNK,
+                              base + ZEROS_AT + thread % WARP * 4);
             asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barriers_at) : "memory");
             input = next(input, INPUT_STAGES);
 
@@ -161,8 +175,8 @@ inline void fence_accumulators(float (*acc)[ACCS]) {
 
 #if MULTIPLIES_STAGES
 // Adds the products of `steps` steps, each of which starts while the one before still runs.
-inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, int steps, uint base, int thread,
-                           PipelineState *input, PipelineState *weight) {
+inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prologue prologue, Tile tile, int first, int steps,
+                           uint base, int thread, PipelineState *input, PipelineState *weight) {
     const uint rows_at = base + INPUT_AT + from_first_lane(thread / WARPGROUP) * BLOCKS * 64 * 128;
     const bool is_leader = thread % WARP == 0;
     uint spent_at = 0;  // the barrier of the stage that was multiplied last
@@ -189,13 +203,16 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, i
     arrive_if(is_leader, spent_at);
 }
 #else
-// Starts the substeps from `first` up to `last`, and returns once those started before them have ended.
-inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong matrix, int first, int last) {
+// Starts the substeps from `first` up to `last`, and returns once those started before them have ended. The
+// prologue needs the step's first `channel`.
+inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong matrix, int first, int last,
+                              const Prologue prologue, const RowImages *images, int channel, int lane) {
     uint a[2][BLOCKS][4 * PARTS];
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) load_fragment(a[k - first][block], rows_at[block] ^ k * 32);
     UNROLL for (int k = first; k < last; k++)
         UNROLL for (int block = 0; block < BLOCKS; block++) {
+            apply_prologue(a[k - first][block], prologue, images[block], channel + k * 2 * PER_CHUNK, lane);
             prepare_fragment(a[k - first][block]);
             UNROLL for (int i = 0; i < 4 * PARTS; i++) a[k - first][block][i] = opaque(a[k - first][block][i]);
         }
@@ -209,14 +226,17 @@ inline void multiply_substeps(float (*acc)[ACCS], const uint *rows_at, ulong mat
     WGMMA_WAIT(1);
 }
 
-// Adds the products of `steps` steps.
-inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, int steps, uint base, int thread,
-                           PipelineState *input, PipelineState *weight) {
+// Adds the products of `steps` steps, from the step `first` on.
+inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prologue prologue, Tile tile, int first, int steps,
+                           uint base, int thread, PipelineState *input, PipelineState *weight) {
     const int lane = thread % WARP, own_row = first_row(thread) + a_load_row(lane);
+    int channel = first * TILE_K;
     uint inside[BLOCKS];
+    RowImages images[BLOCKS];
     UNROLL for (int block = 0; block < BLOCKS; block++) {
         const int w = locate(args, tile.row + own_row + block * 64).w;
         inside[block] = SHARED_TAPS > 1 ? taps_inside(w - args.pad_left, TAPS_W, DILATION_W, args.in_w) : 1;
+        images[block] = row_images(args, tile.row + first_row(thread) + block * 64, lane);
     }
     uint spent_at = 0;  // the barrier of the weights that were multiplied last
     fence_accumulators(acc);
@@ -233,7 +253,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, i
             const ulong matrix = matrix_descriptor(base + weight->stage * WEIGHT_BYTES, 16);
             if (!PACKS_WEIGHTS) await(weight_barriers_at, KEEPS_WEIGHTS ? 0 : weight->phase);
             UNROLL for (int k = 0; k < max(SUBSTEPS, 2 * BURST); k += BURST) {
-                multiply_substeps(acc, rows_at, matrix, k, min(k + BURST, SUBSTEPS));
+                multiply_substeps(acc, rows_at, matrix, k, min(k + BURST, SUBSTEPS), prologue, images, channel, lane);
                 if (k == 0 && !KEEPS_WEIGHTS) arrive_if(lane == 0 && spent_at, spent_at);
             }
             spent_at = weight_barriers_at + 8;
@@ -241,6 +261,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, i
         }
         arrive_if(lane == 0, input_barriers_at + 8);
         *input = next(*input, INPUT_STAGES);
+        channel += TILE_K;
     } while (--steps);
     WGMMA_WAIT(0);
     fence_accumulators(acc);
@@ -249,7 +270,8 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, Tile tile, i
 #endif
 
 // A consumer warpgroup's loop.
-inline void multiply(const ConvArgs layer, REDUCTION_PARAMETERS, const global Shift *shifts, pixel_t tiles, uint base, int thread) {
+inline void multiply(const ConvArgs layer, const Prologue prologue, REDUCTION_PARAMETERS, const global Shift *shifts,
+                     pixel_t tiles, uint base, int thread) {
     PipelineState input = {0, 0}, weight = {0, 0};
     ROLLED for (pixel_t index = get_group_id(0); index < tiles; index = next_tile(index)) {
         const Work work = work_at(layer, index, tiles);
@@ -261,13 +283,13 @@ inline void multiply(const ConvArgs layer, REDUCTION_PARAMETERS, const global Sh
         const int most = max(6 / SHARED_TAPS, 1);
         ROLLED for (int step = work.first; step < work.last; step += most) {
             float part[BLOCKS][ACCS] = {0};
-            multiply_steps(part, args, work.tile, min(most, work.last - step), base, thread, &input, &weight);
+            multiply_steps(part, args, prologue, work.tile, step, min(most, work.last - step), base, thread, &input, &weight);
             UNROLL for (int block = 0; block < BLOCKS; block++)
                 UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] += part[block][i];
         }
 #else
         if (!HAS_EMPTY_PHASES || work.first < work.last)
-            multiply_steps(acc, args, work.tile, work.last - work.first, base, thread, &input, &weight);
+            multiply_steps(acc, args, prologue, work.tile, work.first, work.last - work.first, base, thread, &input, &weight);
 #endif
         finish_tile(acc, args, work.tile, first_row(thread), 0, partials, arrivals);
     }
@@ -275,14 +297,15 @@ inline void multiply(const ConvArgs layer, REDUCTION_PARAMETERS, const global Sh
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 #if PACKS_WEIGHTS
-void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, WEIGHT_PARAMETERS, long tiles) {
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, WEIGHT_PARAMETERS, long tiles PROLOGUE_PARAMETERS) {
     const global uchar *weights = 0;
 #else
-void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, long tiles PHASE_PARAMETER) {
+void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, long tiles PHASE_PARAMETER PROLOGUE_PARAMETERS) {
 #endif
     local uint memory[LOCAL_BYTES / 4] __attribute__((aligned(1024)));
     const uint base = LOCAL_ADDRESS(memory);
     const ConvArgs args = CONV_ARGS;
+    const Prologue prologue = PROLOGUE;
     const int thread = get_local_id(0);
     if (thread < 32) memory[ZEROS_AT / 4 + thread] = 0;
     if (thread < INPUT_STAGES) open_stage(base + INPUT_BARRIERS_AT + thread * 16, 128 + IS_ONE_RING);
@@ -293,7 +316,7 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, lo
     // The producer hands most of its registers to the consumers.
     if (thread < WARPGROUP) {
         asm volatile("//sm_90a setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(FETCH_REGISTERS) : "memory");
-        fetch(args, weights, tiles, base, thread);
+        fetch(args, prologue, weights, tiles, base, thread);
     } else {
         asm volatile("//sm_90a setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(MULTIPLY_REGISTERS) : "memory");
 #if PACKS_WEIGHTS
@@ -302,6 +325,6 @@ void conv(CONV_PARAMETERS, REDUCTION_PARAMETERS, const global uchar *weights, lo
         fence_async_proxy();
         asm volatile("bar.sync 1, %0;" :: "n"(THREADS - WARPGROUP) : "memory");  // the consumers alone
 #endif
-        multiply(args, partials, arrivals, PHASE_SHIFTS, tiles, base, thread - WARPGROUP);
+        multiply(args, prologue, partials, arrivals, PHASE_SHIFTS, tiles, base, thread - WARPGROUP);
     }
 }

@@ -19,7 +19,7 @@ from ....common.matrix import WGMMA, wgmma_function
 from ...chunked import chunked_input
 from ...packing import weight_arguments
 from ...problem import ConvProblem
-from . import tensor_cores
+from . import prologue, tensor_cores
 from .costs import ForwardGpuAlgorithm, name_by_size
 from .gemm import Tiling, useful_columns, useful_splits
 
@@ -154,8 +154,8 @@ class _Budget:
 
     @property
     def multiplies_stages(self) -> bool:
-        """Whether the tensor cores read the input from local memory. Float32 must pass the registers, to be rounded."""
-        return self.problem.dtype in STORAGE_ONLY and not self.tile.shares_rows
+        """Whether the tensor cores read the input from local memory. Rounding float32 and a prologue need registers."""
+        return self.problem.dtype in STORAGE_ONLY and not self.tile.shares_rows and not self.problem.prologue
 
     @cached_property
     def stages(self) -> tuple[int, int]:
@@ -186,13 +186,14 @@ class _Budget:
         """The registers of a producer's lane, and of a consumer's."""
         tile = self.tile
         each = self.initial_registers
-        fetching = ceil_div(24 + 2 * ceil_div(self.stage_rows, 16), 8) * 8
+        fetching = round_up(24 + 2 * ceil_div(self.stage_rows, 16) + 8 * bool(self.problem.prologue), 8)
         return fetching, min(232, (each * (tile.warpgroups + 1) - fetching) // tile.warpgroups // 8 * 8)
 
     def _registers_needed(self, burst: int) -> int:
         tile = self.tile
         fragments = 0 if self.multiplies_stages else 8 * burst
-        return tile.blocks * (tile.columns // 2 + fragments) * tensor_cores.parts(self.problem) + 32
+        others = 32 + burst * prologue.registers(self.problem, tile.blocks)
+        return tile.blocks * (tile.columns // 2 + fragments) * tensor_cores.parts(self.problem) + others
 
     @property
     def burst(self) -> int:
@@ -220,6 +221,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
     ranks = 2, 3
     uses_matrix_unit = True
     can_run_backwards = True
+    can_fuse_prologue = True
     is_persistent = True
 
     def __init__(self, phases: Phases | None = None) -> None:
@@ -228,7 +230,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
     def refusal(self, problem: ConvProblem, device: Capabilities) -> str | None:
         if device.has("wgmma") and problem.is_padded and sum(problem.taps) > _MAX_TAPS:
             return f"takes padded kernels whose sides add up to {_MAX_TAPS} at most"
-        return tensor_cores.refusal(problem, device, WGMMA)
+        return tensor_cores.refusal(problem, device, WGMMA) or prologue.refusal(problem)
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         phases = self._phases
@@ -262,6 +264,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
         fetched = input_steps * budget.stage_rows * step_bytes + steps * budget.weight_bytes * reloads
         gathering = budget.stage_rows * (input_steps * 1.5 + (10 if problem.is_padded else 2))
         rounding = 0 if problem.dtype in STORAGE_ONLY else products * 32 * parts
+        rounding += products * 4 * prologue.instructions(problem)
         counts = budget.tiling.counts(
             reordered=chunked_input(problem).copied_bytes,
             occupancy=tile.occupancy,
@@ -309,8 +312,10 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
             MULTIPLIES_STAGES=budget.multiplies_stages, PACKS_WEIGHTS=packs_weights,
             COLUMNS_ADJOIN=packs_weights and problem.weight.strides[0] == 1,
         )  # fmt: skip
+        fused = prologue.fused(problem)
         text = (
             constants
+            + fused.source
             + _phase_macros(phases.each if phases else ())
             + tensor_cores.shared_source(problem, device, WGMMA, tile.columns)
             + wgmma_function(
@@ -330,6 +335,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
             *(weight_arguments(problem) if packs_weights else [weights]),
             *longs(budget.tiles),
             *([Table(np.array([phase[1:] for phase in phases.each], np.int64).tobytes())] if phases else []),
+            *fused.arguments,
         )
         return Recipe(
             (
