@@ -5,10 +5,11 @@ import random
 import numpy as np
 import pytest
 
+import blocks
 from clconv.core.element_types import FLOAT16, FLOAT32
 from clconv.graph import Graph, ProgramCache
 from clconv.ops.indexing import tables
-from graphs import normal, on_each_kind
+from graphs import ReferenceGraph, normal, on_each_kind
 from hard_data import KINDS, draw
 
 LENGTHS = 1, 2, 3, 4, 5, 8, 12, 16, 19, 32
@@ -139,6 +140,73 @@ def test_random_graphs(each_kind, seeds):
                 slack = 1e-5 * (abs(value.array).max() + 0.1)
                 slack += max(abs(other.array - value.array).max() for other in others)
             np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}", strict=True)
+
+
+class RandomNetwork:
+    """Convolutions with any numbers of channels, and between them all that slices, joins or reorders channels."""
+
+    def __init__(self, g, seed, folds):
+        self.g, self.random = g, random.Random(seed)
+        self.feed = normal(2, 8, *self.random.choice([(5, 6), (5, 6), (7,), (3, 4, 3)]), seed=seed)
+        self.values = [g.constant(self.feed) if folds else g.input(self.feed.shape, "float32")]
+        moves = [self.layer, self.concat, self.slice] * 2 + [self.shuffle, self.gather, self.within, self.add]
+        x = self.layer(self.values[0])
+        for _ in range(self.random.randint(4, 12)):
+            self.values.append(x)
+            x = self.random.choice(moves)(self.random.choice(self.values[-3:]))
+        self.outputs = [self.layer(x), *self.random.sample(self.values[1:], self.random.choice([0, 0, 0, 1]))]
+        for value in self.outputs:
+            g.output(value, any_layout=self.random.random() < 0.5)
+
+    def layer(self, x, filters=None):
+        filters = filters or self.random.choice([7, 8, 14, 16, 22, 30])
+        return blocks.layer(self.g, x, filters, self.random.choice([1, 1, 3]), seed=len(self.values))
+
+    def concat(self, x):
+        """Runs of values recur, as in a DenseNet."""
+        run = self.values[self.random.choice([1, -2, -3]) :][: self.random.randint(1, 3)]
+        return self.g.concat(self.random.choice([[*run, self.layer(x)], [x, *run], [*run, x]]), 1)
+
+    def slice(self, x):
+        cut = self.random.choice([x.shape[1] // 2, x.shape[1] // 3]) or 1
+        if self.random.random() < 0.2 or cut == x.shape[1]:
+            return self.g.slice(x, [slice(None), slice(None, None, self.random.choice([2, -1]))])
+        parts = [self.g.slice(x, [slice(None), part]) for part in (slice(cut), slice(cut, None))]
+        self.values += parts
+        return self.random.choice(parts)
+
+    def shuffle(self, x):
+        return blocks.shuffle(self.g, x, next(n for n in (2, 3, 7, 1) if x.shape[1] % n == 0))
+
+    def gather(self, x):
+        draw = self.random.choice([self.random.sample, self.random.choices])
+        return self.g.gather(x, draw(range(-1, x.shape[1] - 1), k=-(-3 * x.shape[1] // 4)), 1)
+
+    def within(self, x):
+        """What keeps the channels apart."""
+        move = self.random.choice([blocks.depthwise, blocks.pool, blocks.norm, blocks.norm, blocks.excited])
+        return self.g.apply(self.random.choice(["relu", "neg"]), move(self.g, x))
+
+    def add(self, x):
+        return x + self.random.choice(
+            [self.layer(x, x.shape[1]), *(v for v in self.values if v.shape == x.shape)]
+        )
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "seeds",
+    [pytest.param(range(first, first + 10), marks=pytest.mark.slow) for first in range(0, 60, 10)],
+    ids=str,
+)
+def test_random_networks(each_kind, seeds):
+    for seed in seeds:
+        folded, dtype = RandomNetwork(ReferenceGraph(), seed, folds=True), FLOAT16 if seed % 2 else FLOAT32
+        cache = ProgramCache(each_kind, dtype=dtype)
+        program = cache.program(None, lambda g, seed=seed: RandomNetwork(g, seed, folds=False))
+        for found, value in zip(program.run_on_host([folded.feed]), folded.outputs, strict=True):
+            slack = (5e-3 if dtype == FLOAT16 else 1e-5) * (abs(value.array).max() + 1)
+            np.testing.assert_allclose(found, value.array, 0, slack, err_msg=f"seed {seed}")
 
 
 class ExactGraph(RandomGraph):

@@ -3,13 +3,47 @@
 import numpy as np
 import pytest
 
+import clconv
+from clconv.core.window import Window
 from clconv.graph import Graph, ProgramCache
 from clconv.graph.lowering import LoweringContext, lower, place
+from convolutions import torch_conv
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 #: For the smallest case of each kernel.
 TINY = [pytest.mark.kernels, pytest.mark.oclgrind]
+
+
+class ReferenceGraph(Graph):
+    """Where all inputs are constants, it computes convolutions and pools at once too, by PyTorch in float64."""
+
+    def conv(self, x, weight, bias=None, windows=None, groups=1):
+        _, stride, dilation, padding = zip(*windows or [Window()] * (x.ndim - 2), strict=True)
+        return self.constant(torch_conv(x.array, weight, bias, stride, padding, dilation, groups), x.dtype)
+
+    def conv_transpose(self, x, weight, bias, windows, groups=1):
+        stride = [window.stride for window in windows]
+        return self._by_torch(f"conv_transpose{len(windows)}d", x, weight, bias, stride=stride, groups=groups)
+
+    def pool(self, kind, x, windows, counts_padding=False):
+        size, stride, _, padding = zip(*windows, strict=True)
+        settings = {"kernel_size": size, "stride": stride, "padding": [before for before, _ in padding]}
+        settings |= {"count_include_pad": counts_padding} if kind == "avg" else {}
+        return self._by_torch(f"{kind}_pool{len(windows)}d", x, **settings)
+
+    def _by_torch(self, name, x, *others, **settings):
+        import torch
+
+        arrays = (None if a is None else torch.tensor(np.array(a, np.float64)) for a in (x.array, *others))
+        return self.constant(getattr(torch.nn.functional, name)(*arrays, **settings).numpy(), x.dtype)
+
+
+def reference(network, *arrays):
+    """What `network(g, *inputs)` gives, without any pass or kernel."""
+    g = ReferenceGraph()
+    results = network(g, *map(g.constant, arrays))
+    return [result.array for result in (results if isinstance(results, list | tuple) else [results])]
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -53,6 +87,15 @@ def steps(device, network, *arrays, any_layout=True, **options):
     """What would run, without compiling it."""
     nodes = placed(device, network, *arrays, any_layout=any_layout, **options)
     return lower(nodes, LoweringContext(device, **options))
+
+
+def planned(limits, network, *arrays, **options):
+    """The nodes, with their places, that a device with these `Capabilities` would run."""
+    graph = Graph(is_exact=options.get("is_exact", False))
+    builder(network, arrays, any_layout=True)(graph)
+    context = LoweringContext(clconv.device(), **options)
+    context.target = context.target._replace(device=limits)
+    return place(graph, context)[0]
 
 
 def operators(program):

@@ -67,13 +67,7 @@ class Step(NamedTuple):
 def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[Layout]]:
     """Optimises the graph and places its values, whatever kernels will run. Also returns the outputs' layouts."""
     device, target = context.device, context.target
-    optimise(
-        graph,
-        context.weight_ranges,
-        dtype=context.dtype,
-        is_exact=target.is_exact,
-        max_parameters=target.device.max_parameters,
-    )
+    optimise(graph, context.weight_ranges, target.device, dtype=context.dtype, is_exact=target.is_exact)
     for node in graph.nodes if not target.device.has("float64") else ():
         if any(value.dtype == FLOAT64 for value in (node.inputs | node.outputs).values()):
             raise UnsupportedError(

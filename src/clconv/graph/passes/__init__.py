@@ -1,9 +1,12 @@
 """The passes that turn a graph into steps, in the order of `optimise`. They change the graph in place."""
 
+from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT32
 from ...core.layout import DType
 from ..builder import Graph
+from .alignment import pad_channels
 from .attention import fuse_attention
+from .concatenations import regroup_concatenations
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
 from .gelu import recognise_gelu
@@ -11,7 +14,9 @@ from .loops import fuse_loops
 from .phases import define_empty_phases
 from .precision import round_to_storage, store_in_16_bits, widen_statistics
 from .projections import merge_projections
+from .prologues import fuse_prologues
 from .ranges import WeightRanges
+from .shuffles import absorb_shuffles
 from .sinking import sink_views
 from .stages import chain_stages
 from .tidy import drop_dead_nodes, merge_reshapes
@@ -21,7 +26,7 @@ from .weights import flatten_channels_last, fold_into_weights, join_shortcuts, s
 
 
 def optimise(
-    graph: Graph, ranges: WeightRanges, *, dtype: DType, is_exact: bool, max_parameters: int | None
+    graph: Graph, ranges: WeightRanges, device: Capabilities, *, dtype: DType, is_exact: bool
 ) -> None:
     """Afterwards each node is a view, a concatenation, or something that can be lowered. float32 runs as `dtype`."""
     is_mixed = dtype != FLOAT32
@@ -53,8 +58,24 @@ def optimise(
     if widen_statistics(graph) or is_mixed:
         sink_views(graph)
     drop_dead_nodes(graph)
+    _arrange_channels(graph, device, is_exact=is_exact)
     fuse_epilogues(graph, is_exact=is_exact)
+    if device.has("mma") and not is_exact:
+        fuse_prologues(graph)
+        drop_dead_nodes(graph)
     round_to_storage(graph)
-    fuse_loops(graph, max_parameters)
+    fuse_loops(graph, device.max_parameters)
     drop_dead_nodes(graph)
-    chain_stages(graph, max_parameters)
+    chain_stages(graph, device.max_parameters)
+
+
+def _arrange_channels(graph: Graph, device: Capabilities, *, is_exact: bool) -> None:
+    """Weights of zero would carry a NaN where the direct sum does not, so an exact graph gets none."""
+    regroup_concatenations(graph)
+    drop_dead_nodes(graph)
+    if not is_exact:
+        absorb_shuffles(graph, device)
+        drop_dead_nodes(graph)
+    if not is_exact and device.kind == "gpu":
+        pad_channels(graph)
+        drop_dead_nodes(graph)

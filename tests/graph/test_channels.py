@@ -1,0 +1,161 @@
+"""Concatenations, splits and shuffles cost no copies, odd channels are padded, and prologues are fused."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+
+import blocks
+from blocks import layer
+from clconv.core.element_types import FLOAT16, FLOAT32
+from clconv.graph import ProgramCache
+from clconv.graph.lengths import Symbols
+from clconv.graph.ops.products import Product
+from clconv.runtime.device import capabilities_of
+from graphs import channels_last, compiled, normal, on_each_kind, operators, planned, reference
+
+X = channels_last(normal(2, 8, 5, 6))
+HALF = {"dtype": FLOAT16}
+
+BLOCKS = {
+    "dense": blocks.dense_block,
+    "dense, growing by 6": partial(blocks.dense_block, growth=6),
+    "c2f": blocks.c2f,
+    "cross stage": blocks.cross_stage,
+    "cross stage, last half": partial(blocks.cross_stage, kept=1),
+    "shuffle": blocks.shuffle_stage,
+    "res2net": blocks.res2net,
+    "squeeze and excite": partial(blocks.squeeze_and_excite, width=14),
+    "instance norm": blocks.instance_norm,
+    "decoder": blocks.decoder,
+}
+
+
+@pytest.fixture
+def limits(gpu):
+    """Those of a GPU with tensor cores."""
+    plain = capabilities_of(gpu)
+    return replace(plain, features=plain.features | {"mma"})
+
+
+def names(limits, network, **options):
+    """The nodes, without the casts of the input and the output."""
+    return [node.op.name for node, _ in planned(limits, network, X, **options) if node.op.name != "cast"]
+
+
+def assert_close(found, wanted, dtype=FLOAT32):
+    np.testing.assert_allclose(found, wanted, 0, (1e-5 if dtype == FLOAT32 else 5e-3) * abs(wanted).max())
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_no_block_copies_for_its_layout(device, limits, name):
+    for found in names(capabilities_of(device), BLOCKS[name]), names(limits, BLOCKS[name], **HALF):
+        assert "copy" not in found
+        assert found.count("gather") == (name == "shuffle")  # for the half that passes a unit by
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_on_a_gpu_every_layer_has_whole_aligned_vectors(limits, name):
+    for node, places in planned(limits, BLOCKS[name], X, **HALF):
+        for layout in (places[n].layout for n in ("input", "output") if isinstance(node.op, Product)):
+            assert (layout.shape[1] % 8, layout.vector_bytes(1)) == (0, 16)
+
+
+@on_each_kind
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(n, marks=pytest.mark.thorough if n == "shuffle" else pytest.mark.slow) for n in BLOCKS],
+)
+def test_blocks_give_what_the_reference_does(each_kind, name):
+    [found], [wanted] = compiled(each_kind, BLOCKS[name], X).run_on_host([X]), reference(BLOCKS[name], X)
+    assert_close(found, wanted)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BLOCKS)
+def test_blocks_in_float16_at_many_sizes(gpu, name):
+    cache, symbols = ProgramCache(gpu, **HALF), Symbols([2, 5, 7])
+    g, (batch, *size) = cache.graph(symbols), symbols.lengths
+    g.output(BLOCKS[name](g, g.input((batch, 8, *size), FLOAT32)))
+    program = cache.compiled(g)
+    for batch, *size in (2, 5, 7), (3, 9, 11):
+        x = normal(batch, 8, *size)
+        [found], [wanted] = program.run([x], symbols.at([batch, *size])), reference(BLOCKS[name], x)
+        assert_close(found.numpy(), wanted, FLOAT16)
+
+
+@pytest.mark.parametrize(
+    ("network", "wanted"),
+    [
+        (
+            blocks.dense_block,
+            ["convolution+relu", *["convolution+prologue"] * 3, "convolution+relu+prologue"],
+        ),
+        (
+            blocks.squeeze_and_excite,
+            [
+                "convolution+relu",
+                "reduce_sum+div+cast",
+                "convolution+relu",
+                "convolution+sigmoid",
+                "convolution+prologue",
+            ],
+        ),
+    ],
+    ids=["dense", "squeeze and excite"],
+)
+def test_pointwise_work_in_front_of_a_1x1_layer_is_its_prologue(limits, network, wanted):
+    assert names(limits, network, **HALF) == wanted
+
+
+def test_an_instance_norm_leaves_only_its_statistics(limits):
+    *_, (statistics, _), (last, _) = planned(limits, blocks.instance_norm, X, **HALF)
+    assert last.op.name == "convolution+relu+prologue"
+    assert [value.shape for value in statistics.outputs.values()] == [(2, 16, 1, 1)] * 2
+
+
+def normed(g, x):
+    return g.apply("relu", blocks.norm(g, blocks.pool(g, layer(g, x, 8))))
+
+
+@pytest.mark.parametrize(
+    ("network", "options"),
+    [
+        (lambda g, x: layer(g, normed(g, x), 8, 3), HALF),
+        (lambda g, x: [layer(g, y := normed(g, x), 8), y], HALF),
+        (lambda g, x: layer(g, y := normed(g, x), 8) + y, HALF),
+        (lambda g, x: layer(g, normed(g, x) * normal(5, 6), 8), HALF),
+        (lambda g, x: layer(g, normed(g, x), 8), {}),
+        (lambda g, x: layer(g, normed(g, x), 8), HALF | {"is_exact": True}),
+    ],
+    ids=["3x3", "an output", "a residual", "by pixel", "float32", "exact"],
+)
+def test_what_cannot_be_a_prologue_stays_a_loop(limits, network, options):
+    assert "prologue" not in " ".join(names(limits, network, **options))
+
+
+@pytest.mark.parametrize("name", ["shuffle", "res2net"])
+def test_an_exact_graph_gets_no_weights_of_zero(limits, name):
+    for node, _ in planned(limits, BLOCKS[name], X, is_exact=True):
+        assert "weight" not in node.inputs or node.inputs["weight"].array.all()
+
+
+@pytest.mark.thorough
+def test_padded_channels_stay_finite_where_zeros_would_not(gpu):
+    def network(g, x):
+        y = layer(g, x, 7, activation=None)
+        return layer(g, y / y, 8)
+
+    program = compiled(gpu, network, X)
+    assert program.layers[0].shape[1] == 8
+    assert_close(program.run_on_host([X])[0], reference(network, X)[0])
+
+
+def test_slices_that_rejoin_are_their_source(device):
+    def network(g, x):
+        return g.concat(blocks.split(g, -x, 4), 1)
+
+    program = compiled(device, network, X)
+    assert operators(program) == ["neg"]
+    np.testing.assert_array_equal(program.run_on_host([X])[0], -X)
