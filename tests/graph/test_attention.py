@@ -9,17 +9,13 @@ import numpy as np
 import pytest
 
 from clconv.core.element_types import FLOAT16
-from clconv.core.layout import Layout
 from clconv.core.window import Window
-from clconv.graph import Graph, ProgramCache
+from clconv.graph import ProgramCache
 from clconv.graph.lengths import Symbols
 from clconv.graph.ops.attention import Attention
-from clconv.graph.ops.kinds import MatMul
-from clconv.graph.ops.products import Linear
 from clconv.graph.passes.attention import fuse_attention
-from clconv.graph.passes.tidy import drop_dead_nodes
 from clconv.graph.passes.views import shorten_views
-from graphs import builder, compiled, normal, on_each_kind, operators, placed
+from graphs import compiled, names, normal, on_each_kind, operators, placed, rewritten
 
 B, H, L, S, D = 2, 3, 5, 7, 8
 Q, K, V = normal(B, H, L, D), normal(B, H, S, D), normal(B, H, S, D, seed=1)
@@ -30,39 +26,9 @@ PAST, LOWEST = np.tri(L, S, dtype=bool), float(np.finfo(np.float32).min)
 SWAP = 0, 1, 3, 2
 
 
-def evaluated(graph, arrays):
-    known = dict(zip(graph.inputs, arrays, strict=True))
-    for node in graph.nodes:
-        op, given = node.op, {name: known.get(x, x.array) for name, x in node.inputs.items()}
-        with np.errstate(all="ignore"):
-            if isinstance(op, Attention):
-                layouts = {
-                    name: Layout.dense(x.shape, x.dtype) for name, x in (node.inputs | node.outputs).items()
-                }
-                problem = op.lower(layouts, None)
-                result = problem.whole_reference(
-                    {name: np.broadcast_to(x, problem.operands()[name].shape) for name, x in given.items()}
-                )
-            elif isinstance(op, MatMul | Linear):
-                left, right = given.values()
-                result = left @ (right.T if isinstance(op, Linear) else right)
-            else:
-                result = op.fold(*given.values())
-        assert result.shape == node.output.shape
-        known[node.output] = result.astype(node.output.dtype)
-    return [known[output.value] for output in graph.outputs]
-
-
-def rewritten(network, *arrays, tolerance=1e-5):
-    """The attention nodes that the passes make, which must keep the results."""
-    graph = Graph()
-    builder(network, arrays)(graph)
-    wanted = evaluated(graph, arrays)
-    for rewrite in drop_dead_nodes, fuse_attention, drop_dead_nodes, shorten_views, drop_dead_nodes:
-        rewrite(graph)
-    for found, expected in zip(evaluated(graph, arrays), wanted, strict=True):
-        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
-    return [node for node in graph.nodes if isinstance(node.op, Attention)]
+def fused(network, *arrays, tolerance=1e-5):
+    nodes = rewritten([fuse_attention, shorten_views], network, *arrays, tolerance=tolerance)
+    return [node for node in nodes if isinstance(node.op, Attention)]
 
 
 def attention(on_scores=lambda g, s, *more: s, on_weights=lambda g, s, w: w):
@@ -114,7 +80,7 @@ ON_SCORES = {
 @pytest.mark.parametrize("name", ON_SCORES)
 def test_scales_biases_and_masks_are_taken_in(name):
     on_scores, more, op, shapes = ON_SCORES[name]
-    [node] = rewritten(attention(on_scores), Q, K, V, *more)
+    [node] = fused(attention(on_scores), Q, K, V, *more)
     assert node.op == op
     assert {name: x.shape for name, x in node.inputs.items() if name in ("bias", "mask")} == shapes
 
@@ -172,7 +138,7 @@ def single(g, q, k, v):
     ],
 )
 def test_any_arrangement_of_the_products_is_recognised(network, arrays):
-    [node] = rewritten(network, *arrays, tolerance=2e-3 if network is in_float32 else 1e-5)
+    [node] = fused(network, *arrays, tolerance=2e-3 if network is in_float32 else 1e-5)
     assert node.op == Attention(0.25)
 
 
@@ -206,7 +172,7 @@ def test_hidden_rows_and_nan_give_what_the_model_says(guard):
         arrays = Q, *(np.where(np.arange(S)[:, None] == S * PADDING[..., -1:] - 1, np.nan, x) for x in (K, V))
     else:
         arrays = faulty_queries(), K, V
-    [node] = rewritten(network, *arrays, HIDING)
+    [node] = fused(network, *arrays, HIDING)
     assert node.op.zeroes_hidden_rows == (guard != "none")
 
 
@@ -244,11 +210,11 @@ def over_the_queries(g, q, k, v):
     ],
 )
 def test_other_arithmetic_stays_as_it_is(network):
-    assert not rewritten(network, Q, K, V)
+    assert not fused(network, Q, K, V)
 
 
 def test_heads_that_no_kernel_takes_and_exact_runs_stay_spelt_out(device):
-    assert not rewritten(attention(), *[normal(1, 1, 2, 257)] * 3)
+    assert not fused(attention(), *[normal(1, 1, 2, 257)] * 3)
     assert names(placed(device, attention(), Q, K, V, is_exact=True)).count("matmul") == 2
 
 
@@ -270,15 +236,11 @@ def test_random_chains_of_views_keep_their_elements():
         return x
 
     for _ in range(200):
-        assert not rewritten(network, normal(2, 3, 1, 4, 6), tolerance=0)
+        assert not fused(network, normal(2, 3, 1, 4, 6), tolerance=0)
 
 
 E = H * D
 X, WEIGHTS = normal(B, L, E), [normal(E, E, seed=seed) / 5 for seed in range(4)]
-
-
-def names(steps):
-    return [node.op.name + "+residual" * ("residual" in node.inputs) for node, _ in steps]
 
 
 def block(g, x, padding):

@@ -4,9 +4,14 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.core.layout import Layout
 from clconv.core.window import Window
 from clconv.graph import Graph, ProgramCache
 from clconv.graph.lowering import LoweringContext, lower, place
+from clconv.graph.ops.attention import Attention
+from clconv.graph.ops.kinds import Gather, MatMul
+from clconv.graph.ops.products import Linear
+from clconv.graph.passes.tidy import drop_dead_nodes
 from convolutions import torch_conv
 
 #: Runs a test with a CPU's kernels and with a GPU's. It takes the fixture `each_kind`.
@@ -100,3 +105,47 @@ def planned(limits, network, *arrays, **options):
 
 def operators(program):
     return [layer.operator for layer in program.layers]
+
+
+def names(steps):
+    return [node.op.name + "+residual" * ("residual" in node.inputs) for node, _ in steps]
+
+
+def evaluated(graph, arrays):
+    """The outputs of a graph without convolutions, computed by NumPy."""
+    known = dict(zip(graph.inputs, arrays, strict=True))
+    for node in graph.nodes:
+        op, given = node.op, {name: known.get(x, x.array) for name, x in node.inputs.items()}
+        with np.errstate(all="ignore"):
+            if isinstance(op, Attention):
+                layouts = {
+                    name: Layout.dense(x.shape, x.dtype) for name, x in (node.inputs | node.outputs).items()
+                }
+                problem = op.lower(layouts, None)
+                result = problem.whole_reference(
+                    {name: np.broadcast_to(x, problem.operands()[name].shape) for name, x in given.items()}
+                )
+            elif isinstance(op, MatMul | Linear):
+                left, right = given.values()
+                result = left @ (right.T if isinstance(op, Linear) else right)
+            elif op == Gather(0):  # an index past the end gives zero
+                result = op.fold(np.concatenate([given["input"], 0 * given["input"][:1]]), given["indices"])
+            else:
+                result = op.fold(*given.values())
+        assert result.shape == node.output.shape
+        known[node.output] = result.astype(node.output.dtype)
+    return [known[output.value] for output in graph.outputs]
+
+
+def rewritten(passes, network, *arrays, tolerance=1e-5):
+    """The nodes after those passes, which must keep each element of the results."""
+    graph = Graph()
+    builder(network, arrays)(graph)
+    wanted = evaluated(graph, arrays)
+    drop_dead_nodes(graph)
+    for rewrite in passes:
+        rewrite(graph)
+        drop_dead_nodes(graph)
+    for found, expected in zip(evaluated(graph, arrays), wanted, strict=True):
+        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+    return graph.nodes

@@ -39,9 +39,9 @@ class Reference:
     def __init__(self, problem: Problem, operands: Mapping[str, Array], device: Device) -> None:
         self._operands, self._device, self._layout = operands, device, problem.operands()["output"]
         self._activation: Activation = getattr(problem, "activation", IDENTITY)
-        self._is_residual_late = (
-            isinstance(self._activation, FusedEpilogue) and self._activation.takes_residual
-        )
+        fused = self._activation if isinstance(self._activation, FusedEpilogue) else None
+        #: Whether the residual is left to `_applied`.
+        self._is_residual_late = bool(fused and (fused.takes_residual or fused.scales_residual))
         removed: dict[str, Any] = {"activation": IDENTITY} if self._activation != IDENTITY else {}
         removed |= {"residual": None} if self._is_residual_late else {}
         self._linear: Problem = replace(problem, **removed) if removed else problem  # type: ignore[type-var]
@@ -99,7 +99,10 @@ class Reference:
             return lambda x: activation.apply(x, *by_channel)
         slope, shift, *_ = *by_channel, 0.0, 0.0
         residual = self._operands["residual"][places] if self._is_residual_late else 0.0
-        return lambda x: self._on_device(np.stack(np.broadcast_arrays(x, slope, shift, residual), -1))
+        added = (
+            residual * shift if isinstance(activation, FusedEpilogue) and activation.scales_residual else 0.0
+        )
+        return lambda x: self._on_device(np.stack(np.broadcast_arrays(x + added, slope, shift, residual), -1))
 
     def _on_device(self, arguments: Array) -> Array:
         """Text that NumPy cannot follow is worked out by a kernel that does nothing else."""

@@ -11,6 +11,7 @@ from ...core.comparison import Expected, disagreement
 from ...core.element_types import ELEMENT_TYPES, dtype_named, is_float
 from ...core.layout import Array
 from ...core.problem import Problem, refusal_of
+from ...ops.attention.problem import AttentionProblem
 from ...ops.conv.problem import ConvProblem
 from ...ops.conv.transposed.problem import TransposedProblem
 from ...ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -142,7 +143,7 @@ def _multiply_adds(problem: Problem) -> int:
         return problem.input.size * math.prod(problem.weight.shape[1:])
     if isinstance(problem, WeightGradientProblem):
         return problem.forward.multiply_adds
-    return problem.multiply_adds if isinstance(problem, ConvProblem | MatmulProblem) else 0
+    return problem.multiply_adds if isinstance(problem, ConvProblem | MatmulProblem | AttentionProblem) else 0
 
 
 def _input(job: Job, dtype: str, device: Device) -> Array:

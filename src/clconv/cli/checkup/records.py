@@ -11,6 +11,7 @@ class Family(StrEnum):
     input_gradient = "input-gradient"
     weight_gradient = "weight-gradient"
     matmul = "matmul"
+    attention = "attention"
     pools = "pools"
     norms = "norms"
     element_wise = "element-wise"

@@ -13,6 +13,7 @@ from ...core.layout import CHANNELS_LAST, DType, Layout, channels_last
 from ...core.problem import Problem
 from ...core.window import Window
 from ...filtering.filters import Dense
+from ...ops.attention.problem import AttentionProblem
 from ...ops.conv.problem import ConvProblem
 from ...ops.conv.transposed.problem import TransposedProblem
 from ...ops.conv.weight_gradient.problem import WeightGradientProblem
@@ -75,6 +76,15 @@ def _matmul(device: Device, dtype: DType, scale: int) -> MatmulProblem:
     shapes = (200, 136), (136, 168), (200, 168)
     left, right, output = (Layout.dense((3 * scale, *shape), dtype) for shape in shapes)
     return MatmulProblem(left, right, output)
+
+
+def _attention(has_extras: bool, device: Device, dtype: DType, scale: int) -> AttentionProblem:
+    """The heads lie as a projection leaves them."""
+    stack, queries, keys = (scale, 3), 197, 211
+    query, key = (Layout.dense((*stack, rows, 64), dtype, (0, 2, 1, 3)) for rows in (queries, keys))
+    plain = AttentionProblem(query, key, key, query, scale=1 / 8)
+    bias, mask = (Layout.dense((*stack, queries, keys), kind) for kind in (dtype, np.dtype(bool)))
+    return replace(plain, bias=bias, mask=mask, is_causal=True).for_checking() if has_extras else plain
 
 
 def _pool(
@@ -141,6 +151,8 @@ SAMPLES = (
     Sample(Family.weight_gradient, "depthwise 3x3", partial(_weight_gradient, _DEPTHWISE)),
     Sample(Family.weight_gradient, "3x3x3", partial(_weight_gradient, _VOLUME), runs_others=False),
     Sample(Family.matmul, "a stack of matrices", _matmul),
+    Sample(Family.attention, "heads of 64", partial(_attention, False)),
+    Sample(Family.attention, "causal, with a bias and a mask", partial(_attention, True), ("float16",)),
     Sample(Family.pools, "3x3 maximum", partial(_pool, "max", CHANNELS_LAST), runs_others=False),
     Sample(Family.pools, "3x3 mean, channels first", partial(_pool, "avg", None), ("float32",)),
     Sample(Family.norms, "batch norm", _batch_norm),

@@ -11,13 +11,16 @@ from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
 from .gelu import recognise_gelu
 from .loops import fuse_loops
+from .patches import widen_patches
 from .phases import define_empty_phases
 from .precision import round_to_storage, store_in_16_bits, widen_statistics
-from .projections import merge_projections
+from .projections import merge_projections, pass_views_to_attention
 from .prologues import fuse_prologues
 from .ranges import WeightRanges
+from .row_gathers import gather_rows
 from .shuffles import absorb_shuffles
 from .sinking import sink_views
+from .slices import hoist_slices
 from .stages import chain_stages
 from .tidy import drop_dead_nodes, merge_reshapes
 from .two_pass import expand_exact_moments
@@ -32,8 +35,11 @@ def optimise(
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
     define_empty_phases(graph)
-    if not is_exact:
-        fuse_attention(graph)
+    gather_rows(graph)
+    drop_dead_nodes(graph)
+    if has_attention := not is_exact and fuse_attention(graph):
+        drop_dead_nodes(graph)
+        pass_views_to_attention(graph)
         drop_dead_nodes(graph)
     shorten_views(graph)
     drop_dead_nodes(graph)
@@ -51,6 +57,8 @@ def optimise(
         spare_unfit_weights(graph, ranges, dtype)
     if not is_exact:
         join_shortcuts(graph)
+    hoist_slices(graph)
+    if has_attention:
         merge_projections(graph)
     flatten_channels_last(graph)
     if is_mixed:
@@ -59,6 +67,7 @@ def optimise(
         sink_views(graph)
     drop_dead_nodes(graph)
     _arrange_channels(graph, device, is_exact=is_exact)
+    widen_patches(graph)
     fuse_epilogues(graph, is_exact=is_exact)
     if device.has("mma") and not is_exact:
         fuse_prologues(graph)

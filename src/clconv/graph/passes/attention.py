@@ -40,11 +40,11 @@ _ROW, _ONE_QUERY = -1, -2
 _Labels = list[list[int]]
 
 
-def fuse_attention(graph: Graph) -> None:
-    """It leaves dead nodes behind, for `drop_dead_nodes`."""
+def fuse_attention(graph: Graph) -> bool:
+    """Returns whether it found any. It leaves dead nodes behind, for `drop_dead_nodes`."""
     patterns = {pattern.second: pattern for pattern in find_patterns(graph)}
     if not patterns:
-        return
+        return False
     mark_exact_nodes(graph)
     made_by = makers_of(graph)
     for node in graph.take_nodes():
@@ -54,6 +54,7 @@ def fuse_attention(graph: Graph) -> None:
             graph.nodes.append(Node(Reshape(node.output.shape), {"input": result}, node.outputs, node.label))
         else:
             graph.nodes.append(node)
+    return True
 
 
 class _Atoms:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.element_types import FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY
 from ...core.layout import Array
 from ...core.source import literal
 from ...ops.common.activations import for_result
@@ -135,6 +135,9 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
     adds_first = bool(calls) and calls[0][0] is FUNCTIONS["add"] and sorted(calls[0][2]) == ["x", "z"]
     if adds_first := adds_first and later.isdisjoint("xz"):
         calls = [(f, name, ["x" if word == "v0" else word for word in words]) for f, name, words in calls[1:]]
+    if scales_residual := not adds_first and _can_scale_residual(result, calls, per_channel):
+        per_channel.append(tuple(1 / factor for factor in per_channel[0]))
+        calls = calls[:1]
     if len(calls) == 1 and (activation := calls[0][0].activation):
         op = replace(op, activation=activation)
     elif calls:
@@ -143,11 +146,29 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
         fast = [
             (name, for_result(f.fast, types[name]) if f.fast else f.real, words) for f, name, words in calls
         ]
-        takes_residual = residual is not None and not adds_first
-        epilogue = FusedEpilogue(_statements(plain), tuple(per_channel), takes_residual, _statements(fast))
+        takes_residual = residual is not None and not adds_first and not scales_residual
+        epilogue = FusedEpilogue(
+            _statements(plain), tuple(per_channel), takes_residual, _statements(fast), scales_residual
+        )
         op = replace(op, activation=epilogue)
     inputs = node.inputs | ({"residual": residual} if residual else {})
     return replace(node, op=op, inputs=inputs, outputs=chain[-1].outputs)
+
+
+def _can_scale_residual(
+    result: Value, calls: Sequence[tuple[Function, str, list[str]]], per_channel: Sequence[tuple[float, ...]]
+) -> bool:
+    """Whether the chain is x * slope + z, and may be computed as (x + z / slope) * slope.
+
+    That is a layer scale too small for float16 weights. A GPU's kernel then loads the residual before its main loop,
+    where the loads overlap, and not between its stores. The accumulators have the range and the digits to spare.
+    """
+    is_scaled_sum = [(f.name, sorted(words)) for f, _, words in calls] == [
+        ("mul", ["slope", "x"]),
+        ("add", ["v0", "z"]),
+    ]
+    has_room = len(per_channel) == 1 and all(1e-25 < abs(factor) < 1e25 for factor in per_channel[0])
+    return is_scaled_sum and has_room and result.dtype == FLOAT16
 
 
 def _learned_numbers(chain: Sequence[Node]) -> list[Value]:

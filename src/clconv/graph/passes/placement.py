@@ -14,7 +14,7 @@ from ...core.layout import FULL_ALIGNMENT, Layout, Shape, channels_last
 from ..builder import Graph
 from ..constants import Constant
 from ..ir import Node, Op, Value, order_of
-from ..lengths import known_factor
+from ..lengths import are_identical, known_factor
 from ..ops.elementwise import copying
 from ..ops.views import Concat, Reshape, Slice, Span, View
 
@@ -120,8 +120,9 @@ class _Placer:
     def _view(self, view: View, source: Value, result: Value, label: str) -> None:
         if not self.places[source].through([view]):
             # The reshape cannot be a view of its input, so make the input a view of a dense result. That always works
-            # in C order, but channels last is tried first for images and volumes.
-            orders = [channels_last(result.ndim)] * (result.ndim in (4, 5)) + [tuple(range(result.ndim))]
+            # in C order, but channels last is tried first for images and volumes, unless the rows are kept whole.
+            is_image = result.ndim in (4, 5) and not _keeps_rows(self.places[source].layout, result.shape)
+            orders = [channels_last(result.ndim)] * is_image + [tuple(range(result.ndim))]
             for order in orders:
                 whole = _dense(result, order)
                 if whole.through([Reshape(source.shape)]):
@@ -221,6 +222,11 @@ class _Placer:
         has_enough = count <= self.visits_left
         self.visits_left = max(self.visits_left - count, 0)
         return has_enough
+
+
+def _keeps_rows(layout: Layout, shape: Shape) -> bool:
+    """Whether a reshape keeps a contiguous last axis, such as a transformer's features."""
+    return are_identical((*layout.shape[-1:], *layout.strides[-1:]), (shape[-1], 1)) and shape[-1] > 1
 
 
 def _dense(value: Value, order: Sequence[int]) -> Place:

@@ -1,33 +1,135 @@
-"""Merges the layers that make attention's queries, keys and values from one input into one layer."""
+"""Rewrites the layers on either side of attention, which can read and write rows wherever they lie."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 
+from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..ir import Node, Value
+from ..lengths import are_identical
 from ..ops.attention import Attention
+from ..ops.elementwise import Apply
+from ..ops.kinds import Gather
 from ..ops.products import Convolution, Linear, Product
-from ..ops.views import Slice, Span, View
-from .tidy import readers
+from ..ops.views import Reshape, Slice, Span, Transpose, View
+from .tidy import makers_of, readers
+
+#: The most views that are moved past one layer.
+_LONGEST_CHAIN = 6
+
+
+def pass_views_to_attention(graph: Graph) -> None:
+    """Moves the views that reorder a linear layer's rows to its other side, where attention is.
+
+    `nn.MultiheadAttention` puts the batch second for its projections. Left there, those views cost a copy of the
+    input, and keep the residual out of the last projection's epilogue.
+    """
+    uses, makers, attended = readers(graph), makers_of(graph), set[Value]()
+    attending, replaced = _attending(graph, uses), dict[Node, list[Node]]()
+
+    def followers(last: Node, is_wanted: Callable[[Node], bool]) -> list[Node]:
+        found = [last]
+        while len(found) <= _LONGEST_CHAIN and len(after := uses[found[-1].output]) == 1:
+            if not after[0] or not is_wanted(after[0]):
+                break
+            found.append(after[0])
+        return found[1:]
+
+    for node in graph.nodes:
+        if isinstance(node.op, Attention) or (isinstance(node.op, View) and node.inputs["input"] in attended):
+            attended.add(node.output)
+        if not isinstance(node.op, Linear):
+            continue
+        layer, x = [node, *followers(node, _adds_bias)], node.inputs["input"]
+        if layer[-1].output in attending:
+            views: list[Node] = []
+            while len(views) < _LONGEST_CHAIN and (view := makers.get(x)) and _keeps_rows(view):
+                if view in replaced:
+                    break
+                views.insert(0, view)
+                x = view.inputs["input"]
+            # With more axes they may cut an image into windows, which is a copy, and is cheaper before the layer.
+            if any(isinstance(view.op, Transpose) for view in views) and all(
+                v.output.ndim <= 3 for v in views
+            ):
+                replaced |= {old: [] for old in layer} | {layer[-1]: _replayed(x, layer + views, layer[-1])}
+        elif x in attended and (views := followers(layer[-1], lambda n: _keeps_rows(n) or _picks_rows(n))):
+            replaced |= {old: [] for old in layer + views} | {
+                views[-1]: _replayed(x, views + layer, views[-1])
+            }
+    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+
+
+def _adds_bias(node: Node) -> bool:
+    terms = [x for x in node.inputs.values() if x.constant and x.ndim == 1 and x.size > 1]
+    is_sum = node.op == Apply(FUNCTIONS["add"]) and len(terms) == 1
+    return is_sum and all(are_identical(x.shape[-1:], terms[0].shape) for x in node.inputs.values())
+
+
+def _keeps_rows(node: Node) -> bool:
+    if isinstance(node.op, Transpose):
+        return node.op.axes[-1] == node.output.ndim - 1
+    return isinstance(node.op, Reshape) and are_identical(node.op.shape[-1:], node.inputs["input"].shape[-1:])
+
+
+def _picks_rows(node: Node) -> bool:
+    """Whether it gathers from a matrix no more rows than that has, and none that are zeros."""
+    if node.op != Gather(0) or node.output.ndim != 2 or node.inputs["indices"].shape[1:] != (1,):
+        return False
+    indices, rows = node.inputs["indices"].array, node.inputs["input"].shape[0]
+    return (
+        indices is not None
+        and type(rows) is int
+        and indices.min() >= 0
+        and max(indices.max() + 1, len(indices)) <= rows
+    )
+
+
+def _replayed(x: Value, nodes: Sequence[Node], last: Node) -> list[Node]:
+    """Views of rows and layers of rows, applied to `x` in this order. The result is that of `last`."""
+    result = []
+    for node in nodes:
+        rows, width = (node.output, x) if isinstance(node.op, View | Gather) else (x, node.output)
+        y = last.output if node is nodes[-1] else Value(x.graph, (*rows.shape[:-1], width.shape[-1]), x.dtype)
+        name = (
+            "input" if "input" in node.inputs else next(k for k, v in node.inputs.items() if not v.constant)
+        )
+        op = Reshape(y.shape) if isinstance(node.op, Reshape) else node.op
+        result.append(replace(node, op=op, inputs=node.inputs | {name: x}, outputs={"output": y}))
+        x = y
+    return result
+
+
+def _attending(graph: Graph, uses: Mapping[Value, list[Node | None]]) -> dict[Value, Node]:
+    """The values that one attention node alone reads, directly or through views, each with that node."""
+    found: dict[Value, Node] = {}
+    ends: dict[Node | None, Node] = {}
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, View | Product | Apply):
+            reached = {ends.get(reader) for reader in uses[node.output]}
+            if len(reached) == 1 and (end := reached.pop()):
+                found[node.output] = end
+        if isinstance(node.op, Attention):
+            ends[node] = node
+        elif isinstance(node.op, View) and node.output in found:
+            ends[node] = found[node.output]
+    return found
 
 
 def merge_projections(graph: Graph) -> None:
-    """Attention reads slices of the merged result in place. Any other reader might need a copy, or lose an epilogue."""
-    if not any(isinstance(node.op, Attention) for node in graph.nodes):
-        return
-    uses, attending = readers(graph), dict[Node | None, Node]()
-    for node in reversed(graph.nodes):
-        if isinstance(node.op, Attention):
-            attending[node] = node
-        elif isinstance(node.op, View | Product) and len(uses[node.output]) == 1:
-            [reader] = uses[node.output]
-            if reader in attending and reader and not isinstance(reader.op, Product):
-                attending[node] = attending[reader]
+    """Makes one layer of those that compute queries, keys and values from one input.
 
-    groups: dict[Hashable, list[Node]] = defaultdict(list)
+    Attention reads slices of its result in place. Any other reader might need a copy, or lose a fused epilogue.
+    """
+    attending, groups = _attending(graph, readers(graph)), defaultdict[Hashable, list[Node]](list)
     for node in graph.nodes:
-        if isinstance(node.op, Linear | Convolution) and node in attending and _can_merge(node, node.op):
-            key = attending[node], node.inputs["input"], node.op, node.inputs["weight"].shape[1:]
+        if (
+            isinstance(node.op, Linear | Convolution)
+            and node.output in attending
+            and _can_merge(node, node.op)
+        ):
+            key = attending[node.output], node.inputs["input"], node.op, node.inputs["weight"].shape[1:]
             groups[key].append(node)
     replaced: dict[Node, list[Node]] = {}
     for group in groups.values():

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from ...core.layout import Layout, Shape
+from ...core.layout import Layout, Shape, channels_last
 from ..builder import Graph
 from ..ir import Node, Value
-from ..lengths import Length
+from ..lengths import Length, are_identical
 from ..ops.elementwise import Apply, Reduce
-from ..ops.products import Product
-from ..ops.views import Reshape, Transpose, broadcast
+from ..ops.products import Linear, Product
+from ..ops.views import Reshape, Transpose, View, broadcast
 
 #: Longer chains of views, or of nodes that feed f, stay as they are.
 _LONGEST_CHAIN = 4
@@ -31,11 +31,19 @@ class _Sinker:
         #: For the result of a kernel that could apply f, and for views of it: the node that makes the value, and the
         #: number of views between it and that kernel.
         self.makers: dict[Value, tuple[Node, int]] = {}
+        #: For the result of a layer, and what is computed from that and constants alone: the layer.
+        self.layers: dict[Value, Node] = {}
 
     def add(self, node: Node) -> None:
         if isinstance(node.op, Apply):
             node = self._sunk(node) or node
         self.nodes.append(node)
+        if isinstance(node.op, Product):
+            self.layers[node.output] = node
+        elif isinstance(node.op, Apply):
+            layer, *others = {self.layers.get(x) for x in node.inputs.values() if not x.constant} or {None}
+            if layer and not others:
+                self.layers[node.output] = layer
         if isinstance(node.op, Apply | Reduce | Product):
             self.makers[node.output] = node, 0
         elif isinstance(node.op, Reshape | Transpose) and node.inputs["input"] in self.makers:
@@ -68,6 +76,11 @@ class _Sinker:
             return maker.inputs["input"]
         if value.constant:
             return self._constant_before(value, view)
+        if isinstance(view.op, View) and value.shape == view.output.shape and self._suits_residual(view):
+            back, result = view.op.inverse(source), Value(self.graph, source, value.dtype)
+            assert back
+            self.nodes.append(Node(back, {"input": value}, {"output": result}))
+            return result
         if (
             not isinstance(view.op, Reshape)
             or value.shape != view.output.shape
@@ -82,11 +95,25 @@ class _Sinker:
         )
         return self.nodes[-1].output
 
+    def _suits_residual(self, view: Node) -> bool:
+        """Whether the view is of a linear layer's result, whose rows an array in the view's shape probably has too.
+
+        So it is for a reshape that keeps the rows, and for ConvNeXt's transpose, since images lie channels last.
+        """
+        x = view.inputs["input"]
+        if x not in self.layers or not isinstance(self.layers[x].op, Linear):
+            return False
+        if isinstance(view.op, Transpose):
+            return x.ndim in (4, 5) and view.op.inverse(x.shape).axes == channels_last(x.ndim)
+        return are_identical(x.shape[-1:], view.output.shape[-1:])
+
     def _constant_before(self, value: Value, view: Node) -> Value | None:
         graph, source, shape = self.graph, view.inputs["input"].shape, view.output.shape
         if value.size == 1:
             return graph.reshape(value, ())
         lengths = [1] * (len(shape) - value.ndim) + list(value.shape)
+        if isinstance(view.op, Transpose) and value.size > _SMALL:
+            return None  # a position embedding, which is better added by the norm that follows
         if isinstance(view.op, Transpose):
             return graph.transpose(graph.reshape(value, lengths), view.op.inverse(source).axes)
         # Where the view splits an axis, the constant must be expanded along the later parts.

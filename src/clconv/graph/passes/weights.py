@@ -57,6 +57,12 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
             node.inputs.pop("bias", None)
             replaced |= {follower: [] for follower in taken}
             replaced[taken[-1]] = _scale_and_shift(graph, node.output, op, scale, shift, taken[-1])
+        elif len(taken) == 2 and "bias" not in node.inputs and taken[0].op == Apply(FUNCTIONS["add"]):
+            # Only the scale need stay, as for ConvNeXt's layer scale after a product and its bias.
+            first = _affine(taken[0], node.output, op, np.ones_like(scale), np.zeros_like(shift))
+            if first and abs(first[1]).max() <= finfo(stored).max and taken[0].output.dtype == dtype:
+                node.inputs["bias"], node.outputs = graph.constant(first[1], dtype), taken[0].outputs
+                replaced[taken[0]] = []
     graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
 
 

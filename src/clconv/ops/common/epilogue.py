@@ -21,6 +21,8 @@ class FusedEpilogue(Activation):
     takes_residual: bool = False
     #: The same statements with their functions' fast forms, as for `BuiltIn.fast`.
     fast: str | None = None
+    #: Whether the residual is multiplied by the operand `shift` before it is added to `x`.
+    scales_residual: bool = False
 
     def __post_init__(self) -> None:
         """The engine wrote the expression, so it needs no check."""

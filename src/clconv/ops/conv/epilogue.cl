@@ -5,6 +5,7 @@
 //     CHANNEL_OPERANDS, OPERAND_PITCH   how many per-channel operands lie at `args.slopes`, and how far apart
 //     OPERAND_LANES                     the widest aligned load of those and of the bias; 0 if any address will do
 //     HAS_RESIDUAL, RESIDUAL_IS_LATE    whether there is a residual, and whether the fused epilogue reads it as z
+//     RESIDUAL_IS_SCALED                whether it is multiplied by the second per-channel operand as it is added
 //     Y_LANES, Z_LANES                  the widest access to the output and to the residual
 
 #pragma once
@@ -29,7 +30,8 @@ DEFINE_LOAD_OPERAND(16, 8)
     inline acc##N bias##N(const ConvArgs args, int channel) { return load_operand##N(args.bias + channel); }  \
     inline acc##N residual##N(const ConvArgs args, Place at, int channel, int count) {                        \
         if (RESIDUAL_IS_LATE) return -REAL(0.0);  /* adding -0 compiles to nothing */                         \
-        return get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count);                              \
+        const acc##N z = get_some##N(at.z + channel * args.z_c, args.z_c, Z_LANES, count);                    \
+        return RESIDUAL_IS_SCALED ? z * load_operand##N(args.slopes + OPERAND_PITCH + channel) : z;           \
     }                                                                                                         \
     inline acc##N activated##N(const ConvArgs args, Place at, int channel, acc##N acc, int count) {           \
         return epilogue##N(acc, CHANNEL_OPERANDS > 0 ? load_operand##N(args.slopes + channel) : (acc##N)0,    \

@@ -90,6 +90,7 @@ def kernel_params(
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
         CHANNEL_OPERANDS=len(by_channel), OPERAND_PITCH=operand_pitch,
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
+        RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
     )  # fmt: skip
     text = (

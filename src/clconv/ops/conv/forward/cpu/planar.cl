@@ -17,7 +17,7 @@ inline void finish(const ConvArgs args, vector acc[OUT_C][VECTORS], Place at, in
         ROLLED for (int v = 0, w = 0; w < min(pixels, STRIP); v++, w += LANES) {
             vector values = kept[k][v] + args.bias[channel];
             const vector z = HAS_RESIDUAL ? WIDE(get_some)(at.z + channel * args.z_c + w * args.z_w, args.z_w, Z_ROW_LANES, pixels - w) : 0;
-            if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) values += z;
+            if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) values += RESIDUAL_IS_SCALED ? z * args.slopes[OPERAND_PITCH + channel] : z;
             values = WIDE(epilogue)(values, CHANNEL_OPERANDS > 0 ? args.slopes[channel] : 0, CHANNEL_OPERANDS > 1 ? args.slopes[OPERAND_PITCH + channel] : 0, z);
             WIDE(put_some)(values, at.y + channel * args.y_c + w * args.y_w, args.y_w, Y_ROW_LANES, pixels - w);
         }
