@@ -11,6 +11,7 @@ from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import ceil_div
 from ...core.recipe import Launch, Scratch, longs
+from ..common.gpu_costs import WARP
 from . import types
 from .formula import Formula, prelude
 from .nest import CPU_TASK, TASKS_PER_CORE, Axis, Nest, NestArray
@@ -28,6 +29,9 @@ _GPU_GROUP = 256
 _GPU_GROUPS_PER_UNIT = 4
 #: A GPU's work-item waits about as long for this many values as for a second launch.
 _GPU_SHORT_SUM = 32
+#: The vectors of a short row that a GPU's work-item keeps in registers. Rows of 3·2ⁿ are as common as those of 2ⁿ.
+_OWN_TERMS = 3, 4
+_SHORT_ROWS_GROUP = 128
 
 
 class Reduction:
@@ -61,6 +65,8 @@ class Reduction:
         #: The vectors in one total, the totals, and the units that a CPU's tasks are made of.
         self.terms = along * math.prod(axis.length for axis in self.reduced)
         self.results, self.units = across * lines, ceil_div(across, _CPU_CHUNK) * lines
+        #: The vectors of a row that each work-item takes in `short_rows_gpu.cl`, or 0 for any other kernel.
+        self.own_terms = 0
         if device.kind == "gpu":
             # For coalescing, neighbouring work-items take neighbouring results. The second launch of a split
             # reduction has few results, so it takes fewer side by side, to have enough work-groups.
@@ -79,6 +85,12 @@ class Reduction:
             // (4 * (sum(a.vectors for a in kept) * vector_bytes + 4 * len(self.stages)))
         )
         self.group_size = _power_below(min(_GPU_GROUP, device.max_group, room))
+        is_one_row = len(self.stages) > 1 and self.along_rows and not self.reduced
+        if is_one_row and self.terms <= max(_OWN_TERMS) * self.group_size:
+            self.parts = _power_above(ceil_div(self.terms, max(_OWN_TERMS)))
+            self.own_terms = min(own for own in _OWN_TERMS if own * self.parts >= self.terms)
+            self.group_size = min(self.group_size, max(self.parts, _SHORT_ROWS_GROUP))
+            return
         self.parts = min(max(self.group_size // neighbours, 1), _power_above(ceil_div(self.terms, 4)))
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.cores
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
@@ -135,22 +147,31 @@ class Reduction:
             FIXED=f"{fixed}L",
             BLOCK=_BLOCK[device.kind],
         )
-        text += _stages_source(tuple(s.shapeless for s in self.stages), nest.width, self.along_rows, device)
+        text += _stages_source(
+            tuple(s.shapeless for s in self.stages), nest.width, self.along_rows, self.own_terms, device
+        )
         return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group_size,))
 
 
 @lru_cache(maxsize=source.PARTS_KEPT)
-def _stages_source(stages: tuple[Formula, ...], width: int, along_rows: bool, device: Capabilities) -> str:
+def _stages_source(
+    stages: tuple[Formula, ...], width: int, along_rows: bool, own_terms: int, device: Capabilities
+) -> str:
     text = prelude(stages, width, device) + moments_source(stages, width, _BLOCK[device.kind])
     text += source.include(__file__, "stages.cl")
+    kernel_file, stage_file = f"reduce_{device.kind}.cl", f"stage_{device.kind}.cl"
+    if own_terms:
+        kernel_file, stage_file = "short_rows_gpu.cl", "short_stage_gpu.cl"
+        text += source.defines(OWN_TERMS=own_terms, SHUFFLED_LANES=WARP if device.has("ptx") else 1)
+        text += source.include(__file__, "../common/shuffle.cl") * device.has("ptx")
     for index, stage in enumerate(stages):
         text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
             STAGE=index, HAS_TOTALS=bool(stage.totals)
         )
         text += stage_source(stage, width, along_rows, device.kind == "cpu")
-        text += source.include(__file__, f"stage_{device.kind}.cl")
+        text += source.include(__file__, stage_file)
     text += source.defines(RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(stages))))
-    return text + source.include(__file__, f"reduce_{device.kind}.cl")
+    return text + source.include(__file__, kernel_file)
 
 
 def _power_below(value: int) -> int:

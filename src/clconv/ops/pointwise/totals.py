@@ -187,15 +187,17 @@ inline void finish(const Arrays a, const offset_t *at, const Folded totals) {{
 
 
 def _exchange_source(kept: list[_Accumulator], width: int) -> str:
-    """Moves totals to local memory and back. Neighbouring work-items get neighbouring words, so no banks conflict."""
+    """Moves totals between work-items. In local memory neighbours get neighbouring words, so no banks conflict."""
     bits = {4: "uint", 8: "ulong"}
     scalars = [(name, types.computed(a.dtype)) for a in kept for name in a.scalars(width)]
     word = bits[max((dtype.itemsize for _, dtype in scalars), default=4)]
-    putting = getting = ""
+    putting = getting = shuffling = ""
     for index, (name, dtype) in enumerate(scalars):
         own, place = bits[dtype.itemsize], f"slot[{index} * THREADS]"
         putting += f"    {place} = as_{own}(totals.{name});\n"
         getting += f"    totals.{name} = as_{types.vector(dtype, 1)}(({own}){place});\n"
+        shuffled = f"shuffle_xor{'_64' * (own == 'ulong')}(as_{own}(totals.{name}), mask)"
+        shuffling += f"    totals.{name} = as_{types.vector(dtype, 1)}({shuffled});\n"
     return f"""typedef {word} Word;
 enum {{ TOTAL_WORDS = {max(len(scalars), 1)} }};
 inline void put_totals(local Word *slot, const Folded totals) {{
@@ -204,6 +206,11 @@ inline Folded get_totals(const local Word *slot) {{
     Folded totals;
 {getting or "    totals.unused = 0;"}    return totals;
 }}
+#if SHUFFLED_LANES > 1
+inline Folded shuffled(Folded totals, uint mask) {{
+{shuffling}    return totals;
+}}
+#endif
 """
 
 

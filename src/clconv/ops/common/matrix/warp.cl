@@ -2,6 +2,7 @@
 // Expects L2_PREFETCH, a suffix for cp.async.
 
 #pragma once
+#include "../shuffle.cl"
 #include "ldmatrix.cl"
 
 // What a kernel on a matrix unit adds to its attributes.
@@ -50,12 +51,6 @@ inline void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 // The compiler knows that the result is the same in all lanes, and can keep what follows from it in uniform registers.
 inline uint from_first_lane(uint value) {
     asm volatile("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value) :: "memory");
-    return value;
-}
-
-// Lanes whose numbers differ in just the bits of `mask` swap their values.
-inline uint shuffle_xor(uint value, uint mask) {
-    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(mask));
     return value;
 }
 
