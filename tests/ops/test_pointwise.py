@@ -5,6 +5,7 @@ import scipy.special
 from clconv.core.activation import NAMED
 from clconv.graph import Graph
 from clconv.ops.pointwise.functions import FUNCTIONS
+from clconv.runtime.device import capabilities_of
 from convolutions import error
 from graphs import TINY, channels_last, compiled, normal, on_each_kind, run, steps
 from hard_data import KINDS, draw
@@ -268,3 +269,49 @@ def test_more_than_two_billion_elements(each_kind):
     table, total = compiled(each_kind, network, down[:, None], across).run([down[:, None], across])
     np.testing.assert_array_equal(table[-2:].numpy(), down[-2:, None] + across)
     assert total.numpy() == table.size * 255 // 2
+
+
+@pytest.mark.parametrize(
+    ("length", "dtype"),
+    [
+        pytest.param(96, "float16", marks=TINY),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (2, "float32"),
+                (197, "float32"),
+                (1000, "float16"),
+                (1280, "float32"),
+                (70, "float64"),
+            ]
+        ),
+    ],
+)
+def test_rows_that_stay_in_a_gpus_registers(gpu, length, dtype):
+    """The last work-group and the last work-items of each row have nothing of their own to do."""
+    shape, gains = (37, length), normal(length, dtype=dtype)
+    if dtype == "float64" and not capabilities_of(gpu).has("float64"):
+        pytest.skip("the device has no float64")
+
+    def network(g, x):
+        return g.softmax(g.normalize(x, (1,), 1e-5) * gains, 1)
+
+    program = compiled(gpu, network, np.empty(shape, dtype))
+    assert "OWN_TERMS" in steps(gpu, network, np.empty(shape, dtype))[0].recipe.sources[0]
+    for kind in KINDS:
+        x = draw(np.random.default_rng(0), shape, kind, dtype)
+        wide = x.astype(np.float64)
+        spread = np.sqrt(wide.var(1, keepdims=True) + 1e-5)
+        scores = (wide - wide.mean(1, keepdims=True)) / spread * gains
+        # A score's error is the result's relative error. The mean is rounded to float32.
+        of_mean = (
+            np.finfo(np.result_type(dtype, "f4")).eps
+            * abs(wide).max(1, keepdims=True)
+            / spread
+            * abs(gains).max()
+        )
+        share = 4 * (np.finfo(dtype).eps * (1 + abs(scores).max(1, keepdims=True)) + of_mean)
+        wanted = scipy.special.softmax(scores, 1)
+        assert (abs(program.run_on_host([x])[0] - wanted) <= share * wanted + np.finfo(dtype).tiny).all(), (
+            kind
+        )

@@ -1,7 +1,7 @@
 """A formula is a fused kernel's body, as instructions in SSA form. This module writes it as OpenCL C."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -136,16 +136,24 @@ class Formula:
         return sorted(found)
 
     def statements(
-        self, stores: Sequence[Write], width: int, mark: str = "", also: Iterable[int] = ()
+        self,
+        stores: Sequence[Write],
+        width: int,
+        mark: str = "",
+        also: Iterable[int] = (),
+        forwarded: Collection[str] = (),
     ) -> str:
         """OpenCL C that computes each step i that `stores` or `also` need, as `v{i}`, and then stores.
 
         Reductions are read from a struct `totals`. `mark` is "1" for the scalar forms of `read` and `write`.
+        The arrays in `forwarded` have one element here, which stores also leave in `a`, and loads take from there.
         """
         lines = []
         for index in self.needed([*also, *(store.step for store in stores)]):
             action, dtype, arguments = self.steps[index]
-            if isinstance(action, Load):
+            if isinstance(action, Load) and action.name in forwarded:
+                value = f"a.last_{action.name}"
+            elif isinstance(action, Load):
                 value = f"read{mark}_{action.name}(a, at[AT_{action.name.upper()}])"
             elif isinstance(action, Number):
                 value = f"a.{self.number_name(index)}"
@@ -156,6 +164,7 @@ class Formula:
                 value = call(action, names, self.steps[arguments[-1]].dtype, dtype, width)
             lines.append(f"const {types.vector(dtype, width)} v{index} = {value};")
         lines += [f"write{mark}_{name}(a, at[AT_{name.upper()}], v{step});" for name, step in stores]
+        lines += [f"a.last_{name} = v{step};" for name, step in stores if name in forwarded]
         return "".join(f"    {line}\n" for line in lines)
 
 

@@ -11,7 +11,12 @@
 
 #define EACH_ARRAY(i) UNROLL for (int i = 0; i < ARRAYS; i++)
 
-typedef struct { FIELDS const global offset_t *table; } Arrays;
+// Further fields, for values that a kernel forwards in registers from a store to later loads.
+#ifndef FORWARDED
+#define FORWARDED
+#endif
+
+typedef struct { FIELDS const global offset_t *table; FORWARDED } Arrays;
 #define ARRAYS_GIVEN {VALUES, table}
 
 inline index_t length_of(const Arrays a, int axis) { return a.table[axis * (ARRAYS + 1)]; }

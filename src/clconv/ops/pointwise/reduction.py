@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.layout import ceil_div
+from ...core.layout import DType, ceil_div
 from ...core.recipe import Launch, Scratch, longs
 from ..common.gpu_costs import WARP
 from . import types
@@ -141,15 +141,17 @@ class Reduction:
         dtypes = {dtype for stage in self.stages for dtype in stage.dtypes}
         axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
         text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows)
+        stages = tuple(stage.shapeless for stage in self.stages)
+        if self.own_terms:
+            fields = (f"{types.vector(dtype, 1)} last_{name};" for name, dtype in _forwarded(stages).items())
+            text = source.defines(FORWARDED=" ".join(fields)) + text
         text += constants + source.defines(
             ALONG_ROWS=self.along_rows,
             FIRST_KEPT=1 + len(self.reduced),
             FIXED=f"{fixed}L",
             BLOCK=_BLOCK[device.kind],
         )
-        text += _stages_source(
-            tuple(s.shapeless for s in self.stages), nest.width, self.along_rows, self.own_terms, device
-        )
+        text += _stages_source(stages, nest.width, self.along_rows, self.own_terms, device)
         return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group_size,))
 
 
@@ -168,10 +170,18 @@ def _stages_source(
         text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
             STAGE=index, HAS_TOTALS=bool(stage.totals)
         )
-        text += stage_source(stage, width, along_rows, device.kind == "cpu")
+        text += stage_source(
+            stage, width, along_rows, device.kind == "cpu", _forwarded(stages) if own_terms else ()
+        )
         text += source.include(__file__, stage_file)
     text += source.defines(RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(stages))))
     return text + source.include(__file__, kernel_file)
+
+
+def _forwarded(stages: Sequence[Formula]) -> dict[str, DType]:
+    """The results of totals that later stages can take from registers: those that a store does not round."""
+    found = {name: stage.steps[step].dtype for stage in stages for name, step in stage.final_stores}
+    return {name: dtype for name, dtype in found.items() if dtype == types.computed(dtype)}
 
 
 def _power_below(value: int) -> int:

@@ -2,7 +2,8 @@
 // `sharing` work-items own one row, and each takes OWN_TERMS of its vectors.
 //
 // No work-item reads what another has stored, and none skips a load or a store: one with nothing to do repeats the work
-// of the last that has. So the compiler can keep the row and its totals in registers from one stage to the next.
+// of the last that has. So the compiler can keep the row in registers from one stage to the next, and the totals' results
+// are FORWARDED.
 //
 // Expects stages.cl's macros, THREADS, and RUN_STAGES, which is RUN_STAGE(i) for each stage.
 
@@ -10,11 +11,11 @@
 
 #define RUN_STAGE(stage)                                               \
     local Word_##stage meeting_##stage[TOTAL_WORDS_##stage * THREADS]; \
-    run_stage_##stage(a, meeting_##stage, corner, terms, thread & parts - 1, parts);
+    a = run_stage_##stage(a, meeting_##stage, corner, terms, thread & parts - 1, parts);
 
 KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void reduce(PARAMETERS, long terms, long results, long sharing) {
-    const Arrays a = ARRAYS_GIVEN;
+    Arrays a = ARRAYS_GIVEN;
     const uint thread = get_local_id(0), parts = sharing, shift = 31 - clz(parts);  // `parts` is a power of two
     const index_t row = (index_t)get_group_id(0) * (THREADS >> shift) + (thread >> shift);
     offset_t corner[ARRAYS] = {0};

@@ -5,7 +5,7 @@
 
 #include "stages.cl"
 
-inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corner, uint terms, uint part, uint parts) {
+inline Arrays run_stage(const Arrays a, local Word *meeting, const offset_t *corner, uint terms, uint part, uint parts) {
     Totals own = nothing(a);
     UNROLL for (int i = 0; i < OWN_TERMS; i++) {
         const uint term = part + i * parts;
@@ -29,5 +29,5 @@ inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corne
         }
         total = merged_folded(thread & apart ? other : total, thread & apart ? total : other);
     }
-    finish(a, corner, total);
+    return finish(a, corner, total);
 }

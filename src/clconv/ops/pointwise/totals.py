@@ -1,6 +1,6 @@
 """Writes one stage of a reduction as OpenCL C: `Totals` and the functions that `stages.cl` describes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -150,7 +150,9 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
     return text
 
 
-def stage_source(formula: Formula, width: int, along_rows: bool, is_cpu: bool) -> str:
+def stage_source(
+    formula: Formula, width: int, along_rows: bool, is_cpu: bool, forwarded: Collection[str]
+) -> str:
     kept, final_width = accumulators(formula, is_cpu), 1 if along_rows else width
     # Along rows, a CPU's last vector overlaps the one before. A GPU's is whole, and registers are scarce there.
     skips_lanes, folds_early = along_rows and is_cpu, along_rows and not is_cpu
@@ -160,9 +162,9 @@ def stage_source(formula: Formula, width: int, along_rows: bool, is_cpu: bool) -
         a.term(width, f"convert_{types.mask(a.dtype, width)}({lanes}) >= skipped" if skips_lanes else None)
         for a in kept
     ]
-    evaluating = formula.statements(formula.stores, width, also=formula.terms)
+    evaluating = formula.statements(formula.stores, width, also=formula.terms, forwarded=forwarded)
     folding = "".join(f"    {line}\n" for a in kept for line in a.folding(widths[a], final_width))
-    finishing = formula.statements(formula.final_stores, final_width, "1" * along_rows)
+    finishing = formula.statements(formula.final_stores, final_width, "1" * along_rows, forwarded=forwarded)
     pairs = [(a, f"x.{a.name}", f"y.{a.name}") for a in kept]
     return f"""
 typedef {_structure(widths)} Totals;
@@ -181,8 +183,9 @@ inline Folded folded(const Totals given) {{
 inline Folded merged_folded(Folded x, Folded y) {{
     {_returning((a.merged(x, y, final_width) for a, x, y in pairs), "Folded")}
 }}
-inline void finish(const Arrays a, const offset_t *at, const Folded totals) {{
-{finishing}}}
+inline Arrays finish(Arrays a, const offset_t *at, const Folded totals) {{
+{finishing}    return a;
+}}
 {"" if is_cpu else _exchange_source(kept, final_width)}"""
 
 
