@@ -93,8 +93,8 @@ def _prepared(name, device, options, autotuning):
     if not options.eager_only:
         peers["compiled"] = torch.compile(module)
         peer_error = max(peer_error, error_of(peers["compiled"](x).cpu()))
-    # Some seeded networks magnify rounding errors, so the peer's error widens the bound.
-    if not error < max(1e-2, 3 * peer_error):
+    # Some seeded networks magnify rounding errors, so the peer's error sets the bound, within limits.
+    if not error < np.clip(2 * peer_error, 2e-3, 5e-2):
         raise ArithmeticError(f"clconv's error is {error:.2g}, and PyTorch's {peer_error:.2g}")
 
     def measure():

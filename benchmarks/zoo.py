@@ -74,12 +74,23 @@ def network(name):
 
 @torch.no_grad()
 def calibrate(module, x):
-    """Gives the batch norms the statistics of `x`, so that values neither vanish nor grow, and leaves training mode."""
-    for layer in module.modules():
-        if hasattr(layer, "momentum"):
-            layer.momentum = 1.0
-    module.train()(x)
-    return module.eval()
+    """Sets the batch norms' statistics from `x`, so that values neither vanish nor grow, and leaves training mode.
+
+    Each takes away only half of its input's mean. With all of it, a seeded network magnifies rounding errors at every
+    layer, until no result in float16 can be checked.
+    """
+
+    def measure(norm, inputs):
+        channels = inputs[0].transpose(0, 1).flatten(1)
+        norm.running_mean.copy_(channels.mean(1) / 2)
+        norm.running_var.copy_((channels - norm.running_mean[:, None]).square().mean(1))
+
+    norms = [layer for layer in module.modules() if getattr(layer, "running_mean", None) is not None]
+    hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
+    module.eval()(x)
+    for hook in hooks:
+        hook.remove()
+    return module
 
 
 def exported(module, x):

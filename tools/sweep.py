@@ -33,7 +33,7 @@ from modes import MODES
 from products import PRODUCTS
 from timing import device_seconds
 
-_ON_UNITS, _PORTABLE = ("wgmma", "stem", "depthwise"), ("implicit_gemm", "winograd", "depthwise")
+_ON_UNITS, _PORTABLE = ("wgmma", "stem", "grouped", "depthwise"), ("implicit_gemm", "winograd", "depthwise")
 _ON_CPU = "direct", "winograd", "toom_cook", "depthwise", "planar"
 _OTHER_RANKS = "volume,video,audio"
 #: A mode, the algorithms to measure in it, the sets of layers, a batch in place of theirs, and one layer in how many.

@@ -16,6 +16,7 @@ FIXTURES = {
     "Wgmma": ["nvidia"],
     "Stem": ["nvidia"],
     "SlicedK": ["nvidia"],
+    "Grouped": ["nvidia"],
     "MatrixUnitConv": ["real_unit"],
 }
 NEEDS_SUBGROUPS = {"Subgroup"}

@@ -84,7 +84,7 @@ def instruction_for(choice, device):
     if name == main_loop.NAME:
         return unit_of(device).instruction
     return instruction_of(
-        "mma" if name in ("stem", "sliced_k") else name
+        "mma" if name in ("stem", "sliced_k", "grouped") else name
     )  # the others are named after their features
 
 

@@ -48,6 +48,7 @@ def _layer(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 
 _3X3, _1X1, _STRIDED = _layer(64, 64, 3), _layer(96, 160, 1), _layer(32, 64, 4, stride=2, side=42)
 _STEM, _DEPTHWISE = _layer(3, 32, 7, stride=2, side=93), _layer(96, 96, 3, groups=96, side=45)
 _FEW_CHANNELS = _layer(3, 3, 5, side=125)
+_GROUPED = _layer(96, 96, 3, groups=12)
 _TINY = _layer(64, 64, 3, side=5)
 _VOLUME = _layer(32, 32, 3, side=13)._replace(depth=7, kernel_d=3, pad_d=1, rank=3)
 
@@ -141,6 +142,7 @@ SAMPLES = (
     Sample(Family.convolution, "1x1", partial(_forward, _1X1), ("float64", "bfloat16"), runs_others=False),
     _spare(Family.convolution, "3x3 on few pixels", partial(_unscaled, partial(_forward, _TINY))),
     Sample(Family.convolution, "3x3x3", partial(_forward, _VOLUME), runs_others=False),
+    _spare(Family.convolution, "3x3 in groups of 8", partial(_forward, _GROUPED), ("float16",)),
     Sample(Family.depthwise, "3x3", partial(_forward, _DEPTHWISE)),
     Sample(Family.transposed, "4x4 at stride 2", partial(_transposed, _STRIDED)),
     Sample(Family.input_gradient, "3x3", partial(_transposed, _3X3)),

@@ -1,6 +1,5 @@
 """The two algorithms of flash.cl: on `mma.sync`, and on Hopper's `wgmma`."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from itertools import product
@@ -83,16 +82,18 @@ class Flash(Algorithm[AttentionProblem, Tile]):
         return parameters in self._tiles(problem, device)
 
     def _seconds(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> float:
+        """The constants are clocks of one core, fitted on Hopper to every tile on `benchmarks/attention.py`'s cases."""
+        core, extras = device.architecture, (problem.bias is not None) + (problem.mask is not None)
         groups = ceil_div(problem.heads * ceil_div(problem.queries, tile.queries), device.cores)
         steps = ceil_div(problem.keys, tile.keys) / (1 + problem.is_causal)
         width = round_up(problem.head_size, 16) + round_up(problem.value_size, 16)
-        extras = (problem.bias is not None) + (problem.mask is not None)
-        core = device.architecture
-        per_score = width / (self.efficiency * (core.matrix_lanes or core.core_lanes)) + 0.05 + 0.15 * extras
-        step = tile.queries * (tile.keys * per_score + 1) + tile.keys * width / 100
-        latency = 3000 + steps * (300 + 8 * tile.keys)
-        busy = groups * (steps * step + 4 * tile.queries)
-        return math.hypot(busy, ceil_div(groups, tile.occupancy) * latency) / device.clock_hz + 2e-6
+        multiplying = width / (self.efficiency * (core.matrix_lanes or core.core_lanes))
+        per_query = steps * (tile.keys * (multiplying + 0.038 + 0.11 * extras) + 1.6) + width / 24
+        # Many warps that meet at one barrier leave the core idle, unless it has other work-groups.
+        idling = 1 + 0.4 * max(1 - 4 / tile.warps, 0) / tile.occupancy
+        waves = (ceil_div(groups, tile.occupancy) + groups / tile.occupancy) / 2
+        latency = 3700 + steps * (100 + 1.9 * tile.keys / self.efficiency)
+        return (groups * tile.queries * per_query * idling + waves * latency + 6000) / device.clock_hz
 
     def recipe(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, name = parameters, ELEMENT_TYPES[problem.dtype].short_name
@@ -122,7 +123,7 @@ class MmaAttention(Flash):
     name = "mma"
     unit = MMA
     warp_counts = 2, 4, 8
-    efficiency = 0.5
+    efficiency = 0.38
 
     def _products(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> str:
         operands = source.defines(mma_operands=f"mma_{ELEMENT_TYPES[problem.dtype].short_name}")
@@ -132,8 +133,8 @@ class MmaAttention(Flash):
 class WgmmaAttention(Flash):
     name = "wgmma"
     unit = WGMMA
-    warp_counts = 4, 8, 12
-    efficiency = 1.0
+    warp_counts = 4, 8
+    efficiency = 0.7
 
     def _products(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> str:
         name, columns = ELEMENT_TYPES[problem.dtype].short_name, round_up(problem.value_size, 16)

@@ -5,6 +5,7 @@
 // type; and BIAS_IS_CONTIGUOUS and MASK_IS_CONTIGUOUS, along the keys.
 
 #pragma once
+#include "../../common/matrix/quads.cl"
 #include "stages.cl"
 
 #define SCORES (TILE_KEYS / FRAGMENT_N * FRAGMENT_ACCS)
@@ -82,20 +83,6 @@ inline void exponentiate(float *scores, Softmax *state) {
         scores[i] = exp2_float(fma(scores[i], state->factor, offset[ROW_OF(i)]));
         state->total[ROW_OF(i)] += scores[i];
     }
-}
-
-// Of two lanes that differ in `bit`, the lower swaps its second word for the upper's first.
-inline uint2 swap_corners(uint2 words, uint bit) {
-    const bool is_upper = get_local_id(0) & bit;
-    const uint other = shuffle_xor(is_upper ? words.x : words.y, bit);
-    return is_upper ? (uint2)(other, words.y) : (uint2)(words.x, other);
-}
-
-// Word j of a quad's lane i changes places with word i of its lane j.
-inline uint4 transposed_in_quad(uint4 words) {
-    words.xy = swap_corners(words.xy, 1), words.zw = swap_corners(words.zw, 1);
-    words.xz = swap_corners(words.xz, 2), words.yw = swap_corners(words.yw, 2);
-    return words;
 }
 
 // Divides by the sums of the weights, and stores 16 bytes at a time.

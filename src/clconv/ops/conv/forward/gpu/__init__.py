@@ -5,6 +5,7 @@ from typing import Any
 from .....core.problem import Algorithm
 from ...problem import ConvProblem
 from .depthwise import GpuDepthwise
+from .grouped import Grouped
 from .image import ImageConv
 from .implicit_gemm import ImplicitGemm
 from .matrix_unit import MatrixUnitConv
@@ -26,4 +27,5 @@ ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
     ImageConv(),
     MatrixUnitConv(),
     SlicedK(),
+    Grouped(),
 )
