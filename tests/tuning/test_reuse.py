@@ -26,7 +26,7 @@ def test_a_kernel_in_use_is_taken_while_its_estimate_is_close(device, monkeypatc
     monkeypatch.setattr(MatmulProblem, "reuse_key", lambda _: "alike")
 
     def choose(problem):
-        return choice_with_reuse(problem, variant, choices(problem, capabilities_of(variant)))
+        return choice_with_reuse(problem, variant, choices(problem, capabilities_of(variant), "batched"))
 
     earlier = EarlierChoices(variant)
     earlier.remember(first, choose(first))

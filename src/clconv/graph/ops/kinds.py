@@ -210,8 +210,9 @@ class MatMul(Op):
         return tuple(range(len(shape)))
 
     def accepts(self, name: str, layout: Layout) -> bool:
-        """The right matrix is read many times, in vectors. Unless it is small, its rows must be contiguous."""
-        return name != "right" or layout.is_contiguous_along(-1) or math.prod(layout.shape[-2:]) <= 256
+        """The right matrix is read in vectors. Unless it is small, it must be row-major or column-major."""
+        is_ordered = layout.is_contiguous_along(-1) or layout.is_contiguous_along(-2)
+        return name != "right" or is_ordered or math.prod(layout.shape[-2:]) <= 256
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> MatmulProblem:
         y = layouts["output"]

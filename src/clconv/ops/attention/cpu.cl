@@ -7,8 +7,8 @@
 //     weights[key][query] = exp(scores - the largest score so far)
 //     outputs[c][query]   = outputs * (how far the earlier weights have shrunk) + values[:][c] . weights[:][query]
 //
-// Expects the definitions of `params.prelude` and `RegisterBlock.source`; KEY_PITCH and VALUE_PITCH, between packed rows;
-// IS_DOUBLE; and the `order` of each matrix: Q_ORDER, K_ORDER, V_ORDER, Y_ORDER, BIAS_ORDER and MASK_ORDER.
+// Expects the definitions of `params.prelude`, `worker_constants` and `RegisterBlock.source`; KEY_PITCH and VALUE_PITCH,
+// between packed rows; IS_DOUBLE; and the `order` of each matrix, from Q_ORDER to MASK_ORDER.
 
 #include "../common/cpu/microkernel.cl"
 #include "../common/cpu/packing.cl"
@@ -27,6 +27,9 @@ typedef struct {
     global acc_t *keys, *values;
     global vector *scores, *bias, *mask;
 } Block;
+
+// What to prefetch during a block, and how many runs of each matrix with one call of the microkernel.
+typedef struct { Upcoming keys, values, queries, outputs; int runs; } Ahead;
 
 #if HAS_FLOAT_BIAS && !IS_DOUBLE
 #define read_floats4(p) vload4(0, p)
@@ -63,24 +66,22 @@ inline vector weight_of(vector x) {
 
 inline vector larger(vector a, vector b) { return a > b ? a : b; }
 
-// Adds the bias to the scores and hides keys, as `score_of` does. `query` is that of the first lane.
-inline void adjust_scores(const Head *head, const Block *block, int query, int vectors) {
+// Packs the block's bias and mask. Here and below, `query` is that of the first lane.
+inline void pack_options(const Head *head, const Block *block, int query, int vectors) {
     const int width = min(head->queries - query, vectors * LANES);
     IF_BIAS(pack_bias((global acc_t *)block->bias, PANEL_WIDTH, head->bias + query * head->bias_row + block->first * head->bias_column,
                       head->bias_column, head->bias_row, block->count, width, BIAS_ORDER);)
     IF_MASK(pack_mask((global acc_t *)block->mask, PANEL_WIDTH, head->mask + query * head->mask_row + block->first * head->mask_column,
                       head->mask_column, head->mask_row, block->count, width, MASK_ORDER);)
+}
+
+// Adds the bias to a vector of scores and hides keys, as `score_of` does.
+inline vector adjusted(const Head *head, const Block *block, vector score, int query, int key, int v) {
     acc_t lanes[LANES];
     UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
-    ROLLED for (int key = 0; key < block->count; key++)
-        EACH_VECTOR(vectors) {
-            const int at = key * VECTORS + v;
-            vector score = block->scores[at];
-            if (HAS_BIAS) score += block->bias[at];
-            if (HAS_MASK) score = block->mask[at] != 0 ? score : head->fill;
-            if (IS_CAUSAL) score = read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score;
-            block->scores[at] = score;
-        }
+    if (HAS_BIAS) score += block->bias[key * VECTORS + v];
+    if (HAS_MASK) score = block->mask[key * VECTORS + v] != 0 ? score : head->fill;
+    return IS_CAUSAL ? read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score : score;
 }
 
 // Turns the scores into weights, and gives the factor by which the earlier weights shrink.
@@ -103,7 +104,8 @@ inline void softmax(global vector *largest, global vector *total, vector shrinki
     EACH_VECTOR(vectors) total[v] = total[v] * shrinking[v] + sum[v];
 }
 
-inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, int c, int rows, int vectors) {
+inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, Ahead *ahead, int c, int rows, int vectors) {
+    fetch_runs(&ahead->values, ahead->runs), fetch_runs(&ahead->outputs, ahead->runs);
     vector acc[ROWS][VECTORS];
     multiply(acc, rows, vectors, block->values + c, 1, VALUE_PITCH, block->scores, block->count);
     EACH_ACC(rows, vectors) outputs[(c + r) * VECTORS + v] = outputs[(c + r) * VECTORS + v] * shrinking[v] + acc[r][v];
@@ -115,18 +117,19 @@ inline void add_values(global vector *outputs, const vector shrinking[VECTORS], 
 #define IN_LONGER_CALLS (VALUE_SIZE % VALUE_CALLS * (VALUE_ROWS + 1))
 
 // One block of keys, for `vectors` vectors of a panel from number `first` on.
-inline void attend(const Head *head, const Block *block, global Panel *panel, int query, int first, int vectors) {
+inline void attend(const Head *head, const Block *block, Ahead *ahead, global Panel *panel, int query, int first, int vectors) {
+    pack_options(head, block, query, vectors);
     ROLLED for (int key = 0; key < block->count; key += ROWS) {
+        fetch_runs(&ahead->keys, ahead->runs), fetch_runs(&ahead->queries, ahead->runs);
         vector acc[ROWS][VECTORS];
         multiply(acc, ROWS, vectors, block->keys + key * KEY_PITCH, KEY_PITCH, 1, panel->queries[0] + first, HEAD_SIZE);
-        EACH_ACC(ROWS, vectors) block->scores[(key + r) * VECTORS + v] = acc[r][v];
+        EACH_ACC(ROWS, vectors) block->scores[(key + r) * VECTORS + v] = adjusted(head, block, acc[r][v], query, key + r, v);
     }
-    if (HAS_BIAS || HAS_MASK || (IS_CAUSAL && block->first + block->count > query)) adjust_scores(head, block, query, vectors);
     vector shrinking[VECTORS];
     softmax(panel->largest + first, panel->total + first, shrinking, block, vectors);
     int c = 0;
-    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs[0] + first, shrinking, block, c, VALUE_ROWS + 1, vectors);
-    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs[0] + first, shrinking, block, c, VALUE_ROWS, vectors);
+    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs[0] + first, shrinking, block, ahead, c, VALUE_ROWS + 1, vectors);
+    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs[0] + first, shrinking, block, ahead, c, VALUE_ROWS, vectors);
 }
 
 inline void start_panel(const Head *head, global Panel *panel, int query) {
@@ -152,8 +155,17 @@ inline void finish_panel(const Head *head, global Panel *panel, int query) {
 inline void pack_block(const Head *head, const Block *block) {
     pack(block->keys, KEY_PITCH, head->k + block->first * head->k_row, head->k_row, head->k_column, block->count, HEAD_SIZE, K_ORDER);
     pack(block->values, VALUE_PITCH, head->v + block->first * head->v_row, head->v_row, head->v_column, block->count, VALUE_SIZE, V_ORDER);
-    ROLLED for (int i = block->count * KEY_PITCH; i < CEIL_DIV(block->count, ROWS) * ROWS * KEY_PITCH; i += LANES)
-        write_vector((vector)0, block->keys + i);
+    ROLLED for (int key = block->count; key % ROWS; key++) clear_vectors(block->keys + key * KEY_PITCH, HEAD_SIZE);
+}
+
+// The first query of one of a head's `chunks`, or the end of the last.
+inline int chunk_start(int queries, uint chunk, uint chunks) {
+    return min(CEIL_DIV((ulong)queries, PANEL_WIDTH) * chunk / chunks * PANEL_WIDTH, (ulong)queries);
+}
+
+inline void expect_keys(Ahead *ahead, const Head *head, int first, int count) {
+    ahead->keys = upcoming(head->k + first * head->k_row, head->k_row, head->k_column, count, HEAD_SIZE, K_ORDER);
+    ahead->values = upcoming(head->v + first * head->v_row, head->v_row, head->v_column, count, VALUE_SIZE, V_ORDER);
 }
 
 // A head has `chunks` tasks. `block_keys` is a multiple of ROWS.
@@ -163,22 +175,33 @@ WORKER attention(ATTENTION_PARAMETERS, WORKER_PARAMETERS, uint chunks, int block
     block.scores = (global vector *)(block.values + block_keys * VALUE_PITCH);
     block.bias = block.scores + block_keys * VECTORS, block.mask = block.bias + HAS_BIAS * block_keys * VECTORS;
     global Panel *const panels = (global Panel *)(block.mask + HAS_MASK * block_keys * VECTORS);
-    const ulong head_panels = CEIL_DIV(queries, PANEL_WIDTH);
     FOR_EACH_TASK(task) {
         DECLARE_HEAD(head, task / chunks);
-        const int first = head_panels * (task % chunks) / chunks * PANEL_WIDTH;
-        const int end = min(head_panels * (task % chunks + 1) / chunks * PANEL_WIDTH, (ulong)queries);
+        const int first = chunk_start(queries, task % chunks, chunks), end = chunk_start(queries, task % chunks + 1, chunks);
         const int visible = IS_CAUSAL ? min(keys, end) : keys;
         ROLLED for (int query = first; query < end; query += PANEL_WIDTH) start_panel(&head, panels + (query - first) / PANEL_WIDTH, query);
         ROLLED for (block.first = 0; block.first < visible; block.first += block_keys) {
-            const int count = block.count = min(visible - block.first, block_keys);
+            const int count = block.count = min(visible - block.first, block_keys), later = visible - block.first - count;
             pack_block(&head, &block);
+
+            Ahead ahead;
+            ahead.queries.runs = ahead.outputs.runs = 0, ahead.runs = 2;
+            if (later) {
+                expect_keys(&ahead, &head, block.first + count, min(later, block_keys));
+            } else {  // this worker most likely takes the next task
+                DECLARE_HEAD(next, (task + 1) / chunks);
+                const int query = chunk_start(queries, (task + 1) % chunks, chunks);
+                expect_keys(&ahead, &next, 0, min(keys, block_keys));
+                ahead.queries = upcoming(next.q + query * q_row, q_column, q_row, HEAD_SIZE, end - first, Q_ORDER);
+                ahead.outputs = upcoming(head.y + first * y_row, y_column, y_row, VALUE_SIZE, end - first, Y_ORDER);
+            }
+
             global Panel *panel = panels;
             ROLLED for (int query = first; query < end; query += PANEL_WIDTH, panel++) {
                 if (IS_CAUSAL && (block.count = min(count, query + PANEL_WIDTH - block.first)) <= 0) continue;
                 const int vectors = CEIL_DIV(end - query, LANES);
-                if (MOSTLY(vectors >= VECTORS)) attend(&head, &block, panel, query, 0, VECTORS);
-                else ROLLED for (int v = 0; v < vectors; v++) attend(&head, &block, panel, query + v * LANES, v, 1);
+                if (MOSTLY(vectors >= VECTORS)) attend(&head, &block, &ahead, panel, query, 0, VECTORS);
+                else ROLLED for (int v = 0; v < vectors; v++) attend(&head, &block, &ahead, panel, query + v * LANES, v, 1);
             }
         }
         ROLLED for (int query = first; query < end; query += PANEL_WIDTH) finish_panel(&head, panels + (query - first) / PANEL_WIDTH, query);

@@ -11,7 +11,7 @@ from ...core.layout import ceil_div, round_up
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, ints
 from ..common.cpu.microkernel import RegisterBlock, lanes_of, order_of, register_blocks
-from ..common.cpu.workers import Workers, refusal_of, useful_workers
+from ..common.cpu.workers import Workers, busiest_share, refusal_of, useful_workers, worker_constants
 from . import params
 from .problem import AttentionProblem
 
@@ -64,9 +64,9 @@ class _Schedule:
         self.chunks = min(range(fewest, most + 1), key=self._longest_share)
 
     def _longest_share(self, chunks: int) -> float:
-        """The busiest worker's time, in queries. Workers never keep quite in step, which costs part of a task."""
+        """The busiest worker's time, in queries."""
         task = self.problem.queries / chunks + _PACKING_QUERIES
-        return task * (ceil_div(self.problem.heads * chunks, self.workers) + (self.workers > 1) / 4)
+        return task * busiest_share(self.problem.heads * chunks, self.workers)
 
     @property
     def seconds(self) -> float:
@@ -90,7 +90,12 @@ class _Schedule:
             BIAS_ORDER=order_of(problem.bias, -2) if problem.bias else 0,
             MASK_ORDER=order_of(problem.mask, -2) if problem.mask else 0,
         )
-        text = params.prelude(problem, self.device) + self.block.source(self.lanes) + constants
+        text = (
+            params.prelude(problem, self.device)
+            + worker_constants(self.lanes)
+            + self.block.source
+            + constants
+        )
         text += source.include(__file__, "cpu.cl")
 
         score_lines = 1 + (problem.bias is not None) + (problem.mask is not None)

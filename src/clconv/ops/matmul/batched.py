@@ -49,6 +49,9 @@ class Batched(Algorithm[MatmulProblem, Block]):
             doublings = sum(abs(math.log2(ours / usual)) for ours, usual in zip(block, default, strict=True))
             yield Candidate(block, seconds * (1 + doublings / 4))
 
+    def is_default_on(self, device: Capabilities) -> bool:
+        return device.kind == "gpu"  # a CPU's own kernels are several times as fast
+
     def allows(self, problem: MatmulProblem, device: Capabilities, parameters: Block) -> bool:
         return parameters in _blocks(device)
 

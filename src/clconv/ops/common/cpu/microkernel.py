@@ -6,7 +6,6 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.element_types import accumulator_type
 from ....core.layout import DType, Layout
-from .workers import worker_constants
 
 #: `packing.cl` transposes blocks of this many lanes.
 _QUAD = 4
@@ -22,8 +21,9 @@ class RegisterBlock(NamedTuple):
     rows: int
     vectors: int
 
-    def source(self, lanes: int) -> str:
-        return worker_constants(lanes) + source.defines(ROWS=self.rows, VECTORS=self.vectors)
+    @property
+    def source(self) -> str:
+        return source.defines(ROWS=self.rows, VECTORS=self.vectors)
 
     def step_cycles(self, vectors: int) -> float:
         """The cycles of one step along K, over that many vectors. Those short of a whole panel go one at a time."""

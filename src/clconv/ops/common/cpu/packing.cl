@@ -68,6 +68,11 @@ inline void transpose_quads(vector v[4]) {
 
 DEFINE_PACK(pack, data_t, load, load4, WIDE(load))
 
+// Zeroes the vectors that hold the first `count` values.
+inline void clear_vectors(global acc_t *to, int count) {
+    ROLLED for (int i = 0; i < count; i += LANES) write_vector((vector)0, to + i);
+}
+
 // The reverse of `pack`.
 #define WRITE_QUAD(i, j, k, l, v, at) \
     first + 0x##i + at < width ? (void)store4(v[at].s##i##j##k##l, to + (first + 0x##i + at) * step + line) : (void)0
@@ -90,5 +95,21 @@ inline void unpack(global data_t *to, long line_step, long step, const global ac
         } else {
             ROLLED for (int i = 0; i < width; i++) store(from[i], to + i * step);
         }
+    }
+}
+
+// A matrix that is soon to be packed or unpacked, as runs of neighbouring elements. A processor's own prefetcher misses
+// short runs, so a kernel prefetches them a few at a time, between calls of the microkernel.
+typedef struct { const global data_t *next; long step; int runs, length; } Upcoming;
+
+inline Upcoming upcoming(const global data_t *first, long line_step, long step, int lines, int width, int order) {
+    const Upcoming by_lines = {first, line_step, order == CONTIGUOUS ? lines : 0, width}, across = {first, step, lines > 0 ? width : 0, lines};
+    return order == TRANSPOSED ? across : by_lines;
+}
+
+inline void fetch_runs(Upcoming *matrix, int runs) {
+    ROLLED for (; runs > 0 && matrix->runs > 0; runs--, matrix->runs--, matrix->next += matrix->step) {
+        fetch_run(matrix->next, matrix->length);
+        fetch_soon(matrix->next + matrix->length - 1);  // a run need not start where a cache line does
     }
 }

@@ -25,6 +25,12 @@ typedef WIDE(acc) vector;
 #define read_vector(p) WIDE(vload)(0, p)
 #define write_vector(v, p) WIDE(vstore)(v, 0, p)
 
+// The sum of a vector's lanes.
+inline acc_t total2(acc2 v) { return v.lo + v.hi; }
+inline acc_t total4(acc4 v) { return total2(v.lo + v.hi); }
+inline acc_t total8(acc8 v) { return total4(v.lo + v.hi); }
+inline acc_t total16(acc16 v) { return total8(v.lo + v.hi); }
+
 #define LINE_BYTES 64
 #define LINE (LINE_BYTES / (int)sizeof(data_t))
 
@@ -32,7 +38,8 @@ inline void fetch_run(const global data_t *p, long count) {
     ROLLED for (long i = 0; i < count; i += LINE) fetch_soon(p + i);
 }
 
-#define WORKER_PARAMETERS volatile global uint *counters, global acc_t *slabs, long slab_size, uint tasks
+#define WORKER_MEMORY volatile global uint *counters, global acc_t *slabs, long slab_size
+#define WORKER_PARAMETERS WORKER_MEMORY, uint tasks
 #define OWN_SLAB (slabs + get_global_id(0) * slab_size)
 
 // Counter 0 counts the workers that have finished. Each other one counts the tasks taken from one stretch.

@@ -8,8 +8,8 @@
 // With ALONG_K, which suits very few output channels, vectors run along K instead: each holds LANES partial sums of one
 // channel.
 //
-// Expects the macros named above, MAX_BOX_PIXELS, EPILOGUE_IS_SHORT, and SUM_STEPS: the steps in one block of a long
-// sum, or 0.
+// Expects the macros named above, MAX_BOX_PIXELS, and EPILOGUE_IS_SHORT; PAIR_LANES, twice LANES for `emit_pair`, or 0;
+// and SUM_STEPS: the steps in one block of a long sum, or 0.
 
 #include "stage.cl"
 
@@ -85,10 +85,21 @@ inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, const Pitch
     if (SUM_STEPS) EACH_ACC acc[p][v] += totals[p][v];
 }
 
-inline acc_t total2(acc2 v) { return v.lo + v.hi; }
-inline acc_t total4(acc4 v) { return total2(v.lo + v.hi); }
-inline acc_t total8(acc8 v) { return total4(v.lo + v.hi); }
-inline acc_t total16(acc16 v) { return total8(v.lo + v.hi); }
+#if PAIR_LANES
+// `emit` for two pixels. An activation such as GELU is one long chain of dependent instructions, which leaves most of a
+// core idle. A vector of twice the width interleaves two chains.
+#define PAIR(name) JOIN(name, PAIR_LANES)
+inline void emit_pair(const ConvArgs args, const Place at[2], int channel, vector first, vector second, int count) {
+    vector z[2];
+    UNROLL for (int i = 0; i < 2; i++) z[i] = HAS_RESIDUAL ? WIDE(get_some)(at[i].z + channel * args.z_c, args.z_c, Z_LANES, count) : 0;
+    const vector slope = CHANNEL_OPERANDS > 0 ? WIDE(load_operand)(args.slopes + channel) : 0;
+    const vector shift = CHANNEL_OPERANDS > 1 ? WIDE(load_operand)(args.slopes + OPERAND_PITCH + channel) : 0;
+    PAIR(acc) both = (PAIR(acc))(first, second), residuals = (PAIR(acc))(z[0], z[1]);
+    if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) both += residuals;
+    both = PAIR(epilogue)(both, (PAIR(acc))(slope, slope), (PAIR(acc))(shift, shift), residuals);
+    UNROLL for (int i = 0; i < 2; i++) WIDE(put_some)(i ? both.hi : both.lo, at[i].y + channel * args.y_c, args.y_c, Y_LANES, count);
+}
+#endif
 
 // Stores the first `pixels` by `channels` of the accumulators.
 inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
@@ -101,11 +112,20 @@ inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site 
     }
     vector kept[PIXELS][VECTORS];  // a rolled loop over `acc` itself would keep them out of registers
     EACH_ACC kept[p][v] = acc[p][v];
+#if PAIR_LANES
+    ROLLED for (int p = 0; p < min(pixels, PIXELS); p += 2) {
+        const int other = min(p + 1, min(pixels, PIXELS) - 1);
+        const Place at[2] = {sites[p].place, sites[other].place};
+        ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += LANES)
+            emit_pair(args, at, channel + k, kept[p][v], kept[other][v], OUT_C % LANES ? channels - k : LANES);
+    }
+#else
     ROLLED for (int p = 0; p < min(pixels, PIXELS); p++)
         ROLLED for (int v = 0, k = 0; k < min(channels, BLOCK); v++, k += BLOCK / VECTORS) {
             if (ALONG_K) emit1(args, sites[p].place, channel + k, WIDE(total)(kept[p][v]) + bias1(args, channel + k), 1);
             else WIDE(emit)(args, sites[p].place, channel + k, kept[p][v], OUT_C % LANES ? channels - k : LANES);
         }
+#endif
 }
 
 // Fills `sites` for a box, and returns how many pixels it has. The last is repeated to fill a tile.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .....core import source
+from .....core.access import WIDTHS
 from .....core.capabilities import Capabilities
 from .....core.layout import Layout, ceil_div, round_up
 from .....core.problem import Candidate
@@ -17,7 +18,7 @@ from ...problem import MAX_AXIS, ConvProblem
 from .boxes import Box, boxes_of, even_part, whole_output
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
 from .stage import count_copies, window_of
-from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, worker_recipe
+from .workers import LONGEST_PLAIN_SUM, acc_bytes, calls_function, count_stores, lanes_of, worker_recipe
 
 _MAX_BOX_PIXELS = 512
 _TASKS_PER_CORE = 8
@@ -109,7 +110,7 @@ class Schedule:
         constants = source.defines(
             PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_K=blocking.along_k,
             IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
-            SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0,
+            SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0, PAIR_LANES=self._pair_lanes(),
         )  # fmt: skip
         # Without staging, the macros come from a box of one pixel, so that the source does not depend on the image's
         # size.
@@ -121,6 +122,12 @@ class Schedule:
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
         arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *pitches
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
+
+    def _pair_lanes(self) -> int:
+        """OpenCL's widest vector holds two registers, except with AVX-512."""
+        lanes = 2 * lanes_of(self.problem, self.device)
+        pays = self.blocking.pixels > 1 and not self.blocking.along_k and calls_function(self.problem)
+        return lanes if pays and lanes <= max(WIDTHS) and self.problem.output.strides[1] == 1 else 0
 
     def work(self) -> Work:
         problem, device, box = self.problem, self.device, self.box

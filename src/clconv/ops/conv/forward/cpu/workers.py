@@ -23,11 +23,15 @@ def lanes_of(problem: ConvProblem, device: Capabilities) -> int:
     return device.vector_width * 4 // acc_bytes(problem)
 
 
+def calls_function(problem: ConvProblem) -> bool:
+    """Whether the activation is more than plain arithmetic."""
+    return bool(re.search(r"\w\(", problem.activation.expression.replace("REAL(", "(")))
+
+
 def has_short_epilogue(problem: ConvProblem) -> bool:
     """Whether the epilogue is short enough to unroll for each accumulator without a long compilation."""
-    calls_function = re.search(r"\w\(", problem.activation.expression.replace("REAL(", "("))
     is_scattered = any(z and z.strides[1] != 1 for z in (problem.output, problem.residual))
-    return not calls_function and not is_scattered
+    return not calls_function(problem) and not is_scattered
 
 
 def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> dict[str, float]:

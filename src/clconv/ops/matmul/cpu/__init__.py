@@ -1,0 +1,1 @@
+"""Matrix products on CPUs: one work-item to a core, with explicit vectors."""
