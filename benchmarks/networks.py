@@ -26,7 +26,9 @@ from timing import geometric_mean, wall_seconds
 
 DATA = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CPU_MODELS = *real_models.MODELS, "resnet18", "resnet50"
-CPU_CASES = *CPU_MODELS, "start"
+#: These are `zoo.py`'s, at batch 1. Each has its kind in onnxruntime's optimiser for transformers.
+TRANSFORMERS = {"vit": "vit", "whisper_encoder": "bart"}
+CPU_CASES = *CPU_MODELS, *TRANSFORMERS, "start"
 BOUNDS = {"float32": 1e-4, "float16": 2e-3}
 ROUNDS = 3
 
@@ -84,8 +86,26 @@ def model_and_input(name):
     if name in real_models.MODELS:
         file, make_input = real_models.MODELS[name]
         return (DATA / "onnx" / file).read_bytes(), make_input()
+    if name in TRANSFORMERS:
+        import torch
+
+        import zoo
+
+        module, shape = zoo.network(name)
+        x = torch.randn(1, *shape[1:])
+        return zoo.exported(module.eval(), x), x.numpy()
     depth = int(name.removeprefix("resnet"))
     return resnets.onnx_model(depth, resnet_weights(depth)), resnets.photographs()
+
+
+def peer_models(name, model):
+    """The model, and a transformer again with the fusions that onnxruntime only makes offline."""
+    yield model
+    if name in TRANSFORMERS:
+        import onnx
+        from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+        yield optimize_by_fusion(onnx.load_from_string(model), TRANSFORMERS[name]).model.SerializeToString()
 
 
 def cpu_row(name, device, options):
@@ -95,16 +115,19 @@ def cpu_row(name, device, options):
     model, x = model_and_input(name)
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level, settings.intra_op_num_threads = 3, capabilities_of(device).compute_units
-    peer = onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
-    feed = {peer.get_inputs()[0].name: x}
+    peers = [
+        onnxruntime.InferenceSession(m, settings, ["CPUExecutionProvider"]) for m in peer_models(name, model)
+    ]
+    feed = {peers[0].get_inputs()[0].name: x}
     session, loading = timed(lambda: clconv.onnx.InferenceSession(model, device=device))
     row = {"network": name, "input": x.shape, "load": loading + timed(lambda: session.run(None, feed))[1]}
     measure(row, session, (feed,), options)
     # The sides take turns, so that a busy moment on the machine favours neither.
-    calls = [partial(side.run, None, feed) for side in (session, peer)]
-    ours, theirs = np.min([[wall_seconds(call) for call in calls] for _ in range(ROUNDS)], 0)
-    error = checked_error(f"clconv on {name}", *(call() for call in calls), BOUNDS["float32"])
-    return row | {"seconds": ours, "peer": theirs, "error": error}
+    calls = [partial(side.run, None, feed) for side in (session, *peers)]
+    ours, *theirs = np.min([[wall_seconds(call) for call in calls] for _ in range(ROUNDS)], 0)
+    found, *expected = (call() for call in calls)
+    error = max(checked_error(f"clconv on {name}", found, each, BOUNDS["float32"]) for each in expected)
+    return row | {"seconds": ours, "peer": min(theirs), "error": error}
 
 
 def start_times(device):
