@@ -76,14 +76,14 @@ def network(name):
 def calibrate(module, x):
     """Sets the batch norms' statistics from `x`, so that values neither vanish nor grow, and leaves training mode.
 
-    Each takes away only half of its input's mean. With all of it, a seeded network magnifies rounding errors at every
-    layer, until no result in float16 can be checked.
+    Each takes away a quarter of its input's mean, and scales all channels alike. With the true statistics, a seeded
+    network magnifies rounding errors at every layer, until no result in float16 can be checked.
     """
 
     def measure(norm, inputs):
         channels = inputs[0].transpose(0, 1).flatten(1)
-        norm.running_mean.copy_(channels.mean(1) / 2)
-        norm.running_var.copy_((channels - norm.running_mean[:, None]).square().mean(1))
+        norm.running_mean.copy_(channels.mean(1) / 4)
+        norm.running_var.fill_((channels - norm.running_mean[:, None]).square().mean())
 
     norms = [layer for layer in module.modules() if getattr(layer, "running_mean", None) is not None]
     hooks = [norm.register_forward_pre_hook(measure) for norm in norms]
