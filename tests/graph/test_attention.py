@@ -310,3 +310,36 @@ def test_one_program_serves_any_batch_and_length(device):
         arrays = normal(*size, E), padding_for(*size)
         [found] = program.run(arrays, symbols.at(size))
         np.testing.assert_allclose(found.numpy(), block_in_numpy(*arrays), atol=2e-5)
+
+
+def random_views(rng, g, x):
+    """Transposes and reshapes that keep the last two axes whole, and the function that undoes them."""
+    split = g.reshape(x, [*(n for length in x.shape[:-2] for n in (2, length // 2)), *x.shape[-2:]])
+    axes = rng.permutation(split.ndim)
+    turned = g.transpose(split, axes)
+    return turned, axes.tolist(), lambda y: g.reshape(g.transpose(y, np.argsort(axes)), x.shape)
+
+
+@pytest.mark.parametrize("rounds", [20, pytest.param(1000, marks=pytest.mark.slow)])
+def test_random_shapes_on_the_way_keep_the_results(rounds):
+    rng = np.random.default_rng(0)
+
+    def some_of(shape):
+        return [length if rng.random() < 0.6 else 1 for length in shape]
+
+    def network(g, q, k, v):
+        scores = g.matmul(q, g.transpose(k, SWAP))
+        for _ in range(rng.integers(3)):
+            turned, _, undo = random_views(rng, g, scores)
+            term = normal(*some_of(turned.shape)[rng.integers(3) :])
+            scores = undo(turned + term if rng.random() < 0.6 else g.where(term > -1, turned, -math.inf))
+        turned, axes, undo = random_views(rng, g, scores)
+        weights = undo(g.softmax(turned, axes.index(len(axes) - 1)))
+        if rng.random() < 0.5:
+            return g.matmul(weights, v)
+        return g.matmul(g.transpose(v, SWAP), g.transpose(weights, SWAP))
+
+    for _ in range(rounds):
+        stack, (queries, keys) = rng.choice([2, 4, 6], 2).tolist(), rng.integers((1, 2), 5).tolist()
+        shapes = (*stack, queries, 3), (*some_of(stack), keys, 3), (*some_of(stack), keys, rng.integers(1, 4))
+        assert len(fused(network, *(normal(*shape, seed=seed) for seed, shape in enumerate(shapes)))) == 1

@@ -90,7 +90,15 @@ def low_bounds(monkeypatch):
     monkeypatch.setattr(placement, "_FIRST_VISITS", 0)
 
 
+def attention_layers(g, x, count):
+    for _ in range(count // 8):
+        scores = g.matmul(g.linear(x, WEIGHT), g.transpose(g.linear(x, WEIGHT.T), (1, 0)))
+        x = x + g.matmul(g.softmax(scores, -1), x)
+    return g.slice(x, [slice(1)])
+
+
 NETWORKS = (
+    attention_layers,
     unrolled_cell,
     forward_and_backward,
     fan_out,

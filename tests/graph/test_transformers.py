@@ -11,7 +11,8 @@ from clconv.graph.passes.patches import widen_patches
 from clconv.graph.passes.projections import pass_views_to_attention
 from clconv.graph.passes.row_gathers import gather_rows
 from clconv.graph.passes.slices import hoist_slices
-from graphs import builder, channels_last, compiled, names, normal, on_each_kind, placed, rewritten
+from clconv.graph.passes.weights import absorb_biases
+from graphs import builder, channels_last, compiled, evaluated, names, normal, on_each_kind, placed, rewritten
 
 C = 8
 WEIGHTS, SHIFT = [normal(C, C, seed=seed) / 3 for seed in range(5)], normal(C)
@@ -89,6 +90,20 @@ def test_a_batch_that_is_second_for_the_projections_costs_no_copy(device):
         "attention",
         "linear+residual",
     ]
+
+
+def test_a_weight_that_is_repeated_for_a_batch_makes_a_linear_layer_with_its_bias(device):
+    """As PyTorch computes a linear layer of a transposed input."""
+
+    def network(g, x, weight, bias):
+        return x + (g.matmul(x, g.expand(weight, (2, C, C))) + bias)
+
+    arrays = x, weight, bias = normal(2, 5, C), WEIGHTS[0], SHIFT
+    assert names(placed(device, network, *arrays)) == ["linear+residual"]
+    graph = Graph()
+    builder(network, arrays)(graph)
+    absorb_biases(graph)
+    np.testing.assert_allclose(evaluated(graph, arrays)[0], x + x @ weight + bias, atol=1e-5)
 
 
 def classifier(tokens, bias=None, reads_all=False):

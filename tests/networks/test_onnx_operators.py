@@ -1,11 +1,9 @@
 """What ONNX's own cases leave out: constant weights, older opsets, odd geometry, and whole exported networks."""
 
-import io
 import itertools
 import random
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -147,20 +145,11 @@ def test_resizing_to_random_sizes_picks_onnxruntimes_pixels():
 def test_exported_networks(name, opset):
     torch.manual_seed(0)
     module, shapes = exported_networks.NETWORKS[name]
-    file, axes = io.BytesIO(), {"x": {0: "batch", 2: "height", 3: "width"}}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        example = torch.zeros(shapes[0])
-        torch.onnx.export(
-            module().eval(),
-            example,
-            file,
-            input_names=["x"],
-            dynamic_axes=axes,
-            opset_version=opset,
-            dynamo=False,
-        )
-    assert_matches(file.getvalue(), *({"x": normal(*shape)} for shape in shapes), bound=1e-4)
+    axes = {"x": {0: "batch", 2: "height", 3: "width"}}
+    model = exported_networks.exported(
+        module(), {"x": np.zeros(shapes[0], np.float32)}, opset, dynamic_axes=axes
+    )
+    assert_matches(model, *({"x": normal(*shape)} for shape in shapes), bound=1e-4)
 
 
 def test_the_docs_table_of_operators_is_current():

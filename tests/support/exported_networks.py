@@ -1,8 +1,28 @@
 """Small networks built as popular ones are, so that PyTorch's exporter writes the same patterns of operators."""
 
+import io
+import warnings
+
 import torch
 from torch import nn
 from torch.nn import functional
+
+
+def exported(module, feed, opset, **options):
+    """The bytes of its ONNX file, from PyTorch's TorchScript exporter."""
+    file, examples = io.BytesIO(), tuple(map(torch.tensor, feed.values()))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            examples,
+            file,
+            input_names=list(feed),
+            opset_version=opset,
+            dynamo=False,
+            **options,
+        )
+    return file.getvalue()
 
 
 def block(inputs, outputs, size=3, stride=1, activation=nn.SiLU):

@@ -126,8 +126,8 @@ def evaluated(graph, arrays):
                     {name: np.broadcast_to(x, problem.operands()[name].shape) for name, x in given.items()}
                 )
             elif isinstance(op, MatMul | Linear):
-                left, right = given.values()
-                result = left @ (right.T if isinstance(op, Linear) else right)
+                left, right, *bias = given.values()
+                result = left @ (right.T if isinstance(op, Linear) else right) + sum(bias)
             elif op == Gather(0):  # an index past the end gives zero
                 result = op.fold(np.concatenate([given["input"], 0 * given["input"][:1]]), given["indices"])
             else:

@@ -4,6 +4,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from clconv.graph.ops.attention import Attention  # noqa: E402
+from clconv.torch import accelerate  # noqa: E402
 from networks_to_train import INPUT_SHAPE, NETWORKS, assert_close, assert_same_state, pair  # noqa: E402
 
 NAMES = ["lenet", *(pytest.param(name, marks=pytest.mark.thorough) for name in NETWORKS if name != "lenet")]
@@ -72,3 +74,16 @@ def test_mixed_precision_works_with_a_scaler(name):
     assert {tensor.dtype for p in mixed.parameters() for tensor in (p, p.grad)} == {torch.float32}
     assert not torch.equal(found, expected)
     torch.testing.assert_close(found, expected, rtol=5e-2, atol=2e-2)
+
+
+@pytest.mark.slow
+def test_attention_is_fused_where_no_gradient_is_wanted(monkeypatch):
+    lowered, lower = [], Attention.lower
+    monkeypatch.setattr(Attention, "lower", lambda *arguments: lowered.append(1) or lower(*arguments))
+    layer, x = torch.nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), torch.randn(2, 6, 16)
+    is_padding = torch.arange(6) >= torch.tensor([[4], [6]])
+    with torch.no_grad():
+        wanted = layer(x, src_key_padding_mask=is_padding)
+        found = accelerate(layer)(x, src_key_padding_mask=is_padding)
+    torch.testing.assert_close(found, wanted, rtol=1e-5, atol=1e-5)
+    assert lowered

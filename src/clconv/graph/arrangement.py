@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..core.layout import Shape
 from .ir import Op
-from .lengths import are_identical
+from .lengths import divides
 from .ops.views import Expand, Reshape, Transpose
 
 
@@ -51,12 +51,12 @@ class Arrangement(NamedTuple):
         left, axes = [factor for axis in self.axes for factor in axis], []
         for wanted in reversed(shape):
             taken: list[Factor] = []
-            while wanted > 1:
+            while left and wanted != 1:
                 length, stride = factor = left.pop()
-                if are_identical([wanted], [length]) or not wanted % length:
+                if divides(length, wanted):
                     taken.append(factor)
                     wanted //= length
-                elif not length % wanted:
+                elif divides(wanted, length):
                     taken.append(Factor(wanted, stride))
                     left.append(Factor(length // wanted, stride * wanted))
                     wanted = 1
@@ -65,4 +65,4 @@ class Arrangement(NamedTuple):
                 else:
                     return None
             axes.append(tuple(reversed(taken)))
-        return Arrangement(tuple(reversed(axes)))
+        return None if left else Arrangement(tuple(reversed(axes)))

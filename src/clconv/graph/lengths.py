@@ -310,6 +310,11 @@ def known_factor(number: Any) -> int:
     return math.gcd(*_terms(number).values())
 
 
+def divides(divisor: Any, number: Any) -> bool:
+    """Whether it does so at every size. Unlike `%`, it leaves no guard."""
+    return are_identical([number // divisor * divisor], [number])
+
+
 def are_identical(one: Sequence[Any], other: Sequence[Any]) -> bool:
     """Whether two shapes are equal at every size. Unlike `==`, it leaves no guard."""
     return len(one) == len(other) and all(

@@ -50,6 +50,13 @@ class Layers(Selecting):
         if not is_float(dtype) or not x.size or not y.size:
             rows, columns = self.reshape(x, (*x.shape, 1)), self.reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
             return self.reduce("sum", rows * columns, -2, keepdims=False)
+        matrix = self.expanded_from.get(y, y)  # PyTorch repeats a weight for each matrix of a strided batch
+        if (
+            matrix.ndim == 2
+            and are_identical(matrix.shape, y.shape[-2:])
+            and are_identical(batch, x.shape[:-2])
+        ):
+            y = matrix
         if y.ndim == 2:
             return self.linear(x, self.transpose(y, (1, 0)))
         return self.add(MatMul(), {"left": x, "right": y}, (*batch, x.shape[-2], y.shape[-1]), dtype)

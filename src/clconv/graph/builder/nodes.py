@@ -109,7 +109,10 @@ class Nodes:
         if Length in map(type, shape):
             if 0 in shape:
                 return self.computed(np.empty, (shape, element_type(dtype)), shape, dtype)
-            return self.add(Expand(shape), {"input": self.full((), number, dtype)}, shape, dtype)
+            scalar = self.full((), number, dtype)
+            result = self.add(Expand(shape), {"input": scalar}, shape, dtype)
+            self.expanded_from[result] = scalar
+            return result
         filled = np.broadcast_to(np.asarray(number, element_type(dtype)), shape)
         return self.known(
             Constant.derived(("full", repr(number)), lambda: filled, [], filled.shape, filled.dtype)

@@ -25,7 +25,13 @@ from .stages import chain_stages
 from .tidy import drop_dead_nodes, merge_reshapes
 from .two_pass import expand_exact_moments
 from .views import shorten_views
-from .weights import flatten_channels_last, fold_into_weights, join_shortcuts, spare_unfit_weights
+from .weights import (
+    absorb_biases,
+    flatten_channels_last,
+    fold_into_weights,
+    join_shortcuts,
+    spare_unfit_weights,
+)
 
 
 def optimise(
@@ -53,6 +59,7 @@ def optimise(
     expand_exact_moments(graph, is_exact=is_exact)
     if not is_exact:
         fold_into_weights(graph, ranges, run_type=dtype)
+        absorb_biases(graph)
     if is_mixed:
         spare_unfit_weights(graph, ranges, dtype)
     if not is_exact:

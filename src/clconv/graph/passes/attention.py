@@ -20,7 +20,7 @@ from ...ops.pointwise.functions import FUNCTIONS, WHERE
 from ..arrangement import Arrangement
 from ..builder import Graph
 from ..ir import Node, Value
-from ..lengths import Length, are_identical, hint_of
+from ..lengths import Length, are_identical, divides, hint_of
 from ..ops.attention import Attention
 from ..ops.elementwise import Apply
 from ..ops.views import Expand, Reshape, Transpose, View
@@ -69,7 +69,7 @@ class _Atoms:
         cuts = dict(self._cuts)
         if any(cuts.setdefault(hint_of(stride), stride) != stride for stride in strides):
             return False
-        if any(cuts[outer] % cuts[inner] for inner, outer in pairwise(sorted(cuts))):
+        if not all(divides(cuts[inner], cuts[outer]) for inner, outer in pairwise(sorted(cuts))):
             return False
         self._cuts = dict(sorted(cuts.items(), reverse=True))
         return True
@@ -157,18 +157,11 @@ def _fused(graph: Graph, pattern: Pattern, made_by: dict[Value, Node]) -> Value 
     if pattern.second.output.size // sizes[1] != weights.value.size // weights.value.shape[weights.summed]:
         return None  # the weights are broadcast, and would be computed many times
 
-    atoms = _Atoms(pattern.first.output.size)
-    if not atoms.cut(factor.stride for arrangement in way for axis in arrangement.axes for factor in axis):
+    if not (atoms := _atoms_of(pattern, way, [*first, value], made_by)):
         return None
-    terms = [
-        (x, arrangement)
-        for (node, name), arrangement in zip(pattern.to_softmax, way[1:], strict=False)
-        for x in _other_inputs(node, name)
-    ]
-    for x, arrangement in (first[0].value, way[0]), (first[1].value, way[0]), (value.value, way[-1]), *terms:
-        atoms.cut(_folds(x, arrangement, math.prod(pattern.first.output.shape[-2:]), made_by))
     labels, lengths = list(map(atoms.labels, way)), dict(enumerate(atoms.lengths)) | {_ONE_QUERY: 1}
 
+    # The softmax must be over the rows or the columns of the first product, and the second must sum over the same.
     keys = labels[len(pattern.to_softmax)][pattern.axes[0]]
     if len(keys) > 1 or keys not in labels[0][-2:] or keys != labels[-1][weights.summed]:
         return None
@@ -176,7 +169,7 @@ def _fused(graph: Graph, pattern: Pattern, made_by: dict[Value, Node]) -> Value 
     rows, weights_rows = labels[0][-1 - key_side], labels[-1][-3 - weights.summed]
     queries = rows[-1] if rows else _ONE_QUERY
     if rows and queries not in weights_rows:
-        return None
+        return None  # each query may have values of its own
     stack = [atom for atom in lengths if atom not in (*keys, queries, _ONE_QUERY)]
 
     def matrices(
@@ -195,7 +188,7 @@ def _fused(graph: Graph, pattern: Pattern, made_by: dict[Value, Node]) -> Value 
         graph, matrices(query, labels[0], rows, [_ROW], [queries, _ROW]), query_scale * key_scale
     )
     for link, own in zip(pattern.to_softmax, labels[1:], strict=False):
-        others = _other_inputs(*link)
+        others = [_without_unit_factor(x, made_by) for x in _other_inputs(*link)]
         placed = [_in_atoms(graph, x, own, [*stack, queries, *keys], lengths) for x in others[:1]]
         if placed and not scores.follow(link, [compact(x) for x in placed]):
             return None
@@ -224,6 +217,22 @@ def _arrangements(pattern: Pattern) -> list[Arrangement] | None:
             return None
         found.append(arrangement)
     return found
+
+
+def _atoms_of(
+    pattern: Pattern, way: list[Arrangement], operands: list[Operand], made_by: dict[Value, Node]
+) -> _Atoms | None:
+    """Cut as the shapes on the way demand, and further where that makes an operand a view."""
+    scores = pattern.first.output
+    atoms = _Atoms(scores.size)
+    if not atoms.cut(factor.stride for arrangement in way for axis in arrangement.axes for factor in axis):
+        return None
+    beside = [(x, own) for (x, _), own in zip(operands, (way[0], way[0], way[-1]), strict=True)]
+    for link, own in zip(pattern.to_softmax, way[1:], strict=False):
+        beside += [(x, own) for x in _other_inputs(*link)]
+    for x, own in beside:
+        atoms.cut(_folds(x, own, math.prod(scores.shape[-2:]), made_by))
+    return atoms
 
 
 def _other_inputs(node: Node, way: str) -> list[Value]:
@@ -268,6 +277,12 @@ def _factor(node: Node, name: str) -> float | None:
     if number is None or not 0 < number < math.inf or node.output.dtype.kind in "iub":
         return None
     return number if node.op == Apply(FUNCTIONS["mul"]) else 1 / number
+
+
+def _without_unit_factor(x: Value, made_by: dict[Value, Node]) -> Value:
+    """An exported `baddbmm` multiplies its mask by 1, which would store it for every head."""
+    first = _lead_up(x, made_by)[:1]
+    return next((node.inputs[name] for node, name in first if _factor(node, name) == 1), x)
 
 
 def _unscaled(

@@ -39,30 +39,26 @@ def pass_views_to_attention(graph: Graph) -> None:
     for node in graph.nodes:
         if isinstance(node.op, Attention) or (isinstance(node.op, View) and node.inputs["input"] in attended):
             attended.add(node.output)
-        if not isinstance(node.op, Linear):
+        if not isinstance(node.op, Linear) or node.output.ndim < 2:
             continue
-        layer, x = [node, *followers(node, _adds_bias)], node.inputs["input"]
+        layer, x, views = [node, *followers(node, _adds_bias)], node.inputs["input"], list[Node]()
         if layer[-1].output in attending:
-            views: list[Node] = []
-            while len(views) < _LONGEST_CHAIN and (view := makers.get(x)) and _keeps_rows(view):
-                if view in replaced:
+            while len(views) < _LONGEST_CHAIN and (view := makers.get(x)) and view not in replaced:
+                # With more axes it may cut an image into windows: a copy, which is cheaper before the layer.
+                if not _keeps_rows(view) or max(x.ndim, view.inputs["input"].ndim) > 3:
                     break
-                views.insert(0, view)
-                x = view.inputs["input"]
-            # With more axes they may cut an image into windows, which is a copy, and is cheaper before the layer.
-            if any(isinstance(view.op, Transpose) for view in views) and all(
-                v.output.ndim <= 3 for v in views
-            ):
-                replaced |= {old: [] for old in layer} | {layer[-1]: _replayed(x, layer + views, layer[-1])}
+                views, x = [view, *views], view.inputs["input"]
+            if any(isinstance(view.op, Transpose) for view in views):
+                replaced |= {old: [] for old in layer}
+                replaced[layer[-1]] = _replayed(x, layer + views, layer[-1])
         elif x in attended and (views := followers(layer[-1], lambda n: _keeps_rows(n) or _picks_rows(n))):
-            replaced |= {old: [] for old in layer + views} | {
-                views[-1]: _replayed(x, views + layer, views[-1])
-            }
+            replaced |= {old: [] for old in layer + views}
+            replaced[views[-1]] = _replayed(x, views + layer, views[-1])
     graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
 
 
 def _adds_bias(node: Node) -> bool:
-    terms = [x for x in node.inputs.values() if x.constant and x.ndim == 1 and x.size > 1]
+    terms = [x for x in node.inputs.values() if x.ndim == 1]
     is_sum = node.op == Apply(FUNCTIONS["add"]) and len(terms) == 1
     return is_sum and all(are_identical(x.shape[-1:], terms[0].shape) for x in node.inputs.values())
 
@@ -92,9 +88,7 @@ def _replayed(x: Value, nodes: Sequence[Node], last: Node) -> list[Node]:
     for node in nodes:
         rows, width = (node.output, x) if isinstance(node.op, View | Gather) else (x, node.output)
         y = last.output if node is nodes[-1] else Value(x.graph, (*rows.shape[:-1], width.shape[-1]), x.dtype)
-        name = (
-            "input" if "input" in node.inputs else next(k for k, v in node.inputs.items() if not v.constant)
-        )
+        name = next(name for name, old in node.inputs.items() if name == "input" or old.ndim > 1)
         op = Reshape(y.shape) if isinstance(node.op, Reshape) else node.op
         result.append(replace(node, op=op, inputs=node.inputs | {name: x}, outputs={"output": y}))
         x = y

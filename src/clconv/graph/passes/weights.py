@@ -13,6 +13,7 @@ from ...ops.pointwise.functions import FUNCTIONS
 from ..builder import Graph
 from ..constants import Constant
 from ..ir import Node, Value
+from ..lengths import are_identical
 from ..ops.elementwise import Apply
 from ..ops.products import Convolution, Linear, Product
 from ..ops.views import Concat, Reshape, Slice, Span, Transpose
@@ -64,6 +65,23 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
                 node.inputs["bias"], node.outputs = graph.constant(first[1], dtype), taken[0].outputs
                 replaced[taken[0]] = []
     graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+
+
+def absorb_biases(graph: Graph) -> None:
+    """Makes an input that is added to each row of a linear layer's result its bias, which frees the epilogue."""
+    uses, absorbed = readers(graph), set[Node]()
+    for node in graph.nodes:
+        is_plain = isinstance(node.op, Linear) and node.op.weights_change and "bias" not in node.inputs
+        if not is_plain or len(uses[node.output]) != 1:
+            continue
+        [total], shape = uses[node.output], node.output.shape
+        if not total or total.op != Apply(FUNCTIONS["add"]) or node.is_exact or total.is_exact:
+            continue
+        for term in total.inputs.values():
+            if term in graph.inputs and len(shape) > 1 and are_identical(term.shape, shape[-1:]):
+                node.inputs["bias"], node.outputs = term, total.outputs
+                absorbed.add(total)
+    graph.nodes = [node for node in graph.nodes if node not in absorbed]
 
 
 def _affine_followers(
