@@ -10,6 +10,7 @@ from .concatenations import regroup_concatenations
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
 from .gelu import recognise_gelu
+from .group_norms import ungroup_norms
 from .loops import fuse_loops
 from .patches import widen_patches
 from .phases import define_empty_phases
@@ -18,6 +19,7 @@ from .projections import merge_projections, pass_views_to_attention
 from .prologues import fuse_prologues
 from .ranges import WeightRanges
 from .row_gathers import gather_rows
+from .resizes import split_output_resizes
 from .shuffles import absorb_shuffles
 from .sinking import sink_views
 from .slices import hoist_slices
@@ -55,6 +57,7 @@ def optimise(
     mark_exact_nodes(graph)
     if not is_exact:
         recognise_gelu(graph)
+        ungroup_norms(graph)
         drop_dead_nodes(graph)
     expand_exact_moments(graph, is_exact=is_exact)
     if not is_exact:
@@ -73,6 +76,7 @@ def optimise(
     if widen_statistics(graph) or is_mixed:
         sink_views(graph)
     drop_dead_nodes(graph)
+    split_output_resizes(graph)
     _arrange_channels(graph, device, is_exact=is_exact)
     widen_patches(graph)
     fuse_epilogues(graph, is_exact=is_exact)
