@@ -90,6 +90,12 @@ def instance_norm(g, x):
     return layer(g, g.apply("leaky_relu", y * scale - shift), 8)
 
 
+def group_norm(g, x, groups=4):
+    parts = g.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    y = g.reshape(g.normalize(parts, range(2, parts.ndim), 1e-5), x.shape)
+    return g.apply("silu", y * normal(x.shape[1], *[1] * (x.ndim - 2)) + 1)
+
+
 def decoder(g, x, width=13):
     """A U-Net's, of an odd width."""
     x, up = layer(g, x, width), normal(width, width, *[1] * (x.ndim - 2)) / 4

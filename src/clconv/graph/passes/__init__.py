@@ -76,8 +76,8 @@ def optimise(
     if widen_statistics(graph) or is_mixed:
         sink_views(graph)
     drop_dead_nodes(graph)
-    split_output_resizes(graph)
     _arrange_channels(graph, device, is_exact=is_exact)
+    split_output_resizes(graph)
     widen_patches(graph)
     fuse_epilogues(graph, is_exact=is_exact)
     if device.has("mma") and not is_exact:

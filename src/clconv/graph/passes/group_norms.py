@@ -78,7 +78,9 @@ def _group_moment(kind: str, x: Value, groups: tuple[int, ...]) -> Value:
     return g.reshape(merged("squares", "mean") * math.prod(pixels) + merged("sum", "squares"), shape)
 
 
-def _applied(node: Node, plain: dict[Value, tuple[Value, tuple[int, ...]]], groups: tuple[int, ...]) -> Value | None:
+def _applied(
+    node: Node, plain: dict[Value, tuple[Value, tuple[int, ...]]], groups: tuple[int, ...]
+) -> Value | None:
     """The pointwise node's result with one axis of channels, or None if an argument cannot have that for free."""
     y, inputs = node.output, {}
     g = y.graph

@@ -30,6 +30,8 @@ _GPU_GROUP = 128
 _GPU_ITEMS_PER_UNIT = 4096
 #: Where a CPU's vectors are gathered, it takes this many from each line before it turns to the next line.
 _TILE_VECTORS = 16
+#: The same for a GPU's neighbouring work-items. Narrower vectors would store only parts of a cache line's sectors.
+_GPU_TILE_VECTORS, _LEAST_TILED_WIDTH = 4, 4
 _SHORT_AXIS, _LONG_AXIS = 4, 16
 _NO_OFFSET = np.int64(0)
 
@@ -130,6 +132,8 @@ class Nest:
         """Launches map_cpu.cl or map_gpu.cl. `evaluate` defines `evaluate(const Arrays a, const offset_t *at)`."""
         device, (inner, *outer) = self.device, self.axes
         is_cpu = device.kind == "cpu"
+        if not is_cpu:
+            inner, *outer = self._tiled()
         fixed = self.fixed_along(outer[:1]) if outer else 0
         # Spare axes let one source serve a batch of one and of many.
         outer += [self.spare_axis] * ((3 if is_cpu else 1) - len(outer))
@@ -154,6 +158,21 @@ class Nest:
         text += source.defines(FIXED=f"{fixed}L") + evaluate
         text += source.include(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
         return Launch(text, "map", (*arguments, *sizes), (groups,), (group_size,))
+
+    def _tiled(self) -> list[Axis]:
+        """The axes for a GPU's map. Where it transposes, neighbouring work-items form a tile.
+
+        They take a short run along axis 0, and then go along the axis in which a gathered array is contiguous.
+        """
+        inner, *outer = self.axes
+        gathered = [index for index, stride in enumerate(inner.strides) if stride not in (0, 1)]
+        across = next((axis for axis in outer if any(axis.strides[index] == 1 for index in gathered)), None)
+        if across is None or self.width < _LEAST_TILED_WIDTH:
+            return self.axes
+        run = math.gcd(inner.length, _GPU_TILE_VECTORS * self.width)
+        outer.remove(across)
+        rest = Axis(inner.length // run, tuple(run * stride for stride in inner.strides))
+        return [inner._replace(length=run), across, rest, *outer]
 
 
 class _Access(NamedTuple):

@@ -27,6 +27,8 @@ _CPU_CHUNK = 32
 _CPU_LAUNCH = 2**17
 _GPU_GROUP = 256
 _GPU_GROUPS_PER_UNIT = 4
+#: Up to this many elements lie in a GPU's L2 cache, where reading this many neighbours at a time wastes nothing.
+_GPU_CACHED, _GPU_LEAST_RUN = 2**23, 16
 #: A GPU's work-item waits about as long for this many values as for a second launch.
 _GPU_SHORT_SUM = 32
 #: The vectors of a short row that a GPU's work-item keeps in registers. Rows of 3·2ⁿ are as common as those of 2ⁿ.
@@ -95,6 +97,25 @@ class Reduction:
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.cores
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
             self.parts //= 2
+        if not self.along_rows and self.nest.size <= _GPU_CACHED:
+            self._shorten_columns(device)
+
+    def _shorten_columns(self, device: Capabilities) -> None:
+        """A small reduction waits for one load after another, so more work-items share each of its results."""
+        most = self.group_size * self.nest.width // _GPU_LEAST_RUN
+        if self.terms <= _GPU_SHORT_SUM * most:
+            while (
+                self.parts < most and self.terms > 8 * self.parts and 2 * self._groups() <= self._wave_size()
+            ):
+                self.parts *= 2
+
+    def _wave_size(self) -> int:
+        """The work-groups that a GPU runs at once. Wide vectors of moments take so many registers that it is few."""
+        device, lanes = self.nest.device, 1 if self.along_rows else self.nest.width
+        words = max(sum(a.vectors for a in accumulators(stage)) for stage in self.stages) * lanes
+        return (
+            min(device.occupancy(self.group_size, 24 + 9 * words // 4), _GPU_GROUPS_PER_UNIT) * device.cores
+        )
 
     def _groups(self) -> int:
         return ceil_div(self.results, self.group_size // self.parts)
@@ -109,7 +130,7 @@ class Reduction:
             wanted = min(wanted, self.nest.size // _CPU_LAUNCH)
         else:
             terms = ceil_div(terms, self.parts)
-            wanted = _GPU_GROUPS_PER_UNIT * device.cores // self._groups()
+            wanted = self._wave_size() // self._groups()
             wanted = min(wanted, terms // 4) if terms > _GPU_SHORT_SUM else 1
         return min(max(wanted, ceil_div(terms, _LONGEST_SUM[device.kind])), terms)
 
