@@ -140,12 +140,21 @@ class Gather(Op):
     """The indices broadcast to the result, and so does the input except along the axis."""
 
     axis: int
+    #: Whether the indices are known to lie from 0 to the last position, which spares the kernel its checks.
+    is_in_range: bool = False
 
     has_reference = True
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         indices = broadcast(layouts["indices"], layouts["output"].shape)
-        return gather_recipe(layouts["input"], indices, layouts["output"], self.axis, target.device)
+        return gather_recipe(
+            layouts["input"],
+            indices,
+            layouts["output"],
+            self.axis,
+            target.device,
+            is_in_range=self.is_in_range,
+        )
 
     def fold(self, *arrays: Array) -> Array:
         return np.take_along_axis(arrays[0], arrays[1].astype(np.intp), self.axis)
@@ -160,7 +169,9 @@ class Gather(Op):
 
     def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
         length, indices = arrays["input"].shape[self.axis], arrays["indices"]
-        indices[...] = rng.integers(-length * (indices.dtype.kind == "i"), length, indices.shape)
+        indices[...] = rng.integers(
+            -length * (indices.dtype.kind == "i" and not self.is_in_range), length, indices.shape
+        )
 
     def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
         indices = np.broadcast_to(arrays["indices"], arrays["output"].shape)

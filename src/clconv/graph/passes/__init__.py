@@ -18,8 +18,8 @@ from .precision import round_to_storage, store_in_16_bits, widen_statistics
 from .projections import merge_projections, pass_views_to_attention
 from .prologues import fuse_prologues
 from .ranges import WeightRanges
-from .row_gathers import gather_rows
 from .resizes import split_output_resizes
+from .row_gathers import gather_rows
 from .shuffles import absorb_shuffles
 from .sinking import sink_views
 from .slices import hoist_slices

@@ -98,14 +98,16 @@ def slicing(x: Value, y: Value, start: int, label: str, step: int = 1) -> Node:
 def gathering(x: Value, y: Value, channels: Array, label: str) -> Node:
     """The node that copies these channels of `x` to `y`."""
     indices = x.graph.constant(channels.astype(np.int32).reshape(1, -1, *[1] * (x.ndim - 2)))
-    return Node(Gather(1), {"input": x, "indices": indices}, {"output": y}, label)
+    return Node(Gather(1, is_in_range=True), {"input": x, "indices": indices}, {"output": y}, label)
 
 
 def gathered_channels(node: Node) -> Array | None:
     """The channels that the node copies, if it is a gather that takes the same ones at every pixel."""
-    if node.op != Gather(1) or not has_channels(x := node.inputs["input"]) or not has_channels(node.output):
+    if not isinstance(node.op, Gather) or node.op.axis != 1:
         return None
-    indices = node.inputs["indices"]
+    x, indices = node.inputs["input"], node.inputs["indices"]
+    if not has_channels(x) or not has_channels(node.output):
+        return None
     if (
         not indices.constant
         or indices.ndim != x.ndim

@@ -14,6 +14,8 @@ from ..lengths import are_identical, hint_of
 from ..ops.elementwise import Apply, Reduce
 from ..ops.views import Reshape
 from .channels import has_channels
+from .sinking import sink_views
+from .tidy import drop_dead_nodes
 
 #: A group of a multiple of this many channels fills whole cache lines.
 _WIDE_GROUP = 32
@@ -46,6 +48,8 @@ def ungroup_norms(graph: Graph) -> None:
             grouped = graph.reshape(result, (shape[0], *groups, *shape[3:]))
             result = graph.slice(grouped, [slice(None), slice(None), slice(1)])
         graph.nodes.append(Node(Reshape(shape), {"input": result}, node.outputs, node.label))
+    drop_dead_nodes(graph)
+    sink_views(graph)  # so that the merging loop finishes the statistics
 
 
 def _is_group_moment(node: Node) -> bool:

@@ -46,6 +46,7 @@ class _Absorber:
         self.selections: dict[Value, _Selection] = {}
         #: The values that have been made part of a concatenation.
         self.joined: set[Value] = set()
+        self.is_cpu = device.kind == "cpu"
         self.most_wasted = _MATRIX_PRODUCTS_PER_COPY if device.has("mma") else _FMAS_PER_COPY
 
     def rewritten(self, node: Node) -> list[Node]:
@@ -55,7 +56,8 @@ class _Absorber:
             elif isinstance(node.op, Slice) and node.op.spans[1].step == 1:
                 return [node]
             self.selections[node.output] = found
-            return [_selecting(found, node)]
+            # A CPU copies one whole shuffle faster by transposing than by gathering.
+            return [node if self.is_cpu and not earlier else _selecting(found, node)]
         if node.op == Concat(1):
             return self._beside_its_source(node) or [node]
         if not isinstance(node.op, Product) or node.inputs["input"] not in self.selections:

@@ -48,15 +48,26 @@ def resample_recipe(
     return Recipe((nest.map(text, numbers),))
 
 
-def gather_recipe(x: Layout, indices: Layout, y: Layout, axis: int, device: Capabilities) -> Recipe:
-    """`indices` are broadcast to the output's shape."""
+def gather_recipe(
+    x: Layout, indices: Layout, y: Layout, axis: int, device: Capabilities, *, is_in_range: bool
+) -> Recipe:
+    """`indices` are broadcast to the output's shape. With `is_in_range`, none is negative or too large."""
     arrays = {
         "input": looked_into(x, y, [axis]), "indices": NestArray(Operand("indices"), indices),
         "output": NestArray(Operand("output"), y, is_written=True),
     }  # fmt: skip
-    nest = lookup_nest(arrays, x, device, ("indices",))
-    text = source.defines(vector_t=types.vector(y.dtype, nest.width)) + source.include(__file__, "gather.cl")
-    return Recipe((nest.map(text, {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}),))
+    nest = lookup_nest(arrays, x, device, ())
+    by_lane = nest.axes[0].strides[list(arrays).index("indices")] != 0
+    lanes = {"LANES(f)": ", ".join(f"f({lane})" for lane in range(nest.width))}
+    text = source.defines(
+        vector_t=types.vector(y.dtype, nest.width),
+        scalar_t=types.vector(y.dtype, 1),
+        BY_LANE=by_lane,
+        IS_IN_RANGE=is_in_range,
+        **lanes,
+    ) + source.include(__file__, "gather.cl")
+    numbers = {"step": np.int64(x.strides[axis]), "length": np.int64(x.shape[axis])}
+    return Recipe((nest.map(text, numbers, has_scalars=by_lane),))
 
 
 def lookup_nest(
