@@ -16,8 +16,8 @@
 
 // The state of a panel of queries.
 typedef struct {
-    vector queries[HEAD_SIZE][VECTORS];  // times the scale
-    vector outputs[VALUE_SIZE][VECTORS];
+    vector queries[HEAD_SIZE * VECTORS];  // times the scale
+    vector outputs[VALUE_SIZE * VECTORS];
     vector largest[VECTORS], total[VECTORS];  // of the scores so far, and of their weights
 } Panel;
 
@@ -122,22 +122,22 @@ inline void attend(const Head *head, const Block *block, Ahead *ahead, global Pa
     ROLLED for (int key = 0; key < block->count; key += ROWS) {
         fetch_runs(&ahead->keys, ahead->runs), fetch_runs(&ahead->queries, ahead->runs);
         vector acc[ROWS][VECTORS];
-        multiply(acc, ROWS, vectors, block->keys + key * KEY_PITCH, KEY_PITCH, 1, panel->queries[0] + first, HEAD_SIZE);
+        multiply(acc, ROWS, vectors, block->keys + key * KEY_PITCH, KEY_PITCH, 1, panel->queries + first, HEAD_SIZE);
         EACH_ACC(ROWS, vectors) block->scores[(key + r) * VECTORS + v] = adjusted(head, block, acc[r][v], query, key + r, v);
     }
     vector shrinking[VECTORS];
     softmax(panel->largest + first, panel->total + first, shrinking, block, vectors);
     int c = 0;
-    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs[0] + first, shrinking, block, ahead, c, VALUE_ROWS + 1, vectors);
-    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs[0] + first, shrinking, block, ahead, c, VALUE_ROWS, vectors);
+    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs + first, shrinking, block, ahead, c, VALUE_ROWS + 1, vectors);
+    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs + first, shrinking, block, ahead, c, VALUE_ROWS, vectors);
 }
 
 inline void start_panel(const Head *head, global Panel *panel, int query) {
     const int width = min(head->queries - query, PANEL_WIDTH);
     pack((global acc_t *)panel->queries, PANEL_WIDTH, head->q + query * head->q_row, head->q_column, head->q_row, HEAD_SIZE, width, Q_ORDER);
     ROLLED for (int v = 0; v * LANES < width; v++) {
-        ROLLED for (int c = 0; c < HEAD_SIZE; c++) panel->queries[c][v] *= head->scale;
-        ROLLED for (int c = 0; c < VALUE_SIZE; c++) panel->outputs[c][v] = 0;
+        ROLLED for (int c = 0; c < HEAD_SIZE; c++) panel->queries[c * VECTORS + v] *= head->scale;
+        ROLLED for (int c = 0; c < VALUE_SIZE; c++) panel->outputs[c * VECTORS + v] = 0;
         panel->largest[v] = -INFINITY, panel->total[v] = 0;
     }
 }
@@ -146,7 +146,8 @@ inline void finish_panel(const Head *head, global Panel *panel, int query) {
     const int width = min(head->queries - query, PANEL_WIDTH);
     ROLLED for (int v = 0; v * LANES < width; v++) {
         const vector total = panel->total[v], factor = 1 / total, hidden = normaliser(head, 0);
-        ROLLED for (int c = 0; c < VALUE_SIZE; c++) panel->outputs[c][v] = total != 0 ? panel->outputs[c][v] * factor : hidden;
+        ROLLED for (int c = 0; c < VALUE_SIZE; c++)
+            panel->outputs[c * VECTORS + v] = total != 0 ? panel->outputs[c * VECTORS + v] * factor : hidden;
     }
     unpack(head->y + query * head->y_row, head->y_column, head->y_row, (global acc_t *)panel->outputs, PANEL_WIDTH, VALUE_SIZE, width, Y_ORDER);
 }

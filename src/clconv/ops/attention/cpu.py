@@ -53,8 +53,9 @@ class _Schedule:
         self.panel_size = (problem.head_size + problem.value_size + 2) * self.width
 
         key_size = self.key_pitch + self.value_pitch
-        most_keys = min(_SCORE_BYTES // self.width, _BLOCK_BYTES // key_size) // itemsize
-        self.block_keys = round_up(ceil_div(problem.keys, ceil_div(problem.keys, most_keys)), block.rows)
+        usual_keys = min(_SCORE_BYTES // self.width, _BLOCK_BYTES // key_size) // itemsize
+        blocks = max(1, round(problem.keys / usual_keys))
+        self.block_keys = round_up(ceil_div(problem.keys, blocks), block.rows)
 
         nbytes = sum(x.nbytes for x in (problem.query, problem.key, problem.value, problem.output))
         self.workers = useful_workers(device, problem.multiply_adds / self.lanes, nbytes)
