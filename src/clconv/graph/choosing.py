@@ -1,25 +1,57 @@
 """Chooses the algorithm for each layer of one model."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from ..core.problem import Problem
 from ..core.recipe import Recipe
 from ..planning import planner
 from ..planning.choice import Choice
-from ..planning.ranking import algorithm_names
+from ..planning.ranking import algorithm_names, ranked
 from ..planning.reuse import EarlierChoices
 from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.fallback import known_failure
+
+#: How much slower than with the best choices a whole model may be estimated, and still keep those that it has.
+_CARRIED_MARGIN = 0.05
 
 
 class Chooser:
     def __init__(self, device: Device, algorithm: str | None) -> None:
         self._device, self._algorithm = device, algorithm
         self._earlier = EarlierChoices(device)
+        self._carried: dict[Problem, Choice] = {}
+
+    def carry_over(self, layers: Iterable[tuple[Problem, Choice]]) -> None:
+        """Has `choose` keep these choices of a whole model, but for tuned layers and those that lose the most time.
+
+        A layer that keeps its choice compiles nothing, and gives the same bits as before.
+        """
+        device, total, losses = self._device, 0.0, []
+        for (problem, choice), count in Counter(layers).items():
+            if planner.goes_by_estimates(problem, device, self._algorithm):
+                best = ranked(problem, device)[0].seconds
+                own = choice.algorithm.seconds(
+                    problem, choice.limits or capabilities_of(device), choice.parameters
+                )
+                total += count * best
+                losses.append((count * (own - best), problem, choice))
+        allowed, carried = _CARRIED_MARGIN * total, {}
+        for loss, problem, choice in sorted(losses, key=lambda entry: entry[0]):
+            if (allowed := allowed - loss) >= 0:
+                carried[problem] = choice
+        self._carried = carried
 
     def choose(self, problem: Problem) -> tuple[Choice, Recipe]:
         """A choice that is not known to fail, and its recipe.
 
         They are cached with the device's plans, so that tuning invalidates them.
         """
+        if carried := self._carried.get(problem):
+            recipe = carried.recipe(problem, capabilities_of(self._device))
+            is_untuned = planner.goes_by_estimates(problem, self._device, self._algorithm)
+            if is_untuned and not known_failure(recipe, self._device):
+                return carried, recipe
         kept, key = caches_of(self._device).plans, (problem, self._algorithm, "recipe")
         found: tuple[Choice, Recipe] | None = kept.get(key)
         if found is None and (earlier := self._as_before(problem)):

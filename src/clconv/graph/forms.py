@@ -4,7 +4,6 @@ Steps of one form have the same recipe wherever their lengths are equal, so it i
 whichever of a model's programs they are. That is most of the host's work for a new size.
 """
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
@@ -61,6 +60,7 @@ class Form:
         self._resolve = resolver(self._work)
         self.readings: list[Reading] = []
         self.forget()
+        self._choices += context.in_use.choices_for(self._node)
 
     def forget(self) -> None:
         """Drops its recipes and plans, and its trust in their kernels."""
@@ -73,23 +73,32 @@ class Form:
 
     def lowered(self, key: Key) -> Lowered | None:
         """None if no kernels that it has used will do. It skips the cost models and the checks of new kernels."""
-        if (found := self._lowered.get(key)) or not self._trusted:
+        if found := self._lowered.get(key):
             return found
         op, layouts = self._at(key)
         target = self._context.target_for(self._node)
         work = op.lower(layouts, target)
         if isinstance(work, Recipe):
-            found = Lowered(work, None, None)
-        else:
-            size = layouts["output"].size
-            earlier, choice = min(self._choices, key=lambda made: abs(math.log(made[0] / size)))
+            return self._lowered.remember(key, Lowered(work, None, None)) if self._trusts(work) else None
+        size = layouts["output"].size
+        # The oldest choice that will do, so that a size keeps the bits of its results when later ones add choices.
+        for earlier, choice in self._choices:
             algorithm, limits = choice.algorithm, choice.limits or target.device
             if max(earlier / size, size / earlier) > _SAME_CHOICE or refusal_of(algorithm, work, limits):
-                return None
-            if not algorithm.allows(work, limits, choice.parameters):
-                return None
-            found = Lowered(choice.recipe(work, target.device), work, choice)
-        return self._lowered.remember(key, found) if found.recipe.kernels in self._trusted else None
+                continue
+            if algorithm.allows(work, limits, choice.parameters) and self._trusts(
+                recipe := choice.recipe(work, target.device)
+            ):
+                return self._lowered.remember(key, Lowered(recipe, work, choice))
+        return None
+
+    def _trusts(self, recipe: Recipe) -> bool:
+        kernels, context = recipe.kernels, self._context
+        if kernels in self._trusted:
+            return True
+        if kernels in context.in_use.kernels and not known_failure(recipe, context.device):
+            self._trusted.add(kernels)
+        return kernels in self._trusted
 
     def planned(self, key: Key, recipe: Recipe) -> tuple[Plan, int]:
         """Adds the recipe to `plans`."""
@@ -126,7 +135,11 @@ class Form:
         self.planned(key, step.recipe)
         self._lowered.remember(key, Lowered(step.recipe, step.problem, step.choice))
         if step.choice:
-            self._choices = [(step.places["output"].layout.size, step.choice), *self._choices[:_CHOICES_KEPT]]
+            self._choices = [
+                *self._choices[-_CHOICES_KEPT:],
+                (step.places["output"].layout.size, step.choice),
+            ]
+        self._context.in_use.kernels.remember(step.recipe.kernels, True)
         self._trusted.add(step.recipe.kernels)
 
     def _at(self, key: Key) -> tuple[Op, dict[str, Layout]]:

@@ -11,7 +11,7 @@ import dataclasses
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -23,8 +23,6 @@ _Monomial: TypeAlias = tuple[int, ...]
 _Polynomial: TypeAlias = dict[_Monomial, int]
 #: Gives something with plain ints in the place of its lengths.
 Resolver: TypeAlias = Callable[["Sizes"], Any]
-
-_WHOLE = int | np.integer
 
 
 class Computed:
@@ -79,8 +77,36 @@ class Symbols:
         self.guards: dict[Length, _Guard] = {}
         self._lengths: dict[Hashable, Length] = {}
         self._opaque: dict[Hashable, int] = {}
+        #: The results of arithmetic. A graph repeats the same few sums and products thousands of times.
+        self.results: dict[Hashable, Any] = {}
         self._is_lenient = self._is_closed = False
         self.lengths: list[int] = [self.polynomial({(index,): 1}) for index in range(len(hints))]
+
+    @classmethod
+    def for_numbers(cls, numbers: Sequence[int], indices: Sequence[int | None]) -> "Symbols":
+        """`indices` has for each number the index of its symbol, or None where it is fixed."""
+        hints = dict(zip(indices, numbers, strict=True))
+        hints.pop(None, None)
+        return cls([hints[index] for index in range(len(hints))])
+
+    def in_place_of(self, numbers: Sequence[int], indices: Sequence[int | None]) -> list[int]:
+        """The numbers, each replaced by its symbol if it has one."""
+        return [
+            n if index is None else self.lengths[index] for n, index in zip(numbers, indices, strict=True)
+        ]
+
+    def matching(
+        self, numbers: Sequence[int], planned: Sequence[int], indices: Sequence[int | None],
+        computed: Iterable[Computed],
+    ) -> Sizes | None:  # fmt: skip
+        """`at`, for numbers that come in the place of those given to `for_numbers`. It evaluates `computed` too."""
+        values: dict[int, int] = {}
+        for number, fixed, index in zip(numbers, planned, indices, strict=True):
+            if number != (fixed if index is None else values.setdefault(index, number)):
+                return None
+        if (sizes := self.at([values[index] for index in range(len(values))])) is not None:
+            sizes.update({value: sizes[value] for value in computed})
+        return sizes
 
     def at(self, values: Sequence[int]) -> Sizes | None:
         """The sizes with these values for the symbols, or None if the graph does not hold for them."""
@@ -110,6 +136,7 @@ class Symbols:
             yield
         finally:
             self._is_closed = True
+            self.results.clear()
 
     def polynomial(self, terms: _Polynomial) -> Any:
         """An int if it is constant. Equal polynomials are one object."""
@@ -137,9 +164,9 @@ class Symbols:
 
     def _guard(self, length: "Length") -> tuple[_Guard, int]:
         """Polynomials that differ by a constant share a guard. Also gives that constant."""
-        return self.guards.setdefault(self.polynomial(length.terms | {(): 0}), _Guard()), length.terms.get(
-            (), 0
-        )
+        shift = length.terms.get((), 0)
+        varying = length - shift if shift else length
+        return self.guards.get(varying) or self.guards.setdefault(varying, _Guard()), shift
 
 
 def _arithmetic(
@@ -148,8 +175,11 @@ def _arithmetic(
     """An operator of `Length`, and its reflection. With anything but whole numbers it pins the length."""
 
     def apply(symbols: Symbols, x: Any, y: Any) -> Any:
-        if symbolic and isinstance(x, Length | _WHOLE) and isinstance(y, Length | _WHOLE):
-            return symbolic(symbols, _terms(x), _terms(y))
+        if symbolic and isinstance(x, _ANY_WHOLE) and isinstance(y, _ANY_WHOLE):
+            key = symbolic, x.token if type(x) is Length else x, y.token if type(y) is Length else y
+            if (result := symbols.results.get(key)) is None:
+                result = symbols.results[key] = symbolic(symbols, _terms(x), _terms(y))
+            return result
         if all(isinstance(z, Length | int | float | np.generic | np.ndarray) for z in (x, y)):
             return plain(*(int(z) if isinstance(z, Length) else z for z in (x, y)))
         return NotImplemented
@@ -204,7 +234,7 @@ def _ordering(plain: Callable[[Any, Any], bool]) -> Callable[["Length", Any], bo
     edge = -1 if plain(-1, 0) != plain(0, 0) else 0
 
     def compare(self: "Length", other: Any) -> bool:
-        if not isinstance(other, Length | _WHOLE):
+        if not isinstance(other, _ANY_WHOLE):
             return plain(self.hint if other in (math.inf, -math.inf) else int(self), other)
         difference = self - other
         if not isinstance(difference, Length):
@@ -222,12 +252,14 @@ class Length:
     It hashes by identity, so a set or a dict takes two lengths as equal only if they are so at every size.
     """
 
-    __slots__ = ("symbols", "terms")
+    __slots__ = ("symbols", "terms", "token")
     __array_ufunc__ = None  # so that `np.int64(2) * length` comes here
     __hash__ = object.__hash__
 
     def __init__(self, symbols: Symbols, terms: _Polynomial) -> None:
         self.symbols, self.terms = symbols, terms
+        #: Stands for it in a key, where comparing the length itself could leave a guard.
+        self.token = object()
 
     @property
     def hint(self) -> int:
@@ -254,10 +286,8 @@ class Length:
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, float | np.floating):
-            return bool(int(self) == other)
-        if not isinstance(other, Length | _WHOLE):
-            return NotImplemented
+        if not isinstance(other, _ANY_WHOLE):
+            return bool(int(self) == other) if isinstance(other, float | np.floating) else NotImplemented
         difference = self - other
         if not isinstance(difference, Length):
             return not difference
@@ -293,6 +323,9 @@ class Length:
 
     def __format__(self, specification: str) -> str:
         return format(self.symbols.hints[self], specification)
+
+
+_ANY_WHOLE = Length, int, np.integer
 
 
 def as_length(number: Any) -> int:

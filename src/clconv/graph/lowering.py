@@ -21,6 +21,7 @@ from ..runtime.fallback import Attempt, first_without_failure, known_failure
 from .builder import Graph
 from .checking import linked_attempt, plain_attempts
 from .choosing import Chooser
+from .in_use import InUse
 from .ir import Node, Target
 from .lengths import hint_of
 from .passes import optimise
@@ -43,7 +44,7 @@ class LoweringContext:
         self.device, self.dtype = device, dtype
         self.target = Target(capabilities_of(device), allows_tf32, is_exact)
         self.weight_ranges = WeightRanges()
-        self.chooser = Chooser(device, algorithm)
+        self.chooser, self.in_use = Chooser(device, algorithm), InUse()
 
     def target_for(self, node: Node) -> Target:
         return self.target._replace(allows_tf32=False, is_exact=True) if node.is_exact else self.target

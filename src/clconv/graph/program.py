@@ -79,6 +79,8 @@ class Program:
         binder = Binder([launch for launches in bound for launch in launches], self.device)
         working_indices, sizes = share_buffers([_working(launches) for launches in bound])
         self._memory.reserve(sizes)
+        for step in steps:
+            self._context.in_use.note(step.node, step.recipe, step.choice)
         self.problems: list[Problem] = list(dict.fromkeys(step.problem for step in steps if step.problem))
         #: A profile row for each step. `profile` fills in the times.
         self.layers = [_described(step, len(launches)) for step, launches in zip(steps, bound, strict=True)]

@@ -12,7 +12,8 @@ from ..runtime.device import DeviceSpec, check_process
 from ..runtime.device import device as find_device
 from .builder import Graph
 from .forms import Forms
-from .lengths import Symbols
+from .in_use import InUse
+from .lengths import Sizes, Symbols
 from .lowering import LoweringContext
 from .model_memory import ModelMemory
 from .program import Program
@@ -55,11 +56,10 @@ class ProgramCache:
 
         The key must cover all that `build` depends on, such as the inputs' shapes.
         """
-        check_process(self.device)  # after a fork, a lock may be held for ever
-        if found := self._found(key):
+        if found := self.found(key):
             return found
         with self.building:
-            if found := self._found(key):
+            if found := self.found(key):
                 return found
             graph = self.graph()
             build(graph)
@@ -81,7 +81,14 @@ class ProgramCache:
                 return ResizableProgram(graph, self._memory, self._context, self._forms, self.building)
             return Program(graph, self._memory, self._context)
 
-    def _found(self, key: Hashable) -> Program | None:
+    def carry_over(self, program: ResizableProgram, sizes: Sizes) -> None:
+        """Has the programs that are built next keep the kernels that `program` runs at that size, if they are fast."""
+        with self.building:
+            self._context.chooser.carry_over(program.choices(sizes))
+
+    def found(self, key: Hashable) -> Program | None:
+        """The cached program for `key`, if there is one."""
+        check_process(self.device)  # after a fork, a lock may be held for ever
         with self._lock:
             if program := self._programs.get(key):
                 self._programs.move_to_end(key)
@@ -108,4 +115,5 @@ class ProgramCache:
         finally:
             with self._lock:
                 self._programs.clear()
+                self._context.in_use = InUse()
                 self._forms = Forms(self._context)

@@ -16,6 +16,7 @@ import numpy as np
 from ..core.layout import Array, Layout
 from ..core.problem import Problem
 from ..core.recipe import Operand, Packed
+from ..planning.choice import Choice
 from ..runtime.binder import LaunchError
 from ..runtime.device import memory_of
 from ..runtime.fallback import Attempt, first_working
@@ -124,8 +125,15 @@ class ResizableProgram:
 
     def run(self, inputs: Sequence[Tensor | Array], sizes: Sizes) -> list[Tensor]:
         """Enqueues the work, and gives the outputs."""
-        sized = self._at(sizes)
-        tensors = self._tensors(inputs, sized)
+        return self._run(inputs, self._at(sizes), self._uploads)
+
+    def run_on_host(self, inputs: Sequence[Tensor | Array], sizes: Sizes) -> list[Array]:
+        """As `run`, but it waits, and gives NumPy arrays."""
+        with TransferScope(self.device) as scope:
+            return scope.fetch(self._run(inputs, self._at(sizes), scope))
+
+    def _run(self, inputs: Sequence[Tensor | Array], sized: _Sized, scope: TransferScope) -> list[Tensor]:
+        tensors = self._tensors(inputs, sized, scope)
         # No output is also an input, so a run can start again.
         try:
             self._enqueue(sized, tensors)
@@ -137,10 +145,16 @@ class ResizableProgram:
     def problems(self, sizes: Sizes) -> list[Problem]:
         return [problem for _, problem, _ in self._lower_all(self._at(sizes)).values() if problem]
 
+    def choices(self, sizes: Sizes) -> list[tuple[Problem, Choice]]:
+        """Those of each step that has any."""
+        lowered = self._lower_all(self._at(sizes))
+        steps = (lowered[step.form] for step in self._steps)
+        return [(problem, choice) for _, problem, choice in steps if problem and choice]
+
     def profile(self, inputs: Sequence[Tensor | Array], sizes: Sizes) -> list[LayerTime]:
         self.run(inputs, sizes)
         sized = self._at(sizes)
-        tensors = self._tensors(inputs, sized)
+        tensors = self._tensors(inputs, sized, self._uploads)
         self._enqueue(sized, tensors)
         lowered = self._lower_all(sized)
         with self._memory.lock:
@@ -153,8 +167,8 @@ class ResizableProgram:
             rows.append(described(step.node, layouts, choice, len(recipe.launches))._replace(seconds=spent))
         return rows
 
-    def _tensors(self, inputs: Sequence[Tensor | Array], sized: _Sized) -> list[Tensor]:
-        given = conformed(inputs, sized.inputs, self.device, self._uploads)
+    def _tensors(self, inputs: Sequence[Tensor | Array], sized: _Sized, scope: TransferScope) -> list[Tensor]:
+        given = conformed(inputs, sized.inputs, self.device, scope)
         return given + sized.filled + [allocate(self.device, layout) for layout in sized.outputs]
 
     def _enqueue(self, sized: _Sized, tensors: Sequence[Tensor]) -> None:

@@ -129,11 +129,8 @@ class Segment:
         arrival: Arrival, symbols: Sequence[int | None],
     ) -> None:  # fmt: skip
         self._engine, self._indices, self._numbers = engine, symbols, arrival.numbers
-        hints = {
-            index: number for index, number in zip(symbols, arrival.numbers, strict=True) if index is not None
-        }
-        self._symbols = Symbols([hints[index] for index in range(len(hints))])
-        g = engine.cache.graph(self._symbols if hints else None)
+        self._symbols = Symbols.for_numbers(arrival.numbers, symbols)
+        g = engine.cache.graph(self._symbols if self._symbols.lengths else None)
         given, inputs = self._given(g, arrival)
         values: dict[str, Any] = dict(scope.constants)
         for name, place in zip(state, arrival.places, strict=True):
@@ -170,10 +167,7 @@ class Segment:
 
     def _given(self, g: Graph, arrival: Arrival) -> tuple[list[Value], dict[Value, int]]:
         """A value for each item, and the item of each of the graph's inputs."""
-        lengths = self._symbols.lengths
-        numbers = (
-            n if i is None else lengths[i] for i, n in zip(self._indices, arrival.numbers, strict=True)
-        )
+        numbers = iter(self._symbols.in_place_of(arrival.numbers, self._indices))
         given, inputs = [], {}
         for place, item in enumerate(arrival.items):
             if not item.is_known:
@@ -194,17 +188,10 @@ class Segment:
 
     def sizes(self, numbers: Sequence[int]) -> Sizes | None:
         """None if it cannot serve an arrival with these numbers."""
-        values: dict[int, int] = {}
-        for index, planned, number in zip(self._indices, self._numbers, numbers, strict=True):
-            if number != (planned if index is None else values.setdefault(index, number)):
-                return None
         try:
-            sizes = self._symbols.at([values[index] for index in range(len(values))])
-            if sizes is not None:
-                sizes.update({computed: sizes[computed] for computed in self._computed})
+            return self._symbols.matching(numbers, self._numbers, self._indices, self._computed)
         except MISFITS:  # such as an index out of range. Planning for these very numbers will name it.
             return None
-        return sizes
 
     def run(
         self, state: Mapping[str, Carried], items: Sequence[Item], sizes: Sizes, observe: Observer | None

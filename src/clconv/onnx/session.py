@@ -246,7 +246,7 @@ class InferenceSession:
         self, output_names: Any, input_feed: Any
     ) -> tuple[Program | SegmentedProgram, list[Tensor | Array]]:
         """The program for this kind of feed, and its inputs."""
-        return self._programs.prepared(checked_outputs(self._model, output_names), self._checked(input_feed))
+        return self._programs.own(checked_outputs(self._model, output_names), self._checked(input_feed))
 
     def _start(self) -> None:
         """Makes what a pickle leaves out."""

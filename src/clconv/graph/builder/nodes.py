@@ -33,6 +33,8 @@ class Nodes:
     def __init__(self, *, is_exact: bool = False, symbols: Symbols | None = None) -> None:
         #: Those of its symbolic lengths, if it is built for many sizes.
         self.symbols = symbols
+        #: Whether the host computes all that depends only on those lengths, and not just the small arrays.
+        self.folds_all = False
         #: Whether the user asked for `precision="exact"`: no reciprocals, and no folding into weights.
         self.is_exact = is_exact
         #: The inputs that hold learned weights, in the sense of `passes.exactness.is_learned`.

@@ -69,7 +69,7 @@ def folded(g: "Nodes", op: Op, values: Sequence[Value], shape: Shape, dtype: DTy
     if isinstance(size, int) and size <= MOST_LENGTHS and (exact := _exactly(op, values)) is not None:
         return of_lengths(g, exact, dtype)
     if (
-        hint_of(size) > _SMALL
+        (hint_of(size) > _SMALL and not g.folds_all)
         or size > _LARGEST
         or any(v.computed and v.computed.depth > _DEEPEST for v in values)
     ):

@@ -30,6 +30,9 @@ class Modelled(Algorithm[P, T]):
     def coefficients_name(self, problem: P, device: Capabilities) -> str:
         return self.name
 
+    def seconds(self, problem: P, device: Capabilities, parameters: T) -> float:
+        return self.estimates(problem, device, [parameters])[0].seconds
+
     def estimates(self, problem: P, device: Capabilities, settings: Iterable[T]) -> list[Candidate[T]]:
         """A candidate for each of the settings that is not hopeless, in their order."""
         sets = fitted(self.coefficients_file, self.coefficient_type)
