@@ -43,6 +43,10 @@ class Capabilities:
     #: A CPU's further cores, which the driver reports but the process's affinity mask or CPU quota rules out.
     unusable_units: int = 0
 
+    def __hash__(self) -> int:
+        """Of a few fields only, since every recipe looks up several cached parts by it."""
+        return hash((self.compute_units, self.local_bytes, self.max_group, self.features))
+
     def has(self, feature: str) -> bool:
         assert feature in FEATURES, feature
         return feature in self.features

@@ -60,6 +60,10 @@ class Packed:
     storage: Storage
     launch: "Launch"
 
+    def __hash__(self) -> int:
+        """Without the launch's arguments, which are many."""
+        return hash((self.storage, self.launch.kernel, self.launch.groups))
+
 
 #: A NumPy scalar goes by value, as its own type.
 Argument: TypeAlias = "Operand | Scratch | Table | Packed | np.generic[Any]"

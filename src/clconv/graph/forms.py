@@ -60,7 +60,9 @@ class Form:
         self._resolve = resolver(self._work)
         self.readings: list[Reading] = []
         self.forget()
-        self._choices += context.in_use.choices_for(self._node)
+        for size, choice in context.in_use.choices_for(self._node):
+            steady = replace(choice, algorithm=choice.algorithm.for_fallback())
+            self._choices += [(size, one) for one in dict.fromkeys([steady, choice])]
 
     def forget(self) -> None:
         """Drops its recipes and plans, and its trust in their kernels."""
@@ -169,7 +171,10 @@ class Forms:
             pattern, lengths = _pattern_of(placed)
             if (identity := (pattern, *map(id, lengths))) not in found:
                 alike[pattern] += 1
-                form = self._forms.setdefault((pattern, alike[pattern]), Form(placed, lengths, self._context))
+                name = pattern, alike[pattern]
+                form = self._forms.get(name) or self._forms.setdefault(
+                    name, Form(placed, lengths, self._context)
+                )
                 found[identity] = form, lengths
             forms.append(found[identity])
         return forms

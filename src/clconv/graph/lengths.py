@@ -11,9 +11,9 @@ import dataclasses
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +23,9 @@ _Monomial: TypeAlias = tuple[int, ...]
 _Polynomial: TypeAlias = dict[_Monomial, int]
 #: Gives something with plain ints in the place of its lengths.
 Resolver: TypeAlias = Callable[["Sizes"], Any]
+
+#: Types that hold no length.
+_PLAIN = frozenset([int, float, bool, str, bytes, type(None)])
 
 
 class Computed:
@@ -356,13 +359,19 @@ def are_identical(one: Sequence[Any], other: Sequence[Any]) -> bool:
     )
 
 
-def _parts(thing: Any) -> Mapping[Any, Any]:
-    """What a tuple, list, dict or dataclass holds."""
+@cache
+def _fields(kind: type) -> tuple[str, ...]:
+    """Those that a dataclass's constructor takes. Other types have none."""
+    return tuple(f.name for f in dataclasses.fields(kind) if f.init) if dataclasses.is_dataclass(kind) else ()
+
+
+def _parts(thing: Any) -> Collection[tuple[Any, Any]]:
+    """The keys and values of a tuple, list, dict or dataclass. None come for one that holds only plain numbers."""
     if isinstance(thing, tuple | list):
-        return dict(enumerate(thing))
-    if dataclasses.is_dataclass(thing) and not isinstance(thing, type):
-        return {field.name: getattr(thing, field.name) for field in dataclasses.fields(thing) if field.init}
-    return thing if isinstance(thing, dict) else {}
+        return () if _PLAIN.issuperset(map(type, thing)) else list(enumerate(thing))
+    if isinstance(thing, dict):
+        return thing.items()
+    return [(name, getattr(thing, name)) for name in _fields(type(thing))]  # type: ignore[arg-type]
 
 
 def without_lengths(thing: Any) -> tuple[Any, tuple[Length, ...]]:
@@ -370,12 +379,15 @@ def without_lengths(thing: Any) -> tuple[Any, tuple[Length, ...]]:
     places: dict[Length, int] = {}
 
     def pattern(part: Any) -> Any:
-        if isinstance(part, Length):
+        """`part` itself if it holds no length."""
+        if type(part) is Length:
             return Length, places.setdefault(part, len(places))
-        if not isinstance(part, dict) and not resolver(part):
-            return part
         assert not isinstance(part, Computed)
-        return type(part), *((key, pattern(inner)) for key, inner in _parts(part).items())
+        is_changed, found = isinstance(part, dict), []
+        for key, inner in _parts(part):
+            found.append((key, made := inner if type(inner) in _PLAIN else pattern(inner)))
+            is_changed |= made is not inner
+        return (type(part), *found) if is_changed else part
 
     return pattern(thing), tuple(places)
 
@@ -385,7 +397,7 @@ def resolver(thing: Any) -> Resolver | None:
     if isinstance(thing, Length | Computed):
         return operator.itemgetter(thing)
     parts = _parts(thing)
-    varying = [(key, found) for key, part in parts.items() if (found := resolver(part))]
+    varying = [(key, found) for key, part in parts if type(part) not in _PLAIN and (found := resolver(part))]
     if not varying:
         return None
     kind: Any = type(thing)

@@ -1,9 +1,13 @@
 """A graph, compiled and bound. Running it only enqueues."""
 
+import time
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..core.layout import Array
 from ..core.problem import Problem
@@ -19,7 +23,8 @@ from ..runtime.binder import (
     TensorSlot,
     packing_launch,
 )
-from ..runtime.device import memory_of
+from ..runtime.blocking import BlockingRun
+from ..runtime.device import check_process, memory_of
 from ..runtime.fallback import Attempt, first_working
 from ..runtime.tensor import Tensor, allocate, copy_into
 from ..runtime.transfer_scope import TransferScope
@@ -31,6 +36,10 @@ from .outputs import writable_in_place
 from .passes.memory import share_buffers
 from .passes.placement import Placed
 from .profiling import LayerTime, described, timed
+from .staging import Staging, can_stage
+
+#: After so many runs from host arrays, each within this time, a program takes its arrays through a `Staging`.
+_SHORT_RUNS, _SHORT_SECONDS = 3, 2e-3
 
 
 class _Working(NamedTuple):
@@ -55,6 +64,9 @@ class Program:
         self._uploads = TransferScope(self.device, may_borrow=False)
         #: What it takes to choose other kernels. It is dropped once the driver has accepted every launch.
         self._placed: list[Placed] | None = placed
+        #: Set once the program has proved small and much used. `run_staged` may then be called.
+        self.staging: Staging | None = None
+        self._short_runs_left = _SHORT_RUNS if can_stage(self.inputs + self.outputs, self.device) else 0
         self._choose_kernels(placed, lambda: None)
 
     def _choose_kernels(self, placed: list[Placed], launch: Callable[[], None]) -> None:
@@ -91,6 +103,9 @@ class Program:
         with self._memory.lock:
             #: The value of `ModelMemory.generation` when the working buffers were last bound.
             self._generation: int | None = None
+            #: The same, but only while the staging's tensors are the ones that are bound.
+            self._staged_generation: int | None = None
+            self._blocking_run: BlockingRun | None = None
             #: `_held` keeps this program's constants, packed weights and images alive.
             self._binder, self._working_indices, self._held = binder, working_indices, held
 
@@ -159,10 +174,58 @@ class Program:
 
     def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
         """As `run`, but it waits, and gives NumPy arrays."""
+        if self.staging and self.staging.takes(inputs):
+            return self.run_staged(inputs)
+        start = time.perf_counter()
         with TransferScope(self.device) as scope:
-            return scope.fetch(
+            outputs = scope.fetch(
                 self._enqueue(conformed(inputs, self.inputs, self.device, scope), self._new_outputs())
             )
+        if self._short_runs_left and time.perf_counter() - start < _SHORT_SECONDS:
+            self._count_short_run(inputs, outputs)
+        return outputs
+
+    def run_staged(self, inputs: Sequence[Any]) -> list[Array]:
+        """`run_on_host` for inputs that `staging` takes."""
+        assert self.staging
+        return self._through(self.staging, inputs)
+
+    def _through(self, staging: Staging, inputs: Sequence[Any]) -> list[Array]:
+        check_process(self.device)  # after a fork, the lock may be held for ever
+        memory = self._memory
+        with memory.lock:
+            for index, staged in enumerate(staging.inputs):
+                staged[...] = inputs[index]
+            if self._staged_generation != memory.generation:
+                if self._blocking_run is None:
+                    self._blocking_run = BlockingRun(self._binder, self.device)
+                self._bind(staging.tensors)
+                self._staged_generation = memory.generation
+            assert self._blocking_run
+            self._blocking_run()
+            return [staged.copy("K") for staged in staging.outputs]
+
+    def _count_short_run(self, inputs: Sequence[Tensor | Array], outputs: list[Array]) -> None:
+        """At the last that is needed, it sets up the staging, and checks that this gives the run's `outputs` too."""
+        with self._memory.lock:
+            if not self._short_runs_left or any(type(x) is not np.ndarray for x in inputs):
+                return
+            self._short_runs_left -= 1
+            if self._short_runs_left:
+                return
+            staging = Staging(self.inputs, self.outputs, self.device)
+            self._through(
+                staging, staging.inputs
+            )  # a driver that kept a copy of the arrays now has their zeros
+            found = self._through(staging, inputs)
+            if [y.tobytes() for y in found] == [y.tobytes() for y in outputs]:
+                self.staging = staging
+                return
+        warnings.warn(
+            f"clconv runs a small network more slowly on {self.device.name} ({self.device.driver}), since its "
+            "shortcut for such networks gave other results",
+            stacklevel=1,
+        )
 
     def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
         placed = self._placed
@@ -200,7 +263,7 @@ class Program:
         return [Tensor(device, buffer(layout.nbytes), layout) for layout in self.outputs]
 
     def _bind(self, tensors: Sequence[Tensor]) -> None:
-        memory, working = self._memory, None
+        memory, working, self._staged_generation = self._memory, None, None
         if self._generation != memory.generation:
             working = {key: memory.working[index].memory for key, index in self._working_indices.items()}
         self._binder.bind(tensors, working)

@@ -20,6 +20,7 @@ from ..runtime.device import Device, DeviceSpec
 from ..runtime.tensor import Tensor
 from .feeds import checked_feed, checked_outputs
 from .io_binding import IOBinding, as_ort_value
+from .last_call import LastCall
 from .loading import check_float64, load
 from .metadata import ModelMetadata, NodeArg
 from .overflow import warn_of_overflow
@@ -48,6 +49,8 @@ class InferenceSession:
     """
 
     _watches_overflow: bool
+    #: The latest that ran a small program, for which the checks and the search would take a third of the time.
+    _last_call: LastCall | None
     #: Libraries read this, `_providers` and `_provider_options` from onnxruntime's sessions. It is None for bytes.
     _model_path: str | None = None
 
@@ -90,13 +93,19 @@ class InferenceSession:
         """
         if run_options is not None:
             input_feed = self._with_adapters(input_feed, run_options)
-        names = checked_outputs(self._model, output_names)
-        program, arrays = self._programs.prepared(names, self._checked(input_feed))
+        last_call = self._last_call
+        if last_call and (outputs := last_call.outputs(output_names, input_feed)) is not None:
+            return outputs
+        names, feed = checked_outputs(self._model, output_names), self._checked(input_feed)
+        program, arrays = self._programs.prepared(names, feed)
         if any(isinstance(array, Tensor) for array in arrays):
             return list(program.run(arrays))
         outputs = program.run_on_host(arrays)
-        if self._watches_overflow and warn_of_overflow(names, outputs, map(np.asarray, arrays)):
-            self._watches_overflow = False
+        if self._watches_overflow:
+            self._watches_overflow = not warn_of_overflow(names, outputs, map(np.asarray, arrays))
+        elif isinstance(program, Program) and program.staging and len(arrays) == len(feed):  # no random keys
+            if output_names is None or type(output_names) in (list, tuple):
+                self._last_call = LastCall(program, output_names, feed, self._model.settings)
         return outputs
 
     def run_async(
@@ -140,7 +149,10 @@ class InferenceSession:
         Each distinct layer gets `budget` seconds, for at most `limit` candidates. `progress` is called with the
         layers done and their total.
         """
-        self._programs.tune(self._checked(input_feed), budget, limit, progress)
+        try:
+            self._programs.tune(self._checked(input_feed), budget, limit, progress)
+        finally:
+            self._last_call = None
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that a feed must hold."""
@@ -217,7 +229,7 @@ class InferenceSession:
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_sess_options": None}  # onnxruntime's cannot be pickled
-        del state["_programs"], state["_watches_overflow"]
+        del state["_programs"], state["_watches_overflow"], state["_last_call"]
         state.pop("run", None)  # and the profile that they asked for stays behind
         return state
 
@@ -252,4 +264,4 @@ class InferenceSession:
         """Makes what a pickle leaves out."""
         check_float64(self._model, self.device)
         self._programs = Programs(self._model, self._options)
-        self._watches_overflow = self._options.dtype == FLOAT16
+        self._watches_overflow, self._last_call = self._options.dtype == FLOAT16, None

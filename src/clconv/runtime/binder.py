@@ -97,7 +97,6 @@ class Binder:
         self._tensor_parameters: list[_TensorParameter] = []
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
         self._buffer_parameters: list[tuple[Any, int, Any]] = []
-        self._calls: list[Callable[[], int]] = []
         if spare and spare._job and spare._job.resize(self._launches):
             self._job: Job | None = spare._job
         else:
@@ -107,10 +106,16 @@ class Binder:
         self._tables: dict[tuple[int, int, bytes], Any] = {}
         # A job's tables lie in the host's memory, which the driver does not keep alive.
         earlier = spare._tables if spare and bool(spare._job) == bool(self._job) else {}
-        for index, (kernel, (launch, binding_of)) in enumerate(zip(self.kernels, launches, strict=True)):
+        for index, (_, binding_of) in enumerate(launches):
             self._set_arguments(index, binding_of, earlier)
-            size = tuple(map(operator.mul, launch.groups, launch.group_size))
-            self._calls.append(launcher(backend.queue, kernel, size, launch.group_size))
+        self._calls = self.launchers(backend.queue)
+
+    def launchers(self, queue: Any) -> list[Callable[[], int]]:
+        """For each launch, a call that enqueues it there and returns OpenCL's status. Keep the queue alive."""
+        return [
+            launcher(queue, kernel, tuple(map(operator.mul, x.groups, x.group_size)), x.group_size)
+            for kernel, x in zip(self.kernels, self._launches, strict=True)
+        ]
 
     def bind(
         self,
@@ -138,10 +143,11 @@ class Binder:
         calls = self._calls if part is None else self._calls[part]
         for call in calls:
             if status := call():
-                raise self._failure(self._calls.index(call), status)
+                raise self.failure(self._calls.index(call), status)
         self._backend.pace(len(calls))
 
-    def _failure(self, index: int, status: int) -> Error:
+    def failure(self, index: int, status: int) -> Error:
+        """The error for the launch at `index`, which the driver has refused."""
         error = launch_failure(self._backend.queue, self.kernels[index], status)
         return LaunchError(str(error), self._launches[index]) if isinstance(error, DeviceError) else error
 

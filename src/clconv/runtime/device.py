@@ -312,6 +312,11 @@ def shares_host_memory(chosen: Device) -> bool:
     return chosen._backend.shares_host_memory
 
 
+def works_in_host_arrays(chosen: Device) -> bool:
+    """Whether kernels are known to read and write a borrowed array itself, with no need to map its buffer."""
+    return shares_host_memory(chosen) and drivers.is_tested_cpu_driver(chosen._handle)
+
+
 def check_process(chosen: Device) -> None:
     """Raises in a process that was forked after the device was opened."""
     chosen._backend.check_process()

@@ -240,6 +240,8 @@ class _Fuser:
                     )
                 elif value.constant and value.size == 1:
                     step = Instruction(Number(value.constant.array.flat[0]), value.dtype)
+                elif value.lengths is not None and value.lengths.size == 1:  # such as the count in a mean
+                    step = Instruction(Number(value.lengths.flat[0]), value.dtype)
                 else:
                     step = Instruction(Load(name := f"x{len(inputs)}"), value.dtype)
                     inputs[name] = value

@@ -44,6 +44,6 @@ def _joined(first: Node, second: Node) -> Node | None:
     stages += (
         last.renamed({old: names[v] for old, v in (second.inputs | second.outputs).items()}, len(stages)),
     )
-    if 2 * len(names) + sum(len(stage.numbers) + len(stage.totals) for stage in stages) > _MOST_ARGUMENTS:
+    if 2 * len(names) + sum(stage.number_count for stage in stages) > _MOST_ARGUMENTS:
         return None
     return Node(Loop(stages), inputs, outputs, second.label)

@@ -33,7 +33,11 @@ class Load(NamedTuple):
 class Number(NamedTuple):
     """A constant. It is a kernel argument, so that formulas which differ only in their constants share a kernel."""
 
-    value: "np.generic[Any]"
+    #: An int stands for a length, which may be symbolic until the formula is lowered.
+    value: "np.generic[Any] | int"
+
+
+_ZERO = Number(0)
 
 
 class Total(NamedTuple):
@@ -72,10 +76,11 @@ class Formula:
     #: Its index among the formulas that share a kernel.
     stage: int = 0
 
-    @property
+    @cached_property
     def shapeless(self) -> "Formula":
-        """The same without its shape, on which no source depends. It is the key under which sources are cached."""
-        return Formula((), self.steps, self.stores, self.reduced, self.final_stores, self.stage)
+        """The same without its shape and numbers, on which no source depends. Sources are cached under this key."""
+        steps = tuple([Instruction(_ZERO, s.dtype) if type(s.action) is Number else s for s in self.steps])
+        return Formula((), steps, self.stores, self.reduced, self.final_stores, self.stage)
 
     @property
     def totals(self) -> list[int]:
@@ -108,6 +113,11 @@ class Formula:
             for index, step in enumerate(self.steps)
             if isinstance(step.action, Number)
         }
+
+    @property
+    def number_count(self) -> int:
+        """The kernel's arguments for its numbers and for the neutral element of each total."""
+        return sum(isinstance(step.action, Number | Total) for step in self.steps)
 
     def number_name(self, step: int) -> str:
         return f"n{self.stage}_{step}"

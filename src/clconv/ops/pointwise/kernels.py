@@ -37,7 +37,7 @@ def most_parameters(stages: Sequence[Formula]) -> int:
         len(stage.arrays) + len(_storing_partials(stage)[0].final_stores) * bool(stage.totals)
         for stage in stages
     )
-    numbers = sum(len(stage.numbers) + len(stage.totals) for stage in stages)
+    numbers = sum(stage.number_count for stage in stages)
     # An array takes a pointer and an offset. The table of the loop nest and three sizes follow.
     return 2 * max(arrays, *alone) + numbers + 4
 
