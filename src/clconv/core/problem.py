@@ -136,9 +136,9 @@ class Algorithm(ABC, Generic[P, T]):
         return any(candidate.parameters == parameters for candidate in self.candidates(problem, device))
 
     def seconds(self, problem: P, device: Capabilities, parameters: T) -> float:
-        """The estimate for parameters that it `allows`. It is infinite if they are not worth measuring."""
-        found = (c.seconds for c in self.candidates(problem, device) if c.parameters == parameters)
-        return next(found, math.inf)
+        """The estimate for parameters that it `allows`. Those that are no candidate get the slowest one's."""
+        estimates = dict(self.candidates(problem, device))
+        return estimates.get(parameters, max(estimates.values()))
 
     def own_packing_seconds(self, problem: P, device: Capabilities, parameters: T) -> float | None:
         """What the kernel would take to pack the weights itself on each run; None if it cannot."""

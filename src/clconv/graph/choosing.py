@@ -1,7 +1,7 @@
 """Chooses the algorithm for each layer of one model."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from ..core.problem import Problem
 from ..core.recipe import Recipe
@@ -13,7 +13,7 @@ from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.fallback import known_failure
 
 #: How much slower than with the best choices a whole model may be estimated, and still keep those that it has.
-_CARRIED_MARGIN = 0.05
+_CARRIED_MARGIN = 1.1
 
 
 class Chooser:
@@ -22,25 +22,16 @@ class Chooser:
         self._earlier = EarlierChoices(device)
         self._carried: dict[Problem, Choice] = {}
 
-    def carry_over(self, layers: Iterable[tuple[Problem, Choice]]) -> None:
-        """Has `choose` keep these choices of a whole model, but for tuned layers and those that lose the most time.
+    def carry_over(self, layers: Sequence[tuple[Problem, Choice]]) -> None:
+        """Has `choose` keep these choices for a whole model's layers, if together they are close to the best.
 
-        A layer that keeps its choice compiles nothing, and gives the same bits as before.
+        The model then compiles nothing, and gives the same bits as before. A tuning result overrides its layer's.
         """
-        device, total, losses = self._device, 0.0, []
+        capabilities, own, best = capabilities_of(self._device), 0.0, 0.0
         for (problem, choice), count in Counter(layers).items():
-            if planner.goes_by_estimates(problem, device, self._algorithm):
-                best = ranked(problem, device)[0].seconds
-                own = choice.algorithm.seconds(
-                    problem, choice.limits or capabilities_of(device), choice.parameters
-                )
-                total += count * best
-                losses.append((count * (own - best), problem, choice))
-        allowed, carried = _CARRIED_MARGIN * total, {}
-        for loss, problem, choice in sorted(losses, key=lambda entry: entry[0]):
-            if (allowed := allowed - loss) >= 0:
-                carried[problem] = choice
-        self._carried = carried
+            own += count * choice.algorithm.seconds(problem, choice.limits or capabilities, choice.parameters)
+            best += count * ranked(problem, self._device)[0].seconds
+        self._carried = dict(layers) if own <= _CARRIED_MARGIN * best else {}
 
     def choose(self, problem: Problem) -> tuple[Choice, Recipe]:
         """A choice that is not known to fail, and its recipe.

@@ -1,7 +1,7 @@
 """Recognises a call of `InferenceSession.run` that is like an earlier one, and so needs neither checks nor a search."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,6 +19,18 @@ class LastCall:
         self._output_names = output_names.copy() if type(output_names) is list else output_names
         self._forms = [(name, x.shape, x.strides, x.dtype) for name, x in feed.items()]
         self._settings = [(name, x.tobytes()) for name, x in feed.items() if name in settings]
+
+    @classmethod
+    def of(
+        cls, program: Program, output_names: Any, feed: Mapping[str, Any], settings: Collection[str]
+    ) -> Self | None:
+        """None if the program also takes random keys, or if the names came in something that is hard to compare."""
+        is_plain = output_names is None or type(output_names) in (list, tuple)
+        return (
+            cls(program, output_names, feed, settings)
+            if is_plain and len(program.inputs) == len(feed)
+            else None
+        )
 
     def outputs(self, output_names: Any, feed: Any) -> list[Array] | None:
         """Runs the program, or gives None if the call differs."""

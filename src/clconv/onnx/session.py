@@ -103,9 +103,8 @@ class InferenceSession:
         outputs = program.run_on_host(arrays)
         if self._watches_overflow:
             self._watches_overflow = not warn_of_overflow(names, outputs, map(np.asarray, arrays))
-        elif isinstance(program, Program) and program.staging and len(arrays) == len(feed):  # no random keys
-            if output_names is None or type(output_names) in (list, tuple):
-                self._last_call = LastCall(program, output_names, feed, self._model.settings)
+        elif isinstance(program, Program) and program.staging:
+            self._last_call = LastCall.of(program, output_names, feed, self._model.settings)
         return outputs
 
     def run_async(
