@@ -84,6 +84,20 @@ def test_a_tuned_layer_is_not_carried_over(monkeypatch):
     assert [problem.out_size for problem in asked] == [(44, 52)]
 
 
+@pytest.mark.thorough
+def test_same_padding_follows_the_size(built):
+    """With a stride it depends on whether a length is odd, and with these taps it may be none at all."""
+    model = parse(
+        """(float[n, 8, h, w] x) => (y) {
+            features = Conv<auto_pad = "SAME_UPPER", strides = [2, 2]>(x, weight)
+            y = MaxPool<auto_pad = "SAME_LOWER", kernel_shape = [3, 3], strides = [2, 2]>(features)
+        }""",
+        weight=normal(8, 8, 2, 2),
+    )
+    assert_matches(model, *(picture(*size) for size in [(41, 41), (45, 43), (40, 48), (42, 47), (39, 50)]))
+    assert built == [False, True]
+
+
 def test_many_sizes_in_turn_stay_with_the_plan(built):
     session = InferenceSession(serialized(NEGATION))
     for length in [*range(64, 64 + 8 * 40, 8)] * 4:

@@ -31,4 +31,4 @@ def _layer_of(node: Node) -> Hashable:
     """Equal for one layer at all sizes. Its ops have one family of algorithms, but may differ otherwise."""
     weight = node.inputs.get("weight")
     is_constant = weight is not None and weight.constant is not None
-    return node.label, type(node.op), weight.shape if weight and is_constant else None
+    return node.label, type(node.op).__name__, weight.shape if weight and is_constant else None

@@ -95,7 +95,9 @@ class FreeAxes:
 
     def _count(self, shapes: Shapes) -> int:
         with self._lock:
-            self._runs[shapes] = runs = self._runs.pop(shapes, 0) + 1
+            # A size whose own program is evicted starts again, so that too many sizes do not thrash.
+            if (runs := self._runs.pop(shapes, 0) + 1) < RECURRING:
+                self._runs[shapes] = runs
             if len(self._runs) > PROGRAMS_KEPT:
                 self._runs.popitem(last=False)
         return runs

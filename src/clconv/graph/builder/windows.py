@@ -10,6 +10,7 @@ from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
 from ...ops.indexing import tables
 from ..ir import Value
+from ..lengths import as_length
 from ..ops.kinds import Pool
 from ..ops.products import Convolution, TransposedConvolution, WeightGradient
 from .checks import Like
@@ -146,10 +147,11 @@ def _checked_windows(x: Value, windows: Sequence[Window], *, is_transposed: bool
     if not windows or x.ndim != len(windows) + 2:
         raise ArgumentError(f"{len(windows)} windows do not suit an input of shape {x.shape}")
     for w in windows:
-        if min(w.size, w.stride, w.dilation) < 1 or (min(w.padding) < 0 and not is_transposed):
+        if min(w.size, w.stride, w.dilation) < 1 or (any(n < 0 for n in w.padding) and not is_transposed):
             raise ArgumentError(f"{w} is out of range")
+    plain = int if is_transposed else as_length  # "same" padding depends on the input's size
     return tuple(
-        Window(int(size), int(stride), int(dilation), (int(before), int(after)))
+        Window(int(size), int(stride), int(dilation), (plain(before), plain(after)))
         for size, stride, dilation, (before, after) in windows
     )
 
@@ -174,7 +176,7 @@ def _convolution_windows(
 
 def _check_limits(windows: Windows) -> None:
     for w in windows:
-        if max(w.stride, w.dilation, *map(abs, w.padding)) > MAX_AXIS:
+        if any(abs(n) > MAX_AXIS for n in (w.stride, w.dilation, *w.padding)):
             raise ArgumentError(
                 f"{w} is out of range: no stride, dilation or padding may exceed {MAX_AXIS:,}"
             )
@@ -182,7 +184,7 @@ def _check_limits(windows: Windows) -> None:
 
 def _pooled_length(window: Window, length: int, ceil_mode: bool) -> int:
     outputs = window.output_size(length, ceil_mode)
-    if outputs < 1 or not length or max(window.padding) >= window.span:
+    if outputs < 1 or not length or any(n >= window.span for n in window.padding):
         raise ArgumentError(
             f"a window that spans {window.span} does not suit an axis of {length} with padding {window.padding}"
         )
