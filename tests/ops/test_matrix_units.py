@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import attention
+from clconv.core.element_types import dtype_named
+from clconv.ops.attention.matrix_unit import MatrixUnitAttention
 from clconv.ops.common.matrix import main_loop
 from clconv.ops.common.matrix.units import UNITS, unit_of
 from clconv.ops.conv.forward.gpu import MatrixUnitConv
@@ -21,6 +24,7 @@ from stand_in_units import with_unit
 pytestmark = pytest.mark.thorough
 
 FORWARD, WEIGHT, MATMUL = MatrixUnitConv(), MatrixUnitGradient(), MatrixUnitMatmul()
+ATTENTION = MatrixUnitAttention()
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4 * ROUNDS))]
 #: Several steps of K and several tiles, all of which overhang, with the whole epilogue.
 AWKWARD = Case(1, 13, 38, (5, 8), dtype="float16", residual="full", activation="prelu")
@@ -65,6 +69,26 @@ def test_random_matrix_products(on_unit, seed):
     sizes = rng.choice([1, 5, 24, 37, 72, 80], 3).tolist()
     layouts = rng.choice([*LAYOUTS, "dense", "transposed"], 3).tolist()
     check_matmul(MATMUL, on_unit, lambda settings: settings[rng.integers(len(settings))], sizes, layouts)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(2 * ROUNDS))
+def test_random_attention(on_unit, seed):
+    rng = generator(on_unit, "attention", seed)
+    sizes = *rng.choice([1, 19, 70], 2).tolist(), *rng.choice([8, 24, 32, 40, 64, 136], 2).tolist()
+    limits = capabilities_of(on_unit)
+    takes_both = unit_of(limits).takes(dtype_named("bfloat16"), limits)
+    case = attention.Case(
+        (2,), *sizes, "bfloat16" if takes_both and seed % 2 else "float16", bias=rng.choice([None, "full"]),
+        mask=rng.choice([None, "full"]), is_causal=bool(rng.integers(2)),
+    )  # fmt: skip
+    kinds = ["rising", "hidden"] if is_tiny(on_unit) else attention.KINDS
+    assert attention.check(case, ATTENTION, on_unit, [int(rng.integers(99))], kinds, seed) is None
+
+
+def test_attention_over_several_tiles_of_keys(emulator):
+    case = attention.Case((1,), 19, 70, 40, 24, "float16", bias="full")
+    assert attention.check(case, ATTENTION, with_unit(emulator, "dot2"), kinds=["rising"]) is None
 
 
 @pytest.mark.slow

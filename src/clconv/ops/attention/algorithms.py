@@ -4,6 +4,7 @@ from typing import Any
 
 from ...core.problem import Algorithm
 from .cpu import CpuAttention
+from .matrix_unit import MatrixUnitAttention
 from .nvidia.flash import MmaAttention, WgmmaAttention
 from .problem import AttentionProblem
 from .tiled import Tiled
@@ -13,4 +14,5 @@ ALGORITHMS: tuple[Algorithm[AttentionProblem, Any], ...] = (
     Tiled(),
     MmaAttention(),
     WgmmaAttention(),
+    MatrixUnitAttention(),
 )

@@ -5,10 +5,23 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT32, FLOAT64
+from ...core.layout import FULL_ALIGNMENT
 from ...core.recipe import Arguments, Operand, ints, longs
 from ..common.stack import stack_arguments
 from ..common.vectors import vector_source
 from .problem import AttentionProblem
+
+
+def unaligned_refusal(problem: AttentionProblem) -> str | None:
+    """For a kernel that moves the rows of 16-bit matrices in chunks of 16 bytes."""
+    for layout in (problem.query, problem.key, problem.value, problem.output):
+        if (
+            layout.shape[-1] % 8
+            or layout.vector_bytes(-1) < FULL_ALIGNMENT
+            or abs(layout.strides[-2]) >= 2**31
+        ):
+            return "needs contiguous rows that start and end at multiples of 16 bytes"
+    return None
 
 
 def prelude(problem: AttentionProblem, device: Capabilities) -> str:

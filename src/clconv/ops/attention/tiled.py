@@ -1,32 +1,29 @@
 """Attention by `tiled.cl`, for any GPU, any strides and every float type."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type
-from ...core.layout import ceil_div, round_up
+from ...core.layout import ceil_div
 from ...core.recipe import Launch, Recipe
 from ..common import fma_loop
 from ..common.fma_loop import FmaLoop, Side
-from ..common.gpu_costs import WARP, Counts, GpuAlgorithm
+from ..common.gpu_costs import WARP, Counts
 from ..common.registers import planned_registers, register_file, spill_slowdown
 from ..common.vectors import lanes
-from ..conv.forward.gpu.costs import ForwardGpuAlgorithm
 from . import params
+from .gpu_tiles import GpuAttention, column_counts, score_instructions, seen_keys, work_groups
 from .problem import AttentionProblem
 
-#: The rows are queries and the columns are keys. The last fits any device.
+#: The rows are queries and the columns are keys. The small ones are for a device that none of the others fits.
 _LOOPS = (
     FmaLoop(128, 32, 16, 8, 4), FmaLoop(64, 64, 16, 8, 4), FmaLoop(64, 64, 16, 4, 8), FmaLoop(64, 64, 16, 4, 4),
-    FmaLoop(64, 64, 8, 4, 4), FmaLoop(64, 32, 16, 4, 4), FmaLoop(32, 64, 16, 4, 4), FmaLoop(32, 32, 16, 4, 4),
-    FmaLoop(32, 16, 8, 4, 4), FmaLoop(4, 4, 4, 4, 4),
+    FmaLoop(64, 64, 8, 4, 4), FmaLoop(64, 32, 16, 4, 4), FmaLoop(32, 64, 16, 4, 4),
 )  # fmt: skip
+_SMALL_LOOPS = FmaLoop(32, 32, 16, 4, 4), FmaLoop(32, 16, 8, 4, 4)
 #: MOST_OWN_QUADS of `outer_products.cl`, in columns.
 _MOST_OWN_COLUMNS = 16
-#: A work-item's instructions for one score: its scale, maximum, exponential and sum; and for each bias or mask.
-_SOFTMAX_INSTRUCTIONS, _LOAD_INSTRUCTIONS = 12, 6
 
 
 class Tile(NamedTuple):
@@ -49,10 +46,12 @@ class Tile(NamedTuple):
         return FmaLoop(self.queries, self.columns, self.tile_k, self.own_queries, own_columns)
 
 
-class Tiled(GpuAlgorithm[AttentionProblem, Tile]):
+#: A lone work-item, which fits any device.
+_LONE = Tile(4, 4, 4, 4, 4, 4)
+
+
+class Tiled(GpuAttention[Tile]):
     name = "tiled"
-    coefficients_file = ForwardGpuAlgorithm.coefficients_file
-    hopeless = 3
 
     def coefficients_name(self, problem: AttentionProblem, device: Capabilities) -> str:
         return fma_loop.COEFFICIENTS
@@ -63,32 +62,30 @@ class Tiled(GpuAlgorithm[AttentionProblem, Tile]):
     def refusal(self, problem: AttentionProblem, device: Capabilities) -> str | None:
         return None
 
-    def settings(self, problem: AttentionProblem, device: Capabilities) -> Iterator[Tile]:
+    def settings(self, problem: AttentionProblem, device: Capabilities) -> list[Tile]:
         most_threads = device.max_group if device.has_barriers else 1
-        for loop in (loop for loop in _LOOPS if loop.threads <= most_threads):
-            across = loop.columns // loop.own_columns
-            widths = (
-                round_up(ceil_div(problem.value_size, parts), 4 * across) for parts in range(1, 65)
-            )  # the widest first
-            tiles = (Tile(*loop, width) for width in widths if width <= _MOST_OWN_COLUMNS * across)
-            if tile := next((tile for tile in tiles if _fits(problem, device, tile)), None):
-                yield tile
+        for loops in _LOOPS, _SMALL_LOOPS:
+            widest = (_widest(problem, device, loop) for loop in loops if loop.threads <= most_threads)
+            if found := [tile for tile in widest if tile]:
+                return found
+        return [_LONE]
 
     def counts(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, (q, k, v) = parameters, _sides(problem, device, parameters)
         threads, registers = tile.scoring.threads, _registers(problem, device, tile)
         warps = max(1, threads // WARP)
-        keys = min(problem.keys, (problem.queries + tile.queries) // 2) if problem.is_causal else problem.keys
+        keys = seen_keys(problem, tile.queries)
         key_tiles, mixing_steps = ceil_div(keys, tile.keys), ceil_div(keys, tile.tile_k)
         scoring_steps = key_tiles * ceil_div(problem.head_size, tile.tile_k)
         works = zip(
             tile.scoring.step_work(problem.dtype, q, k), tile.mixing.step_work(problem.dtype, v), strict=True
         )
         multiplying, instructions, local, fetched = (scoring_steps * s + mixing_steps * m for s, m in works)
-        for_score = _SOFTMAX_INSTRUCTIONS + _LOAD_INSTRUCTIONS * (len(problem.operands()) - 4)
-        for_query = for_score * tile.own_keys + tile.keys // tile.own_keys + tile.mixing.own_columns
+        for_query = (
+            score_instructions(problem) * tile.own_keys + tile.keys // tile.own_keys + tile.mixing.own_columns
+        )
         return Counts(
-            tiles=_tiles(problem, tile),
+            tiles=work_groups(problem, tile.queries, tile.columns),
             occupancy=device.occupancy(threads, registers, _local_bytes(problem, tile)),
             warps=warps,
             multiplying=multiplying,
@@ -111,7 +108,7 @@ class Tiled(GpuAlgorithm[AttentionProblem, Tile]):
         )
         text += register_file(device, _registers(problem, device, tile))
         text += source.include(__file__, "tiled.cl")
-        groups, threads = _tiles(problem, tile), tile.scoring.threads
+        groups, threads = work_groups(problem, tile.queries, tile.columns), tile.scoring.threads
         return Recipe((Launch(text, "attend", params.arguments(problem), (groups,), (threads,)),))
 
 
@@ -123,18 +120,17 @@ def _sides(problem: AttentionProblem, device: Capabilities, tile: Tile) -> tuple
     )
 
 
-def _tiles(problem: AttentionProblem, tile: Tile) -> int:
-    return (
-        problem.heads * ceil_div(problem.queries, tile.queries) * ceil_div(problem.value_size, tile.columns)
-    )
-
-
-def _fits(problem: AttentionProblem, device: Capabilities, tile: Tile) -> bool:
-    is_least = tile.scoring.threads == 1 and tile.columns == 4
-    return is_least or (
-        _local_bytes(problem, tile) <= min(device.usable_local_bytes, device.standard_local_bytes)
-        and _registers(problem, device, tile) <= device.architecture.item_registers
-    )
+def _widest(problem: AttentionProblem, device: Capabilities, loop: FmaLoop) -> Tile | None:
+    """The tile on this loop that has the most columns and still fits."""
+    across = loop.columns // loop.own_columns
+    for tile in (Tile(*loop, columns) for columns in column_counts(problem, 4 * across)):
+        if (
+            tile.mixing.own_columns <= _MOST_OWN_COLUMNS
+            and _local_bytes(problem, tile) <= min(device.usable_local_bytes, device.standard_local_bytes)
+            and _registers(problem, device, tile) <= device.architecture.item_registers
+        ):
+            return tile
+    return None
 
 
 def _registers(problem: AttentionProblem, device: Capabilities, tile: Tile) -> int:

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.element_types import ELEMENT_TYPES, STORAGE_ONLY
-from ....core.layout import FULL_ALIGNMENT, ceil_div, round_up
+from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe
 from ...common.activations import fast_forms_source
@@ -53,13 +53,8 @@ class Flash(Algorithm[AttentionProblem, Tile]):
             return missing
         if problem.dtype not in STORAGE_ONLY:
             return f"does not take {problem.dtype}"
-        for layout in (problem.query, problem.key, problem.value, problem.output):
-            if (
-                layout.shape[-1] % 8
-                or layout.vector_bytes(-1) < FULL_ALIGNMENT
-                or abs(layout.strides[-2]) >= 2**31
-            ):
-                return "needs contiguous rows that start and end at multiples of 16 bytes"
+        if unaligned := params.unaligned_refusal(problem):
+            return unaligned
         if not any(self._tiles(problem, device)):
             return "lacks the registers for heads of this size"
         return long_sum_refusal(problem.keys)

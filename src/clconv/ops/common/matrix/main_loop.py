@@ -95,12 +95,11 @@ class Loop:
 
     @cached_property
     def passes(self) -> tuple[int, ...]:
-        """The chunks of A and of B that a work-item fetches in a step. It transposes two, four or eight at once."""
+        """The chunks of A and of B that a work-item fetches in a step."""
         shape = self.shape
-        least = (ceil_div(rows * shape.tile_k // CHUNK, shape.threads) for rows in shape[:2])
         return tuple(
-            max(2, 1 << (count - 1).bit_length()) if is_transposed else count
-            for count, is_transposed in zip(least, self.transposes, strict=True)
+            passes_for(rows * shape.tile_k, shape.threads, is_transposed=is_transposed)
+            for rows, is_transposed in zip(shape[:2], self.transposes, strict=True)
         )
 
     @property
@@ -121,8 +120,7 @@ class Loop:
             self.warp_tile is not None
             and self.shape.threads <= device.max_group
             and self.local_bytes <= device.usable_local_bytes
-            and self.registers
-            <= (_MOST_WITH_HOISTING if device.architecture.hoists_loads else _MOST_REGISTERS)
+            and self.registers <= most_registers(device)
             and max(self.passes) <= CHUNK
         )
 
@@ -159,6 +157,16 @@ class Loop:
         )  # fmt: skip
         constants += f"#define OF_RUN(name) name##{run}\n"
         return constants + unit.source(device) + source.include(__file__, "main_loop.cl")
+
+
+def passes_for(halves: int, threads: int, *, is_transposed: bool) -> int:
+    """The chunks that a work-item fetches of a tile of so many halves. It transposes two, four or eight at once."""
+    count = ceil_div(halves // CHUNK, threads)
+    return max(2, 1 << (count - 1).bit_length()) if is_transposed else count
+
+
+def most_registers(device: Capabilities) -> int:
+    return _MOST_WITH_HOISTING if device.architecture.hoists_loads else _MOST_REGISTERS
 
 
 def loop_of(
