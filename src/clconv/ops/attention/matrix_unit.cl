@@ -82,9 +82,9 @@ inline void multiply_panels(float (*acc)[BLOCKS_N][UNIT_ACCS], const local uint4
 
 LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
     local uint4 query_tile[TILE_QUERIES * (HEAD_PANELS * CHUNKS > OUTPUT_PITCH ? HEAD_PANELS * CHUNKS : OUTPUT_PITCH)] __attribute__((aligned(128)));
-    local uint4 key_tile[HEAD_PANELS][TILE_KEYS * CHUNKS] __attribute__((aligned(128)));
-    local uint4 value_tile[KEY_PANELS][TILE_V * CHUNKS] __attribute__((aligned(128)));
-    local uint4 weights[KEY_PANELS][TILE_QUERIES * CHUNKS] __attribute__((aligned(128)));
+    local uint4 key_tile[HEAD_PANELS * TILE_KEYS * CHUNKS] __attribute__((aligned(128)));
+    local uint4 value_tile[KEY_PANELS * TILE_V * CHUNKS] __attribute__((aligned(128)));
+    local uint4 weights[KEY_PANELS * TILE_QUERIES * CHUNKS] __attribute__((aligned(128)));
     local float exchanged[TILE_QUERIES][LANES_DOWN];
     // The last queries go first, since under a causal mask they take longest.
     const uint tiles = (queries + TILE_QUERIES - 1) / TILE_QUERIES, task = get_group_id(0) / COLUMN_TILES;
@@ -101,7 +101,7 @@ LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
             chunks[pass] = chunk_of(head.q + top * q_row, q_row, queries - top, HEAD_SIZE, chunk_row(side, pass),
                                     panel * TILE_K + chunk_k(side, pass), has_chunk(side, pass));
         stage(query_tile + panel * TILE_QUERIES * CHUNKS, chunks, side);
-        stage(key_tile[panel], next_keys[panel], SIDE_OF(TILE_KEYS));
+        stage(key_tile + panel * TILE_KEYS * CHUNKS, next_keys[panel], SIDE_OF(TILE_KEYS));
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -115,7 +115,7 @@ LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
         fetch_keys(next_keys, &head, first_key + TILE_KEYS);
         float scores[TILE_KEYS / UNIT_M][BLOCKS_N][UNIT_ACCS], found[OWN_QUERIES];
         EACH(n, OWN_QUERIES) EACH(i, OWN_KEYS) ACC(scores, i, n) = 0;
-        multiply_panels(scores, key_tile[0], TILE_KEYS, query_tile, HEAD_SIZE);
+        multiply_panels(scores, key_tile, TILE_KEYS, query_tile, HEAD_SIZE);
 
         EACH(n, OWN_QUERIES) {
             found[n] = largest[n];
@@ -129,8 +129,8 @@ LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
         }
         barrier(CLK_LOCAL_MEM_FENCE);  // all are also done with these keys, and with the last values and weights
 
-        EACH(panel, HEAD_PANELS) stage(key_tile[panel], next_keys[panel], SIDE_OF(TILE_KEYS));
-        EACH(panel, KEY_PANELS) stage(value_tile[panel], next_values[panel], SIDE_V);
+        EACH(panel, HEAD_PANELS) stage(key_tile + panel * TILE_KEYS * CHUNKS, next_keys[panel], SIDE_OF(TILE_KEYS));
+        EACH(panel, KEY_PANELS) stage(value_tile + panel * TILE_V * CHUNKS, next_values[panel], SIDE_V);
         EACH(n, OWN_QUERIES) {
             if (LANES_DOWN > 1) EACH(i, LANES_DOWN) found[n] = fmax(found[n], exchanged[own_query(n)][i]);
             const float origin = found[n] == -INFINITY ? 0 : found[n];  // so that hidden keys weigh 0 and not NaN
@@ -142,11 +142,11 @@ LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
                 float values[8];
                 EACH(i, 8) total[n] += values[i] = exp2((ACC(scores, 8 * run + i, n) - origin) * LOG2_E);
                 const uint chunk = own_key(down, 8 * run) / 8;
-                weights[chunk / CHUNKS][chunk_at(own_query(n), chunk % CHUNKS, TILE_QUERIES)] = pack_chunk(vload8(0, values));
+                weights[chunk / CHUNKS * TILE_QUERIES * CHUNKS + chunk_at(own_query(n), chunk % CHUNKS, TILE_QUERIES)] = pack_chunk(vload8(0, values));
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        multiply_panels(mixed, value_tile[0], TILE_V, weights[0], TILE_KEYS);
+        multiply_panels(mixed, value_tile, TILE_V, weights, TILE_KEYS);
     }
 
     EACH(n, OWN_QUERIES) exchanged[own_query(n)][down] = total[n];

@@ -15,14 +15,14 @@ typedef data_t bias_t;
 #endif
 
 #if HAS_BIAS
-#define IF_BIAS(...) __VA_ARGS__
+#define IF_BIAS(code) code
 #else
-#define IF_BIAS(...)
+#define IF_BIAS(code)
 #endif
 #if HAS_MASK
-#define IF_MASK(...) __VA_ARGS__
+#define IF_MASK(code) code
 #else
-#define IF_MASK(...)
+#define IF_MASK(code)
 #endif
 
 // `name_row` and `name_column` are the strides between a matrix's rows and between its columns.

@@ -18,12 +18,12 @@
 #define LOG2_E REAL(1.4426950408889634)
 
 typedef union { acc4 whole; acc_t values[4]; } Quad;
-#define EACH(i, count) UNROLL for (int i = 0; i < (count); i++)
+#define EACH(i, count) UNROLL_STEP for (int i = 0; i < (count); i++)
 
 kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void attend(ATTENTION_PARAMETERS) {
     local acc4 buffers[2 * (BUFFER_QUADS > VALUE_QUADS ? BUFFER_QUADS : VALUE_QUADS)];
-    local acc4 weights[TILE_N][TILE_M / 4], exchanged[ACROSS][TILE_M / 4];
+    local acc4 weights[TILE_N * TILE_M / 4], exchanged[ACROSS][TILE_M / 4];
     const uint query_tiles = (queries + TILE_M - 1) / TILE_M, task = get_group_id(0);
     // The last queries go first, since under a causal mask they take longest.
     const int top = (query_tiles - 1 - task / COLUMN_TILES % query_tiles) * TILE_M, left = task % COLUMN_TILES * TILE_V;
@@ -70,7 +70,7 @@ void attend(ATTENTION_PARAMETERS) {
             EACH(n, OWN_N) {
                 const acc4 weight = exp2((scores[m][n].whole - origin) * LOG2_E);
                 total[m] += weight;
-                weights[own_place(across, ACROSS, n)][m * DOWN + down] = weight;
+                weights[own_place(across, ACROSS, n) * (TILE_M / 4) + m * DOWN + down] = weight;
             }
         }
 
@@ -80,7 +80,7 @@ void attend(ATTENTION_PARAMETERS) {
             stage(values, next_values, SIDE_V);
             if (key + TILE_K < count) fetch(next_values, value_panel, SIDE_V, key + TILE_K);
             SYNCHRONISE;
-            add_outer_products(mixed, (Share){weights[key] + down, OWN_M, DOWN, TILE_M / 4}, (Share){values + across, OWN_V, ACROSS, PITCH(TILE_V)});
+            add_outer_products(mixed, (Share){weights + key * (TILE_M / 4) + down, OWN_M, DOWN, TILE_M / 4}, (Share){values + across, OWN_V, ACROSS, PITCH(TILE_V)});
         }
         SYNCHRONISE;
     }

@@ -56,11 +56,8 @@ class Tiled(GpuAttention[Tile]):
     def coefficients_name(self, problem: AttentionProblem, device: Capabilities) -> str:
         return fma_loop.COEFFICIENTS
 
-    def is_default_on(self, device: Capabilities) -> bool:
-        return device.kind == "gpu"
-
     def refusal(self, problem: AttentionProblem, device: Capabilities) -> str | None:
-        return None
+        return None if device.kind == "gpu" else "needs a GPU"
 
     def settings(self, problem: AttentionProblem, device: Capabilities) -> list[Tile]:
         most_threads = device.max_group if device.has_barriers else 1

@@ -82,5 +82,5 @@ class FmaLoop(NamedTuple):
 
 
 def unroll_step(device: Capabilities) -> str:
-    """Defines UNROLL_STEP for `outer_products.cl`. A CPU's compiler takes seconds over the unrolled step."""
+    """Defines UNROLL_STEP, for the longest loops. A CPU's compiler would take seconds over them, unrolled."""
     return source.defines(UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED")
