@@ -5,6 +5,7 @@ import pytest
 
 import clconv
 from clconv.ops.conv.forward.cpu import ALGORITHMS as CPU_ALGORITHMS
+from clconv.ops.conv.forward.cpu.direct import Blocking, Direct
 from clconv.ops.conv.forward.gpu import ImplicitGemm
 from clconv.runtime.device import capabilities_of, restricted
 from convolutions import ROUNDS, Case, check, error, random_choice, torch_conv
@@ -63,3 +64,13 @@ def test_every_width_of_vector(cpu, algorithm, width, registers, seed):
     device = restricted(cpu, vector_width=width, vector_registers=registers, compute_units=5)
     case, candidate = random_choice(np.random.default_rng([width, seed]), algorithm, device)
     check(case, algorithm, device, candidate, seed)
+
+
+@pytest.mark.kernels
+def test_a_long_pointwise_layer_goes_in_slices(cpu):
+    """An odd number of pixels also leaves the last one without a partner for its activation."""
+    case = Case(
+        1, 2120, 101, (3, 7), (1, 1), padding=((0, 0),) * 2, groups=2, residual="out", activation="gelu"
+    )
+    [launch] = check(case, Direct(), cpu, Blocking(4, 3, along_k=False, staged=False)).recipe.launches
+    assert "#define IS_SLICED 1" in launch.source

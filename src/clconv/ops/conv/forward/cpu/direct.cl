@@ -8,6 +8,8 @@
 // With ALONG_K, which suits very few output channels, vectors run along K instead: each holds LANES partial sums of one
 // channel.
 //
+// With IS_SLICED, a pointwise layer whose K would not stay in L2 takes it in equal slices, as a blocked GEMM does.
+//
 // Expects the macros named above, MAX_BOX_PIXELS, and EPILOGUE_IS_SHORT; PAIR_LANES, twice LANES for `emit_pair`, or 0;
 // and SUM_STEPS: the steps in one block of a long sum, or 0.
 
@@ -50,21 +52,22 @@ inline void add_step(vector acc[PIXELS][VECTORS], const global acc_t *runs[PIXEL
 }
 
 // The microkernel. Every fourth step prefetches a line of input and a line of weights, which spreads the memory traffic
-// evenly.
-inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, const Pitches pitches, const global vector *weights,
-                     Stream *inputs, Stream *filters) {
+// evenly. Where there are several `slices`, each is a multiple of four steps.
+inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, int slice, int slices, const Pitches pitches,
+                     const global vector *weights, Stream *inputs, Stream *filters) {
+    const int run_steps = RUN / STEP / slices;
     const global acc_t *runs[PIXELS];
-    UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window;
+    UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window + slice * run_steps;
     volatile vector totals[PIXELS][VECTORS];  // stays out of the registers
     int pending = 0;
     if (SUM_STEPS) EACH_ACC totals[p][v] = 0;
     ROLLED for (int q = 0; q < TAPS_D; q++) ROLLED for (int r = 0; r < TAPS_H; r++)
         ROLLED for (int s = 0; s < RUNS_W; s++) {
             long at = q * pitches.tap_d + r * pitches.tap_h + s * pitches.tap_w;
-            ROLLED for (int left = RUN / STEP; left > 0;) {
-                const int steps = SUM_STEPS ? min(left, SUM_STEPS) : RUN / STEP;
+            ROLLED for (int left = run_steps; left > 0;) {
+                const int steps = SUM_STEPS ? min(left, SUM_STEPS) : run_steps;
                 ROLLED for (int i = 0; i < steps / 4; i++) {
-                    if (!IS_STAGED) advance(inputs);
+                    if (!IS_STAGED && !IS_SLICED) advance(inputs);
                     if (BLOCKS > 1) advance(filters);
                     UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
                 }
@@ -152,8 +155,43 @@ inline int prepare(const ConvArgs args, const Box box, int group, const Pitches 
     return count;
 }
 
+// Prefetches one block of the output and of the residual, two tiles ahead of `at`. Where they are written in order, the
+// processor does that itself.
+inline void expect_outputs(const ConvArgs args, const Place at, int channel) {
+    if (Y_CONTIGUOUS && (BLOCKS > 1 || IS_VOLUME || !Y_PITCH))
+        UNROLL for (int p = 2 * PIXELS; p < 3 * PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE) {
+            fetch_soon(at.y + p * args.y_w + channel + k);
+            if (HAS_RESIDUAL && Z_LANES > 1) fetch_soon(at.z + p * args.z_w + channel + k);
+        }
+}
+
+// A task of the blocks from `first` to `end`, slice by slice. One slice of the box's input stays in L2 for all of them.
+// `sums` holds the accumulators between slices.
+inline void run_in_slices(const ConvArgs args, const Site *sites, int pixels, const Pitches pitches, const global vector *panels,
+                          int group, int first, int end, int slices, global vector *sums) {
+    const int tiles = CEIL_DIV(pixels, PIXELS);
+    ROLLED for (int slice = 0; slice < slices; slice++)
+        ROLLED for (int block = first; block < end; block++) {
+            const int channel = group * OUT_C + block * BLOCK;
+            const global vector *weights = panels + (block - first) * PANEL + slice * (PANEL / slices);
+            const global vector *next = block + 1 < end ? weights + PANEL
+                : slice + 1 < slices ? panels + (slice + 1) * (PANEL / slices) : panels + (end - first) * PANEL;
+            Stream filters = {(const global char *)next, min(CEIL_DIV(4 * VECTORS * (int)sizeof(vector), tiles), LINE_BYTES)};
+            global vector *kept = sums + (block - first) * tiles * PIXELS * VECTORS;
+            ROLLED for (int pixel = 0; pixel < pixels; pixel += PIXELS, kept += PIXELS * VECTORS) {
+                if (slice == slices - 1) expect_outputs(args, sites[pixel].place, channel);
+                if (!slice) EACH_ACC kept[p * VECTORS + v] = WIDE(bias)(args, channel + v * LANES);
+                vector acc[PIXELS][VECTORS];
+                EACH_ACC acc[p][v] = 0;
+                multiply(acc, sites + pixel, slice, slices, pitches, weights, 0, &filters);
+                EACH_ACC kept[p * VECTORS + v] = acc[p][v] += kept[p * VECTORS + v];
+                if (slice == slices - 1) finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
+            }
+        }
+}
+
 WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vector *weights, int chunk_blocks,
-            long image_pitch, long plane_pitch, long row_pitch) {
+            int slices, long image_pitch, long plane_pitch, long row_pitch) {
     const ConvArgs args = CONV_ARGS;
     const Pitches staged = {image_pitch, PLANE_STEP * plane_pitch, ROW_STEP * row_pitch, (long)COLUMN_STEP * IN_C,
                             TAP_STEP_D * plane_pitch, TAP_STEP_H * row_pitch, (long)TAP_STEP_W * IN_C};
@@ -169,8 +207,12 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
         const int group = part % GROUPS, first = task % chunks * chunk_blocks, end = min(first + chunk_blocks, BLOCKS);
         if (part != prepared) pixels = prepare(args, BOX_AT(args, part / GROUPS), group, pitches, OWN_SLAB, sites);
         prepared = part;
-        // Prefetch the next chunk's weights during this chunk, and the input two tiles ahead during this tile.
         const global vector *panels = weights + ((long)group * BLOCKS + first) * PANEL;
+        if (IS_SLICED) {
+            run_in_slices(args, sites, pixels, pitches, panels, group, first, end, slices, (global vector *)OWN_SLAB);
+            continue;
+        }
+        // Prefetch the next chunk's weights during this chunk, and the input two tiles ahead during this tile.
         const int tiles = CEIL_DIV(pixels, PIXELS), quad = 4 * STEP * sizeof(acc_t);
         Stream filters = {(const global char *)(panels + (end - first) * PANEL), min(CEIL_DIV(quad * BLOCK, tiles), LINE_BYTES)};
         Stream inputs = {0, min(CEIL_DIV(quad * PIXELS, end - first), LINE_BYTES)};
@@ -179,12 +221,10 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
                                                 + (TAPS_D - 1) * pitches.tap_d + (TAPS_H - 1) * pitches.tap_h);
             ROLLED for (int block = first; block < end; block++) {
                 const int channel = group * OUT_C + block * BLOCK;
-                if (Y_CONTIGUOUS && (BLOCKS > 1 || IS_VOLUME || !Y_PITCH))
-                    UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE)
-                        fetch_soon(sites[pixel].place.y + (2 * PIXELS + p) * args.y_w + channel + k);
+                expect_outputs(args, sites[pixel].place, channel);
                 vector acc[PIXELS][VECTORS];
                 EACH_ACC acc[p][v] = ALONG_K ? (vector)0 : WIDE(bias)(args, channel + v * LANES);
-                multiply(acc, sites + pixel, pitches, panels + (block - first) * PANEL, &inputs, &filters);
+                multiply(acc, sites + pixel, 0, 1, pitches, panels + (block - first) * PANEL, &inputs, &filters);
                 finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }
         }

@@ -25,6 +25,8 @@ _TASKS_PER_CORE = 8
 _PACKED_STEPS = 16
 #: The multiply-adds that take as long as staging one value.
 _COPY_PRODUCTS = 8
+#: A pixel's input of more than the first size is taken in slices of at most the second, for so many blocks at once.
+_UNSLICED_BYTES, _SLICE_BYTES, _SLICED_BLOCKS = 8192, 3072, 4
 
 #: (pixels, vectors) for each number of registers. More than twelve pixels' addresses do not fit in registers.
 _REGISTER_BLOCKS = {
@@ -92,9 +94,21 @@ class Schedule:
         self.runs = problem.tap_lines * self.runs_w
         self.steps = self.runs * ceil_div(self.run, self.step)
         self.panel_bytes = self.steps * self.step * self.block * itemsize
-        most_blocks = min(OWN_CACHE // 4 // self.panel_bytes, self.parts * self.blocks // wanted_tasks)
+        self.slices = self._slices()
+        cached_blocks = _SLICED_BLOCKS if self.slices > 1 else OWN_CACHE // 4 // self.panel_bytes
+        most_blocks = min(cached_blocks, self.parts * self.blocks // wanted_tasks)
         self.chunk = even_part(self.blocks, most_blocks)
         self.tasks = self.parts * ceil_div(self.blocks, self.chunk)
+
+    def _slices(self) -> int:
+        """The slices of K. One will do for a few pixels, whose weights are read only once."""
+        problem, (pixels, _, along_k, staged) = self.problem, self.blocking
+        nbytes = self.steps * acc_bytes(problem)
+        is_long = nbytes > _UNSLICED_BYTES and self.steps <= LONGEST_PLAIN_SUM
+        if not is_long or max(problem.taps) > 1 or along_k or staged or pixels < 4:
+            return 1
+        least = ceil_div(nbytes, _SLICE_BYTES)
+        return next((n for n in range(least, 3 * least) if self.steps % (4 * n) == 0), 1)
 
     def _effort(self, box: Box) -> float:
         """What boxes of this shape take, in the time of one output pixel. In a volume their halo counts too."""
@@ -111,6 +125,7 @@ class Schedule:
             PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_K=blocking.along_k,
             IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
             SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0, PAIR_LANES=self._pair_lanes(),
+            IS_SLICED=self.slices > 1,
         )  # fmt: skip
         # Without staging, the macros come from a box of one pixel, so that the source does not depend on the image's
         # size.
@@ -119,8 +134,10 @@ class Schedule:
         image_pitch = window.pixels * problem.in_channels
         pitches = longs(image_pitch, *window.pitches(problem.in_channels))
         slab = self.box.images * image_pitch if blocking.staged else 0
+        if self.slices > 1:
+            slab = self.chunk * self.block * round_up(self.box.pixels, blocking.pixels)
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
-        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk), *pitches
+        arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk, self.slices), *pitches
         return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
 
     def _pair_lanes(self) -> int:
