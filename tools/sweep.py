@@ -33,7 +33,7 @@ from modes import MODES
 from products import PRODUCTS
 from timing import device_seconds
 
-_ON_UNITS, _PORTABLE = ("wgmma", "stem", "grouped", "depthwise"), ("implicit_gemm", "winograd", "depthwise")
+_ON_UNITS, _PORTABLE = ("wgmma", "stem", "depthwise"), ("implicit_gemm", "winograd", "depthwise")
 _ON_CPU = "direct", "winograd", "toom_cook", "depthwise", "planar"
 _OTHER_RANKS = "volume,video,audio"
 #: A mode, the algorithms to measure in it, the sets of layers, a batch in place of theirs, and one layer in how many.
@@ -54,6 +54,7 @@ SURVEYS = {
         ("float16", ("wgmma", "mma", "depthwise"), f"all,{_OTHER_RANKS}", None, 1),
         ("float32", ("implicit_gemm",), "all", None, 3),
     ),
+    "narrow": (("float16", ("halo", "grouped"), "all", None, 1),),
     "matrix_unit": (("turing", ("matrix_unit",), "all", None, 1), ("turing", ("matrix_unit",), "all", 1, 2)),
     "matrix_unit_weight_gradient": (("float16", ("matrix_unit",), "all", None, 1),),
     "matmul": (
@@ -66,7 +67,10 @@ SURVEYS = {
     "cpu_volume": (("float32", _ON_CPU, "all", None, 1),),
 }
 #: The surveys that have layers of their own, in place of the built-in ones.
-_LAYERS = {"cpu_volume": Path(__file__).with_name("volume_layers.csv")}
+_LAYERS = {
+    "cpu_volume": Path(__file__).with_name("volume_layers.csv"),
+    "narrow": Path(__file__).with_name("narrow_layers.csv"),
+}
 SAMPLES, ROUNDS = 100, 3
 
 

@@ -17,6 +17,7 @@ FIXTURES = {
     "Stem": ["nvidia"],
     "SlicedK": ["nvidia"],
     "Grouped": ["nvidia"],
+    "Halo": ["nvidia"],
     "MatrixUnitConv": ["real_unit"],
 }
 NEEDS_SUBGROUPS = {"Subgroup"}
@@ -39,7 +40,9 @@ def check_random_case(request, algorithm, seed, tiny, rank=2):
         if found := random_choice(rng, algorithm, device, tiny, rank):
             check(found[0], algorithm, device, found[1], seed)
             return
-    if label(algorithm) in NEEDS_SUBGROUPS or (label(algorithm) == "Wgmma" and not is_hopper(device)):
+    if label(algorithm) in NEEDS_SUBGROUPS or (
+        label(algorithm) in ("Wgmma", "Halo") and not is_hopper(device)
+    ):
         pytest.skip(f"no device here can run {algorithm.name}")
     pytest.fail(f"{label(algorithm)} refuses every case")
 

@@ -84,7 +84,7 @@ def instruction_for(choice, device):
     if name == main_loop.NAME:
         return unit_of(device).instruction
     return instruction_of(
-        "mma" if name in ("stem", "sliced_k", "grouped") else name
+        {"stem": "mma", "sliced_k": "mma", "grouped": "mma", "halo": "wgmma"}.get(name, name)
     )  # the others are named after their features
 
 

@@ -8,10 +8,6 @@
 // Waits until only the last `running` products are left. The `count` accumulators of the one before may then be used.
 #define AWAIT_PRODUCTS(running, acc, count) WGMMA_WAIT(running); fence_accumulators(acc, count)
 
-inline void fence_accumulators(float *acc, int count) {
-    UNROLL for (int i = 0; i < count; i++) fence_accumulator(acc + i);
-}
-
 // Makes a work-item's finished copies visible to wgmma.
 inline void publish_stage() { fence_async_proxy(); }
 

@@ -99,11 +99,20 @@ inline void mma_bytes_k16(uint *acc, const uint *a, uint b, bool is_signed) {
     mma_bytes(acc, padded, b, 0, is_signed);
 }
 
-// A whole address takes the lower 48 bits here.
-inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) { return at >> 4 | (ulong)(panel_bytes >> 4) << 48; }
+// A whole address takes the lower 43 bits here, which leaves 12 and 7 for the two offsets.
+enum { NO_SWIZZLE, SWIZZLE_128, SWIZZLE_64 };
+inline ulong descriptor_of(local_address_t at, uint leading_bytes, uint stride_bytes, uint swizzle) {
+    return at >> 4 | (ulong)(leading_bytes >> 4) << 43 | (ulong)(stride_bytes >> 4) << 55 | (ulong)swizzle << 62;
+}
+inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) { return descriptor_of(at, panel_bytes, 1024, SWIZZLE_128); }
+
+// OpenCL has only a barrier for the whole work-group.
+#define WARPGROUPS_LEAVE_TOGETHER 1
+inline void sync_warpgroup(uint warpgroup) { barrier(CLK_LOCAL_MEM_FENCE); }
+
 inline ulong opaque_descriptor(ulong descriptor) { return descriptor; }
 inline void fence_async_proxy() {}
-inline void fence_accumulator(float *acc) {}
+inline void fence_accumulators(float *acc, int count) {}
 inline void wgmma_fence() {}
 inline void wgmma_commit() {}
 #define WGMMA_WAIT(groups)
@@ -111,9 +120,12 @@ inline void wgmma_commit() {}
 // Element k of column n of a stored matrix of 16-bit floats, which has K contiguous or, if it `is_transposed`, N. The
 // swizzle counts from its first row, since a CPU's driver aligns local arrays to 128 bytes and not to 1024.
 inline float stored_element(ulong descriptor, uint k, uint n, int is_transposed, int type) {
-    const ulong start = descriptor << 16 >> 12;
-    const uint at = is_transposed ? n / 64 * (descriptor >> 48 << 4) + n % 64 * 2 + k * 128 : n * 128 + start % 128 + k * 2;
-    return element_of(((const local ushort *)(size_t)(start & ~127UL))[(at ^ (at >> 3 & 0x70)) / 2], 0, type);
+    const ulong start = descriptor << 21 >> 17;
+    const uint leading = (descriptor >> 43 & 0xFFF) << 4, stride = (descriptor >> 55 & 0x7F) << 4, swizzle = descriptor >> 62;
+    const uint row_bytes = swizzle == SWIZZLE_128 ? 128 : swizzle == SWIZZLE_64 ? 64 : 16, row = is_transposed ? k : n;
+    const uint along = (is_transposed ? n : k) * 2 + start % row_bytes;
+    const uint at = along / row_bytes * leading + row / 8 * stride + row % 8 * row_bytes + along % row_bytes;
+    return element_of(((const local ushort *)(size_t)(start - start % row_bytes))[(at ^ (at >> 3 & row_bytes - 16)) / 2], 0, type);
 }
 
 // The lane's row of A times column n of B.

@@ -47,3 +47,6 @@ inline uint b_load_chunk(uint lane) { return lane / 8 % 2; }
 #define transposed_a_load_chunk b_load_chunk
 #define transposed_b_load_row a_load_row
 #define transposed_b_load_chunk a_load_chunk
+
+// `fence_accumulators` for each of a lane's BLOCKS arrays of them.
+#define FENCE_BLOCKS(acc) UNROLL for (int block = 0; block < BLOCKS; block++) fence_accumulators(acc[block], sizeof(acc[0]) / 4)

@@ -71,7 +71,9 @@ inline bool arrives_last(global uint *counter, uint warps) {
 }
 
 // Keeps the compiler from moving a use of the accumulators to where a product is still running.
-inline void fence_accumulator(float *acc) { asm volatile("" : "+f"(*acc) :: "memory"); }
+inline void fence_accumulators(float *acc, int count) {
+    _Pragma("unroll") for (int i = 0; i < count; i++) asm volatile("" : "+f"(acc[i]) :: "memory");
+}
 
 // The same value, which the compiler must take for a new one: it can neither hoist nor delay what follows from it.
 inline uint opaque(uint value) {

@@ -10,11 +10,20 @@
 #pragma once
 #include "mma.cl"
 
-// B as rows of 128 bytes, with the 128-byte swizzle. Groups of eight rows lie 1024 bytes apart. Where N is contiguous,
-// each 64 columns form a panel, and those lie `panel_bytes` apart. Adding 1 to a descriptor moves it on by 16 bytes.
-inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) {
-    return (at & 0x3FFFF) >> 4 | (ulong)(panel_bytes >> 4) << 16 | 64UL << 32 | 1UL << 62;
+// A matrix in local memory, as the PTX manual's "Matrix Descriptor Format" gives it. Groups of eight rows lie `stride_bytes`
+// apart. Without a swizzle, such a group's 16 bytes of K are a core matrix, and the next along K is `leading_bytes` on.
+// Adding 1 to a descriptor moves it on by 16 bytes.
+enum { NO_SWIZZLE, SWIZZLE_128, SWIZZLE_64 };
+inline ulong descriptor_of(local_address_t at, uint leading_bytes, uint stride_bytes, uint swizzle) {
+    return (at & 0x3FFFF) >> 4 | (ulong)(leading_bytes >> 4) << 16 | (ulong)(stride_bytes >> 4) << 32 | (ulong)swizzle << 62;
 }
+
+// The usual one: rows of 128 bytes, with the 128-byte swizzle. Where N is contiguous, each 64 columns form a panel.
+inline ulong matrix_descriptor(local_address_t at, uint panel_bytes) { return descriptor_of(at, panel_bytes, 1024, SWIZZLE_128); }
+
+// A barrier for one warpgroup alone, so the others may have left their loop.
+#define WARPGROUPS_LEAVE_TOGETHER 0
+inline void sync_warpgroup(uint warpgroup) { asm volatile("bar.sync %0, 128;" :: "r"(warpgroup + 1) : "memory"); }
 
 // Makes ordinary stores to local memory visible to wgmma and to bulk copies. Its comment tells the runtime's compiler
 // the launch bounds, which OpenCL C cannot state.

@@ -62,8 +62,3 @@ inline void fetch(local uint *memory, uint at, const Side side, const global dat
         if (side.access_bytes < 4) UNROLL for (uint pass = 0; pass < burst; pass++) memory[offsets[pass] / 4] = words[pass];
     }
 }
-
-inline void fence_accumulators(float (*acc)[ACCS]) {
-    UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < ACCS; i++) fence_accumulator(acc[block] + i);
-}

@@ -59,7 +59,7 @@ void multiply_tiles(TILE_PARAMETERS) {
         UNROLL for (int i = 0; i < ACCS; i++) acc[block][i] = 0;
     uint stage = 0, filling = AHEAD * STAGE_BYTES;
     int step = 0;
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     ROLLED do {
         AWAIT_COPIES(AHEAD - 1);
         publish_stage();
@@ -72,7 +72,7 @@ void multiply_tiles(TILE_PARAMETERS) {
         filling = filling == (STAGES - 1) * STAGE_BYTES ? 0 : filling + STAGE_BYTES;
     } while (STAGES > 1 && ++step < steps);
     await_products(false);
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
 
     barrier(CLK_LOCAL_MEM_FENCE);  // the stores reuse the stages
     UNROLL for (int block = 0; block < BLOCKS; block++)

@@ -6,6 +6,7 @@ from .....core.problem import Algorithm
 from ...problem import ConvProblem
 from .depthwise import GpuDepthwise
 from .grouped import Grouped
+from .halo import Halo
 from .image import ImageConv
 from .implicit_gemm import ImplicitGemm
 from .matrix_unit import MatrixUnitConv
@@ -28,4 +29,5 @@ ALGORITHMS: tuple[Algorithm[ConvProblem, Any], ...] = (
     MatrixUnitConv(),
     SlicedK(),
     Grouped(),
+    Halo(),
 )

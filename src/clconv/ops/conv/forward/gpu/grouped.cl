@@ -5,7 +5,8 @@
 // input to local memory once. A warp keeps the weights of WARP_GROUPS groups in registers, and takes every second block of
 // 16 pixels. K runs over (r, s, c) in chunks of eight channels, two to a step.
 //
-// Expects TILE_H, TILE_W, WARP_GROUPS, THREADS and STEPS; PIXEL_BYTES, the pitch of the patch; and mma_operands.
+// Expects TILE_H, TILE_W, WARP_GROUPS, THREADS and STEPS; PIXEL_BYTES and LINE_BYTES, the pitches of the patch; and
+// mma_operands.
 
 #include "../../../common/matrix/quads.cl"
 #include "../../epilogue.cl"
@@ -21,13 +22,19 @@
 #define GROUP_BLOCKS (OUT_C / FRAGMENT_N)
 #define WARP_BLOCKS (WARP_GROUPS * GROUP_BLOCKS)
 
+// A line of the patch is sorted by its columns' remainders, so that neighbouring outputs read neighbouring places at any stride.
+inline uint place_in_patch(uint line, uint column) {
+    return line * LINE_BYTES + (column % STRIDE_W * ((PATCH_W + STRIDE_W - 1) / STRIDE_W) + column / STRIDE_W) * PIXEL_BYTES;
+}
+
 inline void fetch_patch(local_address_t patch, const ConvArgs args, int image, int first_group, int top, int left) {
     const uint chunk = get_local_id(0) % PIXEL_CHUNKS, first_pixel = get_local_id(0) / PIXEL_CHUNKS, at_once = THREADS / PIXEL_CHUNKS;
     const bool has_group = GROUPS % TILE_GROUPS == 0 || first_group + chunk / GROUP_CHUNKS < GROUPS;
     const global data_t *channels = args.x + image * args.x_n + first_group * IN_C + chunk * 8;
     _Pragma("unroll 4") for (uint pixel = first_pixel; first_pixel < at_once && pixel < PATCH_H * PATCH_W; pixel += at_once) {
         const int h = top + pixel / PATCH_W, w = left + pixel % PATCH_W;
-        copy_async(patch + pixel * PIXEL_BYTES + chunk * 16, bytes_on(channels, h * IN_BYTES(args.x_h) + w * IN_BYTES(args.x_w)),
+        copy_async(patch + place_in_patch(pixel / PATCH_W, pixel % PATCH_W) + chunk * 16,
+                   bytes_on(channels, h * IN_BYTES(args.x_h) + w * IN_BYTES(args.x_w)),
                    has_group & (uint)h < (uint)args.in_h & (uint)w < (uint)args.in_w, true);
     }
     commit_copies();
@@ -37,7 +44,7 @@ inline void fetch_patch(local_address_t patch, const ConvArgs args, int image, i
 inline uint chunk_offset(uint chunk) {
     chunk = min(chunk, (uint)K_CHUNKS - 1);
     const uint tap = chunk / GROUP_CHUNKS;
-    return (tap / TAPS_W * DILATION_H * PATCH_W + tap % TAPS_W * DILATION_W) * PIXEL_BYTES + chunk % GROUP_CHUNKS * 16;
+    return place_in_patch(tap / TAPS_W * DILATION_H, tap % TAPS_W * DILATION_W) + chunk % GROUP_CHUNKS * 16;
 }
 
 // The eight channels of the block that has this lane's number in its quad, in the upper or `lower` of its two rows.
@@ -51,7 +58,7 @@ inline float8 own_block(const float (*acc)[FRAGMENT_ACCS], uint lower) {
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void conv(CONV_PARAMETERS, const global uint *restrict packed, uint tiles_h, uint tiles_w) {
-    local uint memory[PATCH_H * PATCH_W * PIXEL_BYTES / 4] __attribute__((aligned(16)));
+    local uint memory[PATCH_H * LINE_BYTES / 4] __attribute__((aligned(16)));
     const ConvArgs args = CONV_ARGS;
     const uint lane = get_local_id(0) % WARP, warp = get_local_id(0) / WARP, tile = (uint)get_group_id(0) / GROUP_TILES;
     const int first_group = (uint)get_group_id(0) % GROUP_TILES * TILE_GROUPS, own_group = first_group + warp % 2 * WARP_GROUPS;
@@ -77,7 +84,7 @@ void conv(CONV_PARAMETERS, const global uint *restrict packed, uint tiles_h, uin
     const uint pixels = min(args.out_h - top, TILE_H) * TILE_W;
     ROLLED for (uint first = warp / 2 * FRAGMENT_M; first < pixels; first += THREADS / WARP / 2 * FRAGMENT_M) {
         const uint loaded = min(first + a_load_row(lane), pixels - 1);
-        const local_address_t window = own_channels + (loaded / TILE_W * STRIDE_H * PATCH_W + loaded % TILE_W * STRIDE_W) * PIXEL_BYTES;
+        const local_address_t window = own_channels + loaded / TILE_W * STRIDE_H * LINE_BYTES + loaded % TILE_W * PIXEL_BYTES;
         float acc[4][FRAGMENT_ACCS] = {0};
         UNROLL for (int step = 0; step < STEPS; step++)
             UNROLL for (int group = 0; group < WARP_GROUPS; group++) {

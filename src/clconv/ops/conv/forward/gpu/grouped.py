@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import STORAGE_ONLY
-from .....core.layout import FULL_ALIGNMENT, ceil_div
+from .....core.layout import FULL_ALIGNMENT, ceil_div, round_up
 from .....core.recipe import Launch, Recipe, ints
 from ....common.gpu_costs import WARP, Counts
 from ....common.matrix import MMA
@@ -50,10 +50,6 @@ class Grouped(ForwardGpuAlgorithm[Tile]):
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
         return (tile for tile in _TILES if _patch_bytes(problem, tile) <= device.standard_local_bytes)
 
-    def coefficients_name(self, problem: ConvProblem, device: Capabilities) -> str:
-        """The two kernels are alike: each copies a patch, and then multiplies it a block of pixels at a time."""
-        return "stem"
-
     def counts(self, problem: ConvProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, patch, groups = parameters, _patch_bytes(problem, parameters), _warp_groups(problem)
         blocks, weights = 2 * ceil_div(tile.height * tile.width, MMA.m), _weight_words(problem)
@@ -64,7 +60,7 @@ class Grouped(ForwardGpuAlgorithm[Tile]):
             warps=_WARPS,
             multiplying=blocks * weights / 2,
             instructions=patch / 25 + _WARPS * (weights + 100) + loads + blocks * 130,
-            local=patch / 128 + _WARPS * weights * 2 + loads * 4 * min(problem.stride[-1], 2) + blocks * 32,
+            local=patch / 128 + _WARPS * weights * 2 + loads * 4 + blocks * 32,
             fetched=patch + outputs * problem.dtype.itemsize + _WARPS * WARP * weights * 2,
             waits=blocks / _WARPS,
             outputs=outputs / _WARPS / WARP,
@@ -84,6 +80,7 @@ class Grouped(ForwardGpuAlgorithm[Tile]):
             THREADS=threads,
             STEPS=_steps(problem),
             PIXEL_BYTES=_pixel_bytes(problem),
+            LINE_BYTES=_line_bytes(problem, tile),
             mma_operands=f"mma_{tensor_cores.operand_type(problem)}",
         )
         text = common.source + constants + MMA.source(device) + source.include(__file__, "grouped.cl")
@@ -110,9 +107,17 @@ def _pixel_bytes(problem: ConvProblem) -> int:
     return 2 * _warp_groups(problem) * problem.in_channels * problem.dtype.itemsize + 16
 
 
+def _line_bytes(problem: ConvProblem, tile: Tile) -> int:
+    """With a gap, so that the banks go on in order from the end of one line of the tile to the start of the next."""
+    (down, along), pixel = problem.stride, _pixel_bytes(problem)
+    least = round_up(problem.windows[-1].extent(tile.width), along) * pixel
+    return next(
+        (n for n in range(least, least + 128, 16) if (n * down - tile.width * pixel) % 128 == 0), least
+    )
+
+
 def _patch_bytes(problem: ConvProblem, tile: Tile) -> int:
-    height, width = problem.windows
-    return height.extent(tile.height) * width.extent(tile.width) * _pixel_bytes(problem)
+    return problem.windows[0].extent(tile.height) * _line_bytes(problem, tile)
 
 
 def _grid(problem: ConvProblem, tile: Tile) -> tuple[int, int, int, int]:

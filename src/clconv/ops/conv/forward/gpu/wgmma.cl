@@ -167,12 +167,6 @@ inline void fetch(const ConvArgs args, const Prologue prologue, const global uch
 // The first of a consumer warp's rows within the tile.
 inline int first_row(int thread) { return thread / WARPGROUP * BLOCKS * 64 + thread / WARP % 4 * FRAGMENT_M; }
 
-// Keeps the compiler from moving any use of the accumulators across a wait.
-inline void fence_accumulators(float (*acc)[ACCS]) {
-    UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < ACCS; i++) fence_accumulator(acc[block] + i);
-}
-
 #if MULTIPLIES_STAGES
 // Adds the products of `steps` steps, each of which starts while the one before still runs.
 inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prologue prologue, Tile tile, int first, int steps,
@@ -180,7 +174,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prolog
     const uint rows_at = base + INPUT_AT + from_first_lane(thread / WARPGROUP) * BLOCKS * 64 * 128;
     const bool is_leader = thread % WARP == 0;
     uint spent_at = 0;  // the barrier of the stage that was multiplied last
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     ROLLED do {
         const uint barriers_at = base + INPUT_BARRIERS_AT + input->stage * 16;
         const ulong a = opaque_descriptor(matrix_descriptor(rows_at + input->stage * INPUT_BYTES, 16));
@@ -199,7 +193,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prolog
         *weight = next(*weight, WEIGHT_STAGES);
     } while (--steps);
     WGMMA_WAIT(0);
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     arrive_if(is_leader, spent_at);
 }
 #else
@@ -239,7 +233,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prolog
         images[block] = row_images(args, tile.row + first_row(thread) + block * 64, lane);
     }
     uint spent_at = 0;  // the barrier of the weights that were multiplied last
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     ROLLED do {
         const uint input_barriers_at = base + INPUT_BARRIERS_AT + input->stage * 16;
         await(input_barriers_at, input->phase);
@@ -264,7 +258,7 @@ inline void multiply_steps(float (*acc)[ACCS], const ConvArgs args, const Prolog
         channel += TILE_K;
     } while (--steps);
     WGMMA_WAIT(0);
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     if (!KEEPS_WEIGHTS) arrive_if(lane == 0, spent_at);
 }
 #endif

@@ -54,11 +54,6 @@ inline Entry entry_at(slot_t slot, int i) {
     return entry_of(tile, within / (TILE_N * 16), within / WARPGROUP % (TILE_N / FRAGMENT_N), within % WARPGROUP, i);
 }
 
-inline void fence_accumulators(float (*acc)[TILE_N / 2]) {
-    UNROLL for (int block = 0; block < BLOCKS; block++)
-        UNROLL for (int i = 0; i < TILE_N / 2; i++) fence_accumulator(acc[block] + i);
-}
-
 // Starts to copy one pass of a step's rows. It has no branch: between multiplications, one would make them all wait.
 inline void fetch(const ConvArgs args, const global data_t *inputs, const Tap *taps, long first_channel, int channels,
                   pixel_t first, bool is_needed, int pass, local_address_t x_slot, local_address_t y_slot) {
@@ -122,7 +117,7 @@ void sum_pixels(CONV_PARAMETERS, RESULT_PARAMETERS) {
 
     uint stage = 0, filling = AHEAD;
     pixel_t step = first;
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
     ROLLED do {
         await_stage();
 #if MULTIPLIES_STAGES
@@ -151,7 +146,7 @@ void sum_pixels(CONV_PARAMETERS, RESULT_PARAMETERS) {
         filling = filling == STAGES - 1 ? 0 : filling + 1;
     } while (++step < last);
     finish_multiplying();
-    fence_accumulators(acc);
+    FENCE_BLOCKS(acc);
 
     UNROLL for (int block = 0; block < BLOCKS; block++)
         UNROLL for (int j = 0; j < TILE_N / FRAGMENT_N; j++) {
