@@ -17,10 +17,12 @@ def means_by_mode(shares):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit", "weight_gradient"])
+@pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit", "narrow", "weight_gradient"])
 def test_the_shipped_prices_pick_nearly_the_fastest(kind):
     sweeps = read_sweeps(kind)
-    assert len(sweeps) > {"cpu_volume": 25, "matrix_unit": 70, "weight_gradient": 50}.get(kind, 90)
+    assert len(sweeps) > {"cpu_volume": 25, "matrix_unit": 70, "narrow": 30, "weight_gradient": 50}.get(
+        kind, 90
+    )
     assert min(means_by_mode((sweep, share_of_best(sweep)) for sweep in sweeps).values()) > 0.85
 
 

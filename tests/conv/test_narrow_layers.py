@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from clconv.ops.conv.forward.gpu import Grouped, Halo
-from clconv.runtime.device import capabilities_of
+from clconv.runtime.device import capabilities_of, restricted
 from convolutions import Case, check
 
 EPILOGUE = {"residual": "full", "activation": "prelu", "precision": "exact"}
@@ -37,11 +37,10 @@ def test_emulated(emulated, name):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("name", CASES)
 def test_on_tensor_cores(nvidia, name, dtype):
-    """The images are large enough to give a persistent work-group several tiles."""
+    """With few cores, a persistent work-group gets several tiles."""
+    nvidia = restricted(nvidia, compute_units=5)
     algorithm, _, case = CASES[name]
-    case = replace(
-        case, dtype=dtype, size=(*case.size[:-2], 131, 137) if algorithm.name == "halo" else (31, 37)
-    )
+    case = replace(case, dtype=dtype, size=(*case.size[:-2], 35, 43))
     if refusal := algorithm.refusal(case.problem(), capabilities_of(nvidia)):
         pytest.skip(f"{algorithm.name} {refusal}")
     tiles = list(algorithm.settings(case.problem(), capabilities_of(nvidia)))

@@ -43,7 +43,7 @@ class Tile(NamedTuple):
         return self.warpgroups * WGMMA.lanes
 
 
-_SHAPES = (1, 1), (1, 2), (2, 2), (1, 4)
+_SHAPES = (1, 1), (1, 2), (2, 2)
 
 
 class Halo(ForwardGpuAlgorithm[Tile]):
@@ -62,12 +62,14 @@ class Halo(ForwardGpuAlgorithm[Tile]):
             return f"takes one group of at most {_MOST_COLUMNS} output channels, at stride 1"
         if problem.in_channels % 8 or problem.input.vector_bytes(1) < FULL_ALIGNMENT:
             return "needs an aligned input with a multiple of 8 channels, which lie last"
-        if math.prod(problem.taps[-2:]) > _MOST_TAPS or not any(self.settings(problem, device)):
+        if not 1 < math.prod(problem.taps[-2:]) <= _MOST_TAPS:
+            return f"takes 2 to {_MOST_TAPS} taps in a plane"
+        if not any(self.settings(problem, device)):
             return "cannot hold these weights and a patch of the input in local memory"
         return "takes fewer than 2³⁰ pixels" if problem.pixels >= 2**30 else None
 
     def settings(self, problem: ConvProblem, device: Capabilities) -> Iterator[Tile]:
-        for shape, warpgroups in product(_SHAPES, (2, 3, 4)):
+        for shape, warpgroups in product(_SHAPES, (2, 3)):
             tile = Tile(*shape, warpgroups)
             registers = tile.blocks * _columns(problem) // 2 + _OTHER_REGISTERS
             local_bytes = _weight_bytes(problem) + 2 * warpgroups * _step_chunks(problem) * _chunk_bytes(

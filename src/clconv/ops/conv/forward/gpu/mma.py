@@ -76,7 +76,7 @@ class Mma(ForwardGpuAlgorithm[Tile]):
             multiplying=steps * tile.rows * tile.columns / 64,
             instructions=steps * (warps * 30 + gathering + rounding),
             local=steps * (warps * (tile.warp_rows + tile.warp_columns) / 2 + stage / 64),
-            fetched=steps * stage,
+            fetched=steps * stage * tensor_cores.overfetch(problem),
             waits=steps / (stages - 1),
         )
 

@@ -1,9 +1,11 @@
 """What the tensor-core algorithms share: the types that they take, their source, and their weights."""
 
+import math
+
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import ELEMENT_TYPES, FLOAT32
-from .....core.layout import ceil_div
+from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.recipe import Argument, Packed, Scratch, Table, ints
 from ....common.matrix import MMA, MatrixUnit, long_sum_refusal
@@ -42,6 +44,12 @@ def single_product_refusal(problem: ConvProblem, device: Capabilities) -> str | 
     if device.has("mma") and is_strict(problem):
         return "takes float32 only with precision='high'"
     return refusal(problem, device, MMA)
+
+
+def overfetch(problem: ConvProblem) -> int:
+    """What the L2 cache serves for each byte that an implicit GEMM wants, where a group has less than its 64 bytes."""
+    group_bytes = round_up(problem.in_channels * problem.dtype.itemsize, 16)
+    return 64 // math.gcd(group_bytes, 64) if problem.groups > 1 and group_bytes < 64 else 1
 
 
 def run_length(problem: ConvProblem, warp_columns: int) -> int:

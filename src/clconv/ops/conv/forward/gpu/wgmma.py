@@ -272,7 +272,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
             multiplying=products * parts * tile.columns / 2,
             instructions=steps * tile.warpgroups * 200 + gathering + rounding,
             local=products * (16 + parts * tile.columns / 4) + fetched / 128,
-            fetched=fetched,
+            fetched=fetched * tensor_cores.overfetch(problem),
             waits=steps if budget.multiplies_stages else steps * step_bytes / WGMMA.k_bytes / budget.burst,
             steps=budget.input_steps,
         )
