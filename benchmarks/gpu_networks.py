@@ -14,7 +14,7 @@ import numpy as np
 
 import clconv
 import clconv.onnx
-from timing import wall_seconds
+from timing import device_seconds, wall_seconds
 
 #: The networks of the reported mean.
 NAMES = (
@@ -111,6 +111,7 @@ def _prepared(name, device, options, autotuning):
         row |= {"error": error, "peer_error": peer_error}
         row["peak_bytes"] = session._prepared(None, feed)[0].peak_bytes
         if options.profile:
+            row["device_seconds"] = device_seconds(device, timers["seconds"][0], batches=3)
             row["layers"] = [layer._asdict() for layer in session.profile(feed)]
         return row
 
