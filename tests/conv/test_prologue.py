@@ -125,7 +125,7 @@ def test_real_tensor_cores_apply_it(nvidia, algorithm, name):
         pytest.skip(why)
     best, *others = candidates(LARGE[name], algorithm, nvidia)
     splits = [choice for choice in others if choice.parameters.split_k > 1]
-    for choice in best, *splits[:1], *others[:: -len(others) // ROUNDS]:
+    for choice in best, *splits[:1], *others[:: -(len(others) // ROUNDS or 1)]:
         check(LARGE[name], choice, nvidia)
 
 

@@ -9,6 +9,7 @@ import pytest
 import blocks
 from blocks import layer
 from clconv.core.element_types import FLOAT16, FLOAT32
+from clconv.core.window import Window
 from clconv.graph import ProgramCache
 from clconv.graph.lengths import Symbols
 from clconv.graph.ops.products import Product
@@ -94,13 +95,7 @@ def test_blocks_in_float16_at_many_sizes(gpu, name):
         ),
         (
             blocks.squeeze_and_excite,
-            [
-                "convolution+relu",
-                "reduce_sum+div+cast",
-                "convolution+relu",
-                "convolution+sigmoid",
-                "convolution+prologue",
-            ],
+            ["convolution+relu", "excitation", "convolution+prologue"],
         ),
     ],
     ids=["dense", "squeeze and excite"],
@@ -139,6 +134,26 @@ def test_what_cannot_be_a_prologue_stays_a_loop(limits, network, options):
 def test_an_exact_graph_gets_no_weights_of_zero(limits, name):
     for node, _ in planned(limits, BLOCKS[name], X, is_exact=True):
         assert "weight" not in node.inputs or node.inputs["weight"].array.all()
+
+
+def test_a_dropped_channel_of_the_input_may_hold_nan(limits):
+    def network(g, x):
+        return layer(g, g.gather(x, [0, 1, 3, 4], 1), 8)
+
+    (gather, _), (convolution, _) = planned(limits, network, X)
+    assert (gather.op.name, convolution.inputs["input"].shape[1]) == ("gather", 4)
+
+
+@pytest.mark.parametrize("kind", ["conv", "avg"])
+def test_padding_with_zeros_joins_the_window(device, kind):
+    def network(g, x, fill=0):
+        x, windows = g.pad(x, [(0, 0), (0, 0), (0, 1), (2, 1)], fill=fill), [Window(3, 2)] * 2
+        return g.conv(x, normal(8, 8, 3, 3), None, windows) if kind == "conv" else g.pool(kind, x, windows)
+
+    assert len(names(capabilities_of(device), partial(network, fill=1))) == 2
+    program = compiled(device, network, X)
+    assert len(program.layers) == 1
+    assert_close(program.run_on_host([X])[0], reference(network, X)[0])
 
 
 @pytest.mark.thorough

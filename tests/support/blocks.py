@@ -87,7 +87,7 @@ def squeeze_and_excite(g, x, width=16):
 def instance_norm(g, x):
     y = g.normalize(layer(g, x, 16, activation=None), range(2, x.ndim), 1e-5)
     scale, shift = (normal(16, *[1] * (x.ndim - 2), seed=seed) for seed in range(2))
-    return layer(g, g.apply("leaky_relu", y * scale - shift), 8)
+    return layer(g, g.apply("prelu", y * scale - shift, 0.1), 8)
 
 
 def group_norm(g, x, groups=4):

@@ -31,6 +31,9 @@ class ReferenceGraph(Graph):
         stride = [window.stride for window in windows]
         return self._by_torch(f"conv_transpose{len(windows)}d", x, weight, bias, stride=stride, groups=groups)
 
+    def linear(self, x, weight, bias=None):
+        return self._by_torch("linear", x, weight, bias)
+
     def pool(self, kind, x, windows, counts_padding=False):
         size, stride, _, padding = zip(*windows, strict=True)
         settings = {"kernel_size": size, "stride": stride, "padding": [before for before, _ in padding]}

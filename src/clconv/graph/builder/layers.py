@@ -175,6 +175,8 @@ class Layers(Selecting):
         result = self.resample_lazily(value, taps, fill)
         if mode == "constant" and resolver(widths):
             self._padded_from[result] = source, widths, repr(fill)
+        elif mode == "constant" and fill == 0 and not source.is_on_host and not any(map(any, widths[:2])):
+            self._zero_padded[result] = source, widths[2:]
         return result
 
     def _merged_padding(self, x: Value, widths: Sequence[Pair], fill: float) -> tuple[Value, Sequence[Pair]]:

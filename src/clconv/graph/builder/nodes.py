@@ -50,6 +50,8 @@ class Nodes:
         self.expanded_from: dict[Value, Value] = {}
         #: For each result of `pad` by symbolic widths and a constant, the input, the widths, and that constant's repr.
         self._padded_from: dict[Value, tuple[Value, Sequence[tuple[int, int]], str]] = {}
+        #: For each result of `pad` with zeros around the pixels, the input and the fixed widths of its spatial axes.
+        self._zero_padded: dict[Value, tuple[Value, Sequence[tuple[int, int]]]] = {}
         self._known: dict[Hashable, Value] = {}
 
     def input(self, shape: Sequence[int], dtype: DTypeLike, order: Sequence[int] | None = None) -> Value:

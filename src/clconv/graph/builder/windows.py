@@ -10,7 +10,7 @@ from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
 from ...ops.indexing import tables
 from ..ir import Value
-from ..lengths import as_length
+from ..lengths import are_identical, as_length
 from ..ops.kinds import Pool
 from ..ops.products import Convolution, TransposedConvolution, WeightGradient
 from .checks import Like
@@ -41,8 +41,19 @@ class WindowedLayers(Layers):
             )
         _check_limits(windows)
         shape = output_shape(value.shape, weight.shape, windows, groups)
+        value, windows = self._unpadded(value, windows)
         op = Convolution(weights_change=weight.constant is None, windows=windows, groups=int(groups))
         return self.add(op, {"input": value, "weight": weight, "bias": bias}, shape, value.dtype)
+
+    def _unpadded(self, x: Value, windows: Windows) -> tuple[Value, Windows]:
+        """Padding with zeros that `pad` would copy becomes the windows' own, if they have none."""
+        if x not in self._zero_padded or not all(are_identical(w.padding, (0, 0)) for w in windows):
+            return x, windows
+        source, widths = self._zero_padded[x]
+        pairs = [(w, (int(before), int(after))) for w, (before, after) in zip(windows, widths, strict=True)]
+        if not source.size or not all(0 <= n < w.span for w, pair in pairs for n in pair):
+            return x, windows
+        return source, tuple(w._replace(padding=pair) for w, pair in pairs)
 
     def conv_transpose(
         self,
@@ -129,6 +140,12 @@ class WindowedLayers(Layers):
                 self.add(Pool(kind, windows, False), {"input": wide}, shape, FLOAT32), value.dtype
             )
         if is_real and (kind == "max" or all(window.dilation == 1 for window in windows)):
+            if (
+                kind == "avg"
+                and not ceil_mode
+                and (unpadded := self._unpadded(value, windows))[0] is not value
+            ):
+                (value, windows), counts_padding = unpadded, True
             return self.add(Pool(kind, windows, counts_padding), {"input": value}, shape, value.dtype)
         return self.average(value, means()) if kind == "avg" else self._reduce_windows("max", value, means())
 

@@ -9,6 +9,7 @@ from .attention import fuse_attention
 from .concatenations import regroup_concatenations
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
+from .excitations import fuse_excitations
 from .gelu import recognise_gelu
 from .group_norms import ungroup_norms
 from .loops import fuse_loops
@@ -77,6 +78,9 @@ def optimise(
         sink_views(graph)
     drop_dead_nodes(graph)
     _arrange_channels(graph, device, is_exact=is_exact)
+    if device.kind == "gpu" and not is_exact:
+        fuse_excitations(graph, device)
+        drop_dead_nodes(graph)
     split_output_resizes(graph)
     widen_patches(graph)
     fuse_epilogues(graph, is_exact=is_exact)

@@ -4,12 +4,13 @@ That is the norm and ReLU of a DenseNet or a pre-activation ResNet, and the scal
 still decides whether a kernel applies the prologue in registers, or a launch before it does.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from ...core.activation import IDENTITY, BuiltIn
+from ...core.activation import IDENTITY, BuiltIn, leaky_relu
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...ops.pointwise.functions import CAST, FUNCTIONS, Function
 from ..builder import Graph
@@ -74,7 +75,7 @@ def _argument(node: Node, function: Function, may_activate: bool) -> Value | Non
     y, values = node.output, list(node.inputs.values())
     if not all(value.dtype in STORAGE_ONLY or value.dtype == FLOAT32 for value in values):
         return None
-    if function in CONVERSIONS or (may_activate and function.activation and function.is_cheap):
+    if function in CONVERSIONS or (may_activate and _activation(node)):
         return values[0]
     if function in (_ADD, _MUL) and _is_term(values[0], y):
         values.reverse()
@@ -84,6 +85,21 @@ def _argument(node: Node, function: Function, may_activate: bool) -> Value | Non
         if is_affine and are_identical(values[0].shape, y.shape) and not values[0].constant
         else None
     )
+
+
+def _activation(node: Node) -> BuiltIn | None:
+    """The node's function, if it is an activation of a few instructions."""
+    assert isinstance(node.op, Apply)
+    function, (x, *others) = node.op.function, node.inputs.values()
+    if (
+        function is FUNCTIONS["prelu"]
+        and others[0].size == 1
+        and others[0].ndim <= x.ndim
+        and others[0].constant
+    ):
+        slope = float(others[0].constant.array.item())
+        return None if math.isnan(slope) else leaky_relu(slope)
+    return function.activation if function.is_cheap else None
 
 
 def _is_term(value: Value, result: Value) -> bool:
@@ -114,7 +130,7 @@ def _composed(x: Value, chain: Sequence[Node], nodes: list[Node]) -> tuple[Built
             is_ready = terms[0].dtype in (x.dtype, FLOAT32) and are_identical(terms[0].shape[1:], shape[1:])
             scale = terms[0] if is_ready and scale is ones else applied(_MUL, scale, *terms)
             shift = zeros if shift is zeros else applied(_MUL, shift, *terms)
-        elif terms:
+        elif function in (_ADD, _SUB):
             shift = applied(function, shift, *terms)
-        activation, value = function.activation or activation, node.output
+        activation, value = _activation(node) or activation, node.output
     return activation, {"input": x, "scale": scale} | ({} if shift is zeros else {"shift": shift})

@@ -16,8 +16,9 @@ from ..builder import Graph
 from ..ir import Node, Value
 from ..lengths import are_identical
 from ..ops.elementwise import Apply
+from ..ops.kinds import Gather, Pool
 from ..ops.products import Product
-from ..ops.views import Concat, Reshape, Slice, Transpose
+from ..ops.views import Concat, Reshape, Slice, Transpose, View
 from . import channels
 from .tidy import makers_of, readers
 
@@ -46,6 +47,8 @@ class _Absorber:
         self.selections: dict[Value, _Selection] = {}
         #: The values that have been made part of a concatenation.
         self.joined: set[Value] = set()
+        #: The values in which a NaN seldom stays within one channel, since a layer has mixed all channels into each.
+        self.mixed = _mixed_values(graph)
         self.is_cpu = device.kind == "cpu"
         self.most_wasted = _MATRIX_PRODUCTS_PER_COPY if device.has("mma") else _FMAS_PER_COPY
 
@@ -53,8 +56,6 @@ class _Absorber:
         if found := self._selected_by(node):
             if earlier := self.selections.get(found.source):
                 found = _Selection(earlier.source, earlier.channels[found.channels])
-            elif isinstance(node.op, Slice) and node.op.spans[1].step == 1:
-                return [node]
             self.selections[node.output] = found
             # A CPU copies one whole shuffle faster by transposing than by gathering.
             return [node if self.is_cpu and not earlier else _selecting(found, node)]
@@ -63,7 +64,7 @@ class _Absorber:
         if not isinstance(node.op, Product) or node.inputs["input"] not in self.selections:
             return [node]
         source, places = self.selections[node.inputs["input"]]
-        if self._can_absorb(node, places):
+        if self._can_absorb(node, node.inputs["input"], places):
             start, nodes = int(places.min()), []
             if (count := int(places.max()) + 1 - start) < source.shape[1]:
                 nodes.append(
@@ -79,15 +80,17 @@ class _Absorber:
             ]
         return [node]
 
-    def _can_absorb(self, node: Node | None, places: Array) -> bool:
+    def _can_absorb(self, node: Node | None, x: Value, places: Array) -> bool:
         if not node or not channels.is_dense(node) or len(np.unique(places)) < len(places):
             return False
         skipped = int(places.max() - places.min()) + 1 - len(places)
+        if skipped and x not in self.mixed:  # a model may drop a channel of its input that is full of NaN
+            return False
         products = math.prod(node.inputs["weight"].shape) // len(places)
         return skipped <= len(places) and skipped * products <= self.most_wasted * len(places)
 
     def _all_absorb(self, value: Value, places: Array) -> bool:
-        return all(self._can_absorb(reader, places) for reader in self.readers[value])
+        return all(self._can_absorb(reader, value, places) for reader in self.readers[value])
 
     def _selected_by(self, node: Node) -> _Selection | None:
         """What the node takes, if it only slices, shuffles or gathers channels."""
@@ -95,9 +98,10 @@ class _Absorber:
             return self._shuffled_by(node)
         if (gathered := channels.gathered_channels(node)) is not None:
             return _Selection(node.inputs["input"], gathered)
-        if (span := _channel_span(node)) is not None:
-            return _Selection(node.inputs["input"], np.array(span))
-        return None
+        span = _channel_span(node)
+        if span is None or (span.step == 1 and node.inputs["input"] not in self.selections):
+            return None  # any reader takes such a view as it is
+        return _Selection(node.inputs["input"], np.arange(span.start, span.stop, span.step))
 
     def _shuffled_by(self, node: Node) -> _Selection | None:
         """A shuffle splits the channels into two axes, swaps those, and merges them again."""
@@ -148,6 +152,21 @@ class _Absorber:
             return False
         uses = self.readers[value]
         return len(uses) <= _MOST_READERS and all(use and isinstance(use.op, Slice | Product) for use in uses)
+
+
+def _mixed_values(graph: Graph) -> set[Value]:
+    """The results of dense layers, and what is made of those without any function that may be undefined."""
+    mixed: set[Value] = set()
+    for node in graph.nodes:
+        op = node.op
+        is_defined = isinstance(op, View | Concat | Gather | Pool | Product) or (
+            isinstance(op, Apply) and (op.function.is_cheap or op.function.activation)
+        )
+        if channels.is_dense(node) or (
+            is_defined and all(x.constant or x in mixed for x in node.inputs.values())
+        ):
+            mixed.add(node.output)
+    return mixed
 
 
 def _channel_span(node: Node) -> range | None:

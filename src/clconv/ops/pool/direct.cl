@@ -2,9 +2,31 @@
 // windows whole, WIDTH channels at a time. Overlapping windows rely on the cache for reuse.
 //
 // Expects params.cl's macros, those above, X_LANES, Y_LANES, IS_CPU, and FEW_CHANNELS: the number of channels if it
-// is compiled in, else 0.
+// is compiled in, else 0. PACKED_MAX may name PTX's maximum of pairs of 16-bit floats, for aligned vectors of eight.
+// PACKED_LOWEST is then the word that holds minus infinity twice.
 
 #include "params.cl"
+
+// A maximum needs no conversion, and takes one instruction for two channels.
+#ifdef PACKED_MAX
+inline uint larger1(uint a, uint b) {
+    uint both;
+    asm(PACKED_MAX " %0, %1, %2;" : "=r"(both) : "r"(a), "r"(b));
+    return both;
+}
+inline uint4 larger(uint4 a, uint4 b) { return (uint4)(larger1(a.x, b.x), larger1(a.y, b.y), larger1(a.z, b.z), larger1(a.w, b.w)); }
+
+#undef vector_t
+#undef GET
+#undef PUT
+#undef COMBINE
+#undef NEUTRAL
+#define vector_t uint4
+#define GET(p, step, lanes) (*(const global uint4 *)(p))
+#define PUT(v, p, step, lanes) (*(global uint4 *)(p) = (v))
+#define COMBINE larger
+#define NEUTRAL PACKED_LOWEST
+#endif
 
 DEFINE_POOL(pool_channels, vector_t, GET, X_LANES, MEAN)
 

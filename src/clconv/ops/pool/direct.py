@@ -4,11 +4,15 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ...core import source
 from ...core.capabilities import Capabilities
+from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY
 from ...core.layout import ceil_div
 from ...core.problem import Algorithm, Candidate
 from ...core.recipe import Launch, Recipe, longs
+from ..common.vectors import has_ampere_ptx, lanes
 from . import params
 from .problem import PoolProblem
 
@@ -55,10 +59,26 @@ class Direct(Algorithm[PoolProblem, Box]):
                 IS_CPU=is_cpu,
                 FEW_CHANNELS=problem.channels if has_few_channels else 0,
             )
+            + _packed_macros(problem, device)
             + source.include(__file__, "direct.cl")
         )
         arguments = *params.params_arguments(problem), *longs(*grid[1:])
         return Recipe((Launch(text, "pool", arguments, (ceil_div(tasks, group_size),), (group_size,)),))
+
+
+def _packed_macros(problem: PoolProblem, device: Capabilities) -> str:
+    is_aligned = _width(problem, device) == lanes(problem.output, 1, device) == 8
+    if (
+        problem.kind != "max"
+        or problem.dtype not in STORAGE_ONLY
+        or not has_ampere_ptx(device)
+        or not is_aligned
+    ):
+        return ""
+    lowest = np.full(2, -np.inf, problem.dtype).view(np.uint32)[0]
+    return source.defines(
+        PACKED_MAX=f'"max.NaN.{ELEMENT_TYPES[problem.dtype].short_name}x2"', PACKED_LOWEST=f"{lowest:#x}u"
+    )
 
 
 def _width(problem: PoolProblem, device: Capabilities) -> int:
