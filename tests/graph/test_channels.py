@@ -8,6 +8,7 @@ import pytest
 
 import blocks
 from blocks import layer
+from clconv.core.architectures import HOPPER
 from clconv.core.element_types import FLOAT16, FLOAT32
 from clconv.core.window import Window
 from clconv.graph import ProgramCache
@@ -37,7 +38,7 @@ BLOCKS = {
 def limits(gpu):
     """Those of a GPU with tensor cores."""
     plain = capabilities_of(gpu)
-    return replace(plain, features=plain.features | {"mma"})
+    return replace(plain, features=plain.features | {"mma"}, architecture=HOPPER, compute_units=132)
 
 
 def names(limits, network, **options):
@@ -51,9 +52,8 @@ def assert_close(found, wanted, dtype=FLOAT32):
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_no_block_copies_for_its_layout(device, limits, name):
-    for found in names(capabilities_of(device), BLOCKS[name]), names(limits, BLOCKS[name], **HALF):
-        assert "copy" not in found
-        assert found.count("gather") == (name == "shuffle")  # for the half that passes a unit by
+    assert "copy" not in names(capabilities_of(device), BLOCKS[name])
+    assert {"copy", "gather"}.isdisjoint(names(limits, BLOCKS[name], **HALF))
 
 
 @pytest.mark.parametrize("name", BLOCKS)
@@ -134,6 +134,32 @@ def test_what_cannot_be_a_prologue_stays_a_loop(limits, network, options):
 def test_an_exact_graph_gets_no_weights_of_zero(limits, name):
     for node, _ in planned(limits, BLOCKS[name], X, is_exact=True):
         assert "weight" not in node.inputs or node.inputs["weight"].array.all()
+
+
+def separable(g, x, channels=8, scale=1.0):
+    """Both layers have a bias, and the first has padding and a stride."""
+    y = blocks.depthwise(g, layer(g, x, channels), stride=2) * scale
+    return g.conv(y, normal(channels, channels, 1, 1) * np.float32(scale), normal(channels))
+
+
+def test_on_tensor_cores_a_narrow_separable_layer_is_one_dense_layer(limits):
+    (_, _), (merged, _) = [
+        step for step in planned(limits, separable, X, **HALF) if "weight" in step[0].inputs
+    ]
+    weight, bias = (merged.inputs[name].array for name in ("weight", "bias"))
+    [wanted] = reference(separable, X)
+    [found] = reference(lambda g, x: g.conv(layer(g, x, 8), weight, bias, merged.op.windows), X)
+    assert_close(found, wanted, FLOAT16)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [({"channels": 1536}, HALF), ({"scale": 1000.0}, HALF), ({}, {}), ({}, HALF | {"is_exact": True})],
+    ids=["wide", "overflowing", "float32", "exact"],
+)
+def test_other_separable_layers_stay_two(limits, settings, options):
+    found = names(limits, partial(separable, **settings), **options)
+    assert sum(name.startswith("convolution") for name in found) == 3
 
 
 def test_a_dropped_channel_of_the_input_may_hold_nan(limits):

@@ -5,9 +5,10 @@ import sys
 import numpy as np
 import pytest
 
+import blocks
 from clconv.graph import Graph
 from clconv.graph.lowering import LoweringContext, place
-from clconv.graph.passes import loops, memory, placement
+from clconv.graph.passes import alignment, loops, memory, placement
 from clconv.graph.passes.memory import share_buffers
 from graphs import normal, run, steps
 
@@ -63,6 +64,23 @@ def all_live_at_once(g, x, count):
     return x
 
 
+def shuffle_units(g, x, count):
+    """One region of odd channels, in which concatenations grow."""
+    x = g.reshape(x, (1, 8, 2, 2))
+    for _ in range(count):
+        kept, other = blocks.split(g, x, 2)
+        x = blocks.shuffle(g, g.concat([kept, blocks.layer(g, other, 4)], 1))
+    return x
+
+
+def sliding_channels(g, x, count):
+    """Each slice cuts all the values of one region in a new place."""
+    x = blocks.layer(g, g.reshape(x, (1, 8, 2, 2)), count + 8)
+    for _ in range(count):
+        x = g.slice(x, [slice(None), slice(1, None)]) + g.slice(x, [slice(None), slice(-1)])
+    return blocks.layer(g, x, 8)
+
+
 def lines_to_plan(device, network, count):
     graph, context, lines = Graph(), LoweringContext(device), 0
     graph.output(network(graph, graph.input(X.shape, X.dtype), count))
@@ -88,6 +106,7 @@ def low_bounds(monkeypatch):
     monkeypatch.setattr(loops, "_MOST_SEARCHED", 24)
     monkeypatch.setattr(memory, "_MOST_CONSIDERED", 8)
     monkeypatch.setattr(placement, "_FIRST_VISITS", 0)
+    monkeypatch.setattr(alignment, "_MOST_CUTS", 8)
 
 
 def attention_layers(g, x, count):
@@ -112,6 +131,13 @@ NETWORKS = (
 @pytest.mark.parametrize("network", NETWORKS)
 def test_four_times_the_graph_takes_four_times_the_work(device, network):
     assert lines_to_plan(device, network, 160) < 4.3 * lines_to_plan(device, network, 40)
+
+
+@pytest.mark.thorough
+@pytest.mark.usefixtures("low_bounds")
+@pytest.mark.parametrize("network", [shuffle_units, sliding_channels])
+def test_arranging_a_gpus_channels_takes_work_in_proportion(gpu, network):
+    assert lines_to_plan(gpu, network, 160) < 4.3 * lines_to_plan(gpu, network, 40)
 
 
 def test_a_long_graph_is_fused_as_well_as_a_short_one(device):

@@ -21,6 +21,7 @@ from .prologues import fuse_prologues
 from .ranges import WeightRanges
 from .resizes import split_output_resizes
 from .row_gathers import gather_rows
+from .separable import merge_separable_layers
 from .shuffles import absorb_shuffles
 from .sinking import sink_views
 from .slices import hoist_slices
@@ -68,6 +69,8 @@ def optimise(
         spare_unfit_weights(graph, ranges, dtype)
     if not is_exact:
         join_shortcuts(graph)
+    if device.has("mma") and not is_exact:
+        merge_separable_layers(graph, ranges, device, dtype)
     hoist_slices(graph)
     if has_attention:
         merge_projections(graph)

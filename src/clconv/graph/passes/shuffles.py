@@ -4,7 +4,6 @@ A layer of one group can read its channels in any order, and skip others by weig
 gather replaces the whole chain, and copies only the channels that it needs.
 """
 
-import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,16 +13,17 @@ from ...core.capabilities import Capabilities
 from ...core.layout import Array
 from ..builder import Graph
 from ..ir import Node, Value
-from ..lengths import are_identical
+from ..lengths import are_identical, hint_of
 from ..ops.elementwise import Apply
 from ..ops.kinds import Gather, Pool
 from ..ops.products import Product
 from ..ops.views import Concat, Reshape, Slice, Transpose, View
 from . import channels
 from .tidy import makers_of, readers
+from .tradeoffs import saves_time
 
-#: The multiply-adds by zero that cost as much as copying one element: on FMA lanes, and on a matrix unit.
-_FMAS_PER_COPY, _MATRIX_PRODUCTS_PER_COPY = 32, 256
+#: A concatenation grows around channels that are no longer wanted, up to this many times its own.
+_MOST_SPREAD = 5
 #: A value with more readers is not moved, which bounds the search among them.
 _MOST_READERS = 16
 
@@ -43,14 +43,12 @@ def absorb_shuffles(graph: Graph, device: Capabilities) -> None:
 
 class _Absorber:
     def __init__(self, graph: Graph, device: Capabilities) -> None:
-        self.makers, self.readers = makers_of(graph), readers(graph)
+        self.device, self.makers, self.readers = device, makers_of(graph), readers(graph)
         self.selections: dict[Value, _Selection] = {}
         #: The values that have been made part of a concatenation.
         self.joined: set[Value] = set()
         #: The values in which a NaN seldom stays within one channel, since a layer has mixed all channels into each.
         self.mixed = _mixed_values(graph)
-        self.is_cpu = device.kind == "cpu"
-        self.most_wasted = _MATRIX_PRODUCTS_PER_COPY if device.has("mma") else _FMAS_PER_COPY
 
     def rewritten(self, node: Node) -> list[Node]:
         if found := self._selected_by(node):
@@ -58,9 +56,9 @@ class _Absorber:
                 found = _Selection(earlier.source, earlier.channels[found.channels])
             self.selections[node.output] = found
             # A CPU copies one whole shuffle faster by transposing than by gathering.
-            return [node if self.is_cpu and not earlier else _selecting(found, node)]
+            return [node if self.device.kind == "cpu" and not earlier else _selecting(found, node)]
         if node.op == Concat(1):
-            return self._beside_its_source(node) or [node]
+            return self._grown(node) or self._beside_its_source(node) or [node]
         if not isinstance(node.op, Product) or node.inputs["input"] not in self.selections:
             return [node]
         source, places = self.selections[node.inputs["input"]]
@@ -86,8 +84,14 @@ class _Absorber:
         skipped = int(places.max() - places.min()) + 1 - len(places)
         if skipped and x not in self.mixed:  # a model may drop a channel of its input that is full of NaN
             return False
-        products = math.prod(node.inputs["weight"].shape) // len(places)
-        return skipped <= len(places) and skipped * products <= self.most_wasted * len(places)
+        pixels, products = (
+            hint_of(node.output.size) // node.output.shape[1],
+            node.inputs["weight"].size // len(places),
+        )
+        saved = (2 * len(places) - skipped) * hint_of(x.size) // len(places) * x.dtype.itemsize
+        return saves_time(
+            x.graph, self.device, x.dtype, products=pixels * skipped * products, saved_bytes=saved
+        )
 
     def _all_absorb(self, value: Value, places: Array) -> bool:
         return all(self._can_absorb(reader, value, places) for reader in self.readers[value])
@@ -115,6 +119,33 @@ class _Absorber:
         if not are_identical((*node.output.shape, parts[0], parts[1] * parts[2]), (*x.shape, *x.shape[:2])):
             return None
         return _Selection(x, np.arange(x.shape[1]).reshape(parts[1:3]).T.ravel())
+
+    def _grown(self, node: Node) -> list[Node]:
+        """A first part that is picked from an earlier concatenation stays there, and that one grows by the others.
+
+        So the half of the channels that passes a unit of ShuffleNet by is never copied.
+        """
+        first, *others = node.inputs.values()
+        if first not in self.selections or not all(map(channels.has_channels, others)):
+            return []
+        source, places = self.selections[first]
+        maker, added = (
+            self.makers.get(source),
+            np.arange(first.shape[1], node.output.shape[1]) - first.shape[1],
+        )
+        whole = channels.with_channels(source, source.shape[1] + len(added))
+        if (
+            not maker
+            or maker.op != node.op
+            or source in self.joined
+            or whole.shape[1] > _MOST_SPREAD * node.output.shape[1]
+        ):
+            return []
+        inputs = {f"x{index}": part for index, part in enumerate([source, *others])}
+        self.joined.add(source)
+        self.makers[whole] = Node(node.op, inputs, {"output": whole}, node.label)
+        self.selections[node.output] = _Selection(whole, np.concatenate([places, source.shape[1] + added]))
+        return [self.makers[whole], _selecting(self.selections[node.output], node)]
 
     def _beside_its_source(self, node: Node) -> list[Node]:
         """A part that is the first or the last channels of a value stays there, and the others are put beside it.

@@ -13,7 +13,7 @@ from ...core import source
 from ...core.activation import BuiltIn
 from ...core.capabilities import Capabilities
 from ...core.layout import FULL_ALIGNMENT, Array, Layout, round_up
-from ...core.recipe import Launch, Operand, Recipe, ints, longs
+from ...core.recipe import Arguments, Launch, Operand, Recipe, ints, longs
 from ..common.vectors import vector_source
 
 #: C, hidden and K are multiples of this.
@@ -42,7 +42,7 @@ def gate_recipe(
         FIRST=activations[0].expression, SECOND=activations[1].expression,
     )  # fmt: skip
     pitch = min((stride for n, stride in zip(x.shape[2:], x.strides[2:], strict=True) if n > 1), default=0)
-    arguments = (
+    arguments: Arguments = (
         Operand("input"), *longs(x.strides[0]), *map(Operand, ("w1", "b1", "w2", "b2", "output")),
         *longs(y.strides[0]), *ints(math.prod(x.shape[2:]), pitch, *lengths),
     )  # fmt: skip
