@@ -17,12 +17,13 @@ def means_by_mode(shares):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("kind", [*GUESSES, "cpu_volume", "matrix_unit", "narrow", "weight_gradient"])
+@pytest.mark.parametrize(
+    "kind", [*GUESSES, "cpu_volume", "matmul", "matrix_unit", "narrow", "weight_gradient"]
+)
 def test_the_shipped_prices_pick_nearly_the_fastest(kind):
     sweeps = read_sweeps(kind)
-    assert len(sweeps) > {"cpu_volume": 25, "matrix_unit": 70, "narrow": 30, "weight_gradient": 50}.get(
-        kind, 90
-    )
+    least = {"cpu_volume": 25, "matmul": 50, "matrix_unit": 70, "narrow": 30, "weight_gradient": 50}
+    assert len(sweeps) > least.get(kind, 90)
     assert min(means_by_mode((sweep, share_of_best(sweep)) for sweep in sweeps).values()) > 0.85
 
 

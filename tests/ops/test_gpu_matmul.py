@@ -70,8 +70,8 @@ def test_multiply_adds_at_random(gpu, seed):
 @pytest.mark.parametrize(
     ("algorithm", "pick", "sizes", "layouts", "dtype"),
     [
-        (MMA, smallest, (37, 297, 24), ("dense", "dense", "rows"), "float16"),
-        (MMA, most_split, (36, 134, 21), ("transposed", "transposed", "dense"), "float32"),
+        (MMA, most_split, (37, 297, 24), ("dense", "dense", "rows"), "float16"),
+        (MMA, smallest, (36, 134, 21), ("transposed", "transposed", "dense"), "float32"),
         (WGMMA, smallest, (68, 200, 21), ("transposed", "transposed", "dense"), "bfloat16"),
     ],
     ids=["mma", "tf32", "wgmma"],

@@ -86,9 +86,10 @@ def test_random_attention(on_unit, seed):
     assert attention.check(case, ATTENTION, on_unit, [int(rng.integers(99))], kinds, seed) is None
 
 
-def test_attention_over_several_tiles_of_keys(emulator):
+@pytest.mark.parametrize("on_unit", ["dot2", "real"], indirect=True)
+def test_attention_over_several_tiles_of_keys(on_unit):
     case = attention.Case((1,), 19, 70, 40, 24, "float16", bias="full")
-    assert attention.check(case, ATTENTION, with_unit(emulator, "dot2"), kinds=["rising"]) is None
+    assert attention.check(case, ATTENTION, on_unit, kinds=["rising", "hidden"]) is None
 
 
 @pytest.mark.slow

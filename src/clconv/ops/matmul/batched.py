@@ -24,7 +24,7 @@ _MOST_GPU_ACCUMULATORS = 64
 #: share of the device's peak, and then the others by how far they are from it.
 _EFFICIENCY = 0.25
 #: On a GPU, in clocks: what a work-item keeps a lane busy to start and for each place of K; a launch, and one load.
-_GPU_START, _GPU_STEP, _GPU_LAUNCH, _GPU_LATENCY = 600, 150, 6000, 200
+_GPU_START, _GPU_STEP, _GPU_LAUNCH, _GPU_LATENCY = 600, 110, 6000, 130
 
 
 class Block(NamedTuple):

@@ -8,7 +8,7 @@ from ....core.capabilities import Capabilities
 from ....core.recipe import Recipe
 from ...common.gpu_costs import Counts
 from ...common.matrix import main_loop
-from ...common.matrix.main_loop import Access, Loop, Shape
+from ...common.matrix.main_loop import CHUNK, Access, Loop, Shape
 from ..problem import MatmulProblem
 from .tiles import GpuMatmul, Tiling
 
@@ -49,7 +49,7 @@ class MatrixUnitMatmul(GpuMatmul[Shape | SplitShape]):
     def counts(self, problem: MatmulProblem, device: Capabilities, parameters: Shape | SplitShape) -> Counts:
         tiling, gathered = _tiling(problem, parameters), sum(not side.is_wide for side in _accesses(problem))
         work = _loop(problem, device, parameters).work(device, tiling.steps, addressing=6 + 40 * gathered)
-        return tiling.counts(device, **work._asdict())
+        return tiling.counts(device, run=CHUNK, **work._asdict())
 
     def recipe(self, problem: MatmulProblem, device: Capabilities, parameters: Shape | SplitShape) -> Recipe:
         a, b = _accesses(problem)

@@ -4,38 +4,41 @@
 // They stay as they lie in memory, since ldmatrix and wgmma can transpose. A warp owns BLOCKS x 16 rows by WARP_N
 // columns of the tile.
 //
-// Expects mma.cl or wgmma.cl of this folder in front, and pack_pair, which rounds two floats to a word of a 16-bit type.
+// Expects mma.cl or wgmma.cl of this folder in front; pack_pair, which turns two floats into a raw2; and piece_t, the
+// integer type of one store.
 
-// Words from one row of a warp's block to the next, on its way out: 64 halves, skewed against bank conflicts.
+// Words from one row of a warp's block to the next, on its way out: 128 bytes, skewed against bank conflicts.
 #define OUTPUT_PITCH 36
 #define OUTPUT_WORDS (THREADS / WARP * FRAGMENT_M * OUTPUT_PITCH)
+#define PIECE ((int)sizeof(piece_t) / ITEM_BYTES)
 #define RING_WORDS (STAGES * STAGE_BYTES / 4)
 
-#if ITEM_BYTES == 4 || IS_SPLIT
+#if IS_SPLIT
 // The four lanes that share a row fill a whole sector with floats.
 inline void store_block(const float *acc, const Tile *tile, int top, int left, local uint *memory) {
     UNROLL for (int i = 0; i < ACCS; i += 2)
         store_run2(vload2(0, acc + i), tile, top + acc_row(LANE_INDEX, i % 4), left + i / 4 * FRAGMENT_N + acc_column(LANE_INDEX, 0));
 }
 #else
-// A lane's own columns are too few for a store. So the warp passes 64 of them at a time through local memory, and its
-// lanes then store neighbouring pieces of a row, each a piece_t of OUTPUT_LANES elements.
+// A lane's own columns are too few for a store. So the warp passes 128 bytes of each row at a time through local memory,
+// and its lanes then store neighbouring pieces.
 inline void store_block(const float *acc, const Tile *tile, int top, int left, local uint *memory) {
     local uint *rows = memory + THREAD / WARP * FRAGMENT_M * OUTPUT_PITCH;
-    const int width = min(WARP_N, 64), pieces = width / OUTPUT_LANES, lanes_across = min(pieces, WARP);
+    const int width = min(WARP_N, 128 / ITEM_BYTES), pieces = width / PIECE, lanes_across = min(pieces, WARP);
     const int row = LANE_INDEX / lanes_across, piece = LANE_INDEX % lanes_across;
     const long y_n = OUTPUT_LANES > 1 ? 1 : tile->y_n;
     UNROLL for (int first = 0; first < WARP_N; first += width) {
         sync_warp();
         UNROLL for (int i = 0; i < width / 2; i += 2)
-            rows[acc_row(LANE_INDEX, i % 4) * OUTPUT_PITCH + i / 4 * 4 + operand_word(LANE_INDEX)] = pack_pair(vload2(0, acc + first / 2 + i));
+            ((local raw2 *)(rows + acc_row(LANE_INDEX, i % 4) * OUTPUT_PITCH))[i / 4 * 4 + acc_column(LANE_INDEX, 0) / 2] =
+                pack_pair(vload2(0, acc + first / 2 + i));
         sync_warp();
-        const int column = left + first + piece * OUTPUT_LANES;
+        const int column = left + first + piece * PIECE;
         global data_t *to = tile->y + (top + row) * tile->y_m + column * y_n;
         _Pragma("unroll 4") for (int down = 0; down < FRAGMENT_M; down += WARP / lanes_across, to += WARP / lanes_across * tile->y_m)
             UNROLL for (int along = 0; along < pieces; along += WARP)
-                if (top + row + down < tile->rows && column + along * OUTPUT_LANES < tile->columns)
-                    *(global piece_t *)(to + along * OUTPUT_LANES * y_n) = ((const local piece_t *)(rows + (row + down) * OUTPUT_PITCH))[piece + along];
+                if (top + row + down < tile->rows && column + along * PIECE < tile->columns)
+                    *(global piece_t *)(to + along * PIECE * y_n) = ((const local piece_t *)(rows + (row + down) * OUTPUT_PITCH))[piece + along];
     }
 }
 #endif

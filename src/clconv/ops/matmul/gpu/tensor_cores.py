@@ -18,8 +18,10 @@ from .tiles import GpuMatmul, Tiling
 
 #: The local memory through which a warp stores its results.
 _OUTPUT_BYTES = 16 * 144
-#: The C type of so many 16-bit elements.
-_PIECES = {1: "ushort", 2: "uint", 4: "uint2", 8: "uint4"}
+#: The C type of so many bytes.
+_PIECES = {2: "ushort", 4: "uint", 8: "uint2", 16: "uint4"}
+#: The most that a `wgmma` tile has. A larger one leaves a core too few work-groups to hide a short sum's start and end.
+_OUTPUTS_FOR_TWO_STEPS = 64 * 128
 #: BURST of `stages.cl`.
 _BURST = 16
 
@@ -92,6 +94,10 @@ class _TensorCores(GpuMatmul[Tile]):
         found: dict[Tile, None] = {}
         for tile in self.tiles:
             whole = self._tiling(problem, tile)
+            if self.unit is WGMMA and tile.rows * tile.columns > _OUTPUTS_FOR_TWO_STEPS * ceil_div(
+                whole.steps, 2
+            ):
+                continue
             room = self.most_local_bytes(device) // ((tile.rows + tile.columns) * self.step_bytes)
             # More stages than steps would only lower the occupancy.
             fitted = tile._replace(stages=min(tile.stages, room, whole.steps))
@@ -130,8 +136,8 @@ class _TensorCores(GpuMatmul[Tile]):
             TILE_M=tile.rows, TILE_N=tile.columns, TILE_K=tiling.tile_k, THREADS=tile.threads,
             BLOCKS=tile.warp_rows // MMA.m, WARP_N=tile.warp_columns, STAGES=tile.stages,
             AHEAD=self._stages_ahead(tile, tiling), ITEM_BYTES=problem.dtype.itemsize, SIDE_A=source.struct("Side", a),
-            SIDE_B=source.struct("Side", b), piece_t=_PIECES[tiling.output_lanes(device)],
-            pack_pair=f"pack_{_operand_type(problem)}x2",
+            SIDE_B=source.struct("Side", b), piece_t=_PIECES[tiling.output_lanes(device) * problem.dtype.itemsize],
+            pack_pair="" if problem.dtype == FLOAT32 else f"pack_{_operand_type(problem)}x2",
         )  # fmt: skip
         text = (
             constants + self.unit_source(problem, device, tile) + source.include(__file__, "tensor_cores.cl")

@@ -72,6 +72,7 @@ class TiledMatmul(GpuMatmul[Tile]):
             occupancy=device.occupancy(loop.threads, registers, loop.local_bytes(problem.dtype)),
             warps=loop.threads // WARP,
             waits=tiling.steps,
+            run=4,
             **{name: tiling.steps * count for name, count in step._asdict().items()},
         )._replace(spilling=spill_slowdown(device, registers))
 

@@ -55,12 +55,17 @@ class Tiling(NamedTuple):
 
     def counts(
         self, device: Capabilities, *, occupancy: int, warps: int, multiplying: float, instructions: float,
-        local: float, fetched: float, waits: float,
+        local: float, fetched: float, waits: float, run: int = 1,
     ) -> Counts:  # fmt: skip
-        """Takes the counts of one split of one tile, and adds its stores and the reduction."""
+        """Takes the counts of one split of one tile, and adds its stores and the reduction.
+
+        `run` is the distance between the columns that neighbouring work-items store, where that is fixed.
+        """
         problem, is_split = self.problem, self.split_k > 1
         outputs = problem.output.size / self.tiles
         stores = self.rows * self.columns / WARP / (2 if is_split else self.output_lanes(device))
+        # A run that takes several stores touches its sectors each time.
+        stored_bytes = problem.dtype.itemsize * ceil_div(run, self.output_lanes(device))
         # What lies outside the matrices is not fetched.
         rows, columns = problem.output.shape[-2:]
         inside = (min(rows, self.rows) + min(columns, self.columns)) / (self.rows + self.columns)
@@ -71,7 +76,7 @@ class Tiling(NamedTuple):
             multiplying=multiplying,
             instructions=instructions + 6 * stores + 150 * warps,
             local=local + 2 * stores,
-            fetched=fetched * inside + outputs * (4 if is_split else problem.dtype.itemsize),
+            fetched=fetched * inside + outputs * (4 if is_split else stored_bytes),
             waits=waits,
             outputs=stores / warps,
             memory=sum(layout.nbytes for layout in problem.operands().values()),
