@@ -98,6 +98,7 @@ def test_tensor_cores_at_random(on_tensor_cores, algorithm, seed):
         ("sm_90", "float16", "highest", False, "wgmma"),
         ("sm_90", "float32", "high", False, "mma"),
         ("sm_90", "float32", "highest", False, "tiled"),
+        ("sm_89", "float32", "high", False, "mma"),
         ("sm_89", "bfloat16", "highest", True, "mma"),
         ("gfx1100", "float16", "highest", True, "matrix_unit"),
         ("gfx1100", "float16", "highest", False, "tiled"),

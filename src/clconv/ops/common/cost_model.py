@@ -33,10 +33,12 @@ class Modelled(Algorithm[P, T]):
     def seconds(self, problem: P, device: Capabilities, parameters: T) -> float:
         return self.estimates(problem, device, [parameters])[0].seconds
 
+    def coefficients(self, problem: P, device: Capabilities) -> Any:
+        return fitted(self.coefficients_file, self.coefficient_type)[self.coefficients_name(problem, device)]
+
     def estimates(self, problem: P, device: Capabilities, settings: Iterable[T]) -> list[Candidate[T]]:
         """A candidate for each of the settings that is not hopeless, in their order."""
-        sets = fitted(self.coefficients_file, self.coefficient_type)
-        coefficients = sets[self.coefficients_name(problem, device)]
+        coefficients = self.coefficients(problem, device)
         found = [
             Candidate(
                 setting,

@@ -27,7 +27,7 @@ class SplitShape(NamedTuple):
 
 
 class MatrixUnitMatmul(GpuMatmul[Shape | SplitShape]):
-    name = main_loop.NAME
+    name = convolution = main_loop.NAME
     uses_matrix_unit = True
 
     def is_default_on(self, device: Capabilities) -> bool:

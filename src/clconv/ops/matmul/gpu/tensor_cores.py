@@ -163,7 +163,8 @@ class _TensorCores(GpuMatmul[Tile]):
 
 
 class MmaMatmul(_TensorCores):
-    name, unit, step_bytes = "mma", MMA, 64
+    name = convolution = "mma"
+    unit, step_bytes = MMA, 64
     tiles = (
         Tile(128, 128, 64, 64, 3), Tile(128, 64, 64, 32, 4), Tile(64, 128, 32, 64, 4), Tile(64, 64, 32, 32, 4),
         Tile(64, 32, 16, 32, 6), Tile(32, 64, 16, 32, 6), Tile(32, 32, 16, 16, 8),
@@ -184,7 +185,8 @@ class MmaMatmul(_TensorCores):
 
 
 class WgmmaMatmul(_TensorCores):
-    name, unit, step_bytes = "wgmma", WGMMA, 128
+    name = convolution = "wgmma"
+    unit, step_bytes = WGMMA, 128
     tiles = (
         Tile(128, 256, 16, 256, 4), Tile(256, 128, 32, 128, 4), Tile(128, 128, 16, 128, 3), Tile(128, 128, 16, 128, 6),
         Tile(128, 64, 16, 64, 3), Tile(128, 64, 16, 64, 8), Tile(64, 128, 16, 128, 3), Tile(64, 128, 16, 128, 8),

@@ -7,7 +7,7 @@ from ....core import source
 from ....core.capabilities import NO_BARRIERS, Capabilities
 from ....core.element_types import accumulator_type
 from ....core.recipe import Recipe
-from ...common.fma_loop import LONGEST_PLAIN_SUM, FmaLoop, Side
+from ...common.fma_loop import COEFFICIENTS, LONGEST_PLAIN_SUM, FmaLoop, Side
 from ...common.gpu_costs import WARP, Counts
 from ...common.registers import planned_registers, register_file, spill_slowdown
 from ..problem import MatmulProblem
@@ -38,7 +38,7 @@ class Tile(NamedTuple):
 
 
 class TiledMatmul(GpuMatmul[Tile]):
-    name = "tiled"
+    name, convolution = "tiled", COEFFICIENTS
 
     def refusal(self, problem: MatmulProblem, device: Capabilities) -> str | None:
         if device.kind != "gpu":

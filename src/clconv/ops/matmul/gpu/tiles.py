@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
@@ -10,8 +10,10 @@ from ....core.element_types import accumulator_type
 from ....core.layout import ceil_div, round_up
 from ....core.problem import T
 from ....core.recipe import Launch, Recipe, Scratch, Table, ints
+from ...common.cost_model import fitted
 from ...common.gpu_costs import WARP, Counts, GpuAlgorithm
 from ...common.vectors import lanes, vector_source
+from ...conv.forward.gpu.costs import ForwardGpuAlgorithm
 from ...conv.forward.gpu.gemm import useful_splits
 from .. import params
 from ..problem import MatmulProblem
@@ -24,6 +26,17 @@ _REDUCTION_THREADS = 128
 class GpuMatmul(GpuAlgorithm[MatmulProblem, T]):
     coefficients_file = Path(__file__).with_name("coefficients.json")
     hopeless = 3
+    #: The convolution with the same inner loop.
+    convolution: ClassVar[str]
+
+    def coefficients(self, problem: MatmulProblem, device: Capabilities) -> Any:
+        """Another architecture takes the convolution's.
+
+        To scale a set, its fit must tell the cost of multiplying from its latency, and these products are too few.
+        """
+        if device.architecture.is_fitted:
+            return super().coefficients(problem, device)
+        return fitted(ForwardGpuAlgorithm.coefficients_file, self.coefficient_type)[self.convolution]
 
 
 class Tiling(NamedTuple):
