@@ -58,12 +58,10 @@ def report(rows, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", help="gpu, cpu, an index, or part of a name")
-    parser.add_argument(
-        "--modes", nargs="+", choices=MODES, help="float32, and on a GPU float16 and tf32 too"
-    )
+    parser.add_argument("--modes", nargs="+", choices=MODES, help="float32, and on a GPU float16 too")
     options = parser.parse_args()
     whole = clconv.device(options.device)
-    names = options.modes or (["float16", "tf32", "float32"] if whole.kind == "gpu" else ["float32"])
+    names = options.modes or (["float16", "float32"] if whole.kind == "gpu" else ["float32"])
     devices = {name: restricted(whole, hide=MODES[name].hidden) for name in names}
     rows = {name: [planned(product, MODES[name], devices[name]) for product in PRODUCTS] for name in names}
     build_all([source for name in names for *_, recipe in rows[name] for source in recipe.sources], whole)

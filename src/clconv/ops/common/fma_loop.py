@@ -81,6 +81,25 @@ class FmaLoop(NamedTuple):
         )  # fmt: skip
 
 
+class Tile(NamedTuple):
+    """An algorithm's parameters: the fields of `FmaLoop`, and split-K."""
+
+    rows: int
+    columns: int
+    tile_k: int
+    own_rows: int
+    own_columns: int
+    split_k: int = 1
+
+    @property
+    def loop(self) -> FmaLoop:
+        return FmaLoop(*self[:5])
+
+    @property
+    def threads(self) -> int:
+        return self.loop.threads
+
+
 def unroll_step(device: Capabilities) -> str:
     """Defines UNROLL_STEP, for the longest loops. A CPU's compiler would take seconds over them, unrolled."""
     return source.defines(UNROLL_STEP="UNROLL" if device.vector_width == 1 else "ROLLED")

@@ -20,8 +20,8 @@ _WIDTHS = 2, 4, 8, 16
 _GPU_GROUPS = 64, 256
 #: A GPU's work-item has registers for this many accumulators, and for as many partial sums.
 _MOST_GPU_ACCUMULATORS = 64
-#: No cost model has been fitted to this kernel. The estimates only rank the blocks for the tuner: the default, at this
-#: share of the device's peak, and then the others by how far they are from it.
+#: Only the default block has an estimate, and the others rank behind it by how far they are from it. On a CPU it runs
+#: at about this share of the peak.
 _EFFICIENCY = 0.25
 #: On a GPU, in clocks: what a work-item keeps a lane busy to start and for each place of K; a launch, and one load.
 _GPU_START, _GPU_STEP, _GPU_LAUNCH, _GPU_LATENCY = 600, 110, 6000, 130

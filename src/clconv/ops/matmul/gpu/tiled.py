@@ -1,13 +1,12 @@
 """Stacks of matrix products by plain multiply-adds, for any GPU. All sizes are kernel arguments."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from ....core import source
 from ....core.capabilities import NO_BARRIERS, Capabilities
 from ....core.element_types import accumulator_type
 from ....core.recipe import Recipe
-from ...common.fma_loop import COEFFICIENTS, LONGEST_PLAIN_SUM, FmaLoop, Side
+from ...common.fma_loop import COEFFICIENTS, LONGEST_PLAIN_SUM, FmaLoop, Side, Tile
 from ...common.gpu_costs import WARP, Counts
 from ...common.registers import planned_registers, register_file, spill_slowdown
 from ..problem import MatmulProblem
@@ -21,20 +20,6 @@ _LOOPS = (
 _BLOCK_K = 2048
 #: The kernel counts K in 32 bits.
 _MOST_K = 2**30
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    tile_k: int
-    #: The accumulators of one work-item.
-    own_rows: int
-    own_columns: int
-    split_k: int = 1
-
-    @property
-    def loop(self) -> FmaLoop:
-        return FmaLoop(*self[:5])
 
 
 class TiledMatmul(GpuMatmul[Tile]):
@@ -83,7 +68,7 @@ class TiledMatmul(GpuMatmul[Tile]):
         text += register_file(device, _registers(problem, device, tile)) + source.include(
             __file__, "tiled.cl"
         )
-        return _tiling(problem, tile).recipe(device, text, tile.loop.threads)
+        return _tiling(problem, tile).recipe(device, text, tile.threads)
 
 
 def _tiling(problem: MatmulProblem, tile: Tile) -> Tiling:
@@ -112,8 +97,6 @@ def _registers(problem: MatmulProblem, device: Capabilities, tile: Tile) -> int:
     values = _accumulator_registers(problem, tile) + operands
     # Each load of a step has an address.
     loads = (
-        sum(side.rows // side.lanes for side in _sides(problem, device, tile))
-        * tile.tile_k
-        // tile.loop.threads
+        sum(side.rows // side.lanes for side in _sides(problem, device, tile)) * tile.tile_k // tile.threads
     )
     return planned_registers(device, values + 32, hoisted=values + 40 + 2 * loads)

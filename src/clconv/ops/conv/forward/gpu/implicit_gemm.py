@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from .....core import source
 from .....core.capabilities import NO_BARRIERS, Capabilities
 from .....core.element_types import accumulator_type
 from .....core.recipe import Launch, Packed, Recipe, ints
-from ....common.fma_loop import LONGEST_PLAIN_SUM, unroll_step
+from ....common.fma_loop import LONGEST_PLAIN_SUM, Tile, unroll_step
 from ....common.gpu_costs import WARP, Counts
 from ....common.registers import planned_registers, register_file, spill_slowdown
 from ....common.vectors import lanes
@@ -16,21 +15,6 @@ from ...packing import packed_weights
 from ...problem import ConvProblem
 from .costs import ForwardGpuAlgorithm
 from .gemm import Tiling, useful_columns, useful_splits
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    tile_k: int
-    #: The accumulators of one work-item.
-    own_rows: int
-    own_columns: int
-    split_k: int = 1
-
-    @property
-    def threads(self) -> int:
-        return self.rows * self.columns // (self.own_rows * self.own_columns)
-
 
 _TILES = (
     Tile(128, 128, 8, 8, 8), Tile(128, 64, 16, 8, 8), Tile(128, 64, 8, 8, 8), Tile(64, 128, 16, 8, 8),

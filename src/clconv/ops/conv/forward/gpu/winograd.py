@@ -12,13 +12,14 @@ from .....core.layout import CHANNELS_LAST, Array, Layout, ceil_div
 from .....core.precision import NOT_EXACT
 from .....core.recipe import Argument, Launch, Operand, Recipe, Scratch, ints
 from .....core.window import Window
+from ....common.fma_loop import Tile
 from ....common.gpu_costs import Counts
 from ...params import kernel_params
 from ...problem import ConvProblem
 from ...winograd_matrices import transforms
 from . import implicit_gemm
 from .costs import ForwardGpuAlgorithm
-from .implicit_gemm import ImplicitGemm, Tile
+from .implicit_gemm import ImplicitGemm
 from .spacing import spaced_blocks
 
 #: For each number of taps, the sides of the output tiles.
