@@ -21,7 +21,7 @@ inline void await_products(bool leaves_last_running) {
 inline uint warp_row() { return THREAD / WARPGROUP * BLOCKS * BLOCK_PITCH + THREAD / WARP % 4 * FRAGMENT_M; }
 inline uint warp_column() { return 0; }
 
-inline ulong descriptor_of(local_address_t at, const Side side) {
+inline ulong operand_descriptor(local_address_t at, const Side side) {
     return opaque_descriptor(matrix_descriptor(at, side.is_transposed ? PANEL_BYTES : 16));
 }
 // From one substep to the next, in a descriptor's units of 16 bytes: 16 lines, or 32 bytes along them.
@@ -29,8 +29,8 @@ inline uint substep_distance(const Side side) { return side.is_transposed ? 16 *
 
 inline void start_products(float (*acc)[ACCS], const local uint *memory, uint stage) {
     const local_address_t at = LOCAL_ADDRESS(memory) + stage;
-    const ulong a = descriptor_of(at + from_first_lane(THREAD / WARPGROUP) * BLOCKS * PANEL_BYTES, SIDE_A);
-    const ulong b = descriptor_of(at + B_AT, SIDE_B);
+    const ulong a = operand_descriptor(at + from_first_lane(THREAD / WARPGROUP) * BLOCKS * PANEL_BYTES, SIDE_A);
+    const ulong b = operand_descriptor(at + B_AT, SIDE_B);
     wgmma_fence();
     UNROLL for (uint substep = 0; substep < SUBSTEPS; substep++)
         UNROLL for (int block = 0; block < BLOCKS; block++)
