@@ -6,6 +6,7 @@ cost models, which would be most of the time that a network takes to prepare for
 """
 
 from collections.abc import Callable, Hashable
+from functools import cache
 from itertools import takewhile
 
 from ..core.capabilities import Capabilities
@@ -35,7 +36,7 @@ def first_close_to_best(
 
 
 def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]) -> Choice:
-    """The best of `candidates`, or one nearly as good whose kernels are in use.
+    """The best of `candidates`, or one nearly as good whose kernels a layer with weights of this shape uses.
 
     The choice is remembered, so that equal calls give bit-identical results.
     """
@@ -44,13 +45,20 @@ def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]
     if earlier is not None:
         return earlier
 
-    def kernels(choice: Choice) -> int:
-        return hash(tuple(choice.recipe(problem, capabilities).sources))
+    # Layers of other widths may share a kernel, but a layer gives up no speed to save its own first build.
+    weight = problem.operands().get("weight")
+    layer, in_use = hash((type(problem), weight and weight.shape)), caches.chosen_kernels
 
+    @cache
+    def kernels(choice: Choice) -> int:
+        return hash((layer, *choice.recipe(problem, capabilities).sources))
+
+    is_known = layer in in_use
     chosen = (
-        first_close_to_best(candidates, capabilities, lambda c: kernels(c) in caches.chosen_kernels) or best
-    )
-    caches.chosen_kernels.remember(kernels(chosen), True)
+        is_known and first_close_to_best(candidates, capabilities, lambda c: kernels(c) in in_use)
+    ) or best
+    in_use.remember(kernels(chosen), True)
+    in_use.remember(layer, True)
     caches.choices.remember((problem, best), chosen)
     return chosen
 

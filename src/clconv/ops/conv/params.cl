@@ -14,7 +14,7 @@
 //     X_CONTIGUOUS, Y_CONTIGUOUS       whether the channels of a pixel are adjacent
 //     X_PITCH, Y_PITCH                 the stride from pixel to pixel if it is compiled in, else 0
 //     OUTPUT_IS_FLAT                   whether all pixels of the output and the residual are evenly spaced
-//     EXTRA_PARAMETERS, EXTRA_FIELDS   the epilogue's optional operands
+//     EXTRA_PARAMETERS, EXTRA_FIELDS   the epilogue's optional operands, and the `Counts`
 
 #pragma once
 #include "../common/unroll.cl"
@@ -30,6 +30,9 @@ typedef struct {
     uint d_magic, d_shift;
 #endif
 } Sizes;
+
+// A CPU's kernel may take numbers such as IN_C at run time, so that layers share it. Their macros then read `args.counts`.
+typedef struct { ushort a, b, c, d; } Counts;
 
 #if IS_VOLUME
 #define DEPTH_FIELDS given.x_d, given.y_d, given.z_d, given.in_d, given.out_d, given.pad_front, given.d_magic, given.d_shift
@@ -61,6 +64,7 @@ typedef struct {
     const global acc_t *bias, *slopes;  // padded with zeros far beyond the last channel
     const global data_t *z;             // the residual
     long z_n, z_c, z_h, z_w;
+    Counts counts;
 } ConvArgs;
 
 #define CONV_ARGS {                                                                                  \

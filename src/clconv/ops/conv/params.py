@@ -5,6 +5,7 @@ What the weights fix is compiled in. The sizes of the images are passed at run t
 
 import math
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ from .problem import ConvProblem
 
 #: The struct `Sizes`, for each rank.
 _SIZES = {2: struct.Struct("=12q8i4I"), 3: struct.Struct("=12q8i4I3q3i2I4x")}
+#: The fields of the struct `Counts`.
+_COUNTS = "abcd"
 
 
 class Input(NamedTuple):
@@ -33,6 +36,25 @@ class Input(NamedTuple):
     layout: Layout
 
 
+class Count(NamedTuple):
+    """A macro's value that a kernel takes at run time, so that layers which differ only in it share the kernel.
+
+    The compiler still knows the remainder by `unit`, and that it is at least `unit`. A unit of 0 compiles it in.
+    """
+
+    value: int
+    unit: int
+
+    @property
+    def is_variable(self) -> bool:
+        """Otherwise it is compiled in after all."""
+        return 0 < self.unit <= self.value <= self.unit * 2**16
+
+
+def compiled_in(counts: Mapping[str, Count]) -> dict[str, Count]:
+    return {name: Count(count.value, 0) for name, count in counts.items()}
+
+
 class KernelParams(NamedTuple):
     source: str
     #: The values for CONV_PARAMETERS.
@@ -40,11 +62,17 @@ class KernelParams(NamedTuple):
 
 
 def kernel_params(
-    problem: ConvProblem, device: Capabilities, x: Input | None = None, *, across_groups: bool = False
+    problem: ConvProblem,
+    device: Capabilities,
+    x: Input | None = None,
+    *,
+    across_groups: bool = False,
+    counts: Mapping[str, Count] | None = None,
 ) -> KernelParams:
     """The source that goes in front of a convolution kernel, and the kernel's first arguments.
 
     `across_groups` is for a kernel whose vectors are aligned to channel 0, not to each convolution group's first.
+    `counts` defines up to four macros, which may replace IN_C, OUT_C and GROUPS. If any is variable, no pitch is compiled in either.
     """
     x = x or Input(Operand("input"), problem.input)
     residual, by_channel = problem.residual, channel_operands(problem.activation)
@@ -68,6 +96,18 @@ def kernel_params(
             f"z + z_offset, given.z_n, {1 if residual.strides[1] == 1 else 'given.z_c'}, given.z_h, given.z_w"
         )
         arguments.append(Operand("residual"))
+    macros: dict[str, int | str] = {"IN_C": problem.in_channels, "OUT_C": problem.out_channels}
+    macros |= {"GROUPS": problem.groups, "OPERAND_PITCH": operand_pitch}
+    macros |= {name: count.value for name, count in (counts or {}).items()}
+    variables = {name: count for name, count in (counts or {}).items() if count.is_variable}
+    if variables:
+        parameters, fields = f"{parameters}, const Counts counts", f"{fields}, counts"
+        macros["OPERAND_PITCH"] = f"((GROUPS * OUT_C + {OPERAND_OVERHANG + 15}) / 16 * 16)"
+        units = np.zeros(len(_COUNTS), np.uint16)
+        for index, (name, count) in enumerate(variables.items()):
+            units[index], rest = divmod(count.value - count.unit, count.unit)
+            macros[name] = f"({count.unit} * args.counts.{_COUNTS[index]} + {count.unit + rest})"
+        arguments.append(np.bytes_(units.tobytes()))
 
     reach = max(abs(end) for end in x.layout.extent) + sum(
         sum(padding) * abs(stride)
@@ -75,20 +115,20 @@ def kernel_params(
     )
     depth, height, width = in_three_axes(problem.windows, Window())
     constants = source.defines(
-        IN_C=problem.in_channels, OUT_C=problem.out_channels, GROUPS=problem.groups,
+        **macros,
         IS_VOLUME=problem.rank == 3, TAPS_D=depth.size, TAPS_H=height.size, TAPS_W=width.size,
         STRIDE_D=depth.stride, STRIDE_H=height.stride, STRIDE_W=width.stride,
         DILATION_D=depth.dilation, DILATION_H=height.dilation, DILATION_W=width.dilation,
         pixel_t="uint" if problem.pixels < 2**30 else "ulong",
         offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
         X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
-        X_PITCH=_dense_pitch(x.layout), Y_PITCH=_dense_pitch(problem.output),
+        X_PITCH=0 if variables else _dense_pitch(x.layout), Y_PITCH=0 if variables else _dense_pitch(problem.output),
         X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
         Y_LANES=lanes(problem.output, 1, device, out_starts),
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
         OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
-        CHANNEL_OPERANDS=len(by_channel), OPERAND_PITCH=operand_pitch,
+        CHANNEL_OPERANDS=len(by_channel),
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",

@@ -4,8 +4,8 @@
 // A task is a box of pixels in one image and a slice of SLICE such sets. The accumulators of PIXELS neighbours in a row
 // and SPAN taps of the filter stay in registers, so that each input is loaded once for all the taps that use it.
 //
-// Expects the sizes named above; IS_STAGED, input_t, COLUMN_PITCH and `input_for_lanes` for reading the input;
-// FETCHES_AHEAD; and SUM_SPANS: the spans in one block of a long sum, or 0.
+// Expects the sizes named above; IS_STAGED, input_t and `input_for_lanes` for reading the input;
+// FETCHES_AHEAD; and SUM_SPANS: the spans in one block of a long sum, or 0. GROUPS and SLICE may be `Counts`.
 
 #include "stage.cl"
 
@@ -32,7 +32,7 @@ inline void add_span(vector acc[PIXELS], const Source source, const global input
     UNROLL for (int c = 0; c < IN_C; c++) {
         vector filters[SPAN];
         UNROLL for (int s = 0; s < SPAN; s++) if (s < taps) filters[s] = weights[s * IN_C + c];
-        UNROLL for (int j = 0; j < PIXELS * SPAN; j++) {
+        UNROLL for (int j = 0; j < (PIXELS - 1) * (COLUMN_STEP < SPAN ? COLUMN_STEP : SPAN) + SPAN; j++) {
             const long column = (long)(j / apart) * COLUMN_STEP + j % apart;
             if (j >= (PIXELS - 1) * apart + taps || (is_at_edge && (ulong)(left + column) >= (ulong)source.columns)) continue;
             const vector value = input_for_lanes(row + column * source.column_pitch, c);
@@ -109,7 +109,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
         const Box box = BOX_AT(args, task / SLICES);
         const int first = task % SLICES * SLICE, end = min(first + SLICE, GROUP_SETS), channel = first * MERGED_GROUPS * IN_C;
         const Source staged = {(const global input_t *)OWN_SLAB, plane_pitch, row_pitch, STAGED_C};
-        const Source in_place = {(const global input_t *)args.x + box.n * args.x_n + channel, args.x_d, args.x_h, COLUMN_PITCH,
+        const Source in_place = {(const global input_t *)args.x + box.n * args.x_n + channel, args.x_d, args.x_h, args.x_w,
                                  args.in_d, args.in_h, args.in_w,
                                  box.d * STRIDE_D - args.pad_front, box.h * STRIDE_H - args.pad_top, box.w * STRIDE_W - args.pad_left};
         const Source source = IS_STAGED ? staged : in_place;

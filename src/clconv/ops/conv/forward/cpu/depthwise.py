@@ -8,9 +8,10 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate
-from .....core.recipe import Recipe, ints, longs
+from .....core.recipe import Arguments, Recipe, ints, longs
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
+from ...params import Count, compiled_in
 from ...problem import ConvProblem
 from .boxes import Box, even_part, whole_output
 from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
@@ -104,24 +105,25 @@ class Schedule:
         weights = packed_weights(
             problem, device, packer, nbytes, vectors, *ints(self.lanes, self.merged_groups)
         )
-        channels = problem.input.shape[1]
         is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
         is_signal = problem.tap_lines == self.whole.rows == 1
         constants = source.defines(
-            PIXELS=self.strip.pixels, SPAN=self.span, MERGED_GROUPS=self.merged_groups, SLICE=self.slice,
+            PIXELS=self.strip.pixels, SPAN=self.span, MERGED_GROUPS=self.merged_groups,
             IS_STAGED=staged,
             input_t="acc_t" if staged else "data_t",
-            COLUMN_PITCH=channels if problem.input.strides[-1] == channels else "args.x_w",
             SUM_SPANS=math.isqrt(problem.gemm_k) if problem.gemm_k > LONGEST_PLAIN_SUM else 0,
             FETCHES_AHEAD=self.slices == 1 and is_small and not is_signal and problem.output.strides[1] == 1,
         )  # fmt: skip
-        text = self.window.source(self.staged_channels) + constants
+        text = self.window.source(self.staged_channels if staged else 0) + constants
         text += _lanes_source(problem, device, staged) + source.include(__file__, "depthwise.cl")
         pitches = longs(*self.window.pitches(self.staged_channels))
         slab = (
             self.window.pixels * self.staged_channels + self.lanes if staged else 0
         )  # the last load may overhang
-        return worker_recipe(problem, device, text, self.tasks, slab, *ints(*self.box), weights, *pitches)
+        counts = {"GROUPS": Count(problem.groups, self.merged_groups), "SLICE": Count(self.slice, 1)}
+        arguments: Arguments = *ints(*self.box), weights, *pitches
+        counts = compiled_in(counts) if staged else counts
+        return worker_recipe(problem, device, text, self.tasks, slab, *arguments, counts=counts)
 
     def work(self) -> Work:
         problem, device, (pixels, _, staged) = self.problem, self.device, self.strip

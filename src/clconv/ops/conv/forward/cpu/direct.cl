@@ -10,13 +10,17 @@
 //
 // With IS_SLICED, a pointwise layer whose K would not stay in L2 takes it in equal slices, as a blocked GEMM does.
 //
+// A run is some groups of four steps, then ODD_STEPS more, and then ODD_VALUES that do not fill a step.
+//
 // Expects the macros named above, MAX_BOX_PIXELS, and EPILOGUE_IS_SHORT; PAIR_LANES, twice LANES for `emit_pair`, or 0;
-// and SUM_STEPS: the steps in one block of a long sum, or 0.
+// and SUM_STEPS: the steps in one block of a long sum, or 0. IN_C and OUT_C may be `Counts`, so HAS_BLOCKS says whether
+// there is more than one block.
 
 #include "stage.cl"
 
 #define BLOCK (ALONG_K ? VECTORS : VECTORS * LANES)
-#define BLOCKS CEIL_DIV(OUT_C, BLOCK)
+#define BLOCKS (HAS_BLOCKS ? CEIL_DIV(OUT_C, BLOCK) : 1)
+#define RUN (IN_C * (TAPS_W / RUNS_W))
 #define STEP (ALONG_K ? LANES : 1)
 #define PANEL ((long)TAP_LINES * RUNS_W * CEIL_DIV(RUN, STEP) * VECTORS)  // the weights of one block
 #define EACH_ACC UNROLL for (int p = 0; p < PIXELS; p++) UNROLL for (int v = 0; v < VECTORS; v++)
@@ -53,8 +57,8 @@ inline void add_step(vector acc[PIXELS][VECTORS], const global acc_t *runs[PIXEL
 
 // The microkernel. Every fourth step prefetches a line of input and a line of weights, which spreads the memory traffic
 // evenly. Where there are several `slices`, each is a multiple of four steps.
-inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, int slice, int slices, const Pitches pitches,
-                     const global vector *weights, Stream *inputs, Stream *filters) {
+inline void multiply(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int slice, int slices,
+                     const Pitches pitches, const global vector *weights, Stream *inputs, Stream *filters) {
     const int run_steps = RUN / STEP / slices;
     const global acc_t *runs[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) runs[p] = sites[p].window + slice * run_steps;
@@ -68,20 +72,20 @@ inline void multiply(vector acc[PIXELS][VECTORS], const Site *sites, int slice, 
                 const int steps = SUM_STEPS ? min(left, SUM_STEPS) : run_steps;
                 ROLLED for (int i = 0; i < steps / 4; i++) {
                     if (!IS_STAGED && !IS_SLICED) advance(inputs);
-                    if (BLOCKS > 1) advance(filters);
+                    if (HAS_BLOCKS) advance(filters);
                     UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
                 }
                 left -= steps;
                 if (!left)  // SUM_STEPS is a multiple of 4
-                    UNROLL for (int j = 0; j < RUN / STEP % 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
+                    UNROLL for (int j = 0; j < ODD_STEPS; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
                 // A long sum goes in blocks, which keeps its rounding error from growing with it.
                 if (SUM_STEPS && (pending += steps) >= SUM_STEPS) {
                     EACH_ACC totals[p][v] += acc[p][v], acc[p][v] = 0;
                     pending = 0;
                 }
             }
-            if (RUN % STEP) {
-                add_step(acc, runs, at, weights, RUN % STEP);
+            if (ODD_VALUES) {
+                add_step(acc, runs, at, weights, ODD_VALUES);
                 weights += VECTORS;
             }
         }
@@ -106,7 +110,7 @@ inline void emit_pair(const ConvArgs args, const Place at[2], int channel, vecto
 
 // Stores the first `pixels` by `channels` of the accumulators.
 inline void finish(const ConvArgs args, vector acc[PIXELS][VECTORS], const Site *sites, int pixels, int channel, int channels) {
-    if (!ALONG_K && EPILOGUE_IS_SHORT && pixels >= PIXELS && (OUT_C % BLOCK == 0 || channels >= BLOCK)) {
+    if (!ALONG_K && EPILOGUE_IS_SHORT && pixels >= PIXELS && channels >= BLOCK) {
         UNROLL for (int p = 0; p < PIXELS; p++) {
             const Place place = sites[p].place;
             UNROLL for (int v = 0; v < VECTORS; v++) WIDE(emit)(args, place, channel + v * LANES, acc[p][v], LANES);
@@ -158,7 +162,7 @@ inline int prepare(const ConvArgs args, const Box box, int group, const Pitches 
 // Prefetches one block of the output and of the residual, two tiles ahead of `at`. Where they are written in order, the
 // processor does that itself.
 inline void expect_outputs(const ConvArgs args, const Place at, int channel) {
-    if (Y_CONTIGUOUS && (BLOCKS > 1 || IS_VOLUME || !Y_PITCH))
+    if (Y_CONTIGUOUS && (HAS_BLOCKS || IS_VOLUME || args.y_w != GROUPS * OUT_C))
         UNROLL for (int p = 2 * PIXELS; p < 3 * PIXELS; p++) UNROLL for (int k = 0; k < BLOCK; k += LINE) {
             fetch_soon(at.y + p * args.y_w + channel + k);
             if (HAS_RESIDUAL && Z_LANES > 1) fetch_soon(at.z + p * args.z_w + channel + k);
@@ -183,7 +187,7 @@ inline void run_in_slices(const ConvArgs args, const Site *sites, int pixels, co
                 if (!slice) EACH_ACC kept[p * VECTORS + v] = WIDE(bias)(args, channel + v * LANES);
                 vector acc[PIXELS][VECTORS];
                 EACH_ACC acc[p][v] = 0;
-                multiply(acc, sites + pixel, slice, slices, pitches, weights, 0, &filters);
+                multiply(args, acc, sites + pixel, slice, slices, pitches, weights, 0, &filters);
                 EACH_ACC kept[p * VECTORS + v] = acc[p][v] += kept[p * VECTORS + v];
                 if (slice == slices - 1) finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }
@@ -224,7 +228,7 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, BOX_PARAMETERS, const global vec
                 expect_outputs(args, sites[pixel].place, channel);
                 vector acc[PIXELS][VECTORS];
                 EACH_ACC acc[p][v] = ALONG_K ? (vector)0 : WIDE(bias)(args, channel + v * LANES);
-                multiply(acc, sites + pixel, 0, 1, pitches, panels + (block - first) * PANEL, &inputs, &filters);
+                multiply(args, acc, sites + pixel, 0, 1, pitches, panels + (block - first) * PANEL, &inputs, &filters);
                 finish(args, acc, sites + pixel, pixels - pixel, channel, OUT_C - block * BLOCK);
             }
         }

@@ -13,7 +13,7 @@ from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, ints, longs
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
-from ...params import pixel_stride
+from ...params import Count, compiled_in, pixel_stride
 from ...problem import MAX_AXIS, ConvProblem
 from .boxes import Box, boxes_of, even_part, whole_output
 from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
@@ -123,14 +123,15 @@ class Schedule:
         is_long = self.steps > LONGEST_PLAIN_SUM
         constants = source.defines(
             PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_K=blocking.along_k,
-            IS_STAGED=blocking.staged, RUNS_W=self.runs_w, RUN=self.run, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
+            IS_STAGED=blocking.staged, RUNS_W=self.runs_w, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
+            ODD_STEPS=self.run // self.step % 4, ODD_VALUES=self.run % self.step, HAS_BLOCKS=self.blocks > 1,
             SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0, PAIR_LANES=self._pair_lanes(),
             IS_SLICED=self.slices > 1,
         )  # fmt: skip
         # Without staging, the macros come from a box of one pixel, so that the source does not depend on the image's
         # size.
         window = self.window if blocking.staged else window_of(problem, Box(1, 1, 1, 1))
-        text = window.source(problem.in_channels) + constants + source.include(__file__, "direct.cl")
+        text = window.source("IN_C") + constants + source.include(__file__, "direct.cl")
         image_pitch = window.pixels * problem.in_channels
         pitches = longs(image_pitch, *window.pitches(problem.in_channels))
         slab = self.box.images * image_pitch if blocking.staged else 0
@@ -138,7 +139,14 @@ class Schedule:
             slab = self.chunk * self.block * round_up(self.box.pixels, blocking.pixels)
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
         arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk, self.slices), *pitches
-        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
+        lanes = lanes_of(problem, self.device)
+        counts = {
+            "IN_C": Count(problem.in_channels, lanes if blocking.staged else 1),
+            "OUT_C": Count(problem.out_channels, 0 if blocking.along_k else lanes),
+        }
+        if blocking.staged and (problem.in_channels < lanes or problem.input.strides[1] != 1):
+            counts = compiled_in(counts)  # staging a few channels, or another layout, gains by constants
+        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments, counts=counts)
 
     def _pair_lanes(self) -> int:
         """OpenCL's widest vector holds two registers, except with AVX-512."""

@@ -35,13 +35,13 @@ inline void copy_run(global acc_t *to, const global data_t *from, long count) {
     write_vector(WIDE(load)(from + count - LANES), to + count - LANES);
 }
 
-inline void copy_pixel(global acc_t *to, const global data_t *from, long step, int channels) {
+inline void copy_pixel(const ConvArgs args, global acc_t *to, const global data_t *from, int channels) {
     if (X_CONTIGUOUS && STAGED_C >= LANES) copy_run(to, from, channels);
-    else _Pragma("unroll 4") for (int c = 0; c < channels; c++) to[c] = load(from + c * step);
+    else _Pragma("unroll 4") for (int c = 0; c < channels; c++) to[c] = load(from + c * args.x_c);
 }
 
 // Transposes four neighbouring pixels of eight channel planes to channels-last.
-inline void transpose(global acc_t *to, const global data_t *from, long plane) {
+inline void transpose(global acc_t *to, const global data_t *from, long plane, long pitch) {
     acc8 v[4];
     UNROLL for (int i = 0; i < 4; i++) v[i] = (acc8)(load4(from + i * plane), load4(from + (i + 4) * plane));
     const acc8 a = (acc8)(v[0].s0, v[1].s0, v[0].s1, v[1].s1, v[0].s4, v[1].s4, v[0].s5, v[1].s5);
@@ -49,9 +49,9 @@ inline void transpose(global acc_t *to, const global data_t *from, long plane) {
     const acc8 c = (acc8)(v[2].s0, v[3].s0, v[2].s1, v[3].s1, v[2].s4, v[3].s4, v[2].s5, v[3].s5);
     const acc8 d = (acc8)(v[2].s2, v[3].s2, v[2].s3, v[3].s3, v[2].s6, v[3].s6, v[2].s7, v[3].s7);
     vstore8((acc8)(a.s01, c.s01, a.s45, c.s45), 0, to);
-    vstore8((acc8)(a.s23, c.s23, a.s67, c.s67), 0, to + STAGED_C);
-    vstore8((acc8)(b.s01, d.s01, b.s45, d.s45), 0, to + 2L * STAGED_C);
-    vstore8((acc8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3L * STAGED_C);
+    vstore8((acc8)(a.s23, c.s23, a.s67, c.s67), 0, to + pitch);
+    vstore8((acc8)(b.s01, d.s01, b.s45, d.s45), 0, to + 2 * pitch);
+    vstore8((acc8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3 * pitch);
 }
 
 // `depth` is the plane's index in the input.
@@ -77,12 +77,12 @@ inline void stage_plane(const ConvArgs args, const Region window, long depth, gl
             from += (window.left + first) * args.x_w, row += (long)first * STAGED_C;
             if (is_run) copy_run(row, from, (long)(end - first) * STAGED_C);
             else if (!is_planar)
-                ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += args.x_w) copy_pixel(row, from, args.x_c, channels);
+                ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += args.x_w) copy_pixel(args, row, from, channels);
         } else {
             ROLLED for (int j = 0; j < window.columns; j++, row += STAGED_C) {
                 const long w = window.left + COLUMN_AT((long)j);
                 if (w < 0 || w >= args.in_w) clear(row, STAGED_C);
-                else copy_pixel(row, from + w * args.x_w, args.x_c, channels);
+                else copy_pixel(args, row, from + w * args.x_w, channels);
             }
         }
     }
@@ -94,7 +94,7 @@ inline void stage_plane(const ConvArgs args, const Region window, long depth, gl
                 if (h < 0 || h >= height) continue;
                 ROLLED for (int step = first; step < end; step += 4) {
                     const long j = min(step, end - 4);
-                    transpose(to + i * row_pitch + j * STAGED_C + c, image + c * args.x_c + h * args.x_h + window.left + j, args.x_c);
+                    transpose(to + i * row_pitch + j * STAGED_C + c, image + c * args.x_c + h * args.x_h + window.left + j, args.x_c, STAGED_C);
                 }
             }
 }

@@ -43,7 +43,7 @@ class StagedWindow(NamedTuple):
         """The values from one plane to the next, and from one row to the next."""
         return self.rows.length * self.columns.length * channels, self.columns.length * channels
 
-    def source(self, channels: int) -> str:
+    def source(self, channels: int | str) -> str:
         """`stage.cl` and its macros, which do not depend on the axes' lengths."""
         planes, rows, columns = self
         text = source.defines(

@@ -71,8 +71,8 @@ inline Region region_of(const ConvArgs args, const Tile tile, int count, int cha
     return window;
 }
 
-// A tile's window, with its channels adjacent: in the input, or in a staged copy.
-typedef struct { const global acc_t *corner; long plane_pitch, row_pitch, column_pitch; } Window;
+// A tile's window, with its STAGED_C `channels` adjacent: in the input, or in a staged copy.
+typedef struct { const global acc_t *corner; int channels; long plane_pitch, row_pitch, column_pitch; } Window;
 
 inline const global acc_t *pixel_in(const Window window, int plane, int row, int column) {
     return window.corner + plane * window.plane_pitch + row * window.row_pitch + column * window.column_pitch;
@@ -83,10 +83,11 @@ inline Window open_window(const ConvArgs args, const Region region, global acc_t
     if (CAN_READ_IN_PLACE && region.front >= 0 && region.front + PLANE_AT(REACH_D - 1L) < args.in_d
         && region.top >= 0 && region.top + ROW_AT(REACH_H - 1L) < args.in_h
         && region.left >= 0 && region.left + COLUMN_AT(region.columns - 1L) < args.in_w) {
-        const Window window = {(const global acc_t *)corner_of(args, region), DILATION_D * args.x_d, DILATION_H * args.x_h, DILATION_W * args.x_w};
+        const Window window = {(const global acc_t *)corner_of(args, region), STAGED_C,
+                               DILATION_D * args.x_d, DILATION_H * args.x_h, DILATION_W * args.x_w};
         return window;
     }
-    const Window window = {staged, (long)REACH_H * region.columns * STAGED_C, (long)region.columns * STAGED_C, STAGED_C};
+    const Window window = {staged, STAGED_C, (long)REACH_H * region.columns * STAGED_C, (long)region.columns * STAGED_C, STAGED_C};
     stage(args, region, staged, window.plane_pitch, window.row_pitch);
     return window;
 }
@@ -95,12 +96,13 @@ inline void move_to_next_tile(Window *window) { window->corner += TILE_W * STRID
 
 // One vector of a pixel's channels. Where they are few, the same pixel of the next FOLDED_PLANES - 1 planes follows them,
 // so that one transform serves that many segments.
-inline vector read_folded(const global acc_t *pixel, long plane_pitch) {
+inline vector read_folded(const Window window, const global acc_t *pixel) {
     acc_t lanes[LANES];
     UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
     vector values = read_vector(pixel);
     UNROLL for (int q = 1; q < FOLDED_PLANES; q++)
-        values = select(values, read_vector(pixel + q * (plane_pitch - STAGED_C)), read_vector(lanes) >= (acc_t)(q * STAGED_C));
+        values = select(values, read_vector(pixel + q * (window.plane_pitch - window.channels)),
+                        read_vector(lanes) >= (acc_t)(q * window.channels));
     return values;
 }
 
@@ -111,7 +113,7 @@ inline void transform_vector(const Window window, global acc_t *to, long product
         vector lines[WINDOW_D][PRODUCTS_W];
         UNROLL for (int q = 0; q < WINDOW_D; q++) {
             vector row[WINDOW_W];
-            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_folded(pixel_in(window, q, i, j), window.plane_pitch);
+            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_folded(window, pixel_in(window, q, i, j));
             input_along_w(row, lines[q]);
         }
         UNROLL for (int j = 0; j < PRODUCTS_W; j++) {
@@ -134,9 +136,9 @@ inline void transform_vector(const Window window, global acc_t *to, long product
 inline void transform_window(const Window window, int channels, global acc_t *to, long product_pitch) {
     ROLLED for (int segment = 0; segment < SEGMENTS; segment += FOLDED_PLANES)
         ROLLED for (int next = 0; next < channels; next += LANES) {
-            const int c = STAGED_C < LANES ? 0 : min(next, STAGED_C - LANES);  // the last vector overlaps the one before
+            const int c = window.channels < LANES ? 0 : min(next, window.channels - LANES);  // the last vector overlaps the one before
             Window own = window;
             own.corner = pixel_in(window, segment / SEGMENTS_W, 0, SEGMENT_START(segment % SEGMENTS_W)) + c;
-            transform_vector(own, to + (long)segment * STAGED_C + c, product_pitch);
+            transform_vector(own, to + (long)segment * window.channels + c, product_pitch);
         }
 }

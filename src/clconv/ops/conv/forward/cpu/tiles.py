@@ -88,9 +88,12 @@ class Tiling:
         """The vectors that a tile's input transform goes through."""
         return self.segments // self.folded_planes(channels, lanes) * ceil_div(channels, lanes)
 
-    def source(self, staged_channels: int, lanes: int, *roles: str) -> str:
-        """The macros of `tiles.cl`, and `ROLE_along_d`, `_h` and `_w` for each of the transforms' roles."""
-        text = self.staged(1).source(staged_channels)
+    def source(self, staged_channels: int, lanes: int, *roles: str, staged_as: str | None = None) -> str:
+        """The macros of `tiles.cl`, and `ROLE_along_d`, `_h` and `_w` for each of the transforms' roles.
+
+        `staged_as` is an expression for the number of channels.
+        """
+        text = self.staged(1).source(staged_as or staged_channels)
         text += source.defines(FOLDED_PLANES=self.folded_planes(staged_channels, lanes))
         for name, axis in zip("DHW", self.axes, strict=True):
             sizes = {

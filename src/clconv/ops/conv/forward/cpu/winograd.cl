@@ -7,7 +7,8 @@
 //     results -> outputs
 //
 // Expects the macros of tiles.cl, `output_along_*`, the register block (ROWS, VECTORS) and the slab's pitches, from
-// winograd.py; and what to prefetch: FETCHES_AHEAD, IS_STREAMED or neither.
+// winograd.py; and what to prefetch: FETCHES_AHEAD, IS_STREAMED or neither. IN_C, OUT_C, SUM_BLOCK and SPECTRUM_PITCH may
+// be `Counts`. SUM_STEP divides both TERMS and SUM_BLOCK.
 
 #include "zero_windows.cl"
 
@@ -16,6 +17,11 @@
 #define TERMS (SEGMENTS * IN_C)        // of one product's sum
 #define PANEL ((long)TERMS * VECTORS)  // the weights of one block and one product
 #define RESULT_PITCH (CHUNK_BLOCKS * VECTORS)
+#if SUM_STEP > 1
+#define UNROLL_SUM ROLLED
+#else
+#define UNROLL_SUM _Pragma("unroll 2")
+#endif
 
 inline Tile tile_at(const Grid grid, pixel_t index) {
     const pixel_t line = index / grid.across, layer = line / grid.down;
@@ -61,20 +67,22 @@ inline void advance(Streams *streams) {
 
 // `rows` is a constant. Sums are cut at SUM_BLOCK terms, since the output transform magnifies their rounding.
 // Meanwhile it prefetches a signal's `streams`, or else the weights at `ahead`, which are needed soon.
-inline void multiply_rows(int rows, const global acc_t *spectra, const global vector *weights, global vector *results,
-                          const global char *ahead, long ahead_step, Streams *streams) {
+inline void multiply_rows(const ConvArgs args, int rows, const global acc_t *spectra, const global vector *weights,
+                          global vector *results, const global char *ahead, long ahead_step, Streams *streams) {
     ROLLED for (int first = 0; first < TERMS; first += SUM_BLOCK) {
         vector acc[ROWS][VECTORS];
         UNROLL for (int t = 0; t < ROWS; t++) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] = 0;
-        const int channels = TERMS % SUM_BLOCK ? min(TERMS - first, SUM_BLOCK) : SUM_BLOCK;
-        _Pragma("unroll 2") for (int c = 0; MOSTLY(c < channels); c++, spectra++, weights += VECTORS, ahead += ahead_step) {
-            if (!IS_STREAMED) fetch_soon(ahead);
-            else if (c % 2 == 0) advance(streams);
-            vector filters[VECTORS];
-            UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
-            UNROLL for (int t = 0; t < ROWS; t++)
-                if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] += spectra[t * SPECTRUM_PITCH] * filters[v];
-        }
+        int left = min(TERMS - first, SUM_BLOCK);
+        UNROLL_SUM do {
+            UNROLL for (int c = 0; c < SUM_STEP; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
+                if (!IS_STREAMED) fetch_soon(ahead);
+                else if (SUM_STEP > 1 ? c % 2 == 0 : left % 2) advance(streams);
+                vector filters[VECTORS];
+                UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
+                UNROLL for (int t = 0; t < ROWS; t++)
+                    if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] += spectra[(long)t * SPECTRUM_PITCH] * filters[v];
+            }
+        } while (MOSTLY((left -= SUM_STEP) > 0));
         if (first > 0)
             UNROLL for (int t = 0; t < ROWS; t++)
                 if (t < rows) UNROLL for (int v = 0; v < VECTORS; v++) acc[t][v] += results[t * TILE_PITCH + v];
@@ -85,8 +93,8 @@ inline void multiply_rows(int rows, const global acc_t *spectra, const global ve
 
 // The GEMM for one element of the transformed tile. Passes of ROWS, ROWS - 1 or ROWS - 2 tiles cover nearly any number
 // without waste, and together they prefetch the weights of the block after their own.
-inline void multiply(const global acc_t *spectra, const global vector *weights, global vector *results, int tiles, int blocks,
-                     Streams *streams) {
+inline void multiply(const ConvArgs args, const global acc_t *spectra, const global vector *weights, global vector *results, int tiles,
+                     int blocks, Streams *streams) {
     const int passes = CEIL_DIV(tiles, ROWS), fewest = tiles / passes, longer = tiles % passes;
     const long ahead_step = CEIL_DIV((int)sizeof(vector) * VECTORS, passes);
     ROLLED for (int block = 0; block < blocks; block++, weights += PANEL, results += VECTORS) {
@@ -95,7 +103,7 @@ inline void multiply(const global acc_t *spectra, const global vector *weights, 
         UNROLL for (int rows = ROWS; rows >= ROWS - 2; rows--) {
             const int end = rows <= max(fewest, ROWS - 2) ? passes : rows == fewest + 1 ? longer : 0;
             ROLLED for (; MOSTLY(pass < end); pass++, t += rows, ahead += TERMS * ahead_step)
-                multiply_rows(rows, spectra + (long)t * SPECTRUM_PITCH, weights, results + t * TILE_PITCH, ahead, ahead_step, streams);
+                multiply_rows(args, rows, spectra + (long)t * SPECTRUM_PITCH, weights, results + t * TILE_PITCH, ahead, ahead_step, streams);
         }
     }
 }
@@ -119,7 +127,7 @@ inline void fetch_pixels(const global data_t *first, int pixels, int channels, l
 inline void fetch_line(const ConvArgs args, const Ahead ahead, uint line) {
     const uint plane = line / TILE_H, row = line % TILE_H;
     const global data_t *y = ahead.y + plane * args.y_d + row * args.y_h;
-    if (plane < TILE_D) fetch_pixels(y, TILE_W, OUT_C, DILATION_W * args.y_w, Y_PITCH && DILATION_W == 1);
+    if (plane < TILE_D) fetch_pixels(y, TILE_W, OUT_C, DILATION_W * args.y_w, args.y_w == OUT_C && DILATION_W == 1);
     if (CAN_READ_IN_PLACE)
         ROLLED for (int i = 0; i < min(STRIDE_H, TAPS_H); i++)
             fetch_pixels(ahead.x + plane * args.x_d + (row * STRIDE_H + i) * args.x_h, TILE_W * STRIDE_W, IN_C, DILATION_W * args.x_w,
@@ -191,8 +199,8 @@ WORKER conv(CONV_PARAMETERS, WORKER_PARAMETERS, const global vector *weights, ui
             if (FETCHES_AHEAD)
                 ROLLED for (int i = 0; i < lines_each && line < tiles * FETCHED_LINES; i++, line++)
                     fetch_line(args, ahead[(uint)line / FETCHED_LINES], (uint)line % FETCHED_LINES);
-            multiply(spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles, blocks,
-                     &streams);
+            multiply(args, spectra + product * product_pitch, panels + product * blocks * PANEL, results + product * RESULT_PITCH, tiles,
+                     blocks, &streams);
         }
         ROLLED for (int t = 0; t < tiles; t++) {
             const Tile tile = tile_at(grid, first + t);

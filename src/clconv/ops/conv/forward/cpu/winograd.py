@@ -15,6 +15,7 @@ from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
+from ...params import Count, compiled_in
 from ...problem import ConvProblem
 from .boxes import even_part
 from .costs import CACHE_SHARE, OWN_CACHE, CpuAlgorithm, Work, missed
@@ -147,23 +148,31 @@ class Schedule:
         is_short = has_short_epilogue(problem) and problem.out_channels % self.lanes == 0
         is_streamed = self.reads_in_place and _is_dense_signal(problem)
         is_streamed &= self.weight_bytes <= _MAX_STREAMED_WEIGHT_BYTES
+        sum_step = self.terms if self.terms < self.lanes else math.gcd(self.terms, 2)
+        sum_block = round_up(even_part(self.terms, _SUM_BLOCK), sum_step)
+        counts = {
+            "IN_C": Count(problem.in_channels, self.lanes), "OUT_C": Count(problem.out_channels, self.lanes),
+            "SUM_BLOCK": Count(sum_block, sum_step), "SPECTRUM_PITCH": Count(spectrum_pitch, self.lanes),
+        }  # fmt: skip
+        if not self.reads_in_place:  # staging a few channels, or another layout, gains by constants
+            counts = compiled_in(counts)
         constants = source.defines(
-            ROWS=_ROWS, VECTORS=self.vectors, CHUNK_BLOCKS=self.chunk, SPECTRUM_PITCH=spectrum_pitch,
+            ROWS=_ROWS, VECTORS=self.vectors, CHUNK_BLOCKS=self.chunk,
             TILE_PITCH=tile_pitch // self.lanes, STAGED_TILES=self.staged_tiles, CAN_READ_IN_PLACE=self.reads_in_place,
-            MAX_BATCH=max(_BATCHES[problem.rank]), SUM_BLOCK=even_part(self.terms, _SUM_BLOCK),
+            MAX_BATCH=max(_BATCHES[problem.rank]), SUM_STEP=sum_step,
             UNROLL_EPILOGUE="UNROLL" if is_short else "ROLLED",
             # With more channels, the products dwarf the wait for memory.
             FETCHES_AHEAD=is_whole and not is_streamed and min(problem.in_channels, problem.out_channels) < 128,
             IS_STREAMED=is_streamed,
         )  # fmt: skip
-        text = tiling.source(problem.in_channels, self.lanes, "input", "output") + constants
+        text = tiling.source(problem.in_channels, self.lanes, "input", "output", staged_as="IN_C") + constants
         text += source.include(__file__, "winograd.cl")
         arguments: Arguments = (
             self._weights(),
             *ints(self.batches),
             *longs(product_pitch, results_offset, staged_offset),
         )
-        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments)
+        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments, counts=counts)
 
     def _weights(self) -> Packed:
         problem, tiling = self.problem, self.tiling

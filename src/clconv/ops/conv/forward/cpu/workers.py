@@ -1,13 +1,14 @@
 """What every CPU convolution shares: its vectors, its stores, and its launch on `workers.cl`."""
 
 import re
+from collections.abc import Mapping
 
 from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import accumulator_type
 from .....core.recipe import Argument, Launch, Recipe
 from ....common.cpu.workers import Workers, useful_workers, worker_constants
-from ...params import kernel_params
+from ...params import Count, kernel_params
 from ...problem import ConvProblem
 
 #: Sums of more terms than this are added in blocks.
@@ -44,13 +45,14 @@ def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> d
 
 
 def worker_recipe(
-    problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument
-) -> Recipe:
+    problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument,
+    counts: Mapping[str, Count] | None = None,
+) -> Recipe:  # fmt: skip
     """`text` includes workers.cl, and defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`.
 
     A slab holds `slab_size` values of acc_t.
     """
-    common, lanes = kernel_params(problem, device), lanes_of(problem, device)
+    common, lanes = kernel_params(problem, device, counts=counts), lanes_of(problem, device)
     useful = useful_workers(device, problem.multiply_adds / lanes, problem.least_bytes)
     workers = Workers(min(useful, tasks), tasks, slab_size, problem.dtype)
     constants = worker_constants(lanes) + source.defines(EPILOGUE_IS_SHORT=has_short_epilogue(problem))

@@ -8,14 +8,15 @@
 typedef struct { ulong planes[TILE_D]; } Zeros;
 
 // Whether any channel of a pixel is other than zero. On most data the first vector settles it.
-inline bool is_occupied(const global acc_t *pixel) {
-    if (IN_C < LANES) {
-        ROLLED for (int c = 0; c < IN_C; c++)
+inline bool is_occupied(const Window window, int plane, int row, int column) {
+    const global acc_t *pixel = pixel_in(window, plane, row, column);
+    if (window.channels < LANES) {
+        ROLLED for (int c = 0; c < window.channels; c++)
             if (pixel[c] != 0) return true;
         return false;
     }
-    ROLLED for (int next = 0; next < IN_C; next += LANES)
-        if (any(read_vector(pixel + min(next, IN_C - LANES)) != 0)) return true;
+    ROLLED for (int next = 0; next < window.channels; next += LANES)
+        if (any(read_vector(pixel + min(next, window.channels - LANES)) != 0)) return true;
     return false;
 }
 
@@ -28,7 +29,7 @@ inline bool is_lattice_occupied(const Window window) {
     ROLLED for (int q = 0; q < TILE_D; q += SHARING(D))
         ROLLED for (int i = 0; i < TILE_H; i += SHARING(H))
             ROLLED for (int j = 0; j < TILE_W; j += SHARING(W))
-                if (!is_occupied(pixel_in(window, SHARED(q, D), SHARED(i, H), SHARED(j, W)))) return false;
+                if (!is_occupied(window, SHARED(q, D), SHARED(i, H), SHARED(j, W))) return false;
     return true;
 }
 
@@ -41,7 +42,7 @@ inline void find_zero_windows(const Window window, Zeros *zeros) {
         ulong reached = 0;  // the outputs of a plane whose windows would hold something of this one
         ROLLED for (int r = 0; r < REACH_H; r++) {
             ulong columns = 0, outputs = 0;
-            ROLLED for (int s = 0; s < REACH_W; s++) columns |= (ulong)is_occupied(pixel_in(window, q, r, s)) << s;
+            ROLLED for (int s = 0; s < REACH_W; s++) columns |= (ulong)is_occupied(window, q, r, s) << s;
             UNROLL for (int j = 0; j < TILE_W; j++) outputs |= (ulong)((columns >> j * STRIDE_W & (1UL << TAPS_W) - 1) != 0) << j;
             UNROLL for (int i = 0; i < TILE_H; i++) reached |= (uint)(r - i * STRIDE_H) < TAPS_H ? outputs << i * TILE_W : 0;
         }
