@@ -80,14 +80,8 @@ def test_each_signature_agrees_with_onnxruntimes_schema():
     for name in EXTENSIONS & schemas.keys():
         ours, theirs = schema_of(name, 17), schemas[name]
         for attribute in ours.attributes.keys() & theirs.attributes.keys():
-            assert int(ours.attributes[attribute].type) == int(theirs.attributes[attribute].type), (
-                name,
-                attribute,
-            )
-            assert ours.attributes[attribute].required <= theirs.attributes[attribute].required, (
-                name,
-                attribute,
-            )
+            assert ours.attributes[attribute] == int(theirs.attributes[attribute].type), (name, attribute)
+            assert (attribute in ours.required) <= theirs.attributes[attribute].required, (name, attribute)
         assert ours.min_input <= theirs.min_input or name.endswith("MultiHeadAttention"), name
 
 

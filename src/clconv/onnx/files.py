@@ -2,25 +2,50 @@
 
 import math
 import os
+import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
+from typing import cast
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
 
-from ..core.element_types import TYPE_NAMES, dtype_named
+from ..core.element_types import STORAGE_ONLY, TYPE_NAMES, dtype_named
 from ..core.errors import ArgumentTypeError, Error
 from ..core.layout import Array, DType, ceil_div
+from .protos import ModelProto, TensorProto
 
 #: Protocol buffers end here. Larger models keep their weights in other files.
 _MAX_BYTES = 2**31
-#: ONNX's numbers for the types that a tensor can hold.
-TYPES: dict[int, DType] = {
-    helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in map(dtype_named, TYPE_NAMES)
+#: The names of the types that a tensor can hold, by ONNX's numbers for them.
+_TYPE_NAMES: dict[int, str] = {
+    TensorProto.DataType.Value({"float32": "float", "float64": "double"}.get(name, name).upper()): name
+    for name in TYPE_NAMES
 }
+#: Where a tensor without `raw_data` has its values, and their type there. Any other type is in `int32_data`.
+_FIELDS = {
+    "float32": ("float_data", "f4"), "float64": ("double_data", "f8"), "int64": ("int64_data", "i8"),
+    "uint32": ("uint64_data", "u8"), "uint64": ("uint64_data", "u8"),
+}  # fmt: skip
 #: The bits of each integer type that is packed into bytes, by its name. Old onnx packages lack their numbers.
 PACKED_BITS = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
+
+
+class _Types(Mapping[int, DType]):
+    """It imports ml_dtypes only when bfloat16 is looked up."""
+
+    def __getitem__(self, number: int) -> DType:
+        return dtype_named(_TYPE_NAMES[number])
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(_TYPE_NAMES)
+
+    def __len__(self) -> int:
+        return len(_TYPE_NAMES)
+
+
+#: The types that a tensor can hold, by ONNX's numbers for them.
+TYPES = _Types()
 
 
 class ModelError(Error, ValueError):
@@ -33,8 +58,12 @@ class ModelFileError(ModelError, OSError):
 
 def type_name(number: int) -> str:
     """As onnxruntime writes it: float, int64, double."""
-    is_known = number in onnx.TensorProto.DataType.values()
-    return str(onnx.TensorProto.DataType.Name(number)).lower() if is_known else f"type {number}"
+    is_known = number in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(number)).lower() if is_known else f"type {number}"
+
+
+def type_number(dtype: DType) -> int:
+    return next(number for number, name in _TYPE_NAMES.items() if name == dtype.name)
 
 
 def text(field: str | bytes) -> str:
@@ -42,10 +71,10 @@ def text(field: str | bytes) -> str:
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")
 
 
-def read_proto(source: object) -> tuple[onnx.ModelProto, Path | None]:
+def read_proto(source: object) -> tuple[ModelProto, Path | None]:
     """The model, and its path if it has one."""
-    if isinstance(source, onnx.ModelProto):
-        return source, None
+    if isinstance(source, ModelProto | getattr(sys.modules.get("onnx"), "ModelProto", ModelProto)):
+        return cast(ModelProto, source), None
     if isinstance(source, bytes | bytearray | memoryview):
         return _parse(bytes(source), "the model"), None
     if not isinstance(source, str | os.PathLike):
@@ -60,8 +89,8 @@ def read_proto(source: object) -> tuple[onnx.ModelProto, Path | None]:
     return _parse(data, str(path)), path.absolute()
 
 
-def _parse(data: bytes, name: str) -> onnx.ModelProto:
-    model, reason = onnx.ModelProto(), "it is cut short, damaged or not an ONNX model"
+def _parse(data: bytes, name: str) -> ModelProto:
+    model, reason = ModelProto(), "it is cut short, damaged or not an ONNX model"
     try:
         model.ParseFromString(data)
         if model.HasField("graph") and (model.opset_import or 0 < model.ir_version < 3):
@@ -77,16 +106,16 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
     raise ModelFileError(f"cannot read {name}: {reason}")
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> Array:
     """A read-only array. The tensor's type must be among `TYPES`."""
     name, shape = text(tensor.name), tuple(tensor.dims)
     try:
         if min(shape, default=0) < 0:
             raise ValueError
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL:
             array = _external(tensor, model_path).reshape(shape)
         else:
-            array = numpy_helper.to_array(tensor)
+            array = _inline(tensor).reshape(shape)
     except Error:
         raise
     except (ValueError, TypeError, OverflowError):
@@ -95,13 +124,13 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     return array
 
 
-def read_packed(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def read_packed(tensor: TensorProto, model_path: Path | None) -> Array:
     """A tensor of a type in `PACKED_BITS`, as read-only int8. The first number of each byte is in its lowest bits."""
     kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
     bits, count = PACKED_BITS[kind], math.prod(shape)
-    as_bytes = onnx.TensorProto()
+    as_bytes = TensorProto()
     as_bytes.CopyFrom(tensor)
-    as_bytes.data_type = onnx.TensorProto.UINT8
+    as_bytes.data_type = TensorProto.UINT8
     if min(shape, default=0) >= 0:  # else `read_tensor` raises
         as_bytes.dims[:] = [ceil_div(count * bits, 8)]
     # With a number in a byte's highest bits, a shift to the right extends its sign.
@@ -112,7 +141,25 @@ def read_packed(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     return array
 
 
-def _external(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+def _inline(tensor: TensorProto) -> Array:
+    """The values that the message itself holds."""
+    dtype = TYPES[tensor.data_type]
+    if tensor.HasField("segment"):
+        raise ValueError
+    if tensor.HasField("raw_data"):
+        return _native(np.frombuffer(tensor.raw_data, dtype))
+    field, stored = _FIELDS.get(dtype.name, ("int32_data", "i4"))
+    values = np.array(getattr(tensor, field), stored)
+    # 16-bit floats are stored as their bits.
+    return values.astype(np.uint16).view(dtype) if dtype in STORAGE_ONLY else values.astype(dtype, copy=False)
+
+
+def _native(array: Array) -> Array:
+    """Files are little-endian."""
+    return array if sys.byteorder == "little" else array.byteswap()
+
+
+def _external(tensor: TensorProto, model_path: Path | None) -> Array:
     entries = {text(entry.key): text(entry.value) for entry in tensor.external_data}
     location, dtype = entries.get("location", ""), TYPES[tensor.data_type]
     what = f"the weights {text(tensor.name)!r} are in {location!r}"
@@ -130,7 +177,7 @@ def _external(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
             raise ValueError("it is not an ordinary file")
         if (size := path.stat().st_size) < offset + nbytes:
             raise ValueError(f"it is cut short, with {size:,} bytes of {offset + nbytes:,}")
-        return np.fromfile(path, dtype.newbyteorder("<"), count, offset=offset).astype(dtype, copy=False)
+        return _native(np.fromfile(path, dtype, count, offset=offset))
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ModelFileError(f"{what}, which cannot be read: {reason}") from None

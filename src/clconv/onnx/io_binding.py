@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import helper
 
 from ..core.element_types import is_bfloat16
 from ..core.errors import ArgumentError, ArgumentTypeError, MissingExtraError, UnsupportedError
 from ..core.layout import Array
 from ..runtime.tensor import Tensor, element_type
 from .feeds import checked_outputs, is_ort_value
-from .files import TYPES
+from .files import TYPES, type_number
 
 if TYPE_CHECKING:
     from .session import InferenceSession
@@ -139,8 +138,7 @@ def as_ort_value(array: Array | Tensor) -> Any:
         raise MissingExtraError("Making an OrtValue, which is onnxruntime's class,", "ocr") from None
     array = np.asarray(array, order="C")
     if is_bfloat16(array.dtype):
-        number = helper.np_dtype_to_tensor_dtype(array.dtype)
-        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), number)
+        return OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), type_number(array.dtype))
     return OrtValue.ortvalue_from_numpy(array)
 
 

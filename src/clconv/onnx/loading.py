@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import defs, helper
 
 from ..core.element_types import FLOAT32, FLOAT64
 from ..core.errors import UnsupportedError
@@ -22,7 +20,9 @@ from .model import Body, Input, Model, Node
 from .operators import OPERATORS, Operator
 from .operators.extensions import schema_of
 from .overrides import session_overrides
+from .protos import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 from .rewrites import rewritten
+from .schemas import Schema, newest_opset, standard_schema
 from .subgraphs import BODIES, prepare
 
 #: An operator that changed after the last opset is refused, and the others still run.
@@ -41,6 +41,11 @@ _CONVERT_TYPES = "convert those tensors to a dense float, integer or bool type"
 _JOIN_SEQUENCES = "give the model plain tensors as inputs and outputs"
 _OPTIMISE_LESS = "pass the model from before onnxruntime optimised it (or one saved at ORT_ENABLE_EXTENDED)"
 _USE_ONNXRUNTIME = "let onnxruntime run it, as clconv.onnx.patch(fallback=True) does"
+#: Where an attribute of one value has it. A list is in the field that is named after its type.
+_ATTRIBUTE_FIELDS = {
+    "FLOAT": "f", "INT": "i", "STRING": "s", "TENSOR": "t", "GRAPH": "g", "SPARSE_TENSOR": "sparse_tensor",
+    "TYPE_PROTO": "tp",
+}  # fmt: skip
 _PLAIN_CONSTANTS = {
     "value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64,
 }  # fmt: skip
@@ -49,8 +54,7 @@ _PLAIN_CONSTANTS = {
 def load(source: object, sess_options: Any = None) -> Model:
     proto, path = read_proto(source)
     opset = max((entry.version for entry in proto.opset_import if entry.domain in _OWN_DOMAIN), default=1)
-    newest = defs.onnx_opset_version()
-    if opset > newest:
+    if opset > (newest := newest_opset(opset)):
         raise UnsupportedError(
             f"the model has opset {opset}, and the onnx package knows {newest}; upgrade it"
         )
@@ -104,19 +108,17 @@ def check_float64(model: Model, device: Device) -> None:
 def _makes_float64(node: Node, data: set[str]) -> bool:
     """Whether it casts one of the `data` to float64, or draws such random numbers."""
     if node.operator.startswith("Random") or node.operator == "Bernoulli":
-        return node.attributes.get("dtype") == onnx.TensorProto.DOUBLE
-    return node.attributes.get("to") == onnx.TensorProto.DOUBLE and node.inputs[0] in data
+        return node.attributes.get("dtype") == TensorProto.DOUBLE
+    return node.attributes.get("to") == TensorProto.DOUBLE and node.inputs[0] in data
 
 
-def _is_unchanged(node: onnx.NodeProto, opset: int) -> bool:
+def _is_unchanged(node: NodeProto, opset: int) -> bool:
     """Whether it meant in that early opset what it means in the first that is read."""
-    try:
-        return defs.get_schema(text(node.op_type), FIRST_OPSET).since_version <= opset
-    except defs.SchemaError:  # it is refused later, by name
-        return True
+    schema = standard_schema(text(node.op_type), FIRST_OPSET)
+    return schema is None or schema.since_version <= opset  # without one, it is refused later, by name
 
 
-def _inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
+def _inlined(proto: ModelProto) -> ModelProto:
     from onnx import inliner
 
     calls = {(f.domain, f.name): {(n.domain, n.op_type) for n in f.node} for f in proto.functions}
@@ -151,7 +153,7 @@ class _Reader:
                 f"Either {', and '.join(sorted(self._ways_out))}, or {_USE_ONNXRUNTIME}"
             )
 
-    def check_type(self, value: onnx.ValueInfoProto, role: str) -> bool:
+    def check_type(self, value: ValueInfoProto, role: str) -> bool:
         kind, number = value.type.WhichOneof("value") or "no_type", value.type.tensor_type.elem_type
         if kind != "tensor_type":
             self.refuse(role, kind.replace("_", " "), _JOIN_SEQUENCES)
@@ -159,18 +161,18 @@ class _Reader:
             self.refuse(role, type_name(number), _CONVERT_TYPES)
         return number in TYPES
 
-    def inputs(self, proto: onnx.ModelProto) -> dict[str, Input]:
+    def inputs(self, proto: ModelProto) -> dict[str, Input]:
         stored, found = {tensor.name for tensor in proto.graph.initializer}, {}
         for value in proto.graph.input:
             if value.name in stored and proto.ir_version < 4:  # which had to list every weight as an input
                 continue
             tensor = value.type.tensor_type
-            dtype = TYPES[tensor.elem_type if self.check_type(value, "inputs") else onnx.TensorProto.FLOAT]
+            dtype = TYPES[tensor.elem_type if self.check_type(value, "inputs") else TensorProto.FLOAT]
             described = describe_value(value)
             found[described.name] = Input(described, dtype, tensor.HasField("shape"), value.name in stored)
         return found
 
-    def body(self, graph: onnx.GraphProto, outer: Mapping[str, Array], *, is_loop: bool = False) -> Body:
+    def body(self, graph: GraphProto, outer: Mapping[str, Array], *, is_loop: bool = False) -> Body:
         constants = {}
         for tensor in graph.initializer:
             name = text(tensor.name)
@@ -206,20 +208,22 @@ class _Reader:
         )
         return body if self._refused else rewritten(body)
 
-    def _weight(self, name: str, tensor: onnx.TensorProto) -> Array:
+    def _weight(self, name: str, tensor: TensorProto) -> Array:
         if (kind := type_name(tensor.data_type)) not in PACKED_BITS:
             return self._tensor(tensor)
         self._widened[name] = kind
         return read_packed(tensor, self._path)
 
-    def _tensor(self, tensor: onnx.TensorProto) -> Array:
+    def _tensor(self, tensor: TensorProto) -> Array:
         if tensor.data_type in TYPES:
             return read_tensor(tensor, self._path)
         self.refuse("weights", type_name(tensor.data_type), _CONVERT_TYPES)
         return np.zeros(())
 
-    def _constant(self, proto: onnx.NodeProto) -> Array:
-        attributes = self._attributes(proto, defs.get_schema("Constant"), "a Constant node")
+    def _constant(self, proto: NodeProto) -> Array:
+        schema = standard_schema("Constant", newest_opset(self._opset))
+        assert schema
+        attributes = self._attributes(proto, schema, "a Constant node")
         if len(attributes) != 1:
             raise ModelError(f"the Constant node {text(proto.name)!r} must have one value")
         ((name, value),) = attributes.items()
@@ -228,7 +232,7 @@ class _Reader:
             return np.zeros(())
         return np.asarray(value, _PLAIN_CONSTANTS.get(name))
 
-    def _node(self, proto: onnx.NodeProto, constants: Mapping[str, Array]) -> Node:
+    def _node(self, proto: NodeProto, constants: Mapping[str, Array]) -> Node:
         name, inputs, outputs = text(proto.op_type), _names(proto.input), _names(proto.output)
         node = Node(name, text(proto.name) or next(iter(outputs), ""), inputs, outputs)
         if proto.domain not in _OWN_DOMAIN:
@@ -238,9 +242,7 @@ class _Reader:
                 node.operator, way_out=_OPTIMISE_LESS if proto.domain == _BLOCKED_DOMAIN else _EXPORT_WITHOUT
             )
             return node
-        try:
-            schema = schema_of(node.operator, self._opset)
-        except defs.SchemaError:
+        if not (schema := schema_of(node.operator, self._opset)):
             self.refuse(name, f"it is not in opset {self._opset}")
             return node
         if schema.since_version > LAST_OPSET:
@@ -260,29 +262,28 @@ class _Reader:
             self._check_support(node, OPERATORS[node.operator], schema, constants)
         return node
 
-    def _attributes(self, proto: onnx.NodeProto, schema: Any, where: str) -> dict[str, Any]:
+    def _attributes(self, proto: NodeProto, schema: Schema, where: str) -> dict[str, Any]:
         found, declared = {}, schema.attributes
         for attribute in proto.attribute:
             name = text(attribute.name)
             if name not in declared:
                 self.refuse(schema.name, f"the attribute {name}")
                 continue
-            if attribute.type != int(declared[name].type) or attribute.ref_attr_name:
-                raise ModelError(
-                    f"the attribute {name} of {where} must be of type {declared[name].type.name}"
-                )
-            value = helper.get_attribute_value(attribute)
-            if isinstance(value, onnx.TensorProto):
+            if attribute.type != declared[name] or attribute.ref_attr_name:
+                kind = AttributeProto.AttributeType.Name(declared[name])
+                raise ModelError(f"the attribute {name} of {where} must be of type {kind}")
+            value = _value_of(attribute)
+            if attribute.type == attribute.TENSOR:
                 value = self._tensor(value)
             elif attribute.type in (attribute.STRING, attribute.STRINGS):
                 value = text(value) if isinstance(value, bytes) else [text(part) for part in value]
             found[name] = value
-        if lacking := [name for name, rule in declared.items() if rule.required and name not in found]:
+        if lacking := [name for name in schema.required if name not in found]:
             raise ModelError(f"{where} lacks the attribute {lacking[0]}")
         return found
 
     def _check_support(
-        self, node: Node, operator: Operator, schema: Any, constants: Mapping[str, Array]
+        self, node: Node, operator: Operator, schema: Schema, constants: Mapping[str, Array]
     ) -> None:
         if operator.objection:
             known = {place: constants[name] for place, name in enumerate(node.inputs) if name in constants}
@@ -297,13 +298,19 @@ class _Reader:
                 self.refuse(operator.name, f"{name}={value!r}")
         for place, name in enumerate(node.inputs):
             if name and place >= len(operator.inputs) and not operator.is_variadic:
-                self.refuse(operator.name, f"the input {schema.inputs[place].name}")
+                self.refuse(operator.name, f"the input {schema.inputs[place].rstrip('?')}")
         for place, name in enumerate(node.outputs):
             if name and place >= (operator.outputs or math.inf):
-                self.refuse(operator.name, f"the output {schema.outputs[place].name}")
+                self.refuse(operator.name, f"the output {schema.outputs[place]}")
 
 
-def _declared(value: onnx.ValueInfoProto) -> tuple[DType, Shape]:
+def _value_of(attribute: AttributeProto) -> Any:
+    kind = AttributeProto.AttributeType.Name(attribute.type)
+    field = _ATTRIBUTE_FIELDS.get(kind)
+    return getattr(attribute, field) if field else list(getattr(attribute, kind.lower()))
+
+
+def _declared(value: ValueInfoProto) -> tuple[DType, Shape]:
     tensor = value.type.tensor_type
     return TYPES.get(tensor.elem_type, FLOAT32), tuple(max(axis.dim_value, 0) for axis in tensor.shape.dim)
 
@@ -315,7 +322,7 @@ def _names(fields: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _check_arity(node: Node, schema: Any) -> None:
+def _check_arity(node: Node, schema: Schema) -> None:
     counts = (len(node.inputs), schema.min_input, schema.max_input), (len(node.outputs), 0, schema.max_output)
     for role, (count, least, most) in zip(("inputs", "outputs"), counts, strict=True):
         if not least <= count <= most:
@@ -323,9 +330,5 @@ def _check_arity(node: Node, schema: Any) -> None:
     for place, name in enumerate(node.inputs):
         formal = schema.inputs[min(place, len(schema.inputs) - 1)]
         # Exporters leave out Resize's roi and scales in opsets that do not allow it.
-        if (
-            not name
-            and formal.option != defs.OpSchema.FormalParameterOption.Optional
-            and node.operator != "Resize"
-        ):
-            raise ModelError(f"{node} lacks its input {formal.name}")
+        if not name and not formal.endswith("?") and node.operator != "Resize":
+            raise ModelError(f"{node} lacks its input {formal}")

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import onnx
-
 from .files import text, type_name
+from .protos import ModelProto, TypeProto, ValueInfoProto
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def describe_value(value: onnx.ValueInfoProto) -> NodeArg:
+def describe_value(value: ValueInfoProto) -> NodeArg:
     tensor = value.type.tensor_type
     shape: list[int | str | None] = [
         axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else text(axis.dim_param) or None
@@ -40,7 +39,7 @@ def describe_value(value: onnx.ValueInfoProto) -> NodeArg:
     return NodeArg(text(value.name), _type_text(value.type), shape)
 
 
-def _type_text(kind: onnx.TypeProto) -> str:
+def _type_text(kind: TypeProto) -> str:
     """As onnxruntime writes it. Only a model that is refused has anything but tensors."""
     if kind.HasField("sequence_type"):
         return f"seq({_type_text(kind.sequence_type.elem_type)})"
@@ -51,14 +50,14 @@ def _type_text(kind: onnx.TypeProto) -> str:
     return f"tensor({type_name(kind.tensor_type.elem_type)})"
 
 
-def describe_ends(model: onnx.ModelProto) -> tuple[list[NodeArg], list[NodeArg]]:
+def describe_ends(model: ModelProto) -> tuple[list[NodeArg], list[NodeArg]]:
     """The inputs that a feed must hold, and the outputs, of any model."""
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = [describe_value(value) for value in model.graph.input if value.name not in stored]
     return inputs, list(map(describe_value, model.graph.output))
 
 
-def describe_model(model: onnx.ModelProto) -> ModelMetadata:
+def describe_model(model: ModelProto) -> ModelMetadata:
     return ModelMetadata(
         producer_name=text(model.producer_name),
         graph_name=text(model.graph.name),

@@ -16,12 +16,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import onnx
-from onnx import helper
-
 from ..core.errors import ArgumentError, UnsupportedError
 from ..core.layout import Array, DType
-from .files import TYPES, inside_folder, text
+from .files import TYPES, inside_folder, text, type_number
+from .protos import GraphProto, ModelProto, TensorProto
 
 #: With these settings a probe writes no file, logs nothing and starts no thread.
 _QUIET = {
@@ -31,7 +29,7 @@ _QUIET = {
 _borrowing_options = threading.Lock()
 
 
-def session_overrides(options: Any, graph: onnx.GraphProto) -> dict[str, Array]:
+def session_overrides(options: Any, graph: GraphProto) -> dict[str, Array]:
     """The weights that `options` supply, by name, as read-only arrays of their own."""
     if not _is_onnxruntimes(options, "SessionOptions"):
         return {}
@@ -62,9 +60,11 @@ def run_overrides(options: Any, optional_inputs: tuple[tuple[str, DType], ...]) 
     return {name: array for (name, _), array in zip(optional_inputs, arrays, strict=True) if array.size}
 
 
-def _ask(options: Any, stored: dict[str, onnx.TensorProto]) -> dict[str, Array]:
+def _ask(options: Any, stored: dict[str, TensorProto]) -> dict[str, Array]:
     """Runs the probe. External weights can be supplied only to a model that declares them as external."""
-    placeholders = [helper.make_tensor(name, tensor.data_type, [0], []) for name, tensor in stored.items()]
+    placeholders = [
+        TensorProto(name=name, data_type=tensor.data_type, dims=[0]) for name, tensor in stored.items()
+    ]
     with changed(options, _QUIET):
         if any(tensor.external_data for tensor in stored.values()):
             # In an empty folder the probe loads only if the options supply every external weight.
@@ -96,17 +96,15 @@ def _refusal(error: Exception) -> UnsupportedError:
 @lru_cache(maxsize=16)
 def _adapter_probe(inputs: tuple[tuple[str, DType], ...]) -> Any:
     options = sys.modules["onnxruntime"].SessionOptions()
-    tensors = [
-        helper.make_tensor(name, helper.np_dtype_to_tensor_dtype(dtype), [0], []) for name, dtype in inputs
-    ]
+    tensors = [TensorProto(name=name, data_type=type_number(dtype), dims=[0]) for name, dtype in inputs]
     with changed(options, _QUIET):
         return _session(_probe(tensors, are_inputs=True), options)
 
 
-def _probe(tensors: Sequence[onnx.TensorProto], *, are_inputs: bool = False) -> bytes:
-    values = [helper.make_tensor_value_info(tensor.name, tensor.data_type, None) for tensor in tensors]
-    graph = helper.make_graph([], "probe", values if are_inputs else [], values, tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
+def _probe(tensors: Sequence[TensorProto], *, are_inputs: bool = False) -> bytes:
+    values = [{"name": x.name, "type": {"tensor_type": {"elem_type": x.data_type}}} for x in tensors]
+    graph = GraphProto(name="probe", input=values if are_inputs else [], output=values, initializer=tensors)
+    model = ModelProto(graph=graph, opset_import=[{"domain": "", "version": 13}], ir_version=7)
     return bytes(model.SerializeToString())
 
 
@@ -129,7 +127,7 @@ def changed(options: Any, settings: Mapping[str, Any]) -> Iterator[None]:
                 setattr(options, name, value)
 
 
-def _stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorProto]]:
+def _stored_tensors(graph: GraphProto) -> Iterator[tuple[str, TensorProto]]:
     """Initializers and the tensors of Constant nodes, which onnxruntime treats alike, in branches too."""
     yield from ((text(tensor.name), tensor) for tensor in graph.initializer)
     for node in graph.node:
@@ -140,7 +138,7 @@ def _stored_tensors(graph: onnx.GraphProto) -> Iterator[tuple[str, onnx.TensorPr
                 yield text(node.output[0]), attribute.t
 
 
-def _is_beside(model_path: Path, tensor: onnx.TensorProto) -> bool:
+def _is_beside(model_path: Path, tensor: TensorProto) -> bool:
     """Whether its data is in a file of the model's folder. Older versions of onnxruntime would read any file."""
     locations = [text(entry.value) for entry in tensor.external_data if entry.key == "location"]
     return bool(locations) and all("\0" not in name and inside_folder(model_path, name) for name in locations)

@@ -72,7 +72,8 @@ def kernel_params(
     """The source that goes in front of a convolution kernel, and the kernel's first arguments.
 
     `across_groups` is for a kernel whose vectors are aligned to channel 0, not to each convolution group's first.
-    `counts` defines up to four macros, which may replace IN_C, OUT_C and GROUPS. If any is variable, no pitch is compiled in either.
+    `counts` defines up to four macros, which may replace IN_C, OUT_C and GROUPS. If any of them is variable, so are
+    the pitches.
     """
     x = x or Input(Operand("input"), problem.input)
     residual, by_channel = problem.residual, channel_operands(problem.activation)
