@@ -74,7 +74,7 @@ def _wrong_result(
     return None
 
 
-def _fill(array: Array, is_positive: bool, rng: np.random.Generator) -> None:
+def _fill(array: Array, is_positive: bool, rng: "np.random.Generator") -> None:
     if is_float(array.dtype):
         array[...] = rng.uniform(0.5, 1.5, array.shape) if is_positive else rng.standard_normal(array.shape)
     elif array.dtype == bool:

@@ -152,7 +152,7 @@ class Op:
         """The same work at other sizes, from a small one up. A check runs the first that has the same kernels."""
         raise NotImplementedError
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         """Overwrites those of a check's random inputs that must be indices."""
 
     def expected(self, arrays: Mapping[str, Array]) -> Mapping[str, Expected]:

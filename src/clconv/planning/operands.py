@@ -43,7 +43,7 @@ def within_poison(layout: Layout, device: Device, byte: int = POISON) -> Tensor:
     return Tensor(device, buffer, layout, offset)
 
 
-def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generator) -> tuple[Array, Tensor]:
+def _random(layout: Layout, scale: float, device: Device, rng: "np.random.Generator") -> tuple[Array, Tensor]:
     drawn = Layout(layout.shape, _drawing_strides(layout, rng), layout.dtype, layout.dtype.itemsize)
     (low, high), itemsize = drawn.extent, layout.dtype.itemsize
     values = _values(high - low, layout.dtype, scale, rng)
@@ -57,7 +57,7 @@ def _random(layout: Layout, scale: float, device: Device, rng: np.random.Generat
     return host, tensor
 
 
-def _drawing_strides(layout: Layout, rng: np.random.Generator) -> Shape:
+def _drawing_strides(layout: Layout, rng: "np.random.Generator") -> Shape:
     """Strides that view a short array of random values as the whole shape: dense inside, and overlapping outside."""
     if overlaps_itself(_unbroadcast(layout), layout.strides, 1):  # aliased elements must have equal values
         return layout.strides
@@ -76,7 +76,7 @@ def _unbroadcast(layout: Layout) -> Shape:
     return tuple(n if stride else min(n, 1) for n, stride in zip(layout.shape, layout.strides, strict=True))
 
 
-def _values(count: int, dtype: DType, scale: float, rng: np.random.Generator) -> Array:
+def _values(count: int, dtype: DType, scale: float, rng: "np.random.Generator") -> Array:
     if is_float(dtype):
         return (rng.standard_normal(count, np.float64 if dtype.itemsize == 8 else np.float32) * scale).astype(
             dtype

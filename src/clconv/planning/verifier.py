@@ -188,7 +188,7 @@ def _kernel_source(layout: Layout, kind: str) -> str:
     )
 
 
-def _sample(layout: Layout, rng: np.random.Generator) -> Array:
+def _sample(layout: Layout, rng: "np.random.Generator") -> Array:
     """Random points, with one row of indices for each axis. Bugs gather at the edges, so those are drawn often."""
     if layout.size <= _SAMPLED_POINTS:
         return np.indices(layout.shape, np.int64).reshape(len(layout.shape), layout.size)

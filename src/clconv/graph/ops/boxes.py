@@ -51,7 +51,7 @@ class Suppress(DenseOp):
         small = {name: Layout.dense(shapes.get(name, ()), layout.dtype) for name, layout in layouts.items()}
         return ((replace(self, chunks=chunks), small) for chunks in (1, 2))
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         """Whole numbers give equal scores, and overlaps that are the same on every device."""
         for name in "boxes", "scores":
             arrays[name][...] = rng.integers(0, 20, arrays[name].shape)
@@ -91,7 +91,7 @@ class ListBoxes(DenseOp):
         }
         yield self, {name: Layout.dense(shapes[name], layout.dtype) for name, layout in layouts.items()}
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         arrays["ends"][...] = 0, 7, 7, 8, _CAPACITY, _CAPACITY
 
     def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:

@@ -167,7 +167,7 @@ class Gather(Op):
             lengths[self.axis] = shortened(length)
             yield self, found | {"input": resized(layouts["input"], tuple(lengths))}
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         length, indices = arrays["input"].shape[self.axis], arrays["indices"]
         indices[...] = rng.integers(
             -length * (indices.dtype.kind == "i" and not self.is_in_range), length, indices.shape

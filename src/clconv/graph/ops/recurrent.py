@@ -46,7 +46,7 @@ class Recurrence(DenseOp):
         small = {name: Layout.dense(shapes.get(name, state), x.dtype) for name, x in layouts.items()}
         return ((Recurrence(self.cell, rows), small) for rows in ROWS)
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         arrays["lengths"][...] = np.arange(_BATCH, 0, -1) % (_STEPS + 1)
         arrays["weight"][...] /= _HIDDEN  # larger weights would amplify each step's rounding errors
 

@@ -97,7 +97,7 @@ class RoiAlign(_Sampling):
         }  # fmt: skip
         yield self, {name: resized(layout, shapes[name]) for name, layout in layouts.items()}
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         count = len(arrays["images"])
         arrays["images"][...] = rng.integers(len(arrays["input"]), size=count)
         corners = np.sort(rng.uniform(-2, _TRIAL_LENGTH + 2, (count, 2, 2)), 1)

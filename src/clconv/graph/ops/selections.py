@@ -53,7 +53,7 @@ class Scatter(_Selection):
         for count in 29, 301:
             yield self._trial(layouts, input=(203, 3), output=(203, 3), rows=(count,), updates=(count, 3))
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         arrays["rows"][...] = rng.integers(-3, len(arrays["input"]) + 3, arrays["rows"].shape)
 
     def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
@@ -97,7 +97,7 @@ class SortRows(_Selection):
         for rows in 29, 45:
             yield self._trial(layouts, input=(rows, layouts["input"].shape[1]), output=(rows,))
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         arrays["input"][...] = rng.integers(0, 2, arrays["input"].shape)  # so that later columns break ties
 
     def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:

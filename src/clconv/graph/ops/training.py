@@ -47,7 +47,7 @@ class MaxPool(Op):
         for y, x in trial_images(layouts[small], layouts[large], self.windows):
             yield self, {large: x, small: y, "taps": resized(layouts["taps"], y.shape)}
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         if self.is_gradient:
             x = np.asarray(rng.random(arrays["output"].shape))
             arrays["taps"][...] = pooled_with_taps(x, self.windows, arrays["taps"].shape)[1]
