@@ -8,9 +8,7 @@ Every timed result is checked. The ONNX files come from the folder that CLCONV_T
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -28,20 +26,9 @@ DATA = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shar
 CPU_MODELS = *real_models.MODELS, "resnet18", "resnet50"
 #: These are `zoo.py`'s, at batch 1. Each has its kind in onnxruntime's optimiser for transformers.
 TRANSFORMERS = {"vit": "vit", "whisper_encoder": "bart"}
-CPU_CASES = *CPU_MODELS, *TRANSFORMERS, "start"
+CPU_CASES = *CPU_MODELS, *TRANSFORMERS
 BOUNDS = {"float32": 1e-4, "float16": 2e-3}
 ROUNDS = 3
-
-#: Runs in a new process, so that nothing is in memory. Importing is timed apart.
-START = """
-import json, sys, time
-began = time.perf_counter()
-import numpy as np, clconv.onnx
-x = np.load(sys.argv[2])
-imported = time.perf_counter()
-[y] = clconv.onnx.InferenceSession(sys.argv[1], device=int(sys.argv[3])).run(None, {"input": x})
-print(json.dumps([imported - began, time.perf_counter() - imported, y.tolist()]))
-"""
 
 
 def checked_error(who, found, expected, bound):
@@ -130,25 +117,6 @@ def cpu_row(name, device, options):
     return row | {"seconds": ours, "peer": min(theirs), "error": error}
 
 
-def start_times(device):
-    """ResNet-50 from its file to the first result, with an empty kernel cache and then with the filled one."""
-    import onnxruntime
-
-    times, x = {}, resnets.photographs()
-    with tempfile.TemporaryDirectory() as folder:
-        model, picture = Path(folder, "resnet50.onnx"), Path(folder, "x.npy")
-        model.write_bytes(resnets.onnx_model(50, resnet_weights(50)))
-        np.save(picture, x)
-        expected = onnxruntime.InferenceSession(model).run(None, {"input": x})
-        command = [sys.executable, "-c", START, model, picture, str(clconv.devices().index(device))]
-        environment = os.environ | {"CLCONV_CACHE_DIR": folder, "POCL_CACHE_DIR": folder}
-        for name in ("cold", "cached"):
-            printed = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
-            times["import"], times[name], found = json.loads(printed)
-            checked_error(f"the {name} start", [found], expected, BOUNDS["float32"])
-    return times
-
-
 def line_of(row):
     if "failure" in row:
         return f"{row['network']} failed:\n{row['failure']}"
@@ -185,13 +153,7 @@ def main():
             parser.error(f"on a CPU, choose among {', '.join(CPU_CASES)}")
         if not DATA.is_dir() and any(name in real_models.MODELS for name in names):
             parser.error(f"{DATA} is absent; CLCONV_TEST_DATA names the folder of real inputs")
-        if "start" in names:
-            report["start"] = times = start_times(device)
-            print(
-                f"ResNet-50 from load to first result: {times['cold']:.2f} s cold (floor 20), "
-                f"{times['cached']:.2f} s cached (floor 2), after {times['import']:.2f} s of imports"
-            )
-        rows = (cpu_row(name, device, options) for name in names if name != "start")
+        rows = (cpu_row(name, device, options) for name in names)
     else:
         rows = gpu_networks.rows(options.only or gpu_networks.NAMES, device, options)
 

@@ -8,9 +8,6 @@ measurement has a process of its own, and every result is checked against onnxru
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -22,6 +19,7 @@ from skimage import data
 
 import real_models
 import resnets
+from checkouts import add_options, checkouts_of, run_in
 from networks import BOUNDS, DATA, checked_error
 from voices import peer_of
 
@@ -83,28 +81,20 @@ def cases(detectors):
 
 def measured(checkout, model, folder, cache, device, expected):
     """The seconds for all the new sizes, and for one run of a size that recurs."""
-    caches = {"CLCONV_CACHE_DIR": cache, "POCL_CACHE_DIR": cache / "pocl", "CUDA_CACHE_PATH": cache / "cuda"}
-    environment = os.environ | {name: str(path) for name, path in caches.items()}
-    output = subprocess.check_output(
-        [sys.executable, "-c", WORKER, model, folder / "inputs.npz", folder / "outputs.npz", device],
-        env=environment | {"PYTHONPATH": str(checkout / "src")},
-    )
+    seconds = run_in(checkout, cache, WORKER, model, folder / "inputs.npz", folder / "outputs.npz", device)
     with np.load(folder / "outputs.npz") as found:
         checked_error(checkout, found.values(), [*expected, expected[-1]], BOUNDS["float32"])
-    return json.loads(output)
+    return seconds
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
-    parser.add_argument("--only", nargs="+", metavar="NAME")
-    parser.add_argument("--detectors", type=Path, nargs="+", default=[], metavar="FILE")
-    parser.add_argument("--device", default="cpu")
+    add_options(parser)
     options = parser.parse_args()
     known = cases(options.detectors)
     if unknown := set(options.only or ()) - known.keys():
         parser.error(f"no model is named {', '.join(sorted(unknown))}; there are {', '.join(known)}")
-    checkouts = [Path(__file__).parents[1], *filter(None, [options.against])]
+    checkouts = checkouts_of(options)
 
     print("| Model | Empty cache, s | Filled cache, s | The last size again, ms |\n|---|---|---|---|")
     too_slow = []

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 #: The names of the files that may be deleted. The folder may hold a user's other files too.
 _OUR_FILES = re.compile(
     r"[0-9a-f]{64}\.(bin|verdict)|[0-9a-f]{32}\.(json|[0-9a-f]{8}\.set-aside)|\.(\d+-)?[0-9a-f]{32}\.partial"
+    r"|[0-9a-f]{2}\.shortlists"
 )
 
 
@@ -35,6 +36,7 @@ def cache(
 ) -> None:
     """Show or clear the compiled kernels and the tuning results."""
     from ..planning import store
+    from ..planning.shortlists import shortlists_folder
     from ..runtime import verdicts
     from ..runtime.files import cache_folder, kernel_folder
     from ..runtime.memory import readable_size
@@ -43,6 +45,7 @@ def cache(
         raise ArgumentError("--only goes with --clear")
     folders = {Part.kernels: kernel_folder(), Part.tuning: store.results_folder()}
     deleted = [path for part in folders if clear and only in (None, part) for path in _files(folders[part])]
+    deleted += _files(shortlists_folder()) if clear and only in (None, Part.kernels) else []
     if only == Part.verdicts:
         deleted = [path for path in _files(kernel_folder()) if path.suffix == verdicts.SUFFIX]
     for path in deleted:

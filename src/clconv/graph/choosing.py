@@ -8,7 +8,9 @@ from ..core.recipe import Recipe
 from ..planning import planner
 from ..planning.choice import Choice
 from ..planning.ranking import algorithm_names, ranked
-from ..planning.reuse import EarlierChoices
+from ..planning.reuse import EarlierChoices, choice_with_reuse
+from ..planning.shortlists import shortlist
+from ..planning.unit_timing import awaits_timing
 from ..runtime.device import Device, caches_of, capabilities_of
 from ..runtime.fallback import known_failure
 
@@ -45,8 +47,8 @@ class Chooser:
                 return carried, recipe
         kept, key = caches_of(self._device).plans, (problem, self._algorithm, "recipe")
         found: tuple[Choice, Recipe] | None = kept.get(key)
-        if found is None and (earlier := self._as_before(problem)):
-            found = kept.remember(key, (earlier, earlier.recipe(problem, capabilities_of(self._device))))
+        if found is None and (quick := self._as_before(problem) or self._from_shortlist(problem)):
+            found = kept.remember(key, (quick, quick.recipe(problem, capabilities_of(self._device))))
         if found is None or known_failure(found[1], self._device):
             choice = self._afresh(problem)
             found = kept.remember(key, (choice, choice.recipe(problem, capabilities_of(self._device))))
@@ -59,6 +61,18 @@ class Chooser:
         return (
             earlier if earlier and planner.goes_by_estimates(problem, self._device, self._algorithm) else None
         )
+
+    def _from_shortlist(self, problem: Problem) -> Choice | None:
+        """What `_afresh` would give, if nothing but the estimates decides."""
+        device = self._device
+        if self._algorithm or awaits_timing(problem.algorithms(), device):
+            return None
+        best = (
+            shortlist(problem, capabilities_of(device))
+            if planner.goes_by_estimates(problem, device)
+            else None
+        )
+        return choice_with_reuse(problem, device, best) if best else None
 
     def _afresh(self, problem: Problem) -> Choice:
         name = self._algorithm

@@ -1,7 +1,7 @@
 """A choice is an algorithm with its parameters."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,12 +43,7 @@ def choices(problem: Problem, device: Capabilities, name: str | None = None) -> 
         check_name(name, algorithms)
         algorithms = [algorithm for algorithm in algorithms if algorithm.name == name]
     refusals = [refusal_of(algorithm, problem, device) for algorithm in algorithms]
-    found = [
-        Choice(algorithm, candidate.parameters, candidate.seconds)
-        for algorithm, refusal in zip(algorithms, refusals, strict=True)
-        if refusal is None
-        for candidate in algorithm.candidates(problem, device)
-    ]
+    found = _ranked(problem, device, (a for a, why in zip(algorithms, refusals, strict=True) if why is None))
     if not found and name and NO_BARRIERS in refusals:
         warnings.warn(f"clconv runs its default in place of {name}, since that {NO_BARRIERS}", stacklevel=1)
         return choices(problem, device)
@@ -58,4 +53,17 @@ def choices(problem: Problem, device: Capabilities, name: str | None = None) -> 
         raise UnsupportedError(
             f"cannot run {problem.tuning_key()} on this device: {'; '.join(reasons)}{way_out}"
         )
+    return found
+
+
+def default_choices(problem: Problem, device: Capabilities) -> list[Choice]:
+    """The first of `choices`: those of the algorithms that are a default on the device. There may be none."""
+    defaults = (algorithm for algorithm in problem.algorithms() if algorithm.is_default_on(device))
+    return _ranked(problem, device, (a for a in defaults if refusal_of(a, problem, device) is None))
+
+
+def _ranked(
+    problem: Problem, device: Capabilities, algorithms: Iterable[Algorithm[Any, Any]]
+) -> list[Choice]:
+    found = (Choice(a, c.parameters, c.seconds) for a in algorithms for c in a.candidates(problem, device))
     return sorted(found, key=lambda choice: (not choice.algorithm.is_default_on(device), choice.seconds))

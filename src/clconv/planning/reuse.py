@@ -5,7 +5,7 @@ The policy is `first_close_to_best`. `choice_with_reuse` applies it to all of a 
 cost models, which would be most of the time that a network takes to prepare for a new size.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from itertools import takewhile
 
@@ -22,17 +22,22 @@ _MARGIN = 1.15
 _LAYERS_KEPT = 2048
 
 
+def close_to_best(candidates: list[Choice], device: Capabilities) -> Iterator[Choice]:
+    """The first of the ranked candidates, for as long as their estimates are close to the best."""
+
+    def is_close(choice: Choice) -> bool:
+        best = candidates[0]
+        is_untimed = best.algorithm.is_default_on(device) > choice.algorithm.is_default_on(device)
+        return choice.seconds <= _MARGIN * best.seconds and not is_untimed
+
+    return takewhile(is_close, candidates)
+
+
 def first_close_to_best(
     candidates: list[Choice], device: Capabilities, is_wanted: Callable[[Choice], bool]
 ) -> Choice | None:
     """The first choice that is wanted, among those whose estimate is close to the best."""
-    best = candidates[0]
-
-    def is_close(choice: Choice) -> bool:
-        is_untimed = best.algorithm.is_default_on(device) > choice.algorithm.is_default_on(device)
-        return choice.seconds <= _MARGIN * best.seconds and not is_untimed
-
-    return next(filter(is_wanted, takewhile(is_close, candidates)), None)
+    return next(filter(is_wanted, close_to_best(candidates, device)), None)
 
 
 def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]) -> Choice:

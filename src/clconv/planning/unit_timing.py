@@ -8,10 +8,12 @@ import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ..core.capabilities import Capabilities
 from ..core.element_types import FLOAT16
 from ..core.layout import CHANNELS_LAST, Layout
+from ..core.problem import Algorithm
 from ..core.window import Window
 from ..ops.common.matrix.main_loop import NAME
 from ..ops.conv.problem import ConvProblem
@@ -33,9 +35,9 @@ _TRIES = 3
 _timing = threading.RLock()
 
 
-def awaits_timing(candidates: Iterable[Choice], device: Device) -> bool:
-    """Whether the device's unit has not been timed yet, and would be a default among these candidates if it won."""
-    algorithm = next((choice.algorithm for choice in candidates if choice.algorithm.name == NAME), None)
+def awaits_timing(algorithms: Iterable[Algorithm[Any, Any]], device: Device) -> bool:
+    """Whether the device's unit has not been timed yet, and would be a default among these algorithms if it won."""
+    algorithm = next((algorithm for algorithm in algorithms if algorithm.name == NAME), None)
     if algorithm is None or caches_of(device).has_timed_unit:
         return False
     return algorithm.is_default_on(replace(capabilities_of(device), has_fast_unit=True))
