@@ -165,6 +165,25 @@ def test_layers_that_differ_in_learned_numbers_share_a_kernel(device):
     check(device, network, [X], [wanted], ["convolution+chain"] * 2)
 
 
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_layers_that_differ_in_slopes_and_bounds_share_a_kernel(device, is_fused):
+    settings = (0.1, -0.3, 0.7), (0.25, -0.05, 1.5)
+
+    def network(g, x):
+        for slope, low, high in settings:
+            x = g.clip(g.apply("prelu", g.conv(x, W) if is_fused else x, slope), low, high)
+            x = x if is_fused else g.pool("max", x, windows_of((1, 1)))
+        return x
+
+    wanted = X
+    for slope, low, high in settings:
+        y = conv(wanted, W) if is_fused else wanted
+        wanted = np.clip(np.where(y < 0, y * slope, y), low, high)
+    found = steps(device, network, X)
+    assert found[0].recipe.sources == found[len(found) // 2].recipe.sources
+    check(device, network, [X], [wanted], ["convolution+chain"] * 2 if is_fused else None)
+
+
 def test_a_chain_stops_where_its_middle_is_read(device):
     def network(g, x):
         y = g.apply("relu", g.conv(x, W))

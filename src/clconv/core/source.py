@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -16,6 +16,8 @@ PARTS_KEPT = 1024
 _PACKAGE = Path(__file__).parents[1]
 _INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
 _LINE = re.compile(r'#line (\d+) "(.+)"')
+_LITERAL = re.compile(r"REAL\(([-+.\de]+)\)")
+_USUAL_NUMBERS = 0, 1 / 6, 0.5, 1, 2, 3, 6
 _ONCE = "#pragma once"
 #: What a compiler's messages call the text that Python wrote.
 _GENERATED = "generated.cl"
@@ -78,6 +80,23 @@ def defines(**constants: int | str) -> str:
 def struct(name: str, fields: Iterable[int]) -> str:
     """A constant of the struct `name`, whose fields are all integers."""
     return f"(({name}){{{', '.join(str(int(field)) for field in fields)}}})"
+
+
+def without_numbers(form: str, names: Sequence[str]) -> tuple[str, tuple[float, ...]]:
+    """An expression with `names` in the place of its `literal`s, as far as they reach, and the values for them.
+
+    Kernels take those as arguments, so that a slope or a bound makes no new kernel. Usual constants stay.
+    """
+    given: dict[float, str] = {}
+
+    def replacement(found: re.Match[str]) -> str:
+        if abs(value := float(found[1])) in _USUAL_NUMBERS or (
+            value not in given and len(given) == len(names)
+        ):
+            return found[0]
+        return given.get(value) or given.setdefault(value, names[len(given)])
+
+    return _LITERAL.sub(replacement, form), tuple(given)
 
 
 def literal(value: float) -> str:

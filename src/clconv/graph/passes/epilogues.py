@@ -106,13 +106,12 @@ def _fused(node: Node, chain: Sequence[Node]) -> Node | None:
     names, per_channel, residual = {result: "x"}, list[tuple[float, ...]](), None
     #: Each function, with the names of its result and of its arguments.
     calls: list[tuple[Function, str, list[str]]] = []
-    learned = _learned_numbers(chain)
     for follower in chain:
         assert isinstance(follower.op, Apply)
         function, arguments = follower.op.function, list(follower.inputs.values())
         for value in (value for value in arguments if value not in names):
             values = by_channel(value, result, op)
-            if values is not None and value.size == 1 and value not in learned and not math.isnan(values[0]):
+            if values is not None and value.size == 1 and not math.isnan(values[0]):
                 names[value] = f"((T){literal(values[0])})"
             elif values is not None and len(per_channel) < len(CHANNEL_OPERANDS):
                 names[value] = CHANNEL_OPERANDS[len(per_channel)]
@@ -169,22 +168,6 @@ def _can_scale_residual(
     ]
     has_room = len(per_channel) == 1 and all(1e-25 < abs(factor) < 1e25 for factor in per_channel[0])
     return is_scaled_sum and has_room and result.dtype == FLOAT16
-
-
-def _learned_numbers(chain: Sequence[Node]) -> list[Value]:
-    """The scalar constants to pass as the epilogue's operands, where there is room, and not as literals.
-
-    Those that are not round were probably learned, and differ between layers that could otherwise share a kernel.
-    """
-    constants = {value: value.constant for node in chain for value in node.inputs.values() if value.constant}
-    numbers = {
-        value: float(constant.array.item()) for value, constant in constants.items() if value.size == 1
-    }
-    room = len(CHANNEL_OPERANDS) - (len(constants) - len(numbers))
-    is_round = {
-        value: math.isclose(number, round(number, 3), rel_tol=1e-7) for value, number in numbers.items()
-    }
-    return [value for value in reversed(numbers) if not is_round[value]][: max(room, 0)]
 
 
 def _statements(steps: Sequence[tuple[str, str | None, Sequence[str]]]) -> str:

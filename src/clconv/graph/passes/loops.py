@@ -12,8 +12,9 @@ from functools import cached_property
 
 from ...core.layout import Shape, ceil_div
 from ...ops.pointwise.formula import Formula, Instruction, Load, Number, Total, Write
-from ...ops.pointwise.functions import ROUND_TO_STORAGE
+from ...ops.pointwise.functions import ROUND_TO_STORAGE, with_numbers_as_arguments
 from ...ops.pointwise.kernels import most_parameters
+from ...ops.pointwise.types import computed
 from ..builder import Graph
 from ..ir import Node, Value
 from ..ops.elementwise import Apply, Loop, Reduce, is_cast
@@ -234,10 +235,17 @@ class _Fuser:
                 if owner and (owner is within or value in self.repeated):
                     op, arguments = self.makers[value].op, self.makers[value].inputs.values()
                     assert isinstance(op, Apply | Reduce)
-                    action = op.function if isinstance(op, Apply) else Total(op.kind)
-                    step = Instruction(
-                        action, value.dtype, tuple(step_of(argument, owner) for argument in arguments)
+                    given = [step_of(argument, owner) for argument in arguments]
+                    action, numbers = (
+                        with_numbers_as_arguments(op.function)
+                        if isinstance(op, Apply)
+                        else (Total(op.kind), ())
                     )
+                    given += range(len(steps), len(steps) + len(numbers))
+                    steps.extend(
+                        Instruction(Number((kind := computed(value.dtype)).type(n)), kind) for n in numbers
+                    )
+                    step = Instruction(action, value.dtype, tuple(given))
                 elif value.constant and value.size == 1:
                     step = Instruction(Number(value.constant.array.flat[0]), value.dtype)
                 elif value.lengths is not None and value.lengths.size == 1:  # such as the count in a mean

@@ -15,6 +15,7 @@
 //     X_PITCH, Y_PITCH                 the stride from pixel to pixel if it is compiled in, else 0
 //     OUTPUT_IS_FLAT                   whether all pixels of the output and the residual are evenly spaced
 //     EXTRA_PARAMETERS, EXTRA_FIELDS   the epilogue's optional operands, and the `Counts`
+//     HAS_NUMBERS                      whether those operands include `numbers`: a slope, bounds and the like
 
 #pragma once
 #include "../common/unroll.cl"
@@ -64,6 +65,9 @@ typedef struct {
     const global acc_t *bias, *slopes;  // padded with zeros far beyond the last channel
     const global data_t *z;             // the residual
     long z_n, z_c, z_h, z_w;
+#if HAS_NUMBERS
+    acc8 numbers;
+#endif
     Counts counts;
 } ConvArgs;
 

@@ -16,7 +16,7 @@ from ...core.element_types import accumulator_type
 from ...core.layout import Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table
 from ...core.window import Window, in_three_axes
-from ..common.activations import epilogue_source
+from ..common.activations import epilogue_with_numbers
 from ..common.epilogue import FusedEpilogue, channel_operands
 from ..common.rounding import rounding_option
 from ..common.vectors import lanes, vector_source
@@ -97,6 +97,11 @@ def kernel_params(
             f"z + z_offset, given.z_n, {1 if residual.strides[1] == 1 else 'given.z_c'}, given.z_h, given.z_w"
         )
         arguments.append(Operand("residual"))
+    epilogue, numbers = epilogue_with_numbers(problem.activation, problem.dtype, device, "args.numbers")
+    if numbers:
+        parameters, fields = f"{parameters}, const acc8 numbers", f"{fields}, numbers"
+        with np.errstate(over="ignore"):
+            arguments.append(np.bytes_(np.array([*numbers, *[0] * (8 - len(numbers))], acc_type).tobytes()))
     macros: dict[str, int | str] = {"IN_C": problem.in_channels, "OUT_C": problem.out_channels}
     macros |= {"GROUPS": problem.groups, "OPERAND_PITCH": operand_pitch}
     macros |= {name: count.value for name, count in (counts or {}).items()}
@@ -129,7 +134,7 @@ def kernel_params(
         Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
         OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
         OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
-        CHANNEL_OPERANDS=len(by_channel),
+        CHANNEL_OPERANDS=len(by_channel), HAS_NUMBERS=bool(numbers),
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
         EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
@@ -137,7 +142,7 @@ def kernel_params(
     text = (
         rounding_option(problem.activation, device)
         + vector_source(problem.dtype, device)
-        + epilogue_source(problem.activation, problem.dtype, device)
+        + epilogue
         + constants
     )
     return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ...core.activation import NAMED, SOFTPLUS, BuiltIn
 from ...core.element_types import is_float
 from ...core.layout import Array, DType
+from ...core.source import without_numbers
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,16 @@ class Function:
 
 def of_activation(activation: BuiltIn) -> Function:
     return Function(activation.name, activation.expression, activation.apply, activation=activation)
+
+
+def with_numbers_as_arguments(function: Function) -> tuple[Function, tuple[float, ...]]:
+    """A cheap activation, such as a clip, with its numbers as further arguments, and their values."""
+    if not (function.activation and function.is_cheap and function.real):
+        return function, ()
+    form, numbers = without_numbers(function.real, "yzw")
+    return replace(
+        function, real=form, numpy=lambda x, *_: function.numpy(x)
+    ) if numbers else function, numbers
 
 
 def _any_type(
