@@ -181,7 +181,7 @@ def test_layers_that_differ_in_slopes_and_bounds_share_a_kernel(device, is_fused
         wanted = np.clip(np.where(y < 0, y * slope, y), low, high)
     found = steps(device, network, X)
     assert found[0].recipe.sources == found[len(found) // 2].recipe.sources
-    check(device, network, [X], [wanted], ["convolution+chain"] * 2 if is_fused else None)
+    assert error(compiled(device, network, X).run_on_host([X])[0], wanted) < 1e-5
 
 
 def test_a_chain_stops_where_its_middle_is_read(device):

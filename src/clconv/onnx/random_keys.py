@@ -41,6 +41,6 @@ class RandomKeys:
         return table.graph.gather(table, self._rows[node], 0)
 
 
-def _generator(seed: float | None) -> np.random.PCG64:
+def _generator(seed: float | None) -> "np.random.PCG64":
     """ONNX's seeds are floats. Every bit of one counts."""
     return np.random.PCG64(None if seed is None else int(np.float64(seed).view(np.uint64)))
