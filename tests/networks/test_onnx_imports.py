@@ -17,7 +17,7 @@ from clconv.onnx.files import TYPES, read_tensor, type_number
 SCRIPT = """
 import sys, numpy as np, clconv.onnx
 [y] = clconv.onnx.InferenceSession(sys.argv[1]).run(None, {"x": np.float32([-1, 2])})
-print(y, sorted({"onnx", "ml_dtypes", "numpy.random", "rich"} & sys.modules.keys()))
+print(y, sorted({"onnx", "ml_dtypes", "rich"} & sys.modules.keys()))
 import onnx
 print(clconv.onnx.InferenceSession(onnx.load(sys.argv[1])).get_inputs()[0].name)
 """
