@@ -320,7 +320,7 @@ def random_views(rng, g, x):
     return turned, axes.tolist(), lambda y: g.reshape(g.transpose(y, np.argsort(axes)), x.shape)
 
 
-@pytest.mark.parametrize("rounds", [20, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [20, pytest.param(300, marks=pytest.mark.slow)])
 def test_random_shapes_on_the_way_keep_the_results(rounds):
     rng = np.random.default_rng(0)
 

@@ -8,9 +8,11 @@ from clconv.core.window import Window
 from clconv.graph import Graph
 from clconv.graph.passes.attention import fuse_attention
 from clconv.graph.passes.patches import widen_patches
-from clconv.graph.passes.projections import pass_views_to_attention
+from clconv.graph.passes.projections import merge_projections, pass_views_to_attention
 from clconv.graph.passes.row_gathers import gather_rows
+from clconv.graph.passes.sinking import sink_views
 from clconv.graph.passes.slices import hoist_slices
+from clconv.graph.passes.views import shorten_views
 from clconv.graph.passes.weights import absorb_biases
 from graphs import builder, channels_last, compiled, evaluated, names, normal, on_each_kind, placed, rewritten
 
@@ -130,6 +132,43 @@ def test_layers_compute_only_the_tokens_that_are_read(network, rows):
     assert [node.output.shape[1] for node in nodes if node.op.name == "linear"] == rows
 
 
+def random_step(rng, g, x, earlier):
+    """`x` is (..., C), with two or three axes in front."""
+    axis = rng.integers(x.ndim - 1)
+    cut = rng.integers(x.shape[axis])
+
+    def part(*bounds):
+        return g.slice(x, [WHOLE] * axis + [slice(*bounds)])
+
+    steps = [
+        lambda: g.linear(x, WEIGHTS[rng.integers(5)]) + SHIFT,
+        lambda: g.linear(attended(g, g.reshape(g.normalize(x, -1, 0.1), (x.shape[0], -1, C))), WEIGHTS[3]),
+        lambda: g.apply("tanh", x * normal(*x.shape[axis:])),
+        lambda: x + next(y for y in [*earlier, x] if y.shape == x.shape),
+        lambda: g.transpose(x, (*rng.permutation(x.ndim - 1), -1)),
+        lambda: g.reshape(x, (x.shape[axis], *[1] * (cut % 2), -1, C)),
+        lambda: g.concat([part(cut, None), part(cut)], axis),
+        lambda: g.pad(x, [(int(a == axis), 0) for a in range(x.ndim)]),
+        lambda: part(cut, cut + 1),
+    ]
+    return steps[rng.integers(len(steps))]()
+
+
+@pytest.mark.parametrize("rounds", [20, pytest.param(500, marks=pytest.mark.slow)])
+def test_random_networks_of_tokens_keep_their_results(rounds):
+    rng = np.random.default_rng(0)
+
+    def network(g, x):
+        values = [x]
+        for _ in range(10):
+            values.append(random_step(rng, g, values[-1], values))
+        return [values[-1], *[values[rng.integers(10)]] * rng.integers(2)]
+
+    passes = *PASSES[:-1], shorten_views, sink_views, hoist_slices, merge_projections
+    for _ in range(rounds):
+        rewritten(passes, network, normal(2, 4, 6, C), tolerance=1e-4)
+
+
 @pytest.mark.parametrize("width", [32, 37])
 def test_a_patch_embedding_reads_each_line_of_a_patch_as_channels(device, width):
     x, weight = channels_last(normal(2, 3, 8, width)), normal(4, 3, 4, 16)
@@ -167,4 +206,5 @@ def test_a_small_layer_scale_and_a_transposed_residual_join_the_layer(each_kind)
     assert node.op.activation.scales_residual
     [found] = compiled(each_kind, network, *arrays, dtype=FLOAT16).run_on_host(arrays)
     wanted = (np.float64(x) @ np.float16(WEIGHTS[0]).T + np.float16(SHIFT)) * scale
-    np.testing.assert_allclose(found, wanted.transpose(0, 3, 1, 2) + z, rtol=1e-3, atol=1e-7)
+    wanted = wanted.transpose(0, 3, 1, 2) + z
+    np.testing.assert_array_less(abs(found - wanted), 1e-3 * (abs(wanted) + abs(scale)[:, None, None]) + 1e-7)

@@ -84,11 +84,13 @@ def run(device, network, *arrays, **options):
     return compiled(device, network, *arrays, **options).run_on_host(arrays)
 
 
-def placed(device, network, *arrays, any_layout=True, **options):
+def placed(device, network, *arrays, any_layout=True, limits=None, **options):
     """The nodes that would run, with the places of their operands."""
     graph = Graph(is_exact=options.get("is_exact", False))
     builder(network, arrays, any_layout)(graph)
-    return place(graph, LoweringContext(device, **options))[0]
+    context = LoweringContext(device, **options)
+    context.target = context.target._replace(device=limits or context.target.device)
+    return place(graph, context)[0]
 
 
 def steps(device, network, *arrays, any_layout=True, **options):
@@ -99,11 +101,7 @@ def steps(device, network, *arrays, any_layout=True, **options):
 
 def planned(limits, network, *arrays, **options):
     """The nodes, with their places, that a device with these `Capabilities` would run."""
-    graph = Graph(is_exact=options.get("is_exact", False))
-    builder(network, arrays, any_layout=True)(graph)
-    context = LoweringContext(clconv.device(), **options)
-    context.target = context.target._replace(device=limits)
-    return place(graph, context)[0]
+    return placed(clconv.device(), network, *arrays, limits=limits, **options)
 
 
 def operators(program):

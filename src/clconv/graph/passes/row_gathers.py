@@ -11,7 +11,7 @@ import numpy as np
 
 from ..builder import Graph
 from ..ir import Node, Value
-from ..lengths import Length
+from ..lengths import Length, resolver
 from ..ops.elementwise import Apply, Reduce
 from ..ops.kinds import Gather, Resample
 from ..ops.products import Linear
@@ -75,7 +75,7 @@ def _keeps_rows(node: Node, source: Value) -> bool:
     if isinstance(op, Transpose):
         return op.axes[-1] == last
     if isinstance(op, Slice):
-        return Length not in (type(span.start) for span in op.spans) and op.spans[-1] == Span(0, x.shape[-1])
+        return not resolver(op.spans) and op.spans[-1] == Span(0, x.shape[-1])
     if isinstance(op, Resample):
         only_picks = all(table.weights is None for table in op.taps.values())
         return only_picks and last not in op.taps and op.fill == 0 and math.copysign(1, op.fill) > 0

@@ -77,10 +77,12 @@ class _Sinker:
         if value.constant:
             return self._constant_before(value, view)
         if isinstance(view.op, View) and value.shape == view.output.shape and self._suits_residual(view):
-            back, result = view.op.inverse(source), Value(self.graph, source, value.dtype)
+            back = view.op.inverse(source)
             assert back
-            self.nodes.append(Node(back, {"input": value}, {"output": result}))
-            return result
+            self.nodes.append(
+                Node(back, {"input": value}, {"output": Value(self.graph, source, value.dtype)})
+            )
+            return self.nodes[-1].output
         if (
             not isinstance(view.op, Reshape)
             or value.shape != view.output.shape
