@@ -73,8 +73,8 @@ def _weight_gradient(layer: Layer, device: Device, dtype: DType, scale: int) -> 
     return WeightGradientProblem(conv.input, conv.output, output, conv.windows, conv.groups)
 
 
-def _matmul(device: Device, dtype: DType, scale: int) -> MatmulProblem:
-    shapes = (200, 136), (136, 168), (200, 168)
+def _matmul(device: Device, dtype: DType, scale: int, rows: int = 200) -> MatmulProblem:
+    shapes = (rows, 136), (136, 168), (rows, 168)
     left, right, output = (Layout.dense((3 * scale, *shape), dtype) for shape in shapes)
     return MatmulProblem(left, right, output)
 
@@ -149,10 +149,12 @@ SAMPLES = (
     Sample(Family.input_gradient, "depthwise 3x3", partial(_transposed, _DEPTHWISE)),
     _spare(Family.input_gradient, "5x5 of three channels", partial(_transposed, _FEW_CHANNELS), ("float32",)),
     _spare(Family.input_gradient, "3x3 on few pixels", partial(_unscaled, partial(_transposed, _TINY))),
+    _spare(Family.input_gradient, "3x3 in groups of 8", partial(_transposed, _GROUPED), ("float16",)),
     Sample(Family.weight_gradient, "3x3", partial(_weight_gradient, _3X3)),
     Sample(Family.weight_gradient, "depthwise 3x3", partial(_weight_gradient, _DEPTHWISE)),
     Sample(Family.weight_gradient, "3x3x3", partial(_weight_gradient, _VOLUME), runs_others=False),
     Sample(Family.matmul, "a stack of matrices", _matmul),
+    _spare(Family.matmul, "vectors by matrices", partial(_matmul, rows=1)),
     Sample(Family.attention, "heads of 64", partial(_attention, False)),
     Sample(Family.attention, "causal, with a bias and a mask", partial(_attention, True), ("float16",)),
     Sample(Family.pools, "3x3 maximum", partial(_pool, "max", CHANNELS_LAST), runs_others=False),
