@@ -80,7 +80,7 @@ class Symbols:
         self.guards: dict[Length, _Guard] = {}
         self._lengths: dict[Hashable, Length] = {}
         self._opaque: dict[Hashable, int] = {}
-        #: The results of arithmetic. A graph repeats the same few sums and products thousands of times.
+        #: The results of arithmetic and comparisons. A graph repeats the same few thousands of times.
         self.results: dict[Hashable, Any] = {}
         self._is_lenient = self._is_closed = False
         self.lengths: list[int] = [self.polynomial({(index,): 1}) for index in range(len(hints))]
@@ -232,6 +232,21 @@ def _remainder(symbols: Symbols, x: _Polynomial, y: _Polynomial) -> Any:
     return symbols.polynomial(_sum(x, _product(y, _terms(_quotient(symbols, x, y))), -1))
 
 
+def _remembered(compare: Callable[["Length", Any], bool]) -> Callable[["Length", Any], bool]:
+    """A comparison that is repeated gives the same answer, and its guard stands already."""
+
+    def remembering(self: "Length", other: Any) -> bool:
+        kind, results = type(other), self.symbols.results
+        if kind is not int and kind is not Length:
+            return compare(self, other)
+        key = compare, self.token, other if kind is int else other.token
+        if (answer := results.get(key)) is None:
+            answer = results[key] = compare(self, other)
+        return answer  # type: ignore[no-any-return]
+
+    return remembering
+
+
 def _ordering(plain: Callable[[Any, Any], bool]) -> Callable[["Length", Any], bool]:
     #: It holds for differences up to this one, or else for those beyond.
     edge = -1 if plain(-1, 0) != plain(0, 0) else 0
@@ -246,7 +261,7 @@ def _ordering(plain: Callable[[Any, Any], bool]) -> Callable[["Length", Any], bo
         self.symbols.require(difference, *bounds)
         return plain(difference.hint, 0)
 
-    return compare
+    return _remembered(compare)
 
 
 class Length:
@@ -288,7 +303,7 @@ class Length:
     __lt__, __le__ = _ordering(operator.lt), _ordering(operator.le)
     __gt__, __ge__ = _ordering(operator.gt), _ordering(operator.ge)
 
-    def __eq__(self, other: object) -> bool:
+    def _equals(self, other: object) -> bool:
         if not isinstance(other, _ANY_WHOLE):
             return bool(int(self) == other) if isinstance(other, float | np.floating) else NotImplemented
         difference = self - other
@@ -299,6 +314,8 @@ class Length:
         else:
             self.symbols.require(difference, 0, 0)
         return not difference.hint
+
+    __eq__ = _remembered(_equals)
 
     def __bool__(self) -> bool:
         return self != 0
