@@ -98,6 +98,18 @@ def test_same_padding_follows_the_size(built):
     assert built == [False, True]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_resized_plans_move_their_views_and_scratch(built, each_kind):
+    """Each phase of a transposed convolution starts at an offset that depends on the width."""
+    model = parse(
+        "(float[n, 8, h, w] x) => (y) { y = ConvTranspose<strides = [2, 2]>(x, weight) }",
+        weight=normal(8, 8, 3, 3),
+    )
+    assert_matches(model, *(picture(20 + step, 36 - 2 * step) for step in range(9)), device=each_kind)
+    assert built == [False, True]
+
+
 def test_many_sizes_in_turn_stay_with_the_plan(built):
     session = InferenceSession(serialized(NEGATION))
     for length in [*range(64, 64 + 8 * 40, 8)] * 4:

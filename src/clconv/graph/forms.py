@@ -29,7 +29,7 @@ Key: TypeAlias = tuple[int, ...]
 #: Few, since Python's garbage collector runs for as long as such caches grow.
 _RECIPES_KEPT = 8
 _CHOICES_KEPT = 32
-#: Each plan has kernel objects of its own, which are slow to create. Beyond this many, a new plan takes the oldest's.
+#: Each plan has kernel objects of its own, which are slow to create. Beyond this many, the oldest plan is resized.
 _PLANS_KEPT = 3
 #: A layer keeps its algorithm while its output is within this factor of the size for which that was chosen.
 _SAME_CHOICE = 8
@@ -104,9 +104,12 @@ class Form:
 
     def planned(self, key: Key, recipe: Recipe) -> tuple[Plan, int]:
         """Adds the recipe to `plans`."""
-        is_full = len(self.plans) >= _PLANS_KEPT
-        spare = self.plans.pop(next(iter(self.plans)))[0] if is_full else None
-        plan = Plan(recipe, self._context.device, spare)
+        if len(self.plans) >= _PLANS_KEPT:
+            oldest = self.plans.pop(next(iter(self.plans)))
+            if oldest[0].resize(recipe):
+                self.plans[key] = oldest
+                return oldest
+        plan = Plan(recipe, self._context.device)
         arguments = (argument for launch in recipe.launches for argument in launch.arguments)
         reading = Reading(frozenset([a.name for a in arguments if type(a) is Operand]), plan.packed)
         try:

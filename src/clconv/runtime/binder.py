@@ -14,12 +14,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
-from ..core.recipe import Launch, Operand, Packed, Scratch, Table
+from ..core.recipe import Image, Launch, Operand, Packed, Scratch, Table
 from .compiler import CompiledProgram, is_exhaustion
 from .device import Device
 from .drivers import cl
 from .enqueue import launch_failure, launcher
-from .team.job import Job
 
 _as_long = struct.Struct("=q").pack
 
@@ -76,39 +75,42 @@ class Binder:
 
     A kernel's arguments are shared state, and do not keep their buffers alive. So from `bind` to `enqueue` the caller
     keeps other threads out, and holds on to what it has bound.
-
-    If a `spare` binder has the same kernels, this one takes its kernel objects, and those of its tables that are equal.
-    That saves most of the driver's work. The spare must never be used again.
     """
 
-    def __init__(
-        self, launches: Sequence[LaunchWithBindings], device: Device, spare: "Binder | None" = None
-    ) -> None:
+    def __init__(self, launches: Sequence[LaunchWithBindings], device: Device) -> None:
         self._backend = backend = device._backend
         self._launches: list[Launch] = [launch for launch, _ in launches]
-        if spare and [x.identity for x in spare._launches] == [x.identity for x in self._launches]:
-            self._programs: dict[str, CompiledProgram] = spare._programs
-            self.kernels: list[Any] = spare.kernels
-        else:
-            spare = None
-            self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
-            self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
+        self._programs = backend.compiler.programs(launch.source for launch, _ in launches)
+        self.kernels = [checked_kernel(self._programs[x.source], x, device) for x in self._launches]
         self._fixed: list[Any] = []
-        self._tensor_parameters: list[_TensorParameter] = []
+        #: By the place of its launch, and its index there.
+        self._tensor_parameters: dict[tuple[int, int], _TensorParameter] = {}
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
         self._buffer_parameters: list[tuple[Any, int, Any]] = []
-        if spare and spare._job and spare._job.resize(self._launches):
-            self._job: Job | None = spare._job
-        else:
-            programs = [self._programs[launch.source] for launch in self._launches]
-            self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
-        #: The buffer of each table, by its launch, its parameter and its contents.
-        self._tables: dict[tuple[int, int, bytes], Any] = {}
-        # A job's tables lie in the host's memory, which the driver does not keep alive.
-        earlier = spare._tables if spare and bool(spare._job) == bool(self._job) else {}
-        for index, (_, binding_of) in enumerate(launches):
-            self._set_arguments(index, binding_of, earlier)
+        programs = [self._programs[launch.source] for launch in self._launches]
+        self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
+        #: The buffer of each table, by the place of its launch and its parameter.
+        self._tables: dict[tuple[int, int], Any] = {}
+        for place, (_, binding_of) in enumerate(launches):
+            self._set_arguments(place, binding_of)
         self._calls = self.launchers(backend.queue)
+
+    def resize(self, launches: Sequence[Launch]) -> bool:
+        """Takes launches that differ from its own only in numbers, tables, shifts and sizes, and sets what differs.
+
+        If they differ otherwise it returns False, and must never be used again.
+        """
+        earlier = self._launches
+        if [x.identity for x in launches] != [x.identity for x in earlier]:
+            return False
+        if self._job and not self._job.resize(launches):
+            return False
+        if not all(map(self._change_arguments, range(len(launches)), earlier, launches)):
+            return False
+        self._launches = list(launches)
+        if [x.groups for x in launches] != [x.groups for x in earlier]:
+            self._calls = self.launchers(self._backend.queue)
+        return True
 
     def launchers(self, queue: Any) -> list[Callable[[], int]]:
         """For each launch, a call that enqueues it there and returns OpenCL's status. Keep the queue alive."""
@@ -123,7 +125,7 @@ class Binder:
         buffers: Mapping[Any, Any] | Sequence[Any] | None,
     ) -> None:
         """Fills the binding slots. If `buffers` is None, the buffer slots keep what they have."""
-        for parameter in self._tensor_parameters:
+        for parameter in self._tensor_parameters.values():
             tensor = tensors[parameter.key]
             parameter.kernel.set_arg(parameter.index, tensor._buffer)
             if parameter.tensor_offset != tensor._offset:
@@ -151,36 +153,73 @@ class Binder:
         error = launch_failure(self._backend.queue, self.kernels[index], status)
         return LaunchError(str(error), self._launches[index]) if isinstance(error, DeviceError) else error
 
-    def _set_arguments(
-        self, place: int, binding_of: Callable[[ArrayArgument], Binding], tables: Mapping[Any, Any]
-    ) -> None:
-        """Sets those of the launch at `place`. It makes only the tables that are not among `tables`."""
+    def _set_arguments(self, place: int, binding_of: Callable[[ArrayArgument], Binding]) -> None:
+        """Sets those of the launch at `place`."""
         kernel, launch, index = (self._job or self).kernels[place], self._launches[place], 0
         for argument in launch.arguments:
             if isinstance(argument, np.generic):
                 # The public set_arg takes 20 µs to find out that a value is not a buffer.
                 kernel._set_arg_buf(index, argument.tobytes())
             elif isinstance(argument, Table):
-                # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
-                table = tables.get(key := (place, index, argument.data))
-                if table is None and argument.data:
-                    table = (self._job or self._backend.memory).table(argument.data)
-                self._tables[key] = table
-                kernel.set_arg(index, table)
+                self._set_table(place, index, argument)
             else:
-                index += self._set_array(kernel, index, argument, binding_of(argument)) - 1
+                index += self._set_array(place, index, argument, binding_of(argument)) - 1
             index += 1
         assert index == kernel.num_args, f"{launch.kernel} takes {kernel.num_args} arguments, not {index}"
 
-    def _set_array(self, kernel: Any, index: int, argument: ArrayArgument, binding: Binding) -> int:
+    def _change_arguments(self, place: int, earlier: Launch, launch: Launch) -> bool:
+        """False if an argument would need another binding."""
+        if len(launch.arguments) != len(earlier.arguments):
+            return False
+        kernel, index = (self._job or self).kernels[place], 0
+        before: Any
+        for before, argument in zip(earlier.arguments, launch.arguments, strict=True):
+            if type(argument) is not type(before):
+                return False
+            if isinstance(argument, np.generic):
+                if (data := argument.tobytes()) != before.tobytes():
+                    kernel._set_arg_buf(index, data)
+            elif type(argument) is Operand:
+                parameter = self._tensor_parameters.get((place, index))
+                if argument.name != before.name or parameter is None:
+                    return False
+                if argument.shift != before.shift:
+                    parameter.shift, parameter.tensor_offset = (
+                        parameter.shift + argument.shift - before.shift,
+                        None,
+                    )
+                index += 1
+            elif type(argument) is Table:
+                if argument.data != before.data:
+                    self._set_table(place, index, argument)
+            elif type(argument) is Scratch:
+                is_pooled = type(argument.storage) is not Image and type(before.storage) is not Image
+                if (argument.name, argument.like_operand) != (before.name, before.like_operand):
+                    return False
+                if not is_pooled and argument.storage != before.storage:
+                    return False
+                index += argument.like_operand
+            elif argument is not before and argument != before:
+                return False
+            index += 1
+        return True
+
+    def _set_table(self, place: int, index: int, table: Table) -> None:
+        # NVIDIA's driver spends host time on each buffer of each launch, and none on a null.
+        buffer = (self._job or self._backend.memory).table(table.data) if table.data else None
+        (self._job or self).kernels[place].set_arg(index, buffer)
+        self._tables[place, index] = buffer
+
+    def _set_array(self, place: int, index: int, argument: ArrayArgument, binding: Binding) -> int:
         """Returns how many parameters the argument fills: a pointer, and for some kinds an offset."""
+        kernel = (self._job or self).kernels[place]
         offset = binding.offset + (argument.shift if isinstance(argument, Operand) else 0)
         has_offset = isinstance(argument, Operand) or (
             isinstance(argument, Scratch) and argument.like_operand
         )
         if isinstance(binding, TensorSlot):
             assert has_offset, f"{argument} cannot take a tensor's offset"
-            self._tensor_parameters.append(_TensorParameter(kernel, index, binding.key, offset))
+            self._tensor_parameters[place, index] = _TensorParameter(kernel, index, binding.key, offset)
             return 2
         if isinstance(binding, BufferSlot):
             self._buffer_parameters.append((kernel, index, binding.key))

@@ -13,10 +13,9 @@ class Plan:
     """A recipe's kernels, ready to enqueue. Threads may share it.
 
     In its `Binder`, the tensor slots are the operands, and the buffer slots are the packed weights and the scratch.
-    It takes what it can from a `spare` plan, which must never run again.
     """
 
-    def __init__(self, recipe: Recipe, device: Device, spare: "Plan | None" = None) -> None:
+    def __init__(self, recipe: Recipe, device: Device) -> None:
         self.recipe = recipe
         #: Set by whoever has seen the driver accept all of its launches.
         self.has_launched = False
@@ -40,14 +39,25 @@ class Plan:
                 return Fixed(images[argument.name])
             return BufferSlot(buffer_order.index(argument.name))
 
-        if spare is None:
-            backend.compiler.programs(recipe.sources)  # builds those of all the binders in parallel
-        launches = [(launch, binding_of) for launch in recipe.launches]
-        self._binder: Binder = Binder(launches, device, spare._binder if spare else None)
+        backend.compiler.programs(recipe.sources)  # builds those of all the binders in parallel
+        self._binder = Binder([(launch, binding_of) for launch in recipe.launches], device)
         #: Each is made when it is first needed, since the caller may have the packed weights already.
         self._packers: dict[int, Binder] = {}
         # A kernel's arguments are shared state.
         self._lock = threading.Lock()
+
+    def resize(self, recipe: Recipe) -> bool:
+        """Takes a recipe with the same kernels and packed weights, which saves most of the driver's work.
+
+        No other thread may use the plan meanwhile. For any other recipe it returns False, and must never run again.
+        """
+        if not self._binder.resize(recipe.launches):
+            return False
+        self.recipe = recipe
+        if self._scratch_sizes:
+            self._scratch_sizes = [x.storage for x in recipe.scratch if not isinstance(x.storage, Image)]
+            self._backend.memory.check(max(self._scratch_sizes), "the algorithm's working memory")
+        return True
 
     def pack(self, operands: Mapping[str, TensorLike], kept: dict[Packed, Any] | None = None) -> list[Any]:
         """The weights in the order that this plan reads them. `kept` holds those packed before."""
