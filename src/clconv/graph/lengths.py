@@ -242,7 +242,7 @@ def _remembered(compare: Callable[["Length", Any], bool]) -> Callable[["Length",
         key = compare, self.token, other if kind is int else other.token
         if (answer := results.get(key)) is None:
             answer = results[key] = compare(self, other)
-        return answer  # type: ignore[no-any-return]
+        return answer
 
     return remembering
 

@@ -7,14 +7,14 @@ sets only the *binding slots*: the parameters whose memory the caller supplies l
 import math
 import operator
 import struct
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from ..core.errors import DeviceError, Error, OutOfMemoryError
-from ..core.recipe import Image, Launch, Operand, Packed, Scratch, Table
+from ..core.recipe import Argument, Image, Launch, Operand, Packed, Scratch, Table
 from .compiler import CompiledProgram, is_exhaustion
 from .device import Device
 from .drivers import cl
@@ -169,13 +169,11 @@ class Binder:
 
     def _change_arguments(self, place: int, earlier: Launch, launch: Launch) -> bool:
         """False if an argument would need another binding."""
-        if len(launch.arguments) != len(earlier.arguments):
+        if list(map(type, launch.arguments)) != list(map(type, earlier.arguments)):
             return False
         kernel, index = (self._job or self).kernels[place], 0
-        before: Any
-        for before, argument in zip(earlier.arguments, launch.arguments, strict=True):
-            if type(argument) is not type(before):
-                return False
+        pairs: Iterable[tuple[Any, Argument]] = zip(earlier.arguments, launch.arguments, strict=True)
+        for before, argument in pairs:
             if isinstance(argument, np.generic):
                 if (data := argument.tobytes()) != before.tobytes():
                     kernel._set_arg_buf(index, data)
