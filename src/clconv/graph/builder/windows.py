@@ -10,7 +10,7 @@ from ...core.window import Window, Windows, windows_of
 from ...ops.conv.problem import MAX_AXIS, output_shape
 from ...ops.indexing import tables
 from ..ir import Value
-from ..lengths import are_identical, as_length
+from ..lengths import are_identical, as_length, hint_of
 from ..ops.kinds import Pool
 from ..ops.products import Convolution, TransposedConvolution, WeightGradient
 from .checks import Like
@@ -132,7 +132,9 @@ class WindowedLayers(Layers):
                 if kind == "avg"
                 else self._max_by_axis(value, windows, ceil_mode)
             )
-        if all(w.size == length and w.padding == (0, 0) for w, length in zip(windows, lengths, strict=True)):
+        # The hints come first: a pool serves whole axes too, so lengths that differ now need no guard.
+        whole = tuple(window.size for window in windows)
+        if whole == tuple(map(hint_of, lengths)) == lengths and all(w.padding == (0, 0) for w in windows):
             return self.reduce("max" if kind == "max" else "mean", value, range(2, value.ndim))
         if kind == "max" and not is_real and value.dtype.itemsize < 4:
             wide = self.cast(value, FLOAT32)

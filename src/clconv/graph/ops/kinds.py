@@ -128,6 +128,9 @@ class LazyResample(Op):
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
         return self._made().lower(layouts, target)
 
+    def fold(self, *arrays: Array) -> Array:
+        return self._made().fold(*arrays)
+
     def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple[Resample, dict[str, Layout]]]:
         return self._made().trials(layouts)
 

@@ -12,6 +12,7 @@ from ...core.layout import Array, Shape
 from ...core.window import Window
 from ...graph.builder import Graph
 from ...graph.ir import Value
+from ...graph.lengths import hint_of
 from ...graph.ops.sampling import RoiAlign, Sample
 from ...ops.sampling.points import LONGEST_AXIS, Interpolation
 from ...ops.sampling.regions import Pooling
@@ -32,7 +33,7 @@ def _check_lengths(lengths: Shape) -> None:
 
 
 def _reorders(x: Value, shape: Shape) -> bool:
-    return math.prod(shape) * _SPARSE >= x.size
+    return hint_of(math.prod(shape)) * _SPARSE >= hint_of(x.size)
 
 
 def _positions(g: Graph, given: Value) -> Value:
