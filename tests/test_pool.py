@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import clconv
+from clconv.core.element_types import dtype_named
 from clconv.core.window import Window, windows_of
 from clconv.graph.ops.training import MaxPool
 from clconv.ops.pool.algorithms import ALGORITHMS
@@ -224,6 +225,16 @@ def test_tiny_windows(request, name, on, layout, kind):
     check(
         device, name, kind, normal(1, 6, 5, 11), (3, 3), (2, 2), (1, 1), ceil_mode=True, layouts=(layout,) * 2
     )
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("dtype", ["float16", pytest.param("bfloat16", marks=pytest.mark.slow)])
+def test_a_packed_maximum_keeps_nan_and_ignores_padding(gpu, dtype):
+    """NVIDIA's GPUs compare aligned 16-bit channels in pairs, without converting them."""
+    x = channels_last((normal(2, 16, 7, 9) - 3).astype(dtype_named(dtype)))
+    x[0, 3, 2, 2], x[1, 4, 0, 0], x[1, 5] = np.nan, np.inf, -np.inf
+    found = clconv.max_pool2d(x, 3, 1, 1, algorithm="direct", device=gpu)
+    np.testing.assert_array_equal(found.astype(np.float64), torch_pool("max", x, 3, 1, 1))
 
 
 @pytest.mark.oclgrind

@@ -137,6 +137,18 @@ def test_a_launch_of_its_own_leaves_the_padding_zero(gpu):
     assert failure_of(layer.problem(), choice, gpu) is None
 
 
+def test_the_tuners_reference_applies_it():
+    layer = INSTANCE_NORM._replace(size=3)
+    problem, arrays = layer.problem(), layer.arrays()
+    operands = arrays | {name: np.broadcast_to(arrays[name], layer.input) for name in ("scale", "shift")}
+    x = arrays["input"].astype(np.float64) * arrays["scale"] + arrays["shift"]
+    x = np.where(x < 0, x * 0.01, x).astype(arrays["input"].dtype)
+    wanted = torch_conv(x, arrays["weight"], stride=problem.stride, padding=problem.padding)
+    points = np.indices(wanted.shape).reshape(wanted.ndim, -1)
+    np.testing.assert_allclose(problem.reference(operands, points), wanted.ravel(), 0, 1e-12)
+    np.testing.assert_allclose(problem.whole_reference(operands), wanted, 0, 1e-12)
+
+
 @pytest.mark.parametrize(
     ("layer", "fusing"),
     [(NORM, {"mma", "wgmma"}), (NORM._replace(size=3), set()), (NORM._replace(input=(2, 36, 5, 7)), set())],
