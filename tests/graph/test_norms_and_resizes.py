@@ -29,6 +29,15 @@ def test_a_group_norm_touches_its_image_only_by_channel(device):
     assert (2, 4, 6, 5, 8) not in set.union(*shapes)
 
 
+def test_a_groups_statistic_may_be_broadcast_in_other_ways(device):
+    def network(g, x):
+        mean, _ = g.moments(g.reshape(x, (2, 4, 6, 5, 8)), (2, 3, 4))
+        return mean * normal(3, 1, 1), mean * normal(3, 1, 1, 1, 1, 1)
+
+    shapes = {value.shape for step in steps(device, network, X) for value in step.node.outputs.values()}
+    assert {(2, 4, 3, 1, 1), (3, 2, 4, 1, 1, 1)} <= shapes
+
+
 @on_each_kind
 @pytest.mark.thorough
 def test_a_group_norm_by_channel_keeps_its_digits(each_kind):

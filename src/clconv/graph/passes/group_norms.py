@@ -86,14 +86,15 @@ def _applied(
     node: Node, plain: dict[Value, tuple[Value, tuple[int, ...]]], groups: tuple[int, ...]
 ) -> Value | None:
     """The pointwise node's result with one axis of channels, or None if an argument cannot have that for free."""
-    y, inputs = node.output, {}
-    g = y.graph
+    g, y, inputs = node.output.graph, node.output, {}
+    if any(x in plain and (plain[x][1] != groups or x.ndim != y.ndim) for x in node.inputs.values()):
+        return None
+    if not are_identical(y.shape[1:3], groups) and not are_identical(y.shape[1:3], (groups[0], 1)):
+        return None
     for name, x in node.inputs.items():
         shape = (1,) * (y.ndim - x.ndim) + x.shape
         if x in plain:
             inputs[name] = plain[x][0]
-            if plain[x][1] != groups or x.ndim != y.ndim:
-                return None
         elif not are_identical(shape[3:], (1,) * (y.ndim - 3)):
             return None
         elif are_identical(shape[1:3], (1, 1)):

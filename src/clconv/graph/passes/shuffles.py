@@ -1,7 +1,7 @@
 """Moves channel shuffles, and the slices and gathers of channels around them, into the weights of the layers after.
 
-A layer of one group can read its channels in any order, and skip others by weights of zero. For any other reader, one
-gather replaces the whole chain, and copies only the channels that it needs.
+A layer of one group can read its channels in any order, and skip others by weights of zero. Where those would cost
+more than a copy, and for any other reader, one gather replaces the whole chain.
 """
 
 from dataclasses import replace
@@ -84,14 +84,10 @@ class _Absorber:
         skipped = int(places.max() - places.min()) + 1 - len(places)
         if skipped and x not in self.mixed:  # a model may drop a channel of its input that is full of NaN
             return False
-        pixels, products = (
-            hint_of(node.output.size) // node.output.shape[1],
-            node.inputs["weight"].size // len(places),
-        )
+        pixels = hint_of(node.output.size) // node.output.shape[1]
+        products = pixels * skipped * node.inputs["weight"].size // len(places)
         saved = (2 * len(places) - skipped) * hint_of(x.size) // len(places) * x.dtype.itemsize
-        return saves_time(
-            x.graph, self.device, x.dtype, products=pixels * skipped * products, saved_bytes=saved
-        )
+        return saves_time(x.graph, self.device, x.dtype, products=products, saved_bytes=saved)
 
     def _all_absorb(self, value: Value, places: Array) -> bool:
         return all(self._can_absorb(reader, value, places) for reader in self.readers[value])
@@ -129,17 +125,10 @@ class _Absorber:
         if first not in self.selections or not all(map(channels.has_channels, others)):
             return []
         source, places = self.selections[first]
-        maker, added = (
-            self.makers.get(source),
-            np.arange(first.shape[1], node.output.shape[1]) - first.shape[1],
-        )
+        maker, added = self.makers.get(source), np.arange(node.output.shape[1] - first.shape[1])
         whole = channels.with_channels(source, source.shape[1] + len(added))
-        if (
-            not maker
-            or maker.op != node.op
-            or source in self.joined
-            or whole.shape[1] > _MOST_SPREAD * node.output.shape[1]
-        ):
+        is_sparse = whole.shape[1] > _MOST_SPREAD * node.output.shape[1]
+        if not maker or maker.op != node.op or source in self.joined or is_sparse:
             return []
         inputs = {f"x{index}": part for index, part in enumerate([source, *others])}
         self.joined.add(source)
