@@ -24,7 +24,7 @@ from clconv.planning.choice import choices
 from clconv.planning.verifier import Verifier
 from clconv.runtime.device import capabilities_of
 from clconv.runtime.plan import Plan
-from timing import device_seconds, geometric_mean
+from timing import geometric_mean, own_seconds
 
 
 class Case(NamedTuple):
@@ -95,7 +95,7 @@ def main():
         plan, verifier = Plan(recipes[name], device), Verifier(problem, device)
         if fault := verifier.fault(plan.run):
             raise SystemExit(f"{chosen[name]} is wrong on {name}: {fault}")
-        ours = device_seconds(device, partial(plan.run, verifier.operands()))
+        ours = own_seconds(device, partial(plan.run, verifier.operands()))
         theirs = peer_seconds(cases[name], dtype, device.kind)
         ratios.append(theirs / ours)
         print(f"{name:22}{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{ratios[-1]:7.2f}  {chosen[name]}", flush=True)

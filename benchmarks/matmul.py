@@ -2,12 +2,14 @@
 
     python benchmarks/matmul.py [--device cpu] [--modes float16 float32 tf32]
 
+On a CPU in float32 the peer is the fastest of that, NumPy and onnxruntime.
 Every timed result is checked against float64. A size reads stack x M x K x N.
 """
 
 import argparse
 from functools import partial
 
+import numpy as np
 import torch
 
 import clconv
@@ -19,7 +21,29 @@ from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.plan import Plan
 from modes import MODES
 from products import PRODUCTS
-from timing import device_seconds, geometric_mean
+from timing import geometric_mean, own_seconds
+
+
+def in_onnxruntime(left, right, output):
+    """A call of its FusedMatMul, which takes transposed operands as they lie, on bound arrays."""
+    import onnxruntime
+    from onnx import TensorProto, helper
+
+    is_transposed = [not x.flags.c_contiguous for x in (left, right)]
+    a, b = (x.swapaxes(1, 2) if flag else x for x, flag in zip((left, right), is_transposed, strict=True))
+    flags = dict(zip(("transA", "transB"), map(int, is_transposed), strict=True))
+    node = helper.make_node("FusedMatMul", ["a", "b"], ["y"], domain="com.microsoft", **flags)
+    *inputs, result = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "aby")
+    opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(
+        helper.make_graph([node], "product", inputs, [result]), opset_imports=opsets, ir_version=10
+    )
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    binding = session.io_binding()
+    binding.bind_cpu_input("a", a)
+    binding.bind_cpu_input("b", b)
+    binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(output))
+    return partial(session.run_with_iobinding, binding)
 
 
 def peer_seconds(problem, kind):
@@ -29,7 +53,11 @@ def peer_seconds(problem, kind):
         for x in problem.operands().values()
     )
     torch.backends.cuda.matmul.allow_tf32 = problem.allows_tf32
-    return peers.seconds(kind, partial(torch.bmm, left, right, out=output))
+    calls = [partial(torch.bmm, left, right, out=output)]
+    if kind == "cpu" and dtype == torch.float32:
+        arrays = left.numpy(), right.numpy(), output.numpy()
+        calls += in_onnxruntime(*arrays), partial(np.matmul, *arrays)
+    return min(peers.seconds(kind, call) for call in calls)
 
 
 def planned(product, mode, device):
@@ -47,7 +75,7 @@ def report(rows, device):
         plan, verifier = Plan(recipe, device), Verifier(problem, device)
         if fault := verifier.fault(plan.run):
             raise SystemExit(f"{choice} is wrong on {product}: {fault}")
-        ours = device_seconds(device, partial(plan.run, verifier.operands()), batches=3)
+        ours = own_seconds(device, partial(plan.run, verifier.operands()), batches=3)
         theirs = peer_seconds(problem, device.kind)
         ratios.append(theirs / ours)
         times = f"{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{ratios[-1]:7.2f}"

@@ -11,6 +11,7 @@ import os
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +154,8 @@ def main():
             parser.error(f"on a CPU, choose among {', '.join(CPU_CASES)}")
         if not DATA.is_dir() and any(name in real_models.MODELS for name in names):
             parser.error(f"{DATA} is absent; CLCONV_TEST_DATA names the folder of real inputs")
+        if set(names) & set(TRANSFORMERS) and not all(map(find_spec, ("timm", "transformers"))):
+            parser.error("install timm and transformers, or name other networks with --only")
         rows = (cpu_row(name, device, options) for name in names)
     else:
         rows = gpu_networks.rows(options.only or gpu_networks.NAMES, device, options)

@@ -6,7 +6,7 @@ import time
 
 from clconv.runtime.timing import device_seconds
 
-__all__ = ["cuda_graph_seconds", "device_seconds", "geometric_mean", "wall_seconds"]
+__all__ = ["cuda_graph_seconds", "device_seconds", "geometric_mean", "own_seconds", "wall_seconds"]
 
 
 def wall_seconds(call, finish=lambda: None, *, batch_seconds=0.02, batches=5):
@@ -26,6 +26,14 @@ def wall_seconds(call, finish=lambda: None, *, batch_seconds=0.02, batches=5):
         finish()
         times.append((time.perf_counter() - start) / calls)
     return statistics.median(times)
+
+
+def own_seconds(device, call, *, batches=5):
+    """The device's time for a call that enqueues work. On a CPU it first lets other libraries' threads fall idle."""
+    if device.kind == "cpu":
+        time.sleep(0.2)  # OpenBLAS, which has computed the reference, spins the longest
+        return wall_seconds(call, device.synchronize, batches=batches)
+    return device_seconds(device, call, batches=batches)
 
 
 def cuda_graph_seconds(call, *, calls=20, batches=5):

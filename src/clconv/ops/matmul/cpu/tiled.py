@@ -26,6 +26,8 @@ _FOR_FEW_ROWS, _FOR_FEW_COLUMNS = RegisterBlock(2, 4), RegisterBlock(12, 1)
 #: The cycles to pack or unpack one vector, or one lone element; to start and finish a tile; and to start a block.
 _VECTOR_CYCLES = {"CONTIGUOUS": 4, "BROADCAST": 1, "TRANSPOSED": 6}
 _ELEMENT_CYCLES, _TILE_CYCLES, _BLOCK_CYCLES = 1.5, 30, 150
+#: What a vector takes besides, from a matrix that is too large for L2.
+_FAR_CYCLES, _NEAR_BYTES = 8, 512 * 2**10
 
 
 class Blocking(NamedTuple):
@@ -103,7 +105,8 @@ class _Schedule(Operands):
         is_short = lines < 4 if order == "TRANSPOSED" else width < self.lanes
         if is_short or order not in _VECTOR_CYCLES:
             return lines * (width + 2) * _ELEMENT_CYCLES
-        return lines * ceil_div(width, self.lanes) * _VECTOR_CYCLES[order]
+        is_far = matrices.nbytes > _NEAR_BYTES * self.products
+        return lines * ceil_div(width, self.lanes) * (_VECTOR_CYCLES[order] + is_far * _FAR_CYCLES)
 
     def tiled_recipe(self) -> Recipe:
         rows, columns = self.block
