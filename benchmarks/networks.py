@@ -25,8 +25,8 @@ from timing import geometric_mean, wall_seconds
 
 DATA = Path(os.environ.get("CLCONV_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CPU_MODELS = *real_models.MODELS, "resnet18", "resnet50"
-#: These are `zoo.py`'s, at batch 1. Each has its kind in onnxruntime's optimiser for transformers.
-TRANSFORMERS = {"vit": "vit", "whisper_encoder": "bart"}
+#: These are `zoo.py`'s, at batch 1. Each has its kind, heads and width for onnxruntime's optimiser.
+TRANSFORMERS = {"vit": ("vit", 12, 768), "whisper_encoder": ("bart", 6, 384)}
 CPU_CASES = *CPU_MODELS, *TRANSFORMERS
 BOUNDS = {"float32": 1e-4, "float16": 2e-3}
 ROUNDS = 3
@@ -93,7 +93,7 @@ def peer_models(name, model):
         import onnx
         from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-        yield optimize_by_fusion(onnx.load_from_string(model), TRANSFORMERS[name]).model.SerializeToString()
+        yield optimize_by_fusion(onnx.load_from_string(model), *TRANSFORMERS[name]).model.SerializeToString()
 
 
 def cpu_row(name, device, options):

@@ -98,7 +98,7 @@ def test_a_tiny_case(each_kind, algorithm):
 @pytest.mark.slow
 @pytest.mark.kernels
 @pytest.mark.parametrize(("width", "registers"), [(4, 16), (4, 32), (16, 32)])
-@pytest.mark.parametrize("case", [*QUICK, replace(QUICK[0], dtype="float64")], ids=str)
+@pytest.mark.parametrize("case", [*QUICK, replace(QUICK[0], dtype="float64", has_float_bias=True)], ids=str)
 def test_other_processors(cpu, algorithm, width, registers, case):
     other = restricted(cpu, vector_width=width, vector_registers=registers, compute_units=16)
     check_or_skip(case, algorithm, other, candidates=None)

@@ -28,8 +28,9 @@ typedef struct {
     global vector *scores, *bias, *mask;
 } Block;
 
-// What to prefetch during a block, and how many runs of each matrix with one call of the microkernel.
-typedef struct { Upcoming keys, values, queries, outputs; int runs; } Ahead;
+// What to prefetch during a block. Each call of the microkernel takes FETCHED_RUNS runs of two of these.
+typedef struct { Upcoming keys, values, queries, outputs; } Ahead;
+#define FETCHED_RUNS 2
 
 #if HAS_FLOAT_BIAS && !IS_DOUBLE
 #define read_floats4(p) vload4(0, p)
@@ -58,8 +59,7 @@ inline vector weight_of(vector x) {
 #if IS_DOUBLE
     return exp(x);
 #else
-    const vector shifted = fma(x, (vector)LOG2_E, (vector)(0x1.8p23f + 127));
-    const vector f = fma(x, (vector)LOG2_E, (0x1.8p23f + 127) - shifted);
+    const vector shifted = x * LOG2_E + (0x1.8p23f + 127), f = x * LOG2_E + ((0x1.8p23f + 127) - shifted);
     return x < -69.0f ? 0 : EXP2_NEAR_ZERO(f) * WIDE(as_float)(WIDE(as_uint)(shifted) << 23);
 #endif
 }
@@ -81,7 +81,8 @@ inline vector adjusted(const Head *head, const Block *block, vector score, int q
     UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
     if (HAS_BIAS) score += block->bias[key * VECTORS + v];
     if (HAS_MASK) score = block->mask[key * VECTORS + v] != 0 ? score : head->fill;
-    return IS_CAUSAL ? read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score : score;
+    if (IS_CAUSAL) score = read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score;
+    return score;
 }
 
 // Turns the scores into weights, and gives the factor by which the earlier weights shrink.
@@ -105,7 +106,7 @@ inline void softmax(global vector *largest, global vector *total, vector shrinki
 }
 
 inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, Ahead *ahead, int c, int rows, int vectors) {
-    fetch_runs(&ahead->values, ahead->runs), fetch_runs(&ahead->outputs, ahead->runs);
+    fetch_runs(&ahead->values, FETCHED_RUNS), fetch_runs(&ahead->outputs, FETCHED_RUNS);
     vector acc[ROWS][VECTORS];
     multiply(acc, rows, vectors, block->values + c, 1, VALUE_PITCH, block->scores, block->count);
     EACH_ACC(rows, vectors) outputs[(c + r) * VECTORS + v] = outputs[(c + r) * VECTORS + v] * shrinking[v] + acc[r][v];
@@ -120,7 +121,7 @@ inline void add_values(global vector *outputs, const vector shrinking[VECTORS], 
 inline void attend(const Head *head, const Block *block, Ahead *ahead, global Panel *panel, int query, int first, int vectors) {
     pack_options(head, block, query, vectors);
     ROLLED for (int key = 0; key < block->count; key += ROWS) {
-        fetch_runs(&ahead->keys, ahead->runs), fetch_runs(&ahead->queries, ahead->runs);
+        fetch_runs(&ahead->keys, FETCHED_RUNS), fetch_runs(&ahead->queries, FETCHED_RUNS);
         vector acc[ROWS][VECTORS];
         multiply(acc, ROWS, vectors, block->keys + key * KEY_PITCH, KEY_PITCH, 1, panel->queries + first, HEAD_SIZE);
         EACH_ACC(ROWS, vectors) block->scores[(key + r) * VECTORS + v] = adjusted(head, block, acc[r][v], query, key + r, v);
@@ -152,7 +153,7 @@ inline void finish_panel(const Head *head, global Panel *panel, int query) {
     unpack(head->y + query * head->y_row, head->y_column, head->y_row, (global acc_t *)panel->outputs, PANEL_WIDTH, VALUE_SIZE, width, Y_ORDER);
 }
 
-// The microkernel reads ROWS keys at a time, so zeros follow the last.
+// The microkernel reads ROWS keys at a time, so zeros follow the last. Their scores are never used.
 inline void pack_block(const Head *head, const Block *block) {
     pack(block->keys, KEY_PITCH, head->k + block->first * head->k_row, head->k_row, head->k_column, block->count, HEAD_SIZE, K_ORDER);
     pack(block->values, VALUE_PITCH, head->v + block->first * head->v_row, head->v_row, head->v_column, block->count, VALUE_SIZE, V_ORDER);
@@ -186,7 +187,7 @@ WORKER attention(ATTENTION_PARAMETERS, WORKER_PARAMETERS, uint chunks, int block
             pack_block(&head, &block);
 
             Ahead ahead;
-            ahead.queries.runs = ahead.outputs.runs = 0, ahead.runs = 2;
+            ahead.queries.runs = ahead.outputs.runs = 0;
             if (later) {
                 expect_keys(&ahead, &head, block.first + count, min(later, block_keys));
             } else {  // this worker most likely takes the next task
