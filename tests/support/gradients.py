@@ -62,7 +62,7 @@ def input_problem(case, gradient=None, weight=None, output=None):
 def case_for(rng, algorithm, describe, device, tiny=False, rank=2):
     """A random case that the algorithm takes, or None."""
     capabilities = capabilities_of(device)
-    for _ in range(500):
+    for _ in range(5000):
         case = random_case(rng, tiny, rank)
         is_possible = case.dtype != "float64" or capabilities.has("float64")
         if is_possible and algorithm.refusal(describe(case), capabilities) is None:

@@ -23,6 +23,8 @@ FIXTURES = {
     "wgmma": "nvidia",
     "stem": "nvidia",
     "sliced_k": "nvidia",
+    "grouped": "nvidia",
+    "halo": "nvidia",
     "polyphase": "nvidia",
     "matrix_unit": "real_unit",
 }
@@ -59,7 +61,7 @@ def check_random_case(request, of, algorithm, seed, tiny, rank=2):
     home = type(getattr(algorithm, "inner", algorithm)).__module__
     is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
     device = request.getfixturevalue(FIXTURES.get(algorithm.name, "gpu" if is_gpus else "cpu"))
-    if algorithm.name in ("wgmma", "polyphase") and not capabilities_of(device).has("wgmma"):
+    if algorithm.name in ("wgmma", "halo", "polyphase") and not capabilities_of(device).has("wgmma"):
         pytest.skip("needs a Hopper GPU")
     rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])
     case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny, rank)
