@@ -197,6 +197,11 @@ def random_case(rng, tiny=False, rank=2):
     )  # fmt: skip
 
 
+def layout_for(algorithm, layout):
+    """The input's layout, or an aligned one for the algorithms that take no other."""
+    return "aligned inside" if algorithm.name in ("grouped", "halo") and layout != "nhwc" else layout
+
+
 def random_choice(rng, algorithm, device, tiny=False, rank=2):
     """A case that the algorithm takes, and one of its candidates, by number."""
     capabilities = capabilities_of(device)
@@ -204,6 +209,7 @@ def random_choice(rng, algorithm, device, tiny=False, rank=2):
         case = random_case(rng, tiny, rank)
         is_possible = case.dtype != "float64" or capabilities.has("float64")
         if is_possible and algorithm.refusal(case.problem(), capabilities) is None:
+            case = replace(case, input_layout=layout_for(algorithm, case.input_layout))
             return case, int(rng.integers(1 << 30))
     return None
 

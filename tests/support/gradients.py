@@ -1,5 +1,7 @@
 """Checks of any choice for a convolution's gradients, against PyTorch in float64."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from clconv.core.ranks import canonical_strides
@@ -17,6 +19,7 @@ from convolutions import (
     factors_for,
     kinds_for,
     largest_nearby,
+    layout_for,
     padded_conv,
     random_case,
     run_within_canaries,
@@ -66,7 +69,7 @@ def case_for(rng, algorithm, describe, device, tiny=False, rank=2):
         case = random_case(rng, tiny, rank)
         is_possible = case.dtype != "float64" or capabilities.has("float64")
         if is_possible and algorithm.refusal(describe(case), capabilities) is None:
-            return case
+            return replace(case, output_layout=layout_for(algorithm, case.output_layout))
     return None
 
 
