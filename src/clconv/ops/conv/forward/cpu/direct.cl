@@ -70,7 +70,7 @@ inline void multiply(const ConvArgs args, vector acc[PIXELS][VECTORS], const Sit
             long at = q * pitches.tap_d + r * pitches.tap_h + s * pitches.tap_w;
             ROLLED for (int left = run_steps; left > 0;) {
                 const int steps = SUM_STEPS ? min(left, SUM_STEPS) : run_steps;
-                ROLLED for (int i = 0; i < steps / 4; i++) {
+                ROLLED for (int i = 0; MOSTLY(i < steps / 4); i++) {
                     if (!IS_STAGED && !IS_SLICED) advance(inputs);
                     if (HAS_BLOCKS) advance(filters);
                     UNROLL for (int j = 0; j < 4; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
