@@ -6,14 +6,16 @@ What the weights fix is compiled in. The sizes of the images are passed at run t
 import math
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core import source
+from ...core.activation import Activation
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type
-from ...core.layout import Layout, round_up
+from ...core.layout import DType, Layout, round_up
 from ...core.recipe import Argument, Operand, Scratch, Table
 from ...core.window import Window, in_three_axes
 from ..common.activations import epilogue_with_numbers
@@ -82,30 +84,89 @@ def kernel_params(
     out_starts = problem.out_channels if grouped else 0
     is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
 
-    sizes = _sizes(problem, x.layout)
-    arguments: list[Argument] = [x.argument, Operand("output"), sizes, packed_bias(problem, device)]
+    extras = _extras(
+        problem.activation, problem.dtype, device, problem.groups, problem.in_channels, problem.out_channels,
+        problem.output.shape[1], residual.strides[1] == 1 if residual else None,
+        tuple(counts.items() if counts else ()),
+    )  # fmt: skip
+    arguments = x.argument, Operand("output"), _sizes(problem, x.layout), packed_bias(problem, device)
+
+    reach = max(abs(end) for end in x.layout.extent) + sum(
+        sum(padding) * abs(stride)
+        for padding, stride in zip(problem.padding, x.layout.strides[2:], strict=True)
+    )
+    depth, height, width = in_three_axes(problem.windows, Window())
+    constants = source.defines(
+        **extras.counts,
+        IS_VOLUME=problem.rank == 3, TAPS_D=depth.size, TAPS_H=height.size, TAPS_W=width.size,
+        STRIDE_D=depth.stride, STRIDE_H=height.stride, STRIDE_W=width.stride,
+        DILATION_D=depth.dilation, DILATION_H=height.dilation, DILATION_W=width.dilation,
+        pixel_t="uint" if problem.pixels < 2**30 else "ulong",
+        offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
+        X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
+        X_PITCH=0 if extras.has_variables else _dense_pitch(x.layout),
+        Y_PITCH=0 if extras.has_variables else _dense_pitch(problem.output),
+        X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
+        Y_LANES=lanes(problem.output, 1, device, out_starts),
+        Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
+        OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
+        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
+        CHANNEL_OPERANDS=len(by_channel), HAS_NUMBERS=extras.has_numbers,
+        RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
+        RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
+        EXTRA_PARAMETERS=extras.parameters, EXTRA_FIELDS=extras.fields,
+    )  # fmt: skip
+    text = (
+        rounding_option(problem.activation, device)
+        + vector_source(problem.dtype, device)
+        + extras.epilogue
+        + constants
+    )
+    return KernelParams(text + source.include(__file__, "epilogue.cl"), (*arguments, *extras.arguments))
+
+
+class _Extras(NamedTuple):
+    """The part of a kernel's parameters that no size changes."""
+
+    #: The macros for the channels, and those that give the parameters after the bias, with their `arguments`.
+    counts: dict[str, int | str]
+    parameters: str
+    fields: str
+    arguments: tuple[Argument, ...]
+    epilogue: str
+    has_numbers: bool
+    has_variables: bool
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _extras(
+    activation: Activation, dtype: DType, device: Capabilities, groups: int, in_channels: int, out_channels: int,
+    all_channels: int, residual_is_contiguous: bool | None, counts: tuple[tuple[str, Count], ...],
+) -> _Extras:  # fmt: skip
+    """`all_channels` are the output's. `residual_is_contiguous` is None without a residual."""
+    by_channel, acc_type, arguments = channel_operands(activation), accumulator_type(dtype), list[Argument]()
     parameters, fields = "", "0, 0, 0, 0, 0"
-    operand_pitch = round_up(problem.output.shape[1] + OPERAND_OVERHANG, 16)
+    operand_pitch = round_up(all_channels + OPERAND_OVERHANG, 16)
     if by_channel:
         parameters += ", const global acc_t *slopes"
         padded = np.zeros((len(by_channel), operand_pitch), acc_type)
-        padded[:, : problem.output.shape[1]] = by_channel
+        padded[:, :all_channels] = by_channel
         arguments.append(Table(padded.tobytes()))
-    if residual:
+    if residual_is_contiguous is not None:
         parameters += ", const global data_t *z, long z_offset"
         fields = (
-            f"z + z_offset, given.z_n, {1 if residual.strides[1] == 1 else 'given.z_c'}, given.z_h, given.z_w"
+            f"z + z_offset, given.z_n, {1 if residual_is_contiguous else 'given.z_c'}, given.z_h, given.z_w"
         )
         arguments.append(Operand("residual"))
-    epilogue, numbers = epilogue_with_numbers(problem.activation, problem.dtype, device, "args.numbers")
+    epilogue, numbers = epilogue_with_numbers(activation, dtype, device, "args.numbers")
     if numbers:
         parameters, fields = f"{parameters}, const acc8 numbers", f"{fields}, numbers"
         with np.errstate(over="ignore"):
             arguments.append(np.bytes_(np.array([*numbers, *[0] * (8 - len(numbers))], acc_type).tobytes()))
-    macros: dict[str, int | str] = {"IN_C": problem.in_channels, "OUT_C": problem.out_channels}
-    macros |= {"GROUPS": problem.groups, "OPERAND_PITCH": operand_pitch}
-    macros |= {name: count.value for name, count in (counts or {}).items()}
-    variables = {name: count for name, count in (counts or {}).items() if count.is_variable}
+    macros: dict[str, int | str] = {"IN_C": in_channels, "OUT_C": out_channels}
+    macros |= {"GROUPS": groups, "OPERAND_PITCH": operand_pitch}
+    macros |= {name: count.value for name, count in counts}
+    variables = {name: count for name, count in counts if count.is_variable}
     if variables:
         parameters, fields = f"{parameters}, const Counts counts", f"{fields}, counts"
         macros["OPERAND_PITCH"] = f"((GROUPS * OUT_C + {OPERAND_OVERHANG + 15}) / 16 * 16)"
@@ -114,38 +175,8 @@ def kernel_params(
             units[index], rest = divmod(count.value - count.unit, count.unit)
             macros[name] = f"({count.unit} * args.counts.{_COUNTS[index]} + {count.unit + rest})"
         arguments.append(np.bytes_(units.tobytes()))
-
-    reach = max(abs(end) for end in x.layout.extent) + sum(
-        sum(padding) * abs(stride)
-        for padding, stride in zip(problem.padding, x.layout.strides[2:], strict=True)
-    )
-    depth, height, width = in_three_axes(problem.windows, Window())
-    constants = source.defines(
-        **macros,
-        IS_VOLUME=problem.rank == 3, TAPS_D=depth.size, TAPS_H=height.size, TAPS_W=width.size,
-        STRIDE_D=depth.stride, STRIDE_H=height.stride, STRIDE_W=width.stride,
-        DILATION_D=depth.dilation, DILATION_H=height.dilation, DILATION_W=width.dilation,
-        pixel_t="uint" if problem.pixels < 2**30 else "ulong",
-        offset_t="int" if reach * problem.dtype.itemsize < 2**30 else "long",  # holds any byte offset into x
-        X_CONTIGUOUS=x.layout.strides[1] == 1, Y_CONTIGUOUS=problem.output.strides[1] == 1,
-        X_PITCH=0 if variables else _dense_pitch(x.layout), Y_PITCH=0 if variables else _dense_pitch(problem.output),
-        X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
-        Y_LANES=lanes(problem.output, 1, device, out_starts),
-        Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
-        OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
-        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
-        CHANNEL_OPERANDS=len(by_channel), HAS_NUMBERS=bool(numbers),
-        RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
-        RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
-        EXTRA_PARAMETERS=parameters, EXTRA_FIELDS=f"{'slopes' if by_channel else 0}, {fields}",
-    )  # fmt: skip
-    text = (
-        rounding_option(problem.activation, device)
-        + vector_source(problem.dtype, device)
-        + epilogue
-        + constants
-    )
-    return KernelParams(text + source.include(__file__, "epilogue.cl"), tuple(arguments))
+    fields = f"{'slopes' if by_channel else 0}, {fields}"
+    return _Extras(macros, parameters, fields, tuple(arguments), epilogue, bool(numbers), bool(variables))
 
 
 def _sizes(problem: ConvProblem, x: Layout) -> Argument:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from .....core import source
 from .....core.capabilities import Capabilities
@@ -26,7 +27,12 @@ def lanes_of(problem: ConvProblem, device: Capabilities) -> int:
 
 def calls_function(problem: ConvProblem) -> bool:
     """Whether the activation is more than plain arithmetic."""
-    return bool(re.search(r"\w\(", problem.activation.expression.replace("REAL(", "(")))
+    return _has_call(problem.activation.expression)
+
+
+@lru_cache(maxsize=source.PARTS_KEPT)
+def _has_call(expression: str) -> bool:
+    return bool(re.search(r"\w\(", expression.replace("REAL(", "(")))
 
 
 def has_short_epilogue(problem: ConvProblem) -> bool:
