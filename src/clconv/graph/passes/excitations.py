@@ -28,8 +28,9 @@ from .channels import has_channels, taken
 from .epilogues import CONVERSIONS
 from .tidy import makers_of, readers
 
-#: The bytes that one core reads from the L2 cache in the time of about two launches: alone, and while all do.
-_ALONE, _TOGETHER = 2**20, 2**19
+#: The bytes of weights that one core reads from the L2 cache in the time of about two launches: alone, and while all
+#: read the same. An image is its own, and can be twice as large then.
+_ALONE, _TOGETHER = 2**20, 2**17
 #: So few bytes of an image are read by one core as quickly as by many.
 _SMALL_IMAGE = 2**17
 
@@ -130,7 +131,7 @@ def _fused(
 
     nodes, x = [], _averaged(total, division, makers)
     size = hint_of(x.size) // hint_of(batch) * dtype.itemsize if x else 0
-    is_small = size <= (most // 2 if 4 * hint_of(batch) >= device.cores else _SMALL_IMAGE)
+    is_small = size <= (min(_ALONE // 2, 2 * most) if 4 * hint_of(batch) >= device.cores else _SMALL_IMAGE)
     if not (x and is_small and x.dtype == dtype and are_identical(x.shape[:2], (batch, channels))):
         x = Value(g, (batch, channels, 1), dtype)
         nodes.append(Node(Reshape(x.shape), {"input": first.input}, {"output": x}))
