@@ -65,7 +65,7 @@ class Chooser:
     def _from_shortlist(self, problem: Problem) -> Choice | None:
         """What `_afresh` would give, if nothing but the estimates decides."""
         device = self._device
-        if self._algorithm or awaits_timing(problem.algorithms(), device):
+        if self._algorithm or awaits_timing(problem, device):
             return None
         best = (
             shortlist(problem, capabilities_of(device))

@@ -88,7 +88,7 @@ def place(graph: Graph, context: LoweringContext) -> tuple[list[Placed], list[La
 def compiling(device: Device) -> Iterator[Callable[[Step], Step]]:
     """Yields a function that begins to compile a step's kernels, and returns the step. The block's end waits."""
     steps: list[Step] = []
-    with start_bar() as progress, Builds(device, progress=progress) as builds:
+    with start_bar() as progress, Builds(device, progress=progress, loads_early=True) as builds:
 
         def begin(step: Step) -> Step:
             steps.append(step)

@@ -7,7 +7,7 @@ package is asked only about an operator or an opset that the file lacks.
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 TABLE = Path(__file__).with_name("schemas.json")
 
@@ -56,7 +56,7 @@ def from_package(name: str, opset: int) -> Schema | None:
     return Schema(
         name, found.since_version, [x.name + "?" * (x.option == optional) for x in found.inputs],
         [x.name for x in found.outputs], found.min_input, found.max_input, found.max_output,
-        {key: int(rule.type) for key, rule in attributes.items()},
+        {key: int(cast(Any, rule.type)) for key, rule in attributes.items()},
         [key for key, rule in attributes.items() if rule.required],
     )  # fmt: skip
 

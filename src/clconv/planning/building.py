@@ -17,7 +17,7 @@ from ..core.source import expanded
 from ..runtime.build_process import BuildProcess, NotBuiltError, can_have_workers
 from ..runtime.device import Device, compiler_of
 from ..runtime.drivers import is_pocl_cpu
-from ..runtime.threads import usable_cores
+from ..runtime.threads import ThreadPool, usable_cores
 from .bar import Progress
 
 #: A worker is started for each so many programs, by the kind of device. A GPU's context is slow to make, and large.
@@ -34,6 +34,7 @@ class Builds:
     Args:
         deadline: no build begins after this `time.monotonic()`.
         progress: called with the programs that are compiled and their total, in the thread that calls `finish`.
+        loads_early: whether a thread loads the cached programs as they are added.
     """
 
     def __init__(
@@ -41,6 +42,8 @@ class Builds:
         device: Device,
         deadline: float = math.inf,
         progress: Progress = lambda done, total: None,
+        *,
+        loads_early: bool = False,
     ) -> None:
         self._device, self._compiler = device, compiler_of(device)
         self._deadline, self._progress = deadline, progress
@@ -53,6 +56,7 @@ class Builds:
         #: How many workers have not ended, and how many of those have a program.
         self._living = self._busy = 0
         self._is_complete = False
+        self._loader, self._loads_early = ThreadPool(1), loads_early and usable_cores() > 1
         self._changed = threading.Condition()
         # Only a worker can have PoCL finish compiling a kernel, so there this process leaves them the cores.
         self._takes_part = not is_pocl_cpu(device._handle)
@@ -67,12 +71,15 @@ class Builds:
             self._changed.notify_all()
         for worker in self._workers:
             worker.kill()
+        self._loader.shutdown(cancel_futures=True)
 
     def add(self, sources: Iterable[str]) -> None:
         for source in sources:
             if source not in self._sources:
                 self._sources[source] = None
-                if not self._compiler.has_binary(source):
+                if self._compiler.has_binary(source):
+                    self._load_early(source)
+                else:
                     with self._changed:
                         self._missing += 1
                         self._waiting.append(source)
@@ -84,6 +91,7 @@ class Builds:
 
         Without `load`, it is enough that a program has a binary.
         """
+        self._loader.shutdown(cancel_futures=True)
         with self._changed:
             self._is_complete = True
             if self._deadline == math.inf:  # the longest go first, so that all end at about the same time
@@ -107,6 +115,12 @@ class Builds:
             for left, _ in enumerate(each(conclude, [*rest, *unbuilt]), 1 - len(rest) - len(unbuilt)):
                 self._progress(len(self._sources) - min(-left, len(unbuilt)), len(self._sources))
         return self._tried
+
+    def _load_early(self, source: str) -> None:
+        """Drivers release the GIL, so a binary loads while the caller goes on. `finish` meets any error again."""
+        if self._loads_early and not self._compiler.has_loaded(source):
+            with suppress(RuntimeError):  # the system allows no more threads
+                self._loader.submit(self._compiler.program, source)
 
     def _work_beside_workers(self) -> bool:
         """Builds one program, or waits for a change. False once there is nothing more for workers to do."""

@@ -9,7 +9,7 @@ from .unit_timing import awaits_timing, time_unit
 def ranked(problem: Problem, device: Device, algorithm: str | None = None) -> list[Choice]:
     """Every candidate, or those of the named algorithm, with the default first."""
     found = choices(problem, limits := capabilities_of(device), algorithm)
-    if algorithm is None and awaits_timing((choice.algorithm for choice in found), device):
+    if algorithm is None and awaits_timing(problem, device):
         time_unit(device)
     # This thread or another may have found the unit fast meanwhile.
     return (

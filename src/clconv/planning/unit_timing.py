@@ -5,15 +5,14 @@ The cost models were fitted on other hardware, and a driver may emulate an instr
 
 import threading
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ..core.capabilities import Capabilities
 from ..core.element_types import FLOAT16
 from ..core.layout import CHANNELS_LAST, Layout
-from ..core.problem import Algorithm
+from ..core.problem import Problem, refusal_of
 from ..core.window import Window
 from ..ops.common.matrix.main_loop import NAME
 from ..ops.conv.problem import ConvProblem
@@ -35,12 +34,13 @@ _TRIES = 3
 _timing = threading.RLock()
 
 
-def awaits_timing(algorithms: Iterable[Algorithm[Any, Any]], device: Device) -> bool:
-    """Whether the device's unit has not been timed yet, and would be a default among these algorithms if it won."""
-    algorithm = next((algorithm for algorithm in algorithms if algorithm.name == NAME), None)
-    if algorithm is None or caches_of(device).has_timed_unit:
+def awaits_timing(problem: Problem, device: Device) -> bool:
+    """Whether the device's unit has not been timed yet, and would be a default for the problem if it won."""
+    if caches_of(device).has_timed_unit:
         return False
-    return algorithm.is_default_on(replace(capabilities_of(device), has_fast_unit=True))
+    limits = capabilities_of(device)
+    units = (a for a in problem.algorithms() if a.name == NAME and refusal_of(a, problem, limits) is None)
+    return any(unit.is_default_on(replace(limits, has_fast_unit=True)) for unit in units)
 
 
 def time_unit(device: Device) -> None:

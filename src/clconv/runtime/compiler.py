@@ -155,6 +155,9 @@ class Compiler:
         finally:
             pool.shutdown(cancel_futures=True)
 
+    def has_loaded(self, source: str) -> bool:
+        return source in self._programs
+
     def has_binary(self, source: str) -> bool:
         """Whether `program` will probably have nothing to compile."""
         return source in self._programs or source in self._unsaved or os.access(self.path_of(source), os.R_OK)

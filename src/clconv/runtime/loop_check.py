@@ -6,7 +6,8 @@ import numpy as np
 
 from ..core.errors import DeviceError
 from .compiler import Compiler
-from .drivers import cl
+from .drivers import cl, is_pocl_cpu
+from .trust import is_tested
 
 #: Mesa 22's llvmpipe leaves every loop, without an error, once a kernel's loops have run 65,535 rounds in all.
 _ROUNDS = 70_000
@@ -21,6 +22,10 @@ _SOURCE = """kernel void count_rounds(global int *rounds) {
 
 def check_loops(queue: Any, compiler: Compiler) -> None:
     """Also raises for a driver that lists a device, and then fails every build or launch."""
+    if is_tested(queue.device) and not is_pocl_cpu(
+        queue.device
+    ):  # PoCL does that on processors too new for it
+        return
     program, counted = compiler.program(_SOURCE), np.array([_ROUNDS], np.int32)
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=counted)
     kernel = program.kernel("count_rounds")

@@ -70,12 +70,13 @@ def kernel_params(
     *,
     across_groups: bool = False,
     counts: Mapping[str, Count] | None = None,
+    any_residual: bool = False,
 ) -> KernelParams:
     """The source that goes in front of a convolution kernel, and the kernel's first arguments.
 
     `across_groups` is for a kernel whose vectors are aligned to channel 0, not to each convolution group's first.
     `counts` defines up to four macros, which may replace IN_C, OUT_C and GROUPS. If any of them is variable, so are
-    the pitches.
+    the pitches. With `any_residual`, a layer without a residual has the source of one that adds a channels-last one.
     """
     x = x or Input(Operand("input"), problem.input)
     residual, by_channel = problem.residual, channel_operands(problem.activation)
@@ -84,9 +85,10 @@ def kernel_params(
     out_starts = problem.out_channels if grouped else 0
     is_flat = all(pixel_stride(layout) is not None for layout in (problem.output, residual) if layout)
 
+    added = residual or (problem.output if any_residual else None)
     extras = _extras(
         problem.activation, problem.dtype, device, problem.groups, problem.in_channels, problem.out_channels,
-        problem.output.shape[1], residual.strides[1] == 1 if residual else None,
+        problem.output.shape[1], added.strides[1] == 1 if added else None, residual is not None,
         tuple(counts.items() if counts else ()),
     )  # fmt: skip
     arguments = x.argument, Operand("output"), _sizes(problem, x.layout), packed_bias(problem, device)
@@ -108,9 +110,9 @@ def kernel_params(
         Y_PITCH=0 if extras.has_variables else _dense_pitch(problem.output),
         X_LANES=lanes(x.layout, 1, device, x.layout.shape[1] // problem.groups if grouped else 0),
         Y_LANES=lanes(problem.output, 1, device, out_starts),
-        Z_LANES=lanes(residual, 1, device, out_starts) if residual else 1,
+        Z_LANES=lanes(added, 1, device, out_starts) if added else 1,
         OPERAND_LANES=0 if device.kind == "cpu" else math.gcd(16 // acc_type.itemsize, out_starts),
-        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL=residual is not None,
+        OUTPUT_IS_FLAT=is_flat, HAS_RESIDUAL="(args.z != 0)" if any_residual else residual is not None,
         CHANNEL_OPERANDS=len(by_channel), HAS_NUMBERS=extras.has_numbers,
         RESIDUAL_IS_LATE=isinstance(problem.activation, FusedEpilogue) and problem.activation.takes_residual,
         RESIDUAL_IS_SCALED=isinstance(problem.activation, FusedEpilogue) and problem.activation.scales_residual,
@@ -141,9 +143,9 @@ class _Extras(NamedTuple):
 @lru_cache(maxsize=source.PARTS_KEPT)
 def _extras(
     activation: Activation, dtype: DType, device: Capabilities, groups: int, in_channels: int, out_channels: int,
-    all_channels: int, residual_is_contiguous: bool | None, counts: tuple[tuple[str, Count], ...],
+    all_channels: int, residual_is_contiguous: bool | None, has_residual: bool, counts: tuple[tuple[str, Count], ...],
 ) -> _Extras:  # fmt: skip
-    """`all_channels` are the output's. `residual_is_contiguous` is None without a residual."""
+    """`all_channels` are the output's. `residual_is_contiguous` is None if the kernel takes no residual."""
     by_channel, acc_type, arguments = channel_operands(activation), accumulator_type(dtype), list[Argument]()
     parameters, fields = "", "0, 0, 0, 0, 0"
     operand_pitch = round_up(all_channels + OPERAND_OVERHANG, 16)
@@ -157,7 +159,7 @@ def _extras(
         fields = (
             f"z + z_offset, given.z_n, {1 if residual_is_contiguous else 'given.z_c'}, given.z_h, given.z_w"
         )
-        arguments.append(Operand("residual"))
+        arguments += [Operand("residual")] if has_residual else [Table(b""), np.int64(0)]
     epilogue, numbers = epilogue_with_numbers(activation, dtype, device, "args.numbers")
     if numbers:
         parameters, fields = f"{parameters}, const acc8 numbers", f"{fields}, numbers"

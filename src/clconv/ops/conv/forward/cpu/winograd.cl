@@ -58,7 +58,7 @@ inline Streams streams_of(const ConvArgs args, const Grid grid, pixel_t first, i
     return streams;
 }
 
-inline void advance(Streams *streams) {
+inline void advance(const ConvArgs args, Streams *streams) {
     fetch_soon(streams->x);
     fetch_soon(streams->y);
     if (HAS_RESIDUAL) fetch_soon(streams->z);
@@ -76,7 +76,7 @@ inline void multiply_rows(const ConvArgs args, int rows, const global acc_t *spe
         UNROLL_SUM do {
             UNROLL for (int c = 0; c < SUM_STEP; c++, spectra++, weights += VECTORS, ahead += ahead_step) {
                 if (!IS_STREAMED) fetch_soon(ahead);
-                else if (SUM_STEP > 1 ? c % 2 == 0 : left % 2) advance(streams);
+                else if (SUM_STEP > 1 ? c % 2 == 0 : left % 2) advance(args, streams);
                 vector filters[VECTORS];
                 UNROLL for (int v = 0; v < VECTORS; v++) filters[v] = weights[v];
                 UNROLL for (int t = 0; t < ROWS; t++)

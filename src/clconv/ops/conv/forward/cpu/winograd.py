@@ -172,7 +172,11 @@ class Schedule:
             *ints(self.batches),
             *longs(product_pitch, results_offset, staged_offset),
         )
-        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments, counts=counts)
+        # The test for a residual costs nothing beside the transforms, and halves a ResNet's kernels.
+        any_residual = self.reads_in_place and not is_streamed and problem.output.strides[1] == 1
+        return worker_recipe(
+            problem, self.device, text, self.tasks, slab, *arguments, counts=counts, any_residual=any_residual
+        )
 
     def _weights(self) -> Packed:
         problem, tiling = self.problem, self.tiling

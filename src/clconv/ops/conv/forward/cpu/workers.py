@@ -52,13 +52,16 @@ def count_stores(problem: ConvProblem, device: Capabilities, channels: int) -> d
 
 def worker_recipe(
     problem: ConvProblem, device: Capabilities, text: str, tasks: int, slab_size: int, *arguments: Argument,
-    counts: Mapping[str, Count] | None = None,
+    counts: Mapping[str, Count] | None = None, any_residual: bool = False,
 ) -> Recipe:  # fmt: skip
     """`text` includes workers.cl, and defines `conv(CONV_PARAMETERS, WORKER_PARAMETERS, arguments...)`.
 
     A slab holds `slab_size` values of acc_t.
     """
-    common, lanes = kernel_params(problem, device, counts=counts), lanes_of(problem, device)
+    common, lanes = (
+        kernel_params(problem, device, counts=counts, any_residual=any_residual),
+        lanes_of(problem, device),
+    )
     useful = useful_workers(device, problem.multiply_adds / lanes, problem.least_bytes)
     workers = Workers(min(useful, tasks), tasks, slab_size, problem.dtype)
     constants = worker_constants(lanes) + source.defines(EPILOGUE_IS_SHORT=has_short_epilogue(problem))
