@@ -17,8 +17,9 @@ from ..runtime.fifo_cache import FifoCache
 from .choice import Choice
 from .ranking import ranked
 
-#: How much slower than the best a kernel in use may be estimated, and still be taken.
-_MARGIN = 1.15
+#: How much slower than the best a kernel in use may be estimated, and still be taken: if a layer with weights of the
+#: same shape uses it, and if only other layers do.
+_MARGIN, _TIE = 1.15, 1.01
 _LAYERS_KEPT = 2048
 
 
@@ -41,7 +42,7 @@ def first_close_to_best(
 
 
 def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]) -> Choice:
-    """The best of `candidates`, or one nearly as good whose kernels a layer with weights of this shape uses.
+    """The best of `candidates`, or one nearly as good whose kernels are in use.
 
     The choice is remembered, so that equal calls give bit-identical results.
     """
@@ -50,20 +51,21 @@ def choice_with_reuse(problem: Problem, device: Device, candidates: list[Choice]
     if earlier is not None:
         return earlier
 
-    # Layers of other widths may share a kernel, but a layer gives up no speed to save its own first build.
     weight = problem.operands().get("weight")
     layer, in_use = hash((type(problem), weight and weight.shape)), caches.chosen_kernels
 
     @cache
     def kernels(choice: Choice) -> int:
-        return hash((layer, *choice.recipe(problem, capabilities).sources))
+        return hash(tuple(choice.recipe(problem, capabilities).sources))
 
-    is_known = layer in in_use
-    chosen = (
-        is_known and first_close_to_best(candidates, capabilities, lambda c: kernels(c) in in_use)
-    ) or best
-    in_use.remember(kernels(chosen), True)
-    in_use.remember(layer, True)
+    def is_reusable(choice: Choice) -> bool:
+        if choice.algorithm is best.algorithm and choice.seconds <= _TIE * best.seconds:
+            return kernels(choice) in in_use
+        return layer in in_use and hash((layer, kernels(choice))) in in_use
+
+    chosen = first_close_to_best(candidates, capabilities, is_reusable) or best
+    for key in layer, kernels(chosen), hash((layer, kernels(chosen))):
+        in_use.remember(key, True)
     caches.choices.remember((problem, best), chosen)
     return chosen
 

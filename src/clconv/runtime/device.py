@@ -45,7 +45,7 @@ class Caches:
         self.plans: FifoCache[Any, Any] = FifoCache(_PLANS_KEPT)
         #: For `planning.reuse`: the choice made for each problem, and hashes of the layers and sources in use.
         self.choices: FifoCache[Any, Any] = FifoCache(4 * _PLANS_KEPT)
-        self.chosen_kernels: FifoCache[int, bool] = FifoCache(2 * _PLANS_KEPT)
+        self.chosen_kernels: FifoCache[int, bool] = FifoCache(3 * _PLANS_KEPT)
         #: For `planning.unit_timing`.
         self.has_timed_unit = False
 
