@@ -77,7 +77,8 @@ inline void multiply(const ConvArgs args, vector acc[PIXELS][VECTORS], const Sit
                 }
                 left -= steps;
                 if (!left)  // SUM_STEPS is a multiple of 4
-                    UNROLL for (int j = 0; j < ODD_STEPS; j++, at += STEP, weights += VECTORS) add_step(acc, runs, at, weights, STEP);
+                    UNROLL for (int j = 0; j < 3; j++)
+                        if (j < ODD_STEPS) add_step(acc, runs, at, weights, STEP), at += STEP, weights += VECTORS;
                 // A long sum goes in blocks, which keeps its rounding error from growing with it.
                 if (SUM_STEPS && (pending += steps) >= SUM_STEPS) {
                     EACH_ACC totals[p][v] += acc[p][v], acc[p][v] = 0;

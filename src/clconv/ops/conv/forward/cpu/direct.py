@@ -124,7 +124,8 @@ class Schedule:
         constants = source.defines(
             PIXELS=blocking.pixels, VECTORS=blocking.vectors, ALONG_K=blocking.along_k,
             IS_STAGED=blocking.staged, RUNS_W=self.runs_w, MAX_BOX_PIXELS=_MAX_BOX_PIXELS,
-            ODD_STEPS=self.run // self.step % 4, ODD_VALUES=self.run % self.step, HAS_BLOCKS=self.blocks > 1,
+            ODD_STEPS="(RUN / STEP % 4)" if self.run // self.step % 4 else 0,
+            ODD_VALUES=self.run % self.step, HAS_BLOCKS=self.blocks > 1,
             SUM_STEPS=round_up(math.isqrt(self.steps), 1024) if is_long else 0, PAIR_LANES=self._pair_lanes(),
             IS_SLICED=self.slices > 1,
         )  # fmt: skip
@@ -139,14 +140,19 @@ class Schedule:
             slab = self.chunk * self.block * round_up(self.box.pixels, blocking.pixels)
         weights = packed_panels(problem, self.device, self.block, self.run, self.step)
         arguments: Arguments = *ints(*self.box), weights, *ints(self.chunk, self.slices), *pitches
-        lanes = lanes_of(problem, self.device)
+        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments, counts=self._counts())
+
+    def _counts(self) -> dict[str, Count]:
+        problem, blocking, lanes = self.problem, self.blocking, lanes_of(self.problem, self.device)
+        # Where whole vectors come before a ragged one, its length need not be known.
+        is_any_count = problem.out_channels > lanes and problem.out_channels % lanes
         counts = {
             "IN_C": Count(problem.in_channels, lanes if blocking.staged else 1),
-            "OUT_C": Count(problem.out_channels, 0 if blocking.along_k else lanes),
+            "OUT_C": Count(problem.out_channels, 0 if blocking.along_k else 1 if is_any_count else lanes),
         }
-        if blocking.staged and (problem.in_channels < lanes or problem.input.strides[1] != 1):
-            counts = compiled_in(counts)  # staging a few channels, or another layout, gains by constants
-        return worker_recipe(problem, self.device, text, self.tasks, slab, *arguments, counts=counts)
+        # Staging a few channels, or those of another layout, gains by constants.
+        is_special = blocking.staged and (problem.in_channels < lanes or problem.input.strides[1] != 1)
+        return compiled_in(counts) if is_special else counts
 
     def _pair_lanes(self) -> int:
         """OpenCL's widest vector holds two registers, except with AVX-512."""
