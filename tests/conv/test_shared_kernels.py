@@ -19,10 +19,15 @@ DENSE = [{"in_channels": c, "out_channels": k} for c, k in ((16, 128), (48, 192)
 RAGGED = [{"in_channels": c, "out_channels": k} for c, k in ((19, 37), (35, 53))]
 KERNELS = {
     "pointwise": (Direct(), Blocking(6, 2, False, False), POINTWISE, DENSE),
-    "winograd": (CpuWinograd(), Tiles(4, 4, 12), Case(size=(9, 14)), DENSE),
+    "winograd": (
+        CpuWinograd(), Tiles(4, 4, 12), Case(size=(9, 14)), [*DENSE, DENSE[0] | {"residual": "full"}],
+    ),
     "depthwise": (
         CpuDepthwise(), Strip(8, False, False), Case(in_channels=1, out_channels=1, size=(5, 27)),
         [{"groups": n} for n in (16, 48, 96)],
+    ),
+    "ragged pointwise": (
+        Direct(), Blocking(6, 2, False, False), POINTWISE, [*RAGGED, {"in_channels": 2, "out_channels": 43}],
     ),
     "ragged staged": (Direct(), Blocking(6, 2, False, True), Case(), RAGGED),
     "ragged winograd": (CpuWinograd(), Tiles(4, 4, 12), Case(size=(9, 14)), RAGGED),
