@@ -124,6 +124,7 @@ def test_a_driver_that_cannot_compile_is_passed_over_with_a_warning(device, monk
     broken.name = "Broken"
     monkeypatch.setattr(module, "devices", lambda: [broken, device])
     monkeypatch.setattr(compiler, "_PRELUDE", "#error unknown target CPU\n")
+    monkeypatch.setattr("clconv.runtime.loop_check.handles", lambda: [broken._handle, device._handle])
     with pytest.warns(UserWarning, match="(?s)passes over a device.*cannot compile.*unknown target CPU"):
         assert module._first_usable.__wrapped__("") is device
     with pytest.raises(clconv.Error, match=r"(?s)no usable device.*unknown target CPU"):

@@ -93,13 +93,13 @@ def test_a_fragile_driver_frees_no_program_during_a_build(device, monkeypatch):
         def __del__(self):
             events.append("freed")
 
-    def load(path, options):
+    def load(source):
         events.append("began")
         in_use.clear()  # as another thread might
         events.append("ended")
         return compiler_module.CompiledProgram(Handle(), b"", b"")
 
-    monkeypatch.setattr(compiler, "_load", load)
+    monkeypatch.setattr(compiler, "_load_or_build", load)
     in_use = []
     in_use.append(compiler.program("first"))
     second = compiler.program("second")
@@ -129,7 +129,7 @@ def test_a_death_in_the_middle_of_a_write_harms_no_later_process(python, tmp_pat
     die = """
         import os, pathlib, clconv
         pathlib.Path.replace = lambda path, final: (os.truncate(path, path.stat().st_size // 2), os._exit(0))
-        clconv.device()
+        clconv.device()._backend.compiler.program("kernel void k() {}")
         print("survived")
     """
     assert python(die, CLCONV_CACHE_DIR=tmp_path) == ""

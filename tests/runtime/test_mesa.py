@@ -149,5 +149,6 @@ def limit_loops(monkeypatch, rounds):
 
 def test_a_driver_that_ends_long_loops_is_refused_with_the_reason(cpu, monkeypatch):
     limit_loops(monkeypatch, 65_535)
+    monkeypatch.setattr("clconv.runtime.loop_check.is_tested", lambda handle: False)
     with pytest.raises(clconv.Error, match=r"wrong results: .* ran 65,535 of a loop's .* Update the driver"):
         clconv.asarray(np.ones(3), device=Device(cpu._handle))

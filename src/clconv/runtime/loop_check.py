@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.errors import DeviceError
 from .compiler import Compiler
-from .drivers import cl, is_pocl_cpu
+from .drivers import cl, handles, is_pocl_cpu
 from .trust import is_tested
 
 #: Mesa 22's llvmpipe leaves every loop, without an error, once a kernel's loops have run 65,535 rounds in all.
@@ -22,9 +22,9 @@ _SOURCE = """kernel void count_rounds(global int *rounds) {
 
 def check_loops(queue: Any, compiler: Compiler) -> None:
     """Also raises for a driver that lists a device, and then fails every build or launch."""
-    if is_tested(queue.device) and not is_pocl_cpu(
-        queue.device
-    ):  # PoCL does that on processors too new for it
+    # A tested driver that is the only one has no successor, and a cold start would wait for this build. But PoCL
+    # fails so on processors that are too new for it, and the user should learn of other drivers.
+    if is_tested(queue.device) and len(handles()) == 1 and not is_pocl_cpu(queue.device):
         return
     program, counted = compiler.program(_SOURCE), np.array([_ROUNDS], np.int32)
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=counted)
