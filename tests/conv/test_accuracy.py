@@ -66,11 +66,10 @@ def test_every_width_of_vector(cpu, algorithm, width, registers, seed):
     check(case, algorithm, device, candidate, seed)
 
 
-@pytest.mark.kernels
 def test_a_long_pointwise_layer_goes_in_slices(cpu):
     """An odd number of pixels also leaves the last one without a partner for its activation."""
     case = Case(
-        1, 2120, 101, (3, 7), (1, 1), padding=((0, 0),) * 2, groups=2, residual="out", activation="gelu"
+        1, 2120, 53, (3, 7), (1, 1), padding=((0, 0),) * 2, groups=2, residual="out", activation="gelu"
     )
     [launch] = check(case, Direct(), cpu, Blocking(4, 3, along_k=False, staged=False)).recipe.launches
     assert "#define IS_SLICED 1" in launch.source

@@ -89,7 +89,7 @@ def test_at_random(each_kind, algorithm, seed):
 @on_each_kind
 @each_algorithm
 @pytest.mark.oclgrind
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_tiny_case(each_kind, algorithm):
     check_or_skip(replace(QUICK[0], stack=(2,), queries=19, keys=7), algorithm, each_kind, kinds=["normal"])
 

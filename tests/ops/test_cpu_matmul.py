@@ -27,7 +27,6 @@ def test_tiles(cpu):
         check_matmul(TILED, cpu, first, sizes, ("rows", "columns", "unaligned"), "float32", "exact")
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("sizes", [(1, 523, 2070), (27, 2070, 1)], ids=["sums of rows", "dot products"])
 def test_a_matrix_and_a_vector(cpu, sizes):
     check_matmul(GEMV, cpu, first, sizes, ("rows", "rows", "rows"), "float32", kinds=["normal", "whole"])
