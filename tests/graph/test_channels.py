@@ -14,8 +14,16 @@ from clconv.core.window import Window
 from clconv.graph import ProgramCache
 from clconv.graph.lengths import Symbols
 from clconv.graph.ops.products import Product
+from clconv.graph.passes.alignment import pad_channels
+from clconv.graph.passes.concatenations import regroup_concatenations
+from clconv.graph.passes.excitations import fuse_excitations
+from clconv.graph.passes.precision import store_in_16_bits
+from clconv.graph.passes.prologues import fuse_prologues
+from clconv.graph.passes.ranges import WeightRanges
+from clconv.graph.passes.separable import merge_separable_layers
+from clconv.graph.passes.shuffles import absorb_shuffles
 from clconv.runtime.device import capabilities_of
-from graphs import channels_last, compiled, normal, on_each_kind, operators, planned, reference
+from graphs import channels_last, compiled, normal, on_each_kind, operators, planned, reference, rewritten
 
 X = channels_last(normal(2, 8, 5, 6))
 HALF = {"dtype": FLOAT16}
@@ -200,3 +208,56 @@ def test_slices_that_rejoin_are_their_source(device):
     program = compiled(device, network, X)
     assert operators(program) == ["neg"]
     np.testing.assert_array_equal(program.run_on_host([X])[0], -X)
+
+
+def random_step(rng, g, x, earlier):
+    channels, seed = x.shape[1], rng.integers(100)
+    start, width = rng.integers(channels), rng.choice([1, 3, 6, 7, 8, 14, 16])
+    others = [earlier[index] for index in rng.permutation(len(earlier))]
+
+    def part(*bounds):
+        return g.slice(x, [slice(None), slice(*bounds)])
+
+    def gate(filters):
+        hidden = layer(g, g.reduce("mean", x, (2, 3)), width, seed=seed)
+        return layer(g, hidden, filters, activation="sigmoid")
+
+    steps = [
+        *[lambda: layer(g, x, width, rng.choice([1, 3]), seed=seed, activation=rng.choice([None, "tanh"]))] * 4,
+        *[lambda: g.concat([x, *others[: rng.integers(1, 3)]][:: rng.choice([1, -1])], 1)] * 3,
+        lambda: g.conv_transpose(x, normal(channels, width, 1, 1) / channels, None, [Window()] * 2),
+        lambda: blocks.depthwise(g, x, seed=seed),
+        lambda: blocks.pool(g, x, rng.choice(["avg", "max"])),
+        lambda: g.apply("relu", blocks.norm(g, x)),
+        lambda: x * gate(rng.choice([1, channels])),
+        lambda: x - g.reduce("max", x, rng.integers(4)),
+        lambda: x + next(y for y in [*others, x] if y.shape[1] in (1, channels)),
+        lambda: blocks.shuffle(g, x, next(n for n in (2, 3, 7, 1) if channels % n == 0)),
+        lambda: g.gather(x, rng.integers(-channels, channels, width), 1),
+        lambda: g.concat([part(start), part(start, None)][:: rng.choice([1, -1])], 1),
+        lambda: g.pad(x, [(0, 0), (rng.integers(2), 0), (1, -1), (0, 0)]),
+        lambda: part(start, None, rng.choice([1, 1, 2, -1, -2])),
+        lambda: part(start + 1),
+    ]
+    return steps[rng.integers(len(steps))]()
+
+
+@pytest.mark.parametrize("rounds", [15, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
+def test_random_networks_of_channels_keep_their_results(limits, dtype, rounds):
+    rng = np.random.default_rng(dtype.itemsize)
+
+    def network(g, x):
+        values = [x, layer(g, x, 14)]
+        for _ in range(12):
+            values.append(random_step(rng, g, values[-rng.choice([1, 1, 1, 2])], values))
+        return [layer(g, values[-1], 8), *[values[rng.integers(14)]] * rng.integers(2)]
+
+    passes = [
+        partial(merge_separable_layers, ranges=WeightRanges(), device=limits, run_type=dtype),
+        *[partial(store_in_16_bits, narrow=dtype)] * (dtype == FLOAT16),
+        regroup_concatenations, partial(absorb_shuffles, device=limits), pad_channels,
+        partial(fuse_excitations, device=limits), fuse_prologues,
+    ]  # fmt: skip
+    for _ in range(rounds):
+        rewritten(passes, network, X, tolerance=1e-4 if dtype == FLOAT32 else 5e-2)

@@ -9,8 +9,9 @@ from clconv.core.window import Window
 from clconv.graph import Graph, ProgramCache
 from clconv.graph.lowering import LoweringContext, lower, place
 from clconv.graph.ops.attention import Attention
-from clconv.graph.ops.kinds import Gather, MatMul
-from clconv.graph.ops.products import Linear
+from clconv.graph.ops.excitation import Excitation
+from clconv.graph.ops.kinds import Gather, MatMul, Pool
+from clconv.graph.ops.products import Convolution, Linear, TransposedConvolution
 from clconv.graph.passes.tidy import drop_dead_nodes
 from convolutions import torch_conv
 
@@ -113,7 +114,7 @@ def names(steps):
 
 
 def evaluated(graph, arrays):
-    """The outputs of a graph without convolutions, computed by NumPy."""
+    """The outputs of a graph without epilogues and loops, computed on the host."""
     known = dict(zip(graph.inputs, arrays, strict=True))
     for node in graph.nodes:
         op, given = node.op, {name: known.get(x, x.array) for name, x in node.inputs.items()}
@@ -129,6 +130,10 @@ def evaluated(graph, arrays):
             elif isinstance(op, MatMul | Linear):
                 left, right, *bias = given.values()
                 result = left @ (right.T if isinstance(op, Linear) else right) + sum(bias)
+            elif isinstance(op, Convolution | TransposedConvolution | Pool):
+                result = _windowed(op, given)
+            elif isinstance(op, Excitation):
+                result = op.expected(given | {"output": np.empty(node.output.shape, node.output.dtype)})["output"][0]
             elif op == Gather(0):  # an index past the end gives zero
                 result = op.fold(np.concatenate([given["input"], 0 * given["input"][:1]]), given["indices"])
             else:
@@ -136,6 +141,16 @@ def evaluated(graph, arrays):
         assert result.shape == node.output.shape
         known[node.output] = result.astype(node.output.dtype)
     return [known[output.value] for output in graph.outputs]
+
+
+def _windowed(op, arrays):
+    g, x = ReferenceGraph(), arrays["input"]
+    if isinstance(op, Pool):
+        return g.pool(op.kind, g.constant(x), op.windows, op.counts_padding).array
+    if "scale" in arrays:
+        x = op.prologue.apply(x.astype(np.float64) * arrays["scale"] + arrays.get("shift", 0))
+    layer = g.conv if isinstance(op, Convolution) else g.conv_transpose
+    return layer(g.constant(x), arrays["weight"], arrays.get("bias"), op.windows, op.groups).array
 
 
 def rewritten(passes, network, *arrays, tolerance=1e-5):
