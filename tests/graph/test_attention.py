@@ -218,6 +218,14 @@ def test_heads_that_no_kernel_takes_and_exact_runs_stay_spelt_out(device):
     assert names(placed(device, attention(), Q, K, V, is_exact=True)).count("matmul") == 2
 
 
+def test_a_ranking_after_learned_keys_and_values_costs_no_speed(device):
+    def network(g, q):
+        return g.top_k(attention()(g, q, g.constant(K), g.constant(V)), 1, -1)[1]
+
+    [node] = (node for node, _ in placed(device, network, Q, dtype=FLOAT16) if node.op.name == "attention")
+    assert node.output.dtype == FLOAT16
+
+
 def test_random_chains_of_views_keep_their_elements():
     rng = np.random.default_rng(0)
 

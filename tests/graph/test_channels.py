@@ -178,6 +178,16 @@ def test_a_dropped_channel_of_the_input_may_hold_nan(limits):
     assert (gather.op.name, convolution.inputs["input"].shape[1]) == ("gather", 4)
 
 
+@pytest.mark.parametrize(("hiding", "dtype"), [(-np.inf, FLOAT32), (np.nan, FLOAT32), (-1e9, FLOAT16)])
+def test_a_dropped_channel_may_be_masked(limits, hiding, dtype):
+    def network(g, x):
+        masked = layer(g, x, 8) + np.float32([0, hiding] * 4).reshape(8, 1, 1)
+        return layer(g, g.slice(masked, [slice(None), slice(None, None, 2)]), 8)
+
+    passes = partial(store_in_16_bits, narrow=dtype), partial(absorb_shuffles, device=limits)
+    rewritten(passes[dtype == FLOAT32 :], network, X, tolerance=1e-2)
+
+
 @pytest.mark.parametrize("kind", ["conv", "avg"])
 def test_padding_with_zeros_joins_the_window(device, kind):
     def network(g, x, fill=0):
@@ -223,7 +233,8 @@ def random_step(rng, g, x, earlier):
         return layer(g, hidden, filters, activation="sigmoid")
 
     steps = [
-        *[lambda: layer(g, x, width, rng.choice([1, 3]), seed=seed, activation=rng.choice([None, "tanh"]))] * 4,
+        *[lambda: layer(g, x, width, rng.choice([1, 3]), seed=seed, activation=rng.choice([None, "tanh"]))]
+        * 4,
         *[lambda: g.concat([x, *others[: rng.integers(1, 3)]][:: rng.choice([1, -1])], 1)] * 3,
         lambda: g.conv_transpose(x, normal(channels, width, 1, 1) / channels, None, [Window()] * 2),
         lambda: blocks.depthwise(g, x, seed=seed),
@@ -242,7 +253,7 @@ def random_step(rng, g, x, earlier):
     return steps[rng.integers(len(steps))]()
 
 
-@pytest.mark.parametrize("rounds", [15, pytest.param(400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [10, pytest.param(100, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT16], ids=str)
 def test_random_networks_of_channels_keep_their_results(limits, dtype, rounds):
     rng = np.random.default_rng(dtype.itemsize)

@@ -78,6 +78,11 @@ def read_twice(g, x):
     return blocks.layer(g, hidden, 8), hidden
 
 
+def truncated(g, x):
+    hidden = blocks.layer(g, g.reduce("mean", x, (2, 3)), 8)
+    return blocks.layer(g, g.cast(g.cast(hidden, np.int32), np.float32), 8)
+
+
 def summed_and_halved(g, x):
     return blocks.layer(g, blocks.layer(g, g.reduce("sum", x, (2, 3)) / 2, 8), 8)
 
@@ -90,8 +95,9 @@ def summed_and_halved(g, x):
         (partial(by_convolutions, hidden=2000), (1, 512, 2, 2), {}, None),
         (by_convolutions, X.shape, {"is_exact": True}, None),
         (read_twice, X.shape, {}, None),
+        (truncated, X.shape, {}, None),
     ],
-    ids=["a large image", "no mean", "large weights", "exact", "read twice"],
+    ids=["a large image", "no mean", "large weights", "exact", "read twice", "a cast to integers"],
 )
 def test_what_stays_apart(gpu, network, shape, options, wanted):
     found = [

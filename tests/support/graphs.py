@@ -133,13 +133,15 @@ def evaluated(graph, arrays):
             elif isinstance(op, Convolution | TransposedConvolution | Pool):
                 result = _windowed(op, given)
             elif isinstance(op, Excitation):
-                result = op.expected(given | {"output": np.empty(node.output.shape, node.output.dtype)})["output"][0]
+                result = op.expected(given | {"output": np.empty(node.output.shape, node.output.dtype)})[
+                    "output"
+                ][0]
             elif op == Gather(0):  # an index past the end gives zero
                 result = op.fold(np.concatenate([given["input"], 0 * given["input"][:1]]), given["indices"])
             else:
                 result = op.fold(*given.values())
+            known[node.output] = result.astype(node.output.dtype)
         assert result.shape == node.output.shape
-        known[node.output] = result.astype(node.output.dtype)
     return [known[output.value] for output in graph.outputs]
 
 

@@ -24,7 +24,8 @@ from ..lengths import Length, are_identical, divides, hint_of
 from ..ops.attention import Attention
 from ..ops.elementwise import Apply
 from ..ops.views import Expand, Reshape, Transpose, View
-from .attention_patterns import Link, Operand, Pattern, find_patterns, is_conversion, operands_of
+from .attention_patterns import Link, Operand, Pattern, find_patterns, operands_of
+from .epilogues import is_conversion
 from .exactness import mark_exact_nodes
 from .tidy import makers_of
 from .uniform import compact, number_in

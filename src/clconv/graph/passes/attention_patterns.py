@@ -17,7 +17,7 @@ from ..ops.elementwise import Apply, Reduce
 from ..ops.kinds import MatMul
 from ..ops.products import Linear
 from ..ops.views import Reshape, Transpose
-from .epilogues import CONVERSIONS
+from .epilogues import CONVERSIONS, is_conversion
 from .tidy import makers_of, readers
 from .uniform import number_in
 
@@ -205,12 +205,6 @@ class _Search:
                 break
             value = node.inputs["x0"]
         return value
-
-
-def is_conversion(node: Node) -> bool:
-    """Whether it casts or rounds one float to another."""
-    is_cast = isinstance(node.op, Apply) and node.op.function in CONVERSIONS
-    return is_cast and is_float(node.output.dtype) and is_float(node.inputs["x0"].dtype)
 
 
 def _ways_through(node: Node) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY
+from ...core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import Array
 from ...core.source import literal
 from ...ops.common.activations import for_result
@@ -21,6 +21,12 @@ from .tidy import readers
 
 _LONGEST_CHAIN = 16
 CONVERSIONS = CAST, ROUND_TO_STORAGE
+
+
+def is_conversion(node: Node) -> bool:
+    """Whether it casts or rounds one float to another."""
+    is_cast = isinstance(node.op, Apply) and node.op.function in CONVERSIONS
+    return is_cast and is_float(node.output.dtype) and is_float(node.inputs["x0"].dtype)
 
 
 def by_channel(term: Value, result: Value, op: Product) -> Array | None:

@@ -14,6 +14,7 @@ from ...core.layout import Array
 from ...ops.pointwise.functions import FUNCTIONS, WHERE
 from ..builder import Graph
 from ..ir import Node, Value
+from ..ops.attention import Attention
 from ..ops.elementwise import Apply, is_cast
 from ..ops.kinds import MatMul
 from ..ops.products import Product
@@ -90,6 +91,8 @@ def _learned_values(graph: Graph) -> set[Value]:
 
 
 def _has_learned_weights(node: Node, learned: set[Value]) -> bool:
+    if isinstance(node.op, Attention):
+        return True  # it was fused only because none of its parts had to be exact
     if isinstance(node.op, Product):
         # With one weight for each channel, there is no sum.
         has_sum = node.inputs["weight"].size > node.output.shape[node.op.channel_axis]

@@ -25,7 +25,7 @@ from ..ops.excitation import Excitation
 from ..ops.products import Convolution, Linear
 from ..ops.views import Reshape
 from .channels import has_channels, taken
-from .epilogues import CONVERSIONS
+from .epilogues import is_conversion
 from .tidy import makers_of, readers
 
 #: The bytes of weights that one core reads from the L2 cache in the time of about two launches: alone, and while all
@@ -93,11 +93,9 @@ def _layer(node: Node, uses: Mapping[Value, list[Node | None]]) -> _Layer | None
 
 
 def _before(value: Value, makers: Mapping[Value, Node], uses: Mapping[Value, list[Node | None]]) -> Value:
-    """The value before any reshapes and conversions that lead to this one alone."""
+    """The value before any reshapes and casts among floats that lead to this one alone."""
     while len(uses[value]) == 1 and (node := makers.get(value)) and not node.is_exact:
-        if not isinstance(node.op, Reshape) and not (
-            isinstance(node.op, Apply) and node.op.function in CONVERSIONS
-        ):
+        if not isinstance(node.op, Reshape) and not is_conversion(node):
             break
         [earlier] = node.inputs.values()
         if accumulator_type(earlier.dtype) != FLOAT32:
@@ -153,8 +151,8 @@ def _fused(
 def _averaged(total: Node, division: Node, makers: Mapping[Value, Node]) -> Value | None:
     """The images whose means the sum and the division are, if their size is fixed."""
     x, count = total.inputs["input"], division.inputs["x1"]
-    if (cast := makers.get(x)) and isinstance(cast.op, Apply) and cast.op.function in CONVERSIONS:
-        x = cast.inputs["x0"] if x.dtype == FLOAT32 else x
+    if (cast := makers.get(x)) and is_conversion(cast) and x.dtype == FLOAT32:
+        x = cast.inputs["x0"]
     if not has_channels(x) or count.array is None or count.size > 1 or total.is_exact or division.is_exact:
         return None
     found = count.array.item(), *total.output.shape

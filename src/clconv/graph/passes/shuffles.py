@@ -4,12 +4,15 @@ A layer of one group can read its channels in any order, and skip others by weig
 more than a copy, and for any other reader, one gather replaces the whole chain.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...core.capabilities import Capabilities
+from ...core.element_types import finfo, is_float
 from ...core.layout import Array
 from ..builder import Graph
 from ..ir import Node, Value
@@ -47,8 +50,12 @@ class _Absorber:
         self.selections: dict[Value, _Selection] = {}
         #: The values that have been made part of a concatenation.
         self.joined: set[Value] = set()
-        #: The values in which a NaN seldom stays within one channel, since a layer has mixed all channels into each.
-        self.mixed = _mixed_values(graph)
+        self._nodes = graph.nodes
+
+    @cached_property
+    def mixed(self) -> set[Value]:
+        """The values in which a NaN seldom stays within one channel, since a layer has mixed all channels into each."""
+        return _mixed_values(self._nodes)
 
     def rewritten(self, node: Node) -> list[Node]:
         if found := self._selected_by(node):
@@ -174,19 +181,25 @@ class _Absorber:
         return len(uses) <= _MOST_READERS and all(use and isinstance(use.op, Slice | Product) for use in uses)
 
 
-def _mixed_values(graph: Graph) -> set[Value]:
-    """The results of dense layers, and what is made of those without any function that may be undefined."""
+def _mixed_values(nodes: Sequence[Node]) -> set[Value]:
+    """The results of dense layers, and what is made of those by nodes that keep finite numbers finite."""
     mixed: set[Value] = set()
-    for node in graph.nodes:
+    for node in nodes:
         op = node.op
         is_defined = isinstance(op, View | Concat | Gather | Pool | Product) or (
             isinstance(op, Apply) and (op.function.is_cheap or op.function.activation)
         )
-        if channels.is_dense(node) or (
-            is_defined and all(x.constant or x in mixed for x in node.inputs.values())
-        ):
+        is_made_of_mixed = is_defined and all(x.constant or x in mixed for x in node.inputs.values())
+        if (channels.is_dense(node) or is_made_of_mixed) and not _may_mask(node):
             mixed.add(node.output)
     return mixed
+
+
+def _may_mask(node: Node) -> bool:
+    """Whether a constant other than its weights is not finite in its result's type, as a mask of minus infinity."""
+    dtype = node.output.dtype
+    terms = (x.constant.array for name, x in node.inputs.items() if x.constant and name != "weight")
+    return is_float(dtype) and not all((abs(term) <= finfo(dtype).max).all() for term in terms)
 
 
 def _channel_span(node: Node) -> range | None:
