@@ -24,9 +24,12 @@ print(clconv.onnx.InferenceSession(onnx.load(sys.argv[1])).get_inputs()[0].name)
 
 
 def test_the_table_of_schemas_is_the_packages():
+    """As far as both go, since the installed package may be older or newer."""
     table = json.loads(schemas.TABLE.read_bytes())
+    opset = min(table["opset"], onnx.defs.onnx_opset_version())
     for name, rows in table["operators"].items():
-        assert rows == list(map(list, onnx_schemas.versions(name, table["opset"]))), name
+        known = [row for row in rows if row[0] <= opset]
+        assert known == list(map(list, onnx_schemas.versions(name, opset))), name
 
 
 @pytest.mark.parametrize(
