@@ -214,9 +214,8 @@ class Program:
             if self._short_runs_left:
                 return
             staging = Staging(self.inputs, self.outputs, self.device)
-            self._through(
-                staging, staging.inputs
-            )  # a driver that kept a copy of the arrays now has their zeros
+            # A driver that keeps its own copy of the arrays then holds zeros, and fails the comparison.
+            self._through(staging, staging.inputs)
             found = self._through(staging, inputs)
             if [y.tobytes() for y in found] == [y.tobytes() for y in outputs]:
                 self.staging = staging

@@ -26,7 +26,7 @@ from ..ops.products import Convolution, Linear
 from ..ops.views import Reshape
 from .channels import has_channels, taken
 from .epilogues import is_conversion
-from .tidy import makers_of, readers
+from .tidy import makers_of, readers, replace_nodes
 
 #: The bytes of weights that one core reads from the L2 cache in the time of about two launches: alone, and while all
 #: read the same. An image is its own, and can be twice as large then.
@@ -60,7 +60,7 @@ def fuse_excitations(graph: Graph, device: Capabilities) -> None:
             total = makers.get(_before(division.inputs["x0"], makers, uses))
             if total and isinstance(total.op, Reduce) and total.op.kind == "sum":
                 firsts[layer.output] = layer, total, division
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def _layer(node: Node, uses: Mapping[Value, list[Node | None]]) -> _Layer | None:

@@ -13,7 +13,7 @@ from ..ops.elementwise import Apply
 from ..ops.kinds import Gather
 from ..ops.products import Convolution, Linear, Product
 from ..ops.views import Reshape, Slice, Span, Transpose, View
-from .tidy import makers_of, readers
+from .tidy import makers_of, readers, replace_nodes
 
 #: The most views that are moved past one layer.
 _LONGEST_CHAIN = 6
@@ -54,7 +54,7 @@ def pass_views_to_attention(graph: Graph) -> None:
         elif x in attended and (views := followers(layer[-1], lambda n: _keeps_rows(n) or _picks_rows(n))):
             replaced |= {old: [] for old in layer + views}
             replaced[views[-1]] = _replayed(x, views + layer, views[-1])
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def _adds_bias(node: Node) -> bool:
@@ -129,7 +129,7 @@ def merge_projections(graph: Graph) -> None:
     for group in groups.values():
         if len(group) > 1:
             replaced |= {node: [] for node in group} | {group[0]: _merged(graph, group)}
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def _can_merge(node: Node, op: Product) -> bool:

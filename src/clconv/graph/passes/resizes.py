@@ -13,7 +13,7 @@ from ..lengths import hint_of
 from ..ops.elementwise import is_cast
 from ..ops.kinds import LazyResample, Resample
 from ..ops.views import Reshape
-from .tidy import makers_of, readers
+from .tidy import makers_of, readers, replace_nodes
 
 #: The factor by which the other axes must grow, and the elements that the output must have, to pay for a launch.
 _LEAST_GROWTH, LEAST_SIZE = 3, 2**16
@@ -28,7 +28,7 @@ def split_output_resizes(graph: Graph) -> None:
         resize = makers.get(last.inputs["x0"]) if is_widened and uses[last.inputs["x0"]] == [last] else last
         if resize and not resize.is_exact and (nodes := _width_first(resize, y)):
             replaced |= {resize: []} | {last: nodes}
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def _width_first(node: Node, y: Value) -> list[Node]:

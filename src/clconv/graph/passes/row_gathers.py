@@ -40,10 +40,9 @@ def gather_rows(graph: Graph) -> None:
         return
 
     uses, gathered = readers(graph), set[Value]()
+    # The results of linear layers, before and after a bias.
     projected = {node.output for node in graph.nodes if isinstance(node.op, Linear)}
-    projected |= {
-        n.output for x in projected for n in uses[x] if n and isinstance(n.op, Apply)
-    }  # with a bias
+    projected |= {n.output for x in projected for n in uses[x] if n and isinstance(n.op, Apply)}
     for value, (source, _) in moves.items():
         others = [n for n in uses[value] if not n or moves.keys().isdisjoint(n.outputs.values())]
         # The last axis of an image's array, by contrast, is its width, which is not contiguous in memory.

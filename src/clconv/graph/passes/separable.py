@@ -20,7 +20,7 @@ from ..lengths import hint_of
 from ..ops.products import Convolution
 from .channels import is_dense, is_depthwise
 from .ranges import WeightRanges
-from .tidy import makers_of, readers
+from .tidy import makers_of, readers, replace_nodes
 from .tradeoffs import saves_time
 
 
@@ -52,7 +52,7 @@ def merge_separable_layers(graph: Graph, ranges: WeightRanges, device: Capabilit
                     "bias": graph.known(bias),
                 }
                 replaced |= {first: [], node: [replace(node, op=op, inputs=inputs)]}
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def _merged_constants(first: Node, second: Node) -> tuple[Constant, Constant]:

@@ -1,6 +1,7 @@
-"""Dead code elimination, the merging of reshapes, and the maps of each value's maker and readers."""
+"""Dead code elimination, the merging of reshapes, replacing nodes, and the maps of each value's maker and readers."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from ..builder import Graph
 from ..ir import Node, Value
@@ -24,6 +25,11 @@ def merge_reshapes(graph: Graph) -> None:
             node.inputs["input"] = source = sources.get(node.inputs["input"], node.inputs["input"])
             if len(uses[node.output]) == 1:
                 sources[node.output] = source
+
+
+def replace_nodes(graph: Graph, replaced: Mapping[Node, Sequence[Node]]) -> None:
+    """Puts in the place of each of these nodes its list, which may be empty."""
+    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
 
 
 def makers_of(graph: Graph) -> dict[Value, Node]:

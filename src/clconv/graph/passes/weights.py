@@ -19,7 +19,7 @@ from ..ops.products import Convolution, Linear, Product
 from ..ops.views import Concat, Reshape, Slice, Span, Transpose
 from .epilogues import CONVERSIONS, by_channel, fusable_function
 from .ranges import WeightRanges
-from .tidy import makers_of, readers
+from .tidy import makers_of, readers, replace_nodes
 
 #: Parts of a concatenation stay aligned if their channels are a multiple of this.
 _ALIGNED = 8
@@ -64,7 +64,7 @@ def fold_into_weights(graph: Graph, ranges: WeightRanges, *, run_type: DType) ->
             if first and abs(first[1]).max() <= finfo(stored).max and taken[0].output.dtype == dtype:
                 node.inputs["bias"], node.outputs = graph.constant(first[1], dtype), taken[0].outputs
                 replaced[taken[0]] = []
-    graph.nodes = [kept for node in graph.nodes for kept in replaced.get(node, [node])]
+    replace_nodes(graph, replaced)
 
 
 def absorb_biases(graph: Graph) -> None:
