@@ -16,7 +16,7 @@ from convolutions import Case, check, torch_conv
 POINTWISE = Case(taps=(1, 1), padding=((0, 0), (0, 0)), activation="prelu", residual="full")
 #: Each has channels that fill whole vectors and blocks of any width, and then some that do not.
 DENSE = [{"in_channels": c, "out_channels": k} for c, k in ((16, 128), (48, 192), (272, 64))]
-RAGGED = [{"in_channels": c, "out_channels": k} for c, k in ((19, 37), (35, 53))]
+RAGGED = [{"in_channels": c, "out_channels": k} for c, k in ((19, 53), (35, 101))]
 KERNELS = {
     "pointwise": (Direct(), Blocking(6, 2, False, False), POINTWISE, DENSE),
     "winograd": (
