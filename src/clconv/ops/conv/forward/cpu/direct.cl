@@ -103,7 +103,7 @@ inline void emit_pair(const ConvArgs args, const Place at[2], int channel, vecto
     const vector slope = CHANNEL_OPERANDS > 0 ? WIDE(load_operand)(args.slopes + channel) : 0;
     const vector shift = CHANNEL_OPERANDS > 1 ? WIDE(load_operand)(args.slopes + OPERAND_PITCH + channel) : 0;
     PAIR(acc) both = (PAIR(acc))(first, second), residuals = (PAIR(acc))(z[0], z[1]);
-    if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) both += residuals;
+    if (HAS_RESIDUAL && !RESIDUAL_IS_LATE) both += RESIDUAL_IS_SCALED ? residuals * (PAIR(acc))(shift, shift) : residuals;
     both = PAIR(epilogue)(both, (PAIR(acc))(slope, slope), (PAIR(acc))(shift, shift), residuals);
     UNROLL for (int i = 0; i < 2; i++) WIDE(put_some)(i ? both.hi : both.lo, at[i].y + channel * args.y_c, args.y_c, Y_LANES, count);
 }
