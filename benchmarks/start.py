@@ -23,7 +23,7 @@ from timing import geometric_mean
 from voices import peer_of
 
 FLOORS = {"cold": 2, "cached": 1.5}
-CACHED_RUNS = 3
+CACHED_RUNS = 2
 
 #: Uses only the public interface, so that it runs on any release.
 WORKER = """
