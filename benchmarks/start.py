@@ -93,7 +93,7 @@ def main():
         report[name] = sides = starts(name, detectors, checkouts, options.device)
         times = np.array([[t for kind in FLOORS for t in (side[kind][1], sum(side[kind]))] for side in sides])
         cells = [f"{ours:.2f}" + "".join(f" ({t / ours:.1f}×)" for t in others) for ours, *others in times.T]
-        programs = str(sides[0]["programs"]) + "".join(f" (of {side['programs']})" for side in sides[1:])
+        programs = str(sides[0]["programs"]) + "".join(f" ({side['programs']})" for side in sides[1:])
         print(f"| {name} | {programs} | {' | '.join(cells)} |", flush=True)
         gains[name] = times[-1] / times[0]
         if options.json:
