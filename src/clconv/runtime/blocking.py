@@ -17,6 +17,8 @@ from .drivers import cl
 _EXTENSION, _THREAD_LOCAL_EXEC_ENABLE_INTEL = "cl_intel_exec_by_local_thread", 1 << 31
 #: Each way is timed on so many of the caller's own runs, and the faster then takes so many.
 _TIMED_RUNS, _UNTIMED_RUNS = 5, 2048
+#: The driver's threads must be this much faster, since so few timings are noisy and they take up more cores.
+_CLEAR_GAIN = 1.3
 
 
 class BlockingRun:
@@ -42,10 +44,9 @@ class BlockingRun:
         self._seconds.append(time.perf_counter() - start)
         if len(self._seconds) >= _TIMED_RUNS * len(self._ways):
             seconds, self._seconds = self._seconds, []
-            medians = [
-                statistics.median(seconds[i * _TIMED_RUNS :][:_TIMED_RUNS]) for i in range(len(self._ways))
-            ]
-            self._fastest, self._untimed_left = self._ways[medians.index(min(medians))], _UNTIMED_RUNS
+            first, last = map(statistics.median, (seconds[:_TIMED_RUNS], seconds[-_TIMED_RUNS:]))
+            self._fastest = self._ways[-1] if last * _CLEAR_GAIN < first else self._ways[0]
+            self._untimed_left = _UNTIMED_RUNS
 
     def _on_this_thread(self) -> None:
         self._finish()
