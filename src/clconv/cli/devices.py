@@ -40,9 +40,10 @@ def devices(json: terminal.JsonFlag = False) -> None:
 
 def _describe(index: int, device: "Device") -> dict[str, Any]:
     from ..core.errors import DeviceError
-    from ..runtime.device import capabilities_of
+    from ..runtime.device import capabilities_of, check_driver
 
     try:
+        check_driver(device)
         features, fault = sorted(capabilities_of(device).features), None
     except DeviceError as error:
         features, fault = [], str(error)

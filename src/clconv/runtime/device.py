@@ -19,7 +19,7 @@ from .architectures import as_planned
 from .compiler import CompiledProgram, Compiler
 from .drivers import cl
 from .fifo_cache import FifoCache
-from .loop_check import check_loops
+from .loop_check import check_loops, is_worth_checking
 from .memory import Memory
 from .ranking import strength
 from .team.job import Job, suits_team
@@ -59,7 +59,8 @@ class Backend:
             self.context = queue.context if queue else cl.Context([handle])
             self.queue = queue or cl.CommandQueue(self.context)
             self.compiler = Compiler(self.queue)
-            check_loops(self.queue, self.compiler)
+            if is_worth_checking(handle):
+                check_loops(self.queue, self.compiler)
             self.capabilities = quirks.capabilities(handle, self.queue, self.compiler)
         self.memory = Memory(self.queue)
         self.shares_host_memory = quirks.kind_of(handle) == "cpu"
@@ -285,6 +286,11 @@ def restricted(original: Device, *, hide: tuple[str, ...] = (), **limits: Any) -
 
 def capabilities_of(chosen: Device) -> Capabilities:
     return chosen._backend.capabilities
+
+
+def check_driver(chosen: Device) -> None:
+    """Raises unless the driver builds and runs a small kernel, which opening a device does not always try."""
+    check_loops(chosen._backend.queue, chosen._backend.compiler)
 
 
 def mark_unit_fast(chosen: Device) -> None:

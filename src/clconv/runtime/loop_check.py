@@ -20,12 +20,16 @@ _SOURCE = """kernel void count_rounds(global int *rounds) {
 }"""
 
 
+def is_worth_checking(handle: Any) -> bool:
+    """Whether to check a device as it opens. A cold start waits for that build, so a lone tested driver is spared.
+
+    PoCL is not, since it fails every build on a processor that is too new for it.
+    """
+    return not is_tested(handle) or len(handles()) > 1 or is_pocl_cpu(handle)
+
+
 def check_loops(queue: Any, compiler: Compiler) -> None:
     """Also raises for a driver that lists a device, and then fails every build or launch."""
-    # A tested driver that is the only one has no successor, and a cold start would wait for this build. But PoCL
-    # fails so on processors that are too new for it, and the user should learn of other drivers.
-    if is_tested(queue.device) and len(handles()) == 1 and not is_pocl_cpu(queue.device):
-        return
     program, counted = compiler.program(_SOURCE), np.array([_ROUNDS], np.int32)
     buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR, hostbuf=counted)
     kernel = program.kernel("count_rounds")
