@@ -36,11 +36,13 @@ _timing = threading.RLock()
 
 def awaits_timing(problem: Problem, device: Device) -> bool:
     """Whether the device's unit has not been timed yet, and would be a default for the problem if it won."""
-    if caches_of(device).has_timed_unit:
+    unit = next((algorithm for algorithm in problem.algorithms() if algorithm.name == NAME), None)
+    if unit is None or caches_of(device).has_timed_unit:
         return False
     limits = capabilities_of(device)
-    units = (a for a in problem.algorithms() if a.name == NAME and refusal_of(a, problem, limits) is None)
-    return any(unit.is_default_on(replace(limits, has_fast_unit=True)) for unit in units)
+    return refusal_of(unit, problem, limits) is None and unit.is_default_on(
+        replace(limits, has_fast_unit=True)
+    )
 
 
 def time_unit(device: Device) -> None:
