@@ -156,13 +156,13 @@ class Formula:
         """OpenCL C that computes each step i that `stores` or `also` need, as `v{i}`, and then stores.
 
         Reductions are read from a struct `totals`. `mark` is "1" for the scalar forms of `read` and `write`.
-        The arrays in `forwarded` have one element here, which stores also leave in `a`, and loads take from there.
+        The arrays in `forwarded` have one element here, which stores also leave in `last`, and loads take from there.
         """
         lines = []
         for index in self.needed([*also, *(store.step for store in stores)]):
             action, dtype, arguments = self.steps[index]
             if isinstance(action, Load) and action.name in forwarded:
-                value = f"a.last_{action.name}"
+                value = f"last->{action.name}"
             elif isinstance(action, Load):
                 value = f"read{mark}_{action.name}(a, at[AT_{action.name.upper()}])"
             elif isinstance(action, Number):
@@ -174,7 +174,7 @@ class Formula:
                 value = call(action, names, self.steps[arguments[-1]].dtype, dtype, width)
             lines.append(f"const {types.vector(dtype, width)} v{index} = {value};")
         lines += [f"write{mark}_{name}(a, at[AT_{name.upper()}], v{step});" for name, step in stores]
-        lines += [f"a.last_{name} = v{step};" for name, step in stores if name in forwarded]
+        lines += [f"last->{name} = v{step};" for name, step in stores if name in forwarded]
         return "".join(f"    {line}\n" for line in lines)
 
 

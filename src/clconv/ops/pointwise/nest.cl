@@ -11,12 +11,7 @@
 
 #define EACH_ARRAY(i) UNROLL for (int i = 0; i < ARRAYS; i++)
 
-// Further fields, for values that a kernel forwards in registers from a store to later loads.
-#ifndef FORWARDED
-#define FORWARDED
-#endif
-
-typedef struct { FIELDS const global offset_t *table; FORWARDED } Arrays;
+typedef struct { FIELDS const global offset_t *table; } Arrays;
 #define ARRAYS_GIVEN {VALUES, table}
 
 inline index_t length_of(const Arrays a, int axis) { return a.table[axis * (ARRAYS + 1)]; }

@@ -163,9 +163,6 @@ class Reduction:
         axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
         text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows)
         stages = tuple(stage.shapeless for stage in self.stages)
-        if self.own_terms:
-            fields = (f"{types.vector(dtype, 1)} last_{name};" for name, dtype in _forwarded(stages).items())
-            text = source.defines(FORWARDED=" ".join(fields)) + text
         text += constants + source.defines(
             ALONG_ROWS=self.along_rows,
             FIRST_KEPT=1 + len(self.reduced),
@@ -183,7 +180,10 @@ def _stages_source(
     text = prelude(stages, width, device) + moments_source(stages, width, _BLOCK[device.kind])
     text += source.include(__file__, "stages.cl")
     kernel_file, stage_file = f"reduce_{device.kind}.cl", f"stage_{device.kind}.cl"
-    if own_terms:
+    forwarded = _forwarded(stages) if own_terms else None
+    if forwarded is not None:
+        fields = "".join(f"{types.vector(dtype, 1)} {name}; " for name, dtype in forwarded.items())
+        text += f"typedef struct {{ {fields or 'int unused; '}}} Forwarded;\n"
         kernel_file, stage_file = "short_rows_gpu.cl", "short_stage_gpu.cl"
         text += source.defines(OWN_TERMS=own_terms, SHUFFLED_LANES=WARP if device.has("ptx") else 1)
         text += source.include(__file__, "../common/shuffle.cl") * device.has("ptx")
@@ -191,9 +191,7 @@ def _stages_source(
         text += "#undef STAGE\n#undef HAS_TOTALS\n" + source.defines(
             STAGE=index, HAS_TOTALS=bool(stage.totals)
         )
-        text += stage_source(
-            stage, width, along_rows, device.kind == "cpu", _forwarded(stages) if own_terms else ()
-        )
+        text += stage_source(stage, width, along_rows, device.kind == "cpu", forwarded)
         text += source.include(__file__, stage_file)
     text += source.defines(RUN_STAGES=" ".join(f"RUN_STAGE({index})" for index in range(len(stages))))
     return text + source.include(__file__, kernel_file)

@@ -5,13 +5,13 @@
 
 #include "stages.cl"
 
-inline Arrays run_stage(const Arrays a, local Word *meeting, const offset_t *corner, uint terms, uint part, uint parts) {
+inline void run_stage(const Arrays a, Forwarded *last, local Word *meeting, const offset_t *corner, uint terms, uint part, uint parts) {
     Totals own = nothing(a);
     UNROLL for (int i = 0; i < OWN_TERMS; i++) {
         const uint term = part + i * parts;
         offset_t at[ARRAYS];
         move(a, at, corner, 0, start_of(a, min(term, terms - 1)), FIXED);
-        const Term value = evaluate(a, at, 0);
+        const Term value = evaluate(a, at, 0, last);
         if (term < terms) own = added(own, value, i);
     }
     Folded total = folded(own);
@@ -29,5 +29,5 @@ inline Arrays run_stage(const Arrays a, local Word *meeting, const offset_t *cor
         }
         total = merged_folded(thread & apart ? other : total, thread & apart ? total : other);
     }
-    return finish(a, corner, total);
+    finish(a, corner, total, last);
 }

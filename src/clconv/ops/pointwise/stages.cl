@@ -7,7 +7,7 @@
 //     merged      combines any two totals, which costs more where they are moments
 //     Folded      the totals once `folded` has combined their lanes, which it does with ALONG_ROWS, where axis 0 is
 //                 reduced. `merged_folded` combines two.
-//     finish      stores what follows from them, and returns the arrays with any FORWARDED fields set
+//     finish      stores what follows from them
 //     put_totals  on a GPU, stores `Folded` totals in local memory as TOTAL_WORDS of type `Word`. `get_totals` reads them.
 //     shuffled    on a GPU, the totals of the work-item whose number differs in the given bits, if SHUFFLED_LANES > 1
 //

@@ -151,8 +151,10 @@ def moments_source(stages: Iterable[Formula], width: int, block: int) -> str:
 
 
 def stage_source(
-    formula: Formula, width: int, along_rows: bool, is_cpu: bool, forwarded: Collection[str]
+    formula: Formula, width: int, along_rows: bool, is_cpu: bool, forwarded: Collection[str] | None
 ) -> str:
+    """Unless `forwarded` is None, `evaluate` and `finish` also take the `Forwarded` of short_rows_gpu.cl."""
+    last, forwarded = ", Forwarded *last" * (forwarded is not None), forwarded or ()
     kept, final_width = accumulators(formula, is_cpu), 1 if along_rows else width
     # Along rows, a CPU's last vector overlaps the one before. A GPU's is whole, and registers are scarce there.
     skips_lanes, folds_early = along_rows and is_cpu, along_rows and not is_cpu
@@ -171,7 +173,7 @@ typedef {_structure(widths)} Totals;
 typedef {_structure(dict.fromkeys(kept, width))} Term;
 typedef {_structure(dict.fromkeys(kept, final_width))} Folded;
 inline Totals nothing(const Arrays a) {{ {_returning(a.nothing(widths[a]) for a in kept)} }}
-inline Term evaluate(const Arrays a, const offset_t *at, int skipped) {{
+inline Term evaluate(const Arrays a, const offset_t *at, int skipped{last}) {{
 {evaluating}    {_returning(terms, "Term")}
 }}
 inline Totals added(Totals x, Term y, int n) {{ {_returning(a.added(x, y, width, widths[a]) for a, x, y in pairs)} }}
@@ -183,9 +185,8 @@ inline Folded folded(const Totals given) {{
 inline Folded merged_folded(Folded x, Folded y) {{
     {_returning((a.merged(x, y, final_width) for a, x, y in pairs), "Folded")}
 }}
-inline Arrays finish(Arrays a, const offset_t *at, const Folded totals) {{
-{finishing}    return a;
-}}
+inline void finish(const Arrays a, const offset_t *at, const Folded totals{last}) {{
+{finishing}}}
 {"" if is_cpu else _exchange_source(kept, final_width)}"""
 
 
