@@ -142,20 +142,20 @@ def new_parser(description):
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="on a GPU, any name that zoo.py takes")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="vit and whisper_encoder too; on a GPU, any of zoo.py")
     parser.add_argument("--eager-only", action="store_true", help="on a GPU, leave out torch.compile")
     options = parser.parse_args()
     device = clconv.device(options.device)
     print(f"{device.name}, {device.driver}")
     report = {"device": device.name, "driver": device.driver, "rows": []}
     if device.kind == "cpu":
-        names = options.only or CPU_CASES
+        names = options.only or CPU_MODELS
         if not set(names) <= set(CPU_CASES):
             parser.error(f"on a CPU, choose among {', '.join(CPU_CASES)}")
         if not DATA.is_dir() and any(name in real_models.MODELS for name in names):
             parser.error(f"{DATA} is absent; CLCONV_TEST_DATA names the folder of real inputs")
         if set(names) & set(TRANSFORMERS) and not all(map(find_spec, ("timm", "transformers"))):
-            parser.error("install timm and transformers, or name other networks with --only")
+            parser.error("those networks need timm and transformers")
         rows = (cpu_row(name, device, options) for name in names)
     else:
         rows = gpu_networks.rows(options.only or gpu_networks.NAMES, device, options)
