@@ -142,7 +142,9 @@ def new_parser(description):
 
 def main():
     parser = new_parser(__doc__)
-    parser.add_argument("--only", nargs="+", metavar="NAME", help="vit and whisper_encoder too; on a GPU, any of zoo.py")
+    parser.add_argument(
+        "--only", nargs="+", metavar="NAME", help="vit and whisper_encoder too; on a GPU, any of zoo.py"
+    )
     parser.add_argument("--eager-only", action="store_true", help="on a GPU, leave out torch.compile")
     options = parser.parse_args()
     device = clconv.device(options.device)

@@ -15,7 +15,6 @@ from dataclasses import asdict, is_dataclass
 from functools import cache, lru_cache
 from pathlib import Path
 
-from .. import __version__
 from ..core.capabilities import Capabilities
 from ..core.problem import Problem
 from ..runtime.files import cache_folder, write_by_rename
@@ -94,7 +93,8 @@ def _installation() -> str:
     """A digest of the files' paths, sizes and times. It is empty if they are not there, as in a frozen application."""
     with suppress(OSError):
         files = sorted(file for folder in _FOLDERS for file in _files(_PACKAGE / folder))
-        return _digest(repr((__version__, files))) if Path(__file__).is_file() else ""
+        with_version = (_PACKAGE / "__init__.py").read_bytes()
+        return _digest(repr((with_version, files))) if Path(__file__).is_file() else ""
     return ""
 
 
