@@ -309,7 +309,7 @@ def crashing(function, sources_of):
     return wrapped
 
 if stage == "build":
-    compiler.Compiler._load = lambda *arguments: None
+    compiler._stored = lambda path: None
     compiler.Compiler._build = crashing(compiler.Compiler._build, lambda _, source, *rest: [source])
 else:
     fallback._check = crashing(fallback._check, lambda _, subject, device: [kernel[0] for kernel in subject.kernels])
