@@ -52,7 +52,7 @@ class Excitation(Op):
             }  # fmt: skip
             yield self, {name: Layout.dense(s, dtype, self.order(name, s, {})) for name, s in shapes.items()}
 
-    def make_valid(self, arrays: Mapping[str, Array], rng: np.random.Generator) -> None:
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
         for name in "w1", "w2":  # so that the activations do not saturate
             arrays[name][...] = arrays[name].astype(np.float32) / len(arrays[name])
 
