@@ -174,6 +174,11 @@ class Node:
     def output(self) -> Value:
         return self.outputs["output"]
 
+    @property
+    def has_constant_parameters(self) -> bool:
+        """Whether all that it reads beside `input`, such as a weight and a bias, is constant."""
+        return all(value.constant for name, value in self.inputs.items() if name != "input")
+
 
 class Output(NamedTuple):
     value: Value

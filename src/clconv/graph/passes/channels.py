@@ -46,8 +46,7 @@ def inverse(places: Array, length: int) -> Array:
 
 
 def _may_rearrange(node: Node) -> bool:
-    is_constant = all(value.constant for name, value in node.inputs.items() if name != "input")
-    return is_constant and not node.is_exact and has_channels(node.inputs["input"])
+    return node.has_constant_parameters and not node.is_exact and has_channels(node.inputs["input"])
 
 
 def is_dense(node: Node) -> bool:

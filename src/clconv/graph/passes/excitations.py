@@ -67,7 +67,7 @@ def _layer(node: Node, uses: Mapping[Value, list[Node | None]]) -> _Layer | None
     if not isinstance(node.op, Convolution | Linear) or node.is_exact or node.op.groups > 1:
         return None
     x, y, weight = node.inputs["input"], node.output, node.inputs["weight"]
-    if not all(value.constant for name, value in node.inputs.items() if name != "input") or x.ndim < 2:
+    if not node.has_constant_parameters or x.ndim < 2:
         return None
     is_vector = are_identical(
         (x.size, x.shape[node.op.channel_axis]), (x.shape[0] * weight.shape[1], weight.shape[1])

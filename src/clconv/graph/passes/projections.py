@@ -133,8 +133,7 @@ def merge_projections(graph: Graph) -> None:
 
 
 def _can_merge(node: Node, op: Product) -> bool:
-    is_constant = all(value.constant for name, value in node.inputs.items() if name != "input")
-    return is_constant and op.groups == 1 and not node.is_exact
+    return node.has_constant_parameters and op.groups == 1 and not node.is_exact
 
 
 def _merged(graph: Graph, group: list[Node]) -> list[Node]:
