@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from ....core import source
 from ....core.capabilities import Capabilities
+from ....core.element_types import ELEMENT_TYPES, FLOAT32
+from ....core.layout import DType
 
 #: The bytes in one element of each operand type, by PTX's names.
 _ITEMSIZES = {"f16": 2, "bf16": 2, "tf32": 4, "s8": 1, "u8": 1}
@@ -59,6 +61,11 @@ class MatrixUnit:
 MMA = MatrixUnit("mma", m=16, n=8, max_n=8, k_bytes=32, lanes=32, types=("f16", "bf16", "tf32", "s8", "u8"))
 #: Hopper's `wgmma`, which a warpgroup of four warps runs.
 WGMMA = MatrixUnit("wgmma", m=64, n=8, max_n=256, k_bytes=32, lanes=128, types=("f16", "bf16", "tf32"))
+
+
+def operand_type_of(dtype: DType) -> str:
+    """PTX's name for the type in which a matrix unit multiplies such elements."""
+    return "tf32" if dtype == FLOAT32 else ELEMENT_TYPES[dtype].short_name
 
 
 def long_sum_refusal(gemm_k: int) -> str | None:

@@ -7,11 +7,11 @@ from typing import ClassVar, NamedTuple
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.element_types import ELEMENT_TYPES, FLOAT32, STORAGE_ONLY
+from ....core.element_types import FLOAT32, STORAGE_ONLY
 from ....core.layout import FULL_ALIGNMENT, Layout, ceil_div
 from ....core.recipe import Recipe
 from ...common.gpu_costs import WARP, Counts
-from ...common.matrix import MMA, WGMMA, MatrixUnit, long_sum_refusal, wgmma_function
+from ...common.matrix import MMA, WGMMA, MatrixUnit, long_sum_refusal, operand_type_of, wgmma_function
 from ...common.stack import densest_axis
 from ..problem import MatmulProblem
 from .tiles import GpuMatmul, Tiling
@@ -137,7 +137,7 @@ class _TensorCores(GpuMatmul[Tile]):
             BLOCKS=tile.warp_rows // MMA.m, WARP_N=tile.warp_columns, STAGES=tile.stages,
             AHEAD=self._stages_ahead(tile, tiling), ITEM_BYTES=problem.dtype.itemsize, SIDE_A=source.struct("Side", a),
             SIDE_B=source.struct("Side", b), piece_t=_PIECES[tiling.output_lanes(device) * problem.dtype.itemsize],
-            pack_pair="" if problem.dtype == FLOAT32 else f"pack_{_operand_type(problem)}x2",
+            pack_pair="" if problem.dtype == FLOAT32 else f"pack_{operand_type_of(problem.dtype)}x2",
         )  # fmt: skip
         text = (
             constants + self.unit_source(problem, device, tile) + source.include(__file__, "tensor_cores.cl")
@@ -180,7 +180,7 @@ class MmaMatmul(_TensorCores):
         return tile.threads // WARP * (tile.warp_rows + tile.warp_columns)
 
     def unit_source(self, problem: MatmulProblem, device: Capabilities, tile: Tile) -> str:
-        product = source.defines(mma_operands=f"mma_{_operand_type(problem)}")
+        product = source.defines(mma_operands=f"mma_{operand_type_of(problem.dtype)}")
         return product + MMA.source(device, prefetch_bytes=128) + source.include(__file__, "mma.cl")
 
 
@@ -205,7 +205,7 @@ class WgmmaMatmul(_TensorCores):
     def unit_source(self, problem: MatmulProblem, device: Capabilities, tile: Tile) -> str:
         a, b = _sides(problem, tile)
         product = wgmma_function(
-            device, "multiply_rows", tile.columns, _operand_type(problem), stores_a=True,
+            device, "multiply_rows", tile.columns, operand_type_of(problem.dtype), stores_a=True,
             transposes_a=a.is_transposed, transposes_b=b.is_transposed,
         )  # fmt: skip
         bounds = source.defines(OCCUPANCY=f'"{self._occupancy(problem, device, tile)}, of {tile.threads}"')
@@ -216,7 +216,3 @@ class WgmmaMatmul(_TensorCores):
 
 def _sides(problem: MatmulProblem, tile: Tile) -> tuple[_Side, _Side]:
     return _Side.of(problem.left, tile.rows, k_axis=-1), _Side.of(problem.right, tile.columns, k_axis=-2)
-
-
-def _operand_type(problem: MatmulProblem) -> str:
-    return "tf32" if problem.dtype == FLOAT32 else ELEMENT_TYPES[problem.dtype].short_name

@@ -10,7 +10,7 @@ from .....core.element_types import STORAGE_ONLY
 from .....core.layout import FULL_ALIGNMENT, ceil_div, round_up
 from .....core.recipe import Launch, Recipe, ints
 from ....common.gpu_costs import WARP, Counts
-from ....common.matrix import MMA
+from ....common.matrix import MMA, operand_type_of
 from ...params import kernel_params
 from ...problem import ConvProblem
 from . import tensor_cores
@@ -81,7 +81,7 @@ class Grouped(ForwardGpuAlgorithm[Tile]):
             STEPS=_steps(problem),
             PIXEL_BYTES=_pixel_bytes(problem),
             LINE_BYTES=_line_bytes(problem, tile),
-            mma_operands=f"mma_{tensor_cores.operand_type(problem)}",
+            mma_operands=f"mma_{operand_type_of(problem.dtype)}",
         )
         text = common.source + constants + MMA.source(device) + source.include(__file__, "grouped.cl")
         _, down, across, _ = grid = _grid(problem, tile)

@@ -12,7 +12,7 @@ from .....core.layout import FULL_ALIGNMENT, ceil_div, round_up
 from .....core.recipe import Launch, Recipe, ints
 from .....core.window import in_three_axes
 from ....common.gpu_costs import Counts
-from ....common.matrix import WGMMA, wgmma_function
+from ....common.matrix import WGMMA, operand_type_of, wgmma_function
 from ...params import kernel_params
 from ...problem import ConvProblem
 from . import tensor_cores
@@ -124,9 +124,7 @@ class Halo(ForwardGpuAlgorithm[Tile]):
             common.source
             + constants
             + tensor_cores.shared_source(problem, device, WGMMA, columns)
-            + wgmma_function(
-                device, "multiply_rows", columns, tensor_cores.operand_type(problem), stores_a=True
-            )
+            + wgmma_function(device, "multiply_rows", columns, operand_type_of(problem.dtype), stores_a=True)
             + source.include(__file__, "halo.cl")
         )
         planes, down, across = _grid(problem, tile)

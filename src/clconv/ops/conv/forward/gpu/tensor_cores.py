@@ -4,11 +4,11 @@ import math
 
 from .....core import source
 from .....core.capabilities import Capabilities
-from .....core.element_types import ELEMENT_TYPES, FLOAT32
+from .....core.element_types import FLOAT32
 from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.recipe import Argument, Packed, Scratch, Table, ints
-from ....common.matrix import MMA, MatrixUnit, long_sum_refusal
+from ....common.matrix import MMA, MatrixUnit, long_sum_refusal, operand_type_of
 from ...packing import packed_weights
 from ...problem import ConvProblem
 from .gemm import Tiling
@@ -19,11 +19,6 @@ def is_strict(problem: ConvProblem) -> bool:
     return problem.dtype == FLOAT32 and not problem.allows_tf32
 
 
-def operand_type(problem: ConvProblem) -> str:
-    """PTX's name for the type in which a matrix unit multiplies the problem's elements."""
-    return "tf32" if problem.dtype == FLOAT32 else ELEMENT_TYPES[problem.dtype].short_name
-
-
 def parts(problem: ConvProblem) -> int:
     """The tensor-core products for each product of the convolution: strict float32 adds a correction."""
     return 2 if is_strict(problem) else 1
@@ -32,7 +27,7 @@ def parts(problem: ConvProblem) -> int:
 def refusal(problem: ConvProblem, device: Capabilities, unit: MatrixUnit) -> str | None:
     if missing := unit.refusal(device):
         return missing
-    if operand_type(problem) not in unit.types:
+    if operand_type_of(problem.dtype) not in unit.types:
         return f"does not take {problem.dtype}"
     if problem.is_exact and is_strict(problem):
         return NOT_EXACT
@@ -70,7 +65,7 @@ def shared_source(problem: ConvProblem, device: Capabilities, unit: MatrixUnit, 
         run_t=f"float{run}",
         IS_STRICT=is_strict(problem),
         IS_TF32=problem.dtype == FLOAT32,
-        mma_operands=f"mma_{operand_type(problem)}",
+        mma_operands=f"mma_{operand_type_of(problem.dtype)}",
     )
     return f"{constants}#define OF_RUN(name) name##{run}\n{unit.source(device, prefetch_bytes=prefetch)}"
 

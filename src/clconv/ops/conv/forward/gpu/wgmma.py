@@ -15,7 +15,7 @@ from .....core.element_types import STORAGE_ONLY
 from .....core.layout import ceil_div, round_up
 from .....core.recipe import Recipe, Table, longs
 from ....common.gpu_costs import Counts
-from ....common.matrix import WGMMA, wgmma_function
+from ....common.matrix import WGMMA, operand_type_of, wgmma_function
 from ...chunked import chunked_input
 from ...packing import weight_arguments
 from ...problem import ConvProblem
@@ -322,7 +322,7 @@ class Wgmma(ForwardGpuAlgorithm[Tile]):
                 device,
                 "multiply_rows",
                 tile.columns,
-                tensor_cores.operand_type(problem),
+                operand_type_of(problem.dtype),
                 stores_a=budget.multiplies_stages,
             )
             + wgmma_function(device, "correct_rows", tile.columns, "bf16")
