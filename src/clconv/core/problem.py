@@ -46,6 +46,11 @@ class Problem(ABC):
     def tolerance(self) -> float:
         """The largest ‖y − reference‖ / ‖reference‖ allowed on random data."""
 
+    @property
+    def operand_bytes(self) -> int:
+        """The memory traffic if each operand is read or written once."""
+        return sum(layout.nbytes for layout in self.operands().values())
+
     def for_tuning(self) -> "Problem":
         """The problem to measure in place of this one, if `reference` cannot follow this one."""
         return self

@@ -140,7 +140,7 @@ class MatrixUnitAttention(GpuAttention[Tile]):
             fetched=steps * staged,
             waits=2 * steps,
             outputs=tile.queries * s.width / tile.threads,
-            memory=sum(layout.nbytes for layout in problem.operands().values()),
+            memory=problem.operand_bytes,
         )
 
     def recipe(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Recipe:

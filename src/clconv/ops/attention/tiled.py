@@ -91,7 +91,7 @@ class Tiled(GpuAttention[Tile]):
             fetched=fetched,
             waits=scoring_steps + mixing_steps + 2 * key_tiles,
             outputs=tile.own_queries * tile.mixing.own_columns,
-            memory=sum(layout.nbytes for layout in problem.operands().values()),
+            memory=problem.operand_bytes,
             spilling=spill_slowdown(device, registers),
         )
 

@@ -127,8 +127,7 @@ class Nodata(Algorithm[NodataProblem, Run]):
         return None
 
     def candidates(self, problem: NodataProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
-        moved = sum(layout.nbytes for layout in problem.operands().values())
-        yield Candidate(Run.on(device), moved / device.memory_rate)
+        yield Candidate(Run.on(device), problem.operand_bytes / device.memory_rate)
 
     def recipe(self, problem: NodataProblem, device: Capabilities, parameters: Run) -> Recipe:
         operands, given, acc_type = problem.operands(), problem.input.dtype, problem.acc_type

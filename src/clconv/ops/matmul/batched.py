@@ -76,7 +76,7 @@ def _gpu_seconds(problem: MatmulProblem, device: Capabilities, block: Block) -> 
     tasks = math.prod(leading) * ceil_div(rows, block.rows) * ceil_div(columns, block.columns)
     gemm_k = problem.left.shape[-1]
     issuing = tasks * (_GPU_START + _GPU_STEP * gemm_k) / device.fma_rate
-    moving = sum(layout.nbytes for layout in problem.operands().values()) / device.memory_rate
+    moving = problem.operand_bytes / device.memory_rate
     return max(issuing, moving) + (_GPU_LAUNCH + _GPU_LATENCY * gemm_k) / device.clock_hz
 
 

@@ -23,8 +23,7 @@ class Operands:
         (self.rows, self.columns), self.gemm_k = self.y.shape[-2:], a.shape[-1]
         self.products = y.size // (self.rows * self.columns)
         self.lanes = lanes_of(problem.dtype, device)
-        nbytes = a.nbytes + b.nbytes + y.nbytes
-        self.workers = useful_workers(device, problem.multiply_adds / self.lanes, nbytes)
+        self.workers = useful_workers(device, problem.multiply_adds / self.lanes, problem.operand_bytes)
 
     def recipe(self, text: str, blocks: int, slab_size: int, *sizes: int) -> Recipe:
         """`text` defines `matmul(MATMUL_PARAMETERS, WORKER_MEMORY, long blocks, int sizes...)`."""

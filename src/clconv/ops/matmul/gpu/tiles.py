@@ -92,7 +92,7 @@ class Tiling(NamedTuple):
             fetched=fetched * inside + outputs * (4 if is_split else stored_bytes),
             waits=waits,
             outputs=stores / warps,
-            memory=sum(layout.nbytes for layout in problem.operands().values()),
+            memory=problem.operand_bytes,
             copied=self._partial_bytes * is_split,
             is_split=is_split,
             merged=self.split_k * is_split,
