@@ -10,16 +10,17 @@ from torch import fx
 
 from ..core.element_types import FLOAT32
 from ..core.errors import UnsupportedError
-from ..core.layout import DType, Layout, Shape
+from ..core.layout import DType, Layout
 from ..graph import Graph, Program, ProgramCache, Value
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
 from .capture import Captured, origin
 from .guards import numpy_type
-from .rules import RANDOM, VIEWS, name_of
+from .rules import RANDOM, name_of
+from .saved import parts_of_concatenations, worth_keeping
 from .transfers import OutputPacking, array_of, order_in_memory
-from .translation import check_supported, inputs_of, needed_for, translate
+from .translation import check_supported, needed_for, shape_and_type, translate
 
 _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
 
@@ -57,7 +58,7 @@ class Partition:
         updates = [node for index, node in captured.updates.items() if index not in self.counters]
         self.results = [leaf for leaf in captured.leaves if isinstance(leaf, fx.Node)] + updates
         self._forward_nodes = _with_siblings(needed_for(self.results))
-        self._kept = _worth_keeping(self._forward_nodes)
+        self._kept = worth_keeping(self._forward_nodes)
         backward_nodes = needed_for(captured.gradients.values(), self._kept.__contains__)
         check_supported([*self._forward_nodes, *backward_nodes])
 
@@ -93,7 +94,7 @@ class Partition:
         given = {node: trial.input(*spec) for node, spec in self._kept_types.items()}
         inputs = dict(given)
         inputs |= {
-            self.captured.primals[i]: trial.input(*_shape_and_type(self.captured.primals[i]))
+            self.captured.primals[i]: trial.input(*shape_and_type(self.captured.primals[i]))
             for i in self.read
         }
         for gradient in self._gradients(trial, dict(inputs), tuple(self.captured.tangents)).values():
@@ -103,7 +104,7 @@ class Partition:
         wanted.update(output.value for output in trial.outputs)
         self.reread = [index for index in self.read if inputs[self.captured.primals[index]] in wanted]
         needed = sorted(node for node, value in given.items() if value in wanted)
-        self._parts = _parts_of_concatenations(needed)
+        self._parts = parts_of_concatenations(needed)
         self.saved = [node for node in needed if node not in self._parts]
         for node in self.saved:
             g.output(values[node], any_layout=True)
@@ -128,7 +129,7 @@ class Partition:
         for part, (whole, slices) in self._parts.items():
             values[part] = g.slice(values[whole], slices)
         # Rules may look at the shapes of values that they do not read.
-        unread = {node: _shape_and_type(node) for node in self.captured.primals} | self._kept_types
+        unread = {node: shape_and_type(node) for node in self.captured.primals} | self._kept_types
         values = {node: Value(g, *spec) for node, spec in unread.items()} | values
         gradients = self._gradients(g, values, present)
         orders = [self._orders[index] for index in gradients]
@@ -143,9 +144,9 @@ class Partition:
         """
         tangents = self.captured.tangents
         for tangent in tangents.values():
-            shape, dtype = _shape_and_type(tangent)
+            shape, dtype = shape_and_type(tangent)
             values[tangent] = g.full(shape, 0, dtype)
-        values |= {tangents[result]: g.input(*_shape_and_type(result)) for result in present}
+        values |= {tangents[result]: g.input(*shape_and_type(result)) for result in present}
         nodes = needed_for(self.captured.gradients.values(), self._kept.__contains__)
         reached = {tangents[result] for result in present}
         for node in self.captured.graph.graph.nodes:
@@ -160,7 +161,7 @@ class Partition:
         }
 
     def _primal(self, g: Graph, index: int) -> Value:
-        shape, dtype = _shape_and_type(self.captured.primals[index])
+        shape, dtype = shape_and_type(self.captured.primals[index])
         value = g.input(shape, self._types[index], self._orders[index])
         if self.captured.primals[index] in self._learned:
             g.learned.add(value)
@@ -171,15 +172,10 @@ class Partition:
         return self.forward.inputs[: len(self.read)]
 
 
-def _shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
-    example = node.meta["val"]
-    return tuple(example.shape), numpy_type(example.dtype)
-
-
 def _increment(update: fx.Node, primal: fx.Node) -> int:
     """The constant that the update adds, if it only increments an int64 scalar; else 0."""
     update = origin(update)
-    if name_of(update.target) != "add" or _shape_and_type(primal) != ((), np.int64) or update.kwargs:
+    if name_of(update.target) != "add" or shape_and_type(primal) != ((), np.int64) or update.kwargs:
         return 0
     counter, step = update.args[:2]
     return step if type(step) is int and isinstance(counter, fx.Node) and origin(counter) is primal else 0
@@ -190,38 +186,6 @@ def _with_siblings(nodes: list[fx.Node]) -> list[fx.Node]:
     return sorted(
         {*nodes, *(user for node in nodes for user in node.users if user.target is operator.getitem)}
     )
-
-
-def _worth_keeping(forward: list[fx.Node]) -> set[fx.Node]:
-    """The forward values that may be saved for the backward pass. Views and constants are recomputed instead."""
-    varying, kept = set[fx.Node](), set[fx.Node]()
-    for node in forward:
-        name = name_of(node.target)
-        if node.op == "placeholder" or name in RANDOM or not varying.isdisjoint(inputs_of(node)):
-            varying.add(node)
-            is_part = node.target is operator.getitem and name_of(node.all_input_nodes[0].target) in VIEWS
-            is_made = node.op == "call_function" and name not in VIEWS and not is_part
-            if is_made and isinstance(node.meta.get("val"), torch.Tensor):
-                kept.add(node)
-    return kept
-
-
-def _parts_of_concatenations(nodes: list[fx.Node]) -> dict[fx.Node, tuple[fx.Node, list[slice]]]:
-    """Those of the nodes that are a slice of another, as a U-Net's skip connections are. Saving one would copy it.
-
-    A whole comes before its parts.
-    """
-    found, known = {}, set(nodes)
-    for whole in reversed([node for node in nodes if name_of(node.target) == "cat"]):
-        (shape, dtype), start = _shape_and_type(whole), 0
-        arguments: tuple[Any, ...] = *whole.args, whole.kwargs.get("dim", 0)
-        parts, axis = arguments[:2]
-        for part in (part for part in parts if part.meta["val"].numel()):
-            lengths, part_type = _shape_and_type(part)
-            taken = slice(start, start := start + lengths[axis])
-            if part in known and part not in found and part_type == dtype:
-                found[part] = whole, [slice(None)] * (axis % len(shape)) + [taken]
-    return found
 
 
 def _holds_learned_weights(tensor: torch.Tensor) -> bool:
@@ -257,7 +221,7 @@ def _is_only_multiplied(
         return (is_product or is_gradient) and node.meta["val"].ndim > 1
 
     users = [user for user in node.users if user in used]
-    return _shape_and_type(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))
+    return shape_and_type(node)[1] == FLOAT32 and bool(users) and all(map(is_fine, users))
 
 
 def _refuse_to_draw() -> NoReturn:

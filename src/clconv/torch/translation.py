@@ -8,9 +8,10 @@ import torch
 from torch import fx
 
 from ..core.errors import UnsupportedError
+from ..core.layout import Shape
 from ..graph import Graph, Value
 from .errors import cannot_capture
-from .guards import TYPES
+from .guards import TYPES, numpy_type
 from .rules import RULES, Site, name_of
 from .transfers import array_of
 
@@ -23,6 +24,11 @@ _SHAPE_ONLY = frozenset(
 
 def inputs_of(node: fx.Node) -> list[fx.Node]:
     return [] if name_of(node.target) in _SHAPE_ONLY else node.all_input_nodes
+
+
+def shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
+    example = node.meta["val"]
+    return tuple(example.shape), numpy_type(example.dtype)
 
 
 def needed_for(
