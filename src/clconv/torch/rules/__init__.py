@@ -1,6 +1,6 @@
 """A rule writes one ATen operator in the engine's terms. Each module here adds some to `RULES`."""
 
-from . import arithmetic, norms, products, randomness, shapes, windows  # noqa: F401
+from . import arithmetic, attention, norms, products, randomness, shapes, windows  # noqa: F401
 from .randomness import RANDOM
 from .registry import RULES, Site, name_of
 from .shapes import VIEWS
