@@ -9,6 +9,7 @@ from torch.utils import _pytree as pytree
 
 from ..core.errors import UnsupportedError
 from ..runtime.tensor import Tensor
+from .assertions import status_of
 from .partition import Partition
 from .transfers import send
 
@@ -49,7 +50,13 @@ def kept_for_backward(partition: Partition, inputs: list[Tensor], outputs: list[
 def _forward(partition: Partition, tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tensor]]:
     inputs = forward_inputs(partition, tensors)
     try:
-        outputs = partition.forward.run(inputs)
+        if partition.has_assertions:
+            status = status_of(partition.forward.device)
+            with status.lock:
+                *outputs, status.word = partition.forward.run([*inputs, status.word])
+            status.check()
+        else:
+            outputs = partition.forward.run(inputs)
         return partition.packing.receive(outputs), kept_for_backward(partition, inputs, outputs)
     finally:
         partition.forward.device.synchronize()  # a CPU's kernels read the parameters' own memory

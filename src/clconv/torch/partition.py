@@ -15,6 +15,7 @@ from ..graph import Graph, Program, ProgramCache, Value
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
+from .assertions import add_status
 from .capture import Captured, origin
 from .guards import numpy_type
 from .rules import RANDOM, name_of
@@ -83,7 +84,7 @@ class Partition:
         values = {self.captured.primals[index]: self._primal(g, index) for index in self.read}
         seeds = g.input((self.seeds, 2), np.uint32) if self.seeds else None
         unused = (g.slice(seeds, [slice(i, i + 1)]) for i in range(self.seeds))
-        translate(g, self._forward_nodes, values, unused.__next__)
+        assertions = translate(g, self._forward_nodes, values, unused.__next__)
         self.packing = OutputPacking(g, [values[node] for node in self.results])
 
         # Build the backward graph once on trial, to find which forward values it reads. Only those are saved.
@@ -108,6 +109,9 @@ class Partition:
         self.saved = [node for node in needed if node not in self._parts]
         for node in self.saved:
             g.output(values[node], any_layout=True)
+        self.has_assertions = bool(assertions)
+        if assertions:
+            add_status(g, assertions)
 
     def backward(self, present: tuple[fx.Node, ...]) -> Backward:
         """The backward program for the case that just the results in `present` have an incoming gradient."""
@@ -121,7 +125,7 @@ class Partition:
 
     def _build_backward(self, g: Graph, present: tuple[fx.Node, ...]) -> tuple[OutputPacking, list[int]]:
         values = {self.captured.primals[index]: self._primal(g, index) for index in self.reread}
-        layouts = self.forward.outputs[len(self.forward.outputs) - len(self.saved) :]
+        layouts = self.forward.outputs[len(self.packing) :][: len(self.saved)]
         for node, layout in zip(self.saved, layouts, strict=True):
             values[node] = g.cast(
                 g.input(layout.shape, layout.dtype, order_of(layout)), self._kept_types[node][1]

@@ -10,6 +10,7 @@ from torch import fx
 from ..core.errors import UnsupportedError
 from ..core.layout import Shape
 from ..graph import Graph, Value
+from .assertions import Assertion
 from .errors import cannot_capture
 from .guards import TYPES, numpy_type
 from .rules import RULES, Site, name_of
@@ -54,8 +55,14 @@ def check_supported(nodes: Iterable[fx.Node]) -> None:
 
 def translate(
     g: Graph, nodes: Iterable[fx.Node], values: dict[fx.Node, Any], draw: Callable[[], Value]
-) -> dict[fx.Node, Any]:
+) -> list[Assertion]:
     """Translates each node that `values` lacks, and adds its value there. `draw` gives a fresh random seed."""
+    assertions: list[Assertion] = []
+
+    def require(is_valid: Value, error: Exception) -> None:
+        if is_valid.size and (is_valid.array is None or not is_valid.array.all()):
+            assertions.append(Assertion(is_valid, error))
+
     for node in nodes:
         if node in values:
             continue
@@ -68,10 +75,10 @@ def translate(
             continue
         g.label = node.name
         try:
-            values[node] = _applied(Site(g, node, draw), args, kwargs)
+            values[node] = _applied(Site(g, node, draw, require), args, kwargs)
         except UnsupportedError as fault:
             raise cannot_capture(f"clconv has no kernel for aten.{name_of(node.target)} {fault}") from None
-    return values
+    return assertions
 
 
 def _applied(site: Site, args: Any, kwargs: Any) -> Any:

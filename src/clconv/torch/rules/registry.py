@@ -24,6 +24,8 @@ class Site(NamedTuple):
     node: fx.Node
     #: Gives a seed of two words that no other operator or run has.
     draw: Callable[[], Value]
+    #: Takes bools and an error, which is raised when results are next read unless all of them are true.
+    require: Callable[[Value, Exception], None]
 
     @property
     def _example(self) -> Any:
