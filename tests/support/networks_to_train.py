@@ -80,6 +80,20 @@ NETWORKS = {"lenet": lenet, "resnet": resnet, "mobilenet": mobilenet, "unet": UN
 INPUT_SHAPE = 4, 3, 20, 24
 
 
+class Applying(nn.Module):
+    """Several modules or functions side by side, which then share a capture and many kernels."""
+
+    def __init__(self, *parts):
+        super().__init__()
+        self.parts, self.modules_among_them = (
+            parts,
+            nn.ModuleList(p for p in parts if isinstance(p, nn.Module)),
+        )
+
+    def forward(self, *inputs):
+        return [part(*inputs) for part in self.parts]
+
+
 def pair(module, **options):
     """The module, and an accelerated copy."""
     return module, clconv.torch.accelerate(copy.deepcopy(module), **options)

@@ -11,23 +11,9 @@ from torch.nn import functional  # noqa: E402
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: E402
 
 import clconv.torch  # noqa: E402
-from networks_to_train import assert_same_step  # noqa: E402
+from networks_to_train import Applying, assert_same_step  # noqa: E402
 
 VOLUMES, IMAGES, SIGNALS, ROWS = (2, 4, 5, 6, 9), (2, 4, 7, 10), (2, 4, 11), (3, 6)
-
-
-class Applying(nn.Module):
-    """Several modules or functions side by side, which then share a capture and many kernels."""
-
-    def __init__(self, *parts):
-        super().__init__()
-        self.parts, self.modules_among_them = (
-            parts,
-            nn.ModuleList(p for p in parts if isinstance(p, nn.Module)),
-        )
-
-    def forward(self, x):
-        return [part(x) for part in self.parts]
 
 
 def overwrite(x):
@@ -192,3 +178,24 @@ def test_other_random_operators_have_their_distributions():
         uniform.std(),
     ]
     assert list(map(float, measured)) == pytest.approx([1, 0, 1, 1, 0.5, 12**-0.5], abs=0.04)
+
+
+@pytest.mark.slow
+def test_draws_of_whole_numbers_and_of_classes_have_their_distributions():
+    weights = torch.tensor([1.0, 0, 3, 4]).expand(20000, 4)
+    model = clconv.torch.accelerate(
+        Applying(
+            lambda x: torch.randint(-1, 3, x.shape) + 1, lambda x: torch.multinomial(x, 3, replacement=True),
+            lambda x: torch.multinomial(x, 3), lambda x: torch.randperm(1000), lambda x: torch.normal(x, 2.0) - x,
+            lambda x: torch.empty_like(x).exponential_(4),
+        )
+    )  # fmt: skip
+    torch.manual_seed(0)
+    whole, replaced, distinct, order, normal, waits = model(weights)
+    for drawn, shares in (whole, [2, 2, 2, 2]), (replaced, [1, 0, 3, 4]), (distinct[:, 0], [1, 0, 3, 4]):
+        assert (8 * drawn.flatten().bincount() / drawn.numel()).tolist() == pytest.approx(shares, abs=0.1)
+    assert (distinct.sort().values == torch.tensor([0, 2, 3])).all()
+    assert sorted(order.tolist()) == list(range(1000))
+    assert (order.diff() > 0).float().mean().item() == pytest.approx(0.5, abs=0.04)
+    measured = [normal.mean(), normal.std(), waits.mean(), waits.std()]
+    assert list(map(float, measured)) == pytest.approx([0, 2, 0.25, 0.25], abs=0.02)

@@ -32,6 +32,13 @@ def normal(g: Graph, key: Value, shape: Shape, dtype: DType) -> Value:
     return radius * g.apply("cos", 2 * math.pi * _fractions(g, _mixed(g, hashes + np.uint32(1)), dtype))
 
 
+def whole_numbers(g: Graph, key: Value, shape: Shape) -> Value:
+    """Uniform uint64 numbers, each made of two hashes."""
+    hashes = _hashes(g, key, shape)
+    high, low = (g.cast(word, np.uint64) for word in (hashes, _mixed(g, hashes + np.uint32(1))))
+    return g.apply("shift_left", high, np.uint64(32)) + low
+
+
 def _mixed(g: Graph, x: Value) -> Value:
     for shift, factor in _ROUNDS:
         x = g.apply(_ROUND, x, np.uint32(shift), np.uint32(factor))

@@ -47,9 +47,10 @@ def interpolate(
         input.detach(), size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     ).shape
     is_scaled = scale_factor is not None and not recompute_scale_factor
-    scales = np.broadcast_to(np.asarray(scale_factor, float), input.ndim - 2).tolist() if is_scaled else None
-    how = {"mode": mode, "scales": scales, "align_corners": align_corners, "antialias": bool(antialias)}
-    result: torch.Tensor = _resample(input, json.dumps(how), shape, False)
+    scales = np.broadcast_to(np.asarray(scale_factor, float), input.ndim - 2).tolist() if is_scaled else []
+    result: torch.Tensor = _resample(
+        input, interpolation(mode, scales, align_corners, antialias), shape, False
+    )
     return result
 
 
@@ -59,10 +60,21 @@ def pad(
     if mode not in _PAD_MODES or min(pad) < 0:
         return functional.pad(input, pad, mode, value)
     shape = functional.pad(input.detach(), pad, mode, value).shape
-    result: torch.Tensor = _resample(
-        input, json.dumps({"mode": mode, "pad": list(map(int, pad))}), shape, False
-    )
+    result: torch.Tensor = _resample(input, padding(mode, pad), shape, False)
     return result
+
+
+def interpolation(
+    mode: str, scales: Sequence[float | None], align_corners: bool | None, antialias: bool
+) -> str:
+    """The operator's argument `how`. An axis without a scale gets the ratio of its lengths."""
+    how = {"mode": mode, "scales": list(scales), "align_corners": align_corners, "antialias": bool(antialias)}
+    return json.dumps(how)
+
+
+def padding(mode: str, widths: Sequence[int]) -> str:
+    """The operator's argument `how`. The widths start with the last axis, as PyTorch's do."""
+    return json.dumps({"mode": mode, "pad": list(map(int, widths))})
 
 
 def tables_for(how: str, before: Sequence[int], after: Sequence[int], is_double: bool) -> dict[int, Taps]:
@@ -85,11 +97,11 @@ def _probed(
     Each channel of the probe is a train of impulses, too far apart for one output to see two. So each output of a
     channel is a single weight.
     """
-    length, outputs, scales = before[axis], after[axis], settings["scales"]
+    length, outputs, scale = before[axis], after[axis], dict(enumerate(settings["scales"], 2)).get(axis)
     period = min(length, 8 * math.ceil(length / outputs) + 8)
     combs = np.arange(length) % period == np.arange(period)[:, None]
     probe = torch.tensor(combs, dtype=torch.float64 if is_double else torch.float32)[None, :, None]
-    target: dict[str, Any] = {"scale_factor": (1.0, scales[axis - 2])} if scales else {"size": (1, outputs)}
+    target: dict[str, Any] = {"scale_factor": (1.0, scale)} if scale else {"size": (1, outputs)}
     mode = "bilinear" if settings["mode"] in _LINEAR_MODES else settings["mode"]
     options = {name: settings[name] for name in ("align_corners", "antialias")}
     weights = functional.interpolate(probe, mode=mode, **target, **options)[0, :, 0].numpy().T

@@ -1,14 +1,14 @@
 """What stands in for some of PyTorch's functions during capture, where its own would trace to a poor graph."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from . import resampling
+from . import pooling, resampling
 
 
 def _adaptive_avg_pool(
@@ -36,7 +36,43 @@ def _instance_norm(
     )
 
 
-STAND_INS: dict[Any, Callable[..., torch.Tensor]] = {
+def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool | None = None) -> torch.Tensor:
+    """Transforms the identity's grid. PyTorch's own gradient cannot be traced if an axis has one element."""
+    functional.affine_grid(theta.detach(), list(size), align_corners)  # to check the arguments
+    rank = len(size) - 2
+    identity = torch.eye(rank, rank + 1, dtype=theta.dtype)[None]
+    points = torch.affine_grid_generator(identity, [1, *size[1:]], bool(align_corners))
+    matrices = theta.reshape(size[0], *[1] * rank, rank, rank + 1)
+    return (points.unsqueeze(-2) * matrices[..., :rank]).sum(-1, dtype=theta.dtype) + matrices[..., rank]
+
+
+def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    """A scatter checks the labels' range. PyTorch's own drops that check when it is traced."""
+    if num_classes < 0 or tensor.dtype != torch.int64:
+        return functional.one_hot(tensor, num_classes)
+    return tensor.new_zeros((*tensor.shape, num_classes)).scatter(-1, tensor.unsqueeze(-1), 1)
+
+
+def _assign(x: torch.Tensor, index: Any, value: Any) -> None:
+    """`x[mask] = value`, with one learned value for all. In PyTorch's gradient a shape depends on the mask."""
+    is_mask = (
+        isinstance(index, torch.Tensor) and index.dtype == torch.bool and index.shape == x.shape[: index.ndim]
+    )
+    if is_mask and isinstance(value, torch.Tensor) and value.requires_grad and value.dtype == x.dtype:
+        rest = x.shape[index.ndim :]
+        leading = max(value.ndim - len(rest), 0)
+        if math.prod(value.shape[:leading]) == 1:
+            row = value.reshape(value.shape[leading:]).expand(rest)
+            x.copy_(torch.where(index.reshape(*index.shape, *[1] * len(rest)), row, x))
+            return
+    x[index] = value
+
+
+STAND_INS: dict[Any, Callable[..., Any]] = {
+    functional.affine_grid: _affine_grid,
+    functional.one_hot: _one_hot,
+    torch.Tensor.__setitem__: _assign,
+    **pooling.STAND_INS,
     functional.interpolate: resampling.interpolate,
     functional.pad: resampling.pad,
     functional.adaptive_avg_pool2d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool2d),

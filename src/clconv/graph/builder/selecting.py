@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.errors import ArgumentError, ArgumentTypeError
 from ...ops.indexing.scatter import Reduction
 from ..ir import Value
-from ..ops.selections import Partition, PrefixSum, Scatter, SortRows
+from ..ops.selections import Partition, PrefixSum, Scatter, ScatterSum, SortRows
 from .arithmetic import Arithmetic
 from .checks import BOOL, INT32, INT64, Like, checked_axis
 
@@ -19,7 +20,7 @@ class Selecting(Arithmetic):
     def scatter(self, data: Like, rows: Like, updates: Like, reduction: Reduction = "none") -> Value:
         """`data`, (R, ...), with each of `updates`, (M, ...), put into the row that `rows`, (M,), gives it.
 
-        Updates are applied in order, so the last of equal rows wins. One whose row is not from 0 to R - 1 is dropped.
+        Without a reduction, the last of equal rows wins. An update whose row is not from 0 to R - 1 is dropped.
         """
         value, places = self.constant(data), self.constant(rows)
         changes = self.constant(updates, value.dtype)
@@ -41,6 +42,17 @@ class Selecting(Arithmetic):
         return self.reshape(
             self.add(Scatter(reduction), inputs, inputs["input"].shape, value.dtype), value.shape
         )
+
+    def scatter_sum(self, count: int, rows: Value, updates: Value) -> Value:
+        """`scatter` that adds to `count` rows of zeros. 16-bit floats are summed, and returned, as float32."""
+        assert rows.shape == updates.shape[:1]
+        shape, width = (count, *updates.shape[1:]), math.prod(updates.shape[1:])
+        dtype = FLOAT32 if updates.dtype in STORAGE_ONLY else updates.dtype
+        if not updates.size or (rows.constant and updates.constant):
+            return self.scatter(self.full(shape, 0, dtype), rows, updates, "add")
+        _check_count("scatter", rows.size)
+        inputs = {"rows": self.cast(rows, INT64), "updates": self.reshape(updates, (rows.size, width))}
+        return self.reshape(self.add(ScatterSum(), inputs, (count, width), dtype), shape)
 
     def partition(self, mask: Like) -> tuple[Value, Value]:
         """The flat int32 positions of the elements that are not zero, in order, and their int64 count.

@@ -34,10 +34,7 @@ class Scatter(_Selection):
     reduction: Reduction
 
     def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
-        x = layouts["input"]
-        return scatter_recipe(
-            x.shape[0], x.shape[1], layouts["rows"].size, x.dtype, self.reduction, target.device
-        )
+        return scatter_recipe(layouts, self.reduction, target.device)
 
     def fold(self, *arrays: Array) -> Array:
         data, rows, updates = arrays
@@ -64,6 +61,32 @@ class Scatter(_Selection):
         share = 8 * ELEMENT_TYPES[data.dtype].tolerance * (self.reduction in ("add", "mul"))
         expected = Expected(self.fold(wide, rows, changes), share * self.fold(abs(wide), rows, abs(changes)))
         return {"output": expected.within_range(data.dtype)}
+
+
+@dataclass(frozen=True)
+class ScatterSum(_Selection):
+    """Sums the rows of "updates" that "rows" sends to each row of the result, as the gradient of a gather does."""
+
+    keeps_float32 = True
+
+    @property
+    def name(self) -> str:
+        return "scatter_sum"
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
+        return scatter_recipe(layouts, "add", target.device)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple[Self, dict[str, Layout]]]:
+        for count in 29, 301:
+            yield self._trial(layouts, output=(23, 3), rows=(count,), updates=(count, 3))
+
+    def make_valid(self, arrays: Mapping[str, Array], rng: "np.random.Generator") -> None:
+        rows = arrays["rows"]
+        rows[...] = rng.integers(-3, len(arrays["output"]) + 3, rows.shape)
+        rows[::2] = 5  # so that one row fills whole chunks
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        return Scatter("add").expected({**arrays, "input": np.zeros_like(arrays["output"])})
 
 
 @dataclass(frozen=True)

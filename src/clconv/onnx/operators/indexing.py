@@ -1,7 +1,6 @@
 """Gathering and scattering"""
 
 import math
-from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from ...core.element_types import is_float
 from ...core.errors import ArgumentError
 from ...graph.builder import Graph
-from ...graph.builder.checks import Like
+from ...graph.indexing import counting, element_targets, flat_index
 from ...graph.ir import Value
 from ...graph.lengths import Length
 from .registry import Sized, along, axis_of, operator, whole_numbers
@@ -35,7 +34,7 @@ def gather_nd(g: Graph, data: Value, indices: Value, *, batch_dims: int = 0) -> 
     if len(picked) != depth or tuple(outer[:batch_dims]) != batch:
         raise ArgumentError(f"indices of shape {indices.shape} do not suit data of shape {data.shape}")
     row = g.reshape(g.arange(math.prod(batch)), batch + (1,) * (len(outer) - batch_dims))
-    row = _flat_index(g, row, _columns(g, indices), picked)
+    row = flat_index(g, row, _columns(g, indices), picked)
     rows = math.prod(batch + picked)
     return g.gather(
         g.reshape(data, (rows, *rest)), g.where(g.apply("less", row, 0), rows, g.expand(row, outer)), 0
@@ -48,23 +47,6 @@ def _columns(g: Graph, indices: Value) -> list[Value]:
     return [
         g.reshape(g.slice(indices, along(len(outer), column, column + 1)), outer) for column in range(depth)
     ]
-
-
-def _flat_index(g: Graph, start: Like, places: Sequence[Value], lengths: Sequence[int]) -> Value:
-    """The position in C order, or a negative number where an index lies outside its own axis.
-
-    `start` is the position among the axes before these. If an index is a constant, one that lies outside raises.
-    """
-    index, is_inside = g.constant(start, np.int64), g.constant(True)
-    for place, length in zip(places, lengths, strict=True):
-        known = place.array
-        if known is not None and known.size and not -length <= int(known.min()) <= int(known.max()) < length:
-            raise ArgumentError(f"an index lies outside an axis of length {length}")
-        place = g.cast(place, np.int64)
-        place = g.where(g.apply("less", place, 0), place + length, place)
-        fits = g.apply("and", g.apply("greater_equal", place, 0), g.apply("less", place, length))
-        index, is_inside = index * length + place, g.apply("and", is_inside, fits)
-    return g.where(is_inside, index, -1)
 
 
 def _scattered(
@@ -104,7 +86,7 @@ def scatter_nd(
     g: Graph, data: Value, indices: Value, updates: Value, *, reduction: _Reduction = "none"
 ) -> Value:
     *outer, depth = indices.shape
-    targets = _flat_index(g, 0, _columns(g, indices), data.shape[: int(depth)])
+    targets = flat_index(g, 0, _columns(g, indices), data.shape[: int(depth)])
     return _scattered(g, data, int(depth), g.expand(targets, outer), updates, reduction)
 
 
@@ -113,34 +95,8 @@ def scatter_nd(
 def scatter_elements(
     g: Graph, data: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: _Reduction = "none"
 ) -> Value:
-    axis = axis_of(axis, data.ndim)
-    others = [other for other in range(data.ndim) if other != axis]
-    if indices.ndim != data.ndim or any(indices.shape[other] > data.shape[other] for other in others):
-        raise ArgumentError(f"indices of shape {indices.shape} do not suit data of shape {data.shape}")
-    indices = _of_whole_rows(g, indices, data, axis)
-    lengths = data.shape[: indices.ndim]
-    place = _flat_index(g, 0, [indices], [lengths[axis]])
-    targets = place * math.prod(lengths[axis + 1 :])
-    for other in others[: indices.ndim - 1]:
-        targets += _counting(g, indices.shape[other], indices.ndim - other) * math.prod(lengths[other + 1 :])
-    targets = g.where(g.apply("less", place, 0), -1, targets)
-    return _scattered(g, data, indices.ndim, targets, updates, reduction)
-
-
-def _of_whole_rows(g: Graph, indices: Value, data: Value, axis: int) -> Value:
-    """The indices without the axes after `axis`, if they were only expanded along those, to the lengths of `data`."""
-    source, kept = g.expanded_from.get(indices), indices.shape[: axis + 1]
-    ones = (1,) * (indices.ndim - len(kept))
-    if source is None or not indices.size or indices.shape[axis + 1 :] != data.shape[axis + 1 :]:
-        return indices
-    if any(length != 1 for length in source.shape[::-1][: len(ones)]):
-        return indices
-    return g.reshape(g.expand(source, kept + ones), kept)
-
-
-def _counting(g: Graph, length: int, rank: int) -> Value:
-    """0, 1, 2 and so on, along the first of `rank` axes."""
-    return g.reshape(g.arange(length), (length, *[1] * (rank - 1)))
+    targets = element_targets(g, indices, data.shape, axis_of(axis, data.ndim))
+    return _scattered(g, data, targets.ndim, targets, updates, reduction)
 
 
 @operator("OneHot")
@@ -148,7 +104,7 @@ def one_hot(g: Graph, indices: Value, depth: Sized, values: Value, *, axis: int 
     axis, (count,) = axis_of(axis, indices.ndim + 1), whole_numbers(depth)
     shape = g.full((*indices.shape[:axis], count, *indices.shape[axis:]), 0, values.dtype).shape
     place = g.reshape(g.cast(indices, np.int64), (*shape[:axis], 1, *shape[axis + 1 :]))
-    classes = _counting(g, count, indices.ndim - axis + 1)
+    classes = counting(g, count, indices.ndim - axis + 1)
     is_hot = g.apply("equal", g.where(g.apply("less", place, 0), place + count, place), classes)
     return g.where(is_hot, g.gather(values, 1, 0), g.gather(values, 0, 0))
 
@@ -156,7 +112,7 @@ def one_hot(g: Graph, indices: Value, depth: Sized, values: Value, *, axis: int 
 @operator("Trilu")
 def triangle(g: Graph, input: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     rows, columns = input.shape[-2:]
-    diagonal = g.arange(columns) - _counting(g, rows, 2)
+    diagonal = g.arange(columns) - counting(g, rows, 2)
     return g.where(
         g.apply("greater_equal" if upper else "less_equal", diagonal, 0 if k is None else k), input, 0
     )

@@ -8,32 +8,21 @@ import numpy as np
 
 from ...core.element_types import is_float
 from ...core.errors import ArgumentError, ArgumentTypeError
-from ...core.layout import Array, Shape
+from ...core.layout import Array
 from ...core.window import Window
 from ...graph.builder import Graph
 from ...graph.ir import Value
-from ...graph.lengths import hint_of
 from ...graph.ops.sampling import RoiAlign, Sample
-from ...ops.sampling.points import LONGEST_AXIS, Interpolation
+from ...graph.sampling import check_lengths, sample_on_grid
+from ...ops.sampling.points import Interpolation
 from ...ops.sampling.regions import Pooling
 from .layers import UP_TO_3D, kernel_of
 from .reductions import wide
-from .registry import Known, along, operator, whole_numbers
+from .registry import Known, operator, whole_numbers
 from .windows import Numbers, given_windows
 
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
-#: A copy of the input with its channels last pays if there is a sample for every so many of its elements.
-_SPARSE = 8
 _MOST_SAMPLES, _MOST_BINS = 256, 2**16
-
-
-def _check_lengths(lengths: Shape) -> None:
-    if not all(1 <= length <= LONGEST_AXIS for length in lengths):
-        raise ArgumentError(f"it samples axes of 1 to {LONGEST_AXIS:,} elements, not {lengths}")
-
-
-def _reorders(x: Value, shape: Shape) -> bool:
-    return hint_of(math.prod(shape)) * _SPARSE >= hint_of(x.size)
 
 
 def _positions(g: Graph, given: Value) -> Value:
@@ -47,7 +36,7 @@ def grid_sample(
     g: Graph, x: Value, grid: Value, *, mode: Literal["linear", "bilinear", "nearest", "cubic", "bicubic"] = "linear",
     padding_mode: Literal["zeros", "border", "reflection"] = "zeros", align_corners: int = 0,
 ) -> Value:  # fmt: skip
-    batch, channels, *lengths = x.shape
+    batch, _, *lengths = x.shape
     if (
         grid.ndim != x.ndim
         or grid.shape[-1] != len(lengths)
@@ -55,13 +44,10 @@ def grid_sample(
         or not 3 <= x.ndim <= 5
     ):
         raise ArgumentError(f"a grid of shape {grid.shape} does not suit an input of shape {x.shape}")
-    _check_lengths(x.shape[2:])
-    points = g.reshape(_positions(g, grid), (batch, 1, *grid.shape[1:]))
-    points = g.slice(points, along(x.ndim, None, None, -1))  # a grid holds x first
+    points = _positions(g, grid)
     image = x if is_float(x.dtype) or mode == "nearest" else g.cast(x, points.dtype)
-    shape = batch, channels, *grid.shape[1:-1]
-    op = Sample(1, _reorders(x, shape), Interpolation(_TAPS[mode], padding_mode, bool(align_corners)))
-    return g.cast(g.add(op, {"input": image, "points": points}, shape, image.dtype), x.dtype)
+    how = Interpolation(_TAPS[mode], padding_mode, bool(align_corners))
+    return g.cast(sample_on_grid(g, image, points, how), x.dtype)
 
 
 @operator("AffineGrid")
@@ -105,7 +91,7 @@ def roi_align(
         raise ArgumentTypeError("it needs images of floats, and batch indices that are integers")
     shape = rois.shape[0], x.shape[1], output_height, output_width
     if rois.size:
-        _check_lengths((x.shape[0], *x.shape[2:]))
+        check_lengths((x.shape[0], *x.shape[2:]))
     is_half_pixel = opset >= 16 and coordinate_transformation_mode == "half_pixel"
     op = RoiAlign(1, True, Pooling(mode == "max", sampling_ratio, spatial_scale, is_half_pixel))
     return g.add(op, {"input": x, "regions": _positions(g, rois), "images": batch_indices}, shape, x.dtype)
@@ -127,7 +113,7 @@ def deform_conv(
     for name, given, each in ("offsets", offset, rank), ("mask", mask, 1):
         if given is not None and given.shape != (wanted := (batch, offset_group * taps * each, *size)):
             raise ArgumentError(f"the {name} must have the shape {wanted}")
-    _check_lengths(x.shape[2:])
+    check_lengths(x.shape[2:])
 
     def by_tap(given: Value, each: int) -> Value:
         split = g.reshape(given, (batch, offset_group, 1, taps, each, *size))

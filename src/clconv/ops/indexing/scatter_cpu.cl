@@ -1,17 +1,16 @@
 // Scatter for CPUs. A work-item owns `each` rows: it copies them, goes through all the updates, and applies its own.
 //
-// Expects data_t, LOAD(p), STORE(v, p) and `combined`.
+// Expects what scatter.cl does, STORE(v, p) and `combined`.
 
 #include "scatter.cl"
 
 kernel void scatter(PARAMETERS, long each) {
     const long first = get_global_id(0) * each, end = min(first + each, rows);
-    for (long i = first * width; i < end * width; i++) STORE(LOAD(x + x_offset + i), y + y_offset + i);
+    for (long i = first * width; i < end * width; i++) STORE(INITIAL(i), y + y_offset + i);
     for (long update = 0; update < count; update++) {
         const long row = targets[targets_offset + update];
         if (row < first || row >= end) continue;
         global data_t *line = y + y_offset + row * width;
-        const global data_t *change = updates + updates_offset + update * width;
-        for (long i = 0; i < width; i++) STORE(combined(LOAD(line + i), LOAD(change + i)), line + i);
+        for (long i = 0; i < width; i++) STORE(combined(LOAD(line + i), UPDATE(update, i)), line + i);
     }
 }

@@ -70,6 +70,14 @@ def window_indices(window: Window, length: int, outputs: int) -> Array:
     return np.where((places >= 0) & (places < length), places, -1)
 
 
+def adaptive_windows(length: int, outputs: int) -> Array:
+    """(outputs, taps): the inputs in each window of an adaptive pool. A shorter window ends with -1."""
+    edges = np.arange(outputs + 1) * length
+    starts, ends = edges[:-1, None] // outputs, -(-edges[1:, None] // outputs)
+    places = starts + np.arange((ends - starts).max())
+    return np.where(places < ends, places, -1)
+
+
 def window_means(window: Window, length: int, outputs: int, counts_padding: bool) -> Taps:
     places = window.positions(outputs)
     is_inside = (places >= 0) & (places < length)

@@ -1,14 +1,32 @@
 """A rule writes one ATen operator in the engine's terms. Each module here adds some to `RULES`."""
 
-from . import arithmetic, attention, norms, products, randomness, shapes, windows  # noqa: F401
+from . import (  # noqa: F401
+    arithmetic,
+    attention,
+    distances,
+    indexing,
+    losses,
+    norms,
+    ordering,
+    products,
+    randomness,
+    rearranging,
+    resizing,
+    sampling,
+    scans,
+    scattering,
+    shapes,
+    windows,
+)
 from .randomness import RANDOM
 from .registry import RULES, Site, name_of
 from .shapes import VIEWS
 
 #: Beyond its core set, PyTorch knows how to write these in operators that have rules.
 DECOMPOSED = (
-    "addcdiv", "addcmul", "elu", "glu", "lerp", "linalg_vector_norm", "log10", "log2", "logsumexp",
-    "native_layer_norm_backward", "repeat", "std", "std_mean",
+    "_addmm_activation", "addcdiv", "addcmul", "addmv", "as_strided_copy", "dist", "elu", "glu", "lerp",
+    "linalg_vector_norm", "log10", "log2", "logsumexp", "narrow_copy", "native_layer_norm_backward", "permute_copy",
+    "rrelu_with_noise_backward", "std", "std_mean", "tril_indices", "triu_indices", "unbind_copy", "view_copy",
 )  # fmt: skip
 
 __all__ = ["DECOMPOSED", "RANDOM", "RULES", "VIEWS", "Site", "name_of"]

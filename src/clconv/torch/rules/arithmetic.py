@@ -16,6 +16,7 @@ from ...core.layout import DType
 from ...graph import Value
 from ...ops.pointwise.functions import Function
 from ..guards import numpy_type
+from .indexing import with_an_axis
 from .registry import RULES, Site, converted, rule
 
 _SAME_NAME = (
@@ -26,7 +27,8 @@ _SAME_NAME = (
 _RENAMED = {
     "maximum": "max", "minimum": "min", "remainder": "mod", "sgn": "sign", "_prelu_kernel": "prelu",
     "logical_not": "not", "logical_and": "and", "logical_or": "or", "logical_xor": "xor", "bitwise_not": "invert",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "bitwise_left_shift": "shift_left",
+    "__lshift__": "shift_left",
 }  # fmt: skip
 _TESTS = {
     "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
@@ -39,6 +41,18 @@ _BETWEEN = Function(
     "gate", "(x <= z) | (x >= w) ? (T)0 : y", lambda x, y, z, w: np.where((x <= z) | (x >= w), 0, y)
 )
 _LEAKING = Function("gate", "x > 0 ? y : y * z", lambda x, y, z: np.where(x > 0, y, y * z))
+
+_COPYSIGN = Function("copysign", "copysign(x, y)", np.copysign, is_step=True)
+#: The functions that only PyTorch has.
+_OWN = (
+    Function("atan2", "atan2(x, y)", np.arctan2),
+    _COPYSIGN,
+    Function("erfc", "erfc(x)", np.vectorize(math.erfc, otypes=[float])),
+    Function("exp2", "exp2(x)", np.exp2),
+    Function("hypot", "hypot(x, y)", np.hypot),
+    Function("fmax", "(x > y) | (y != y) ? x : y", np.fmax, "max(x, y)"),
+    Function("fmin", "(x < y) | (y != y) ? x : y", np.fmin, "min(x, y)"),
+)
 
 
 def typed(site: Site, *arguments: Any) -> list[Value]:
@@ -54,8 +68,8 @@ def _is_array(x: Any, dtype: DType) -> bool:
     return isinstance(x, Value) and (x.ndim > 0 or x.dtype == dtype)
 
 
-def _apply(name: str, site: Site, *arguments: Any) -> Value:
-    return site.g.apply(name, *typed(site, *arguments))
+def _apply(function: str | Function, site: Site, *arguments: Any) -> Value:
+    return site.g.apply(function, *typed(site, *arguments))
 
 
 def _test(name: str, site: Site, *arguments: Any) -> Value:
@@ -67,6 +81,22 @@ def _test(name: str, site: Site, *arguments: Any) -> Value:
 
 RULES |= {name: partial(_apply, _RENAMED.get(name, name)) for name in (*_SAME_NAME, *_RENAMED)}
 RULES |= {name: partial(_test, ours) for name, ours in _TESTS.items()}
+RULES |= {function.name: partial(_apply, function) for function in _OWN}
+
+
+@rule("bitwise_right_shift", "__rshift__")
+def _shift_right(site: Site, x: Any, bits: Any) -> Value:
+    """A negative number gives -1 when it is shifted by more bits than it has, where the engine's shift gives 0."""
+    g, (x, bits) = site.g, typed(site, x, bits)
+    if site.dtype.kind == "i":
+        most = 8 * site.dtype.itemsize - 1
+        bits = g.where(g.apply("less", bits, 0), most, g.apply("min", bits, most))
+    return g.apply("shift_right", x, bits)
+
+
+@rule("signbit")
+def _signbit(site: Site, x: Value) -> Value:
+    return site.g.apply("less", site.g.apply(_COPYSIGN, 1, x) if is_float(x.dtype) else x, 0)
 
 
 @rule("add")
@@ -191,11 +221,6 @@ RULES |= {name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()}
 RULES |= {"any": partial(_quantifier, "max"), "all": partial(_quantifier, "min")}
 
 
-@rule("cumsum")
-def _cumsum(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
-    return site.g.cumulative_sum(site.g.cast(x, site.dtype), dim) if x.ndim else x
-
-
 def _place_of(kind: Any, site: Site, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     flat = site.g.reshape(x, (x.size,)) if _axes(x, dim) is None else x
     return site.g.reshape(site.g.arg_reduce(kind, flat, dim or 0), site.shape)
@@ -230,9 +255,9 @@ def _var(site: Site, *args: Any, **kwargs: Any) -> Value:
 
 @rule("_softmax")
 def _softmax(site: Site, x: Value, dim: int, half_to_float: bool) -> Value:
-    return site.g.softmax(x, dim)
+    return site.g.reshape(site.g.softmax(with_an_axis(site.g, x), dim), site.shape)
 
 
 @rule("_log_softmax")
 def _log_softmax(site: Site, x: Value, dim: int, half_to_float: bool) -> Value:
-    return site.g.softmax(x, dim, log=True)
+    return site.g.reshape(site.g.softmax(with_an_axis(site.g, x), dim, log=True), site.shape)

@@ -8,7 +8,7 @@ import numpy as np
 from ...core.errors import UnsupportedError
 from ...graph import Value
 from ...ops.indexing import tables
-from .registry import Site, converted, rule
+from .registry import Site, rule
 
 _COPIES = "clone", "detach", "alias", "lift_fresh_copy", "lift_fresh"
 _RESHAPES = "view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "_reshape_alias"
@@ -25,6 +25,9 @@ VIEWS = frozenset(
         "select",
         "flip",
         "split_with_sizes",
+        "repeat",
+        "diagonal",
+        "unfold",
     }
 )
 
@@ -99,9 +102,11 @@ def _pad(site: Site, x: Value, pad: Sequence[int], value: float = 0) -> Value:
 
 
 @rule("slice_scatter")
-def _slice_scatter(
+def slice_scatter(
     site: Site, base: Value, part: Value, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> Value:
+    if not part.size:
+        return base
     axis = dim % base.ndim
     places = np.full(base.shape[axis], -1)
     places[start:end:step] = np.arange(part.shape[axis])
@@ -114,23 +119,7 @@ def _slice_scatter(
 @rule("select_scatter")
 def _select_scatter(site: Site, base: Value, part: Value, dim: int, index: int) -> Value:
     shape = [1 if axis == dim % base.ndim else length for axis, length in enumerate(base.shape)]
-    return _slice_scatter(site, base, site.g.reshape(part, shape), dim, index, index + 1 or None)
-
-
-@rule("gather")
-def _gather(site: Site, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
-    return site.g.gather_elements(x, index, dim)
-
-
-@rule("scatter")
-def _scatter(site: Site, base: Value, dim: int, index: Value, source: Any, reduce: Any = None) -> Value:
-    """A scatter of a single element along the axis, which is what the gradient of a maximum needs."""
-    axis = dim % base.ndim
-    wanted = tuple(1 if a == axis else length for a, length in enumerate(base.shape))
-    if reduce or index.shape != wanted or getattr(source, "shape", wanted) != wanted:
-        raise UnsupportedError("with other than one index along the axis")
-    places = np.arange(base.shape[axis]).reshape(-1, *[1] * (base.ndim - axis - 1))
-    return site.g.where(site.g.apply("equal", index, places), converted(site.g, source, base.dtype), base)
+    return slice_scatter(site, base, site.g.reshape(part, shape), dim, index, index + 1 or None)
 
 
 @rule(

@@ -1,10 +1,8 @@
-"""Pooling, interpolation and padding, and their gradients."""
+"""Pools, and their gradients."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
@@ -14,7 +12,6 @@ from ...graph.ops.training import MaxPool
 from ...ops.indexing import tables
 from ...ops.indexing.tables import Taps
 from ...ops.pool.max_gradient import tap_type
-from ..resampling import tables_for
 from .geometry import given_windows
 from .registry import Rule, Site, name_of, rule
 
@@ -137,10 +134,8 @@ def _avg_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settin
 def _adaptive_means(rank: int, before: Shape, after: Shape) -> dict[int, Taps]:
     taps = {}
     for axis in range(-rank, 0):
-        edges = np.arange(after[axis] + 1) * before[axis]
-        starts, ends = edges[:-1, None] // after[axis], -(-edges[1:, None] // after[axis])
-        places = starts + np.arange((ends - starts).max())
-        taps[axis] = Taps(np.where(places < ends, places, -1), (places < ends) / (ends - starts))
+        places = tables.adaptive_windows(before[axis], after[axis])
+        taps[axis] = Taps(places, (places >= 0) / (places >= 0).sum(1, keepdims=True))
     return taps
 
 
@@ -152,10 +147,3 @@ def _adaptive_avg_pool(rank: int, site: Site, x: Value, size: Any) -> Value:
 @_of_both_ranks("_adaptive_avg_pool{}d_backward")
 def _adaptive_avg_pool_backward(rank: int, site: Site, gradient: Value, x: Value) -> Value:
     return site.g.resample(gradient, _transposed(_adaptive_means(rank, x.shape, gradient.shape), x.shape))
-
-
-@rule("resample")
-def _resample(site: Site, x: Value, how: str, shape: Sequence[int], is_transposed: bool) -> Value:
-    before, after = (shape, x.shape) if is_transposed else (x.shape, shape)
-    taps = tables_for(how, before, after, x.dtype == np.float64)
-    return site.g.resample(x, _transposed(taps, before) if is_transposed else taps)
