@@ -1,13 +1,15 @@
 """Times fused attention beside PyTorch's `scaled_dot_product_attention`, with the fastest of its back ends.
 
-    python benchmarks/attention.py [--device cpu] [--dtype float16]
+    python benchmarks/attention.py [--device cpu] [--dtype float16] [--backward]
 
 Every timed result is checked against float64. The heads lie side by side in each row, as a linear layer leaves them.
+With `--backward`, each time is that of a forward and a backward pass together.
 """
 
 import argparse
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,8 +18,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import clconv
 import peers
-from clconv.core.element_types import dtype_named
+from clconv.core.element_types import accumulator_type, dtype_named
 from clconv.core.layout import Layout
+from clconv.ops.attention.gradient.problem import AttentionGradientProblem
 from clconv.ops.attention.problem import AttentionProblem
 from clconv.planning.building import build_all
 from clconv.planning.choice import choices
@@ -49,6 +52,7 @@ CASES = {
     "One small image": Case(1, 12, 197, 197, 64),
     "Causal": Case(4, 16, 2048, 2048, 128, is_causal=True),
 }
+TRAINING_CASES = {"ViT-S": Case(128, 6, 197, 197, 64), **CASES}
 _BACKENDS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 
 
@@ -60,14 +64,31 @@ def problem_of(case, dtype):
     return AttentionProblem(query, key, key, query, size**-0.5, bias, is_causal=is_causal)
 
 
-def peer_seconds(case, dtype, kind):
+def training_problems(case, dtype):
+    forward = problem_of(case, dtype)
+    statistics = Layout.dense((*forward.query.shape[:-1], 1), accumulator_type(dtype))
+    forward = replace(forward, log_sum_exp=statistics)
+    return forward, AttentionGradientProblem(
+        forward, forward.output, forward.query, forward.key, forward.value
+    )
+
+
+def _both_passes(attend, operands, gradient):
+    with torch.enable_grad():
+        leaves = [x.detach().requires_grad_() for x in operands]
+        return torch.autograd.grad(attend(*leaves), leaves, gradient)
+
+
+def peer_seconds(case, dtype, kind, has_backward):
     random = partial(torch.randn, dtype=getattr(torch, dtype), device="cuda" if kind == "gpu" else "cpu")
     lengths = case.queries, case.keys, case.keys
     operands = [random(case.batch, n, case.heads, case.size).transpose(1, 2) for n in lengths]
     bias = random(1, case.heads, case.queries, case.keys) if case.has_bias else None
-    call = partial(
-        torch.nn.functional.scaled_dot_product_attention, *operands, bias, is_causal=case.is_causal
+    attend = partial(
+        torch.nn.functional.scaled_dot_product_attention, attn_mask=bias, is_causal=case.is_causal
     )
+    gradient = torch.randn_like(operands[0])
+    call = partial(_both_passes, attend, operands, gradient) if has_backward else partial(attend, *operands)
     times = []
     for backend in _BACKENDS:
         with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"), suppress(RuntimeError):
@@ -75,30 +96,40 @@ def peer_seconds(case, dtype, kind):
     return min(times)
 
 
+def checked_seconds(problem, choice, device):
+    plan, verifier = Plan(choice.recipe(problem, capabilities_of(device)), device), Verifier(problem, device)
+    if fault := verifier.fault(plan.run):
+        raise SystemExit(f"{choice} is wrong on {problem.tuning_key()}: {fault}")
+    return own_seconds(device, partial(plan.run, verifier.operands()))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", help="gpu, cpu, an index, or part of a name")
     parser.add_argument("--dtype", help="float16 on a GPU and float32 on a CPU, by default")
+    parser.add_argument("--backward", action="store_true", help="time both passes of training")
     options = parser.parse_args()
     device = clconv.device(options.device)
     capabilities, is_gpu = capabilities_of(device), device.kind == "gpu"
     dtype = options.dtype or ("float16" if is_gpu else "float32")
-    cases = {name: c if is_gpu else c._replace(batch=max(c.batch // 16, 1)) for name, c in CASES.items()}
-    problems = {name: problem_of(case, dtype_named(dtype)) for name, case in cases.items()}
-    chosen = {name: choices(problem, capabilities)[0] for name, problem in problems.items()}
-    recipes = {name: chosen[name].recipe(problem, capabilities) for name, problem in problems.items()}
-    build_all([source for recipe in recipes.values() for source in recipe.sources], device)
+    cases = TRAINING_CASES if options.backward else CASES
+    cases = {name: c if is_gpu else c._replace(batch=max(c.batch // 16, 1)) for name, c in cases.items()}
+    passes = training_problems if options.backward else lambda *arguments: [problem_of(*arguments)]
+    chosen = {
+        name: {problem: choices(problem, capabilities)[0] for problem in passes(case, dtype_named(dtype))}
+        for name, case in cases.items()
+    }
+    recipes = [choice.recipe(p, capabilities) for own in chosen.values() for p, choice in own.items()]
+    build_all([source for recipe in recipes for source in recipe.sources], device)
 
     print(f"{device.name}, {dtype}\n{'':22}{'clconv µs':>11}{'peer µs':>11}{'ratio':>7}")
     ratios = []
-    for name, problem in problems.items():
-        plan, verifier = Plan(recipes[name], device), Verifier(problem, device)
-        if fault := verifier.fault(plan.run):
-            raise SystemExit(f"{chosen[name]} is wrong on {name}: {fault}")
-        ours = own_seconds(device, partial(plan.run, verifier.operands()))
-        theirs = peer_seconds(cases[name], dtype, device.kind)
+    for name, own in chosen.items():
+        ours = sum(checked_seconds(problem, choice, device) for problem, choice in own.items())
+        theirs = peer_seconds(cases[name], dtype, device.kind, options.backward)
         ratios.append(theirs / ours)
-        print(f"{name:22}{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{ratios[-1]:7.2f}  {chosen[name]}", flush=True)
+        last = list(own.values())[-1]
+        print(f"{name:22}{ours * 1e6:11.1f}{theirs * 1e6:11.1f}{ratios[-1]:7.2f}  {last}", flush=True)
     print(f"geometric mean {geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
 
 

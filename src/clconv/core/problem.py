@@ -51,6 +51,10 @@ class Problem(ABC):
         """The memory traffic if each operand is read or written once."""
         return sum(layout.nbytes for layout in self.operands().values())
 
+    def other_results(self) -> "Mapping[str, Problem]":
+        """The further operands that a recipe writes. Each has a problem in which it and "output" swap their names."""
+        return {}
+
     def for_tuning(self) -> "Problem":
         """The problem to measure in place of this one, if `reference` cannot follow this one."""
         return self

@@ -107,6 +107,8 @@ class Op:
     keeps_float32: ClassVar[bool] = False
     #: The inputs that are float32 even in such a run, as coordinates must be.
     wide_inputs: ClassVar[frozenset[str]] = frozenset()
+    #: The same for results.
+    wide_outputs: ClassVar[frozenset[str]] = frozenset()
     #: The inputs that keep the type in which they were computed, since the kernels take either.
     uncast_inputs: ClassVar[frozenset[str]] = frozenset()
     #: Whether an op that lowers to a recipe has `trials` and `expected`, by which its kernels are checked.

@@ -9,6 +9,7 @@ A thorough verifier compares every element with the reference, if the problem is
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -60,13 +61,20 @@ class Verifier:
         self.counterexamples: Array = np.empty((len(layout.shape), 0), np.int64)
         #: The wall time of the latest single run.
         self.run_seconds = 0.0
+        self._others = {
+            name: Verifier(other, device, is_thorough=is_thorough)
+            for name, other in problem.other_results().items()
+        }
 
     def operands(self) -> dict[str, Tensor]:
         """The inputs, and an output of their own, for packing and timing."""
         return self._operands.device | {"output": within_poison(self._layout, self._device)}
 
     def fault(self, run: Run) -> str | None:
-        """What is wrong with the output that `run` writes, or None."""
+        """What is wrong with the results that `run` writes, or None."""
+        for name, other in self._others.items():
+            if fault := other.fault(partial(_run_swapped, run, name)):
+                return f"{fault}, in its {name}"
         first, second = self._output(run, POISON), self._output(run, _SECOND_POISON)
         findings = empty(self._device, (self._work_items, 4), np.dtype(np.int64))
         trusted = first if self._trusted is None else self._trusted
@@ -172,6 +180,10 @@ class Verifier:
 
         limits = capabilities_of(self._device)
         first_working_plan(lambda: map(attempt, limits_for_plain_work(limits)), operands, self._device, work)
+
+
+def _run_swapped(run: Run, name: str, operands: Mapping[str, Tensor]) -> object:
+    return run({**operands, name: operands["output"], "output": operands[name]})
 
 
 def _kernel_source(layout: Layout, kind: str) -> str:

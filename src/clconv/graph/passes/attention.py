@@ -27,7 +27,7 @@ from ..ops.views import Expand, Reshape, Transpose, View
 from .attention_patterns import Link, Operand, Pattern, find_patterns, operands_of
 from .epilogues import is_conversion
 from .exactness import mark_exact_nodes
-from .tidy import makers_of
+from .tidy import makers_of, readers
 from .uniform import compact, number_in
 
 #: The most nodes that are searched in front of an operand, for its scale and for heads that are folded into the batch.
@@ -42,10 +42,11 @@ _Labels = list[list[int]]
 
 
 def fuse_attention(graph: Graph) -> bool:
-    """Returns whether it found any. It leaves dead nodes behind, for `drop_dead_nodes`."""
+    """Returns whether the graph then has attention for inference. It leaves dead nodes, for `drop_dead_nodes`."""
+    was_fused = _drop_unread_statistics(graph)
     patterns = {pattern.second: pattern for pattern in find_patterns(graph)}
     if not patterns:
-        return False
+        return was_fused
     mark_exact_nodes(graph)
     made_by = makers_of(graph)
     for node in graph.take_nodes():
@@ -56,6 +57,15 @@ def fuse_attention(graph: Graph) -> bool:
         else:
             graph.nodes.append(node)
     return True
+
+
+def _drop_unread_statistics(graph: Graph) -> bool:
+    """Takes the log-sum-exp from attention that has no backward pass. Returns whether there was such a node."""
+    nodes = [node for node in graph.nodes if isinstance(node.op, Attention)]
+    uses = readers(graph) if nodes else {}
+    for node in nodes:
+        node.outputs = {name: y for name, y in node.outputs.items() if name == "output" or uses[y]}
+    return any(len(node.outputs) == 1 for node in nodes)
 
 
 class _Atoms:

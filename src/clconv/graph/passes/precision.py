@@ -46,7 +46,7 @@ class _Retyped:
         }
         outputs = dict(node.outputs)
         for name, value in node.outputs.items():
-            if value.dtype == self.declared != outputs_type:
+            if value.dtype == self.declared != outputs_type and name not in node.op.wide_outputs:
                 outputs[name] = Value(self.graph, value.shape, outputs_type)
                 self.versions[value] = {outputs_type: outputs[name]}
         self.nodes.append(replace(node, inputs=inputs, outputs=outputs))

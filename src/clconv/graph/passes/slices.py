@@ -37,7 +37,7 @@ def hoist_slices(graph: Graph) -> None:
     #: For each node that computes or takes only a part, the parts of its inputs that it needs.
     needs: dict[Node, dict[str, _Part]] = {}
     for node in reversed(graph.nodes):
-        part = wanted.get(node.output) if "output" in node.outputs else None
+        part = wanted.get(node.output) if list(node.outputs) == ["output"] else None
         if found := _sliced_by(node) or (part and _needed_for(node, part)):
             needs[node] = found
         for name, x in node.inputs.items():

@@ -10,9 +10,7 @@
 // Expects the definitions of `params.prelude`, `worker_constants` and `RegisterBlock.source`; KEY_PITCH and VALUE_PITCH,
 // between packed rows; IS_DOUBLE; and the `order` of each matrix, from Q_ORDER to MASK_ORDER.
 
-#include "../common/cpu/microkernel.cl"
-#include "../common/cpu/packing.cl"
-#include "../common/exp2.cl"
+#include "cpu_scores.cl"
 
 // The state of a panel of queries.
 typedef struct {
@@ -32,17 +30,6 @@ typedef struct {
 typedef struct { Upcoming keys, values, queries, outputs; } Ahead;
 #define FETCHED_RUNS 2
 
-#if HAS_FLOAT_BIAS && !IS_DOUBLE
-#define read_floats4(p) vload4(0, p)
-DEFINE_PACK(pack_bias, float, load_bias, read_floats4, read_vector)
-#elif HAS_FLOAT_BIAS
-#define read_floats4(p) convert_double4(vload4(0, p))
-#define read_floats(p) WIDE(convert_double)(read_vector(p))
-DEFINE_PACK(pack_bias, float, load_bias, read_floats4, read_floats)
-#else
-#define pack_bias pack
-#endif
-
 #if IS_DOUBLE
 #define CONVERT convert_double
 #else
@@ -52,17 +39,6 @@ DEFINE_PACK(pack_bias, float, load_bias, read_floats4, read_floats)
 #define read_flags4(p) JOIN(CONVERT, 4)(vload4(0, p))
 #define read_flags(p) WIDE(CONVERT)(read_vector(p))
 DEFINE_PACK(pack_mask, uchar, read_flag, read_flags4, read_flags)
-
-// exp(x) for x <= 0 or NaN, by the method of `activations.cl`. Weights under 2^-100 are zero, which keeps their products
-// out of the subnormal numbers: on Intel's processors each of those takes over a hundred cycles.
-inline vector weight_of(vector x) {
-#if IS_DOUBLE
-    return exp(x);
-#else
-    const vector shifted = x * LOG2_E + (0x1.8p23f + 127), f = x * LOG2_E + ((0x1.8p23f + 127) - shifted);
-    return x < -69.0f ? 0 : EXP2_NEAR_ZERO(f) * WIDE(as_float)(WIDE(as_uint)(shifted) << 23);
-#endif
-}
 
 inline vector larger(vector a, vector b) { return a > b ? a : b; }
 
@@ -77,11 +53,9 @@ inline void pack_options(const Head *head, const Block *block, int query, int ve
 
 // Adds the bias to a vector of scores and hides keys, as `score_of` does.
 inline vector adjusted(const Head *head, const Block *block, vector score, int query, int key, int v) {
-    acc_t lanes[LANES];
-    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
     if (HAS_BIAS) score += block->bias[key * VECTORS + v];
     if (HAS_MASK) score = block->mask[key * VECTORS + v] != 0 ? score : head->fill;
-    if (IS_CAUSAL) score = read_vector(lanes) < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score;
+    if (IS_CAUSAL) score = lane_numbers() < (acc_t)(block->first + key - query - v * LANES) ? -INFINITY : score;
     return score;
 }
 
@@ -105,17 +79,12 @@ inline void softmax(global vector *largest, global vector *total, vector shrinki
     EACH_VECTOR(vectors) total[v] = total[v] * shrinking[v] + sum[v];
 }
 
-inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, Ahead *ahead, int c, int rows, int vectors) {
+inline void add_values(global vector *outputs, const vector shrinking[VECTORS], const Block *block, Ahead *ahead, int vectors, int c, int rows) {
     fetch_runs(&ahead->values, FETCHED_RUNS), fetch_runs(&ahead->outputs, FETCHED_RUNS);
     vector acc[ROWS][VECTORS];
     multiply(acc, rows, vectors, block->values + c, 1, VALUE_PITCH, block->scores, block->count);
     EACH_ACC(rows, vectors) outputs[(c + r) * VECTORS + v] = outputs[(c + r) * VECTORS + v] * shrinking[v] + acc[r][v];
 }
-
-// A value's elements are shared out evenly among the fewest calls of the microkernel. The first calls take one more.
-#define VALUE_CALLS CEIL_DIV(VALUE_SIZE, ROWS)
-#define VALUE_ROWS (VALUE_SIZE / VALUE_CALLS)
-#define IN_LONGER_CALLS (VALUE_SIZE % VALUE_CALLS * (VALUE_ROWS + 1))
 
 // One block of keys, for `vectors` vectors of a panel from number `first` on.
 inline void attend(const Head *head, const Block *block, Ahead *ahead, global Panel *panel, int query, int first, int vectors) {
@@ -128,9 +97,7 @@ inline void attend(const Head *head, const Block *block, Ahead *ahead, global Pa
     }
     vector shrinking[VECTORS];
     softmax(panel->largest + first, panel->total + first, shrinking, block, vectors);
-    int c = 0;
-    ROLLED for (; c < IN_LONGER_CALLS; c += VALUE_ROWS + 1) add_values(panel->outputs + first, shrinking, block, ahead, c, VALUE_ROWS + 1, vectors);
-    ROLLED for (; c < VALUE_SIZE; c += VALUE_ROWS) add_values(panel->outputs + first, shrinking, block, ahead, c, VALUE_ROWS, vectors);
+    SHARE_OUT(VALUE_SIZE, add_values, panel->outputs + first, shrinking, block, ahead, vectors)
 }
 
 inline void start_panel(const Head *head, global Panel *panel, int query) {
@@ -150,6 +117,8 @@ inline void finish_panel(const Head *head, global Panel *panel, int query) {
         ROLLED for (int c = 0; c < VALUE_SIZE; c++)
             panel->outputs[c * VECTORS + v] = total != 0 ? panel->outputs[c * VECTORS + v] * factor : hidden;
     }
+    ROLLED for (int i = 0; i < HAS_LOG_SUM_EXP * width; i++)
+        store_log_sum_exp(head, query + i, ((global acc_t *)panel->largest)[i], ((global acc_t *)panel->total)[i]);
     unpack(head->y + query * head->y_row, head->y_column, head->y_row, (global acc_t *)panel->outputs, PANEL_WIDTH, VALUE_SIZE, width, Y_ORDER);
 }
 
@@ -158,11 +127,6 @@ inline void pack_block(const Head *head, const Block *block) {
     pack(block->keys, KEY_PITCH, head->k + block->first * head->k_row, head->k_row, head->k_column, block->count, HEAD_SIZE, K_ORDER);
     pack(block->values, VALUE_PITCH, head->v + block->first * head->v_row, head->v_row, head->v_column, block->count, VALUE_SIZE, V_ORDER);
     ROLLED for (int key = block->count; key % ROWS; key++) clear_vectors(block->keys + key * KEY_PITCH, HEAD_SIZE);
-}
-
-// The first query of one of a head's `chunks`, or the end of the last.
-inline int chunk_start(int queries, uint chunk, uint chunks) {
-    return min(CEIL_DIV((ulong)queries, PANEL_WIDTH) * chunk / chunks * PANEL_WIDTH, (ulong)queries);
 }
 
 inline void expect_keys(Ahead *ahead, const Head *head, int first, int count) {
@@ -179,7 +143,7 @@ WORKER attention(ATTENTION_PARAMETERS, WORKER_PARAMETERS, uint chunks, int block
     global Panel *const panels = (global Panel *)(block.mask + HAS_MASK * block_keys * VECTORS);
     FOR_EACH_TASK(task) {
         DECLARE_HEAD(head, task / chunks);
-        const int first = chunk_start(queries, task % chunks, chunks), end = chunk_start(queries, task % chunks + 1, chunks);
+        const int first = share_start(queries, task % chunks, chunks), end = share_start(queries, task % chunks + 1, chunks);
         const int visible = IS_CAUSAL ? min(keys, end) : keys;
         ROLLED for (int query = first; query < end; query += PANEL_WIDTH) start_panel(&head, panels + (query - first) / PANEL_WIDTH, query);
         ROLLED for (block.first = 0; block.first < visible; block.first += block_keys) {
@@ -192,7 +156,7 @@ WORKER attention(ATTENTION_PARAMETERS, WORKER_PARAMETERS, uint chunks, int block
                 expect_keys(&ahead, &head, block.first + count, min(later, block_keys));
             } else {  // this worker most likely takes the next task
                 DECLARE_HEAD(next, (task + 1) / chunks);
-                const int query = chunk_start(queries, (task + 1) % chunks, chunks);
+                const int query = share_start(queries, (task + 1) % chunks, chunks);
                 expect_keys(&ahead, &next, 0, min(keys, block_keys));
                 ahead.queries = upcoming(next.q + query * q_row, q_column, q_row, HEAD_SIZE, end - first, Q_ORDER);
                 ahead.outputs = upcoming(head.y + first * y_row, y_column, y_row, VALUE_SIZE, end - first, Y_ORDER);

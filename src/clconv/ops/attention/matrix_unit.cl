@@ -155,6 +155,7 @@ LOOP_KERNEL void attend(ATTENTION_PARAMETERS) {
         float sum = 0;
         EACH(i, LANES_DOWN) sum += exchanged[own_query(n)][i];
         const float factor = normaliser(&head, sum);
+        if (left == 0 && down == 0) store_log_sum_exp(&head, top + own_query(n), largest[n], sum);
         local ushort *row = (local ushort *)(query_tile + own_query(n) * OUTPUT_PITCH);
         EACH(i, OWN_COLUMNS)
             row[a_in_local_row(SIDE_V, i / UNIT_ROWS * UNIT_M + unit_row(UNIT_LANE, i % UNIT_ROWS))] =

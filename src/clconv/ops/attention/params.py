@@ -1,20 +1,20 @@
 """The source and the arguments of `params.cl`, with which every attention kernel starts."""
 
-import numpy as np
+from collections.abc import Mapping
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import FLOAT32, FLOAT64
-from ...core.layout import FULL_ALIGNMENT
+from ...core.element_types import FLOAT32, accumulator_type
+from ...core.layout import FULL_ALIGNMENT, Layout
 from ...core.recipe import Arguments, Operand, ints, longs
 from ..common.stack import stack_arguments
 from ..common.vectors import vector_source
 from .problem import AttentionProblem
 
 
-def unaligned_refusal(problem: AttentionProblem) -> str | None:
+def unaligned_refusal(problem: AttentionProblem, *others: Layout) -> str | None:
     """For a kernel that moves the rows of 16-bit matrices in chunks of 16 bytes."""
-    for layout in (problem.query, problem.key, problem.value, problem.output):
+    for layout in (problem.query, problem.key, problem.value, problem.output, *others):
         if (
             layout.shape[-1] % 8
             or layout.vector_bytes(-1) < FULL_ALIGNMENT
@@ -33,18 +33,23 @@ def prelude(problem: AttentionProblem, device: Capabilities) -> str:
         HAS_FLOAT_BIAS=problem.bias is not None and problem.bias.dtype == FLOAT32,
         HAS_MASK=problem.mask is not None,
         IS_CAUSAL=problem.is_causal,
+        HAS_LOG_SUM_EXP=problem.log_sum_exp is not None,
     )
     return vector_source(problem.dtype, device) + constants + source.include(__file__, "params.cl")
 
 
+def matrix_arguments(operands: Mapping[str, Layout]) -> Arguments:
+    """The values for one MATRIX after the other."""
+    return tuple(
+        x for name, layout in operands.items() for x in (Operand(name), *longs(*layout.strides[-2:]))
+    )
+
+
 def arguments(problem: AttentionProblem) -> Arguments:
     """The values for ATTENTION_PARAMETERS."""
-    operands, real = problem.operands(), np.float64 if problem.dtype == FLOAT64 else np.float32
-    matrices: Arguments = ()
-    for name, layout in operands.items():
-        matrices += Operand(name), *longs(*layout.strides[-2:])
+    operands, real = problem.operands(), accumulator_type(problem.dtype).type
     return (
-        *matrices,
+        *matrix_arguments(operands),
         *ints(problem.queries, problem.keys, problem.zeroes_hidden_rows),
         real(problem.scale),
         real(problem.fill),

@@ -9,9 +9,10 @@ import numpy as np
 
 from ...core.element_types import ELEMENT_TYPES
 from ...core.layout import Array, DType, Layout
-from ...core.problem import MOST_CHECKED_ELEMENTS, Algorithm, Problem
+from ...core.problem import Algorithm, Problem
 from ...core.resizing import resized, trial_shapes
 from ..common.stack import storage_order
+from .results import OtherResult, RowsProblem
 
 #: The longest rows of the query and of the value that the kernels take. A graph leaves wider heads spelt out.
 MOST_HEAD_SIZE = 256
@@ -19,7 +20,7 @@ _TRIAL_SCORES = 2**17
 
 
 @dataclass(frozen=True)
-class AttentionProblem(Problem):
+class AttentionProblem(RowsProblem):
     """output = softmax(scores) @ value, where scores = scale * query @ keyᵀ + bias, or `fill` where a key is hidden.
 
     All operands have the same leading axes, and no axis is empty. Any of them may be broadcast by a stride of zero.
@@ -40,6 +41,9 @@ class AttentionProblem(Problem):
     is_causal: bool = False
     #: What a query gives whose scores are all minus infinity: zeros, or else NaN as a plain softmax does.
     zeroes_hidden_rows: bool = False
+    #: (..., queries, 1), of the accumulators' type: a second result, from which the backward pass gets the weights.
+    #: As in PyTorch, it is zero for a query whose scores are all minus infinity.
+    log_sum_exp: Layout | None = None
 
     @property
     def dtype(self) -> DType:
@@ -81,7 +85,7 @@ class AttentionProblem(Problem):
         return ALGORITHMS
 
     def operands(self) -> Mapping[str, Layout]:
-        names = "query", "key", "value", "output", "bias", "mask"
+        names = "query", "key", "value", "output", "bias", "mask", "log_sum_exp"
         return {name: layout for name in names if (layout := getattr(self, name)) is not None}
 
     def tuning_key(self) -> str:
@@ -99,37 +103,32 @@ class AttentionProblem(Problem):
     def for_tuning(self) -> "AttentionProblem":
         return self.for_checking()
 
-    def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
-        *stack, row, column = points
-        found = np.empty(len(row))
-        flat = np.ravel_multi_index(stack, self.query.shape[:-2]) if stack else np.zeros_like(row)
-        for index in np.unique(flat):
-            head, here = np.unravel_index(index, self.query.shape[:-2]), flat == index
-            rows, places = np.unique(row[here], return_inverse=True)
-            found[here] = self._rows({name: x[head] for name, x in operands.items()}, rows)[
-                places, column[here]
-            ]
-        return found
+    def other_results(self) -> Mapping[str, Problem]:
+        return {} if self.log_sum_exp is None else {"log_sum_exp": OtherResult(self, "log_sum_exp")}
 
-    def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
-        if self.heads * self.queries * max(self.keys, self.value_size) > MOST_CHECKED_ELEMENTS:
-            return None
-        return self._rows(operands, np.arange(self.queries))
+    @property
+    def reference_size(self) -> int:
+        return self.heads * self.queries * max(self.keys, self.value_size)
 
-    def _rows(self, operands: Mapping[str, Array], rows: Array) -> Array:
-        """Those rows of the output, in float64."""
-        query, key, value = (np.asarray(operands[name], np.float64) for name in ("query", "key", "value"))
-        scores = self.scale * query[..., rows, :] @ key.swapaxes(-1, -2)
+    def scores_of(self, operands: Mapping[str, Array], rows: Array, columns: Array) -> Array:
+        """The scores of those queries and keys, in float64."""
+        query, key = operands["query"][..., rows, :], operands["key"][..., columns, :]
+        scores = self.scale * np.asarray(query, np.float64) @ np.asarray(key, np.float64).swapaxes(-1, -2)
         if self.bias is not None:
-            scores += np.asarray(operands["bias"][..., rows, :], np.float64)
+            scores += np.asarray(operands["bias"][..., rows[:, None], columns], np.float64)
         if self.mask is not None:
-            scores = np.where(operands["mask"][..., rows, :], scores, self.fill)
-        if self.is_causal:
-            scores = np.where(np.arange(self.keys) <= rows[:, None], scores, -np.inf)
+            scores = np.where(operands["mask"][..., rows[:, None], columns], scores, self.fill)
+        return np.where(columns <= rows[:, None], scores, -np.inf) if self.is_causal else scores
+
+    def rows_of(self, name: str, operands: Mapping[str, Array], rows: Array) -> Array:
+        scores = self.scores_of(operands, rows, np.arange(self.keys))
         largest = scores.max(-1, keepdims=True)
         with np.errstate(invalid="ignore"):
             weights = np.exp(scores - largest)
-            mixed = weights @ value / weights.sum(-1, keepdims=True)
+            total = weights.sum(-1, keepdims=True)
+            if name == "log_sum_exp":
+                return np.where(largest == -np.inf, 0, largest + np.log(total))
+            mixed = weights @ np.asarray(operands["value"], np.float64) / total
         return np.asarray(np.where(self.zeroes_hidden_rows & (largest == -np.inf), 0, mixed))
 
     def trials(self) -> Iterator["AttentionProblem"]:
@@ -143,6 +142,7 @@ class AttentionProblem(Problem):
                 "output": (queries, self.value_size),
                 "bias": (queries, keys),
                 "mask": (queries, keys),
+                "log_sum_exp": (queries, 1),
             }
             layouts: dict[str, Any] = {
                 n: resized(x, (*stack, *shapes[n])) for n, x in self.operands().items()

@@ -7,22 +7,16 @@
 // The ACROSS work-items that share a query agree on its largest score through local memory. Each keeps its own part of
 // the sum of the weights until the end.
 //
-// Expects params.cl in front; the constants of fma_loop.cl, where A is q and B is k; TILE_V and SIDE_V; OUTPUT_LANES,
-// the elements that one access to y may move; and REGISTER_FILE.
+// Expects params.cl in front; the constants of mixing.cl, where A is q and B is k; SIDE_V; OUTPUT_LANES, the elements
+// that one access to y may move; and REGISTER_FILE.
 
-#include "../common/fma_loop.cl"
+#include "mixing.cl"
 
-#define OWN_V (TILE_V / ACROSS)
 #define COLUMN_TILES ((VALUE_SIZE + TILE_V - 1) / TILE_V)
-#define VALUE_QUADS (TILE_K * PITCH(TILE_V))
-#define LOG2_E REAL(1.4426950408889634)
-
-typedef union { acc4 whole; acc_t values[4]; } Quad;
-#define EACH(i, count) UNROLL_STEP for (int i = 0; i < (count); i++)
 
 kernel REGISTER_FILE __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void attend(ATTENTION_PARAMETERS) {
-    local acc4 buffers[2 * (BUFFER_QUADS > VALUE_QUADS ? BUFFER_QUADS : VALUE_QUADS)];
+    local acc4 buffers[BOTH_BUFFERS];
     local acc4 weights[TILE_N * TILE_M / 4], exchanged[ACROSS][TILE_M / 4];
     const uint query_tiles = (queries + TILE_M - 1) / TILE_M, task = get_group_id(0);
     // The last queries go first, since under a causal mask they take longest.
@@ -74,25 +68,19 @@ void attend(ATTENTION_PARAMETERS) {
             }
         }
 
-        const int count = min(seen_keys - first_key, TILE_N);
-        ROLLED for (int key = 0; key < count; key += TILE_K) {
-            local acc4 *values = buffers + (uint)key / TILE_K % 2 * VALUE_QUADS;
-            stage(values, next_values, SIDE_V);
-            if (key + TILE_K < count) fetch(next_values, value_panel, SIDE_V, key + TILE_K);
-            SYNCHRONISE;
-            add_outer_products(mixed, (Share){weights + key * (TILE_M / 4) + down, OWN_M, DOWN, TILE_M / 4}, (Share){values + across, OWN_V, ACROSS, PITCH(TILE_V)});
-        }
-        SYNCHRONISE;
+        mix(mixed, weights, buffers, value_panel, SIDE_V, next_values, min(seen_keys - first_key, TILE_N));
     }
 
     EACH(m, OWN_M / 4) exchanged[across][m * DOWN + down] = total[m];
     SYNCHRONISE;
     EACH(m, OWN_M / 4) {
+        const Quad peak = {largest[m]};
         Quad sum = {(acc4)0};
         EACH(i, ACROSS) sum.whole += exchanged[i][m * DOWN + down];
         EACH(i, 4) {
             const int query = top + own_place(down, DOWN, 4 * m + i);
             const acc_t factor = normaliser(&head, sum.values[i]);
+            if (left == 0 && across == 0) store_log_sum_exp(&head, query, peak.values[i], sum.values[i]);
             EACH(n, OWN_V / 4) {
                 const int column = left + own_place(across, ACROSS, 4 * n);
                 if (query < queries && column < VALUE_SIZE)

@@ -1,6 +1,6 @@
 """Attention by `tiled.cl`, for any GPU, any strides and every float type."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ...core import source
 from ...core.capabilities import Capabilities
@@ -52,6 +52,8 @@ _LONE = Tile(4, 4, 4, 4, 4, 4)
 
 class Tiled(GpuAttention[Tile]):
     name = "tiled"
+    #: How many of each product a work-item holds at once.
+    product_sets: ClassVar[int] = 1
 
     def coefficients_name(self, problem: AttentionProblem, device: Capabilities) -> str:
         return fma_loop.COEFFICIENTS
@@ -62,14 +64,14 @@ class Tiled(GpuAttention[Tile]):
     def settings(self, problem: AttentionProblem, device: Capabilities) -> list[Tile]:
         most_threads = device.max_group if device.has_barriers else 1
         for loops in _LOOPS, _SMALL_LOOPS:
-            widest = (_widest(problem, device, loop) for loop in loops if loop.threads <= most_threads)
+            widest = (self._widest(problem, device, loop) for loop in loops if loop.threads <= most_threads)
             if found := [tile for tile in widest if tile]:
                 return found
         return [_LONE]
 
     def counts(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Counts:
         tile, (q, k, v) = parameters, _sides(problem, device, parameters)
-        threads, registers = tile.scoring.threads, _registers(problem, device, tile)
+        threads, registers = tile.scoring.threads, self.registers(problem, device, tile)
         warps = max(1, threads // WARP)
         keys = seen_keys(problem, tile.queries)
         key_tiles, mixing_steps = ceil_div(keys, tile.keys), ceil_div(keys, tile.tile_k)
@@ -103,10 +105,28 @@ class Tiled(GpuAttention[Tile]):
             SIDE_V=source.struct("Side", v),
             OUTPUT_LANES=min(4, lanes(problem.output, -1, device)),
         )
-        text += register_file(device, _registers(problem, device, tile))
+        text += register_file(device, self.registers(problem, device, tile))
         text += source.include(__file__, "tiled.cl")
         groups, threads = work_groups(problem, tile.queries, tile.columns), tile.scoring.threads
         return Recipe((Launch(text, "attend", params.arguments(problem), (groups,), (threads,)),))
+
+    def _widest(self, problem: AttentionProblem, device: Capabilities, loop: FmaLoop) -> Tile | None:
+        """The tile on this loop that has the most columns and still fits."""
+        across = loop.columns // loop.own_columns
+        for tile in (Tile(*loop, columns) for columns in column_counts(problem, 4 * across)):
+            if (
+                tile.mixing.own_columns <= _MOST_OWN_COLUMNS
+                and _local_bytes(problem, tile) <= min(device.usable_local_bytes, device.standard_local_bytes)
+                and self.registers(problem, device, tile) <= device.architecture.item_registers
+            ):
+                return tile
+        return None
+
+    def registers(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> int:
+        """Roughly, for each work-item: both products' accumulators and operands, and each query's statistics."""
+        scores, mixed = tile.own_queries * tile.own_keys, tile.own_queries * tile.mixing.own_columns
+        values = self.product_sets * (scores + mixed) + tile.scoring.operand_values + 2 * tile.own_queries
+        return planned_registers(device, values * accumulator_type(problem.dtype).itemsize // 4 + 44)
 
 
 def _sides(problem: AttentionProblem, device: Capabilities, tile: Tile) -> tuple[Side, Side, Side]:
@@ -115,26 +135,6 @@ def _sides(problem: AttentionProblem, device: Capabilities, tile: Tile) -> tuple
         Side.of(problem.key, device, tile.keys, k_axis=-1),
         Side.of(problem.value, device, tile.columns, k_axis=-2),
     )
-
-
-def _widest(problem: AttentionProblem, device: Capabilities, loop: FmaLoop) -> Tile | None:
-    """The tile on this loop that has the most columns and still fits."""
-    across = loop.columns // loop.own_columns
-    for tile in (Tile(*loop, columns) for columns in column_counts(problem, 4 * across)):
-        if (
-            tile.mixing.own_columns <= _MOST_OWN_COLUMNS
-            and _local_bytes(problem, tile) <= min(device.usable_local_bytes, device.standard_local_bytes)
-            and _registers(problem, device, tile) <= device.architecture.item_registers
-        ):
-            return tile
-    return None
-
-
-def _registers(problem: AttentionProblem, device: Capabilities, tile: Tile) -> int:
-    """Roughly, for each work-item: both products' accumulators and operands, and each query's statistics."""
-    scores, mixed = tile.own_queries * tile.own_keys, tile.own_queries * tile.mixing.own_columns
-    values = scores + mixed + tile.scoring.operand_values + 2 * tile.own_queries
-    return planned_registers(device, values * accumulator_type(problem.dtype).itemsize // 4 + 44)
 
 
 def _local_bytes(problem: AttentionProblem, tile: Tile) -> int:

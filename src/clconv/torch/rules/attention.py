@@ -4,6 +4,7 @@ Both need rules. PyTorch's decomposition of the first returns the weights where 
 """
 
 import math
+from functools import partial
 from typing import Any
 
 from ...core.errors import UnsupportedError
@@ -11,9 +12,11 @@ from ...graph import Graph, Value, attention
 from .registry import Site, rule
 
 
-def _grouped(g: Graph, x: Value, groups: int) -> Value:
-    """(batch, heads, ...) as (batch, groups, heads of a group, ...). One head stays broadcast."""
-    batch, heads, *rest = x.shape
+def _grouped(g: Graph, x: Value, query: Value, key: Value) -> Value:
+    """Where heads share a key, (batch, heads, ...) as (batch, keys' heads, heads of a key, ...)."""
+    (batch, heads, *rest), groups = x.shape, key.shape[1]
+    if groups == query.shape[1]:
+        return x
     return g.reshape(x, (batch, *((groups, heads // groups) if heads > 1 else (1, 1)), *rest))
 
 
@@ -21,14 +24,13 @@ def _scores(
     g: Graph, query: Value, key: Value, dropout_p: float, is_causal: bool, attn_mask: Value | None = None,
     scale: float | None = None,
 ) -> attention.Scores:  # fmt: skip
-    """The heads that share a key get an axis of their own."""
     if dropout_p:
         raise UnsupportedError("with dropout")
-    groups, bias = key.shape[1], attn_mask
+    grouped, bias = partial(_grouped, g, query=query, key=key), attn_mask
     if bias is not None:
-        bias = _grouped(g, g.reshape(bias, (1,) * (4 - bias.ndim) + bias.shape), groups)
+        bias = grouped(g.reshape(bias, (1,) * (4 - bias.ndim) + bias.shape))
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale)
-    return attention.Scores(_grouped(g, query, groups), _grouped(g, key, groups), scale, bias, is_causal)
+    return attention.Scores(grouped(query), grouped(key), scale, bias, is_causal)
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu")
@@ -38,7 +40,7 @@ def _attention(
 ) -> tuple[Value, Value]:  # fmt: skip
     g = site.g
     scores = _scores(g, query, key, dropout_p, is_causal, **options)
-    output, log_sum_exp = attention.attend(g, scores, _grouped(g, value, key.shape[1]))
+    output, log_sum_exp = attention.attend(g, scores, _grouped(g, value, query, key))
     return g.reshape(output, site.shape), g.reshape(log_sum_exp, query.shape[:-1])
 
 
@@ -50,5 +52,5 @@ def _attention_backward(
     g = site.g
     scores = _scores(g, query, key, dropout_p, is_causal, **options)
     others = value, output, g.reshape(log_sum_exp, (*log_sum_exp.shape, 1)), gradient
-    gradients = attention.gradients(g, scores, *(_grouped(g, x, key.shape[1]) for x in others))
+    gradients = attention.gradients(g, scores, *(_grouped(g, x, query, key) for x in others))
     return tuple(g.reshape(found, x.shape) for found, x in zip(gradients, (query, key, value), strict=True))

@@ -30,11 +30,11 @@ inline void await_stage() {
 }
 
 // Readies both operands of the next second product, once the last has ended. The outputs so far are scaled to the new
-// largest score. The weights are rounded in place: two neighbouring blocks of accumulators lie as one fragment of A does.
+// largest score.
 inline void take_weights(uint *weights, float *outputs, const float *scores, const Softmax *softmax) {
     AWAIT_PRODUCTS(0, outputs, OUTPUTS);
     UNROLL for (int i = 0; i < OUTPUTS; i++) outputs[i] *= softmax->correction[ROW_OF(i)];
-    UNROLL for (int i = 0; i < SCORES / 2; i++) weights[i] = opaque(pack_pair((float2)(scores[2 * i], scores[2 * i + 1])));
+    round_to_fragments(weights, scores, SCORES);
 }
 
 kernel MATRIX_KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1))) void attend(ATTENTION_PARAMETERS) {

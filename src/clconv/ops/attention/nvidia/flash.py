@@ -2,40 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.element_types import ELEMENT_TYPES, STORAGE_ONLY
+from ....core.element_types import ELEMENT_TYPES
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe
-from ...common.activations import fast_forms_source
-from ...common.matrix import MMA, WGMMA, MatrixUnit, long_sum_refusal, wgmma_function
+from ...common.matrix import MMA, WGMMA, MatrixUnit, wgmma_function
 from .. import params
 from ..problem import AttentionProblem
+from .tiles import Tile, fullest, local_room, row_bytes, tiles_source, unit_refusal
 
 _TILE_KEYS = 16, 32, 64, 80, 112, 128
-#: A lane's registers for addresses, counters and the softmax's state, and the most that it can have.
+#: A lane's registers for addresses, counters and the softmax's state.
 _OTHER_REGISTERS = 30
-_MOST_REGISTERS = 255
-
-
-class Tile(NamedTuple):
-    #: A work-group's warps, of 16 queries each, and the keys in one step.
-    warps: int
-    keys: int
-    #: Work-groups on one multiprocessor.
-    occupancy: int
-
-    @property
-    def threads(self) -> int:
-        return self.warps * MMA.lanes
-
-    @property
-    def queries(self) -> int:
-        return self.warps * MMA.m
 
 
 class Flash(Algorithm[AttentionProblem, Tile]):
@@ -49,24 +33,16 @@ class Flash(Algorithm[AttentionProblem, Tile]):
         """The source that defines the two products."""
 
     def refusal(self, problem: AttentionProblem, device: Capabilities) -> str | None:
-        if missing := self.unit.refusal(device):
-            return missing
-        if problem.dtype not in STORAGE_ONLY:
-            return f"does not take {problem.dtype}"
-        if unaligned := params.unaligned_refusal(problem):
-            return unaligned
-        if not any(self._tiles(problem, device)):
-            return "lacks the registers for heads of this size"
-        return long_sum_refusal(problem.keys)
+        if refusal := unit_refusal(problem, device, self.unit):
+            return refusal
+        return None if any(self._tiles(problem, device)) else "lacks the registers for heads of this size"
 
     def _tiles(self, problem: AttentionProblem, device: Capabilities) -> Iterator[Tile]:
         for warps, keys in product(self.warp_counts, _TILE_KEYS):
-            registers, alone = _registers(problem, keys), Tile(warps, keys, 1)
-            most = device.architecture.registers // (alone.threads * round_up(registers, 8))
-            for tile in (alone._replace(occupancy=n) for n in range(min(most, 8), 0, -1)):
-                if registers <= _MOST_REGISTERS and _stages(problem, device, tile) >= 2:
-                    yield tile
-                    break
+            if tile := fullest(
+                warps, keys, _registers(problem, keys), partial(_stages, problem, device), device
+            ):
+                yield tile
 
     def candidates(self, problem: AttentionProblem, device: Capabilities) -> list[Candidate[Tile]]:
         return [
@@ -91,22 +67,17 @@ class Flash(Algorithm[AttentionProblem, Tile]):
         return (groups * tile.queries * per_query * idling + waves * latency + 6000) / device.clock_hz
 
     def recipe(self, problem: AttentionProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, name = parameters, ELEMENT_TYPES[problem.dtype].short_name
+        tile = parameters
         constants = source.defines(
-            THREADS=tile.threads,
             TILE_KEYS=tile.keys,
             STAGES=_stages(problem, device, tile),
-            OCCUPANCY=f'"{tile.occupancy}, of {tile.threads}"',
             BIAS_IS_CONTIGUOUS=problem.bias is not None and problem.bias.is_contiguous_along(-1),
             MASK_IS_CONTIGUOUS=problem.mask is not None and problem.mask.is_contiguous_along(-1),
-            pack_pair=f"pack_{name}x2",
-            unpack_pair=f"unpack_{name}x2",
         )
         text = (
             params.prelude(problem, device)
             + constants
-            + self.unit.source(device)
-            + fast_forms_source((), device)
+            + tiles_source(problem, device, self.unit, tile)
             + self._products(problem, device, tile)
             + source.include(__file__, "flash.cl")
         )
@@ -121,8 +92,7 @@ class MmaAttention(Flash):
     efficiency = 0.38
 
     def _products(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> str:
-        operands = source.defines(mma_operands=f"mma_{ELEMENT_TYPES[problem.dtype].short_name}")
-        return operands + source.include(__file__, "mma.cl")
+        return source.include(__file__, "mma.cl")
 
 
 class WgmmaAttention(Flash):
@@ -148,7 +118,4 @@ def _registers(problem: AttentionProblem, keys: int) -> int:
 
 
 def _stages(problem: AttentionProblem, device: Capabilities, tile: Tile) -> int:
-    stage_bytes = tile.keys * 128 * (ceil_div(problem.head_size, 64) + ceil_div(problem.value_size, 64))
-    core = device.architecture
-    room = min(device.usable_local_bytes, core.local_bytes // tile.occupancy - 2 * core.reserved_local_bytes)
-    return min(3, room // stage_bytes)
+    return min(3, local_room(device, tile) // (tile.keys * row_bytes(problem)))

@@ -1,19 +1,14 @@
-// The online softmax of a warp's 16 queries, on accumulators that lie as fragments.cl says. A lane has a share of two
-// rows, and the four lanes of a quad have all of them.
+// The online softmax of a warp's 16 queries, on accumulators that lie as fragments.cl says.
 //
-// Expects params.cl and activations.cl; pack_pair and unpack_pair, between two floats and a word of the data's
-// type; and BIAS_IS_CONTIGUOUS and MASK_IS_CONTIGUOUS, along the keys.
+// Expects activations.cl; and BIAS_IS_CONTIGUOUS and MASK_IS_CONTIGUOUS, along the keys.
 
 #pragma once
-#include "../../common/matrix/quads.cl"
 #include "stages.cl"
 
 #define SCORES (TILE_KEYS / FRAGMENT_N * FRAGMENT_ACCS)
 #define OUTPUTS (VALUE_BLOCKS * 2 * FRAGMENT_ACCS)
 // Without a bias or a mask, the scale waits until it can join the exponential's own multiplication.
 #define IS_PLAIN (!HAS_BIAS && !HAS_MASK)
-#define ROW_OF(i) ((i) / 2 % 2)
-#define EACH_ROW UNROLL for (int row = 0; row < 2; row++)
 #define EACH_SCORE UNROLL for (int i = 0; i < SCORES; i++)
 
 typedef struct {
@@ -28,15 +23,12 @@ inline Softmax new_softmax(const Head *head) {
     return state;
 }
 
-inline float from_quad(float value, uint mask) { return as_float(shuffle_xor(as_uint(value), mask)); }
-
-// As `score_of`, for the key `first + key`. The loads are predicated, so that all of a tile's can be in flight at once.
+// As `score_of`, for the key `first + key`.
 inline float biased(const Head *head, float score, int query, int first, int key, bool exists) {
     if (!IS_PLAIN) score *= head->scale;
 #if HAS_BIAS
     const long bias_step = BIAS_IS_CONTIGUOUS ? 1 : head->bias_column;
-    const uint bits = load_bits_if(exists, head->bias + query * head->bias_row + first * bias_step + key * bias_step, sizeof(bias_t));
-    score += HAS_FLOAT_BIAS ? as_float(bits) : unpack_pair(bits).x;
+    score += bias_if(exists, head->bias + query * head->bias_row + first * bias_step + key * bias_step);
 #endif
 #if HAS_MASK
     const long mask_step = MASK_IS_CONTIGUOUS ? 1 : head->mask_column;
@@ -85,21 +77,13 @@ inline void exponentiate(float *scores, Softmax *state) {
     }
 }
 
-// Divides by the sums of the weights, and stores 16 bytes at a time.
+// Divides by the sums of the weights, and stores the results.
 inline void store_rows(const float *outputs, const Softmax *state, const Head *head, int first_query) {
     const uint lane = get_local_id(0) % WARP;
     EACH_ROW {
-        float total = state->total[row] + from_quad(state->total[row], 1);
-        total += from_quad(total, 2);
-        const float factor = normaliser(head, total);
+        const float total = sum_in_quad(state->total[row]), factor = normaliser(head, total);
         const int query = first_query + acc_row(lane, acc_index(row, 0));
-        global uint4 *to = (global uint4 *)(head->y + query * head->y_row) + lane % 4;
-        UNROLL for (int chunk = 0; chunk < VALUE_SIZE / 8; chunk += 4) {
-            uint words[4] = {0, 0, 0, 0};
-            UNROLL for (int i = 0; i < 4 && chunk + i < VALUE_SIZE / 8; i++)
-                words[i] = pack_pair(factor * vload2(0, outputs + (chunk + i) * FRAGMENT_ACCS + acc_index(row, 0)));
-            const uint4 own = transposed_in_quad(vload4(0, words));
-            if (query < head->queries && chunk + lane % 4 < VALUE_SIZE / 8) to[chunk] = own;
-        }
+        store_row(head->y + query * head->y_row, outputs, row, VALUE_SIZE, factor, query < head->queries);
+        if (lane % 4 == 0) store_log_sum_exp(head, query, state->largest[row] * (IS_PLAIN ? fabs(head->scale) : 1), total);
     }
 }

@@ -4,26 +4,21 @@
 
 #pragma once
 #include "softmax.cl"
-
-// Waits until only the last `running` products are left. The `count` accumulators of the one before may then be used.
-#define AWAIT_PRODUCTS(running, acc, count) WGMMA_WAIT(running); fence_accumulators(acc, count)
-
-// Makes a work-item's finished copies visible to wgmma.
-inline void publish_stage() { fence_async_proxy(); }
+#include "wgmma_tiles.cl"
 
 inline void start_scores(float *scores, const uint *queries, local_address_t keys) {
-    const ulong matrix = opaque_descriptor(matrix_descriptor(keys, 16));
+    const ulong matrix = for_dot_products(keys);
     fence_accumulators(scores, SCORES);
     wgmma_fence();
     set_scores(scores, queries, matrix);
-    UNROLL for (int k = 1; k < KEY_BLOCKS; k++) add_scores(scores, queries + 4 * k, matrix + k / 4 * (PANEL_BYTES / 16) + k % 4 * 2);
+    UNROLL for (int k = 1; k < KEY_BLOCKS; k++) add_scores(scores, queries + 4 * k, matrix + COLUMN_BLOCK(TILE_KEYS, k));
     wgmma_commit();
 }
 
 inline void start_outputs(float *outputs, const uint *weights, local_address_t values) {
-    const ulong matrix = opaque_descriptor(matrix_descriptor(values, PANEL_BYTES));
+    const ulong matrix = for_weighted_rows(values, TILE_KEYS);
     fence_accumulators(outputs, OUTPUTS);
     wgmma_fence();
-    UNROLL for (int k = 0; k < TILE_KEYS / 16; k++) add_outputs(outputs, weights + 4 * k, matrix + k * 128);
+    UNROLL for (int k = 0; k < TILE_KEYS / 16; k++) add_outputs(outputs, weights + 4 * k, matrix + ROW_BLOCK(k));
     wgmma_commit();
 }

@@ -1,0 +1,1 @@
+"""The backward pass of attention on NVIDIA's tensor cores."""
