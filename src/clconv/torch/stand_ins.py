@@ -37,13 +37,29 @@ def _instance_norm(
 
 
 def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool | None = None) -> torch.Tensor:
-    """Transforms the identity's grid. PyTorch's own gradient cannot be traced if an axis has one element."""
-    functional.affine_grid(theta.detach(), list(size), align_corners)  # to check the arguments
+    """PyTorch's own cannot be traced if an axis has one element, and its gradient is a product that may be 16-bit."""
     rank = len(size) - 2
-    identity = torch.eye(rank, rank + 1, dtype=theta.dtype)[None]
-    points = torch.affine_grid_generator(identity, [1, *size[1:]], bool(align_corners))
-    matrices = theta.reshape(size[0], *[1] * rank, rank, rank + 1)
-    return (points.unsqueeze(-2) * matrices[..., :rank]).sum(-1, dtype=theta.dtype) + matrices[..., rank]
+    if (
+        rank not in (2, 3)
+        or theta.shape != (size[0], rank, rank + 1)
+        or not theta.is_floating_point()
+        or min(size) < 1
+    ):
+        return functional.affine_grid(theta, list(size), align_corners)  # which raises
+    *columns, grid = theta.reshape(size[0], *[1] * rank, rank, rank + 1).unbind(-1)
+    for axis, (column, length) in enumerate(zip(columns, size[:1:-1], strict=True)):
+        line = torch.arange(1 - length, length, 2, dtype=theta.dtype) / max(length - bool(align_corners), 1)
+        grid = grid + column * line.reshape(length, *[1] * (axis + 1))
+    return grid
+
+
+def _lstm(*args: Any, **kwargs: Any) -> Any:
+    """Without oneDNN, PyTorch unrolls the steps into products and pointwise operators, as it does for a GRU."""
+    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        return torch.lstm(*args, **kwargs)
+    finally:
+        torch.backends.mkldnn.enabled = was_enabled
 
 
 def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
@@ -70,6 +86,7 @@ def _assign(x: torch.Tensor, index: Any, value: Any) -> None:
 
 STAND_INS: dict[Any, Callable[..., Any]] = {
     functional.affine_grid: _affine_grid,
+    torch.lstm: _lstm,
     functional.one_hot: _one_hot,
     torch.Tensor.__setitem__: _assign,
     **pooling.STAND_INS,
