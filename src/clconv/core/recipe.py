@@ -40,6 +40,8 @@ class Scratch:
     name: str
     storage: Storage
     like_operand: bool = False
+    #: Whether a graph has given it a place under its name, as for an operand, so that several steps can share it.
+    is_placed: bool = False
 
 
 @dataclass(frozen=True)

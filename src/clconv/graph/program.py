@@ -28,6 +28,7 @@ from ..runtime.device import check_process, memory_of
 from ..runtime.fallback import Attempt, first_working
 from ..runtime.tensor import Tensor, allocate, copy_into
 from ..runtime.transfer_scope import TransferScope
+from .batching import Batch, with_batches
 from .builder import Graph
 from .inputs import conformed
 from .lowering import LoweringContext, Step, compiling, lower, place
@@ -76,7 +77,9 @@ class Program:
         def pick() -> list[Attempt]:
             with compiling(self.device) as begin:
                 steps[:] = map(begin, lower(placed, self._context, begin))
-            return [step.attempt for step in steps]
+                attempts = [step.attempt for step in steps]
+                steps[:] = map(begin, with_batches(steps, self.device))
+            return attempts + [step.attempt for step in steps if isinstance(step.node.op, Batch)]
 
         def use(attempts: Sequence[Attempt]) -> None:
             self._adopt(steps)
@@ -120,7 +123,7 @@ class Program:
         def binding_of(argument: ArrayArgument) -> Binding:
             if isinstance(argument, Packed):
                 return packed[argument]
-            if isinstance(argument, Scratch):
+            if isinstance(argument, Scratch) and not argument.is_placed:
                 return temporary(argument.name, argument.storage)
             block, layout, offset = step.places[argument.name]
             if block.constant:

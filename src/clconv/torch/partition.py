@@ -19,7 +19,7 @@ from .assertions import add_status
 from .capture import Captured, origin
 from .guards import numpy_type
 from .rules import RANDOM, name_of
-from .saved import parts_of_concatenations, worth_keeping
+from .saved import parts_of_concatenations, recompute_norms, worth_keeping
 from .transfers import OutputPacking, array_of, order_in_memory
 from .translation import check_supported, needed_for, shape_and_type, translate
 
@@ -58,6 +58,7 @@ class Partition:
         }
         updates = [node for index, node in captured.updates.items() if index not in self.counters]
         self.results = [leaf for leaf in captured.leaves if isinstance(leaf, fx.Node)] + updates
+        recompute_norms(captured.graph.graph)
         self._forward_nodes = _with_siblings(needed_for(self.results))
         self._kept = worth_keeping(self._forward_nodes)
         backward_nodes = needed_for(captured.gradients.values(), self._kept.__contains__)

@@ -6,6 +6,7 @@ from ...core.layout import DType
 from ..builder import Graph
 from .alignment import pad_channels
 from .attention import fuse_attention
+from .common_shapes import share_shapes
 from .concatenations import regroup_concatenations
 from .epilogues import fuse_epilogues
 from .exactness import mark_exact_nodes
@@ -15,7 +16,7 @@ from .group_norms import ungroup_norms
 from .loops import fuse_loops
 from .patches import widen_patches
 from .phases import define_empty_phases
-from .precision import round_to_storage, store_in_16_bits, widen_statistics
+from .precision import round_to_storage, store_in_16_bits, widen_statistics, widen_weight_gradients
 from .projections import merge_projections, pass_views_to_attention
 from .prologues import fuse_prologues
 from .ranges import WeightRanges
@@ -51,6 +52,10 @@ def optimise(
         drop_dead_nodes(graph)
         pass_views_to_attention(graph)
         drop_dead_nodes(graph)
+    if graph.learned:
+        share_shapes(graph)
+        drop_dead_nodes(graph)
+        widen_weight_gradients(graph)
     shorten_views(graph)
     drop_dead_nodes(graph)
     merge_reshapes(graph)
@@ -78,6 +83,9 @@ def optimise(
     if is_mixed:
         store_in_16_bits(graph, dtype)
     if widen_statistics(graph) or is_mixed:
+        if graph.learned:  # so that the views of a value share its cast
+            drop_dead_nodes(graph)
+            share_shapes(graph)
         sink_views(graph)
     drop_dead_nodes(graph)
     _arrange_channels(graph, device, is_exact=is_exact)
@@ -86,7 +94,7 @@ def optimise(
         drop_dead_nodes(graph)
     split_output_resizes(graph)
     widen_patches(graph)
-    fuse_epilogues(graph, is_exact=is_exact)
+    fuse_epilogues(graph, device, is_exact=is_exact)
     if device.has("mma") and not is_exact:
         fuse_prologues(graph)
         drop_dead_nodes(graph)

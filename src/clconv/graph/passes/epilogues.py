@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT16, FLOAT32, STORAGE_ONLY, is_float
 from ...core.layout import Array
 from ...core.source import literal
@@ -17,7 +18,7 @@ from ..builder import Graph
 from ..ir import Node, Value
 from ..ops.elementwise import Apply, Reduce
 from ..ops.products import Product
-from .tidy import readers
+from .tidy import makers_of, readers
 
 _LONGEST_CHAIN = 16
 CONVERSIONS = CAST, ROUND_TO_STORAGE
@@ -49,21 +50,39 @@ def fusable_function(node: Node, result: Value) -> Function | None:
     )
 
 
-def fuse_epilogues(graph: Graph, *, is_exact: bool) -> None:
+def fuse_epilogues(graph: Graph, device: Capabilities, *, is_exact: bool) -> None:
     """Fuses the longest chain of pointwise nodes that fits into each layer's epilogue.
 
     The fused node takes the position of the last node in the chain, by which time the residual has been computed.
     """
     uses, places = readers(graph), {node: place for place, node in enumerate(graph.nodes)}
-    replaced: dict[Node, Node | None] = {}
+    makers, replaced = makers_of(graph), dict[Node, Node | None]()
     for node in graph.nodes:
         if isinstance(node.op, Product):
             chains = reversed(list(_chains(node, uses, places, replaced, is_exact)))
             for chain in chains:
-                if fused := _fused(node, chain):
+                if (fused := _fused(node, chain)) and not _suits_a_loop(fused, makers, uses, device):
                     replaced |= dict.fromkeys([node, *chain]) | {chain[-1]: fused}
                     break
     graph.nodes = [kept for node in graph.nodes if (kept := replaced.get(node, node))]
+
+
+def _suits_a_loop(
+    fused: Node, makers: Mapping[Value, Node], uses: Mapping[Value, list[Node | None]], device: Capabilities
+) -> bool:
+    """Whether the epilogue is an activation's gradient that is better left to the loop which sums its result.
+
+    That loop can recompute the activation's input without storing it. On a GPU it also reads a saved one faster than
+    an epilogue does, whose loads wait between its stores.
+    """
+    op = fused.op
+    assert isinstance(op, Product)
+    if not (op.weights_change and isinstance(op.activation, FusedEpilogue) and op.activation.takes_residual):
+        return False
+    maker = makers.get(fused.inputs["residual"])
+    is_computed = maker is not None and isinstance(maker.op, Apply)
+    is_summed = any(reader and isinstance(reader.op, Reduce) for reader in uses[fused.output])
+    return is_summed and (is_computed or device.kind == "gpu")
 
 
 def _chains(

@@ -8,9 +8,10 @@ from ...ops.pointwise.functions import CAST, FUNCTIONS, ROUND_TO_STORAGE
 from ..builder import Graph
 from ..ir import Node, Output, Value
 from ..ops.elementwise import Apply, Reduce, is_cast
+from ..ops.products import WeightGradient
 from ..ops.views import View
 from .exactness import is_step
-from .tidy import readers
+from .tidy import readers, replace_nodes
 
 #: Functions whose results easily overflow float16.
 _GROWING = FUNCTIONS["mul"], FUNCTIONS["pow"], FUNCTIONS["exp"]
@@ -64,7 +65,7 @@ def store_in_16_bits(graph: Graph, narrow: DType) -> None:
 
     Reductions keep float32, and so do exact nodes and whatever no product feeds.
     """
-    retyped = _Retyped(graph, FLOAT32)
+    retyped, factors = _Retyped(graph, FLOAT32), _only_multiplied(graph)
     for node in graph.nodes:
         op, inputs = node.op, [retyped.version(value, None, "") for value in node.inputs.values()]
         reals = [value for value in inputs if is_float(value.dtype) and not value.constant]
@@ -74,7 +75,7 @@ def store_in_16_bits(graph: Graph, narrow: DType) -> None:
             if is_narrow and is_cast(op) and node.output.dtype == FLOAT32:
                 retyped.versions[node.output] = {narrow: reals[0]}
                 continue
-            is_narrow &= not node.is_exact
+            is_narrow = (is_narrow or node.output in factors) and not node.is_exact
         elif isinstance(op, Reduce):
             is_narrow = False
         else:
@@ -83,6 +84,36 @@ def store_in_16_bits(graph: Graph, narrow: DType) -> None:
             inputs_type = narrow if is_narrow else FLOAT32
         retyped.add(node, inputs_type, narrow if is_narrow and not op.keeps_float32 else FLOAT32)
     retyped.finish(may_keep_types=True)
+
+
+def _only_multiplied(graph: Graph) -> set[Value]:
+    """In training, the values that only products read. They are saved for the backward pass in 16 bits too."""
+    uses, multiplied = readers(graph), set[Value]()
+    ordered = {y.value for y in graph.outputs if y.order is not None}
+
+    def takes_16_bits(reader: Node, value: Value) -> bool:
+        if isinstance(reader.op, View):
+            return reader.output in multiplied
+        is_wide = any(reader.inputs.get(name) is value for name in reader.op.wide_inputs | reader.op.uncast_inputs)
+        return reader.op.multiplies and not reader.is_exact and not is_wide
+
+    for node in reversed(graph.nodes if graph.learned else []):
+        if isinstance(node.op, Apply | View) and (value := node.output) not in ordered:
+            own = list(filter(None, uses[value]))
+            if own and all(takes_16_bits(reader, value) for reader in own):
+                multiplied.add(value)
+    return multiplied
+
+
+def widen_weight_gradients(graph: Graph) -> None:
+    """A 16-bit weight gradient that is only cast to float32, as under autocast, is stored from its float32 sums."""
+    uses, replaced = readers(graph), dict[Node, list[Node]]()
+    for node in graph.nodes:
+        if isinstance(node.op, WeightGradient) and node.output.dtype in STORAGE_ONLY:
+            cast, *others = uses[node.output]
+            if cast and not others and is_cast(cast.op) and cast.output.dtype == FLOAT32:
+                node.outputs, replaced[cast] = cast.outputs, []
+    replace_nodes(graph, replaced)
 
 
 def widen_statistics(graph: Graph) -> bool:

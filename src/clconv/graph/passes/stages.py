@@ -3,6 +3,7 @@
 from ..builder import Graph
 from ..ir import Node
 from ..ops.elementwise import Loop
+from ..ops.views import View
 from .loops import fits
 
 _MOST_STAGES = 3
@@ -15,6 +16,8 @@ def chain_stages(graph: Graph, max_parameters: int | None) -> None:
     for node in graph.nodes:
         if nodes and (joined := _joined(nodes[-1], node)) and fits(joined, max_parameters):
             nodes[-1] = joined
+        elif nodes and isinstance(node.op, View) and node.inputs["input"] not in nodes[-1].outputs.values():
+            nodes.insert(-1, node)  # such as a view of a norm's weight, which must not keep its stages apart
         else:
             nodes.append(node)
     graph.nodes = nodes

@@ -14,6 +14,7 @@
 
 #define LN2_HIGH 0.693147182f
 #define LN2_LOW -1.9046543e-9f
+#define NORMAL_PEAK 0.398942280f
 
 // The primitives. `at_least` and `at_most` keep a NaN, and `saturate`, which clamps to [0, 1], need not.
 #if IN_PTX
@@ -100,6 +101,14 @@ DEFINE_PRIMITIVES(float16, uint16)
     inline T gelu_##T(T x, bool is_rough) {                                                                      \
         const T a = fabs(x), tail = exp2_##T(is_rough ? ROUGH_LOG_TAIL(a) : LOG_TAIL(a));                        \
         return x * (x > 0 ? 1 - tail : tail);                                                                    \
+    }                                                                                                            \
+    inline T gelu_slope_##T(T x, bool is_rough) {                                                                \
+        const T a = fabs(x), tail = exp2_##T(is_rough ? ROUGH_LOG_TAIL(a) : LOG_TAIL(a));                        \
+        return (x > 0 ? 1 - tail : tail) + x * NORMAL_PEAK * exp2_##T(x * x * (-0.5f * LOG2_E));                 \
+    }                                                                                                            \
+    inline T silu_slope_##T(T x, bool is_rough) {                                                                \
+        const T gate = sigmoid_##T(x, is_rough);                                                                 \
+        return gate * (1 + x * (1 - gate));                                                                      \
     }                                                                                                            \
     inline T softplus_##T(T x, bool is_rough) {                                                                  \
         const T e = exp_##T(-fabs(x), is_rough);                                                                 \

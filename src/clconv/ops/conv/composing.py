@@ -8,6 +8,7 @@ from ...core.recipe import Argument, Launch, Operand, Packed, Recipe, Scratch, s
 
 #: What packing takes for each launch and, in units of `1 / Capabilities.memory_rate`, for each byte it writes.
 _PACKING = {"cpu": (15e-6, 5.0), "gpu": (3e-6, 2.0)}
+_PACKED = "packed"
 
 
 def rewired(launch: Launch, change: Callable[[Argument], Argument]) -> Launch:
@@ -48,13 +49,19 @@ def in_sequence(recipes: Iterable[Recipe]) -> Recipe:
 
 def repacking(recipe: Recipe) -> Recipe:
     """The recipe that packs the weights into scratch memory on each run."""
-    scratch = {packed: Scratch(f"packed {i}", packed.storage) for i, packed in enumerate(recipe.packed)}
+    scratch = {packed: Scratch(f"{_PACKED} {i}", packed.storage) for i, packed in enumerate(recipe.packed)}
     packers = (replace(p.launch, arguments=(s, *p.launch.arguments)) for p, s in scratch.items())
     launches = (
         replace(launch, arguments=tuple(scratch[a] if isinstance(a, Packed) else a for a in launch.arguments))
         for launch in recipe.launches
     )
     return Recipe((*packers, *launches))
+
+
+def is_packing(launch: Launch) -> bool:
+    """Whether `repacking` made it. It then writes its first argument, and nothing else."""
+    first = launch.arguments[0]
+    return isinstance(first, Scratch) and first.name.startswith(_PACKED) and launch.kernel.startswith("pack")
 
 
 def packing_seconds(recipe: Recipe, device: Capabilities) -> float:

@@ -37,6 +37,8 @@ class Function:
     is_step: bool = False
     #: The activation that it came from, which a convolution may know a faster way to apply.
     activation: BuiltIn | None = field(default=None, compare=False)
+    #: A form for float32 arithmetic, as a `BuiltIn`'s `fast` is, for a function that is no activation.
+    fast_form: str | None = None
 
     @property
     def is_cheap(self) -> bool:
@@ -45,8 +47,8 @@ class Function:
 
     @property
     def fast(self) -> str | None:
-        """The activation's form for float32 arithmetic, if it has one."""
-        return self.activation.fast if self.activation else None
+        """Its form for float32 arithmetic, if it has one."""
+        return self.activation.fast if self.activation else self.fast_form
 
     def form(self, dtype: DType) -> str | None:
         if is_float(dtype):

@@ -1,6 +1,7 @@
 """A rule writes one ATen operator in the engine's terms. Each module here adds some to `RULES`."""
 
 from . import (  # noqa: F401
+    activation_gradients,
     arithmetic,
     attention,
     distances,
@@ -25,7 +26,7 @@ from .shapes import VIEWS
 #: Beyond its core set, PyTorch knows how to write these in operators that have rules.
 DECOMPOSED = (
     "_addmm_activation", "addcdiv", "addcmul", "addmv", "as_strided_copy", "dist", "elu", "glu", "lerp",
-    "linalg_vector_norm", "log10", "log2", "logsumexp", "narrow_copy", "native_layer_norm_backward", "permute_copy",
+    "linalg_vector_norm", "log10", "log2", "logsumexp", "narrow_copy", "permute_copy",
     "rrelu_with_noise_backward", "std", "std_mean", "tril_indices", "triu_indices", "unbind_copy", "view_copy",
 )  # fmt: skip
 

@@ -3,12 +3,20 @@
 Terms for each channel keep all their axes, so that the engine works them out at the end of the reduction's kernel.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ...core.element_types import accumulator_type
 from ...graph import Graph, Value
+from ...ops.pointwise.functions import Function
 from .registry import Site, rule
+
+#: Each loop of a backward pass centres `x` by a function of its own, or the first would store the result for the others.
+_NORMALISED = Function("normalise", "(x - y) * (z * w)", lambda x, y, z, w: (x - y) * (z * w))
+_CORRELATED = Function("correlate", "(x - y) * z * w", lambda x, y, z, w: (x - y) * z * w)
+_CENTRED = Function("centre", "(x - y) * z + w", lambda x, y, z, w: (x - y) * z + w)
+_WEIGHTED = Function("weight", "x * y * z", lambda x, y, z: x * y * z)
 
 
 def _by_channel(g: Graph, term: Value, x: Value) -> Value:
@@ -98,6 +106,38 @@ def _layer_norm(
     result = (x - mean) * inverse
     result = result if weight is None else result * weight
     return [site.g.cast(result if bias is None else result + bias, x.dtype), mean, inverse]
+
+
+@rule("native_layer_norm_backward")
+def _layer_norm_backward(
+    site: Site, gradient: Value, x: Value, shape: Sequence[int], mean: Value, inverse: Value, weight: Value | None,
+    bias: Value | None, wanted: Any,
+) -> tuple[Value, Value, Value]:  # fmt: skip
+    """Sums down the columns for the weight and the bias, and along each row for the input."""
+    g, dtype, first = site.g, accumulator_type(x.dtype), x.ndim - len(shape)
+    rows, features, count = range(first), range(first, x.ndim), max(math.prod(shape), 1)
+    gradient, mean, inverse = (g.cast(term, dtype) for term in (gradient, mean, inverse))
+    of_weight = g.reduce("sum", g.apply(_CORRELATED, x, mean, inverse, gradient), rows, keepdims=False)
+    of_bias = g.reduce("sum", gradient, rows, keepdims=False)
+    factor = 1 if weight is None else weight
+    weighted = gradient * factor
+    shift = g.reduce("sum", weighted, features) * inverse / count
+    slope = g.reduce("sum", g.apply(_NORMALISED, x, mean, inverse, weighted), features) * inverse * inverse / count
+    of_input = g.apply(_WEIGHTED, gradient, factor, inverse) - g.apply(_CENTRED, x, mean, slope, shift)
+    like_weight, like_bias = (x if term is None else term for term in (weight, bias))
+    return g.cast(of_input, x.dtype), g.cast(of_weight, like_weight.dtype), g.cast(of_bias, like_bias.dtype)
+
+
+@rule("normalise_again")
+def _normalise_again(
+    site: Site, x: Value, mean: Value, inverse: Value, weight: Value | None, bias: Value | None
+) -> Value:
+    """A norm's result from its saved statistics, by the same arithmetic. They have an axis for the batch, or none."""
+    g, ones = site.g, (1,) * (x.ndim - 2)
+    shape = (*mean.shape, *ones) if mean.ndim > 1 else (1, mean.size, *ones)
+    mean, inverse = (g.cast(g.reshape(term, shape), accumulator_type(x.dtype)) for term in (mean, inverse))
+    result = g.apply(_NORMALISED, x, mean, inverse, 1 if weight is None else _by_channel(g, weight, x))
+    return g.narrow(result if bias is None else result + _by_channel(g, bias, x), x.dtype)
 
 
 class _Groups:

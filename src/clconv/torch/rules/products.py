@@ -4,11 +4,11 @@ from typing import Any
 
 from ...core.element_types import is_float
 from ...core.layout import Shape
-from ...core.window import Windows, with_transposed_size
+from ...core.window import Window, Windows, with_transposed_size
 from ...graph import Graph, Value
 from .arithmetic import typed
 from .geometry import given_windows
-from .registry import Site, rule
+from .registry import Site, name_of, rule
 
 
 def _windows(weight: Value, stride: Any, padding: Any, dilation: Any) -> Windows:
@@ -58,7 +58,23 @@ def _reached(g: Graph, y: Value, x: Shape, windows: Windows) -> tuple[Value, Win
 
 @rule("mm", "bmm")
 def _product(site: Site, x: Value, y: Value) -> Value:
+    if x.ndim == 2 and _is_transposed(site.node.args[0]) and is_float(x.dtype) and x.size and y.size:
+        return _summed_over_rows(site.g, site.g.transpose(x, (1, 0)), y)
     return site.g.matmul(x, y)
+
+
+def _is_transposed(matrix: Any) -> bool:
+    """Whether the node transposes a matrix whose rows are contiguous."""
+    is_view = name_of(matrix.target) in ("t", "transpose", "permute")
+    return is_view and matrix.meta["val"].shape[0] > 1 and matrix.meta["val"].stride(0) == 1
+
+
+def _summed_over_rows(g: Graph, x: Value, y: Value) -> Value:
+    """The transpose of `x` times `y`: a linear layer's weight gradient, which is that of a 1×1 convolution."""
+    gradient, image = (
+        g.reshape(g.transpose(rows, (1, 0)), (1, rows.shape[1], 1, rows.shape[0])) for rows in (x, y)
+    )
+    return g.reshape(g.conv_weight_gradient(image, gradient, (Window(), Window())), (x.shape[1], y.shape[1]))
 
 
 @rule("addmm")
