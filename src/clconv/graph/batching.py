@@ -93,9 +93,9 @@ class _Mover:
         return [step._replace(places=places, attempt=Attempt(step.attempt.label, Recipe(tuple(kept))))]
 
     def _take(self, launch: Launch, places: dict[str, Place], written: Sequence[str]) -> bool:
-        names = [argument.name for argument in launch.arguments if isinstance(argument, Operand | Scratch)]
-        if not places.keys() >= set(names):
+        if any(isinstance(argument, Scratch) and not argument.is_placed for argument in launch.arguments):
             return False
+        names = [argument.name for argument in launch.arguments if isinstance(argument, Operand | Scratch)]
         read = [places[name].block for name in names if name not in written]
         nbytes = sum(places[name].layout.nbytes for name in written)
         if nbytes > _LARGEST_RESULT or not self.late.isdisjoint(read):

@@ -43,13 +43,18 @@ def _norm_before(gradient: fx.Node) -> tuple[Any, ...] | None:
     value, name = _source(gradient.args[1]), name_of(gradient.target)
     # These two may read the activation's result, which has the sign of its input.
     is_relu = name == "threshold_backward" and gradient.args[2] == 0 and name_of(value.target) == "relu"
-    if is_relu or (name == "leaky_relu_backward" and gradient.args[3] and name_of(value.target) == "leaky_relu"):
+    if is_relu or (
+        name == "leaky_relu_backward" and gradient.args[3] and name_of(value.target) == "leaky_relu"
+    ):
         value = _source(value.args[0])
     if value.target is not operator.getitem or value.args[1] != 0:
         return None
     norm: Any = value.args[0]
     if name_of(norm.target) == "native_group_norm":
-        is_suitable = norm.args[6] in (1, norm.args[4])  # its statistics broadcast without splitting the channels
+        is_suitable = norm.args[6] in (
+            1,
+            norm.args[4],
+        )  # its statistics broadcast without splitting the channels
     else:
         is_suitable = name_of(norm.target) in _BATCH_NORMS and norm.args[-3]
     results = {user.args[1]: user for user in norm.users if user.target is operator.getitem}

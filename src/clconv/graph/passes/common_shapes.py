@@ -35,7 +35,9 @@ class _Link(NamedTuple):
     @property
     def inverse(self) -> "_Link":
         view = self.view
-        return _Link(Reshape(self.source) if isinstance(view, Reshape) else view.inverse(self.source), self.result)
+        return _Link(
+            Reshape(self.source) if isinstance(view, Reshape) else view.inverse(self.source), self.result
+        )
 
     @property
     def is_free(self) -> bool:
@@ -214,7 +216,9 @@ def _extended(chain: _Chain, link: _Link) -> _Chain:
         if isinstance(view, Transpose) and isinstance(earlier, Transpose):
             view = Transpose(tuple(earlier.axes[axis] for axis in view.axes))
         link = _Link(view, source)
-    is_idle = view.shape == link.source if isinstance(view, Reshape) else view.axes == tuple(sorted(view.axes))
+    is_idle = (
+        view.shape == link.source if isinstance(view, Reshape) else view.axes == tuple(sorted(view.axes))
+    )
     return chain if is_idle else (*chain, link)
 
 

@@ -94,7 +94,9 @@ def _only_multiplied(graph: Graph) -> set[Value]:
     def takes_16_bits(reader: Node, value: Value) -> bool:
         if isinstance(reader.op, View):
             return reader.output in multiplied
-        is_wide = any(reader.inputs.get(name) is value for name in reader.op.wide_inputs | reader.op.uncast_inputs)
+        is_wide = any(
+            reader.inputs.get(name) is value for name in reader.op.wide_inputs | reader.op.uncast_inputs
+        )
         return reader.op.multiplies and not reader.is_exact and not is_wide
 
     for node in reversed(graph.nodes if graph.learned else []):

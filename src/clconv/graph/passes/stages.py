@@ -1,7 +1,7 @@
 """Fuses a reduction with the loops that then go over the same rows again, as in softmax or layer norm."""
 
 from ..builder import Graph
-from ..ir import Node
+from ..ir import Node, Value
 from ..ops.elementwise import Loop
 from ..ops.views import View
 from .loops import fits
@@ -12,21 +12,27 @@ _MOST_ARGUMENTS = 100
 
 
 def chain_stages(graph: Graph, max_parameters: int | None) -> None:
-    nodes: list[Node] = []
+    """Views keep no stages apart. Those of the first stage's results move behind the last, and others ahead."""
+    nodes, last, later_views = list[Node](), None, dict[Value, Node]()
     for node in graph.nodes:
-        if nodes and (joined := _joined(nodes[-1], node)) and fits(joined, max_parameters):
-            nodes[-1] = joined
-        elif nodes and isinstance(node.op, View) and node.inputs["input"] not in nodes[-1].outputs.values():
-            nodes.insert(-1, node)  # such as a view of a norm's weight, which must not keep its stages apart
+        is_waiting = any(value in later_views for value in node.inputs.values())
+        if isinstance(node.op, View):
+            if is_waiting or (last and node.inputs["input"] in last.outputs.values()):
+                later_views[node.output] = node
+            else:
+                nodes.append(node)
+        elif last and not is_waiting and (joined := _joined(last, node)) and fits(joined, max_parameters):
+            last = joined
         else:
-            nodes.append(node)
-    graph.nodes = nodes
+            nodes += filter(None, [last, *later_views.values()])
+            last, later_views = node, {}
+    graph.nodes = [*nodes, *filter(None, [last, *later_views.values()])]
 
 
 def _joined(first: Node, second: Node) -> Node | None:
     """One node that runs `second` as a further stage of `first`, or None if they cannot be fused.
 
-    The two are adjacent with no view between them, so `second` reads each result at the index where `first` stored it.
+    `second` reads no view of the first's results, and so reads each at the index where `first` stored it.
     """
     if not isinstance(first.op, Loop) or not isinstance(second.op, Loop):
         return None

@@ -66,7 +66,9 @@ def _macros(launch: Launch, capacity: int, words: int) -> str:
     def picked(kind: str) -> str:
         types.append(kind)
         names = [f"given_{member}_{len(types)}" for member in range(capacity)]
-        return "(" + "".join(f"member == {i} ? {name} : " for i, name in enumerate(names[:-1])) + f"{names[-1]})"
+        return (
+            "(" + "".join(f"member == {i} ? {name} : " for i, name in enumerate(names[:-1])) + f"{names[-1]})"
+        )
 
     for argument in launch.arguments:
         word += not _is_array(argument)
@@ -77,9 +79,13 @@ def _macros(launch: Launch, capacity: int, words: int) -> str:
         else:
             given.append(f"(global void *){picked('global uchar *')}")
             given += [picked("long ") for _ in range(_parameter_count(argument) - 1)]
-    parameters = (f"{kind}given_{member}_{i}" for member in range(capacity) for i, kind in enumerate(types, 1))
+    parameters = (
+        f"{kind}given_{member}_{i}" for member in range(capacity) for i, kind in enumerate(types, 1)
+    )
     return source.defines(
-        BATCH_ARRAYS=", ".join(parameters), BATCH_WORDS=words, BATCH_CALL=f"{launch.kernel}({', '.join(given)})"
+        BATCH_ARRAYS=", ".join(parameters),
+        BATCH_WORDS=words,
+        BATCH_CALL=f"{launch.kernel}({', '.join(given)})",
     )
 
 

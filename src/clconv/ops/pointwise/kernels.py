@@ -61,7 +61,9 @@ def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabiliti
         )
     whole = Reduction([formula], arrays, device)
     splits = whole.useful_splits()
-    return (whole.launch(),) if splits == 1 else _in_two(formula, arrays, whole, splits)
+    if splits == 1 or whole.can_merge(splits):
+        return (whole.launch(splits, merges=splits > 1),)
+    return _in_two(formula, arrays, whole, splits)
 
 
 @lru_cache(maxsize=source.PARTS_KEPT)

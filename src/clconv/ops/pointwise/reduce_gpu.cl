@@ -2,17 +2,24 @@
 // parts results, for one split of the terms. Neighbouring work-items differ along axis 0, so that loads are
 // coalesced.
 //
-// Expects stages.cl's macros, THREADS, and RUN_STAGES, which is RUN_STAGE(i) for each stage.
+// Expects stages.cl's macros, THREADS, MERGES_SPLITS, and RUN_STAGES, which is RUN_STAGE(i) for each stage.
 
 #include "stages.cl"
 
 #define RUN_STAGE(stage)                                                                         \
     local Word_##stage meeting_##stage[TOTAL_WORDS_##stage * THREADS];                           \
     if (stage) barrier(CLK_GLOBAL_MEM_FENCE);                                                    \
-    run_stage_##stage(a, meeting_##stage, corner, terms, split, part, parts, result < results);
+    run_stage_##stage(a, meeting_##stage, corner, terms, tile, split, part, parts, result < results, MERGING);
 
 KERNEL __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+#if MERGES_SPLITS
+#define MERGING partials, arrivals, &earlier
+void reduce(PARAMETERS, long terms, long results, long sharing, global Word_0 *partials, global uint *arrivals) {
+    local uint earlier;
+#else
+#define MERGING 0, 0, 0
 void reduce(PARAMETERS, long terms, long results, long sharing) {
+#endif
     const Arrays a = ARRAYS_GIVEN;
     const uint thread = get_local_id(0), parts = sharing, across = THREADS / parts;
     const uint part = ALONG_ROWS ? thread % parts : thread / across;

@@ -10,8 +10,9 @@ import numpy as np
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.layout import DType, ceil_div
-from ...core.recipe import Launch, Scratch, longs
+from ...core.recipe import Launch, Scratch, Table, longs
 from ..common.gpu_costs import WARP
+from ..common.vectors import has_ampere_ptx
 from . import types
 from .formula import Formula, prelude
 from .nest import CPU_TASK, TASKS_PER_CORE, Axis, Nest, NestArray
@@ -34,6 +35,10 @@ _GPU_SHORT_SUM = 32
 #: The vectors of a short row that a GPU's work-item keeps in registers. Rows of 3·2ⁿ are as common as those of 2ⁿ.
 _OWN_TERMS = 3, 4
 _SHORT_ROWS_GROUP = 128
+#: The most totals of other splits that a work-item merges. Beyond that a second launch is faster.
+_MOST_MERGED = 17
+#: From so many elements on, a norm's sums are faster in splits that merge than in a few work-groups of many parts.
+_LARGE_NORM = 2**19
 
 
 class Reduction:
@@ -97,7 +102,9 @@ class Reduction:
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.cores
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
             self.parts //= 2
-        if not self.along_rows and self.nest.size <= _GPU_CACHED:
+        is_large_norm = len(self.stages[0].totals) > 1 and self.nest.size >= _LARGE_NORM
+        is_split = is_large_norm and device.has("mma") and self.terms > _GPU_SHORT_SUM * self.parts
+        if not self.along_rows and self.nest.size <= _GPU_CACHED and not is_split:
             self._shorten_columns(device)
 
     def _shorten_columns(self, device: Capabilities) -> None:
@@ -113,9 +120,11 @@ class Reduction:
         """The work-groups that a GPU runs at once. Wide vectors of moments take so many registers that it is few."""
         device, lanes = self.nest.device, 1 if self.along_rows else self.nest.width
         words = max(sum(a.vectors for a in accumulators(stage)) for stage in self.stages) * lanes
-        return (
-            min(device.occupancy(self.group_size, 24 + 9 * words // 4), _GPU_GROUPS_PER_UNIT) * device.cores
-        )
+        # Two work-groups that stream several arrays keep enough loads in flight, and leave less to merge.
+        streamed = len(self.nest.arrays) - self.nest.fixed_along(self.reduced).bit_count()
+        has_few_columns = not self.along_rows and 4 * self._groups() <= device.cores
+        most = 2 if streamed > 1 and has_few_columns and device.has("mma") else _GPU_GROUPS_PER_UNIT
+        return min(device.occupancy(self.group_size, 24 + 9 * words // 4), most) * device.cores
 
     def _groups(self) -> int:
         return ceil_div(self.results, self.group_size // self.parts)
@@ -134,8 +143,12 @@ class Reduction:
             wanted = min(wanted, terms // 4) if terms > _GPU_SHORT_SUM else 1
         return min(max(wanted, ceil_div(terms, _LONGEST_SUM[device.kind])), terms)
 
-    def launch(self, splits: int = 1, pitch: int = 0) -> Launch:
-        """Scratch arrays take each split's results, `pitch` apart."""
+    def can_merge(self, splits: int) -> bool:
+        """Whether the launch can merge so many splits itself. OpenCL 1.2 has no fence between work-groups; PTX has."""
+        return self.nest.device.has("mma") and splits <= _MOST_MERGED * self.parts
+
+    def launch(self, splits: int = 1, pitch: int = 0, *, merges: bool = False) -> Launch:
+        """Scratch arrays take each split's results, `pitch` apart, unless it `merges` them."""
         nest, device = self.nest, self.nest.device
         is_cpu, fixed = device.kind == "cpu", nest.fixed_along([self.inner] * self.along_rows + self.reduced)
         if is_cpu:
@@ -152,7 +165,17 @@ class Reduction:
                 self.group_size,
                 longs(self.terms, self.results, self.parts),
             )
-            constants = source.defines(THREADS=group_size)
+            constants = source.defines(THREADS=group_size, MERGES_SPLITS=merges)
+        merging: tuple[Scratch, Table] | tuple[()] = ()
+        if merges:
+            constants += source.defines(ARRIVES_IN_PTX=has_ampere_ptx(device))
+            constants += source.include(__file__, "last_arrival.cl")
+            # Each word may take 8 bytes.
+            words = sum(a.vectors for a in accumulators(self.stages[0])) * (
+                1 if self.along_rows else nest.width
+            )
+            partials = Scratch("partials", groups * splits * (group_size // self.parts) * words * 8)
+            merging = partials, Table(bytes(4 * groups))
 
         kept = self.kept + [nest.spare_axis] * ((2 if is_cpu else 1) - len(self.kept))
         apart = tuple(pitch * isinstance(array.argument, Scratch) for array in nest.arrays.values())
@@ -170,7 +193,7 @@ class Reduction:
             BLOCK=_BLOCK[device.kind],
         )
         text += _stages_source(stages, nest.width, self.along_rows, self.own_terms, device)
-        return Launch(text, "reduce", (*arguments, *sizes), (splits * groups,), (group_size,))
+        return Launch(text, "reduce", (*arguments, *sizes, *merging), (splits * groups,), (group_size,))
 
 
 @lru_cache(maxsize=source.PARTS_KEPT)

@@ -1,18 +1,34 @@
 // One stage of reduce_gpu.cl. It is included once for each stage. The `parts` work-items of a result take its terms
 // in turn, and then combine their accumulators by a tree reduction in local memory, if the stage HAS_TOTALS.
+//
+// If the kernel MERGES_SPLITS, the last work-group of a tile then does the same with the totals of all its splits. It
+// also takes its terms last to first. The kernel before it has left their end in the cache, and the next finds their
+// start there.
 
 #include "stages.cl"
 
-inline Term term_at(const Arrays a, const offset_t *corner, index_t term) {
+inline Term term_at(const Arrays a, const offset_t *corner, index_t term, index_t terms) {
     offset_t at[ARRAYS];
+    if (MERGES_SPLITS) term = terms - 1 - term;
     const index_t line = !ALONG_ROWS ? term : FIRST_KEPT > 1 ? term / vectors_of(a) : 0;
     move(a, at, corner, 0, ALONG_ROWS ? start_of(a, term - line * vectors_of(a)) : 0, FIXED);
     locate(a, at, line, 1, FIRST_KEPT, FIXED);
     return evaluate(a, at, 0);
 }
 
-inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corner, index_t terms, uint split,
-                      uint part, uint parts, bool exists) {
+// Leaves in part 0 the totals of all the parts.
+inline Folded reduced_as_tree(Folded total, local Word *meeting, uint part, uint parts) {
+    const uint thread = get_local_id(0);
+    for (uint apart = HAS_TOTALS ? parts / 2 : 0; apart; apart /= 2) {
+        if (part >= apart && part < 2 * apart) put_totals(meeting + thread, total);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (part < apart) total = merged_folded(total, get_totals(meeting + thread + apart * (ALONG_ROWS ? 1 : THREADS / parts)));
+    }
+    return total;
+}
+
+inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corner, index_t terms, uint tile, uint split,
+                      uint part, uint parts, bool exists, global Word *partials, global uint *arrivals, local uint *earlier) {
     const uint thread = get_local_id(0), step = parts * length_of(a, AXES - 1);
     Folded total;
     ROLLED for (index_t first = split * parts + part;;) {
@@ -22,8 +38,8 @@ inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corne
         index_t term = first;
         // Four terms with no branch between them, so that their loads are in flight together.
         ROLLED for (; term + 3 * step < end; term += 4 * step)
-            UNROLL for (int i = 0; i < 4; i++) block = added(block, term_at(a, corner, term + i * step), n++);
-        ROLLED for (; term < end; term += step) block = added(block, term_at(a, corner, term), n++);
+            UNROLL for (int i = 0; i < 4; i++) block = added(block, term_at(a, corner, term + i * step, terms), n++);
+        ROLLED for (; term < end; term += step) block = added(block, term_at(a, corner, term, terms), n++);
         total = folded(block);
         if (first >= step) total = merged_folded(get_totals(meeting + thread), total);
         first += (index_t)BLOCK * step;
@@ -32,11 +48,23 @@ inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corne
         put_totals(meeting + thread, total);
         mem_fence(CLK_LOCAL_MEM_FENCE);
     }
-    for (uint apart = HAS_TOTALS ? parts / 2 : 0; apart; apart /= 2) {
-        if (part >= apart && part < 2 * apart) put_totals(meeting + thread, total);
-        barrier(CLK_LOCAL_MEM_FENCE);
-        if (part < apart) total = merged_folded(total, get_totals(meeting + thread + apart * (ALONG_ROWS ? 1 : THREADS / parts)));
+    total = reduced_as_tree(total, meeting, part, parts);
+#if MERGES_SPLITS
+    // `partials` runs over [tile][word][split][result of the tile].
+    const uint splits = length_of(a, AXES - 1), across = THREADS / parts, pitch = splits * across;
+    partials += (ulong)tile * TOTAL_WORDS * pitch + (ALONG_ROWS ? thread / parts : thread % across);
+    if (part == 0) put_partial(partials + split * across, pitch, total);
+    if (!group_arrives_last(arrivals + tile, splits, earlier)) return;
+    total = folded(nothing(a));
+    uint next = part;
+    ROLLED for (; next + parts < splits; next += 2 * parts) {
+        const Folded one = get_partial(partials + next * across, pitch);
+        const Folded other = get_partial(partials + (next + parts) * across, pitch);
+        total = merged_folded(total, merged_folded(one, other));
     }
+    if (next < splits) total = merged_folded(total, get_partial(partials + next * across, pitch));
+    total = reduced_as_tree(total, meeting, part, parts);
+#endif
     if (exists && part == 0) {
         offset_t at[ARRAYS];
         move(a, at, corner, AXES - 1, split, 0);

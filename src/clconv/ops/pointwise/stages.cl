@@ -9,6 +9,7 @@
 //                 reduced. `merged_folded` combines two.
 //     finish      stores what follows from them
 //     put_totals  on a GPU, stores `Folded` totals in local memory as TOTAL_WORDS of type `Word`. `get_totals` reads them.
+//     put_partial the same in global memory, with the words `pitch` apart, if the kernel MERGES_SPLITS; and `get_partial`
 //     shuffled    on a GPU, the totals of the work-item whose number differs in the given bits, if SHUFFLED_LANES > 1
 //
 // Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
@@ -34,6 +35,9 @@
 #define TOTAL_WORDS OF_STAGE(TOTAL_WORDS, STAGE)
 #define put_totals OF_STAGE(put_totals, STAGE)
 #define get_totals OF_STAGE(get_totals, STAGE)
+#define put_partial OF_STAGE(put_partial, STAGE)
+#define get_partial OF_STAGE(get_partial, STAGE)
+#define reduced_as_tree OF_STAGE(reduced_as_tree, STAGE)
 #define shuffled OF_STAGE(shuffled, STAGE)
 #define evaluate OF_STAGE(evaluate, STAGE)
 #define term_at OF_STAGE(term_at, STAGE)

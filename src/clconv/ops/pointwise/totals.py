@@ -197,19 +197,26 @@ def _exchange_source(kept: list[_Accumulator], width: int) -> str:
     word = bits[max((dtype.itemsize for _, dtype in scalars), default=4)]
     putting = getting = shuffling = ""
     for index, (name, dtype) in enumerate(scalars):
-        own, place = bits[dtype.itemsize], f"slot[{index} * THREADS]"
+        own, place = bits[dtype.itemsize], f"slot[{index} * pitch]"
         putting += f"    {place} = as_{own}(totals.{name});\n"
         getting += f"    totals.{name} = as_{types.vector(dtype, 1)}(({own}){place});\n"
         shuffled = f"shuffle_xor{'_64' * (own == 'ulong')}(as_{own}(totals.{name}), mask)"
         shuffling += f"    totals.{name} = as_{types.vector(dtype, 1)}({shuffled});\n"
+    getting = f"    Folded totals;\n{getting or '    totals.unused = 0;'}    return totals;\n"
     return f"""typedef {word} Word;
 enum {{ TOTAL_WORDS = {max(len(scalars), 1)} }};
 inline void put_totals(local Word *slot, const Folded totals) {{
+    const uint pitch = THREADS;
 {putting}}}
 inline Folded get_totals(const local Word *slot) {{
-    Folded totals;
-{getting or "    totals.unused = 0;"}    return totals;
-}}
+    const uint pitch = THREADS;
+{getting}}}
+#if MERGES_SPLITS
+inline void put_partial(global Word *slot, uint pitch, const Folded totals) {{
+{putting}}}
+inline Folded get_partial(const global Word *slot, uint pitch) {{
+{getting}}}
+#endif
 #if SHUFFLED_LANES > 1
 inline Folded shuffled(Folded totals, uint mask) {{
 {shuffling}    return totals;

@@ -12,7 +12,7 @@ from ...graph import Graph, Value
 from ...ops.pointwise.functions import Function
 from .registry import Site, rule
 
-#: Each loop of a backward pass centres `x` by a function of its own, or the first would store the result for the others.
+#: Each loop of a backward pass has its own functions, or the first would store their results for the others.
 _NORMALISED = Function("normalise", "(x - y) * (z * w)", lambda x, y, z, w: (x - y) * (z * w))
 _CORRELATED = Function("correlate", "(x - y) * z * w", lambda x, y, z, w: (x - y) * z * w)
 _CENTRED = Function("centre", "(x - y) * z + w", lambda x, y, z, w: (x - y) * z + w)
@@ -122,7 +122,12 @@ def _layer_norm_backward(
     factor = 1 if weight is None else weight
     weighted = gradient * factor
     shift = g.reduce("sum", weighted, features) * inverse / count
-    slope = g.reduce("sum", g.apply(_NORMALISED, x, mean, inverse, weighted), features) * inverse * inverse / count
+    slope = (
+        g.reduce("sum", g.apply(_NORMALISED, x, mean, inverse, weighted), features)
+        * inverse
+        * inverse
+        / count
+    )
     of_input = g.apply(_WEIGHTED, gradient, factor, inverse) - g.apply(_CENTRED, x, mean, slope, shift)
     like_weight, like_bias = (x if term is None else term for term in (weight, bias))
     return g.cast(of_input, x.dtype), g.cast(of_weight, like_weight.dtype), g.cast(of_bias, like_bias.dtype)

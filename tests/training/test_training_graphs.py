@@ -1,0 +1,85 @@
+"""What the passes make of a training step: it matches PyTorch's, and saves and launches no more than it must."""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+
+from clconv.graph import ProgramCache  # noqa: E402
+from clconv.runtime.trust import needs_checks  # noqa: E402
+from networks_to_train import assert_same_step  # noqa: E402
+
+pytestmark = pytest.mark.thorough
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The programs that the test builds, in order."""
+    built, build = [], ProgramCache.program
+    monkeypatch.setattr(ProgramCache, "program", lambda *given: built.append(build(*given)) or built[-1])
+    return built
+
+
+class Block(nn.Module):
+    """ConvNeXt's: a depthwise layer on an image, and then a norm and a perceptron on its pixels as rows."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.depthwise, self.scale = (
+            nn.Conv2d(width, width, 3, padding=1, groups=width),
+            nn.Parameter(torch.rand(width, 1, 1)),
+        )
+        self.rows = nn.Sequential(
+            nn.LayerNorm(width), nn.Linear(width, width), nn.GELU(), nn.Linear(width, width)
+        )
+
+    def forward(self, x):
+        return x + self.scale * self.rows(self.depthwise(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def with_random_norms(module):
+    for layer in module.modules():
+        if "Norm" in type(layer).__name__ and layer.weight is not None:
+            nn.init.normal_(layer.weight)
+            nn.init.normal_(layer.bias, 0, 2)
+    return module
+
+
+def test_a_gpu_fuses_across_views_and_packs_all_weights_at_once(gpu, programs):
+    torch.manual_seed(0)
+    module = with_random_norms(nn.Sequential(Block(32), Block(32)))
+    x = torch.randn(2, 32, 5, 6).contiguous(memory_format=torch.channels_last)
+    assert_same_step(module, x, tolerance=1e-4, device=gpu)
+    forward, backward = ([layer.operator for layer in program.layers] for program in programs)
+    assert backward.count("weight_gradient") == 6
+    assert sum("gelu_gradient+reduce_sum" in name for name in backward) == 2
+    assert sum("reduce_mean" in name and "sub" in name for name in forward) == 2
+    if not needs_checks(gpu._handle):
+        products = [y for program in programs for y in program.layers if y.operator.startswith("linear")]
+        assert [layer.launches for layer in products] == [1] * 8
+
+
+@pytest.mark.parametrize(
+    ("norm", "activation"),
+    [
+        (nn.BatchNorm2d(4), nn.Hardswish()),
+        (nn.InstanceNorm2d(4, affine=True), nn.LeakyReLU(0.1, inplace=True)),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                (nn.BatchNorm2d(4, affine=False), nn.ReLU()),
+                (nn.BatchNorm2d(4), nn.ReLU6(inplace=True)),
+                (nn.BatchNorm2d(4, track_running_stats=False), nn.GELU("tanh")),
+                (nn.GroupNorm(1, 4), nn.SiLU()),
+            ]
+        ),
+    ],
+)
+def test_the_input_of_an_activation_after_a_norm_is_not_saved(norm, activation, programs):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(4, 4, 1, bias=False), norm, activation, nn.Conv2d(4, 4, 1)]
+    x = torch.randn(3, 4, 5, 6, dtype=torch.float64)
+    assert_same_step(with_random_norms(nn.Sequential(*layers)).double(), x)
+    # The result, and the inputs of the norm and of the last layer.
+    assert sum(layout.size == x.numel() for layout in programs[0].outputs) == 3
