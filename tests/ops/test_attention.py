@@ -15,14 +15,14 @@ each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS, ids=lambda a: 
 
 #: Between them, two kernels take every option, with tails along each axis and several blocks of keys.
 QUICK = [
-    Case((2, 2), 37, 301, 20, 13, bias="shared", mask="keys"),
+    Case((2, 2), 37, 301, 20, 13, bias="shared", mask="keys", has_log_sum_exp=True),
     Case((3,), 150, 140, 32, 32, "float16", "columns,columns,rows,columns", is_causal=True),
 ]
 SLOW = [
     Case((4, 3), 49, 49, 32, 32, bias="shared"),
     Case((4, 3), 49, 49, 32, 32, "float16", bias="shared", mask="full", has_float_bias=True),
     Case((1, 2), 197, 197, 64, 64),
-    Case((1, 2), 197, 197, 64, 64, "float16"),
+    Case((1, 2), 197, 197, 64, 64, "float16", has_log_sum_exp=True),
     Case((2, 2), 130, 260, 64, 64, "bfloat16", "dense", mask="keys", shares_keys=True),
     Case((1,), 700, 700, 64, 64, "float16", bias="full", is_causal=True),
     Case((2,), 100, 400, 32, 64, layouts="transposed", mask="transposed"),

@@ -13,8 +13,10 @@ from convolutions import ROUNDS
 each_unit = pytest.mark.parametrize("algorithm", [MmaAttention(), WgmmaAttention()], ids=["mma", "wgmma"])
 
 #: Heads that end within a block of 16 columns, or span two panels; and more steps than the ring has stages.
-PLAIN = Case((2,), 70, 75, 24, 72, "float16")
-BIASED = Case((1,), 90, 90, 72, 8, "bfloat16", bias="full", mask="transposed", is_causal=True)
+PLAIN = Case((2,), 70, 75, 24, 72, "float16", has_log_sum_exp=True)
+BIASED = Case(
+    (1,), 90, 90, 72, 8, "bfloat16", bias="full", mask="transposed", is_causal=True, has_log_sum_exp=True
+)
 
 
 def tiles_for(case, algorithm, device):

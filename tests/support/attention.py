@@ -42,6 +42,7 @@ class Case:
     is_causal: bool = False
     #: Whether all heads along the stack's last axis have the same keys and values.
     shares_keys: bool = False
+    has_log_sum_exp: bool = False
 
     def __str__(self):
         sizes = "x".join(map(str, (*self.stack, self.queries, self.keys, self.head_size, self.value_size)))
@@ -83,6 +84,9 @@ class Case:
     def problem(self, kind="normal", **layouts):
         """Without `layouts` it has dense ones, which tell whether an algorithm takes this case."""
         dense = {name: Layout.dense(shape, self.dtype_of(name)) for name, shape in self.shapes.items()}
+        if self.has_log_sum_exp:
+            summed = np.result_type(self.dtype_of("output"), np.float32)
+            dense["log_sum_exp"] = Layout.dense((*self.stack, self.queries, 1), summed)
         return AttentionProblem(
             **(dense | layouts),
             scale=0.75 * self.head_size**-0.5,
@@ -162,9 +166,9 @@ def data_for(rng, case, kind):
     return {name: x.astype(case.dtype_of(name)) for name, x in data.items()}
 
 
-def expected_of(problem, data):
-    """The output in float64, and the error that each element may have."""
-    query, key, value = (data[name].astype(np.float64) for name in ("query", "key", "value"))
+def scores_of(problem, data):
+    """The scores in float64, and the error that each may have."""
+    query, key = (data[name].astype(np.float64) for name in ("query", "key"))
     bias = data["bias"].astype(np.float64) if "bias" in data else np.zeros(())
     scores = problem.scale * np.einsum("...qc,...kc->...qk", query, key, optimize=True) + bias
     sizes = problem.scale * np.abs(query) @ np.abs(key).swapaxes(-1, -2)
@@ -172,16 +176,35 @@ def expected_of(problem, data):
         scores = np.where(data["mask"], scores, problem.fill)
     if problem.is_causal:
         scores = np.where(np.tri(problem.queries, problem.keys, dtype=bool), scores, -np.inf)
+    # Where a bias is near the type's limit it swallows the products, in the reference as well, except for float16's,
+    # beside which they keep only a few bits.
+    sizes = sizes + np.where(np.abs(bias) < 1e5, np.abs(bias), 0)
+    return scores, 8 * summing_eps(problem) * (sizes + 2)
+
+
+def summing_eps(problem):
+    return float(np.finfo(np.result_type(problem.dtype, np.float32)).eps)
+
+
+def log_sum_exp_of(problem, data):
+    """In float64, with the error that each may have."""
+    scores, errors = scores_of(problem, data)
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.reduce(scores, -1, keepdims=True)
+    expected[expected == -np.inf] = 0
+    return expected, errors.max(-1, keepdims=True) + 4 * summing_eps(problem) * np.abs(expected)
+
+
+def expected_of(problem, data):
+    """The output in float64, and the error that each element may have."""
+    (scores, errors), value = scores_of(problem, data), data["value"].astype(np.float64)
     largest = scores.max(-1, keepdims=True)
     weights = np.exp(scores - largest)
     weights /= weights.sum(-1, keepdims=True)
     expected = np.where(problem.zeroes_hidden_rows & (largest == -np.inf), 0, weights @ value)
 
-    # A score's rounding error is its weight's relative error. Where a bias is near the type's limit it swallows the
-    # products, in the reference as well, except for float16's, beside which they keep only a few bits.
-    summed, stored = np.finfo(np.result_type(problem.dtype, np.float32)), ml_dtypes.finfo(problem.dtype)
-    sizes = sizes + np.where(np.abs(bias) < 1e5, np.abs(bias), 0)
-    score_errors = np.nan_to_num(8 * float(summed.eps) * weights * (sizes + 2))
+    # A score's rounding error is its weight's relative error.
+    stored, score_errors = ml_dtypes.finfo(problem.dtype), np.nan_to_num(weights * errors)
     shares = score_errors + weights * (score_errors.sum(-1, keepdims=True) + 1.5 * float(stored.eps))
     # A kernel may round the weights to the operands' type, whose least number counts against the largest weight.
     least = float(stored.smallest_subnormal) + 1e-29
@@ -192,13 +215,19 @@ def assert_close(result, problem, data, label):
     with np.errstate(invalid="ignore", over="ignore"):
         expected, allowed = expected_of(problem, data)
         result = result.astype(np.float64)
-        is_right = (np.abs(result - expected) <= allowed) | (np.isnan(result) & np.isnan(expected))
+        is_excused = False
         if (problem.is_causal or problem.mask) and np.isnan(data["value"].astype(np.float64)).any():
             # A kernel that skips hidden keys never multiplies their values by zero.
             skipped = data | {"value": np.nan_to_num(data["value"].astype(np.float64))}
             marks = data | {"value": np.isnan(data["value"].astype(np.float64))}
             is_unseen = expected_of(problem, marks)[0] == 0
-            is_right |= is_unseen & (np.abs(result - expected_of(problem, skipped)[0]) <= allowed)
+            is_excused = is_unseen & (np.abs(result - expected_of(problem, skipped)[0]) <= allowed)
+    assert_within(result, expected, allowed, label, is_excused)
+
+
+def assert_within(result, expected, allowed, label, is_excused=False):
+    result = result.astype(np.float64)
+    is_right = (np.abs(result - expected) <= allowed) | (np.isnan(result) & np.isnan(expected)) | is_excused
     if not is_right.all():
         place = tuple(np.argwhere(~is_right)[0].tolist())
         raise AssertionError(
@@ -218,11 +247,16 @@ def operands_for(case, data, device):
     return operands | {"output": view(around, inner)}, around, inner
 
 
-def check(case, algorithm, device, candidates=(0,), kinds=KINDS, seed=0):
-    """Runs candidates on each kind of data, within canaries. Returns the algorithm's refusal, or else None.
+def picked(candidates, algorithm, problem, capabilities):
+    """Each of `candidates` is a rank by estimated time, or the parameters themselves. None means all."""
+    ranked = [
+        c.parameters for c in sorted(algorithm.candidates(problem, capabilities), key=lambda c: c.seconds)
+    ]
+    return dict.fromkeys(c if isinstance(c, tuple) else ranked[c % len(ranked)] for c in candidates or ranked)
 
-    Each of `candidates` is a rank by estimated time, or the parameters themselves. None means all.
-    """
+
+def check(case, algorithm, device, candidates=(0,), kinds=KINDS, seed=0):
+    """Runs candidates on each kind of data, within canaries. Returns the algorithm's refusal, or else None."""
     rng, capabilities = np.random.default_rng(seed), capabilities_of(device)
     for kind in kinds:
         if kind.startswith("hidden") and not (case.mask or case.bias):
@@ -232,19 +266,21 @@ def check(case, algorithm, device, candidates=(0,), kinds=KINDS, seed=0):
         problem = case.problem(kind, **layouts)
         if refusal := algorithm.refusal(problem, capabilities):
             return refusal
-        ranked = [
-            c.parameters for c in sorted(algorithm.candidates(problem, capabilities), key=lambda c: c.seconds)
-        ]
-        picked = [c if isinstance(c, tuple) else ranked[c % len(ranked)] for c in candidates or ranked]
-        for parameters in dict.fromkeys(picked):
+        for parameters in picked(candidates, algorithm, problem, capabilities):
             choice = Choice(algorithm, parameters, 0.0)
             plan, label = (
                 Plan(choice.recipe(problem, capabilities), device),
                 f"{choice} on {kind} data, {case}",
             )
             operands, around, inner = operands_for(case, data, device)
+            if layout := problem.log_sum_exp:
+                operands["log_sum_exp"] = clconv.asarray(
+                    np.full(layout.shape, CANARY, layout.dtype), device=device
+                )
             result = run_within_canaries(plan, operands, around, inner, label, twice=kind == "normal")
             assert_close(result, problem, data, label)
+            if case.has_log_sum_exp:
+                assert_within(operands["log_sum_exp"].numpy(), *log_sum_exp_of(problem, data), label)
     return None
 
 
@@ -268,6 +304,7 @@ def random_case(rng):
         has_float_bias=dtype != "float64" and pick(False, True),
         is_causal=pick(False, False, True),
         shares_keys=pick(False, False, True),
+        has_log_sum_exp=pick(False, True),
     )
 
 

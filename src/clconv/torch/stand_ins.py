@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from . import pooling, resampling
+from . import attention, pooling, resampling
 
 
 def _adaptive_avg_pool(
@@ -89,6 +89,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     torch.lstm: _lstm,
     functional.one_hot: _one_hot,
     torch.Tensor.__setitem__: _assign,
+    **attention.STAND_INS,
     **pooling.STAND_INS,
     functional.interpolate: resampling.interpolate,
     functional.pad: resampling.pad,

@@ -22,6 +22,7 @@ from .prologues import fuse_prologues
 from .ranges import WeightRanges
 from .resizes import split_output_resizes
 from .row_gathers import gather_rows
+from .scatters import join_scatters
 from .separable import merge_separable_layers
 from .shuffles import absorb_shuffles
 from .sinking import sink_views
@@ -46,6 +47,7 @@ def optimise(
     is_mixed = dtype != FLOAT32
     drop_dead_nodes(graph)
     define_empty_phases(graph)
+    join_scatters(graph)
     gather_rows(graph)
     drop_dead_nodes(graph)
     if has_attention := not is_exact and fuse_attention(graph):

@@ -95,6 +95,13 @@ def _cat(site: Site, parts: Sequence[Value], dim: int = 0) -> Value:
     return site.g.concat(present, dim) if present else _zeros(site)
 
 
+@rule("stack")
+def _stack(site: Site, parts: Sequence[Value], dim: int = 0) -> Value:
+    """PyTorch's decomposition joins the parts along an old axis, which can keep them from being written in place."""
+    shape = [1 if axis == dim % len(site.shape) else length for axis, length in enumerate(site.shape)]
+    return _cat(site, [site.g.reshape(part, shape) for part in parts], dim)
+
+
 @rule("constant_pad_nd")
 def _pad(site: Site, x: Value, pad: Sequence[int], value: float = 0) -> Value:
     widths = list(zip(pad[::2], pad[1::2], strict=True))[::-1]

@@ -83,7 +83,12 @@ class FlashGradient(Algorithm[AttentionGradientProblem, Tiles]):
         return [Candidate(Tiles(*a, *b), one + two) for (one, a), (two, b) in product(*best)]
 
     def allows(self, problem: AttentionGradientProblem, device: Capabilities, parameters: Tiles) -> bool:
-        return all(_tile(problem.forward, device, *pair) for pair in _sizes(problem.forward, parameters))
+        return all(
+            size[0] in self.warp_counts
+            and size[1] in _STEP_ROWS
+            and _tile(problem.forward, device, role, size)
+            for role, size in _sizes(problem.forward, parameters)
+        )
 
     def _ranked(
         self, problem: AttentionProblem, device: Capabilities, roles: list[Role]
