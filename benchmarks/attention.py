@@ -9,7 +9,6 @@ With `--backward`, each time is that of a forward and a backward pass together.
 import argparse
 import warnings
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import clconv
 import peers
-from clconv.core.element_types import accumulator_type, dtype_named
+from clconv.core.element_types import dtype_named
 from clconv.core.layout import Layout
 from clconv.ops.attention.gradient.problem import AttentionGradientProblem
 from clconv.ops.attention.problem import AttentionProblem
@@ -65,12 +64,8 @@ def problem_of(case, dtype):
 
 
 def training_problems(case, dtype):
-    forward = problem_of(case, dtype)
-    statistics = Layout.dense((*forward.query.shape[:-1], 1), accumulator_type(dtype))
-    forward = replace(forward, log_sum_exp=statistics)
-    return forward, AttentionGradientProblem(
-        forward, forward.output, forward.query, forward.key, forward.value
-    )
+    backward = AttentionGradientProblem.of(problem_of(case, dtype))
+    return backward.forward, backward
 
 
 def _both_passes(attend, operands, gradient):

@@ -7,6 +7,7 @@ from clconv.core.element_types import dtype_named
 from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
+from clconv.ops.attention.gradient.problem import AttentionGradientProblem
 from clconv.ops.attention.problem import AttentionProblem
 from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
@@ -68,5 +69,6 @@ def problems(device, layers, passes, dtypes):
         rows, scores = (Layout.dense((heads, tokens, n), dtype_named(dtype)) for n in (size, tokens))
         problem = AttentionProblem(rows, rows, rows, rows, size**-0.5, scores if has_bias else None)
         yield f"attention {heads}x{tokens}x{size} {dtype}", problem
+        yield f"attention gradient {heads}x{tokens}x{size} {dtype}", AttentionGradientProblem.of(problem)
     for case in _BLURS if "blur" in passes else ():
         yield case, problem_of(case)

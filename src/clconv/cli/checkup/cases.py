@@ -11,6 +11,7 @@ from ...core.comparison import Expected, disagreement
 from ...core.element_types import ELEMENT_TYPES, dtype_named, is_float
 from ...core.layout import Array
 from ...core.problem import Problem, refusal_of
+from ...ops.attention.gradient.problem import AttentionGradientProblem
 from ...ops.attention.problem import AttentionProblem
 from ...ops.conv.problem import ConvProblem
 from ...ops.conv.transposed.problem import TransposedProblem
@@ -143,6 +144,8 @@ def _multiply_adds(problem: Problem) -> int:
         return problem.input.size * math.prod(problem.weight.shape[1:])
     if isinstance(problem, WeightGradientProblem):
         return problem.forward.multiply_adds
+    if isinstance(problem, AttentionGradientProblem):
+        return problem.forward.multiply_adds * 5 // 2
     return problem.multiply_adds if isinstance(problem, ConvProblem | MatmulProblem | AttentionProblem) else 0
 
 

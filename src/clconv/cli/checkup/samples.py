@@ -13,6 +13,7 @@ from ...core.layout import CHANNELS_LAST, DType, Layout, channels_last
 from ...core.problem import Problem
 from ...core.window import Window
 from ...filtering.filters import Dense
+from ...ops.attention.gradient.problem import AttentionGradientProblem
 from ...ops.attention.problem import AttentionProblem
 from ...ops.conv.problem import ConvProblem
 from ...ops.conv.transposed.problem import TransposedProblem
@@ -88,6 +89,10 @@ def _attention(has_extras: bool, device: Device, dtype: DType, scale: int) -> At
     return replace(plain, bias=bias, mask=mask, is_causal=True).for_checking() if has_extras else plain
 
 
+def _attention_gradient(device: Device, dtype: DType, scale: int) -> AttentionGradientProblem:
+    return AttentionGradientProblem.of(_attention(False, device, dtype, scale))
+
+
 def _pool(
     kind: Literal["max", "avg"], order: tuple[int, ...] | None, device: Device, dtype: DType, scale: int
 ) -> PoolProblem:
@@ -157,6 +162,7 @@ SAMPLES = (
     _spare(Family.matmul, "vectors by matrices", partial(_matmul, rows=1)),
     Sample(Family.attention, "heads of 64", partial(_attention, False)),
     Sample(Family.attention, "causal, with a bias and a mask", partial(_attention, True), ("float16",)),
+    Sample(Family.attention, "the gradients of heads of 64", _attention_gradient, ("float16",)),
     Sample(Family.pools, "3x3 maximum", partial(_pool, "max", CHANNELS_LAST), runs_others=False),
     Sample(Family.pools, "3x3 mean, channels first", partial(_pool, "avg", None), ("float32",)),
     Sample(Family.norms, "batch norm", _batch_norm),

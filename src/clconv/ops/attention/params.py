@@ -1,7 +1,5 @@
 """The source and the arguments of `params.cl`, with which every attention kernel starts."""
 
-from collections.abc import Mapping
-
 from ...core import source
 from ...core.capabilities import Capabilities
 from ...core.element_types import FLOAT32, accumulator_type
@@ -38,18 +36,14 @@ def prelude(problem: AttentionProblem, device: Capabilities) -> str:
     return vector_source(problem.dtype, device) + constants + source.include(__file__, "params.cl")
 
 
-def matrix_arguments(operands: Mapping[str, Layout]) -> Arguments:
-    """The values for one MATRIX after the other."""
-    return tuple(
-        x for name, layout in operands.items() for x in (Operand(name), *longs(*layout.strides[-2:]))
-    )
-
-
 def arguments(problem: AttentionProblem) -> Arguments:
     """The values for ATTENTION_PARAMETERS."""
     operands, real = problem.operands(), accumulator_type(problem.dtype).type
+    matrices: Arguments = ()
+    for name, layout in operands.items():
+        matrices += Operand(name), *longs(*layout.strides[-2:])
     return (
-        *matrix_arguments(operands),
+        *matrices,
         *ints(problem.queries, problem.keys, problem.zeroes_hidden_rows),
         real(problem.scale),
         real(problem.fill),

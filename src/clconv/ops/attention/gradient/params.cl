@@ -5,10 +5,14 @@
 
 #pragma once
 
-#define GRADIENT_PARAMETERS                                                                               \
-    MATRIX(const data_t, q) MATRIX(const data_t, k) MATRIX(const data_t, v) MATRIX(const data_t, y)       \
-    IF_BIAS(MATRIX(const bias_t, bias)) MATRIX(const acc_t, lse) MATRIX(const data_t, g)                  \
-    MATRIX(data_t, dq) MATRIX(data_t, dk) MATRIX(data_t, dv) int queries, int keys, acc_t scale, STACK_PARAMETERS
+// The strides between each matrix's rows and between its columns. Apple's GPUs take only 31 parameters.
+typedef struct { long of[9 + HAS_BIAS][2]; } Strides;
+
+#define ARRAY(type, name) global type *name, long name##_offset,
+#define GRADIENT_PARAMETERS                                                                       \
+    ARRAY(const data_t, q) ARRAY(const data_t, k) ARRAY(const data_t, v) ARRAY(const data_t, y)   \
+    IF_BIAS(ARRAY(const bias_t, bias)) ARRAY(const acc_t, lse) ARRAY(const data_t, g)             \
+    ARRAY(data_t, dq) ARRAY(data_t, dk) ARRAY(data_t, dv) Strides strides, int queries, int keys, acc_t scale, STACK_PARAMETERS
 
 typedef struct {
     const global data_t *q, *k, *v, *y, *g;
@@ -22,11 +26,13 @@ typedef struct {
 } GradientHead;
 
 // Declares `head`, the one with the number `index`, from a kernel's GRADIENT_PARAMETERS.
-#define DECLARE_GRADIENT_HEAD(head, index)                                                                           \
-    GradientHead head;                                                                                               \
-    long head##_offsets[10] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};                                                        \
-    add_stack_offsets(head##_offsets, 9 + HAS_BIAS, index, stack, axes);                                             \
-    SET_MATRIX(head, q, 0) SET_MATRIX(head, k, 1) SET_MATRIX(head, v, 2) SET_MATRIX(head, y, 3)                      \
-    IF_BIAS(SET_MATRIX(head, bias, 4)) SET_MATRIX(head, lse, 4 + HAS_BIAS) SET_MATRIX(head, g, 5 + HAS_BIAS)         \
-    SET_MATRIX(head, dq, 6 + HAS_BIAS) SET_MATRIX(head, dk, 7 + HAS_BIAS) SET_MATRIX(head, dv, 8 + HAS_BIAS)         \
+#define SET_STRIDED(head, name, at) \
+    head.name = name + name##_offset + head##_offsets[at], head.name##_row = strides.of[at][0], head.name##_column = strides.of[at][1];
+#define DECLARE_GRADIENT_HEAD(head, index)                                                                       \
+    GradientHead head;                                                                                           \
+    long head##_offsets[10] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};                                                    \
+    add_stack_offsets(head##_offsets, 9 + HAS_BIAS, index, stack, axes);                                         \
+    SET_STRIDED(head, q, 0) SET_STRIDED(head, k, 1) SET_STRIDED(head, v, 2) SET_STRIDED(head, y, 3)              \
+    IF_BIAS(SET_STRIDED(head, bias, 4)) SET_STRIDED(head, lse, 4 + HAS_BIAS) SET_STRIDED(head, g, 5 + HAS_BIAS)  \
+    SET_STRIDED(head, dq, 6 + HAS_BIAS) SET_STRIDED(head, dk, 7 + HAS_BIAS) SET_STRIDED(head, dv, 8 + HAS_BIAS)  \
     head.queries = queries, head.keys = keys, head.scale = scale

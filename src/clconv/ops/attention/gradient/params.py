@@ -3,7 +3,7 @@
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.element_types import accumulator_type
-from ....core.recipe import Arguments, Scratch, ints
+from ....core.recipe import Arguments, Operand, Scratch, ints, longs, struct_of
 from ...common.stack import stack_arguments
 from .. import params
 from .problem import AttentionGradientProblem
@@ -17,7 +17,8 @@ def arguments(problem: AttentionGradientProblem) -> Arguments:
     """The values for GRADIENT_PARAMETERS."""
     forward, operands = problem.forward, problem.operands()
     return (
-        *params.matrix_arguments(operands),
+        *map(Operand, operands),
+        struct_of(*longs(*(stride for layout in operands.values() for stride in layout.strides[-2:]))),
         *ints(forward.queries, forward.keys),
         accumulator_type(forward.dtype).type(forward.scale),
         *stack_arguments(list(operands.values())),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ....core.element_types import accumulator_type
 from ....core.layout import Array, Layout
 from ....core.problem import Algorithm, Problem
 from ....core.resizing import resized
@@ -41,6 +42,13 @@ class AttentionGradientProblem(RowsProblem):
     def __post_init__(self) -> None:
         assert self.forward.log_sum_exp is not None
         assert self.forward.mask is None
+
+    @classmethod
+    def of(cls, forward: AttentionProblem) -> "AttentionGradientProblem":
+        """The backward pass with a dense log-sum-exp, where each gradient lies as its operand does."""
+        statistics = Layout.dense((*forward.query.shape[:-1], 1), accumulator_type(forward.dtype))
+        layouts = forward.output, forward.query, forward.key, forward.value
+        return cls(replace(forward, log_sum_exp=statistics), *layouts)
 
     @property
     def own_layouts(self) -> dict[str, Layout]:

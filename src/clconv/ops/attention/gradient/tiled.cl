@@ -55,7 +55,7 @@ void attention_gradient(GRADIENT_PARAMETERS, global acc_t *deltas) {
         const int query = min(top + m, queries - 1);
         acc_t delta = 0;
         ROLLED for (int c = 0; c < VALUE_SIZE; c++)
-            delta += load(head.g + query * g_row + c * g_column) * load(head.y + query * y_row + c * y_column);
+            delta += load(head.g + query * head.g_row + c * head.g_column) * load(head.y + query * head.y_row + c * head.y_column);
         own_deltas[m] = delta;
         if (left == 0 && top + m < queries) deltas[query] = delta;
     }
@@ -102,9 +102,9 @@ void attention_gradient(GRADIENT_PARAMETERS, global acc_t *deltas) {
 #endif
     }
 
-    store_tile(result, scale, head.RESULT() + top * RESULT(_row) + left * RESULT(_column), RESULT(_row), RESULT(_column),
+    store_tile(result, scale, head.RESULT() + top * head.RESULT(_row) + left * head.RESULT(_column), head.RESULT(_row), head.RESULT(_column),
                OWN_ROWS - top, HEAD_SIZE - left, HEAD_SIZE);
 #if OWNS_KEYS
-    store_tile(of_values, 1, head.dv + top * dv_row + left * dv_column, dv_row, dv_column, keys - top, VALUE_SIZE - left, VALUE_SIZE);
+    store_tile(of_values, 1, head.dv + top * head.dv_row + left * head.dv_column, head.dv_row, head.dv_column, keys - top, VALUE_SIZE - left, VALUE_SIZE);
 #endif
 }

@@ -21,6 +21,11 @@ class _DoubledForward(Tiled):
 
     product_sets = 2
 
+    def settings(self, problem: AttentionProblem, device: Capabilities) -> list[Tile]:
+        """Where registers are too few for any tile, one that spills is still far faster than a lone work-item."""
+        fitting = super().settings(problem, device)
+        return fitting if fitting[0].scoring.threads > 1 else Tiled().settings(problem, device)
+
 
 _MODEL = _DoubledForward()
 #: Both launches have seven products, and the forward pass has two.

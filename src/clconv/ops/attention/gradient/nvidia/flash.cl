@@ -96,15 +96,15 @@ void attention_gradient(GRADIENT_PARAMETERS, global float *deltas) {
     const int begin = first_seen(top), end = end_of_seen(&head, top, TILE_OWN);
 
     // The own rows arrive with the first stage.
-    fetch_tile(start, TILE_OWN, head.OWN_QK(), OWN_QK(_row), HEAD_SIZE, top, OWN_ROWS);
-    if (GIVES_RESULT) fetch_tile(start + OWN_GV_AT, TILE_OWN, head.OWN_GV(), OWN_GV(_row), VALUE_SIZE, top, OWN_ROWS);
+    fetch_tile(start, TILE_OWN, head.OWN_QK(), head.OWN_QK(_row), HEAD_SIZE, top, OWN_ROWS);
+    if (GIVES_RESULT) fetch_tile(start + OWN_GV_AT, TILE_OWN, head.OWN_GV(), head.OWN_GV(_row), VALUE_SIZE, top, OWN_ROWS);
     UNROLL for (int stage = 0; stage < STAGES - 1; stage++) fetch_stage(start, stage, &head, deltas, begin + stage * TILE_OTHER, end);
 
     int own[2];
     float row_lse[2] = {0, 0}, row_delta[2] = {0, 0};
     EACH_ROW own[row] = min(warp_top + (int)acc_row(lane, acc_index(row, 0)), OWN_ROWS - 1);
 #if !OWNS_KEYS
-    EACH_ROW row_lse[row] = head.lse[own[row] * lse_row], row_delta[row] = delta_of(&head, own[row]);
+    EACH_ROW row_lse[row] = head.lse[own[row] * head.lse_row], row_delta[row] = delta_of(&head, own[row]);
     EACH_ROW if (lane % 4 == 0 && warp_top + (int)acc_row(lane, acc_index(row, 0)) < queries) deltas[own[row]] = row_delta[row];
 #endif
 
@@ -138,7 +138,7 @@ void attention_gradient(GRADIENT_PARAMETERS, global float *deltas) {
 
     EACH_ROW {
         const bool exists = warp_top + (int)acc_row(lane, acc_index(row, 0)) < OWN_ROWS;
-        if (GIVES_RESULT) store_row(head.RESULT() + own[row] * RESULT(_row), result, row, HEAD_SIZE, scale, exists);
-        if (GIVES_DV) store_row(head.dv + own[row] * dv_row, of_values, row, VALUE_SIZE, 1, exists);
+        if (GIVES_RESULT) store_row(head.RESULT() + own[row] * head.RESULT(_row), result, row, HEAD_SIZE, scale, exists);
+        if (GIVES_DV) store_row(head.dv + own[row] * head.dv_row, of_values, row, VALUE_SIZE, 1, exists);
     }
 }
