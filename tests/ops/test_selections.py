@@ -40,6 +40,21 @@ def test_scatter_applies_updates_in_order_and_drops_those_outside(each_kind, red
 
 
 @on_each_kind
+@pytest.mark.parametrize(
+    ("dtype", "size"),
+    [pytest.param(np.float16, 150, marks=[*TINY, thorough]), pytest.param(np.float32, 70_001, marks=slow)],
+)
+def test_scatter_sum_keeps_every_digit_however_often_a_row_repeats(each_kind, dtype, size):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random(size) < 0.7, 4, rng.integers(-2, 13, size))
+    rows[:2] = -(2**63), 2**63 - 1
+    updates = rng.integers(-50, 200, (size, 3)).astype(dtype)
+    (found,) = run(each_kind, lambda g, *arrays: g.scatter_sum(11, *arrays), rows, updates)
+    expected = scattered(np.zeros((11, 3), np.float32), rows, updates.astype(np.float32), "add")
+    np.testing.assert_array_equal(found, expected, strict=True)
+
+
+@on_each_kind
 @pytest.mark.parametrize("size", [pytest.param(150, marks=TINY), 1, 300_007])
 def test_partition_lists_the_true_positions_first(each_kind, size):
     for share in 0, 0.3, 1:

@@ -116,6 +116,7 @@ RARE = {
     "functions": (
         lambda x, i: torch.atan2(x, x[0]) + x.erfc() + x.exp2() + x.hypot(x[1]) + x.copysign(x[2]),
         lambda x, i: x.fmax(x[0].log()).fmin(x[1].sqrt().detach()).detach(), lambda x, i: (x * 0).signbit(),
+        lambda x, i: x.abs().log2() + x.abs().log10() + torch.ldexp(x, i[0, 0]), lambda x, i: x.logcumsumexp(1),
         lambda x, i: (i << i) + (-i >> 30 * i),
     ),
 }  # fmt: skip
@@ -169,21 +170,14 @@ def test_spatial_transformers_match_pytorch(size):
     assert_same_step(Applying(*(partial(transformed, aligns) for aligns in (False, 1 not in size))), x, theta)
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("kind", ["cpu", "gpu"])
-@pytest.mark.parametrize(
-    "dtype",
-    [
-        pytest.param(torch.float32, marks=pytest.mark.thorough),
-        pytest.param(torch.bfloat16, marks=pytest.mark.slow),
-    ],
-)
-def test_an_embeddings_gradient_is_exact_for_whole_numbers_however_often_a_row_repeats(each_kind, dtype):
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_embeddings_gradient_is_exact_for_whole_numbers_however_often_a_row_repeats(dtype):
     rng = np.random.default_rng(0)
     tokens = torch.from_numpy(np.minimum(rng.zipf(1.5, 3000), 499))
     upstream = torch.from_numpy(draw(rng, (3000, 5), "whole") + 1)
     expected = torch.zeros(500, 5).index_add(0, tokens, upstream).index_fill(0, torch.tensor(2), 0)
-    model = clconv.torch.accelerate(nn.Embedding(500, 5, padding_idx=2, dtype=dtype), device=each_kind)
+    model = clconv.torch.accelerate(nn.Embedding(500, 5, padding_idx=2, dtype=dtype))
     model(tokens).backward(upstream.to(dtype))
     assert torch.equal(model.weight.grad, expected.to(dtype))
 
@@ -222,3 +216,22 @@ def test_an_index_out_of_range_raises_what_pytorch_does(name):
         assert isinstance(found.value, clconv.Error)
     valid = torch.tensor([lowest, highest])
     torch.testing.assert_close(model(x, valid), original(x, valid))
+
+
+#: Faults that PyTorch's kernels find and its tracing does not. Broadcasting or a cast would hide them.
+MISFITS = {
+    "does not fit": lambda x, i: x.index_put((i[0, :1] > 0,), x[0]),
+    "do not broadcast": lambda x, i: x[:, :1].index_put((x[:, 0, 0] > 0,), x[:1, :3]),
+    "indices ask for": lambda x, i: x.index_add(0, i[0], x[:3, :1]),
+    "takes integers": lambda x, i: x.index_put((i[0] / 2,), x[0]),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", MISFITS)
+def test_indices_and_values_that_do_not_fit_are_refused(fault):
+    (original, model), x = pair(Applying(MISFITS[fault])), torch.ones(SHAPE)
+    with pytest.raises((IndexError, RuntimeError)):
+        original(x, INDICES)
+    with pytest.raises(clconv.Error, match=fault):
+        model(x, INDICES)

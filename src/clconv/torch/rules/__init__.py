@@ -25,9 +25,9 @@ from .shapes import VIEWS
 
 #: Beyond its core set, PyTorch knows how to write these in operators that have rules.
 DECOMPOSED = (
-    "_addmm_activation", "addcdiv", "addcmul", "addmv", "as_strided_copy", "dist", "elu", "glu", "lerp",
-    "linalg_vector_norm", "log10", "log2", "logsumexp", "narrow_copy", "permute_copy",
-    "rrelu_with_noise_backward", "std", "std_mean", "tril_indices", "triu_indices", "unbind_copy", "view_copy",
+    "_addmm_activation", "addcdiv", "addcmul", "addmv", "as_strided_copy", "dist", "elu", "glu", "ldexp", "lerp",
+    "linalg_vector_norm", "logsumexp", "narrow_copy", "permute_copy", "rrelu_with_noise_backward", "std", "std_mean",
+    "tril_indices", "triu_indices", "unbind_copy", "view_copy",
 )  # fmt: skip
 
 __all__ = ["DECOMPOSED", "RANDOM", "RULES", "VIEWS", "Site", "name_of"]

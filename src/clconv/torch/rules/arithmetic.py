@@ -49,6 +49,8 @@ _OWN = (
     _COPYSIGN,
     Function("erfc", "erfc(x)", np.vectorize(math.erfc, otypes=[float])),
     Function("exp2", "exp2(x)", np.exp2),
+    Function("log2", "log2(x)", np.log2),
+    Function("log10", "log10(x)", np.log10),
     Function("hypot", "hypot(x, y)", np.hypot),
     Function("fmax", "(x > y) | (y != y) ? x : y", np.fmax, "max(x, y)"),
     Function("fmin", "(x < y) | (y != y) ? x : y", np.fmin, "min(x, y)"),
@@ -198,6 +200,11 @@ def _hardtanh_backward(site: Site, gradient: Value, x: Value, low: float, high: 
 @rule("leaky_relu_backward")
 def _leaky_relu_backward(site: Site, gradient: Value, x: Value, slope: float, is_result: bool) -> Value:
     return site.g.apply(_LEAKING, x, gradient, slope)
+
+
+@rule("hardshrink_backward", "softshrink_backward")
+def _shrink_backward(site: Site, gradient: Value, x: Value, lambd: float) -> Value:
+    return site.g.apply(_ABOVE, site.g.apply("abs", x), gradient, lambd)
 
 
 def _axes(x: Value, dim: int | Sequence[int] | None) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...core.errors import Error
+from ...core.errors import ArgumentTypeError, Error
 from ...graph import Value
 from .registry import Site, name_of
 
@@ -25,10 +25,19 @@ def is_within(x: Value, low: int, end: int) -> Value:
     return g.apply("and", g.apply("greater_equal", x, low), g.apply("less", x, end))
 
 
+def whole(site: Site, index: Value) -> Value:
+    """The indices or labels as int64. Tracing lets some operators take floats, which PyTorch's kernels refuse."""
+    if index.dtype.kind not in "iu":
+        raise ArgumentTypeError(
+            f"aten.{name_of(site.node.target)} takes integers as indices, not {index.dtype}"
+        )
+    return site.g.cast(index, np.int64)
+
+
 def checked(site: Site, index: Value, length: int, *, may_be_negative: bool = False) -> Value:
     """The index, which must lie along an axis of this length."""
     g, low = site.g, -length * may_be_negative
-    distinct = g.cast(g.expanded_from.get(index, index), np.int64)
+    distinct = whole(site, g.expanded_from.get(index, index))
     if index.size:
         is_valid = is_within(distinct, low, length) if length else g.constant(False)
         require(site, is_valid, f"an index is out of bounds for a dimension of size {length}")

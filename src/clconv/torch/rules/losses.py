@@ -5,13 +5,11 @@ Cross entropy arrives as `_log_softmax` and a negative log likelihood.
 
 from typing import Any
 
-import numpy as np
-
 from ...core.element_types import accumulator_type
 from ...graph import Graph, Value
 from ...graph.indexing import counting
 from ...ops.pointwise.functions import Function
-from .bounds import is_within, require
+from .bounds import is_within, require, whole
 from .registry import Site, rule
 
 #: The values of ATen's argument `reduction`.
@@ -39,7 +37,7 @@ def _nll_loss(
 ) -> tuple[Value, Value]:
     """The loss, and the total weight of the labels that count."""
     g, axis, wide = site.g, _class_axis(x), accumulator_type(x.dtype)
-    labels, classes = _by_sample(g, g.cast(target, np.int64), x), x.shape[axis]
+    labels, classes = _by_sample(g, whole(site, target), x), x.shape[axis]
     is_ignored = g.apply("equal", labels, ignore_index)
     require(
         site,
@@ -64,7 +62,7 @@ def _nll_loss_backward(
 ) -> Value:  # fmt: skip
     """Compares each class with the label, and so fuses into the gradient of the softmax with no scatter."""
     g, axis, wide = site.g, _class_axis(x), accumulator_type(x.dtype)
-    labels, classes = _by_sample(g, g.cast(target, np.int64), x), counting(g, x.shape[axis], x.ndim - axis)
+    labels, classes = _by_sample(g, whole(site, target), x), counting(g, x.shape[axis], x.ndim - axis)
     scale = -g.cast(_by_sample(g, gradient, x) if reduction == _NONE else gradient, wide)
     scale = scale / g.cast(total_weight, wide) if reduction == _MEAN else scale
     scale = scale if weight is None else scale * g.cast(g.reshape(weight, classes.shape), wide)

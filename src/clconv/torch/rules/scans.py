@@ -38,6 +38,18 @@ def _cumprod(site: Site, x: Value, dim: int, dtype: Any = None) -> Value:
     return _scanned(site.g, lambda earlier, later: [earlier * later], [factors], dim)[0]
 
 
+@rule("logcumsumexp", "_logcumsumexp")
+def _logcumsumexp(site: Site, x: Value, dim: int) -> Value:
+    g = site.g
+
+    def combine(earlier: Value, later: Value) -> list[Value]:
+        high, low = (g.apply(kind, earlier, later) for kind in ("max", "min"))
+        total = high + g.apply("log1p", g.apply("exp", low - high))
+        return [g.where(g.apply("isinf", high), high, total)]
+
+    return _scanned(g, combine, [g.real(x)], dim)[0]
+
+
 def _running_extreme(test: str, site: Site, x: Value, dim: int) -> list[Value]:
     """Of equal elements the last counts, and a NaN beats any number."""
     g = site.g

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.element_types import is_float
+from ...core.errors import ArgumentError
 from ...core.layout import Shape
 from ...graph import Graph, Value
 from ...graph.indexing import counting, element_targets
@@ -117,7 +118,11 @@ def _put(
 
 def _broadcast(g: Graph, values: Value, shape: Shape) -> Value:
     """As an assignment broadcasts: leading axes of length 1 may be dropped."""
-    return g.reshape(g.expand(values, shape), shape)
+    if (expanded := g.expand(values, shape)).size != math.prod(shape):
+        raise ArgumentError(
+            f"values of shape {values.shape} do not broadcast to the shape {shape} that is indexed"
+        )
+    return g.reshape(expanded, shape)
 
 
 @rule("index_put")
@@ -125,21 +130,32 @@ def _index_put(
     site: Site, base: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False
 ) -> Value:
     g, values = site.g, site.g.cast(values, base.dtype)
+    if len(indices) > base.ndim:
+        raise ArgumentError(f"{len(indices)} indices are too many for an array of shape {base.shape}")
     (axis, index), *others = [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if others or not is_mask(index):
-        return _put(g, base, Indexed.of(site, base, indices), values, "add" if accumulate else None)
-    mask, after = g.cast(index, np.bool_), base.ndim - axis - index.ndim
-    # The values broadcast to (axes before the mask, selected elements, axes after it).
-    values = g.reshape(values, ((1,) * (axis + 1 + after) + values.shape)[-(axis + 1 + after) :])
-    if (count := values.shape[axis]) == 1:
-        values = g.reshape(values, (*values.shape[:axis], *[1] * mask.ndim, *values.shape[axis + 1 :]))
+    if not others and is_mask(index):
+        return _put_under_mask(site, base, axis, g.cast(index, np.bool_), values, accumulate)
+    return _put(g, base, Indexed.of(site, base, indices), values, "add" if accumulate else None)
+
+
+def _put_under_mask(
+    site: Site, base: Value, axis: int, mask: Value, values: Value, accumulate: bool
+) -> Value:
+    """The mask spans some axes from `axis` on. `values` has one entry for all that it selects, or one for each."""
+    g, before, after = site.g, base.shape[:axis], base.shape[axis + mask.ndim :]
+    if base.shape != (*before, *mask.shape, *after):
+        raise ArgumentError(f"a mask of shape {mask.shape} does not fit shape {base.shape} at axis {axis}")
+    count = values.shape[-1 - len(after)] if values.ndim > len(after) else 1
+    values = _broadcast(g, values, (*before, count, *after))
+    if count == 1:
+        values = g.reshape(values, (*before, *[1] * mask.ndim, *after))
     else:
         ranks, selected = _ranks(g, mask)
         require(site, g.apply("equal", selected, count), f"the mask does not select {count} elements")
         if not count:
             return base
         values = g.gather(values, ranks, axis)
-    mask = g.reshape(mask, (*mask.shape, *[1] * after))
+    mask = g.reshape(mask, (*mask.shape, *[1] * len(after)))
     return g.where(mask, _plus(g, base, values) if accumulate else values, base)
 
 
@@ -181,7 +197,10 @@ def _index_reduce(
     include_self: bool = True,
 ) -> Value:  # fmt: skip
     g, base = site.g, with_an_axis(site.g, base)
-    indexed = Indexed([dim % base.ndim], checked(site, with_an_axis(g, index), base.shape[dim]))
+    axis = dim % base.ndim
+    if with_an_axis(g, source).shape != (wanted := (*base.shape[:axis], index.size, *base.shape[axis + 1 :])):
+        raise ArgumentError(f"the source has the shape {source.shape}, where the indices ask for {wanted}")
+    indexed = Indexed([axis], checked(site, with_an_axis(g, index), base.shape[axis]))
     return g.reshape(_put(g, base, indexed, source, reduce, include_self), site.shape)
 
 
