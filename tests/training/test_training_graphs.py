@@ -64,14 +64,15 @@ def test_a_gpu_fuses_across_views_and_packs_all_weights_at_once(gpu, programs):
     ("norm", "activation"),
     [
         (nn.BatchNorm2d(4), nn.Hardswish()),
-        (nn.InstanceNorm2d(4, affine=True), nn.LeakyReLU(0.1, inplace=True)),
+        (nn.GroupNorm(2, 4), nn.SiLU()),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
                 (nn.BatchNorm2d(4, affine=False), nn.ReLU()),
                 (nn.BatchNorm2d(4), nn.ReLU6(inplace=True)),
                 (nn.BatchNorm2d(4, track_running_stats=False), nn.GELU("tanh")),
-                (nn.GroupNorm(1, 4), nn.SiLU()),
+                (nn.GroupNorm(1, 4), nn.GELU()),
+                (nn.InstanceNorm2d(4, affine=True), nn.LeakyReLU(0.1, inplace=True)),
             ]
         ),
     ],
@@ -83,3 +84,13 @@ def test_the_input_of_an_activation_after_a_norm_is_not_saved(norm, activation, 
     assert_same_step(with_random_norms(nn.Sequential(*layers)).double(), x)
     # The result, and the inputs of the norm and of the last layer.
     assert sum(layout.size == x.numel() for layout in programs[0].outputs) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("channels", [6, 130])
+def test_group_norm_on_a_gpu_with_narrow_and_wide_groups(gpu, channels):
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, channels, 1), nn.GroupNorm(2, channels), nn.SiLU(), nn.GroupNorm(2, channels)]
+    assert_same_step(
+        with_random_norms(nn.Sequential(*layers)), torch.randn(2, 3, 5, 6), tolerance=1e-4, device=gpu
+    )

@@ -2,6 +2,7 @@
 
 Each takes a GPU less time than its launch takes the host. They depend only on the program's inputs and on each other,
 so they can run early. So can other small maps of that kind, such as those that draw the masks of stochastic depth.
+Small maps whose results only the caller reads are gathered at the end.
 """
 
 from collections import defaultdict
@@ -27,6 +28,8 @@ from .passes.placement import Block, Place
 _MOST_WAITING_BYTES = 2**27
 #: A launch that writes more keeps the device busy for longer than it takes the host.
 _LARGEST_RESULT = 2**23
+#: The most elements of a map that waits for the end, since its operands stay in memory until then.
+_LARGEST_FINAL = 2**16
 
 
 @dataclass(frozen=True)
@@ -45,14 +48,23 @@ def with_batches(steps: list[Step], device: Device) -> list[Step]:
     weights_change = any(isinstance(step.node.op, Product) and step.node.op.weights_change for step in steps)
     if not weights_change or capabilities_of(device).kind != "gpu" or needs_checks(device._handle):
         return steps
-    mover, rearranged, remaining = _Mover(device), list[Step](), list[Step]()
+    early, last, rearranged, remaining = _Mover(device), _Mover(device), list[Step](), list[Step]()
+    read = {step.places[name].block for step in steps for name in step.node.inputs}
     for step in steps:
-        remaining += mover.remainder(step)
-        if mover.waiting_bytes > _MOST_WAITING_BYTES or step is steps[-1]:
-            rearranged += [*mover.taken(step.node), *remaining]
+        if not (_is_final(step, read) and last.took_map(step)) and not early.took_map(step):
+            remaining.append(early.without_packing(step))
+        if early.waiting_bytes > _MOST_WAITING_BYTES or step is steps[-1]:
+            rearranged += [*early.taken(step.node), *remaining]
             remaining = []
+    rearranged += last.taken(steps[-1].node)
     has_failed = any(known_failure(step.recipe, device) for step in rearranged if type(step.node.op) is Batch)
     return steps if has_failed else rearranged
+
+
+def _is_final(step: Step, read: set[Block]) -> bool:
+    """Whether its arrays are small, and only the caller reads its results."""
+    is_small = all(where.layout.size <= _LARGEST_FINAL for where in step.places.values())
+    return is_small and read.isdisjoint(step.places[name].block for name in step.node.outputs)
 
 
 class _Mover:
@@ -67,14 +79,15 @@ class _Mover:
         #: The blocks that the other launches write.
         self.late: set[Block] = set()
 
-    def remainder(self, step: Step) -> list[Step]:
-        """Takes the launches that can run early. It returns the step without those, unless nothing is left."""
-        node, launches = step.node, step.recipe.launches
-        written = [step.places[name] for name in node.outputs]
-        is_map = isinstance(node.op, Loop) and not node.op.stages[0].reduced
-        if is_map and self._take(launches[0], step.places, list(node.outputs)):
-            return []
-        self.late.update(where.block for where in written)
+    def took_map(self, step: Step) -> bool:
+        """Takes the whole step, if it is a small map that reads nothing from the steps that stay."""
+        is_map = isinstance(step.node.op, Loop) and not step.node.op.stages[0].reduced
+        return is_map and self._take(step.recipe.launches[0], step.places, list(step.node.outputs))
+
+    def without_packing(self, step: Step) -> Step:
+        """Takes the launches that pack its weights, where those are ready in time. The rest of the step stays."""
+        launches = step.recipe.launches
+        self.late.update(step.places[name].block for name in step.node.outputs)
         places, renamed, kept = dict(step.places), dict[Argument, Argument](), list[Launch]()
         for launch in launches:
             packed = launch.arguments[0]
@@ -89,8 +102,8 @@ class _Mover:
                     continue
             kept.append(rewired(launch, lambda a: renamed.get(a, a) if isinstance(a, Scratch) else a))
         if len(kept) == len(launches):
-            return [step]
-        return [step._replace(places=places, attempt=Attempt(step.attempt.label, Recipe(tuple(kept))))]
+            return step
+        return step._replace(places=places, attempt=Attempt(step.attempt.label, Recipe(tuple(kept))))
 
     def _take(self, launch: Launch, places: dict[str, Place], written: Sequence[str]) -> bool:
         if any(isinstance(argument, Scratch) and not argument.is_placed for argument in launch.arguments):

@@ -50,15 +50,10 @@ def _norm_before(gradient: fx.Node) -> tuple[Any, ...] | None:
     if value.target is not operator.getitem or value.args[1] != 0:
         return None
     norm: Any = value.args[0]
-    if name_of(norm.target) == "native_group_norm":
-        is_suitable = norm.args[6] in (
-            1,
-            norm.args[4],
-        )  # its statistics broadcast without splitting the channels
-    else:
-        is_suitable = name_of(norm.target) in _BATCH_NORMS and norm.args[-3]
+    kind = name_of(norm.target)
+    has_statistics = kind == "native_group_norm" or (kind in _BATCH_NORMS and norm.args[-3])
     results = {user.args[1]: user for user in norm.users if user.target is operator.getitem}
-    if not is_suitable or not results.keys() >= {1, 2}:
+    if not has_statistics or not results.keys() >= {1, 2}:
         return None
     return norm.args[0], results[1], results[2], *norm.args[1:3]
 

@@ -27,6 +27,8 @@ _MOST_REPEATED = 6
 #: The edges that a search for a cycle may follow. Where it needs more in both directions, two groups stay apart. This
 #: keeps the pass linear in the size of the graph.
 _MOST_SEARCHED = 512
+#: In training, reductions of at most so many elements, and at most so many nodes apart, may share a loop.
+_SMALL_SUM, _NEAR = 2**20, 8
 
 
 @dataclass(eq=False)
@@ -68,6 +70,7 @@ class _Fuser:
         self.reducers: dict[Value, list[Node]] = defaultdict(list)
         #: The values that are rematerialised: each loop that reads one computes it again.
         self.repeated: set[Value] = set()
+        self.last_small_sum: Node | None = None
 
     def add(self, node: Node) -> None:
         group = _FusedGroup([node], self.places[node])
@@ -91,6 +94,11 @@ class _Fuser:
                     for sibling in self.reducers[value][-_MOST_TOTALS:]:
                         self._merge(self.owners[node.output], self.owners[sibling.output])
                     self.reducers[value].append(node)
+            # A backward pass has pairs of small sums, as for a norm's weight and bias, whose time is all launch.
+            if self.graph.learned and node.inputs["input"].size <= _SMALL_SUM:
+                if self.last_small_sum and self.places[node] - self.places[self.last_small_sum] <= _NEAR:
+                    self._merge(self.owners[node.output], self.owners[self.last_small_sum.output])
+                self.last_small_sum = node
 
     def _merge(self, one: _FusedGroup, other: _FusedGroup) -> None:
         """Fuses two groups, unless their shapes differ, the kernel would be too large, or a cycle would result."""

@@ -37,6 +37,8 @@ _OWN_TERMS = 3, 4
 _SHORT_ROWS_GROUP = 128
 #: The most totals of other splits that a work-item merges. Beyond that a second launch is faster.
 _MOST_MERGED = 17
+#: On one core, so many work-groups that stream several arrays keep enough loads in flight, and leave less to merge.
+_STREAMING_GROUPS = 2
 #: From so many elements on, a norm's sums are faster in splits that merge than in a few work-groups of many parts.
 _LARGE_NORM = 2**19
 
@@ -120,10 +122,10 @@ class Reduction:
         """The work-groups that a GPU runs at once. Wide vectors of moments take so many registers that it is few."""
         device, lanes = self.nest.device, 1 if self.along_rows else self.nest.width
         words = max(sum(a.vectors for a in accumulators(stage)) for stage in self.stages) * lanes
-        # Two work-groups that stream several arrays keep enough loads in flight, and leave less to merge.
         streamed = len(self.nest.arrays) - self.nest.fixed_along(self.reduced).bit_count()
         has_few_columns = not self.along_rows and 4 * self._groups() <= device.cores
-        most = 2 if streamed > 1 and has_few_columns and device.has("mma") else _GPU_GROUPS_PER_UNIT
+        is_streaming = streamed > 1 and has_few_columns and device.has("mma")
+        most = _STREAMING_GROUPS if is_streaming else _GPU_GROUPS_PER_UNIT
         return min(device.occupancy(self.group_size, 24 + 9 * words // 4), most) * device.cores
 
     def _groups(self) -> int:

@@ -17,6 +17,8 @@ _NORMALISED = Function("normalise", "(x - y) * (z * w)", lambda x, y, z, w: (x -
 _CORRELATED = Function("correlate", "(x - y) * z * w", lambda x, y, z, w: (x - y) * z * w)
 _CENTRED = Function("centre", "(x - y) * z + w", lambda x, y, z, w: (x - y) * z + w)
 _WEIGHTED = Function("weight", "x * y * z", lambda x, y, z: x * y * z)
+#: Up to this size, each channel of a group sums the whole group, which spares the launch that would copy the sum.
+_NARROW_GROUP = 64
 
 
 def _by_channel(g: Graph, term: Value, x: Value) -> Value:
@@ -137,37 +139,11 @@ def _layer_norm_backward(
 def _normalise_again(
     site: Site, x: Value, mean: Value, inverse: Value, weight: Value | None, bias: Value | None
 ) -> Value:
-    """A norm's result from its saved statistics, by the same arithmetic. They have an axis for the batch, or none."""
-    g, ones = site.g, (1,) * (x.ndim - 2)
-    shape = (*mean.shape, *ones) if mean.ndim > 1 else (1, mean.size, *ones)
-    mean, inverse = (g.cast(g.reshape(term, shape), accumulator_type(x.dtype)) for term in (mean, inverse))
+    """A norm's result from its saved statistics, by the same arithmetic. A group norm's have two axes."""
+    g, shaped = site.g, _for_each_channel if mean.ndim > 1 else _by_channel
+    mean, inverse = shaped(g, mean, x), shaped(g, inverse, x)
     result = g.apply(_NORMALISED, x, mean, inverse, 1 if weight is None else _by_channel(g, weight, x))
     return g.narrow(result if bias is None else result + _by_channel(g, bias, x), x.dtype)
-
-
-class _Groups:
-    """Views (N, C, ...) as (N, groups, channels of a group, ...), which any layout allows.
-
-    With one group, or one channel in each, the array keeps its shape. A reshape would only get in the way of fusion.
-    """
-
-    def __init__(self, g: Graph, x: Value, groups: int) -> None:
-        (batch, channels, *pixels), self._g = x.shape, g
-        size, ones = channels // groups, (1,) * len(pixels)
-        split = (channels,) if 1 in (groups, size) else (groups, size)
-        self._shape, self._term_shape = (batch, *split, *pixels), (1, *split, *ones)
-        self._statistic_shape = batch, groups, *(1,) * (len(split) - 1), *ones
-        self.channel_axes = (len(split),) if size > 1 else ()
-        self.pixel_axes = tuple(range(len(split) + 1, len(self._shape)))
-
-    def array(self, x: Value) -> Value:
-        return self._g.reshape(x, self._shape)
-
-    def term(self, by_channel: Value) -> Value:
-        return self._g.reshape(by_channel, self._term_shape)
-
-    def statistic(self, by_group: Value) -> Value:
-        return self._g.reshape(by_group, self._statistic_shape)
 
 
 @rule("native_group_norm")
@@ -175,12 +151,37 @@ def _group_norm(
     site: Site, x: Value, weight: Value | None, bias: Value | None, batch: int, channels: int, pixels: int,
     groups: int, eps: float,
 ) -> list[Value]:  # fmt: skip
-    g, view = site.g, _Groups(site.g, x, groups)
-    mean, variance = g.moments(view.array(x), view.channel_axes + view.pixel_axes)
+    """Views (N, C, ...) as (N, groups, channels of a group, ...), which any layout allows.
+
+    With one group, or one channel in each, the array keeps its shape. A reshape would only get in the way of fusion.
+    """
+    g, size = site.g, channels // groups
+    split = (channels,) if 1 in (groups, size) else (groups, size)
+    grouped, term_shape = g.reshape(x, (batch, *split, *x.shape[2:])), (1, *split, *[1] * (x.ndim - 2))
+    mean, variance = g.moments(grouped, range(1 if groups == 1 else 2, grouped.ndim))
     inverse = 1 / g.apply("sqrt", variance + eps)
-    result = (view.array(x) - mean) * (inverse if weight is None else inverse * view.term(weight))
-    result = g.cast(result if bias is None else result + view.term(bias), x.dtype)
+    result = (grouped - mean) * (inverse if weight is None else inverse * g.reshape(weight, term_shape))
+    result = g.cast(result if bias is None else result + g.reshape(bias, term_shape), x.dtype)
     return [g.reshape(result, x.shape), g.reshape(mean, (batch, groups)), g.reshape(inverse, (batch, groups))]
+
+
+def _for_each_channel(g: Graph, statistic: Value, x: Value) -> Value:
+    """A statistic of shape (N, groups), repeated for each channel of a group, so that loops over `x` keep its shape."""
+    (batch, groups), ones = statistic.shape, (1,) * (x.ndim - 2)
+    size = 1 if groups == 1 else x.shape[1] // groups
+    each = g.expand(g.reshape(statistic, (batch, groups, 1)), (batch, groups, size))
+    return g.cast(g.reshape(each, (batch, groups * size, *ones)), accumulator_type(x.dtype))
+
+
+def _summed_in_groups(g: Graph, term: Value, x: Value, groups: int) -> Value:
+    """For each sample and channel, the sum of `term` over the channel's group."""
+    batch, size = x.shape[0], x.shape[1] // groups
+    if groups == 1 or size == 1:
+        return g.reduce("sum", term, [1] * (groups == 1))
+    members = g.reshape(term, (batch, groups, 1, size))
+    if size > _NARROW_GROUP:
+        return _for_each_channel(g, g.reshape(g.reduce("sum", members, 3), (batch, groups)), x)
+    return g.reshape(g.reduce("sum", g.expand(members, (size, size)), 3), term.shape)
 
 
 @rule("native_group_norm_backward")
@@ -189,24 +190,21 @@ def _group_norm_backward(
     channels: int, pixels: int, groups: int, wanted: Any,
 ) -> tuple[Value, Value, Value]:  # fmt: skip
     """Two passes over the arrays: one sums each channel of each sample, and one gives the input's gradient."""
-    g, view, dtype = site.g, _Groups(site.g, x, groups), accumulator_type(x.dtype)
-    mean, inverse = (g.cast(view.statistic(term), dtype) for term in (mean, inverse))
-    gradient, grouped = g.cast(view.array(gradient), dtype), view.array(x)
-    sums = g.reduce("sum", gradient, view.pixel_axes)
-    products = g.reduce("sum", gradient * (grouped - mean), view.pixel_axes) * inverse
-    scale, count = (
-        inverse if weight is None else inverse * view.term(weight),
-        max(channels // groups * pixels, 1),
-    )
-    shift = g.reduce("sum", sums * scale, view.channel_axes) / count
-    slope = g.reduce("sum", products * scale, view.channel_axes) * inverse / count
-    # As in batch norm, `mean - grouped` is recomputed and not stored.
-    of_input = g.cast(gradient * scale - shift + (mean - grouped) * slope, x.dtype)
+    g, axes, count = site.g, range(2, x.ndim), max(channels // groups * pixels, 1)
+    mean, inverse = (_for_each_channel(g, term, x) for term in (mean, inverse))
+    gradient = g.cast(gradient, mean.dtype)
+    sums = g.reduce("sum", gradient, axes)
+    products = g.reduce("sum", gradient * (x - mean), axes) * inverse
+    scale = inverse if weight is None else inverse * _by_channel(g, weight, x)
+    terms = sums * scale / count, products * scale * inverse / count
+    shift, slope = (_summed_in_groups(g, term, x, groups) for term in terms)
+    # As in batch norm, `mean - x` is recomputed and not stored.
+    of_input = g.cast(gradient * scale - shift + (mean - x) * slope, x.dtype)
     of_weight, of_bias = (
         _flat(g, g.cast(g.reduce("sum", term, 0), x.dtype if weight is None else weight.dtype))
         for term in (products, sums)
     )
-    return g.reshape(of_input, x.shape), of_weight, of_bias
+    return of_input, of_weight, of_bias
 
 
 @rule("_weight_norm_interface_backward")

@@ -79,9 +79,15 @@ void conv(CONV_PARAMETERS, const global vector_t *restrict weights, long tasks, 
                          IS_LANEWISE ? count : READ, weights + q * TAPS_H * TAPS_W * VECTORS, i);
         }
 
+    // No store or branch stands between the residual's loads, so that they are in flight together.
     const Place first = place_of(args, pixel);
+    UNROLL for (int row = 0; HAS_RESIDUAL && row < ROWS; row++)
+        UNROLL for (int column = 0; column < COLUMNS; column++) {
+            const Place at = moved(args, first, min(row * GAP_H, args.out_h - 1 - top), min(column * GAP_W, args.out_w - 1 - left));
+            acc[row][column] += OF_WIDTH(residual)(args, at, channel, count);
+        }
     UNROLL for (int row = 0; row < ROWS; row++)
         UNROLL for (int column = 0; column < COLUMNS; column++)
             if (top + row * GAP_H < args.out_h && left + column * GAP_W < args.out_w)
-                OF_WIDTH(emit)(args, moved(args, first, row * GAP_H, column * GAP_W), channel, acc[row][column], count);
+                OF_WIDTH(emit_summed)(args, moved(args, first, row * GAP_H, column * GAP_W), channel, acc[row][column], count);
 }
