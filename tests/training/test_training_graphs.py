@@ -8,7 +8,8 @@ from torch import nn  # noqa: E402
 
 from clconv.graph import ProgramCache  # noqa: E402
 from clconv.runtime.trust import needs_checks  # noqa: E402
-from networks_to_train import assert_same_step  # noqa: E402
+from clconv.torch import accelerate  # noqa: E402
+from networks_to_train import assert_close, assert_same_step  # noqa: E402
 
 pytestmark = pytest.mark.thorough
 
@@ -94,3 +95,30 @@ def test_group_norm_on_a_gpu_with_narrow_and_wide_groups(gpu, channels):
     assert_same_step(
         with_random_norms(nn.Sequential(*layers)), torch.randn(2, 3, 5, 6), tolerance=1e-4, device=gpu
     )
+
+
+class Autocast(nn.Sequential):
+    def forward(self, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return super().forward(x).float()
+
+
+@pytest.mark.slow
+def test_autocast_and_dtype_give_the_same_launches_and_float32_gradients(gpu, programs):
+    torch.manual_seed(0)
+    layers = (
+        nn.Conv2d(8, 32, 1, bias=False),
+        nn.BatchNorm2d(32),
+        nn.Hardswish(),
+        Block(32),
+        nn.Conv2d(32, 8, 1),
+    )
+    module, x, upstream = nn.Sequential(*layers), torch.randn(4, 8, 9, 10), torch.randn(4, 8, 9, 10)
+    expected = torch.autograd.grad(module(x), list(module.parameters()), upstream)
+    for model in accelerate(module, device=gpu, dtype="bfloat16"), accelerate(Autocast(*layers), device=gpu):
+        found = torch.autograd.grad(model(x), list(module.parameters()), upstream)
+        for (name, _), ours, theirs in zip(module.named_parameters(), found, expected, strict=True):
+            assert_close(ours, theirs, 3e-2, name)
+        assert (found[0] != found[0].bfloat16()).any()
+    launches = [sum(layer.launches for layer in program.layers) for program in programs]
+    assert launches[:2] == launches[2:]

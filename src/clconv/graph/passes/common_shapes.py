@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from ...core.element_types import FLOAT32, STORAGE_ONLY
 from ...core.layout import Layout, Shape
+from ...ops.pointwise.functions import ROUND_TO_STORAGE
 from ..builder import Graph
 from ..builder.checks import broadcast_shapes
 from ..ir import Node, Value
@@ -77,6 +78,8 @@ class _Sharer:
         self.unexpanded: dict[Value, Value] = {}
         self.unwidened: dict[Value, Value] = {}
         self.unfolded: dict[Value, Value] = {}
+        #: The results of loops, which are rounded to their type only if they are stored.
+        self.unrounded: set[Value] = set()
         self.concatenations: dict[Value, Node] = {}
 
     def rebuilt(self, node: Node) -> Value | None:
@@ -124,6 +127,8 @@ class _Sharer:
 
     def _pointwise(self, op: Apply, given: Mapping[str, Value], like: Value) -> Value:
         inputs = {name: self.unexpanded.get(value, value) for name, value in given.items()}
+        if not op.function.fast:  # which is only as exact as its operand's type
+            inputs = {name: self._narrow(value) for name, value in inputs.items()}
         shape = broadcast_shapes(*(value.shape for value in inputs.values()))
         chain = self._chain_of(inputs.values(), shape)
         back = _inverse(chain)
@@ -135,14 +140,15 @@ class _Sharer:
         return result
 
     def _applied(self, op: Apply, inputs: Mapping[str, Value], like: Value) -> Value:
-        """Loops compute 16-bit floats as float32, so they need no cast. A fast form would lose digits without it."""
-        if not op.function.fast:
-            inputs = {name: self.unwidened.get(value, value) for name, value in inputs.items()}
-        shape = broadcast_shapes(*(value.shape for value in inputs.values()))
-        result = self.graph.add(op, inputs, shape, like.dtype)
-        if is_cast(op) and like.dtype == FLOAT32 and inputs["x0"].dtype in STORAGE_ONLY:
-            self.unwidened[result] = inputs["x0"]
-        roots = [self._origin(value)[0] for value in inputs.values()]
+        first, roots = inputs["x0"], [self._origin(value)[0] for value in inputs.values()]
+        # Autocast widens a layer's result, and narrows it again for the next layer.
+        is_rounded = op.function is ROUND_TO_STORAGE and roots[0] not in self.unrounded
+        if is_rounded or (is_cast(op) and first.dtype == like.dtype):
+            return first
+        result = self.graph.add(op, inputs, broadcast_shapes(*(x.shape for x in inputs.values())), like.dtype)
+        self.unrounded.add(result)
+        if is_cast(op) and like.dtype == FLOAT32 and first.dtype in STORAGE_ONLY:
+            self.unwidened[result] = first
         count = 1 + sum(self.movable[root][2] for root in roots if root in self.movable)
         if count <= _MOST_REPEATED and not any(root in self.places for root in roots):
             self.movable[result] = op, inputs, count
@@ -151,14 +157,20 @@ class _Sharer:
         return result
 
     def _reduction(self, op: Reduce, x: Value, like: Value) -> Value:
+        x = self._narrow(x) if op.kind == "sum" else x
         back = _inverse(self._chain_of([x], x.shape))
         x, narrowed = self._moved(x, back), _narrowed(back, like.shape)
         shape = narrowed[-1].result if narrowed else like.shape
         axes = tuple(axis for axis, length in enumerate(shape) if length != x.shape[axis])
-        x = self.unwidened.get(x, x) if op.kind == "sum" else x
         result = self.graph.add(Reduce(op.kind, axes), {"input": x}, shape, like.dtype)
         self.places.setdefault(result, len(self.graph.nodes))
+        self.unrounded.add(result)
         return self._through(result, _inverse(narrowed))
+
+    def _narrow(self, value: Value) -> Value:
+        """The value before any cast from 16 bits to float32, in which loops compute anyway."""
+        root, chain = self._origin(value)
+        return self._through(self.unwidened[root], chain) if root in self.unwidened else value
 
     def _chain_of(self, operands: Iterable[Value], shape: Shape) -> _Chain:
         """The views from the root that was computed last, if any operand can go back along them without a copy.
