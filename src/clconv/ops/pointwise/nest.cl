@@ -22,6 +22,9 @@ inline offset_t stride(const Arrays a, int axis, int array) {
     return a.table[axis * (ARRAYS + 1) + 1 + array];
 }
 
+// Whether a CPU writes the array with non-temporal stores. One more row of its table says so.
+inline bool is_streamed(const Arrays a, int array) { return a.table[AXES * (ARRAYS + 1) + 1 + array]; }
+
 // Where a vector starts. On a CPU the last one steps back to end with the axis. On a GPU, WIDTH divides the axis.
 inline offset_t start_of(const Arrays a, index_t vector) {
     return IS_CPU ? min(vector * WIDTH, length_of(a, 0) - WIDTH) : vector * WIDTH;

@@ -13,9 +13,10 @@ import numpy as np
 
 from ...core import source
 from ...core.capabilities import Capabilities
-from ...core.element_types import c_name
+from ...core.element_types import FLOAT32, c_name
 from ...core.layout import FULL_ALIGNMENT, DType, Layout, Shape, ceil_div
 from ...core.recipe import Argument, Launch, Operand, Scratch, Table, longs
+from ..common.cpu.caches import outgrows_caches
 from . import types
 
 #: Keeps the driver from vectorising across work-items, and from halving our own vectors.
@@ -33,6 +34,10 @@ _TILE_VECTORS = 16
 #: The same for a GPU's neighbouring work-items. Narrower vectors would store only parts of a cache line's sectors.
 _GPU_TILE_VECTORS, _LEAST_TILED_WIDTH = 4, 4
 _SHORT_AXIS, _LONG_AXIS = 4, 16
+#: The floats in one non-temporal store, which is as many as are known to be aligned.
+_STREAMED_LANES = FULL_ALIGNMENT // 4
+#: In bytes. A processor's own prefetcher stops at the end of each page.
+_FETCHED_AHEAD = 4096
 _NO_OFFSET = np.int64(0)
 
 
@@ -96,21 +101,24 @@ class Nest:
 
     def head(
         self, axes: Sequence[Axis], numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = (),
-        *, has_scalars: bool = False,
+        *, has_scalars: bool = False, may_stream: bool = True,
     ) -> tuple[str, tuple[Argument, ...]]:  # fmt: skip
         """The source up to and with `nest.cl`, and the arguments of its PARAMETERS.
 
         Each array NAME has an index AT_NAME, `read_NAME(a, offset)`, and perhaps `write_NAME(a, offset, vector)`.
         With `has_scalars`, `read1_NAME` and `write1_NAME` take one element. A number is `a.NAME`.
+        Unset `may_stream` if the kernel reads what it writes, or does not go through its arrays in order.
         """
         arguments: list[Argument] = []
         for array in self.arrays.values():
             arguments += (
                 (array.argument, _NO_OFFSET) if isinstance(array.argument, Table) else (array.argument,)
             )
-        table = np.array(
-            [(axis.length, *axis.strides) for axis in axes], np.int32 if self.is_small else np.int64
-        )
+        rows = [(axis.length, *axis.strides) for axis in axes]
+        if self.device.kind == "cpu":
+            streamed = self._streamed() if may_stream else None
+            rows.append((0, *(name == streamed for name in self.arrays)))
+        table = np.array(rows, np.int32 if self.is_small else np.int64)
         text = _head_source(
             tuple([self._access(index, *item) for index, item in enumerate(self.arrays.items())]),
             tuple([(name, number.dtype) for name, number in numbers.items()]),
@@ -118,13 +126,31 @@ class Nest:
         )  # fmt: skip
         return text, (*arguments, *numbers.values(), Table(table.tobytes()))
 
+    def _streamed(self) -> str | None:
+        """The array to write with non-temporal stores, which must be aligned and fill whole cache lines.
+
+        There is one at most, since two such streams from one loop are slower than none.
+        """
+        inner, arrays = self.axes[0], self.arrays.items()
+        nbytes = sum(_elements(array.layout) * array.layout.dtype.itemsize for _, array in arrays)
+        is_in_order = inner.length % self.width == 0 and set(inner.strides) <= {0, 1}
+        if is_in_order and outgrows_caches(nbytes, self.device):
+            for name, (_, layout, is_written) in arrays:
+                if is_written and layout.alignment == FULL_ALIGNMENT and layout.is_dense(self.order):
+                    return name
+        return None
+
     def _access(self, index: int, name: str, array: NestArray) -> "_Access":
         layout, stride = array.layout, self.axes[0].strides[index]
         lanes = self.width if stride == 1 else 1
         if self.device.kind == "gpu":
             starts = (axis.strides[index] * layout.dtype.itemsize for axis in self.axes[1:])
             lanes = min(lanes, math.gcd(layout.alignment, *starts) // layout.dtype.itemsize)
-        return _Access(name, layout.dtype, array.is_written, stride if stride in (0, 1) else None, lanes)
+        is_stream = (
+            self.device.kind == "cpu" and stride == 1 and all(axis.strides[index] for axis in self.axes)
+        )
+        known_stride = stride if stride in (0, 1) else None
+        return _Access(name, layout.dtype, array.is_written, known_stride, lanes, is_stream)
 
     def map(
         self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = (),
@@ -186,6 +212,8 @@ class _Access(NamedTuple):
     stride: int | None
     #: The elements of a vector that one access takes.
     lanes: int
+    #: Whether a CPU goes through it once, in vectors. Then reads prefetch, and writes may be non-temporal.
+    is_stream: bool
 
     @property
     def pointer(self) -> str:
@@ -196,13 +224,27 @@ class _Access(NamedTuple):
         step = f"stride(a, 0, {index})" if self.stride is None else str(self.stride)
         vector, start = types.vector(dtype, width), f"{self.pointer}p = a.{name} + offset;"
         body = f"return {types.load(dtype, width, lanes, step, device)};"
+        if self.is_stream and width > 1:
+            body = f"fetch_soon(p + {_FETCHED_AHEAD // dtype.itemsize}); {body}"
         text = f"inline {vector} read{mark}_{name}(const Arrays a, offset_t offset) {{ {start} {body} }}"
         if self.is_written:
-            body = f"{start} {types.store(dtype, width, lanes, step, device)}"
+            body = types.store(dtype, width, lanes, step, device)
+            if self.is_stream and dtype == FLOAT32 and width >= _STREAMED_LANES:
+                body = f"if (is_streamed(a, {index})) {{ {_streaming(width)} }} else {{ {body} }}"
+            body = f"{start} {body}"
             text += (
                 f"\ninline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {body} }}"
             )
         return text
+
+
+def _streaming(width: int) -> str:
+    """The statements that write the floats `v` to `p` with non-temporal stores."""
+    statements = []
+    for first in range(0, width, _STREAMED_LANES):
+        lanes = "".join(f"{lane:x}" for lane in range(first, first + _STREAMED_LANES))
+        statements.append(f"store_streaming(v.s{lanes}, (global float{_STREAMED_LANES} *)(p + {first}));")
+    return " ".join(statements)
 
 
 @lru_cache(maxsize=source.PARTS_KEPT)
@@ -233,6 +275,7 @@ def _head_source(
         FIELDS=" ".join(fields), VALUES=", ".join(values),
     )  # fmt: skip
     text = types.prelude({*dtypes, *(array.dtype for array in arrays)}, width, device) + constants
+    text += source.include(__file__, "../common/cpu/hints.cl") * any(array.is_stream for array in arrays)
     return text + source.include(__file__, "nest.cl") + "\n".join([*functions, ""])
 
 

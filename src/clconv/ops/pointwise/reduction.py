@@ -22,8 +22,11 @@ from .totals import accumulators, moments_source, neutrals, stage_source
 _LONGEST_SUM = {"cpu": 65536, "gpu": 2048}
 #: The terms in one block.
 _BLOCK = {"cpu": 128, "gpu": 64}
-#: The vectors of totals that a CPU's task keeps.
-_CPU_CHUNK = 32
+#: The most vectors of totals that a CPU's task keeps: for a small array, whose columns the cores share out, and for a
+#: large one, which memory serves faster in whole rows.
+_CPU_CHUNK, _CPU_LONG_CHUNK = 32, 128
+#: The elements in one split of a large array.
+_CPU_SPLIT = 2**18
 #: A second launch costs a CPU as much as this many elements.
 _CPU_LAUNCH = 2**17
 _GPU_GROUP = 256
@@ -71,9 +74,13 @@ class Reduction:
         vectors = ceil_div(self.inner.length, self.nest.width)
         along, across = (vectors, 1) if self.along_rows else (1, vectors)
         lines = math.prod(axis.length for axis in self.kept)
+        is_large = (
+            self.nest.size >= 2 * device.compute_units * _CPU_LAUNCH
+        )  # splits alone keep the cores busy
+        self.chunk = _CPU_LONG_CHUNK if is_large else _CPU_CHUNK
         #: The vectors in one total, the totals, and the units that a CPU's tasks are made of.
         self.terms = along * math.prod(axis.length for axis in self.reduced)
-        self.results, self.units = across * lines, ceil_div(across, _CPU_CHUNK) * lines
+        self.results, self.units = across * lines, ceil_div(across, self.chunk) * lines
         #: The vectors of a row that each work-item takes in `short_rows_gpu.cl`, or 0 for any other kernel.
         self.own_terms = 0
         if device.kind == "gpu":
@@ -139,6 +146,8 @@ class Reduction:
                 ceil_div(2 * device.compute_units, self.units) if self.units % device.compute_units else 1
             )
             wanted = min(wanted, self.nest.size // _CPU_LAUNCH)
+            if wanted > 1 and not self.along_rows:  # see reduce_cpu.cl for why short splits pay
+                wanted *= max(1, min(self.nest.size // _CPU_SPLIT, terms // _BLOCK["cpu"]) // wanted)
         else:
             terms = ceil_div(terms, self.parts)
             wanted = self._wave_size() // self._groups()
@@ -155,12 +164,11 @@ class Reduction:
         is_cpu, fixed = device.kind == "cpu", nest.fixed_along([self.inner] * self.along_rows + self.reduced)
         if is_cpu:
             tasks = min(ceil_div(nest.size // splits, CPU_TASK), TASKS_PER_CORE * device.compute_units)
-            each = ceil_div(self.units, tasks)
-            groups, group_size, sizes = ceil_div(self.units, each), 1, longs(self.terms, self.units, each)
+            groups, group_size, sizes = min(self.units, tasks), 1, longs(self.terms, self.units, self.chunk)
             # Several rows at a time only if one array is streamed. With more, addresses spill and hardware prefetch
             # fails.
             rows = 4 if len(nest.arrays) - fixed.bit_count() == 1 else 1
-            constants = source.defines(CHUNK=1 if self.along_rows else _CPU_CHUNK, ROWS=rows)
+            constants = source.defines(CHUNK=1 if self.along_rows else _CPU_LONG_CHUNK, ROWS=rows)
         else:
             groups, group_size, sizes = (
                 self._groups(),
@@ -186,7 +194,8 @@ class Reduction:
             numbers |= stage.numbers | neutrals(stage)
         dtypes = {dtype for stage in self.stages for dtype in stage.dtypes}
         axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
-        text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows)
+        may_stream = len(self.stages) == 1 and self.inner.length <= self.chunk * nest.width
+        text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows, may_stream=may_stream)
         stages = tuple(stage.shapeless for stage in self.stages)
         text += constants + source.defines(
             ALONG_ROWS=self.along_rows,
