@@ -60,8 +60,10 @@ def check_random_case(request, of, algorithm, seed, tiny, rank=2):
     """Runs on the kind of device whose kernels these are."""
     home = type(getattr(algorithm, "inner", algorithm)).__module__
     is_gpus = ".gpu." in home or (".cpu." not in home and seed % 2)
-    device = request.getfixturevalue(FIXTURES.get(algorithm.name, "gpu" if is_gpus else "cpu"))
-    if algorithm.name in ("wgmma", "halo", "polyphase") and not capabilities_of(device).has("wgmma"):
+    kind = "cpu" if ".cpu." in home else FIXTURES.get(algorithm.name, "gpu" if is_gpus else "cpu")
+    device = request.getfixturevalue(kind)
+    needs_hopper = kind != "cpu" and algorithm.name in ("wgmma", "halo", "polyphase")
+    if needs_hopper and not capabilities_of(device).has("wgmma"):
         pytest.skip("needs a Hopper GPU")
     rng = np.random.default_rng([zlib.crc32((of + label(algorithm)).encode()), seed])
     case = case_for(rng, algorithm, weight_problem if of == "weight" else input_problem, device, tiny, rank)

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from ...core.capabilities import Capabilities
+from ...core.layout import Layout
 from ...core.recipe import Argument, Launch, Operand, Packed, Recipe, Scratch, storage_bytes
 
-#: What packing takes for each launch and, in units of `1 / Capabilities.memory_rate`, for each byte it writes.
-_PACKING = {"cpu": (15e-6, 5.0), "gpu": (3e-6, 2.0)}
+#: What packing takes for a launch and, in units of `1 / Capabilities.memory_rate`, for each byte read and written.
+_PACKING = {"cpu": (15e-6, 3.8, 1.0), "gpu": (3e-6, 0.0, 2.0)}
 _PACKED = "packed"
 
 
@@ -64,6 +65,7 @@ def is_packing(launch: Launch) -> bool:
     return isinstance(first, Scratch) and first.name.startswith(_PACKED) and launch.kernel.startswith("pack")
 
 
-def packing_seconds(recipe: Recipe, device: Capabilities) -> float:
-    launch, byte = _PACKING[device.kind]
-    return sum(launch + byte * storage_bytes(p.storage) / device.memory_rate for p in recipe.packed)
+def packing_seconds(recipe: Recipe, weight: Layout, device: Capabilities) -> float:
+    launch, read, written = _PACKING[device.kind]
+    packing = sum(launch + written * storage_bytes(p.storage) / device.memory_rate for p in recipe.packed)
+    return packing + read * weight.nbytes / device.memory_rate

@@ -47,7 +47,9 @@ class Repacking(Wrapper[ConvProblem]):
         for parameters, seconds in self.inner.candidates(problem, device):
             # On a GPU packing costs about the same for every tile shape, so it is estimated once.
             if packing is None or device.kind == "cpu":
-                packing = packing_seconds(self.inner.recipe(problem, device, parameters), device)
+                packing = packing_seconds(
+                    self.inner.recipe(problem, device, parameters), problem.weight, device
+                )
             own = self.inner.own_packing_seconds(problem, device, parameters)
             yield Candidate(parameters, seconds + (packing if own is None else own))
 

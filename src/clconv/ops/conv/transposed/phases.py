@@ -21,6 +21,7 @@ from ....core.problem import Algorithm, Candidate, refusal_of
 from ....core.ranks import at_lowest_rank
 from ....core.recipe import Launch, Recipe, Table, ints
 from ....core.window import Window, in_three_axes
+from ...common.cpu.caches import SHARED_CACHE, missed
 from ..composing import in_sequence, on_views, repacking
 from ..forward import algorithms as forward
 from ..forward.changing import Repacking, Wrapper
@@ -77,6 +78,13 @@ class Phased(Wrapper[TransposedProblem]):
         )
         unreached = problem.output.nbytes - sum(phase.problem.output.nbytes for phase in phases(problem))
         others += unreached * _FILL_COST / device.memory_rate
+        if device.kind == "cpu" and problem.groups > 1 and len(phases(problem)) > 1:
+            # Such a layer waits for memory. A phase's estimate does not know that the others evict its arrays.
+            others += (
+                problem.dense.least_bytes
+                * missed(problem.dense.least_bytes, SHARED_CACHE)
+                / device.memory_rate
+            )
         for parameters, seconds in with_packing(self.inner, problem.weights_change).candidates(
             largest, device
         ):

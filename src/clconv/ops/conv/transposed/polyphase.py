@@ -47,7 +47,7 @@ class Polyphase(Algorithm[TransposedProblem, Tile]):
         found = kernel.candidates(conv, device)
         packing = 0.0
         if problem.weights_change:  # it costs about the same for every tile
-            packing = packing_seconds(kernel.recipe(conv, device, found[0].parameters), device)
+            packing = packing_seconds(kernel.recipe(conv, device, found[0].parameters), conv.weight, device)
         return (Candidate(tile, seconds + packing) for tile, seconds in found)
 
     def recipe(self, problem: TransposedProblem, device: Capabilities, parameters: Tile) -> Recipe:

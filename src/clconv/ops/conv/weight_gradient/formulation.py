@@ -10,6 +10,7 @@ from ....core.layout import Layout
 from ....core.recipe import Argument, Launch, Operand, longs
 from ....core.window import Window, in_three_axes
 from ..composing import rewired
+from ..forward.cpu.direct import flattened
 from ..problem import ConvProblem
 from .problem import WeightGradientProblem
 
@@ -24,6 +25,8 @@ class Formulation:
     swapped: bool = False
     #: This many narrow convolution groups are treated as one. The products between them are computed and dropped.
     merged_groups: int = 1
+    #: Whether the kernel sees the pixels of a pointwise layer as one row, where the strides allow.
+    is_flat: bool = False
 
     @cached_property
     def conv(self) -> ConvProblem:
@@ -39,7 +42,8 @@ class Formulation:
         weight = Layout.dense(
             (channels[0] * conv.groups, channels[1] * self.merged_groups, *conv.taps), conv.dtype
         )
-        return replace(conv, weight=weight, groups=conv.groups // self.merged_groups)
+        conv = replace(conv, weight=weight, groups=conv.groups // self.merged_groups)
+        return flattened(conv) if self.is_flat else conv
 
     @property
     def source(self) -> str:

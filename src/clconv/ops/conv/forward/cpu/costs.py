@@ -14,12 +14,8 @@ from .....core.layout import ceil_div
 from .....core.problem import Candidate, T
 from .....core.recipe import Recipe
 from ....common.cost_model import Modelled
+from ....common.cpu.caches import SHARED_CACHE, missed
 from ...problem import ConvProblem
-
-#: The sizes of L1, L2 and L3. OpenCL does not report them reliably; these suit most processors of the last ten years.
-FIRST_CACHE, OWN_CACHE, SHARED_CACHE = 32 * 2**10, 512 * 2**10, 16 * 2**20
-#: What one core can count on keeping in all its caches, while others' data pass through the shared one.
-CACHE_SHARE = 4 * 2**20
 
 
 class Events(NamedTuple):
@@ -73,11 +69,6 @@ class Work:
         return Events(**own, task=own_tasks, near_byte=moving * (1 - far), far_byte=moving * far, launch=1)
 
 
-def missed(nbytes: float, cache: int) -> float:
-    """The estimated miss rate of a cache when `nbytes` are read over and over."""
-    return nbytes**2 / (nbytes**2 + cache**2)
-
-
 class Scheduled(Protocol):
     def recipe(self) -> Recipe: ...
 
@@ -106,6 +97,11 @@ class CpuAlgorithm(Modelled[ConvProblem, T]):
     def clocks(self, counts: Any, coefficients: Events, device: Capabilities) -> Any:
         *computing, near, far, launch = (n * each for n, each in zip(counts, coefficients, strict=True))
         return launch + (sum(computing) ** 2 + (near + far) ** 2) ** 0.5
+
+    def seconds_of(self, work: Work, problem: ConvProblem, device: Capabilities) -> float:
+        """The estimate for any kernel that does this work."""
+        coefficients = self.coefficients(problem, device)
+        return float(self.clocks(work.on_busiest_core(device), coefficients, device)) / device.clock_hz
 
     def shortlist(
         self, problem: ConvProblem, device: Capabilities, settings: Iterable[T], most: int

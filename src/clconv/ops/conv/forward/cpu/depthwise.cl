@@ -85,7 +85,10 @@ inline void fetch_below(const ConvArgs args, const Source source, const Start st
     if (!IS_STAGED)
         UNROLL for (int r = 1; r <= STRIDE_H; r++)
             UNROLL for (int i = 0; i < inputs; i += LINE) fetch_soon(row + r * source.row_pitch + (long)group_set * inputs + i);
-    UNROLL for (int i = 0; i < outputs; i += LINE) fetch_soon(at.y + args.y_h + (long)group_set * outputs + i);
+    UNROLL for (int i = 0; i < outputs; i += LINE) {
+        fetch_soon(at.y + args.y_h + (long)group_set * outputs + i);
+        if (HAS_RESIDUAL && Z_LANES > 1) fetch_soon(at.z + args.z_h + (long)group_set * outputs + i);
+    }
 }
 
 inline void convolve_pixels(const ConvArgs args, const Source source, const Start start, Place at, int pixels, int first, int end,

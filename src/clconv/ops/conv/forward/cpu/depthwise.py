@@ -8,13 +8,14 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate
-from .....core.recipe import Arguments, Recipe, ints, longs
+from .....core.recipe import Arguments, Packed, Recipe, ints, longs
+from ....common.cpu.caches import FIRST_CACHE, OWN_CACHE, missed
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...params import Count, compiled_in
 from ...problem import ConvProblem
 from .boxes import Box, even_part, whole_output
-from .costs import FIRST_CACHE, OWN_CACHE, CpuAlgorithm, Work, missed
+from .costs import CpuAlgorithm, Work
 from .stage import StagedWindow, count_copies, plain_axis, three_windows, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, count_stores, lanes_of, worker_recipe
 
@@ -100,11 +101,7 @@ class Schedule:
 
     def recipe(self) -> Recipe:
         problem, device, staged = self.problem, self.device, self.strip.staged
-        vectors, packer = self.vectors * problem.gemm_k, source.include(__file__, "depthwise_pack.cl")
-        nbytes = vectors * self.lanes * acc_bytes(problem)
-        weights = packed_weights(
-            problem, device, packer, nbytes, vectors, *ints(self.lanes, self.merged_groups)
-        )
+        weights = packed_by_lanes(problem, device, self.merged_groups)
         is_small = max(problem.stride) <= 2 and problem.out_channels <= self.lanes
         is_signal = problem.tap_lines == self.whole.rows == 1
         constants = source.defines(
@@ -159,6 +156,14 @@ class Schedule:
                 )
             )
         return work
+
+
+def packed_by_lanes(problem: ConvProblem, device: Capabilities, merged_groups: int) -> Packed:
+    """The weights in the order of `depthwise_pack.cl`."""
+    lanes, packer = lanes_of(problem, device), source.include(__file__, "depthwise_pack.cl")
+    vectors = ceil_div(problem.groups, merged_groups) * ceil_div(problem.out_channels, lanes) * problem.gemm_k
+    nbytes = vectors * lanes * acc_bytes(problem)
+    return packed_weights(problem, device, packer, nbytes, vectors, *ints(lanes, merged_groups))
 
 
 def _strips(problem: ConvProblem, device: Capabilities) -> Iterator[Strip]:

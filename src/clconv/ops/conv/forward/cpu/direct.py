@@ -11,12 +11,13 @@ from .....core.capabilities import Capabilities
 from .....core.layout import Layout, ceil_div, round_up
 from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, ints, longs
+from ....common.cpu.caches import OWN_CACHE, missed
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...params import Count, compiled_in, pixel_stride
 from ...problem import MAX_AXIS, ConvProblem
 from .boxes import Box, boxes_of, even_part, whole_output
-from .costs import OWN_CACHE, CpuAlgorithm, Work, missed
+from .costs import CpuAlgorithm, Work
 from .stage import count_copies, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, calls_function, count_stores, lanes_of, worker_recipe
 
@@ -59,7 +60,7 @@ class Direct(CpuAlgorithm[Blocking]):
         return parameters in _blockings(problem, device)
 
     def schedule(self, problem: ConvProblem, device: Capabilities, parameters: Blocking) -> "Schedule":
-        return Schedule(_flattened(problem), device, parameters)
+        return Schedule(flattened(problem), device, parameters)
 
 
 class Schedule:
@@ -227,7 +228,7 @@ def _can_read_in_place(problem: ConvProblem) -> bool:
     )
 
 
-def _flattened(problem: ConvProblem) -> ConvProblem:
+def flattened(problem: ConvProblem) -> ConvProblem:
     """A pointwise convolution with all its pixels in one row, or else each image's, if the strides allow."""
     if max(*problem.taps, *problem.stride) > 1 or problem.is_padded:
         return problem

@@ -7,11 +7,12 @@ from .....core.capabilities import Capabilities
 from .....core.layout import ceil_div
 from .....core.problem import Candidate
 from .....core.recipe import Arguments, Recipe, ints, longs
+from ....common.cpu.caches import OWN_CACHE
 from ....common.cpu.workers import refusal_of
 from ....common.vectors import lanes
 from ...problem import ConvProblem
 from .boxes import Box, even_part, whole_output
-from .costs import OWN_CACHE, CpuAlgorithm, Work
+from .costs import CpuAlgorithm, Work
 from .direct import packed_panels
 from .stage import count_copies, plain_axis, three_windows, window_of
 from .workers import LONGEST_PLAIN_SUM, acc_bytes, lanes_of, worker_recipe

@@ -54,6 +54,20 @@ inline void transpose(global acc_t *to, const global data_t *from, long plane, l
     vstore8((acc8)(b.s23, d.s23, b.s67, d.s67), 0, to + 3 * pitch);
 }
 
+// Interleaves up to four channel planes, four pixels at a time. Each pixel's store passes its end and is overwritten by the
+// next one's, so the last of the `count` pixels go singly.
+inline void interleave(const ConvArgs args, global acc_t *to, const global data_t *from, int count) {
+    ROLLED for (; count > 4; count -= 4, from += 4, to += 4 * STAGED_C) {
+        acc4 v[4];
+        UNROLL for (int c = 0; c < 4; c++) v[c] = load4(from + min(c, STAGED_C - 1) * args.x_c);
+        vstore4((acc4)(v[0].s0, v[1].s0, v[2].s0, v[3].s0), 0, to);
+        vstore4((acc4)(v[0].s1, v[1].s1, v[2].s1, v[3].s1), 0, to + STAGED_C);
+        vstore4((acc4)(v[0].s2, v[1].s2, v[2].s2, v[3].s2), 0, to + 2 * STAGED_C);
+        vstore4((acc4)(v[0].s3, v[1].s3, v[2].s3, v[3].s3), 0, to + 3 * STAGED_C);
+    }
+    ROLLED for (; count > 0; count--, from++, to += STAGED_C) copy_pixel(args, to, from, STAGED_C);
+}
+
 // `depth` is the plane's index in the input.
 inline void stage_plane(const ConvArgs args, const Region window, long depth, global acc_t *to, long row_pitch) {
     const global data_t *image = args.x + window.n * args.x_n + window.channel * args.x_c + depth * args.x_d;
@@ -63,6 +77,7 @@ inline void stage_plane(const ConvArgs args, const Region window, long depth, gl
     const int first = clamp(-window.left, 0L, (long)window.columns);
     const int end = clamp(args.in_w - window.left, (long)first, (long)window.columns);
     const bool is_run = COLUMNS_ADJOIN && (X_CONTIGUOUS || STAGED_C == 1) && args.x_w == STAGED_C && channels == STAGED_C;
+    const bool is_few_planes = !X_CONTIGUOUS && STAGED_C > 1 && STAGED_C <= 4 && args.x_w == 1 && channels == STAGED_C;
     const bool is_planar = COLUMNS_ADJOIN && !X_CONTIGUOUS && STAGED_C >= 8 && args.x_w == 1 && channels >= 8 && end - first >= 4;
 
     ROLLED for (int i = 0; i < window.rows; i++) {
@@ -76,6 +91,7 @@ inline void stage_plane(const ConvArgs args, const Region window, long depth, gl
             clear(row + (long)end * STAGED_C, (long)(window.columns - end) * STAGED_C);
             from += (window.left + first) * args.x_w, row += (long)first * STAGED_C;
             if (is_run) copy_run(row, from, (long)(end - first) * STAGED_C);
+            else if (is_few_planes) interleave(args, row, from, end - first);
             else if (!is_planar)
                 ROLLED for (int j = first; j < end; j++, row += STAGED_C, from += args.x_w) copy_pixel(args, row, from, channels);
         } else {

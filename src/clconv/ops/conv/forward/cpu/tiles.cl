@@ -4,23 +4,23 @@
 //
 // A filter may be cut into SEGMENTS, each of which has a spectrum of its own. Their products add, as those of channels
 // do. A tile of one plane takes each of the filter's planes so, and a long line of taps is cut where one transform would
-// round too much.
+// round too much. With PHASES above 1, a segment is one phase of that stride along the rows and one along the columns: it
+// takes every PHASES-th tap and input.
 //
-// Expects, for each axis, `input_along_*`, TILE_*, SEGMENTS_*, and a segment's SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*,
-// and FOLDED_PLANES, from `Tiling.source`; and CAN_READ_IN_PLACE.
+// Expects, for each axis, `input_along_*`, TILE_*, SEGMENTS_*, REACH_* (the inputs that a tile reads through all segments), and
+// a segment's SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*; PHASES, FOLDED_PLANES and FOLDED_SEGMENTS, all from
+// `Tiling.source`; and CAN_READ_IN_PLACE.
 
 #pragma once
 #include "stage.cl"
 
 #define PRODUCTS (PRODUCTS_D * PRODUCTS_H * PRODUCTS_W)
 #define PRODUCT(q, i, j) (((j) * PRODUCTS_H + (i)) * PRODUCTS_D + (q))
-#define SEGMENTS (SEGMENTS_D * SEGMENTS_W)
-// The first tap of a segment along a line. The last segment overlaps the one before, so that it ends with the line.
-#define SEGMENT_START(s) min((s) * SEGMENT_TAPS_W, TAPS_W - SEGMENT_TAPS_W)
-// The inputs that a tile reads along each axis, through all segments.
-#define REACH_D (WINDOW_D + TAPS_D - SEGMENT_TAPS_D)
-#define REACH_H WINDOW_H
-#define REACH_W (WINDOW_W + TAPS_W - SEGMENT_TAPS_W)
+#define SEGMENTS (SEGMENTS_D * SEGMENTS_H * SEGMENTS_W)
+// Where a segment's first tap lies. The last segment of a long line overlaps the one before, so that it ends with the line.
+#define SEGMENT_PLANE(s) ((s) / (SEGMENTS_H * SEGMENTS_W))
+#define SEGMENT_ROW(s) ((s) / SEGMENTS_W % SEGMENTS_H)
+#define SEGMENT_COLUMN(s) (PHASES > 1 ? (s) % PHASES : min((s) % SEGMENTS_W * SEGMENT_TAPS_W, TAPS_W - SEGMENT_TAPS_W))
 
 // How many tiles cover each axis: for one phase of the dilation, and for all. A row has so many `phases`.
 typedef struct { uint deep_phase, down_phase, across_phase, deep, down, across, phases; } Grid;
@@ -94,26 +94,40 @@ inline Window open_window(const ConvArgs args, const Region region, global acc_t
 
 inline void move_to_next_tile(Window *window) { window->corner += TILE_W * STRIDE_W * window->column_pitch; }
 
+// Whether each lane's number is at least `first`.
+#define FROM_LANE(first) (lane_numbers() >= (acc_t)(first))
+inline vector lane_numbers(void) {
+    acc_t lanes[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return read_vector(lanes);
+}
+
 // One vector of a pixel's channels. Where they are few, the same pixel of the next FOLDED_PLANES - 1 planes follows them,
 // so that one transform serves that many segments.
 inline vector read_folded(const Window window, const global acc_t *pixel) {
-    acc_t lanes[LANES];
-    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
     vector values = read_vector(pixel);
     UNROLL for (int q = 1; q < FOLDED_PLANES; q++)
-        values = select(values, read_vector(pixel + q * (window.plane_pitch - window.channels)),
-                        read_vector(lanes) >= (acc_t)(q * window.channels));
+        values = select(values, read_vector(pixel + q * (window.plane_pitch - window.channels)), FROM_LANE(q * window.channels));
+    return values;
+}
+
+// One vector of a segment's window. A phase that is a tap short has a last input that no output reads. A zero takes its
+// place, lest a NaN there spoil the tile. The next phase of the row may lie in the same vector, beyond the channels.
+inline vector read_segment(const Window window, int segment, int plane, int row, int column) {
+    const vector values = read_folded(window, pixel_in(window, plane, row * PHASES, column * PHASES));
+    if (TAPS_H % PHASES && row == WINDOW_H - 1 && SEGMENT_ROW(segment)) return (vector)0;
+    if (TAPS_W % PHASES && column == WINDOW_W - 1) return select(values, (vector)0, FROM_LANE(SEGMENT_COLUMN(segment) ? 0 : window.channels));
     return values;
 }
 
 // Writes one vector of channels of a segment's spectrum.
-inline void transform_vector(const Window window, global acc_t *to, long product_pitch) {
+inline void transform_vector(const Window window, int segment, global acc_t *to, long product_pitch) {
     vector halfway[WINDOW_H][PRODUCTS_W][PRODUCTS_D];
     ROLLED for (int i = 0; i < WINDOW_H; i++) {
         vector lines[WINDOW_D][PRODUCTS_W];
         UNROLL for (int q = 0; q < WINDOW_D; q++) {
             vector row[WINDOW_W];
-            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_folded(window, pixel_in(window, q, i, j));
+            UNROLL for (int j = 0; j < WINDOW_W; j++) row[j] = read_segment(window, segment, q, i, j);
             input_along_w(row, lines[q]);
         }
         UNROLL for (int j = 0; j < PRODUCTS_W; j++) {
@@ -134,11 +148,11 @@ inline void transform_vector(const Window window, global acc_t *to, long product
 // Writes a tile's spectra as [product][segment][STAGED_C channels]. With fewer channels than a vector has lanes, loads
 // and stores pass their ends: the buffers have room for that, and each segment overwrites the excess of the one before.
 inline void transform_window(const Window window, int channels, global acc_t *to, long product_pitch) {
-    ROLLED for (int segment = 0; segment < SEGMENTS; segment += FOLDED_PLANES)
+    ROLLED for (int segment = 0; segment < SEGMENTS; segment += FOLDED_SEGMENTS)
         ROLLED for (int next = 0; next < channels; next += LANES) {
             const int c = window.channels < LANES ? 0 : min(next, window.channels - LANES);  // the last vector overlaps the one before
             Window own = window;
-            own.corner = pixel_in(window, segment / SEGMENTS_W, 0, SEGMENT_START(segment % SEGMENTS_W)) + c;
-            transform_vector(own, to + (long)segment * window.channels + c, product_pitch);
+            own.corner = pixel_in(window, SEGMENT_PLANE(segment), SEGMENT_ROW(segment), SEGMENT_COLUMN(segment)) + c;
+            transform_vector(own, segment, to + (long)segment * window.channels + c, product_pitch);
         }
 }

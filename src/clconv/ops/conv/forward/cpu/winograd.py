@@ -13,12 +13,13 @@ from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Candidate
 from .....core.recipe import Arguments, Packed, Recipe, Table, ints, longs
+from ....common.cpu.caches import CACHE_SHARE, OWN_CACHE, missed, outgrows_caches
 from ....common.cpu.workers import refusal_of
 from ...packing import packed_weights
 from ...params import Count, compiled_in
 from ...problem import ConvProblem
 from .boxes import even_part
-from .costs import CACHE_SHARE, OWN_CACHE, CpuAlgorithm, Work, missed
+from .costs import CpuAlgorithm, Work
 from .stage import count_copies
 from .tiles import MAX_SEGMENT_LINES, MAX_SEGMENT_TAPS, Tiling, filter_refusal, tiling_of, tilings
 from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, worker_recipe
@@ -27,6 +28,8 @@ from .workers import acc_bytes, count_stores, has_short_epilogue, lanes_of, work
 _ROWS, _SUM_BLOCK, _CHUNK_CHANNELS = 6, 128, 32
 _MAX_OUTPUTS, _MAX_PHASE_TAPS, _MAX_VECTORS = 6, 7, 4
 _STAGED_TILES = 8
+#: The vectors of weights that are transformed at once.
+_PACKED_VECTORS = 8
 #: The most tiles that may go through the weights together, by the layer's rank.
 _BATCHES = {2: (60, 30, 12), 3: (60, 30, 18, 12)}
 _MAX_SPECTRA_BYTES = 4 * 2**20
@@ -108,8 +111,7 @@ class Schedule:
         self.terms = self.tiling.segments * problem.in_channels
 
         vectors = ceil_div(problem.out_channels, self.lanes)
-        self.most_vectors = _MAX_VECTORS if device.vector_registers >= 32 else 2
-        widths = range(self.most_vectors, 1, -1)
+        widths = range(_MAX_VECTORS if device.vector_registers >= 32 else 2, 1, -1)
         self.vectors = min(widths, key=lambda width: round_up(vectors, width) * (1 + 0.3 / width))
         self.block = self.vectors * self.lanes
         self.blocks = ceil_div(vectors, self.vectors)
@@ -182,14 +184,15 @@ class Schedule:
         problem, tiling = self.problem, self.tiling
         matrices = np.concatenate([axis.matrices.weight.ravel() for axis in tiling.axes])
         limits = source.defines(
-            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, MAX_VECTORS=self.most_vectors,
-            LANES=self.lanes, vector=f"acc{self.lanes}", load_vector=f"load{self.lanes}",
+            MAX_TAPS=MAX_SEGMENT_TAPS, MAX_LINES=MAX_SEGMENT_LINES, RUN_VECTORS=_PACKED_VECTORS, LANES=self.lanes,
+            vector=f"acc{self.lanes}", half_vector=f"acc{self.lanes // 2}", load_vector=f"load{self.lanes}",
         )  # fmt: skip
+        streams = outgrows_caches(problem.weight.nbytes + self.weight_bytes, self.device)
         return packed_weights(
             problem, self.device, limits + source.include(__file__, "winograd_pack.cl"), self.weight_bytes,
-            problem.groups * self.blocks * self.terms,
-            *ints(self.vectors, self.chunk, tiling.deep.segments, tiling.across.segments),
-            *ints(*(axis.products for axis in tiling.axes)),
+            problem.groups * self.blocks * ceil_div(self.terms, _PACKED_VECTORS // self.vectors),
+            *ints(self.vectors, self.chunk, tiling.deep.segments, tiling.across.segments, tiling.phases),
+            *ints(*(axis.products for axis in tiling.axes), streams),
             Table(matrices.astype(accumulator_type(problem.dtype)).tobytes()),
         )  # fmt: skip
 

@@ -49,10 +49,6 @@ WORKER conv(TASK_PARAMETERS, long plane_pitch, long row_pitch, long window_size)
                         }
             }
         }
-        ROLLED for (int c = 0; c < channels; c += LANES)
-            ROLLED for (int tap = 0; tap < TAPS; tap++) {
-                const Entry e = {0, first + c, 0, tap / TAPS_W, tap % TAPS_W};
-                hand_over(result, OWN_PARTIALS(split), e, totals[(long)c / LANES * TAPS + tap]);
-            }
+        hand_over_groups(result, OWN_PARTIALS(split), first, channels, totals);
     }
 }

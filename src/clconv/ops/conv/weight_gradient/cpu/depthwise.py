@@ -1,6 +1,7 @@
 """The weight gradient of depthwise layers, with a vector of channels in each register."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 from .....core import source
@@ -12,12 +13,15 @@ from ....common.cpu.workers import refusal_of
 from ...forward.cpu.boxes import even_part, whole_output
 from ...forward.cpu.stage import window_of
 from ...forward.cpu.workers import lanes_of
+from ...problem import ConvProblem
 from ..formulation import Formulation
 from ..problem import WeightGradientProblem
 from . import tasks
 
 _BOX_PIXELS = 256
 _LONGEST_SPLIT = 4096
+#: The pixels in a strip. Seven suit the widths that halving 224 gives.
+_STRIPS = 8, 7
 
 
 class Share(NamedTuple):
@@ -55,16 +59,35 @@ class CpuDepthwise(Algorithm[WeightGradientProblem, Share]):
 
     def recipe(self, problem: WeightGradientProblem, device: Capabilities, parameters: Share) -> Recipe:
         conv, (channels, split_k) = problem.forward, parameters
-        box, most = tasks.box_for(conv, _BOX_PIXELS), device.vector_registers - 3
+        box = tasks.box_for(conv, _BOX_PIXELS)
+        recipe_of = partial(
+            tasks.task_recipe, Formulation(problem), device, parts=ceil_div(conv.groups, channels), split_k=split_k,
+            box=box, boxes=box.count_in(whole_output(conv)), across_groups=True,
+        )  # fmt: skip
+        if pixels := _strip_pixels(conv, device, box.columns):
+            text = source.defines(PIXELS=pixels, SLICE=channels) + source.include(
+                __file__, "depthwise_strips.cl"
+            )
+            return recipe_of(text, slab=2 * channels * conv.gemm_k)
+        most = device.vector_registers - 3
         window, run = window_of(conv, box), even_part(conv.taps[-1], most)
         text = window.source(channels)
         text += source.defines(RUN=run, ROWS=_largest_factor(conv.taps[-2], most // run))
         size = round_up(window.pixels * channels, 16)
-        return tasks.task_recipe(
-            Formulation(problem), device, text + source.include(__file__, "depthwise.cl"),
-            *longs(*window.pitches(channels), size), parts=ceil_div(conv.groups, channels), split_k=split_k, box=box,
-            boxes=box.count_in(whole_output(conv)), slab=size + channels * conv.gemm_k, across_groups=True,
+        return recipe_of(
+            text + source.include(__file__, "depthwise.cl"), *longs(*window.pitches(channels), size),
+            slab=size + channels * conv.gemm_k,
         )  # fmt: skip
+
+
+def _strip_pixels(conv: ConvProblem, device: Capabilities, columns: int) -> int:
+    """The strip of `depthwise_strips.cl` for rows of so many `columns`, or 0 if the input must be staged."""
+    is_channels_last = conv.input.strides[1] == conv.output.strides[1] == 1
+    is_plain = max(conv.dilation) == 1 and max(conv.stride) <= 2 and conv.groups % lanes_of(conv, device) == 0
+    if not is_channels_last or not is_plain or conv.taps[-1] > device.vector_registers - max(_STRIPS) - 1:
+        return 0
+    # What is left of a row goes a pixel at a time, each for about half a strip's time.
+    return min(_STRIPS, key=lambda pixels: columns // pixels + columns % pixels / 2)
 
 
 def _largest_factor(number: int, most: int) -> int:

@@ -1,5 +1,6 @@
 """The register-blocked direct kernel, for any weight gradient."""
 
+import math
 from itertools import product
 from typing import NamedTuple
 
@@ -57,7 +58,8 @@ class Schedule:
     """How one blocking cuts one problem into tasks."""
 
     def __init__(self, problem: WeightGradientProblem, device: Capabilities, blocking: Blocking) -> None:
-        self.form, self.device = Formulation(problem, blocking.swapped, blocking.merged_groups), device
+        self.form = Formulation(problem, blocking.swapped, blocking.merged_groups, is_flat=True)
+        self.device = device
         self.conv = conv = self.form.conv
         self.lanes = lanes_of(conv, device)
         self.box = tasks.box_for(conv, _BOX_PIXELS)
@@ -107,7 +109,7 @@ class Schedule:
         constants = source.defines(
             COLUMNS=self.registers.columns, VECTORS=vectors, CHUNK_BLOCKS=self.chunk_blocks,
             CHUNK_SLICES=self.chunk_slices, RUNS_W=self.runs_w, PANEL=panel, BOX_PIXELS=_BOX_PIXELS,
-            FETCHES_AHEAD=tasks.fetches_ahead(self.conv),
+            FETCHES_AHEAD=tasks.fetches_ahead(self.conv, math.prod(self.conv.taps)),
         )  # fmt: skip
         text = self.window.source(self.slice) + constants
         text += source.include(__file__, "direct.cl")

@@ -41,6 +41,15 @@ inline void hand_over(const Result to, global vector *partials, const Entry e, v
 }
 #define OWN_PARTIALS(split) (split_k > 1 ? partials + (split) * SPLIT_VECTORS : 0)
 
+// With ACROSS_GROUPS, hands over `count` groups from the `first` on, whose `totals` are [vector][tap].
+inline void hand_over_groups(const Result to, global vector *partials, int first, int count, const global vector *totals) {
+    ROLLED for (int c = 0; c < count; c += LANES)
+        ROLLED for (int tap = 0; tap < TAP_LINES * TAPS_W; tap++, totals++) {
+            const Entry e = {0, first + c, 0, tap / TAPS_W, tap % TAPS_W};
+            hand_over(to, partials, e, *totals);
+        }
+}
+
 // A work-item owns one vector of channels.
 WORKER reduce_split_k(RESULT_PARAMETERS, const global vector *partials, uint split_k) {
     const Result result = RESULT;

@@ -56,9 +56,13 @@ def box_for(conv: ConvProblem, most_pixels: int) -> Box:
     return min(boxes_of(whole, most_pixels, 1), key=effort)
 
 
-def fetches_ahead(conv: ConvProblem) -> bool:
-    """Whether `prefetch.cl` pays. With more channels, the products dwarf the wait for memory."""
-    return conv.groups == 1 and min(conv.in_channels, conv.out_channels) < 64
+def fetches_ahead(conv: ConvProblem, products: float) -> bool:
+    """Whether `prefetch.cl` pays, given the `products` for each pixel and pair of channels.
+
+    With more channels, they dwarf the wait for memory.
+    """
+    narrowest = min(conv.in_channels, conv.out_channels)
+    return conv.groups == 1 and (narrowest < 64 or narrowest * products < 400)
 
 
 def split_seconds(cycles: float, per_split: float, parts: int, split_k: int, device: Capabilities) -> float:

@@ -81,14 +81,14 @@ inline Ahead ahead_of_tiles(const ConvArgs args, const Grid grid, const Box box,
 
 // Hands over the taps of one segment, from the entry `first` on.
 inline void transform_totals(const Result result, global vector *partials, const Entry first, const global vector *totals) {
-    vector halfway[PRODUCTS_W][PRODUCTS_D][TAPS_H];
+    vector halfway[PRODUCTS_W][PRODUCTS_D][SEGMENT_TAPS_H];
     ROLLED for (int j = 0; j < PRODUCTS_W; j++)
         ROLLED for (int q = 0; q < PRODUCTS_D; q++) {
             vector column[PRODUCTS_H];
             UNROLL for (int i = 0; i < PRODUCTS_H; i++) column[i] = totals[PRODUCT(q, i, j) * TOTALS_PITCH];
             weight_along_h(column, halfway[j][q]);
         }
-    ROLLED for (int r = 0; r < TAPS_H; r++) {
+    ROLLED for (int r = 0; r < SEGMENT_TAPS_H; r++) {
         vector pillars[PRODUCTS_W][SEGMENT_TAPS_D];
         UNROLL for (int j = 0; j < PRODUCTS_W; j++) {
             vector pillar[PRODUCTS_D];
@@ -99,8 +99,9 @@ inline void transform_totals(const Result result, global vector *partials, const
             vector row[PRODUCTS_W], taps[SEGMENT_TAPS_W];
             UNROLL for (int j = 0; j < PRODUCTS_W; j++) row[j] = pillars[j][q];
             weight_along_w(row, taps);
-            Entry e = {first.group, first.k, first.c, first.r + q * TAPS_H + r, first.s};
-            ROLLED for (int s = 0; s < SEGMENT_TAPS_W; s++, e.s++) hand_over(result, partials, e, taps[s]);
+            Entry e = {first.group, first.k, first.c, first.r + q * TAPS_H + r * PHASES, first.s};
+            ROLLED for (int s = 0; s < SEGMENT_TAPS_W; s++, e.s += PHASES)
+                if (PHASES == 1 || (e.r < TAPS_H && e.s < TAPS_W)) hand_over(result, partials, e, taps[s]);
         }
     }
 }
@@ -141,7 +142,7 @@ WORKER conv(TASK_PARAMETERS) {
         ROLLED for (uint k = 0; k < channels; k += LANES)
             ROLLED for (int segment = 0; segment < SEGMENTS; segment++)
                 ROLLED for (uint c = 0, column = segment * STAGED_C; c < present; c++, column++) {
-                    const Entry e = {group, first_k + k, first_c + c, segment / SEGMENTS_W * TAPS_H, SEGMENT_START(segment % SEGMENTS_W)};
+                    const Entry e = {group, first_k + k, first_c + c, SEGMENT_PLANE(segment) * TAPS_H + SEGMENT_ROW(segment), SEGMENT_COLUMN(segment)};
                     transform_totals(result, OWN_PARTIALS(split), e, totals + (column / COLUMNS * CHUNK_BLOCKS + k / BLOCK) * BLOCK_ACCS
                                                                      + column % COLUMNS * VECTORS + k % BLOCK / LANES);
                 }

@@ -1,5 +1,6 @@
 """The weight gradient by Winograd's method, for small filters at a stride of 1 or 2, and for signals."""
 
+import math
 from collections.abc import Hashable, Iterator
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -10,9 +11,9 @@ from .....core.layout import ceil_div, round_up
 from .....core.precision import NOT_EXACT
 from .....core.problem import Algorithm, Candidate
 from .....core.recipe import Recipe
+from ....common.cpu.caches import CACHE_SHARE, missed
 from ....common.cpu.workers import refusal_of
 from ...forward.cpu.boxes import boxes_of, even_part
-from ...forward.cpu.costs import CACHE_SHARE, missed
 from ...forward.cpu.tiles import Tiling, filter_refusal, tiling_of, tilings
 from ...forward.cpu.workers import acc_bytes, lanes_of
 from ...problem import ConvProblem
@@ -154,12 +155,13 @@ class Schedule:
         reads_in_place = is_plain and conv.in_channels % self.lanes == 0
         staged_tiles = 1 if reads_in_place else 8
         reads_vectors = conv.output.strides[1] == 1 and conv.out_channels % self.lanes == 0
+        products = tiling.products * tiling.segments / math.prod(tiling.size)
         constants = source.defines(
             COLUMNS=columns, VECTORS=vectors, CHUNK_BLOCKS=self.chunk_blocks, TILE_PITCH=tile_pitch,
             INPUTS_PITCH=inputs, PANEL=panel // self.lanes, GRADIENTS_PITCH=gradients // self.lanes,
             TOTALS_PITCH=totals // self.lanes, CAN_READ_IN_PLACE=reads_in_place, STAGED_TILES=staged_tiles,
             UNROLL_READS="UNROLL" if reads_vectors else "ROLLED",
-            FETCHES_AHEAD=tasks.fetches_ahead(conv) and conv.dilation[-1] == 1,
+            FETCHES_AHEAD=tasks.fetches_ahead(conv, products) and conv.dilation[-1] == 1,
         )  # fmt: skip
         text = tiling.source(self.slice, self.lanes, "input", "gradient", "weight") + constants
         staged = tiling.staged(staged_tiles).pixels * self.slice + excess

@@ -1,0 +1,1 @@
+"""Transposed convolution on a CPU."""
