@@ -34,7 +34,7 @@ _TILE_VECTORS = 16
 #: The same for a GPU's neighbouring work-items. Narrower vectors would store only parts of a cache line's sectors.
 _GPU_TILE_VECTORS, _LEAST_TILED_WIDTH = 4, 4
 _SHORT_AXIS, _LONG_AXIS = 4, 16
-#: The floats in one non-temporal store, which is as many as are known to be aligned.
+#: The floats in one non-temporal store, which must be aligned.
 _STREAMED_LANES = FULL_ALIGNMENT // 4
 #: In bytes. A processor's own prefetcher stops at the end of each page.
 _FETCHED_AHEAD = 4096
@@ -127,7 +127,7 @@ class Nest:
         return text, (*arguments, *numbers.values(), Table(table.tobytes()))
 
     def _streamed(self) -> str | None:
-        """The array to write with non-temporal stores, which must be aligned and fill whole cache lines.
+        """The array to write with non-temporal stores, which must fill whole cache lines.
 
         There is one at most, since two such streams from one loop are slower than none.
         """
@@ -136,7 +136,7 @@ class Nest:
         is_in_order = inner.length % self.width == 0 and set(inner.strides) <= {0, 1}
         if is_in_order and outgrows_caches(nbytes, self.device):
             for name, (_, layout, is_written) in arrays:
-                if is_written and layout.alignment == FULL_ALIGNMENT and layout.is_dense(self.order):
+                if is_written and layout.is_dense(self.order):
                     return name
         return None
 
@@ -230,7 +230,8 @@ class _Access(NamedTuple):
         if self.is_written:
             body = types.store(dtype, width, lanes, step, device)
             if self.is_stream and dtype == FLOAT32 and width >= _STREAMED_LANES:
-                body = f"if (is_streamed(a, {index})) {{ {_streaming(width)} }} else {{ {body} }}"
+                streams = f"is_streamed(a, {index}) && (size_t)a.{name} % {FULL_ALIGNMENT} == 0"
+                body = f"if ({streams}) {{ {_streaming(width)} }} else {{ {body} }}"
             body = f"{start} {body}"
             text += (
                 f"\ninline void write{mark}_{name}(const Arrays a, offset_t offset, {vector} v) {{ {body} }}"

@@ -74,9 +74,8 @@ class Reduction:
         vectors = ceil_div(self.inner.length, self.nest.width)
         along, across = (vectors, 1) if self.along_rows else (1, vectors)
         lines = math.prod(axis.length for axis in self.kept)
-        is_large = (
-            self.nest.size >= 2 * device.compute_units * _CPU_LAUNCH
-        )  # splits alone keep the cores busy
+        # Splits alone then keep a CPU's cores busy.
+        is_large = self.nest.size >= 2 * device.compute_units * _CPU_LAUNCH
         self.chunk = _CPU_LONG_CHUNK if is_large else _CPU_CHUNK
         #: The vectors in one total, the totals, and the units that a CPU's tasks are made of.
         self.terms = along * math.prod(axis.length for axis in self.reduced)

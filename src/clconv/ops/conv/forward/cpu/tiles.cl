@@ -7,9 +7,9 @@
 // round too much. With PHASES above 1, a segment is one phase of that stride along the rows and one along the columns: it
 // takes every PHASES-th tap and input.
 //
-// Expects, for each axis, `input_along_*`, TILE_*, SEGMENTS_*, REACH_* (the inputs that a tile reads through all segments), and
-// a segment's SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*; PHASES, FOLDED_PLANES and FOLDED_SEGMENTS, all from
-// `Tiling.source`; and CAN_READ_IN_PLACE.
+// Expects CAN_READ_IN_PLACE and, from `Tiling.source`, PHASES, FOLDED_PLANES, FOLDED_SEGMENTS, and for each axis:
+// `input_along_*`, TILE_*, SEGMENTS_*, REACH_* (the inputs that a tile reads through all segments), and a segment's
+// SEGMENT_TAPS_*, WINDOW_* and PRODUCTS_*.
 
 #pragma once
 #include "stage.cl"

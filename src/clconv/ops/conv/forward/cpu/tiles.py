@@ -54,13 +54,14 @@ class Tiling:
         longest = (MAX_LONE_PRODUCTS + 1 - width) * across.stride
         #: Above 1, the rows and the columns each have a segment for every phase of their stride, which this is.
         self.phases = phases
+        if phases > 1:
+            face = _phased_axis(down, height), _phased_axis(across, width)
+        else:
+            face = _axis(down, height, 1), _axis(across, width, ceil_div(across.size, longest))
+        # A tile of one plane takes each of the filter's planes as a segment.
         self.axes = self.deep, self.down, self.across = (
-            # A tile of one plane takes each of the filter's planes as a segment.
             _axis(deep, depth, deep.size if depth == 1 else 1),
-            _phased_axis(down, height) if phases > 1 else _axis(down, height, 1),
-            _phased_axis(across, width)
-            if phases > 1
-            else _axis(across, width, ceil_div(across.size, longest)),
+            *face,
         )
         self.products = math.prod(axis.products for axis in self.axes)
         self.segments = math.prod(axis.segments for axis in self.axes)
