@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,11 +8,20 @@ from hypothesis import HealthCheck, settings
 
 import clconv
 from clconv.ops.common.matrix.units import unit_of
+from clconv.runtime import compiler
 from clconv.runtime.device import capabilities_of, restricted
 from stand_in_units import with_unit
 
 # Tests run side by side on every core, where workers would only add the time that they take to start.
 os.environ.setdefault("CLCONV_BUILD_WORKERS", "0")
+# There, too, an idle thread of PyTorch or OpenBLAS that spins takes its time from another test.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+
+# The README installs no bytecode. Many containers also switch off its cache, and each of the tests' processes would
+# then compile PyTorch anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,6 +50,17 @@ def pytest_sessionstart(session):
         raise pytest.UsageError(f"--gpu was given, but the default device is {clconv.device()!r}")
     if (name := session.config.getoption("--require-device")) and name not in clconv.device().name:
         raise pytest.UsageError(f"the default device is {clconv.device()!r}, not {name}")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and tests stay to the end, so the garbage collector need never search their many objects."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(trylast=True)
@@ -115,6 +137,22 @@ def emulator(cpu):
 def emulated(emulator):
     """A GPU with Hopper's matrix units, emulated."""
     return with_unit(emulator, "mma", "wgmma", local_bytes=226 * 1024)
+
+
+@pytest.fixture
+def unoptimised_emulation(request, monkeypatch):
+    """Emulated units build ten times as fast and run several times as slowly, which pays for the tiniest cases.
+
+    Long runs keep the optimiser, without which the driver refuses the work-groups of a few kernels.
+    """
+    if request.node.get_closest_marker("slow") or "CLCONV_TEST_ROUNDS" in os.environ:
+        return
+    options_for = compiler._options_for
+    monkeypatch.setattr(
+        compiler,
+        "_options_for",
+        lambda source: options_for(source) + b" -cl-opt-disable" * ("#define IS_EMULATED" in source),
+    )
 
 
 @pytest.fixture(scope="session")

@@ -89,6 +89,7 @@ def test_logits_match_pytorch(classify, model_files, device, dtype, tolerance):
     assert error(logits.numpy(), torch_resnet18(model_files[0], x)) < tolerance
 
 
+@pytest.mark.thorough
 def test_classify_calls_the_cat_a_cat(model_files):
     finished = run_example("classify.py", "--weights", model_files[0], "--labels", model_files[1])
     assert finished.returncode == 0, finished.stderr

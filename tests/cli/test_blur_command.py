@@ -269,6 +269,7 @@ def test_npy_needs_no_extra_and_the_others_name_it(blur):
     assert_rounded(np.load("o.npy"), gaussian(noise(12, 17, 3), (1, 1, 0)))
 
 
+@pytest.mark.thorough
 def test_every_real_file(blur, real_data):
     folders = real_data / "images", real_data / "images" / "pngsuite"
     sources = [path for folder in folders for path in folder.glob("*.*")]

@@ -65,6 +65,7 @@ def test_nvidias_units_in_emulation(emulated):
 @pytest.mark.parametrize(
     "unit", [unit for unit in UNITS if "bf16" in unit.types], ids=lambda unit: unit.feature
 )
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_the_shared_main_loop_in_emulation(emulator, unit):
     device = with_unit(emulator, unit.feature, *filter(None, [unit.bfloat16_feature]))
     algorithm = MatrixUnitConv()

@@ -35,6 +35,7 @@ def test_a_stem(emulated, types):
 
 @pytest.mark.parametrize("seed", range(2 * ROUNDS))
 @pytest.mark.parametrize("algorithm", [Mma(), Stem(), SlicedK()], ids=["mma", "stem", "sliced_k"])
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_random_cases(emulated, algorithm, seed):
     case, candidate = random_choice(np.random.default_rng(seed), algorithm, emulated, tiny=True)
     check(case, algorithm, emulated, candidate, seed)
@@ -56,6 +57,7 @@ def test_a_stem_for_a_signal(emulated):
 @pytest.mark.parametrize(
     ("types", "tile"), [(HALF, (32, 32, 2)), (TF32, (16, 16, 8))], ids=["float16", "tf32"]
 )
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_sliced_k_over_several_rounds_and_tiles(emulated, types, tile):
     case = Case(1, 53, 22, (5, 7), groups=2, residual="full", activation="prelu", **types)
     check(

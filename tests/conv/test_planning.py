@@ -94,7 +94,7 @@ def test_no_scratch_is_an_im2col_buffer(name):
                     assert storage_bytes(scratch.storage) <= limits[scratch.name], f"{choice} on {layer}"
 
 
-@pytest.mark.parametrize("name", ["hopper", "avx512"])
+@pytest.mark.parametrize("name", [pytest.param("hopper", marks=pytest.mark.thorough), "avx512"])
 def test_new_image_sizes_seldom_need_new_kernels_and_cost_little_speed(device, name):
     simulated = restricted(device)
     simulated._backend.capabilities = capabilities = DEVICES[name]

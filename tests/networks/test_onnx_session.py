@@ -389,7 +389,7 @@ def mutations(count):
 @pytest.mark.parametrize(
     ("count", "compiles"),
     [
-        (1500, False),
+        pytest.param(1500, False, marks=pytest.mark.thorough),
         pytest.param(60, True, marks=pytest.mark.thorough),
         pytest.param(1000, True, marks=pytest.mark.slow),
     ],

@@ -49,6 +49,7 @@ def is_tiny(device):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_random_convolutions(on_unit, seed):
     case, candidate = random_choice(generator(on_unit, "forward", seed), FORWARD, on_unit, is_tiny(on_unit))
     check(case, FORWARD, on_unit, candidate, seed)
@@ -56,6 +57,7 @@ def test_random_convolutions(on_unit, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("of", ["input", "weight"])
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_random_gradients(on_unit, of, seed):
     rng = generator(on_unit, of, seed)
     algorithm, describe = (WEIGHT, weight_problem) if of == "weight" else (Phased(FORWARD), input_problem)
@@ -64,6 +66,7 @@ def test_random_gradients(on_unit, of, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_random_matrix_products(on_unit, seed):
     rng = generator(on_unit, "matmul", seed)
     sizes = rng.choice([1, 5, 24, 37, 72, 80], 3).tolist()
@@ -100,6 +103,7 @@ def test_a_random_volume(on_unit):
     check_gradient("weight", case, WEIGHT, on_unit, lambda settings: settings[rng.integers(len(settings))])
 
 
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_the_whole_epilogue_over_several_tiles(on_unit):
     smallest = min(FORWARD.settings(AWKWARD.problem(), capabilities_of(on_unit)))
     check(AWKWARD, FORWARD, on_unit, smallest)

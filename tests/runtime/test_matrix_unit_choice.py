@@ -76,6 +76,7 @@ def test_dot_products_stand_in_for_a_unit_that_is_off(monkeypatch, failing, disa
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("feature", BY_FEATURE)
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_a_sound_unit_passes_its_self_test(emulator, monkeypatch, feature):
     assert passes(emulator, monkeypatch, feature)
 
@@ -94,6 +95,7 @@ def test_a_sound_unit_passes_its_self_test(emulator, monkeypatch, feature):
     ],
     ids=["no instruction", "another layout", "flushed subnormals"],
 )
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_a_faulty_unit_fails_its_self_test(emulator, monkeypatch, feature, old, new):
     with pytest.warns(UserWarning, match=f"without {feature}.*wrong results"):
         assert not passes(emulator, monkeypatch, feature, lambda text: text.replace(old, new))

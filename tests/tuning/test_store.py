@@ -131,6 +131,7 @@ def test_an_interrupted_search_keeps_the_earlier_winner(device):
     assert store.load(key).winner is None
 
 
+@pytest.mark.thorough
 def test_processes_that_write_at_once_lose_nothing(device, results):
     key, context = store.key_for(toy(1), device, None), multiprocessing.get_context("spawn")
     start = context.Barrier(2)

@@ -14,8 +14,8 @@
 // Word `row` of `a` holds the lane's part of that row of A: two halves with 8 lanes, and one with 16.
 OUT_OF_LINE float8 intel_product(uint8 a, uint8 b, float8 sums, int type) {
     const uint per_lane = 16 / EMULATED_LANES;
-    for (uint row = 0; row < 8; row++)
-        for (uint k = 0; k < 16; k++)
+    ROLLED for (uint row = 0; row < 8; row++)
+        ROLLED for (uint k = 0; k < 16; k++)
             ((float *)&sums)[row] += half_in_lane((uint *)&a + row, k / per_lane, k % per_lane, type)
                                    * element_of(((uint *)&b)[k / 2], k % 2, type);
     return sums;
