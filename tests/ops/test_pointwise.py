@@ -8,9 +8,10 @@ from clconv.ops.pointwise.functions import FUNCTIONS
 from clconv.runtime.device import capabilities_of
 from convolutions import error
 from graphs import TINY, channels_last, compiled, normal, on_each_kind, run, steps
-from hard_data import KINDS, draw
+from hard_data import draw, is_simulator, kinds_on
 
 thorough = pytest.mark.thorough
+TINY_SHORT_ROWS = [*TINY, pytest.mark.repeats_stores]
 
 UNARY = {
     "neg": np.negative, "abs": np.abs, "sign": np.sign, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc,
@@ -121,7 +122,7 @@ def test_operands_broadcast_and_lie_in_any_order(each_kind, shape):
         normal(shape[2], 1),
     )
     program = compiled(each_kind, lambda g, x, y, c, r: (x * c + y) / r, x, y, by_channel, by_row)
-    for data in KINDS:
+    for data in kinds_on(each_kind):
         x[...], y[...] = draw(np.random.default_rng(0), (2, *shape), data)
         # Each step is rounded as NumPy rounds it: nothing is fused, and division is correct.
         [found] = program.run_on_host([x, y, by_channel, by_row])
@@ -146,7 +147,7 @@ def test_reductions_match_numpy(each_kind, shape, axes, dtype):
         return [g.reduce(kind, x, axes) for kind in ("sum", "max", "min")]
 
     program = compiled(each_kind, network, np.empty(shape, dtype))
-    for data in KINDS:
+    for data in kinds_on(each_kind):
         x = draw(np.random.default_rng(0), shape, data) / (64 if dtype == "float16" else 0.3)
         x = x.astype(dtype)
         total, largest, least = program.run_on_host([x])
@@ -172,9 +173,11 @@ def test_a_long_mean_of_equal_numbers_does_not_drift(each_kind, shape, axes):
     np.testing.assert_allclose(mean, 0.1, 3e-6)
 
 
-def hard_for_moments(shape, dtype):
+def hard_for_moments(shape, dtype, device):
     rng = np.random.default_rng(0)
-    yield from (draw(rng, shape, data, dtype) for data in KINDS)
+    yield from (draw(rng, shape, data, dtype) for data in kinds_on(device))
+    if is_simulator(device):
+        return
     yield (normal(*shape) + 3e6).astype(dtype)
     yield np.full(shape, 1e20, dtype)
     for place in 0, -1, None:
@@ -201,7 +204,7 @@ def test_moments_hold_for_any_outlier_and_any_mean(each_kind, shape, axes, dtype
     program = compiled(each_kind, lambda g, x: g.moments(x, axes), np.empty(shape, dtype))
     assert len(program.layers) == 1
     tolerance = {"float32": 4e-6, "float64": 1e-13}[dtype]
-    for x in hard_for_moments(shape, dtype):
+    for x in hard_for_moments(shape, dtype, each_kind):
         mean, variance = program.run_on_host([x])
         # Without the median, the reference's own sums would round a constant.
         middle = np.median(x, axes, keepdims=True).astype(np.longdouble)
@@ -234,7 +237,7 @@ def test_extremes_find_nan_and_break_ties(each_kind):
 @pytest.mark.parametrize(
     ("shape", "log", "is_one_launch"),
     [
-        pytest.param((4, 37), False, True, marks=TINY),
+        pytest.param((4, 37), False, True, marks=TINY_SHORT_ROWS),
         pytest.param((2, 9, 20), True, True, marks=TINY),
         pytest.param((1, 600_000), False, False, marks=thorough),
     ],
@@ -274,7 +277,7 @@ def test_more_than_two_billion_elements(each_kind):
 @pytest.mark.parametrize(
     ("length", "dtype"),
     [
-        pytest.param(96, "float16", marks=TINY),
+        pytest.param(96, "float16", marks=TINY_SHORT_ROWS),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
@@ -298,7 +301,7 @@ def test_rows_that_stay_in_a_gpus_registers(gpu, length, dtype):
 
     program = compiled(gpu, network, np.empty(shape, dtype))
     assert "OWN_TERMS" in steps(gpu, network, np.empty(shape, dtype))[0].recipe.sources[0]
-    for kind in KINDS:
+    for kind in kinds_on(gpu):
         x = draw(np.random.default_rng(0), shape, kind, dtype)
         wide = x.astype(np.float64)
         spread = np.sqrt(wide.var(1, keepdims=True) + 1e-5)

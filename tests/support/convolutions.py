@@ -21,7 +21,7 @@ from clconv.planning.choice import Choice
 from clconv.runtime.device import capabilities_of, memory_of
 from clconv.runtime.plan import Plan
 from clconv.runtime.tensor import view
-from hard_data import KINDS, draw
+from hard_data import draw, is_simulator, kinds_on
 
 CANARY = 12345.0
 #: Raise it for a long randomised comparison.
@@ -234,7 +234,7 @@ def surrounded(values, layout, device, filler):
 
 def kinds_for(case, device):
     """The kinds of data to try. "non-finite" is whole numbers, with a few NaNs and infinities."""
-    kinds = ("normal", "sparse") if "Oclgrind" in device.name else KINDS  # the simulator is slow
+    kinds = kinds_on(device)
     return (*kinds, "non-finite") if case.precision == "exact" else kinds
 
 
@@ -310,7 +310,7 @@ def run_within_canaries(plan, operands, around, inner, label, *, twice):
     result = inner(whole).copy()
     inner(whole)[...] = CANARY
     assert (whole == whole.dtype.type(CANARY)).all(), f"{label} wrote outside its output"
-    if twice:
+    if twice and not is_simulator(around.device):  # which has one thread, and reports any race itself
         plan.run(operands)
         assert np.array_equal(inner(around.numpy()), result), f"{label} is not repeatable"
     return result

@@ -5,6 +5,15 @@ import numpy as np
 KINDS = ("normal", "sparse", "one-signed", "offset", "whole", "outlier")
 
 
+def is_simulator(device):
+    """Oclgrind is slow, and looks for races and stray accesses. The tests of values run on a real driver as well."""
+    return "Oclgrind" in device.name
+
+
+def kinds_on(device):
+    return KINDS[:2] if is_simulator(device) else KINDS
+
+
 def draw(rng, shape, kind, dtype=np.float32):
     """An array of a float type, with values that float16 can hold.
 
