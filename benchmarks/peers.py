@@ -9,7 +9,7 @@ from functools import cache, partial
 import torch
 from torch.nn import functional
 
-from clconv.torch.transfers import tensor_of
+from clconv.torch.element_types import tensor_of
 from timing import cuda_graph_seconds, wall_seconds
 
 

@@ -2,14 +2,14 @@
 
 import time
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.layout import Array
+from ..core.layout import Array, Layout
 from ..core.problem import Problem
 from ..core.recipe import Image, Packed, Scratch, storage_bytes
 from ..runtime.binder import (
@@ -26,16 +26,18 @@ from ..runtime.binder import (
 from ..runtime.blocking import BlockingRun
 from ..runtime.device import check_process, memory_of
 from ..runtime.fallback import Attempt, first_working
-from ..runtime.tensor import Tensor, allocate, copy_into
+from ..runtime.tensor import Tensor, allocate, copy_into, offset_of, reinterpret
 from ..runtime.transfer_scope import TransferScope
 from .batching import Batch, with_batches
 from .builder import Graph
+from .host_steps import HostStep
 from .inputs import conformed
 from .lowering import LoweringContext, Step, compiling, lower, place
 from .model_memory import Held, ModelMemory
+from .ops.host import OnHost
 from .outputs import writable_in_place
 from .passes.memory import share_buffers
-from .passes.placement import Placed
+from .passes.placement import Place, Placed
 from .profiling import LayerTime, described, timed
 from .staging import Staging, can_stage
 
@@ -67,7 +69,10 @@ class Program:
         self._placed: list[Placed] | None = placed
         #: Set once the program has proved small and much used. `run_staged` may then be called.
         self.staging: Staging | None = None
-        self._short_runs_left = _SHORT_RUNS if can_stage(self.inputs + self.outputs, self.device) else 0
+        is_on_device = not any(isinstance(node.op, OnHost) for node, _ in placed)
+        self._short_runs_left = _SHORT_RUNS * (
+            is_on_device and can_stage(self.inputs + self.outputs, self.device)
+        )
         self._choose_kernels(placed, lambda: None)
 
     def _choose_kernels(self, placed: list[Placed], launch: Callable[[], None]) -> None:
@@ -92,7 +97,15 @@ class Program:
         held: set[Held] = set()
         bound = [self._launches(step, images, held) for step in steps]
         binder = Binder([launch for launches in bound for launch in launches], self.device)
-        working_indices, sizes = share_buffers([_working(launches) for launches in bound])
+        blocks, host_steps = [_working(_bindings(launches)) for launches in bound], []
+        for index, (step, position) in enumerate(zip(steps, accumulate(map(len, bound)), strict=True)):
+            if isinstance(step.node.op, OnHost):
+                operands = {
+                    name: (self._operand(where, held), where.layout) for name, where in step.places.items()
+                }
+                host_steps.append(HostStep(step.node, position, operands))
+                blocks[index] = _working(binding for binding, _ in operands.values())
+        working_indices, sizes = share_buffers(blocks)
         self._memory.reserve(sizes)
         for step in steps:
             self._context.in_use.note(step.node, step.recipe, step.choice)
@@ -111,6 +124,7 @@ class Program:
             self._blocking_run: BlockingRun | None = None
             #: `_held` keeps this program's constants, packed weights and images alive.
             self._binder, self._working_indices, self._held = binder, working_indices, held
+            self._host_steps = host_steps
 
     def _launches(
         self, step: Step, images: dict[Hashable, Held], kept: set[Held]
@@ -125,12 +139,7 @@ class Program:
                 return packed[argument]
             if isinstance(argument, Scratch) and not argument.is_placed:
                 return temporary(argument.name, argument.storage)
-            block, layout, offset = step.places[argument.name]
-            if block.constant:
-                return fixed(memory.constant(block.constant, layout))
-            if block.external is None:
-                return BufferSlot(_Working(block, block.nbytes), offset)
-            return TensorSlot(block.external, offset)
+            return self._operand(step.places[argument.name], kept)
 
         def fixed(held: Held) -> Fixed:
             kept.add(held)
@@ -154,6 +163,15 @@ class Program:
                 launches.append(packing_launch(wanted))
         return [(launch, binding_of) for launch in (*launches, *step.recipe.launches)]
 
+    def _operand(self, place: Place, kept: set[Held]) -> Binding:
+        block, layout, offset = place
+        if block.constant:
+            kept.add(held := self._memory.constant(block.constant, layout))
+            return Fixed(held.memory)
+        if block.external is None:
+            return BufferSlot(_Working(block, block.nbytes), offset)
+        return TensorSlot(block.external, offset)
+
     def run(
         self, inputs: Sequence[Tensor | Array], out: Sequence[Tensor | None] | None = None
     ) -> list[Tensor]:
@@ -174,6 +192,10 @@ class Program:
             result if given is None or given is result else copy_into(given, result)
             for given, result in zip(out, self._enqueue(tensors, targets), strict=True)
         ]
+
+    def run_into(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """`run` without its checks, for tensors that have the program's layouts. No output may overlap another tensor."""
+        self._enqueue(inputs, outputs)
 
     def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:
         """As `run`, but it waits, and gives NumPy arrays."""
@@ -232,9 +254,7 @@ class Program:
     def _enqueue(self, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
         placed = self._placed
         try:
-            with self._memory.lock:
-                self._bind(inputs + outputs)
-                self._binder.enqueue()
+            self._launch(inputs + outputs)
         except LaunchError:
             if placed is None:
                 raise
@@ -246,7 +266,25 @@ class Program:
     def _launch(self, tensors: list[Tensor]) -> None:
         with self._memory.lock:
             self._bind(tensors)
-            self._binder.enqueue()
+            start = 0
+            for step in self._host_steps:
+                if step.position > start:
+                    self._binder.enqueue(slice(start, start := step.position))
+                step.run(partial(self._tensor_at, tensors))
+            self._binder.enqueue(slice(start, None) if start else None)
+
+    def _tensor_at(self, tensors: list[Tensor], binding: Binding, layout: Layout) -> Tensor:
+        if isinstance(binding, TensorSlot):
+            whole = tensors[binding.key]  # type: ignore[call-overload]
+            return reinterpret(whole, layout, offset_of(whole) + binding.offset)
+        if isinstance(binding, Fixed):
+            return Tensor(self.device, binding.memory, layout)
+        return Tensor(
+            self.device,
+            self._memory.working[self._working_indices[binding.key]].memory,
+            layout,
+            binding.offset,
+        )
 
     def profile(self, inputs: Sequence[Tensor | Array]) -> list[LayerTime]:
         """The time of each step."""
@@ -272,14 +310,17 @@ class Program:
         self._generation = memory.generation
 
 
-def _working(launches: Sequence[LaunchWithBindings]) -> dict[Hashable, int]:
-    """The bytes of each block of working memory that the launches use."""
-    bindings = (
+def _bindings(launches: Sequence[LaunchWithBindings]) -> Iterable[Binding]:
+    return (
         binding_of(argument)
         for launch, binding_of in launches
         for argument in launch.arguments
         if isinstance(argument, ArrayArgument)
     )
+
+
+def _working(bindings: Iterable[Binding]) -> dict[Hashable, int]:
+    """The bytes of each block of working memory among the bindings."""
     keys = (binding.key for binding in bindings if isinstance(binding, BufferSlot))
     return {key: key.nbytes for key in keys if isinstance(key, _Working)}
 

@@ -134,6 +134,9 @@ class Binder:
             for kernel, index, key in self._buffer_parameters:
                 kernel.set_arg(index, buffers[key])
 
+    def set_first_argument(self, scalar: "np.generic[Any]") -> None:
+        (self._job or self).kernels[0]._set_arg_buf(0, scalar.tobytes())
+
     def enqueue(self, part: slice | None = None) -> None:
         """Enqueues the launches, or some of them. Where the device has a team, it runs them before it returns."""
         if self._job is not None:

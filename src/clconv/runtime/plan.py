@@ -77,8 +77,13 @@ class Plan:
                 buffers.append(memory)
         return buffers
 
-    def run(self, operands: Mapping[str, TensorLike], packed: list[Any] | None = None) -> None:
-        """Enqueues the work. Without `packed`, from an earlier `pack`, it packs the weights first."""
+    def run(
+        self, operands: Mapping[str, TensorLike], packed: list[Any] | None = None, first_argument: Any = None
+    ) -> None:
+        """Enqueues the work. Without `packed`, from an earlier `pack`, it packs the weights first.
+
+        `first_argument` is a NumPy scalar that replaces the first argument of the first launch.
+        """
         backend = self._backend
         if backend.forked:
             backend.check_process()
@@ -86,5 +91,7 @@ class Plan:
         if self._scratch_sizes:
             buffers = [*buffers, *map(backend.memory.buffer, self._scratch_sizes)]
         with self._lock:
+            if first_argument is not None:
+                self._binder.set_first_argument(first_argument)
             self._binder.bind(operands, buffers)
             self._binder.enqueue()

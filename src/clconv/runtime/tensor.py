@@ -188,6 +188,11 @@ def buffer_of(tensor: Tensor) -> Any:
     return tensor._buffer
 
 
+def offset_of(tensor: Tensor) -> int:
+    """The elements from the start of its buffer to its first."""
+    return tensor._offset
+
+
 def distance(tensor: Tensor, other: Tensor | None) -> int | None:
     """The difference of two tensors' offsets, if they lie in one buffer."""
     return tensor._offset - other._offset if other is not None and other._buffer is tensor._buffer else None
@@ -254,12 +259,27 @@ def upload(array: Array, device: Device, dtype: DType | None = None) -> Tensor:
     dtype = dtype or element_type(array.dtype)
     order = _host_order(array)
     tensor = empty(device, array.shape, dtype, order)
-    if array.size:
-        dense = np.ascontiguousarray(array.transpose(order), dtype)
+    upload_into(tensor, np.ascontiguousarray(array.transpose(order), dtype))
+    return tensor
+
+
+def upload_into(tensor: Tensor, dense: Array) -> None:
+    """Overwrites a dense tensor with the bytes of an array in C order."""
+    if dense.size:
+        data, offset = dense.reshape(-1).view(np.uint8), tensor._offset * tensor.dtype.itemsize
         try:
-            device._backend.transfers.upload(tensor._buffer, dense.reshape(-1).view(np.uint8))
+            tensor._device._backend.transfers.upload(tensor._buffer, data, offset)
         except cl.Error as error:
-            raise driver_failure(device.name, "cannot take an array", error) from None
+            raise driver_failure(tensor._device.name, "cannot take an array", error) from None
+
+
+def upload_filled(nbytes: int, fill: Callable[[Array], None], device: Device) -> Tensor:
+    """A tensor of the bytes that `fill` writes to the array that it is given. The device may go on working meanwhile."""
+    tensor = empty(device, (nbytes,), np.dtype(np.uint8))
+    try:
+        device._backend.transfers.upload_filled(tensor._buffer, nbytes, fill)
+    except cl.Error as error:
+        raise driver_failure(device.name, "cannot take an array", error) from None
     return tensor
 
 

@@ -7,6 +7,10 @@ try:
 except ModuleNotFoundError:
     raise MissingExtraError("clconv.torch", "torch") from None
 
-from .module import Accelerated, accelerate
+from .versions import using_internals as _using_internals
 
-__all__ = ["Accelerated", "accelerate"]
+with _using_internals():
+    from . import optim
+    from .module import Accelerated, accelerate
+
+__all__ = ["Accelerated", "accelerate", "optim"]

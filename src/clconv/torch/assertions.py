@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Graph, Value
+from ..graph import Graph, Program, Value
 from ..runtime.device import Device
-from ..runtime.tensor import Tensor, upload
+from ..runtime.tensor import Tensor, allocate, upload
 
 #: The type and the arguments of each error. Its code is its place here, counted from one.
 _errors: list[tuple[type[Exception], tuple[object, ...]]] = []
@@ -35,24 +35,29 @@ def add_status(g: Graph, assertions: Sequence[Assertion]) -> None:
     g.output(word)
 
 
-class Status:
-    """A device's status word. Hold `lock` from reading `word` until the next one is stored there."""
+#: Each device's status word, if a program with assertions has run since the word was last read.
+_words: dict[Device, Tensor] = {}
+_lock = threading.RLock()
 
-    def __init__(self, device: Device) -> None:
-        self.lock = threading.Lock()
-        self.word = self._clear = upload(np.zeros((), np.int32), device)
 
-    def check(self) -> None:
-        """Waits for the assertions that have not been checked, and raises if one has failed."""
-        if self.word is not self._clear:
-            with self.lock:
-                word: Tensor = self.word
-                self.word = self._clear
-            if code := int(word.numpy()):
-                kind, arguments = _errors[code - 1]
-                raise kind(*arguments)
+def run_with_status(program: Program, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+    """Runs a program whose last input and output, which these lists lack, are the status word."""
+    device, word = program.device, allocate(program.device, program.outputs[-1])
+    with _lock:
+        program.run_into([*inputs, _words.get(device, _clear_word(device))], [*outputs, word])
+        _words[device] = word
+
+
+def check_assertions(device: Device) -> None:
+    """Waits for the assertions that have not been checked, and raises if one has failed."""
+    if device in _words:
+        with _lock:
+            word = _words.pop(device, None)
+        if word is not None and (code := int(word.numpy())):
+            kind, arguments = _errors[code - 1]
+            raise kind(*arguments)
 
 
 @cache
-def status_of(device: Device) -> Status:
-    return Status(device)
+def _clear_word(device: Device) -> Tensor:
+    return upload(np.zeros((), np.int32), device)

@@ -1,88 +1,60 @@
-"""Traces one call of a module, with its backward pass, into a graph of ATen operators."""
+"""Traces a function of tensors, with its backward pass, into a functional graph of ATen operators."""
 
-import pickle
-import random
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any, NoReturn
+from functools import cache
+from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
 import torch
-from torch import fx, nn
+from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.convert_frame import compile_lock
 from torch._functorch.aot_autograd import aot_function
 from torch._subclasses import fake_tensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.nn.modules.batchnorm import _BatchNorm
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
-from .errors import cannot_capture
-from .guards import Guards, guards_of, modules_of
+from .errors import NoGraphError
 from .rules import DECOMPOSED, RULES, name_of
 from .stand_ins import STAND_INS
+from .transfers import is_dense
 
-#: Tracing swaps a module's tensors for fake ones, so no other thread may look at it meanwhile.
-LOCK = threading.RLock()
-_thread = threading.local()
-
-_READS_DATA = {
-    "__bool__",
-    "__int__",
-    "__float__",
-    "__index__",
-    "__array__",
-    "item",
-    "tolist",
-    "numpy",
-    "is_nonzero",
-}
-_HOOKS = {"register_hook", "retain_grad"}
-_DIFFERENTIATES = {torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward}
 _DATA_FAULTS = (
     fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException, GuardOnDataDependentSymNode,
 )  # fmt: skip
-_BRANCH = "a captured graph cannot branch on data, nor take shapes or Python numbers from it"
 
 
-@dataclass(frozen=True)
-class ModuleCall:
-    """A module's tensors and a call's arguments, with each distinct tensor once."""
+class Returned(NamedTuple):
+    """A tensor that the function returns: an argument, one of the graph's results, or a view of either."""
 
-    guards: Guards
-    leaves: list[Any]
-    structure: pytree.TreeSpec
-    tensors: list[torch.Tensor]
-    #: The index in `tensors` of each, by its id.
-    indices: dict[int, int]
-
-    @classmethod
-    def of(cls, module: nn.Module, args: Any, kwargs: Any) -> "ModuleCall":
-        guards, (leaves, structure) = guards_of(module), pytree.tree_flatten((args, kwargs))
-        every = *guards.tensors.values(), *(leaf for leaf in leaves if isinstance(leaf, torch.Tensor))
-        distinct = {id(tensor): tensor for tensor in every}
-        return cls(
-            guards, leaves, structure, list(distinct.values()), {key: i for i, key in enumerate(distinct)}
-        )
+    #: Counts the arguments and then the results.
+    index: int  # type: ignore[assignment]
+    #: For a view: its shape, its strides, and its offset from the start of that tensor.
+    view: tuple[Sequence[int], Sequence[int], int] | None = None
+    is_detached: bool = False
 
 
 @dataclass(frozen=True)
 class Captured:
     """The joint forward and backward graph of one call, as AOTAutograd traces it."""
 
-    #: One placeholder for each of the call's tensors.
+    arguments: int
+    #: One placeholder for each argument, and then any that `numbers.py` adds.
     primals: list[fx.Node]
-    #: What the module returns: its leaves, with a node for each tensor, and their structure.
+    #: The new tensors that the function returns, or returns views of.
+    results: list[fx.Node]
+    #: What the function returns, with a `Returned` for each tensor.
     leaves: list[Any]
-    structure: pytree.TreeSpec
-    #: The new contents of the tensors that it writes to, by their index.
+    #: The new contents of the arguments that it writes to, by their index.
     updates: dict[int, fx.Node]
+    #: Those of them whose version counter is to be left alone, as after a write through `.data`. Autograd itself
+    #: counts the writes that have a gradient.
+    unversioned: set[int]
     #: For each result or update that has a gradient, the placeholder for its incoming gradient.
     tangents: dict[fx.Node, fx.Node]
-    #: The node that computes each tensor's gradient, by the tensor's index.
+    #: The node that computes each argument's gradient, by the argument's index.
     gradients: dict[int, fx.Node]
     graph: fx.GraphModule
 
@@ -94,90 +66,108 @@ class _Traced(BaseException):
         self.graph = graph
 
 
-class _CaptureMode(TorchFunctionMode):
-    """Refuses Python side effects, which would happen only once while tracing, and swaps in `STAND_INS`."""
-
+class _WithStandIns(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        if name in _READS_DATA:
-            raise cannot_capture(f"its forward reads a tensor's values (by {name}), and {_BRANCH}")
-        if name in _HOOKS:
-            raise cannot_capture(f"its forward calls {name}, and hooks cannot run inside a captured graph")
-        if str(getattr(func, "__module__", "")).startswith("torch.distributed") or "c10d" in str(func):
-            raise cannot_capture(
-                f"its forward talks to other processes (by {name}), which a captured graph cannot"
-            )
-        if func in _DIFFERENTIATES:
-            raise cannot_capture("its forward takes a gradient, and double backward cannot be captured")
-        if name == "__set__" and getattr(func.__self__, "__name__", "") == "data":
-            raise cannot_capture(
-                "its forward assigns to a tensor's .data, which a captured graph cannot repeat"
-            )
         return STAND_INS.get(func, func)(*args, **(kwargs or {}))
 
 
-def is_capturing() -> bool:
-    return getattr(_thread, "is_capturing", False)
-
-
-def capture(module: nn.Module, call: ModuleCall) -> Captured:
-    """Traces the call. The caller must hold `LOCK`."""
-    returned: dict[str, Any] = {}
+def capture(
+    function: Callable[..., Sequence[Any]], tensors: Sequence[torch.Tensor], *, allows_item: bool = False
+) -> Captured:
+    """Traces the call under the present grad mode and autocast. With `allows_item`, `.item()` gives a symbol."""
+    found: dict[str, Any] = {}
+    is_autocast, narrow = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
 
     def flat_forward(*primals: torch.Tensor) -> list[torch.Tensor]:
-        # The module works on copies, which are all returned. The tracer then sees no mutated or aliased inputs.
+        # The function works on copies, which are all returned. The tracer then sees no mutated or aliased inputs.
         copies = [primal.clone() for primal in primals]
-        state = {name: copies[call.indices[id(tensor)]] for name, tensor in call.guards.tensors.items()}
-        leaves = [copies[call.indices[id(x)]] if isinstance(x, torch.Tensor) else x for x in call.leaves]
-        args, kwargs = pytree.tree_unflatten(leaves, call.structure)
-        with _holding(module, state), _CaptureMode():
-            result = module(*args, **kwargs)
-            after = guards_of(module).tensors
-        _take_assignments(call, state, after, copies)
-        returned["leaves"], returned["structure"] = pytree.tree_flatten(result)
-        results = [leaf for leaf in returned["leaves"] if isinstance(leaf, torch.Tensor)]
-        outputs = [tensor.clone() for tensor in (*results, *copies)]
-        returned["differentiable"] = [tensor.requires_grad for tensor in outputs]
-        # A copy that was never written to needs no incoming gradient.
-        for index, copy in enumerate(copies, len(results)):
-            if copy.requires_grad and not copy._version:
-                outputs[index], returned["differentiable"][index] = outputs[index].detach(), False
+        before = [(copy.grad_fn, copy.shape, copy.stride(), _storage_of(copy)) for copy in copies]
+        with torch.autocast("cpu", narrow, is_autocast, cache_enabled=False), _WithStandIns():
+            modes = _modes()
+            leaves = function(*copies)
+            if _modes() != modes:
+                raise NoGraphError
+        if [b[1:] for b in before] != [(copy.shape, copy.stride(), _storage_of(copy)) for copy in copies]:
+            raise NoGraphError
+        results, found["leaves"] = _without_aliases(leaves, copies, tensors)
+        # Only a copy that was written to under autograd needs an incoming gradient.
+        written = [c if c.grad_fn is not b[0] else c.detach() for c, b in zip(copies, before, strict=True)]
+        outputs = [tensor.clone() for tensor in (*results, *written)]
+        found["differentiable"] = [tensor.requires_grad for tensor in outputs]
+        found["versions"] = [copy._version for copy in copies]
         return outputs
 
-    with _no_other_randomness():
-        graph = _trace(flat_forward, call.tensors)
-    return _described(graph, call, **returned)
+    # Tracing changes global state. Autocast is off for the backward pass, as it is in eager mode.
+    with compile_lock, torch.autocast("cpu", enabled=False):
+        graph = _trace(flat_forward, tensors, allows_item)
+    return _described(graph, **found)
 
 
-def _trace(function: Callable[..., Any], tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
+def _modes() -> tuple[Any, ...]:
+    return torch.is_grad_enabled(), torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+
+
+def _storage_of(tensor: torch.Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]
+
+
+def _without_aliases(
+    leaves: Sequence[Any], copies: list[torch.Tensor], arguments: Sequence[torch.Tensor]
+) -> tuple[list[torch.Tensor], list[Any]]:
+    """The results that the graph must make, and the leaves in terms of those and the arguments.
+
+    Leaves that share memory with an argument or with each other must go on doing so, since later code may write to one.
+    """
+    sources, owners = list(copies), {_storage_of(copy): index for index, copy in enumerate(copies)}
+    sharing: dict[StorageWeakRef, list[torch.Tensor]] = {}
+    for leaf in leaves:
+        if isinstance(leaf, torch.Tensor):
+            sharing.setdefault(_storage_of(leaf), []).append(leaf)
+    for storage, members in sharing.items():
+        if storage not in owners:
+            first = max(members, key=lambda member: member.requires_grad)
+            is_alone = all(member is first for member in members)
+            owners[storage] = len(sources)
+            sources.append(first if is_alone or first._base is None else first._base)
+
+    def described(leaf: torch.Tensor) -> Returned:
+        source = sources[index := owners[_storage_of(leaf)]]
+        if leaf is source:
+            return Returned(index)
+        real = arguments[index] if index < len(arguments) else source
+        is_whole = source.numel() * source.element_size() == source.untyped_storage().nbytes()
+        if not (is_whole and is_dense(real) and leaf.dtype == source.dtype):
+            raise NoGraphError
+        view = tuple(leaf.shape), leaf.stride(), int(leaf.storage_offset())
+        return Returned(index, view, is_detached=not leaf.requires_grad)
+
+    leaves = [described(leaf) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
+    return sources[len(copies) :], leaves
+
+
+def _trace(
+    function: Callable[..., Any], tensors: Sequence[torch.Tensor], allows_item: bool
+) -> fx.GraphModule:
     def leave(gm: fx.GraphModule, *_: Any, **__: Any) -> NoReturn:
         raise _Traced(gm)
 
     has_gradients = torch.is_grad_enabled()
+    mode = fake_tensor.FakeTensorMode(shape_env=ShapeEnv() if allows_item else None)
     try:
-        _thread.is_capturing = True
         with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
-            examples = [
-                torch.empty(x.shape, dtype=x.dtype, requires_grad=x.requires_grad and has_gradients)
-                for x in tensors
-            ]
+            with mode:
+                examples = [
+                    torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu").requires_grad_(
+                        x.requires_grad and has_gradients
+                    )
+                    for x in tensors
+                ]
             aot_function(function, leave, partition_fn=leave, decompositions=_decompositions())(*examples)
     except _Traced as traced:
         return traced.graph
     except _DATA_FAULTS as fault:
-        raise cannot_capture(
-            f"{getattr(fault, 'func', 'an operator')} depends on values, and {_BRANCH}"
-        ) from None
-    except AssertionError as fault:
-        if "FakeTensor" not in str(fault):
-            raise
-        raise cannot_capture(
-            "its forward uses a tensor that is neither an argument nor an attribute of a module, whose changes "
-            "would go unseen; pass it in, or register it as a buffer"
-        ) from None
-    finally:
-        _thread.is_capturing = False
-    raise AssertionError("PyTorch ran the module without handing over its graph")
+        raise NoGraphError from fault
+    raise AssertionError("PyTorch ran the function without handing over its graph")
 
 
 @cache
@@ -190,116 +180,33 @@ def _decompositions() -> dict[Any, Any]:
     return {op: function for op, function in found.items() if name_of(op) not in RULES}
 
 
-@contextmanager
-def _holding(root: nn.Module, state: dict[str, torch.Tensor]) -> Iterator[None]:
-    """Gives the module these tensors for a while. Afterwards every attribute is as it was."""
-    kept = []
-    try:
-        for prefix, module in modules_of(root):
-            for table in vars(module), module._parameters, module._buffers:
-                kept.append((table, dict(table)))
-                table.update({name: state[prefix + name] for name in table if prefix + name in state})  # type: ignore[misc]
-            if (
-                isinstance(module, _BatchNorm)
-                and module.momentum is None
-                and module.training
-                and module.track_running_stats
-            ):
-                vars(module).update(momentum=1.0, forward=partial(_averaging_forward, module))
-        before = guards_of(root).modules
-        yield
-        for (prefix, _, old), (_, _, new) in zip(before, guards_of(root).modules, strict=False):
-            if old != new:
-                names = ", ".join(sorted({prefix + name for name, _ in old ^ new}))  # type: ignore[operator]
-                raise cannot_capture(
-                    f"its forward changes {names}, or a variable named there, and a captured graph runs no Python"
-                )
-    finally:
-        for table, contents in reversed(kept):
-            table.clear()
-            table.update(contents)
-
-
-def _averaging_forward(norm: Any, x: torch.Tensor) -> Any:
-    """Batch norm with `momentum=None`, in tensor operations. PyTorch's own reads its counter as a Python number."""
-    earlier = {name: getattr(norm, name).clone() for name in ("running_mean", "running_var")}
-    result = type(norm).forward(norm, x)
-    for name, mean in earlier.items():
-        setattr(norm, name, mean + (getattr(norm, name) - mean) / norm.num_batches_tracked)
-    return result
-
-
-def _take_assignments(
-    call: ModuleCall,
-    before: dict[str, torch.Tensor],
-    after: dict[str, torch.Tensor],
-    copies: list[torch.Tensor],
-) -> None:
-    """Treats an assignment to a buffer, `self.x = new`, as an in-place write, by putting `new` among `copies`."""
-    for name in before.keys() | after.keys():
-        old, new = before.get(name), after.get(name)
-        if old is new:
-            continue
-        if (
-            old is None
-            or new is None
-            or new.requires_grad
-            or (old.shape, old.dtype) != (new.shape, new.dtype)
-        ):
-            raise cannot_capture(
-                f"its forward keeps a new tensor in {name}, and a captured graph runs no Python"
-            )
-        copies[call.indices[id(call.guards.tensors[name])]] = new
-
-
-@contextmanager
-def _no_other_randomness() -> Iterator[None]:
-    def generators() -> bytes:
-        return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
-
-    before = generators()
-    yield
-    if generators() != before:
-        raise cannot_capture(
-            "its forward draws from Python's or NumPy's random numbers, which a captured graph would freeze; "
-            "draw from torch.rand"
-        )
-
-
 def _described(
-    graph: fx.GraphModule,
-    call: ModuleCall,
-    leaves: list[Any],
-    structure: pytree.TreeSpec,
-    differentiable: list[bool],
+    graph: fx.GraphModule, leaves: list[Any], differentiable: list[bool], versions: list[int]
 ) -> Captured:
     """Sorts the traced graph's inputs and outputs into a `Captured`.
 
-    The graph takes the tensors and then the tangents. It gives the results, the copies, and then any gradients.
+    The graph takes the arguments and then the tangents. It gives the results, the copies, and then any gradients.
     """
-    placeholders, count = graph.graph.find_nodes(op="placeholder"), len(call.tensors)
+    placeholders, count = graph.graph.find_nodes(op="placeholder"), len(versions)
     outputs = pytree.tree_leaves(graph.graph.output_node().args[0])
     made, gradients = outputs[: len(differentiable)], outputs[len(differentiable) :]
-    results, copies = iter(made), made[len(made) - count :]
-    for leaf in leaves:
-        if not isinstance(leaf, torch.Tensor | int | float | str | None):
-            raise cannot_capture(
-                f"its forward returns a {type(leaf).__name__}; return tensors, or tuples, lists or dicts of them"
-            )
+    results, copies = made[: len(made) - count], made[len(made) - count :]
     primals, tangents = placeholders[:count], placeholders[count:]
-    updates = {index: node for index, node in enumerate(copies) if origin(node) is not primals[index]}
-    for index in updates:
-        if (
-            isinstance(call.tensors[index], nn.Parameter)
-            or updates[index].meta["val"].shape != call.tensors[index].shape
-        ):
-            raise cannot_capture("its forward writes to a parameter, or reshapes a tensor in place")
     with_gradient = [node for node, has_one in zip(made, differentiable, strict=True) if has_one]
+    updates = {
+        index: node
+        for index, node in enumerate(copies)
+        if origin(node) is not primals[index] or differentiable[len(results) + index]
+    }
     return Captured(
+        arguments=count,
         primals=primals,
-        leaves=[next(results) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves],
-        structure=structure,
+        results=results,
+        leaves=leaves,
         updates=updates,
+        unversioned={
+            index for index in updates if not versions[index] or differentiable[len(results) + index]
+        },
         tangents=dict(zip(with_gradient, tangents, strict=True)),
         gradients={index: node for index, node in enumerate(gradients) if node is not None},
         graph=graph,

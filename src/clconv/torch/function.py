@@ -1,86 +1,151 @@
 """Runs the two passes under PyTorch's autograd."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch import fx
-from torch.utils import _pytree as pytree
 
 from ..core.errors import UnsupportedError
-from ..runtime.tensor import Tensor
-from .assertions import status_of
+from ..runtime.tensor import Tensor, copy_into, upload
+from .assertions import run_with_status
+from .capture import Returned
+from .device_tensor import DeviceTensor, device_view, span_of, untraced
 from .partition import Partition
-from .transfers import send
+from .transfers import order_in_memory
 
 
-def run(partition: Partition, tensors: list[torch.Tensor]) -> Any:
-    """Runs the forward program, and returns what the module would. It also updates the tensors that it would."""
-    captured = partition.captured
+def run(partition: Partition, tensors: Sequence[torch.Tensor], *, counts_versions: bool = True) -> list[Any]:
+    """Runs the forward program, and returns the captured function's leaves. It also makes that function's writes.
+
+    Below autograd, which has counted those writes already, `counts_versions` is False.
+    """
+    captured, updates = partition.captured, list[Any]()
     if captured.gradients:
         # Autograd sees only the tensors that get a gradient, as it would in the module itself.
-        results = _OnDevice.apply(partition, tensors, *(tensors[index] for index in captured.gradients))  # type: ignore[no-untyped-call]
+        differentiable = (tensors[index] for index in captured.gradients)
+        results = _OnDevice.apply(partition, tensors, updates, *differentiable)  # type: ignore[no-untyped-call]
     else:
-        results = _forward(partition, tensors)[0]
-    made = dict(zip(partition.results, results, strict=True))
-    for index, node in captured.updates.items():
-        with torch.set_grad_enabled(node in captured.tangents):
-            if index in partition.counters:
-                tensors[index].add_(partition.counters[index])
-            else:
-                tensors[index].copy_(made[node])
-    leaves = [made[leaf] if isinstance(leaf, fx.Node) else leaf for leaf in captured.leaves]
-    return pytree.tree_unflatten(leaves, captured.structure)
+        results = _forward(partition, tensors, updates)[0]
+    if captured.updates:
+        _write(partition, tensors, [*results[len(captured.results) :], *updates])
+        if counts_versions:
+            versioned = (tensors[index] for index in partition.updated if index not in captured.unversioned)
+            torch.autograd.graph.increment_version(versioned)
+    sources = *tensors, *results
+    return [
+        _returned(leaf, sources, partition) if type(leaf) is Returned else leaf for leaf in captured.leaves
+    ]
 
 
-def forward_inputs(partition: Partition, tensors: list[torch.Tensor]) -> list[Any]:
-    inputs: list[Any] = send(
-        [tensors[index] for index in partition.read], partition.input_layouts, partition.forward.device
+def writes_to_shared_memory(partition: Partition, tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether a tensor that the graph writes to overlaps another argument. Capture takes them to be apart."""
+    if not (updates := partition.captured.updates):
+        return False
+    owners = [id(x._residence) if type(x) is DeviceTensor else torch._C._storage_address(x) for x in tensors]
+    if len(set(owners)) == len(owners):
+        return False
+    starts = [x.storage_offset() * x.element_size() for x in tensors]
+    return any(
+        owners[index] == owners[other] and other != index
+        and starts[index] < starts[other] + span_of(x) and starts[other] < starts[index] + span_of(tensors[index])
+        for index in updates
+        for other, x in enumerate(tensors)
+    )  # fmt: skip
+
+
+def _returned(leaf: Returned, sources: Sequence[torch.Tensor], partition: Partition) -> torch.Tensor:
+    # The tensors for changing numbers, which capture did not count, lie between the arguments and the results.
+    arguments = partition.captured.arguments
+    source = sources[
+        leaf.index if leaf.index < arguments else leaf.index - arguments + len(partition.captured.primals)
+    ]
+    if leaf.view is None:
+        return source
+    shape, strides, offset = leaf.view
+    return (source.detach() if leaf.is_detached else source).as_strided(
+        shape, strides, source.storage_offset() + offset
     )
+
+
+def _write(partition: Partition, tensors: Sequence[torch.Tensor], contents: list[Any]) -> None:
+    captured = partition.captured
+    for index, new in zip(partition.updated, contents, strict=True):
+        target = tensors[index]
+        if captured.updates[index] in captured.tangents:
+            with torch.enable_grad():
+                target.copy_(new)
+        elif isinstance(new, Tensor):
+            _assign(target, new, may_move=index not in partition.parameters)  # type: ignore[arg-type]
+        else:
+            target.data.copy_(new)
+    if partition.counters:
+        torch._foreach_add_(
+            [tensors[index] for index in partition.counters], list(partition.counters.values())
+        )
+
+
+def _assign(target: DeviceTensor, new: Tensor, *, may_move: bool) -> None:
+    """`new` has the target's axes in their order in memory."""
+    residence = target._residence
+    if may_move and new.nbytes == residence.nbytes and target.is_contiguous():
+        residence.replace(new)
+    else:
+        residence.before_write()
+        copy_into(device_view(target).transpose(order_in_memory(target)), new)
+        residence.after_write()
+
+
+def _forward(
+    partition: Partition, tensors: Sequence[torch.Tensor], updates: list[Any]
+) -> tuple[list[torch.Tensor], list[Tensor]]:
+    """The results that autograd sees, and the backward program's first inputs. The other results go to `updates`."""
+    program, outputs = partition.forward, partition.outputs.allocate(partition.saved_layouts)
+    inputs = partition.inputs.send([tensors[index] for index in partition.read])
     if partition.seeds:  # from PyTorch's generator, so that manual_seed repeats a run
-        inputs.append(torch.randint(2**32, (partition.seeds, 2), device="cpu").numpy().astype(np.uint32))
-    return inputs
-
-
-def kept_for_backward(partition: Partition, inputs: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
-    sent = dict(zip(partition.read, inputs, strict=False))
-    return [sent[index] for index in partition.reread] + outputs[len(partition.packing) :]
-
-
-def _forward(partition: Partition, tensors: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[Tensor]]:
-    inputs = forward_inputs(partition, tensors)
+        seeds = torch.randint(2**32, (len(partition.seeds), 2), device="cpu").numpy()
+        inputs.append(upload(seeds.astype(np.uint32), program.device))
     try:
         if partition.has_assertions:
-            status = status_of(partition.forward.device)
-            with status.lock:
-                *outputs, status.word = partition.forward.run([*inputs, status.word])
-            status.check()
+            run_with_status(program, inputs, outputs)
         else:
-            outputs = partition.forward.run(inputs)
-        return partition.packing.receive(outputs), kept_for_backward(partition, inputs, outputs)
+            program.run_into(inputs, outputs)
+        results = partition.outputs.receive(outputs, partition.visible)
     finally:
-        partition.forward.device.synchronize()  # a CPU's kernels read the parameters' own memory
+        if partition.inputs.must_wait:
+            program.device.synchronize()
+    updates += results[partition.visible :]
+    sent = dict(zip(partition.read, inputs, strict=False))
+    kept = (
+        [sent[index] for index in partition.reread] + inputs[len(partition.read) :] + outputs[len(results) :]
+    )
+    return results[: partition.visible], kept
 
 
 class _OnDevice(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, partition: Partition, tensors: list[torch.Tensor], *_: torch.Tensor
+        ctx: Any, partition: Partition, tensors: Sequence[torch.Tensor], updates: list[Any], *_: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
-        results, ctx.kept = _forward(partition, tensors)
-        ctx.partition = partition
+        results, ctx.kept = _forward(partition, tensors, updates)
+        ctx.partition, captured = partition, partition.captured
         ctx.set_materialize_grads(False)
-        # Autograd then refuses a backward pass after a parameter has changed, as it does for its own operators.
-        ctx.save_for_backward(
-            *(tensors[i] for i in partition.reread if isinstance(tensors[i], torch.nn.Parameter))
-        )
-        pairs = zip(partition.results, results, strict=True)
-        ctx.mark_non_differentiable(
-            *(result for node, result in pairs if node not in partition.captured.tangents)
-        )
+        # Autograd refuses a backward pass after a parameter has changed, as it does for its own operators. Other
+        # tensors may change, since the pass has their old contents.
+        parameters, ctx.loans = [], []
+        for index in partition.reread:
+            tensor = tensors[index]
+            if index in partition.parameters and index not in captured.updates:
+                parameters.append(tensor)
+            elif isinstance(tensor, DeviceTensor):
+                ctx.loans.append(tensor._residence.lend())
+        ctx.save_for_backward(*parameters)
+        pairs = zip(partition.results, results, strict=False)
+        ctx.mark_non_differentiable(*(result for node, result in pairs if node not in captured.tangents))
         return tuple(results)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *upstream: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise UnsupportedError(
@@ -96,17 +161,17 @@ class _OnDevice(torch.autograd.Function):
                 "Specify retain_graph=True the first time."
             )
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.kept = None
-        pairs = zip(partition.results, upstream, strict=True)
+            ctx.kept = ctx.loans = None
         given = {
             node: tangent
-            for node, tangent in pairs
+            for node, tangent in zip(partition.results, upstream, strict=False)
             if tangent is not None and node in partition.captured.tangents
         }
-        program, packing, targets = partition.backward(tuple(given))
+        program, tangents, outputs, targets = partition.backward(given)
         try:
-            tangents = send(list(given.values()), program.inputs[len(kept) :], program.device)
-            gradients = dict(zip(targets, packing.receive(program.run(kept + tangents)), strict=True))
+            program.run_into(kept + tangents.send(list(given.values())), made := outputs.allocate())
+            gradients = dict(zip(targets, outputs.receive(made), strict=True))
         finally:
-            program.device.synchronize()
-        return None, None, *(gradients.get(index) for index in partition.captured.gradients)
+            if partition.inputs.must_wait:
+                program.device.synchronize()
+        return None, None, None, *map(gradients.get, partition.captured.gradients)

@@ -1,42 +1,54 @@
 """`accelerate`, and the module that it returns."""
 
+import types
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import torch
 from torch import nn
 
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..graph.options import Options
-from ..runtime.device import DeviceSpec, check_process
-from . import function
-from .capture import LOCK, ModuleCall, capture, is_capturing
-from .guards import check_tensor, snapshot
-from .partition import Partition
+from ..runtime.device import DeviceSpec
+from .backend import checked_options
+from .forward import Forward
 
-_CAPTURES_KEPT = 16
-#: The attributes shared with the original, so that both have the same parameters under the same names.
-_SHARED = (
-    "_parameters", "_buffers", "_non_persistent_buffers_set", "_modules", "_state_dict_hooks", "_state_dict_pre_hooks",
-    "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
+#: The wrapper's own hooks, which run outside the captured graph.
+_HOOKS = (
+    "_forward_hooks", "_forward_hooks_with_kwargs", "_forward_hooks_always_called", "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs", "_backward_hooks", "_backward_pre_hooks",
 )  # fmt: skip
+#: The methods through which Lightning runs a model.
+_STEPS = "training_step", "validation_step", "test_step", "predict_step"
+_subclasses: WeakValueDictionary[type, type] = WeakValueDictionary()
 
 
 def accelerate(
-    module: nn.Module, *, device: DeviceSpec = None, dtype: Any = None, precision: str = "highest"
+    module: nn.Module,
+    *,
+    device: DeviceSpec = None,
+    dtype: Any = None,
+    precision: str = "highest",
+    resident: bool = False,
+    fallback: bool = False,
 ) -> "Accelerated":
     """A module that runs `module`'s forward and backward passes on an OpenCL device.
 
-    It has the same parameters and buffers, under the same names. They stay on the CPU, as do inputs and results, so
-    losses, optimisers and checkpoints work as before. The first call with each shape captures and compiles.
+    It has the same parameters and buffers, under the same names. To PyTorch they, the inputs and the results are CPU
+    tensors, so losses, optimisers and checkpoints work as before. The first call with each shape captures and compiles.
 
     Args:
         dtype: "float16" gives mixed precision over float32 parameters; use it with `torch.amp.GradScaler("cpu")`.
             So does "bfloat16", which has float32's range and needs no scaler.
         precision: "exact" allows only plain sums and folds nothing into weights; "high" lets float32 be
             multiplied as TF32.
+        resident: keep the parameters, buffers, gradients and results on the device, and copy them only when the host
+            reads them. Use it with an optimiser from `clconv.torch.optim`.
+        fallback: run operators that clconv lacks in PyTorch, with one warning, in place of refusing the module.
     """
     if not isinstance(module, nn.Module) or isinstance(module, torch.jit.ScriptModule):
         raise ArgumentTypeError(f"accelerate takes a plain torch.nn.Module, not {type(module).__name__}")
@@ -44,111 +56,123 @@ def accelerate(
         raise ArgumentError(
             "accelerate the module first, and then wrap the result in DistributedDataParallel"
         )
-    name = str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype
+    for name, flag in ("resident", resident), ("fallback", fallback):
+        if not isinstance(flag, bool):
+            raise ArgumentTypeError(f"{name} must be True or False, not {flag!r}")
     original = module._original if isinstance(module, Accelerated) else module
-    return Accelerated(original, Options.checked(device, name, precision))
+    return Accelerated(original, checked_options(device, dtype, precision), resident, fallback)
 
 
 class Accelerated(nn.Module):
-    """What `accelerate` returns. Its attributes are the original's, which stays usable."""
+    """What `accelerate` returns. It is also an instance of the original's class, and has the original's attributes.
 
-    _original: nn.Module
-    _options: Options
+    So the original's methods work on it, and those that call `self(...)` or `self.forward(...)` run on the device. The
+    original stays usable.
+    """
 
-    def __init__(self, original: nn.Module, options: Options) -> None:
-        vars(self).update(vars(nn.Module()), **{name: getattr(original, name) for name in _SHARED})
-        del vars(self)["training"]
-        vars(self).update(
-            _original=original,
-            _options=options,
-            _program_cache=options.program_cache(),
-            _captures=OrderedDict(),
-        )
+    # A slot takes precedence over the attribute dictionary, which is the original's own.
+    __slots__ = (
+        "_accelerated",
+        "_assigned_forward",
+        "_compiled_call_impl",
+        "_is_full_backward_hook",
+        *_HOOKS,
+    )
+    _accelerated: Forward
+    # The original's class may have its own forms of these two.
+    __call__ = nn.Module.__call__
+    __deepcopy__ = None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if cls is not Accelerated:  # a method of the original's class makes another of its kind
+            return cls.__bases__[1](*args, **kwargs)  # type: ignore[no-any-return]
+        return object.__new__(_subclass_for(type(args[0])))  # type: ignore[no-any-return]
+
+    def __init__(
+        self, original: nn.Module, options: Options, resident: bool = False, fallback: bool = False
+    ) -> None:
+        own: dict[str, Any] = {name: OrderedDict() for name in _HOOKS}
+        own |= dict.fromkeys(("_assigned_forward", "_compiled_call_impl", "_is_full_backward_hook"))
+        own["_accelerated"] = Forward(original, options, is_resident=resident, allows_fallback=fallback)
+        for name, value in (("__dict__", vars(original)), *own.items()):
+            object.__setattr__(self, name, value)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if is_capturing():  # as part of another accelerated module
-            return self._original(*args, **kwargs)
-        return function.run(*self._prepare(args, kwargs))
+        return self._accelerated(*args, **kwargs)
 
-    def _prepare(self, args: Any, kwargs: Any) -> tuple[Partition, list[torch.Tensor]]:
-        """The programs for this call, and its tensors."""
-        if torch.is_autocast_enabled("cpu"):
-            raise ArgumentError(
-                "an accelerated module cannot run under autocast; use accelerate(dtype='bfloat16') or 'float16'"
-            )
-        check_process(self._options.device)  # after a fork, the lock may be held for ever
-        with LOCK:
-            call = ModuleCall.of(self._original, args, kwargs)
-            key = _key(call)
-            partition = self._captures.get(key) or self._capture(call)
-            self._captures[key] = partition
-            self._captures.move_to_end(key)
-            if len(self._captures) > _CAPTURES_KEPT:
-                self._captures.popitem(last=False)
-                warnings.warn(
-                    f"this accelerated module has been captured more than {_CAPTURES_KEPT} times, which is slow; each "
-                    "new input shape, and each change to a module's attributes, needs a capture of its own",
-                    stacklevel=5,
-                )
-        return partition, call.tensors
+    @property
+    def _original(self) -> nn.Module:
+        return self._accelerated.module
 
-    def _capture(self, call: ModuleCall) -> Partition:
-        names = {id(tensor): name for name, tensor in call.guards.tensors.items()}
-        for tensor in call.tensors:
-            check_tensor(names.get(id(tensor), "an input"), tensor)
-        return Partition(
-            capture(self._original, call), call.tensors, self._program_cache, self._options.dtype
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        if "_original" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self._original, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self):
-            vars(self)[name] = value
-        else:
-            setattr(self._original, name, value)
+    @property
+    def _settings(self) -> tuple[Options, bool, bool]:
+        runner = self._accelerated.runner
+        return runner.options, self._accelerated.is_resident, runner.allows_fallback
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Accelerated, (self._original, self._options)
+        return Accelerated, (self._original, *self._settings)
 
     def __repr__(self) -> str:
-        return f"Accelerated({self._original!r}, device={self._options.device.name!r})"
-
-    # These are delegated, since the original may override them.
-
-    def train(self, mode: bool = True) -> Self:
-        self._original.train(mode)
-        return self
-
-    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
-        self._original.apply(fn)
-        return self
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Self:
-        self._original._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
-        return self
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._original.state_dict(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._original._load_from_state_dict(*args)
+        return f"Accelerated({self._original!r}, device={self._settings[0].device.name!r})"
 
 
-def _key(call: ModuleCall) -> Hashable:
-    """All the guards of a call. Calls with equal keys can share a capture."""
-    indices = call.indices
-    return (
-        torch.is_grad_enabled(), torch.get_default_dtype(), call.guards.modules, str(call.structure),
-        tuple([(name, indices[id(tensor)]) for name, tensor in call.guards.tensors.items()]),
-        tuple([indices[id(x)] if isinstance(x, torch.Tensor) else snapshot(x) for x in call.leaves]),
-        tuple([_tensor_guard(tensor) for tensor in call.tensors]),
-    )  # fmt: skip
+class _ForwardMethod:
+    """`forward`, with the original's signature, which trainers inspect.
+
+    It is a data descriptor, so that a `forward` in the original's dictionary does not hide it.
+    """
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        def forward(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
+            return self._accelerated(*args, **kwargs)
+
+        self._function = wraps(original, updated=())(forward)
+
+    def __get__(self, module: Accelerated | None, owner: type) -> Any:
+        if module is None:
+            return self._function
+        return module._assigned_forward or types.MethodType(self._function, module)
+
+    def __set__(self, module: Accelerated, forward: Any) -> None:
+        object.__setattr__(module, "_assigned_forward", forward)
 
 
-def _tensor_guard(x: torch.Tensor) -> Hashable:
-    is_dense = x.layout == torch.strided and not x.is_nested
-    return (x.shape, x.stride(), x.dtype, x.requires_grad, x.is_cpu) if is_dense else None
+def _subclass_for(kind: Any) -> Any:
+    if (found := _subclasses.get(kind)) is None:
+        members = {name: _watched(getattr(kind, name)) for name in _STEPS if hasattr(kind, name)}
+        if issubclass(kind, nn.Sequential):
+            members["__getitem__"] = _getitem
+        members |= {"forward": _ForwardMethod(kind.forward), "__module__": kind.__module__}
+        found = types.new_class(kind.__name__, (Accelerated, kind), {}, lambda names: names.update(members))
+        _subclasses[kind] = found
+    return found
+
+
+def _getitem(self: Accelerated, index: Any) -> Any:
+    """A slice of a `Sequential` is accelerated like the whole."""
+    part = self._original[index]  # type: ignore[index]
+    return Accelerated(part, *self._settings) if isinstance(index, slice) else part
+
+
+def _watched(step: Callable[..., Any]) -> Any:
+    """The step, with a warning if it bypasses the accelerated `forward`."""
+    if step.__module__.startswith(
+        ("lightning.", "pytorch_lightning.")
+    ):  # Lightning tests for its own by identity
+        return step
+
+    @wraps(step)
+    def watched(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
+        calls = self._accelerated.calls
+        result = step(self, *args, **kwargs)
+        if self._accelerated.calls == calls and not any(
+            isinstance(x, Accelerated) for x in self._original.modules()
+        ):
+            warnings.warn(
+                f"{step.__name__} never called self(...), so none of it was captured; call that, or accelerate the "
+                "submodule that it does call",
+                stacklevel=2,
+            )
+        return result
+
+    return watched

@@ -1,134 +1,193 @@
-"""Moves PyTorch's tensors to a device and back, in few transfers."""
+"""Takes PyTorch's tensors to a program's inputs, and its outputs back to PyTorch's tensors."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from ..core.element_types import is_bfloat16
-from ..core.layout import Array, Layout, Shape, memory_order, round_up
+from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape, memory_order
 from ..graph import Graph, Value
-from ..runtime.call import torch_bfloat16_array
-from ..runtime.device import Device, capabilities_of, shares_host_memory
-from ..runtime.tensor import Tensor, reinterpret
+from ..graph.inputs import conformed
+from ..runtime.device import Device, memory_of, shares_host_memory
+from ..runtime.tensor import Tensor, buffer_of, download, host_empty, offset_of, reinterpret, upload_filled
 from ..runtime.transfer_scope import TransferScope
+from .arenas import Arenas
+from .assertions import check_assertions
+from .device_tensor import DeviceTensor, device_view, host_view, wrapper
+from .element_types import array_of, tensor_of
+from .residence import Residence
 
-#: Vectors up to this size are downloaded together, since a transfer's latency is worth about this many bytes.
-_SMALL_BYTES = 2**16
-_ALIGNMENT = 256
-_MOST_STAGED_BYTES = 2**28
-_thread = threading.local()
-
-
-def array_of(tensor: torch.Tensor) -> Array:
-    """An array over the tensor's own memory."""
-    plain = tensor.detach()
-    shared = torch_bfloat16_array(plain)
-    return plain.numpy() if shared is None else shared
-
-
-def tensor_of(array: Array) -> torch.Tensor:
-    if is_bfloat16(array.dtype):
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+#: A transfer's latency is worth about this many bytes.
+SMALL_BYTES = 2**16
+_BYTE = np.dtype(np.uint8)
 
 
 def order_in_memory(tensor: torch.Tensor) -> Shape:
     return tuple(range(tensor.ndim)) if tensor.is_contiguous() else memory_order(tensor.stride())
 
 
-def send(tensors: Sequence[torch.Tensor], layouts: Sequence[Layout], device: Device) -> list[Tensor]:
-    """Uploads the tensors through a staging buffer. A CPU device reads large parameters in place instead."""
-    sent: dict[int, Tensor] = {}
-    if shares_host_memory(device):
-        scope = TransferScope(device)
-        for index, (tensor, layout) in enumerate(zip(tensors, layouts, strict=True)):
-            if isinstance(tensor, torch.nn.Parameter) and layout.nbytes > _SMALL_BYTES:
-                sent[index] = scope.send(array_of(tensor), layout.dtype)
-    for batch in _batches({i: layout for i, layout in enumerate(layouts) if i not in sent}, device):
-        sent |= _send_together(batch, tensors, device)
-    return [sent[index] for index in range(len(tensors))]
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements neither overlap nor leave gaps."""
+    if tensor.is_contiguous():
+        return True
+    return Layout(tuple(tensor.shape), tensor.stride(), _BYTE).is_dense(order_in_memory(tensor))
 
 
-def _batches(layouts: dict[int, Layout], device: Device) -> list[dict[int, Layout]]:
-    """Splits the layouts, in order, into batches that each fit in one device buffer."""
-    batches: list[dict[int, Layout]] = []
-    room = 0
-    for index, layout in layouts.items():
-        if (nbytes := round_up(layout.nbytes + 1, _ALIGNMENT)) > room:
-            batches.append({})
-            room = capabilities_of(device).max_buffer // 2
-        batches[-1][index], room = layout, room - nbytes
-    return batches
+def is_on(device: Device, tensor: torch.Tensor) -> bool:
+    return type(tensor) is DeviceTensor and tensor._residence.device is device
 
 
-def _send_together(
-    layouts: dict[int, Layout], tensors: Sequence[torch.Tensor], device: Device
-) -> dict[int, Tensor]:
-    starts = np.cumsum(
-        [0, *(round_up(layout.nbytes + 1, _ALIGNMENT) for layout in layouts.values())]
-    ).tolist()
-    is_shared = shares_host_memory(device)
-    staging = torch.empty(starts[-1], dtype=torch.uint8, device="cpu") if is_shared else _staging(starts[-1])
-    typed = {layout.dtype: staging.view(getattr(torch, layout.dtype.name)) for layout in layouts.values()}
-    offsets = {
-        i: start // layout.dtype.itemsize for (i, layout), start in zip(layouts.items(), starts, strict=False)
-    }
-    for index, layout in layouts.items():
-        typed[layout.dtype].as_strided(layout.shape, layout.strides, offsets[index]).copy_(
-            tensors[index].detach()
-        )
-    sent = TransferScope(device).send(staging.numpy(), np.dtype(np.uint8))
-    return {index: reinterpret(sent, layout, offsets[index]) for index, layout in layouts.items()}
+class Inputs:
+    """Brings tensors of the examples' geometry and kind to the layouts that a program takes.
 
-
-def _staging(nbytes: int) -> torch.Tensor:
-    """A host staging buffer, reusable once it is uploaded. Each thread keeps one, since fresh pages are slow."""
-    kept: torch.Tensor | None = getattr(_thread, "staging", None)
-    if kept is None or len(kept) < nbytes:
-        with torch.inference_mode(False):
-            kept = torch.empty(nbytes, dtype=torch.uint8, device="cpu")
-        _thread.staging = kept if nbytes <= _MOST_STAGED_BYTES else None
-    return kept[:nbytes]
-
-
-class OutputPacking:
-    """Makes some values the next outputs of a graph, and later turns those outputs into PyTorch's tensors.
-
-    Small vectors of one type, such as the gradients of biases, are concatenated into one output, to share a download.
+    Resident tensors are read where they lie. The others are uploaded together, through one staging buffer.
     """
 
-    def __init__(self, g: Graph, values: Sequence[Value], orders: Sequence[Shape] | None = None) -> None:
-        self._orders = orders or [tuple(range(value.ndim)) for value in values]
-        ordered = [g.transpose(value, order) for value, order in zip(values, self._orders, strict=True)]
-        self._shapes = [value.shape for value in ordered]
-        packs: dict[str | int, list[int]] = defaultdict(list)
-        for index, value in enumerate(ordered):
-            packs[f"{value.dtype}" if value.nbytes <= _SMALL_BYTES and value.ndim <= 1 else index].append(
-                index
+    def __init__(
+        self,
+        examples: Sequence[torch.Tensor],
+        layouts: Sequence[Layout],
+        device: Device,
+        borrowable: Sequence[bool],
+    ) -> None:
+        """A CPU device reads the large tensors that are `borrowable` in place."""
+        self._layouts, self._device = layouts, device
+        #: For each resident tensor, its index and whether its elements lie as the program wants them.
+        self._resident: list[tuple[int, bool]] = []
+        self._borrowed: list[int] = []
+        self._staged: list[int] = []
+        for index, (tensor, layout) in enumerate(zip(examples, layouts, strict=True)):
+            if is_on(device, tensor):
+                own = device_view(tensor)._layout  # type: ignore[arg-type]
+                self._resident.append((index, own.dtype == layout.dtype and own.is_dense(layout.order)))
+            elif borrowable[index] and layout.nbytes > SMALL_BYTES and shares_host_memory(device):
+                self._borrowed.append(index)
+            else:
+                self._staged.append(index)
+        self._arenas = Arenas([layouts[index].nbytes for index in self._staged], device)
+        #: Whether kernels read the host's own memory, so that the caller must wait for them.
+        self.must_wait = bool(self._borrowed)
+
+    def send(self, tensors: Sequence[Any]) -> list[Tensor]:
+        device, layouts, scope = self._device, self._layouts, TransferScope(self._device)
+        sent: list[Any] = [None] * len(layouts)
+        for arena in range(len(self._arenas.sizes)):
+            self._stage(arena, tensors, sent)
+        for index in self._borrowed:
+            borrowed = scope.send(array_of(tensors[index]), layouts[index].dtype)
+            [sent[index]] = conformed([borrowed], [layouts[index]], device, scope)
+            if sent[index] is not borrowed:
+                device.synchronize()  # before `borrowed` is dropped
+        for index, has_layout in self._resident:
+            tensor, layout = tensors[index], layouts[index]
+            residence, itemsize = tensor._residence, layout.dtype.itemsize
+            if not residence.on_device:
+                residence.before_read()
+            start = residence.start + tensor.storage_offset() * itemsize
+            if has_layout and not start % FULL_ALIGNMENT:
+                sent[index] = Tensor(device, residence.buffer, layout, start // itemsize)
+            else:
+                [sent[index]] = conformed([device_view(tensor)], [layout], device, scope)
+        return sent
+
+    def _stage(self, arena: int, tensors: Sequence[torch.Tensor], sent: list[Any]) -> None:
+        places = zip(self._staged, self._arenas.places, strict=True)
+        starts = {index: start for index, (where, start) in places if where == arena}
+
+        def fill(staging: Array) -> None:
+            untyped = torch.from_numpy(staging)
+            for index, start in starts.items():
+                (shape, strides, dtype, _), tensor = self._layouts[index], tensors[index]
+                target = untyped.view(getattr(torch, dtype.name)).as_strided(
+                    shape, strides, start // dtype.itemsize
+                )
+                target.copy_(host_view(tensor) if isinstance(tensor, DeviceTensor) else tensor.detach())
+
+        uploaded = upload_filled(self._arenas.sizes[arena], fill, self._device)
+        for index, start in starts.items():
+            sent[index] = reinterpret(
+                uploaded, self._layouts[index], start // self._layouts[index].dtype.itemsize
             )
-        self._packs = list(packs.values())
-        for pack in self._packs:
-            parts = [ordered[index] for index in pack]
-            g.output(
-                g.concat([g.reshape(part, (part.size,)) for part in parts], 0) if len(parts) > 1 else parts[0]
+
+
+class Output(NamedTuple):
+    """A value that PyTorch gets."""
+
+    value: Value
+    #: A tensor with the type and the order in memory that it should have.
+    like: torch.Tensor
+    is_resident: bool
+    #: Whether it may share a buffer with others, which then lives as long as any of them.
+    is_pooled: bool = False
+
+
+class Outputs:
+    """Makes some values the first outputs of a graph, allocates them for a run, and turns them into tensors.
+
+    The pooled outputs that go to the host share one download. Those that stay can be updated in one launch.
+    """
+
+    def __init__(self, g: Graph, outputs: Sequence[Output], device: Device) -> None:
+        self._device = device
+        self._layouts: list[Layout] = []
+        #: For each, the shape, the strides and the type of PyTorch's tensor.
+        self._geometries: list[tuple[Shape, Shape, torch.dtype]] = []
+        for value, like, _, _ in outputs:
+            order = order_in_memory(like)
+            g.output(ordered := g.transpose(value, order))
+            self._layouts.append(Layout.dense(ordered.shape, ordered.dtype))
+            strides = (
+                like.stride() if is_dense(like) else Layout.dense(value.shape, value.dtype, order).strides
             )
+            self._geometries.append((value.shape, strides, like.dtype))
+        self._sizes = [layout.nbytes for layout in self._layouts]
+        self._is_resident = [output.is_resident for output in outputs]
+        pools: dict[object, list[int]] = {}
+        for index, output in enumerate(outputs):
+            pools.setdefault((output.is_resident,) if output.is_pooled else index, []).append(index)
+        self._pools = [
+            (pool, Arenas([self._sizes[index] for index in pool], device)) for pool in pools.values()
+        ]
 
     def __len__(self) -> int:
-        """The number of the graph's outputs that it uses."""
-        return len(self._packs)
+        return len(self._layouts)
 
-    def receive(self, outputs: Sequence[Tensor]) -> list[torch.Tensor]:
-        """Waits for the device, downloads the outputs and unpacks them."""
-        received = {}
-        for pack, output in zip(self._packs, outputs, strict=False):
-            flat, start = output.numpy().reshape(-1), 0
-            for index in pack:
-                size = int(np.prod(self._shapes[index]))
-                array = flat[start : (start := start + size)].reshape(self._shapes[index])
-                tensor = tensor_of(array.transpose(np.argsort(self._orders[index])))
-                # Memory of its own keeps a small tensor from holding on to its neighbours.
-                received[index] = tensor.clone() if len(pack) > 1 else tensor
-        return [received[index] for index in range(len(received))]
+    def allocate(self, others: Sequence[Layout] = ()) -> list[Tensor]:
+        """Memory for these outputs, and for `others` that follow them."""
+        device, layouts, buffer_for = self._device, self._layouts, memory_of(self._device).buffer
+        tensors: list[Any] = [None] * len(layouts)
+        for pool, arenas in self._pools:
+            for index, (buffer, start) in zip(pool, arenas.allocate(), strict=True):
+                tensors[index] = Tensor(
+                    device, buffer, layouts[index], start // layouts[index].dtype.itemsize
+                )
+        return tensors + [Tensor(device, buffer_for(layout.nbytes), layout) for layout in others]
+
+    def receive(self, tensors: Sequence[Tensor], count: int | None = None) -> list[Any]:
+        """PyTorch's tensors. It waits only if one goes to the host. Resident ones past `count` stay `Tensor`s."""
+        received: list[Any] = list(tensors[: len(self)])
+        for index, is_resident in enumerate(self._is_resident[:count]):
+            if is_resident:
+                tensor, (shape, strides, dtype) = tensors[index], self._geometries[index]
+                start = offset_of(tensor) * dtype.itemsize
+                residence = Residence(self._device, self._sizes[index], buffer_of(tensor), start)
+                received[index] = wrapper(residence, shape, strides, dtype)
+        for pool, arenas in self._pools:
+            if not self._is_resident[pool[0]]:
+                self._download(pool, arenas, received)
+        return received
+
+    def _download(self, pool: list[int], arenas: Arenas, received: list[Any]) -> None:
+        check_assertions(self._device)
+        for index, (arena, start) in zip(pool, arenas.places, strict=True):
+            if not start:
+                host = host_empty((arenas.sizes[arena],), _BYTE)
+                download(host, reinterpret(received[index], Layout.dense(host.shape, _BYTE), 0))
+            (shape, strides, _), dtype = self._geometries[index], self._layouts[index].dtype
+            # Memory of its own keeps a small tensor from holding on to its neighbours.
+            own = host[start : start + self._sizes[index]]
+            own = own.copy() if len(pool) > 1 and own.size <= SMALL_BYTES else own
+            received[index] = tensor_of(
+                np.ndarray(shape, dtype, own, 0, [s * dtype.itemsize for s in strides])
+            )

@@ -2,19 +2,20 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.utils import _pytree as pytree
 
 from ..core.errors import UnsupportedError
 from ..core.layout import Shape
 from ..graph import Graph, Value
 from .assertions import Assertion
-from .errors import cannot_capture
-from .guards import TYPES, numpy_type
+from .element_types import TYPES, array_of, numpy_type
+from .fallback import in_pytorch
 from .rules import RULES, Site, name_of
-from .transfers import array_of
 
 #: These read only the shape and the type of their tensor.
 _SHAPE_ONLY = frozenset(
@@ -23,8 +24,16 @@ _SHAPE_ONLY = frozenset(
 )  # fmt: skip
 
 
+class Translated(NamedTuple):
+    assertions: list[Assertion]
+    #: The operators that have no kernel, and so run in PyTorch, each as the end of a sentence.
+    missing: set[str]
+
+
 def inputs_of(node: fx.Node) -> list[fx.Node]:
-    return [] if name_of(node.target) in _SHAPE_ONLY else node.all_input_nodes
+    if name_of(node.target) in _SHAPE_ONLY and not has_foreign_type(node):
+        return [operand for operand in node.all_input_nodes if operand is not node.args[0]]
+    return node.all_input_nodes
 
 
 def shape_and_type(node: fx.Node) -> tuple[Shape, Any]:
@@ -44,20 +53,18 @@ def needed_for(
     return sorted(found)
 
 
-def check_supported(nodes: Iterable[fx.Node]) -> None:
-    """Names every operator that has no rule, in one error."""
-    calls = (
-        node.target for node in nodes if node.op == "call_function" and node.target is not operator.getitem
-    )
-    if missing := sorted({f"aten.{name_of(target)}" for target in calls if name_of(target) not in RULES}):
-        raise cannot_capture(f"clconv has no kernel for {', '.join(missing)}")
+def has_foreign_type(node: fx.Node) -> torch.dtype | None:
+    """A type that clconv cannot hold, if the node reads or makes one."""
+    examples = pytree.tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+    return next((x.dtype for x in examples if isinstance(x, torch.Tensor) and x.dtype not in TYPES), None)
 
 
 def translate(
-    g: Graph, nodes: Iterable[fx.Node], values: dict[fx.Node, Any], draw: Callable[[], Value]
-) -> list[Assertion]:
-    """Translates each node that `values` lacks, and adds its value there. `draw` gives a fresh random seed."""
+    g: Graph, nodes: Iterable[fx.Node], values: dict[fx.Node, Any], seed_for: Callable[[fx.Node], Value]
+) -> Translated:
+    """Translates each node that `values` lacks, and adds its value there."""
     assertions: list[Assertion] = []
+    missing = set[str]()
 
     def require(is_valid: Value, error: Exception) -> None:
         if is_valid.size and (is_valid.array is None or not is_valid.array.all()):
@@ -67,7 +74,7 @@ def translate(
         if node in values:
             continue
         if node.op == "get_attr":
-            values[node] = g.constant(array_of(getattr(node.graph.owning_module, str(node.target))).copy())
+            values[node] = _attribute(g, getattr(node.graph.owning_module, str(node.target)))
             continue
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
         if node.target is operator.getitem:
@@ -75,18 +82,25 @@ def translate(
             continue
         g.label = node.name
         try:
-            values[node] = _applied(Site(g, node, draw, require), args, kwargs)
+            values[node] = _applied(Site(g, node, partial(seed_for, node), require), args, kwargs)
         except UnsupportedError as fault:
-            raise cannot_capture(f"clconv has no kernel for aten.{name_of(node.target)} {fault}") from None
-    return assertions
+            missing.add(f"{getattr(node.target, 'overloadpacket', node.target)} {fault}".strip())
+            values[node] = in_pytorch(g, node, values)
+    return Translated(assertions, missing)
+
+
+def _attribute(g: Graph, constant: Any) -> Any:
+    return g.constant(array_of(constant).copy()) if isinstance(constant, torch.Tensor) else constant
 
 
 def _applied(site: Site, args: Any, kwargs: Any) -> Any:
-    expected = site.node.meta["val"]
-    if isinstance(expected, torch.Tensor) and expected.dtype not in TYPES:
-        raise UnsupportedError(f"in {expected.dtype}")
-    result = RULES[name_of(site.node.target)](site, *args, **kwargs)
+    name, expected = name_of(site.node.target), site.node.meta["val"]
+    if name not in RULES:
+        raise UnsupportedError
+    if dtype := has_foreign_type(site.node):
+        raise UnsupportedError(f"in {dtype}")
+    result = RULES[name](site, *args, **kwargs)
     if not isinstance(expected, torch.Tensor):
         return result
     assert result.shape == site.shape, f"{site.node.format_node()} gave the shape {result.shape}"
-    return site.g.cast(result, site.dtype) if name_of(site.node.target) not in ("detach", "alias") else result
+    return site.g.cast(result, site.dtype) if name not in ("detach", "alias") else result

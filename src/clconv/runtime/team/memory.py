@@ -1,7 +1,10 @@
 """Buffers whose addresses are known, so that the team and the host reach them without the driver."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from ...core.layout import Array
 from ..drivers import cl
@@ -55,9 +58,13 @@ class DirectTransfers(Transfers):
         super().__init__(queue)
         self._address_of = memory.address_of
 
-    def upload(self, buffer: Any, data: Array) -> None:
+    def upload(self, buffer: Any, data: Array, offset: int = 0) -> None:
         self._queue.finish()
-        ctypes.memmove(self._address_of(buffer), data.ctypes.data, data.nbytes)
+        ctypes.memmove(self._address_of(buffer) + offset, data.ctypes.data, data.nbytes)
+
+    def upload_filled(self, buffer: Any, nbytes: int, fill: Callable[[Array], None]) -> None:
+        self._queue.finish()
+        fill(np.ctypeslib.as_array((ctypes.c_uint8 * nbytes).from_address(self._address_of(buffer))))
 
     def download(self, data: Array, buffer: Any, offset: int) -> None:
         self._queue.finish()

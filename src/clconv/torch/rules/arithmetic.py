@@ -15,7 +15,7 @@ from ...core.errors import UnsupportedError
 from ...core.layout import DType
 from ...graph import Value
 from ...ops.pointwise.functions import Function
-from ..guards import numpy_type
+from ..element_types import numpy_type
 from .indexing import with_an_axis
 from .registry import RULES, Site, converted, rule
 

@@ -8,7 +8,7 @@ from torch import fx
 
 from ...core.layout import DType, Shape
 from ...graph import Graph, Value
-from ..guards import numpy_type
+from ..element_types import numpy_type
 
 #: It takes a `Site`, and then the operator's own arguments with a `Value` for each tensor.
 Rule = TypeVar("Rule", bound=Callable[..., Any])

@@ -1,0 +1,273 @@
+"""`DeviceTensor`: what PyTorch takes for a CPU tensor, but whose values live on an OpenCL device."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch import nn
+from torch._C._dynamo import eval_frame
+from torch._dynamo import symbolic_convert
+from torch._subclasses.fake_tensor import FakeTensor
+
+from ..core.errors import UnsupportedError
+from ..core.layout import FULL_ALIGNMENT, Layout
+from ..runtime.device import Device
+from ..runtime.tensor import Tensor
+from .element_types import numpy_type
+from .residence import Residence
+
+#: The name of clconv's backends for Dynamo.
+BACKEND_NAME = "clconv"
+
+_CPU = torch.device("cpu")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def untraced(function: F) -> F:
+    """Keeps Dynamo from compiling a function that eager code calls, and all below it, at no cost for each call."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
+def _dynamos_translator() -> Any:
+    """What traces a frame for one of clconv's backends on this thread now, if anything does."""
+    translator = getattr(symbolic_convert.tls, "current_tx", None)
+    return translator if translator and translator.output.compiler_fn.__name__ == BACKEND_NAME else None
+
+
+class _OnlyForOurBackends:
+    """`__tensor_unflatten__`, which has Dynamo trace a `DeviceTensor` as a plain fake tensor.
+
+    For anyone else the attribute is missing. Another backend would pass the tensor's address, which is null, to its
+    kernels; without the attribute Dynamo leaves that work to the dispatcher.
+    """
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., torch.Tensor]:
+        if (translator := _dynamos_translator()) is None:
+            raise AttributeError("__tensor_unflatten__")
+
+        def unflatten(inner: object, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:
+            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+            return FakeTensor(translator.fake_mode, meta, _CPU)
+
+        return unflatten
+
+
+class DeviceTensor(torch.Tensor):
+    """A wrapper subclass: it has a geometry but no memory of its own, and each operator on it comes to `eager.py`.
+
+    The methods here are those that reach a tensor's memory without an operator.
+    """
+
+    _residence: Residence
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __tensor_unflatten__ = _OnlyForOurBackends()
+
+    def __tensor_flatten__(self) -> tuple[list[str], torch.dtype]:
+        return [], self.dtype
+
+    @classmethod
+    @untraced
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if len(types) > 1:
+            return NotImplemented
+        return _handler_for(func)(*args, **kwargs or {})
+
+    @property
+    def data(self) -> torch.Tensor:
+        return _DATA.__get__(self)  # type: ignore[no-any-return]
+
+    @data.setter
+    @untraced
+    def data(self, tensor: torch.Tensor) -> None:
+        source = tensor if isinstance(tensor, DeviceTensor) else over(tensor, self._residence.device)
+        _DATA.__set__(self, source)
+        self._residence = source._residence
+
+    @untraced
+    def cpu(self, memory_format: torch.memory_format = torch.preserve_format) -> torch.Tensor:
+        """A plain tensor that shares its values. A parameter stays resident."""
+        return (self if isinstance(self, nn.Parameter) else to_host(self)).to(memory_format=memory_format)  # type: ignore[call-overload,no-any-return]
+
+    @untraced
+    def as_subclass(self, cls: Any) -> Any:
+        return to_host(self).as_subclass(cls)
+
+    @untraced
+    def numpy(self, *, force: bool = False) -> Any:
+        return _plain_leaf(self).numpy(force=force)
+
+    @untraced
+    def tolist(self) -> Any:
+        return host_view(self).tolist()
+
+    @untraced
+    def data_ptr(self) -> int:
+        return host_view(self).data_ptr()
+
+    @untraced
+    def untyped_storage(self) -> torch.UntypedStorage:
+        if _dynamos_translator():  # it only asks which tensors share memory
+            return super().untyped_storage()
+        # A storage of its own over the same bytes, which holds a plain tensor, so that it counts as an alias.
+        whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host_view(self).untyped_storage())
+        return torch.from_dlpack(whole).untyped_storage()
+
+    def share_memory_(self) -> NoReturn:
+        raise UnsupportedError(
+            "a resident tensor cannot be shared between processes; share a copy on the host"
+        )
+
+    @untraced
+    def __dlpack__(self, **options: Any) -> Any:  # type: ignore[override]
+        return _plain_leaf(self).__dlpack__(**options)  # type: ignore[no-untyped-call]
+
+    @untraced
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return repr(_plain_leaf(self))
+
+    @untraced
+    def __format__(self, specification: str) -> str:
+        return format(_plain_leaf(self), specification)
+
+    @untraced
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Pickles and checkpoints hold plain tensors."""
+        plain = _plain_leaf(self)
+        if isinstance(self, nn.Parameter):
+            plain = nn.Parameter(plain, self.requires_grad)
+        vars(plain).update(_attributes(self))
+        return plain.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    @untraced
+    def __deepcopy__(self, memo: dict[Any, Any]) -> torch.Tensor:
+        if not self.is_leaf:
+            raise RuntimeError("only tensors that are leaves of the autograd graph support deepcopy")
+        # Views of one memory stay so.
+        residence, key = self._residence, id(self._residence)
+        if key not in memo:
+            whole = wrapper(residence, (residence.nbytes,), (1,), torch.uint8)
+            memo[key] = resident(whole.clone(), residence.device)._residence
+        twin = wrapper(memo[key], self.shape, self.stride(), self.dtype, int(self.storage_offset()))
+        twin.requires_grad = self.requires_grad
+        if isinstance(self, nn.Parameter):
+            twin._is_param = True  # type: ignore[attr-defined]
+        else:
+            twin.grad = copy.deepcopy(self.grad, memo)
+        vars(twin).update(copy.deepcopy(_attributes(self), memo))
+        return twin
+
+
+_DATA: Any = torch._C.TensorBase.__dict__["data"]
+
+
+def _attributes(tensor: DeviceTensor) -> dict[str, Any]:
+    """What users have set on it."""
+    return {name: value for name, value in vars(tensor).items() if name not in ("_residence", "_is_param")}
+
+
+@cache
+def _handler_for(func: Any) -> Callable[..., Any]:
+    from .eager import handler_for  # it builds on this module
+
+    return handler_for(func)
+
+
+def wrapper(
+    residence: Residence, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, offset: int = 0
+) -> DeviceTensor:
+    tensor: DeviceTensor = torch.Tensor._make_wrapper_subclass(
+        DeviceTensor, shape, strides, offset, None, dtype, torch.strided, _CPU, storage_size=residence.nbytes
+    )
+    tensor._residence = residence
+    return tensor
+
+
+def span_of(tensor: torch.Tensor) -> int:
+    """The bytes from its first element to the end of its last."""
+    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size() if tensor.numel() else 0
+
+
+def over(tensor: torch.Tensor, device: Device) -> DeviceTensor:
+    """A `DeviceTensor` that shares a plain tensor's memory."""
+    start = int(tensor.storage_offset()) * tensor.element_size()
+    residence = Residence.over(tensor.untyped_storage(), start, span_of(tensor), device)
+    return wrapper(residence, tensor.shape, tensor.stride(), tensor.dtype)
+
+
+def resident(tensor: torch.Tensor, device: Device) -> DeviceTensor:
+    return tensor if isinstance(tensor, DeviceTensor) else over(tensor, device)
+
+
+def host_view(tensor: DeviceTensor) -> torch.Tensor:
+    """A plain tensor that shares its values, outside autograd. It waits for the device."""
+    return tensor._residence.host_view(tensor)
+
+
+def _plain_leaf(tensor: DeviceTensor) -> torch.Tensor:
+    return host_view(tensor).requires_grad_(tensor.requires_grad)
+
+
+def device_view(tensor: DeviceTensor) -> Tensor:
+    """Its place on the device. The caller has the residence prepare for a read or a write first."""
+    residence, itemsize = tensor._residence, tensor.element_size()
+    offset = residence.start // itemsize + int(tensor.storage_offset())
+    alignment = math.gcd(FULL_ALIGNMENT, offset * itemsize)
+    layout = Layout(tuple(tensor.shape), tensor.stride(), numpy_type(tensor.dtype), alignment)
+    return Tensor(residence.device, residence.buffer, layout, offset)
+
+
+class _ToHost(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: DeviceTensor) -> torch.Tensor:
+        return host_view(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient
+
+
+class _ToDevice(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, device: Device) -> torch.Tensor:
+        return over(tensor, device)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return to_host(gradient), None
+
+
+def to_host(tensor: torch.Tensor) -> torch.Tensor:
+    """A plain tensor that shares its values, and through which gradients flow."""
+    return _ToHost.apply(tensor) if isinstance(tensor, DeviceTensor) else tensor  # type: ignore[no-untyped-call]
+
+
+def to_device(tensor: torch.Tensor, device: Device) -> torch.Tensor:
+    """The converse of `to_host`."""
+    return tensor if isinstance(tensor, DeviceTensor) else _ToDevice.apply(tensor, device)  # type: ignore[no-untyped-call]
+
+
+@untraced
+def _before_data_is_assigned(target: torch.Tensor, source: torch.Tensor) -> bool:
+    """`plain.data = source` takes the source's storage, and no operator but this test runs first.
+
+    So a `DeviceTensor` is given its host copy as its storage here, in place of the null one.
+    """
+    with torch._C._DisableTorchDispatch():
+        if isinstance(source, DeviceTensor) and not isinstance(target, DeviceTensor):
+            plain = host_view(source)
+            if plain.storage_offset() != source.storage_offset():  # it lies over a part of a plain storage
+                storage = plain.untyped_storage()
+                source._residence = Residence.over(storage, 0, storage.nbytes(), source._residence.device)
+            _DATA.__set__(source, plain)
+        return torch._has_compatible_shallow_copy_type(target, source)
+
+
+# This key is reached only where a subclass or a mode with `__torch_dispatch__` is involved.
+_LIBRARY = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+_LIBRARY.impl("_has_compatible_shallow_copy_type", _before_data_is_assigned, "PythonTLSSnapshot")  # type: ignore[no-untyped-call]

@@ -1,0 +1,90 @@
+"""Has Dynamo capture and guard the calls of an accelerated module."""
+
+import itertools
+from collections.abc import Callable
+from functools import wraps
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch._dynamo import config, eval_frame, exc
+
+from .arguments import MovedArguments
+from .compiled_graph import CompiledGraph
+from .device_tensor import BACKEND_NAME, untraced
+from .runner import current
+from .versions import using_internals
+
+#: What differs from `torch.compile`. These hold only while Dynamo compiles a frame for an accelerated module.
+_CONFIG = {
+    # By default Dynamo saves time by assuming that these never change.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "skip_guards_on_constant_func_defaults": False,
+    "use_recursive_dict_tags_for_guards": False,
+    # A module's step counter is a changing number like any other.
+    "allow_unspec_int_on_nn_module": True,
+    "allow_rnn": True,
+    "use_numpy_random_stream": True,
+    # Splitting the graph gains nothing while gradients are exchanged on the host.
+    "optimize_ddp": False,
+    # All instances of a class share the code of a frame after a graph break.
+    "recompile_limit": 128,
+    "accumulated_recompile_limit": 1024,
+}
+_serial_numbers = itertools.count()
+
+
+def _backend(gm: fx.GraphModule, example_inputs: object) -> CompiledGraph:
+    return CompiledGraph(gm)
+
+
+_backend.__name__ = BACKEND_NAME
+
+
+def _top_frame(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    return _whole_or_broken(module, args, kwargs)
+
+
+def _whole_or_broken(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    """Dynamo inlines this if the whole call is one graph. Otherwise it runs, and Dynamo compiles the frames below.
+
+    It leaves some of those to Python, such as a loop with a graph break in it. So the arguments go to the device here,
+    and the operators of such a frame follow them.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return module(*args, **kwargs)
+    moved = _broken_call()
+    args, kwargs = moved.to_device((args, kwargs))
+    result = module(*args, **kwargs)
+    moved.write_back()
+    return result
+
+
+eval_frame.skip_code(_whole_or_broken.__code__)
+
+
+@untraced
+def _broken_call() -> MovedArguments:
+    assert current.call
+    current.call.is_broken = True
+    return MovedArguments(current.call.runner.options.device)
+
+
+def compiled_call() -> Callable[[nn.Module, Any, Any], Any]:
+    """Calls a module with its arguments and keywords, under Dynamo. It has a cache of its own there."""
+    # Dynamo keeps its graphs with a code object, and what it knows of changing sizes under the code's name.
+    code = _top_frame.__code__.replace(co_name=f"accelerated_{next(_serial_numbers)}")
+    with using_internals():
+        context: Any = torch._dynamo.optimize(_backend)
+        convert_frame = context.callback
+
+        @wraps(convert_frame, updated=())
+        def configured(*args: Any) -> Any:
+            with using_internals(except_for=exc.TorchRuntimeError), config.patch(_CONFIG):
+                return convert_frame(*args)
+
+        configured._torchdynamo_orig_backend = convert_frame  # type: ignore[attr-defined]
+        context.callback = configured
+        return context(FunctionType(code, globals()))  # type: ignore[no-any-return]

@@ -1,0 +1,192 @@
+"""Runs a formula, or takes norms, over lists of resident tensors, with one launch for each buffer that they lie in."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..core.capabilities import Capabilities
+from ..core.comparison import Expected
+from ..core.element_types import ELEMENT_TYPES
+from ..core.layout import Array, DType, Layout
+from ..core.lower_limits import limits_for_plain_work
+from ..core.recipe import Recipe
+from ..ops.multi_tensor.formulas import Formula
+from ..ops.multi_tensor.recipes import formula_recipe, norms_recipe, packed_numbers
+from ..runtime.device import Device, caches_of, capabilities_of
+from ..runtime.fallback import Attempt, first_working_plan
+from ..runtime.tensor import Tensor, buffer_of, empty
+from ..runtime.trial import Trial
+from .device_tensor import DeviceTensor, device_view, wrapper
+from .element_types import numpy_type
+from .residence import Residence
+from .transfers import is_dense
+
+_FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
+#: The arrays of a check: one of several chunks that ends in part of a vector, and a short one.
+_CHECKED_ROWS = (2**14 + 4099, 0), (5, 2**14 + 4099)
+_CHECKED_LENGTH = sum(length for length, _ in _CHECKED_ROWS)
+
+
+def are_alike(tensors: Sequence[Any]) -> bool:
+    """Whether they are dense resident floats of one shape, order in memory, type and device."""
+    first = tensors[0]
+    if type(first) is not DeviceTensor or first.dtype not in _FLOATS or not is_dense(first):
+        return False
+    device, dtype, shape, strides = first._residence.device, first.dtype, first.shape, first.stride()
+    if dtype == torch.float64 and not capabilities_of(device).has("float64"):
+        return False
+    for x in tensors[1:]:
+        if (
+            type(x) is not DeviceTensor
+            or x.dtype != dtype
+            or x.shape != shape
+            or x._residence.device is not device
+        ):
+            return False
+        if x.stride() != strides and any(
+            n > 1 and a != b for n, a, b in zip(shape, strides, x.stride(), strict=True)
+        ):
+            return False
+    return True
+
+
+def apply(
+    formula: Formula,
+    rows: Sequence[Sequence[DeviceTensor]],
+    numbers: Sequence[float],
+    written: int = 1,
+    shared: DeviceTensor | None = None,
+) -> None:
+    """Each row has the operands of one application, which `are_alike`. The formula writes to its first `written`.
+
+    No row may write to what another row uses. `shared` has the type and the device of all of them.
+    """
+    targets = [x._residence for row in rows for x in row[:written]]
+    if shared is not None:
+        shared._residence.before_read()
+        targets += [shared._residence] * (formula.shared == "flag")
+    for residence in targets:
+        residence.before_write()
+    for device, dtype, operands, table, _ in _by_buffer(rows):
+        if shared is not None:
+            operands["shared"] = device_view(shared)
+        if plan := caches_of(device).plans.get(key := (formula, dtype, table)):
+            plan.run(operands, first_argument=packed_numbers(numbers, dtype))
+        else:
+            recipe = partial(formula_recipe, formula, np.array(table), numbers, dtype)
+            check = partial(_formula_fault, formula, len(rows[0]), dtype, device)
+            _run_first(key, recipe, check, operands, device, f"the multi-tensor {formula.function.__name__}")
+    for residence in targets:
+        residence.after_write()
+
+
+def norms(tensors: Sequence[DeviceTensor], order: float) -> list[DeviceTensor]:
+    """The norm of order 1, 2 or infinity of each dense tensor. Those of one buffer lie side by side."""
+    found: list[Any] = [None] * len(tensors)
+    for device, dtype, operands, table, indices in _by_buffer([[x] for x in tensors]):
+        operands["output"] = output = empty(device, (len(table),), dtype)
+        if plan := caches_of(device).plans.get(key := ("norms", order, dtype, table)):
+            plan.run(operands)
+        else:
+            recipe = partial(norms_recipe, order, np.array(table), dtype)
+            _run_first(
+                key,
+                recipe,
+                partial(_norms_fault, order, dtype, device),
+                operands,
+                device,
+                "multi-tensor norms",
+            )
+        residence = Residence(device, output.nbytes, buffer_of(output))
+        for place, index in enumerate(indices):
+            found[index] = wrapper(residence, (), (), tensors[index].dtype, place)
+    return found
+
+
+def _by_buffer(
+    rows: Sequence[Sequence[DeviceTensor]],
+) -> Iterator[tuple[Device, DType, dict[str, Tensor], tuple[tuple[int, ...], ...], list[int]]]:
+    """The rows that one launch can take: its operands, each row's length and offsets from those, and their indices."""
+    groups: dict[Any, tuple[list[int], list[int], list[tuple[int, ...]]]] = {}
+    for index, row in enumerate(rows):
+        first, residences = row[0], [x._residence for x in row]
+        for residence in residences:
+            if not residence.on_device:
+                residence.before_read()
+        itemsize = first.element_size()
+        offsets = [r.start // itemsize + x.storage_offset() for r, x in zip(residences, row, strict=True)]
+        key = first.dtype, *[id(residence.buffer) for residence in residences]
+        origins, indices, table = groups.get(key) or groups.setdefault(key, (offsets, [], []))  # type: ignore[arg-type]
+        indices.append(index)
+        table.append(
+            (first.numel(), *[offset - origin for offset, origin in zip(offsets, origins, strict=True)])
+        )
+    for (dtype, *_), (origins, indices, table) in groups.items():
+        row, layout = rows[indices[0]], Layout((), (), numpy_type(dtype))
+        device = row[0]._residence.device
+        operands = {
+            f"x{i}": Tensor(device, x._residence.buffer, layout, origins[i]) for i, x in enumerate(row)
+        }
+        yield device, layout.dtype, operands, tuple(table), indices
+
+
+def _run_first(
+    key: Any,
+    recipe: Callable[[Capabilities], Recipe],
+    check: Callable[[Capabilities], str | None],
+    operands: Mapping[str, Tensor],
+    device: Device,
+    work: str,
+) -> None:
+    def attempts() -> Iterator[Attempt]:
+        for limits in limits_for_plain_work(capabilities_of(device)):
+            yield Attempt(work, recipe(limits), partial(check, limits))
+
+    caches_of(device).plans.remember(key, first_working_plan(attempts, operands, device, work))
+
+
+def _trial(names: Sequence[str], dtype: DType, **others: Layout) -> Trial:
+    trial, rng = (
+        Trial(dict.fromkeys(names, Layout.dense((_CHECKED_LENGTH,), dtype)) | others),
+        np.random.default_rng(0),
+    )
+    for name in names:
+        trial.arrays[name][...] = rng.uniform(0.5, 1.5, _CHECKED_LENGTH)
+    return trial
+
+
+def _checked_rows(operands: int) -> Array:
+    return np.array([(length, *[offset] * operands) for length, offset in _CHECKED_ROWS])
+
+
+def _formula_fault(
+    formula: Formula, operands: int, dtype: DType, device: Device, limits: Capabilities
+) -> str | None:
+    names, numbers = [f"x{index}" for index in range(operands)], np.linspace(0.25, 1.125, 8)
+    trial = _trial(names, dtype, **{"shared": Layout.dense((), dtype)} if formula.shared else {})
+    expected = {}
+    if formula.shared:
+        trial.arrays["shared"][...] = numbers[0]
+    if formula.shared == "flag":
+        trial.arrays["x0"][100], expected["shared"] = np.inf, Expected(np.ones(()))
+    results = formula([trial.arrays[name].astype(np.float64) for name in names], list(numbers))
+    expected |= {
+        name: Expected(y, 16 * ELEMENT_TYPES[dtype].tolerance)
+        for name, y in zip(names, results, strict=False)
+    }
+    return trial.fault(
+        formula_recipe(formula, _checked_rows(operands), list(numbers), dtype, limits), device, expected
+    )
+
+
+def _norms_fault(order: float, dtype: DType, device: Device, limits: Capabilities) -> str | None:
+    trial = _trial(["x0"], dtype, output=Layout.dense((len(_CHECKED_ROWS),), dtype))
+    values = trial.arrays["x0"].astype(np.float64)
+    wanted = np.array(
+        [np.linalg.norm(values[start : start + length], order) for length, start in _CHECKED_ROWS]
+    )
+    expected = {"output": Expected(wanted, 4 * ELEMENT_TYPES[dtype].tolerance * wanted)}
+    return trial.fault(norms_recipe(order, _checked_rows(1), dtype, limits), device, expected)
