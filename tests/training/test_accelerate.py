@@ -2,15 +2,11 @@
 
 import copy
 import gc
+import inspect
 import io
 import pickle
-import random
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import numpy as np
 import pytest
 
 import clconv
@@ -19,57 +15,9 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 
+from accelerated import TOLERANCE, Forward, assert_alike, images, loss_of, rows, scaling, small  # noqa: E402
 from clconv.torch import accelerate  # noqa: E402
 from networks_to_train import assert_close, assert_same_state, assert_same_step, pair  # noqa: E402
-
-TOLERANCE = 1e-4
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
-def small():
-    """Most tests share this one's kernels."""
-    return nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU())
-
-
-def images(count=4):
-    return torch.randn(count, 8, 5, 6)
-
-
-def loss_of(y):
-    return (y * torch.linspace(-1, 2, y.numel()).view(y.shape)).sum()
-
-
-def assert_alike(routine, module=None):
-    """`routine` does something with a model, and returns tensors."""
-    original, accelerated = pair(module or small())
-    results = []
-    for model in original, accelerated:
-        torch.manual_seed(1)
-        results.append(routine(model) or [])
-    for expected, found in zip(*results, strict=True):
-        assert_close(found, expected, TOLERANCE)
-    assert_same_state(accelerated, original, TOLERANCE)
-
-
-class Forward(nn.Module):
-    """A weight, a buffer and any forward."""
-
-    def __init__(self, forward):
-        super().__init__()
-        self.weight, self.other = nn.Parameter(torch.randn(6)), nn.Parameter(torch.randn(6))
-        self.register_buffer("total", torch.zeros(6))
-        self.function, self.factor = forward, 2.0
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
-
-
-def scaling():
-    return Forward(lambda self, x: x * self.weight * self.factor)
 
 
 def test_training_evaluation_and_a_shorter_last_batch():
@@ -229,9 +177,9 @@ def test_autograd_keeps_its_own_rules():
 def test_an_unsupported_operator_is_named_and_submodules_work_around_it():
     def build():
         torch.manual_seed(0)
-        return nn.Sequential(small(), Forward(lambda self, x: x.cumprod(1).sort().values))
+        return nn.Sequential(small(), Forward(lambda self, x: torch.special.i0e(x.lgamma())))
 
-    with pytest.raises(clconv.Error, match=r"aten\.cumprod.*aten\.sort.*submodules"):
+    with pytest.raises(clconv.Error, match=r"aten\.lgamma.*aten\.special_i0e.*fallback=True.*submodules"):
         accelerate(build())(images())
     original, mixed, x = build(), build(), images()
     mixed[0] = accelerate(mixed[0])
@@ -245,78 +193,6 @@ def test_an_accelerated_module_may_hold_another():
     assert_close(accelerate(nn.Sequential(accelerate(original)))(x), original(x), TOLERANCE)
 
 
-OUTSIDE = torch.ones(6)
-
-
-def hooking(self, x):
-    y = x * self.weight
-    y.register_hook(print)
-    return y
-
-
-def counting(self, x):
-    self.factor += 1
-    return x
-
-
-def keeping(self, x):
-    self.last = x * self.weight
-    return x
-
-
-def replacing(self, x):
-    self.weight.data = self.weight.data.clamp(-1, 1)
-    return x * self.weight
-
-
-def clamping(self, x):
-    self.weight.data.clamp_(-1, 1)
-    return x * self.weight
-
-
-UNCAPTURABLE = {
-    "branch on data": lambda self, x: x if x.sum() > 0 else -x,
-    "shapes or Python numbers": lambda self, x: x[x > 0] * self.weight.max(),
-    "by item": lambda self, x: x * x.max().item(),
-    "Python's or NumPy's random": lambda self, x: x * random.random(),
-    "NumPy's random": lambda self, x: x * np.random.rand(),  # noqa: NPY002
-    "register it as a buffer": lambda self, x: x * OUTSIDE,
-    "takes a gradient": lambda self, x: torch.autograd.grad((x * self.weight).sum(), self.weight)[0],
-    "returns a object": lambda self, x: (x, object()),
-    "return_indices": lambda self, x: nn.functional.max_pool2d(x[None], 2, return_indices=True),
-    "other processes": lambda self, x: torch.distributed.all_reduce(x),
-    "register_hook": hooking,
-    "changes factor": counting,
-    "keeps a new tensor in last": keeping,
-    r"\.data": replacing,
-    "writes to a parameter": clamping,
-}
-
-
-@pytest.mark.parametrize("message", UNCAPTURABLE)
-def test_what_capture_cannot_follow_is_refused(message):
-    original = Forward(UNCAPTURABLE[message])
-    before, weight = dict(vars(original)), original.weight
-    with pytest.raises(clconv.Error, match=message):
-        accelerate(original)(torch.randn(3, 6))
-    assert vars(original) == before
-    assert original.weight is weight
-
-
-@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook", "full_backward_hook"])
-def test_a_hook_is_refused_even_after_capture_but_runs_on_the_outside(kind):
-    original, x, calls = nn.Sequential(scaling()), torch.randn(3, 6, requires_grad=True), []
-    model = accelerate(original)
-    getattr(model, f"register_{kind}")(lambda *_: calls.append(1))
-    model(x).sum().backward()
-    assert calls == [1]
-    with (
-        getattr(original[0], f"register_{kind}")(print),
-        pytest.raises(clconv.Error, match=r"0 \(Forward\) has a hook"),
-    ):
-        model(x)
-
-
 def test_bad_arguments_are_refused():
     with pytest.raises(clconv.Error, match="not builtin_function"):
         accelerate(torch.relu)
@@ -326,43 +202,84 @@ def test_bad_arguments_are_refused():
         accelerate(scaling())(torch.ones(6, dtype=torch.complex64))
     with pytest.raises(clconv.Error, match=r"weight is .* on meta"):
         accelerate(scaling().to("meta"))(torch.ones(6))
-    with torch.autocast("cpu"), pytest.raises(clconv.Error, match="autocast"):
-        accelerate(scaling())(torch.ones(6))
+    with pytest.raises(clconv.Error, match="resident must be True or False"):
+        accelerate(scaling(), resident="gpu")
     with pytest.raises(RuntimeError, match="channels"):
         accelerate(small())(torch.ones(1, 3, 5, 6))
 
 
 @pytest.mark.thorough
-def test_device_memory_is_flat_over_a_thousand_steps(device):
-    model, x, memory = accelerate(small()), images(), device._backend.memory
-    optimiser, losses, used = torch.optim.SGD(model.parameters(), 1e-4), [], []
+@pytest.mark.parametrize("resident", [False, True])
+def test_device_memory_is_flat_over_a_thousand_steps(device, resident):
+    model, x, memory = accelerate(small(), resident=resident), images(), device._backend.memory
+    optimiser, losses, used = clconv.torch.optim.AdamW(model.parameters(), 1e-4), [], []
     gc.collect()
     gc.disable()  # nothing may wait for the collector
     try:
         for _ in range(1000):
             optimiser.zero_grad()
-            losses.append(loss_of(model(x)))  # with its graph, as careless loops keep it
-            losses[-1].backward()
+            loss = loss_of(model(x))
+            loss.backward()
+            losses.append(loss.grad_fn)  # careless loops keep the graph
             optimiser.step()
             model(x)  # never followed by a backward pass
             used.append((memory.held_bytes, memory._pool.active_bytes))
     finally:
         gc.enable()
-    assert len(set(used[2:])) == 1
+    assert len(set(used[3:])) == 1
 
 
-@pytest.mark.thorough
-def test_two_processes_give_the_gradients_of_the_joint_batch(tmp_path):
-    from distributed_step import batch, network
+def test_the_wrapper_is_transparent(traffic):
+    class Detector(nn.Sequential):
+        threshold = 0.5
 
-    script = Path(__file__).parents[1] / "support" / "distributed_step.py"
-    command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    done = subprocess.run(
-        [*command, "--nproc-per-node=2", script, tmp_path], capture_output=True, text=True, timeout=600
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    joint = network(seed=0)
-    joint(batch()).square().mean().backward()
-    for rank in range(2):
-        for found, parameter in zip(torch.load(tmp_path / f"{rank}.pt"), joint.parameters(), strict=True):
-            assert_close(found, parameter.grad, 1e-5)
+        def forward(self, x, scale=1):
+            return super().forward(x)
+
+        def loss(self, x):
+            return loss_of(self.forward(x))
+
+    original, x = Detector(*small()), images()
+    original.threshold = 0.25
+    model = accelerate(original)
+    assert isinstance(model, Detector)
+    assert (len(model), model[1], list(model), model.threshold) == (3, original[1], list(original), 0.25)
+    assert list(inspect.signature(model.forward).parameters) == ["x", "scale"]
+    model.label = "set on the wrapper"
+    assert original.label == "set on the wrapper"
+
+    assert_close(model.loss(x), original.loss(x), TOLERANCE)
+    assert traffic["captures"] == 1
+    assert_close(model[2:](x), x.relu(), 0)
+    assert traffic["captures"] == 2
+
+
+def test_results_are_plain_new_tensors_in_c_order():
+    x = rows()
+    same, turned = accelerate(Forward(lambda self, x: (x, (x * self.weight).t())))(x)
+    assert type(same) is type(turned) is torch.Tensor
+    assert turned.is_contiguous()
+    assert torch.equal(same, x)
+    assert same.data_ptr() != x.data_ptr()
+
+
+def test_a_tensor_subclass_gets_results_of_its_kind():
+    class Labelled(torch.Tensor):
+        pass
+
+    def routine(model):
+        y = model(rows().as_subclass(Labelled))
+        assert type(y) is Labelled
+        loss_of(y).backward()
+        return [y]
+
+    assert_alike(routine, scaling(), resident=True)
+
+
+def test_an_untested_pytorch_that_breaks_capture_is_named(monkeypatch):
+    monkeypatch.delattr("clconv.torch.capture.aot_function")
+    with pytest.raises(NameError):
+        accelerate(scaling())(rows())
+    monkeypatch.setattr(torch, "__version__", "3.1.0")
+    with pytest.raises(clconv.Error, match=r"PyTorch 3\.1\.0, which is newer.*NameError"):
+        accelerate(scaling())(rows())

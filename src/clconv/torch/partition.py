@@ -239,7 +239,8 @@ class Partition:
         if run_type != FLOAT32 and _is_only_multiplied(node, used, forward, self._learned):
             return run_type
         casts = _types_read(node, used)
-        return casts.pop() if own == FLOAT32 and len(casts) == 1 and casts <= set(STORAGE_ONLY) else own
+        cast = casts.pop() if own == FLOAT32 and len(casts) == 1 else None
+        return cast if cast is not None and cast in STORAGE_ONLY else own
 
 
 def _increment(update: fx.Node, primal: fx.Node) -> int:
