@@ -14,7 +14,8 @@ from .element_types import TYPES, is_dense_on_cpu
 
 def tensors_mapped(change: Callable[[torch.Tensor], torch.Tensor], tree: Any) -> Any:
     """A container in which nothing changes stays the same object, since the module may append to it."""
-    leaves, structure = pytree.tree_flatten(tree, is_leaf=lambda part: part is not tree)
+    root = id(tree)  # PyTorch leaves `is_leaf` in a reference cycle, so that must not hold the tensors
+    leaves, structure = pytree.tree_flatten(tree, is_leaf=lambda part: id(part) != root)
     if structure.is_leaf():
         return change(tree) if isinstance(tree, torch.Tensor) else tree
     changed = [tensors_mapped(change, leaf) for leaf in leaves]

@@ -39,6 +39,10 @@ def just_in_time(backward: Sequence[fx.Node], forward: set[fx.Node], kept: set[f
     In the graph's own order all regions would be recomputed first, and take as much memory as if they were saved.
     """
     ordered: dict[fx.Node, None] = {}
+
+    def is_given(node: fx.Node) -> bool:
+        return node in ordered or node in kept
+
     for node in sorted(backward, key=forward.__contains__):
-        ordered |= dict.fromkeys(needed_for([node], lambda operand: operand in ordered or operand in kept))
+        ordered.update(dict.fromkeys(needed_for([node], is_given)))
     return list(ordered)

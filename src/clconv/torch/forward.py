@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._dynamo.exc import TorchRuntimeError
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import handle_torch_function, has_torch_function_unary
 from torch.utils import _pytree as pytree
@@ -57,9 +58,24 @@ class Forward:
             make_resident(modules, self.runner.options.device)
         # Inside another accelerated module, the results go on to more work on the device.
         keeps_results |= current.call is not None
-        with within(ModuleCall(self.runner, keeps_results)), _cumulative_averages_in_tensors(modules):
-            result = self._compiled(self.module, args, kwargs)
+        try:
+            with within(ModuleCall(self.runner, keeps_results)), _cumulative_averages_in_tensors(modules):
+                result = self._compiled(self.module, args, kwargs)
+        except TorchRuntimeError as fault:
+            for name, tensor in self.module.state_dict().items():
+                if isinstance(tensor, torch.Tensor):
+                    check_place(name, tensor)
+            raise _operators_own(fault) from fault
         return result if keeps_results else tensors_mapped(partial(_delivered, inputs), result)
+
+
+def _operators_own(fault: BaseException) -> BaseException:
+    """The exception that an operator raised while Dynamo traced it, in the type that eager PyTorch would raise."""
+    wrappers = fault, *filter(None, [fault.__context__])
+    for wrapper in wrappers:
+        if wrapper.__cause__:
+            fault, wrapper.__cause__, wrapper.__context__ = wrapper.__cause__, None, None
+    return fault
 
 
 def _modules_of(root: nn.Module) -> list[nn.Module]:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from ..core.errors import ArgumentError
 from ..ops.multi_tensor import formulas
@@ -61,6 +62,10 @@ class _OnDevice(torch.optim.Optimizer):
                 finally:
                     self.param_groups = groups
         return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        """PyTorch's own format, with a plain copy of each resident tensor."""
+        return pytree.tree_map_only(DeviceTensor, lambda x: x.cpu().clone(), super().state_dict())  # type: ignore[no-any-return]
 
     def _update(self, group: _Group, pairs: list[tuple[DeviceTensor, DeviceTensor]]) -> None:
         raise NotImplementedError

@@ -21,7 +21,7 @@ from .device_tensor import DeviceTensor, host_view
 from .element_types import TYPES, array_of, numpy_type
 from .errors import NoGraphError
 from .rules import RANDOM, name_of
-from .saved import parts_of_concatenations, worth_keeping
+from .saved import parts_of_concatenations, recompute_norms, worth_keeping
 from .transfers import SMALL_BYTES, Inputs, Output, Outputs, is_on, order_in_memory
 from .translation import needed_for, shape_and_type, translate
 
@@ -63,6 +63,7 @@ class Partition:
         self.captured, self._setting, device = captured, setting, setting.program_cache.device
         if any(node.meta["val"].dtype not in TYPES for node in (*captured.primals, *captured.results)):
             raise NoGraphError
+        recompute_norms(captured.graph.graph)
         self._orders = [order_in_memory(tensor) for tensor in tensors]
         self._is_resident = [is_on(device, tensor) for tensor in tensors]
         self.parameters = {index for index, tensor in enumerate(tensors) if isinstance(tensor, nn.Parameter)}
