@@ -4,7 +4,7 @@ Such a graph may have symbolic sizes. It is traced again, to ATen operators, for
 """
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,9 @@ from .numbers import SYMBOLS, FixedNumbersError, Numbers, evaluated
 from .partition import Partition, Setting
 from .runner import ModuleCall, Runner, current, within
 from .versions import using_internals
+
+#: Kept in place of a capture for a call that cannot be one graph.
+_NO_GRAPH = object()
 
 
 class _Specialised(NamedTuple):
@@ -73,13 +76,11 @@ class CompiledGraph:
         check_process(runner.options.device)  # after a fork, a lock may be held for ever
         numbers = {node: _number(args[place]) for node, place in self._numbers.items()}
         call.graphs += 1
-        keeps_results = call.is_resident or call.is_broken
-        geometries = [(type(x), x.shape, x.stride(), x.dtype, x.requires_grad) for x in tensors]
-        fixed = [value for node, value in numbers.items() if node not in self._changing]
-        key = self, keeps_results, torch.is_grad_enabled(), len(self._changing), *fixed, *geometries
         with torch._C.DisableTorchFunctionSubclass():
-            found = runner.capture(key, partial(self._specialised, call, tensors, numbers), call.graphs)
-            if found is None or function.writes_to_shared_memory(found.partition, tensors):
+            if (found := runner.found(self._key(call, tensors, numbers), call.graphs)) is None:
+                found = self._specialised(call, tensors, numbers) or _NO_GRAPH
+                runner.remember(self._key(call, tensors, numbers), found)  # some numbers may be fixed now
+            if found is _NO_GRAPH or function.writes_to_shared_memory(found.partition, tensors):
                 return self._one_at_a_time(call, args)
             if found.numbers:
                 values = [numbers[node] for node in found.changing]
@@ -88,6 +89,19 @@ class CompiledGraph:
         for place, node in self._host_outputs.items():
             leaves[place] = evaluated(node, numbers)
         return tuple(leaves)
+
+    def _key(self, call: ModuleCall, tensors: list[torch.Tensor], numbers: dict[fx.Node, Any]) -> Hashable:
+        fixed = [repr(value) for node, value in numbers.items() if node not in self._changing]
+        geometries = [(type(x), x.shape, x.stride(), x.dtype, x.requires_grad) for x in tensors]
+        return (
+            self,
+            call.is_resident,
+            call.is_broken,
+            torch.is_grad_enabled(),
+            len(self._changing),
+            *fixed,
+            *geometries,
+        )
 
     def _call_for(self, tensors: Sequence[torch.Tensor]) -> ModuleCall:
         if self._runner is None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NoReturn, TypeVar
@@ -10,7 +11,7 @@ import torch
 from torch import nn
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
-from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils import _python_dispatch
 
 from ..core.errors import UnsupportedError
 from ..core.layout import FULL_ALIGNMENT, Layout
@@ -33,28 +34,25 @@ def untraced(function: F) -> F:
     return function
 
 
-def _dynamos_translator() -> Any:
-    """What traces a frame for one of clconv's backends on this thread now, if anything does."""
+def _is_traced_by(backend: str | None = None) -> bool:
+    """Whether Dynamo is tracing a frame on this thread, for that backend if one is named."""
     translator = getattr(symbolic_convert.tls, "current_tx", None)
-    return translator if translator and translator.output.compiler_fn.__name__ == BACKEND_NAME else None
+    return translator is not None and backend in (None, translator.output.compiler_fn.__name__)
 
 
-class _OnlyForOurBackends:
-    """`__tensor_unflatten__`, which has Dynamo trace a `DeviceTensor` as a plain fake tensor.
+class _Admission:
+    """A method of the traceable-subclass protocol, which exists only where Dynamo asks whether it may trace a tensor.
 
-    For anyone else the attribute is missing. Another backend would pass the tensor's address, which is null, to its
-    kernels; without the attribute Dynamo leaves that work to the dispatcher.
+    The rest of Dynamo then takes the tensor for a plain one, and guards it at no extra cost. That suits only clconv's
+    backends. Another would give the tensor's null address to its kernels, so for those Dynamo breaks the graph.
     """
 
-    def __get__(self, instance: object, owner: type) -> Callable[..., torch.Tensor]:
-        if (translator := _dynamos_translator()) is None:
-            raise AttributeError("__tensor_unflatten__")
-
-        def unflatten(inner: object, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:
-            meta = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-            return FakeTensor(translator.fake_mode, meta, _CPU)
-
-        return unflatten
+    def __get__(self, instance: object, owner: type) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals["__name__"] == _python_dispatch.__name__:
+            frame = frame.f_back
+        if frame.f_code.co_name not in ("_wrap", "infer_subclass_type") or not _is_traced_by(BACKEND_NAME):
+            raise AttributeError("a DeviceTensor has no inner tensors")
 
 
 class DeviceTensor(torch.Tensor):
@@ -65,10 +63,7 @@ class DeviceTensor(torch.Tensor):
 
     _residence: Residence
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-    __tensor_unflatten__ = _OnlyForOurBackends()
-
-    def __tensor_flatten__(self) -> tuple[list[str], torch.dtype]:
-        return [], self.dtype
+    __tensor_flatten__ = __tensor_unflatten__ = _Admission()
 
     @classmethod
     @untraced
@@ -111,7 +106,7 @@ class DeviceTensor(torch.Tensor):
 
     @untraced
     def untyped_storage(self) -> torch.UntypedStorage:
-        if _dynamos_translator():  # it only asks which tensors share memory
+        if _is_traced_by():  # it only asks which tensors share memory
             return super().untyped_storage()
         # A storage of its own over the same bytes, which holds a plain tensor, so that it counts as an alias.
         whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host_view(self).untyped_storage())

@@ -1,8 +1,10 @@
 """The forward pass of an accelerated module: all that happens around Dynamo's call."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
@@ -65,17 +67,20 @@ class Forward:
             for name, tensor in self.module.state_dict().items():
                 if isinstance(tensor, torch.Tensor):
                     check_place(name, tensor)
-            raise _operators_own(fault) from fault
+            raise _operators_own(fault) from None
         return result if keeps_results else tensors_mapped(partial(_delivered, inputs), result)
 
 
-def _operators_own(fault: BaseException) -> BaseException:
-    """The exception that an operator raised while Dynamo traced it, in the type that eager PyTorch would raise."""
-    wrappers = fault, *filter(None, [fault.__context__])
-    for wrapper in wrappers:
-        if wrapper.__cause__:
-            fault, wrapper.__cause__, wrapper.__context__ = wrapper.__cause__, None, None
-    return fault
+def _operators_own(fault: TorchRuntimeError) -> BaseException:
+    """The exception that an operator raised while Dynamo traced it, which has the type that eager PyTorch raises."""
+    wrapper: BaseException = fault
+    while wrapper.__cause__ is None and wrapper.__context__ is not None:
+        wrapper = wrapper.__context__
+    own = wrapper.__cause__ or fault
+    own.add_note(
+        "".join(["In the module:\n", *traceback.format_list(getattr(fault, "real_stack", None) or [])])
+    )
+    return own
 
 
 def _modules_of(root: nn.Module) -> list[nn.Module]:
@@ -111,7 +116,7 @@ def _cumulative_averages_in_tensors(modules: list[nn.Module]) -> Iterator[None]:
         and module.track_running_stats and type(module).forward is _BatchNorm.forward and "forward" not in vars(module)
     }  # fmt: skip
     for norm in norms:
-        vars(norm)["forward"] = partial(_averaging_forward, norm)
+        vars(norm)["forward"] = MethodType(_averaging_forward, norm)
     try:
         yield
     finally:

@@ -3,17 +3,16 @@
 import threading
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from ..graph import ProgramCache
 from ..graph.options import Options
 from .errors import no_kernel
 
 CAPTURES_KEPT = 16
-T = TypeVar("T")
 
 
 class Runner:
@@ -37,14 +36,15 @@ class Runner:
                 stacklevel=2,
             )
 
-    def capture(self, key: Hashable, make: Callable[[], T], graphs: int = 1) -> T:
-        """The capture for `key`, which `make` gives on a miss. `graphs` have run in this call so far."""
+    def found(self, key: Hashable, graphs: int) -> Any:
+        """The capture for `key`, if it is kept. `graphs` have run in this call so far."""
         with self._lock:
             self._graphs = max(self._graphs, graphs)
-            if key in self.captures:
+            if (found := self.captures.get(key)) is not None:
                 self.captures.move_to_end(key)
-                return self.captures[key]  # type: ignore[no-any-return]
-        made = make()
+        return found
+
+    def remember(self, key: Hashable, made: object) -> None:
         with self._lock:
             self.captures[key] = made
             if is_full := len(self.captures) > CAPTURES_KEPT * self._graphs:
@@ -55,7 +55,6 @@ class Runner:
                 "new input shape, and each change to a module's attributes, needs a capture of its own",
                 stacklevel=2,
             )
-        return made
 
 
 @dataclass
