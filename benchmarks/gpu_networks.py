@@ -1,19 +1,14 @@
-"""The networks of `zoo.py` in float16 on an NVIDIA GPU, for `networks.py`: beside PyTorch, eager and compiled.
+"""The networks of `zoo.py` in float16 on an NVIDIA GPU, for `networks.py`: beside PyTorch, eager and compiled."""
 
-Exporting and compiling take minutes, so each network is prepared in a process of its own. Timing starts once all are
-ready, and takes one at a time.
-"""
-
-import multiprocessing
 import os
 import time
-import traceback
 from functools import partial
 
 import numpy as np
 
 import clconv
 import clconv.onnx
+from processes import measured_rows
 from timing import device_seconds, wall_seconds
 
 #: The networks of the reported mean.
@@ -25,37 +20,13 @@ _ROUNDS = 2
 
 
 def rows(names, device, options):
-    """A row for each network. That of one which failed has only its name and the `failure`."""
     # Freezing lets Inductor fold batch norms into weights, as clconv does.
     os.environ |= {
         "TORCHINDUCTOR_FREEZING": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
         "OMP_NUM_THREADS": "2",
     }
-    context, index = multiprocessing.get_context("spawn"), clconv.devices().index(device)
-    autotuning, workers = context.Lock(), {}
-    for name in names:
-        workers[name], theirs = context.Pipe()
-        context.Process(target=_serve, args=(name, index, options, autotuning, theirs)).start()
-        theirs.close()
-    failures = {name: pipe.recv() for name, pipe in workers.items()}
-    for name, pipe in workers.items():
-        if not failures[name]:
-            pipe.send("measure")
-        yield {"network": name} | (failures[name] or pipe.recv())
-    for pipe in workers.values():  # only now, since a process that ends disturbs the GPU
-        pipe.close()
-
-
-def _serve(name, index, options, autotuning, pipe):
-    try:
-        measure = _prepared(name, clconv.device(index), options, autotuning)
-        pipe.send(None)
-        pipe.recv()
-        pipe.send(measure())
-    except Exception:  # the other networks go on
-        pipe.send({"failure": traceback.format_exc()})
-    pipe.poll(None)
+    return measured_rows(_prepared, names, device, options)
 
 
 def _prepared(name, device, options, autotuning):

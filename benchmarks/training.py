@@ -1,12 +1,9 @@
-"""Checks and times gradients and training steps, beside cuDNN on a GPU or oneDNN on a CPU.
+"""Checks and times the gradients of single layers, beside cuDNN on a GPU or oneDNN on a CPU.
 
-    python benchmarks/training.py                   # every part
-    python benchmarks/training.py input weight      # the gradients of the benchmark layers
+    python benchmarks/training.py
     python benchmarks/training.py input weight --set volume video audio
-    python benchmarks/training.py network --profile
 
-A GPU runs the layers in float16 and ResNet-50 in mixed precision; a CPU runs them and ResNet-18 in float32.
-Ratios are the peer's time over clconv's.
+A GPU runs them in float16, and a CPU in float32. Ratios are the peer's time over clconv's.
 """
 
 import argparse
@@ -17,12 +14,11 @@ from pathlib import Path
 import clconv
 import peers
 import training_layers
-import training_steps
 from clconv.cli.layers import chosen_layers
 from clconv.planning import tuner
 from timing import geometric_mean
 
-PARTS = "input", "weight", "network"
+PARTS = "input", "weight"
 
 
 def compare_layers(of, device, options):
@@ -42,16 +38,6 @@ def compare_layers(of, device, options):
     return rows
 
 
-def compare_network(device, options):
-    compare = training_steps.on_gpu if device.kind == "gpu" else training_steps.on_cpu
-    figures, profile = compare(device, options.rounds, options.profile)
-    for layer in profile:
-        print(f"{layer.seconds * 1e6:9.1f} µs  {layer.operator[:40]:40} {layer.shape!s:22} {layer.algorithm}")
-    for name, (ours, theirs) in figures.items():
-        print(f"{name}: clconv {ours * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms, ratio {theirs / ours:.2f}")
-    return {"seconds": figures, "profile": profile}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}")
@@ -60,9 +46,6 @@ def main():
         "--set", nargs="+", default=[], help="only these sets; volume, video and audio run only if named"
     )
     parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
-    parser.add_argument(
-        "--profile", action="store_true", help="print the time of each of the network's steps"
-    )
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()
     if set(options.parts) - set(PARTS):
@@ -72,9 +55,7 @@ def main():
     results = {"device": f"{device.name} ({device.driver})", "peer": peers.name_of(device.kind)}
     print(f"{results['device']} against {results['peer']}")
     for part in options.parts or PARTS:
-        results[part] = (
-            compare_network(device, options) if part == "network" else compare_layers(part, device, options)
-        )
+        results[part] = compare_layers(part, device, options)
         if options.json:
             options.json.write_text(json.dumps(results))
 

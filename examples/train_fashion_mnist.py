@@ -1,4 +1,4 @@
-"""Trains a small network on Fashion-MNIST, on any OpenCL device. One line differs from plain PyTorch.
+"""Trains a small network on Fashion-MNIST, on any OpenCL device. Two lines differ from plain PyTorch.
 
     python examples/train_fashion_mnist.py [--data FOLDER]
 
@@ -82,10 +82,10 @@ def train(options: argparse.Namespace) -> None:
     training, test = read_set(options.data, "train"), read_set(options.data, "t10k")
     options.output.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    model = clconv.torch.accelerate(network(), device=options.device, dtype=options.dtype)  # the one line
+    model = clconv.torch.accelerate(network(), device=options.device, dtype=options.dtype, resident=True)
 
     batches = torch.utils.data.DataLoader(training, BATCH, shuffle=True)
-    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+    optimiser = clconv.torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, total_steps=options.epochs * len(batches))
     scaler, losses = torch.amp.GradScaler("cpu", 1024, enabled=options.dtype == "float16"), []
     for epoch in range(1, options.epochs + 1):

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -12,7 +13,7 @@ from clconv.runtime import memory, transfer
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl
 from clconv.runtime.fifo_cache import FifoCache
-from clconv.runtime.tensor import empty
+from clconv.runtime.tensor import empty, upload_filled
 
 BYTE = np.dtype(np.uint8)
 CHUNK = 4096
@@ -65,6 +66,16 @@ def test_pinned_transfers_of_any_size(pinned):
     for original, tensor in zip(originals, tensors, strict=True):
         np.testing.assert_array_equal(tensor.numpy(), original)
         np.testing.assert_array_equal(tensor[5:].numpy(), original[5:])
+
+
+def test_batches_that_are_uploaded_ahead_never_overwrite_each_other(pinned, monkeypatch):
+    monkeypatch.setattr(transfer, "_LEAST_PREFETCHED_BYTES", CHUNK)
+    rng = np.random.default_rng(0)
+    batches = [rng.integers(0, 256, size, BYTE) for size in rng.integers(1, 9 * CHUNK, 24)]
+    # Each upload's own buffer goes back to the pool at once, while its copy may still be queued.
+    copies = [upload_filled(x.size, partial(np.copyto, src=x), pinned).copy() for x in batches]
+    for batch, found in zip(batches, copies, strict=True):
+        np.testing.assert_array_equal(found.numpy(), batch)
 
 
 def test_pinned_transfers_from_several_threads(pinned):

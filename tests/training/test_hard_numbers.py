@@ -77,7 +77,8 @@ def test_a_designed_filter_reaches_a_floor_exactly(hold, dtype):
 def test_learned_weights_stay_in_float16_before_an_arg_max():
     torch.manual_seed(0)
     module = accelerate(Calling(lambda s, x: s.conv(x).argmax(1), conv=nn.Conv2d(8, 8, 3)), dtype="float16")
-    partition, _ = module._prepare([torch.ones(1, 8, 6, 6)], {})
+    module(torch.ones(1, 8, 6, 6))
+    [(partition, *_)] = module._accelerated.runner.captures.values()
     assert [(problem.is_exact, problem.dtype) for problem in partition.forward.problems] == [
         (False, np.float16)
     ]

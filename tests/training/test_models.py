@@ -67,7 +67,9 @@ def monai_unet(rank):
 
 MODELS = {
     "resnet": lambda: classifier("ResNet", embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1]),
-    "convnext": lambda: classifier("ConvNext", num_stages=2, hidden_sizes=[8, 16], depths=[1, 1], layer_scale_init_value=0.5),
+    "convnext": lambda: classifier(
+        "ConvNext", num_stages=2, hidden_sizes=[8, 16], depths=[1, 1], layer_scale_init_value=0.5
+    ),
     "vit": lambda: classifier("ViT", image_size=32, patch_size=8, **_TRANSFORMER),
     "segformer": segformer,
     "whisper": whisper,

@@ -194,7 +194,7 @@ class Program:
         ]
 
     def run_into(self, inputs: list[Tensor], outputs: list[Tensor]) -> None:
-        """`run` without its checks, for tensors that have the program's layouts. No output may overlap another tensor."""
+        """`run` without its checks, for tensors in the program's layouts. No output may overlap another tensor."""
         self._enqueue(inputs, outputs)
 
     def run_on_host(self, inputs: Sequence[Tensor | Array]) -> list[Array]:

@@ -274,7 +274,7 @@ def upload_into(tensor: Tensor, dense: Array) -> None:
 
 
 def upload_filled(nbytes: int, fill: Callable[[Array], None], device: Device) -> Tensor:
-    """A tensor of the bytes that `fill` writes to the array that it is given. The device may go on working meanwhile."""
+    """A tensor of the bytes that `fill` writes to the array that it gets. A GPU goes on working meanwhile."""
     tensor = empty(device, (nbytes,), np.dtype(np.uint8))
     try:
         device._backend.transfers.upload_filled(tensor._buffer, nbytes, fill)

@@ -1,7 +1,7 @@
 """Runs one operator on `DeviceTensor`s: in a loss, an optimiser, or a frame that Dynamo has left to Python.
 
-A view needs no work. A common element-wise operator has a kernel ready, and any other is captured as a graph of its own.
-Outside an accelerated call the tensors are PyTorch's CPU tensors, so PyTorch runs what the device cannot.
+A view needs no work. A common element-wise operator has a kernel ready, and any other is captured as a graph.
+Outside an accelerated call the tensors count as PyTorch's CPU tensors, so PyTorch runs what the device cannot.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ from .runner import current
 aten = torch.ops.aten
 _OPERATORS_KEPT = 1024
 #: Outside an accelerated call, a device builds so many programs at first, and one more for each `_OPERATORS_PER_BUILD`
-#: operators that it sees. The rest run in PyTorch: a loss whose shapes change with each batch would do nothing but build.
+#: operators that it sees. The rest run in PyTorch: a loss whose shapes change with each batch would only ever build.
 _FIRST_BUILDS, _OPERATORS_PER_BUILD = 128, 1000
 #: These hand values to Python, or take a shape from them.
 _READS_DATA = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})

@@ -19,8 +19,8 @@ from .translation import needed_for
 SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
 #: The operators whose rules take a value without axes wherever PyTorch takes a number.
 _TAKE_VALUES = frozenset(
-    {"add", "sub", "mul", "div", "pow", "remainder", "fmod", "floor_divide", "eq", "ne", "lt", "le", "gt", "ge", "where",
-     "clamp", "clamp_min", "clamp_max", "full", "full_like", "new_full", "fill", "scalar_tensor"}
+    {"add", "sub", "mul", "div", "pow", "remainder", "fmod", "floor_divide", "eq", "ne", "lt", "le", "gt", "ge",
+     "where", "clamp", "clamp_min", "clamp_max", "full", "full_like", "new_full", "fill", "scalar_tensor"}
 )  # fmt: skip
 
 

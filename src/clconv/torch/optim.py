@@ -1,4 +1,4 @@
-"""SGD, Adam and AdamW for resident parameters. Each parameter group takes one launch, and its state stays on the device.
+"""SGD, Adam and AdamW for resident parameters. A parameter group takes one launch, and its state stays on the device.
 
 They are subclasses of PyTorch's, with the same arguments and the same `state_dict`. PyTorch's own code updates any
 parameter that is not resident.

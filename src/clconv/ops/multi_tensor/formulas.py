@@ -65,7 +65,9 @@ def lerp(x: Values, n: Values, from_end: bool) -> Values:
     return [x[2 if from_end else 1] + n[0] * (x[2] - x[1])]
 
 
-def sgd(x: Values, n: Values, maximises: bool, decays: bool, has_momentum: bool, is_first: bool, is_nesterov: bool) -> Values:  # fmt: skip
+def sgd(
+    x: Values, n: Values, maximises: bool, decays: bool, has_momentum: bool, is_first: bool, is_nesterov: bool
+) -> Values:
     """The operands are the parameter, the momentum buffer if there is one, and the gradient."""
     (parameter, *_, gradient), (rate, decay, momentum, undamped) = x, n[:4]
     gradient = -gradient if maximises else gradient
