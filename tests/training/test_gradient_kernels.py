@@ -26,6 +26,7 @@ FIXTURES = {
     "grouped": "nvidia",
     "halo": "nvidia",
     "polyphase": "nvidia",
+    "depthwise_phases": "gpu",
     "matrix_unit": "real_unit",
 }
 

@@ -49,7 +49,7 @@ def batch_launch(members: Sequence[Launch], device: Capabilities) -> Launch:
                 rows.append(argument.tobytes().ljust(_WORD_BYTES, b"\0"))
     absent: list[Argument] = []
     for argument in filter(_is_array, first.arguments):
-        absent += [Table(b""), np.int64(0)][: _parameter_count(argument)]
+        absent += (Table(b""), np.int64(0))[: _parameter_count(argument)]
     arguments = (
         *(argument for launch in members for argument in launch.arguments if _is_array(argument)),
         *absent * (capacity - len(members)),

@@ -27,7 +27,6 @@ def _gelu_slope(x: Array) -> Any:
 
 def _silu_slope(x: Array) -> Any:
     sigmoid = NAMED["sigmoid"].apply
-    assert sigmoid
     return sigmoid(x) * (1 + x * sigmoid(-x))
 
 

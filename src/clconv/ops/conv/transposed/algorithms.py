@@ -2,8 +2,9 @@
 
 from ..forward import algorithms as forward
 from .cpu.polyphase import CpuPolyphase
+from .depthwise import DepthwisePhases
 from .phases import Phased
 from .polyphase import Polyphase
 from .shuffled import Shuffled
 
-ALGORITHMS = (*map(Phased, forward.ALGORITHMS), Shuffled(), Polyphase(), CpuPolyphase())
+ALGORITHMS = (*map(Phased, forward.ALGORITHMS), Shuffled(), Polyphase(), CpuPolyphase(), DepthwisePhases())

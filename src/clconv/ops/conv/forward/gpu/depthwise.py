@@ -8,7 +8,7 @@ from .....core import source
 from .....core.capabilities import Capabilities
 from .....core.element_types import accumulator_type
 from .....core.layout import ceil_div, round_up
-from .....core.recipe import Launch, Recipe, ints, longs
+from .....core.recipe import Launch, Packed, Recipe, ints, longs
 from ....common.gpu_costs import WARP, Counts
 from ....common.registers import planned_registers, register_file, spill_slowdown
 from ...packing import packed_weights
@@ -85,12 +85,7 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
     def recipe(self, problem: ConvProblem, device: Capabilities, parameters: Block) -> Recipe:
         block, read = parameters, _read_width(problem, parameters)
         common = kernel_params(problem, device, across_groups=True)
-        pitch = round_up(problem.output.shape[1], block.channels)
-        count = problem.gemm_k * pitch
-        nbytes = count * accumulator_type(problem.dtype).itemsize
-        weights = packed_weights(
-            problem, device, source.include(__file__, "depthwise_pack.cl"), nbytes, count, *ints(pitch)
-        )
+        weights = depthwise_weights(problem, device, block.channels)
         down, across = _grid(problem, block)
         tasks, threads = _tasks(problem, block), min(_THREADS, device.max_group)
         constants = source.defines(
@@ -106,6 +101,15 @@ class GpuDepthwise(ForwardGpuAlgorithm[Block]):
         arguments += (*division_magic(down), *division_magic(across))
         text = common.source + constants + source.include(__file__, "depthwise.cl")
         return Recipe((Launch(text, "conv", arguments, (ceil_div(tasks, threads),), (threads,)),))
+
+
+def depthwise_weights(problem: ConvProblem, device: Capabilities, width: int) -> Packed:
+    """The weights, packed by depthwise_pack.cl for vectors of `width` channels."""
+    pitch = round_up(problem.output.shape[1], width)
+    count, text = problem.gemm_k * pitch, source.include(__file__, "depthwise_pack.cl")
+    return packed_weights(
+        problem, device, text, count * accumulator_type(problem.dtype).itemsize, count, *ints(pitch)
+    )
 
 
 def _is_lanewise(problem: ConvProblem) -> bool:
