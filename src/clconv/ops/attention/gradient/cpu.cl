@@ -147,13 +147,14 @@ inline void store_queries(const GradientHead *head, const global vector *dq, int
 // `chunk_keys` is a multiple of PANEL_WIDTH, and `block_queries` of ROWS.
 WORKER attention_gradient(GRADIENT_PARAMETERS, WORKER_PARAMETERS, global acc_t *partial_sums, uint parts, int chunk_keys, int block_queries) {
     Chunk chunk;
-    chunk.capacity = chunk_keys, chunk.panels = (global Panel *)OWN_SLAB, chunk.rows = (global vector *)(chunk.panels + chunk_keys / PANEL_WIDTH);
+    chunk.capacity = chunk_keys, chunk.rows = (global vector *)OWN_SLAB;
     Block block;
     block.weights = chunk.rows + HEAD_PANELS * chunk_keys * VECTORS, block.of_scores = block.weights + block_queries * VECTORS;
     block.bias = block.of_scores + block_queries * VECTORS, block.q = (global acc_t *)(block.bias + HAS_BIAS * block_queries * VECTORS);
     block.g = block.q + block_queries * QUERY_PITCH, block.y = block.g + block_queries * GRADIENT_PITCH;
     block.all_of_scores = block.y + block_queries * GRADIENT_PITCH, block.deltas = block.all_of_scores + block_queries * chunk_keys;
     global vector *const own_sums = (global vector *)block.deltas + CEIL_DIV(block_queries, LANES);
+    chunk.panels = (global Panel *)(own_sums + (parts > 1 ? 0 : (long)padded(queries) * HEAD_VECTORS));
     FOR_EACH_TASK(task) {
         DECLARE_GRADIENT_HEAD(head, task / parts);
         global vector *dq = parts > 1 ? sums_of(partial_sums, queries, task) : own_sums;
