@@ -203,6 +203,16 @@ def test_mixed_precision(dtype, tolerance):
 
 
 @pytest.mark.slow
+def test_an_encoder_in_inference():
+    """PyTorch takes its fast path here."""
+    layer, x = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval(), torch.randn(3, 5, 16)
+    padding = torch.arange(5) >= torch.tensor([[5], [2], [4]])
+    with torch.no_grad():
+        found = clconv.torch.accelerate(layer)(x, src_key_padding_mask=padding)
+        torch.testing.assert_close(found, layer(x, src_key_padding_mask=padding))
+
+
+@pytest.mark.slow
 def test_a_module_in_bfloat16():
     operands = random((2, 3, 21, 8), (2, 3, 30, 8), (2, 3, 30, 8), dtype=torch.bfloat16)
     assert_same_step(Applying(attend), *operands, seen(21, 30), tolerance=2e-2)

@@ -35,12 +35,10 @@ def _attention(
     shape, width = (*query.shape[:-1], value.size(-1)), max(key.size(-1), value.size(-1))
     if attn_mask is not None:
         attn_mask = _as_four_axes(attn_mask, (*shape[:-1], key.size(-2)))
+    scale = key.size(-1) ** -0.5 if scale is None else scale
+    query, key, value = (_as_four_axes(_widened(x, width), x.shape) for x in (query, key, value))
     result = functional.scaled_dot_product_attention(
-        *(_as_four_axes(_widened(x, width), x.shape) for x in (query, key, value)),
-        attn_mask,
-        is_causal=is_causal,
-        scale=key.size(-1) ** -0.5 if scale is None else scale,
-        enable_gqa=enable_gqa,
+        query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )
     return result[..., : shape[-1]].reshape(shape)
 
@@ -73,7 +71,7 @@ def _multi_head_attention(
         projected = functional.linear(query, qkv_weight, qkv_bias).chunk(3, -1)
     else:
         projected = tuple(map(functional.linear, (query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3)))
-    query, key, value = (x.unflatten(-1, (num_head, -1)).transpose(1, 2) for x in projected)
+    query, key, value = (torch.unflatten(x, -1, (num_head, -1)).transpose(1, 2) for x in projected)
     is_seen = weights = None
     if mask is not None:
         # PyTorch has expanded it to every image and head.

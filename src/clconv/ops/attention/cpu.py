@@ -1,6 +1,6 @@
 """Attention on a CPU, by `cpu.cl`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -23,6 +23,14 @@ _PACKING_QUERIES = 8
 _SOFTMAX_CYCLES = 10
 
 
+def block_candidates(
+    problem: AttentionProblem, device: Capabilities, seconds: Callable[[RegisterBlock], float]
+) -> Iterator[Candidate[RegisterBlock]]:
+    """The usual best block keeps its place unless another saves 5%, so that lengths share a kernel."""
+    for rank, block in enumerate(register_blocks(problem.dtype, device)):
+        yield Candidate(block, seconds(block) * (1.05 if rank else 1))
+
+
 class CpuAttention(Algorithm[AttentionProblem, RegisterBlock]):
     name = "tiled"
 
@@ -32,9 +40,7 @@ class CpuAttention(Algorithm[AttentionProblem, RegisterBlock]):
     def candidates(
         self, problem: AttentionProblem, device: Capabilities
     ) -> Iterator[Candidate[RegisterBlock]]:
-        for rank, block in enumerate(register_blocks(problem.dtype, device)):
-            # The usual best block keeps its place unless another saves 5%, so that lengths share a kernel.
-            yield Candidate(block, _Schedule(problem, device, block).seconds * (1.05 if rank else 1))
+        return block_candidates(problem, device, lambda block: _Schedule(problem, device, block).seconds)
 
     def recipe(self, problem: AttentionProblem, device: Capabilities, parameters: RegisterBlock) -> Recipe:
         return _Schedule(problem, device, parameters).recipe()

@@ -10,8 +10,9 @@ from ....core.element_types import FLOAT64, accumulator_type
 from ....core.layout import ceil_div, round_up
 from ....core.problem import Algorithm, Candidate
 from ....core.recipe import Launch, Recipe, Scratch, Table, ints
-from ...common.cpu.microkernel import RegisterBlock, lanes_of, order_of, register_blocks
+from ...common.cpu.microkernel import RegisterBlock, lanes_of, order_of
 from ...common.cpu.workers import Workers, busiest_share, refusal_of, useful_workers, worker_constants
+from ..cpu import block_candidates
 from . import params
 from .problem import AttentionGradientProblem
 
@@ -32,9 +33,9 @@ class CpuAttentionGradient(Algorithm[AttentionGradientProblem, RegisterBlock]):
     def candidates(
         self, problem: AttentionGradientProblem, device: Capabilities
     ) -> Iterator[Candidate[RegisterBlock]]:
-        for rank, block in enumerate(register_blocks(problem.forward.dtype, device)):
-            # As in the forward pass, lengths share a kernel unless another saves 5%.
-            yield Candidate(block, _Schedule(problem, device, block).seconds * (1.05 if rank else 1))
+        return block_candidates(
+            problem.forward, device, lambda block: _Schedule(problem, device, block).seconds
+        )
 
     def recipe(
         self, problem: AttentionGradientProblem, device: Capabilities, parameters: RegisterBlock

@@ -19,11 +19,13 @@ from ..problem import AttentionGradientProblem
 
 _STEP_ROWS = 16, 32, 48, 64, 80, 112
 #: A lane's registers for addresses and counters, and those that a bias adds.
-_OTHER_REGISTERS, _BIAS_REGISTERS = 36, 24
+_OTHER_REGISTERS, _BIAS_REGISTERS = 32, 24
 #: The most columns of results that one launch accumulates.
 _MOST_COLUMNS = 320
 #: The candidates are the pairs of so many of the best tiles for either role.
 _SHORTLIST = 3
+#: The exponent of the p-norm that combines a core's throughput with a work-group's latency.
+_OVERLAP = 4.7
 
 
 class Role(NamedTuple):
@@ -106,21 +108,18 @@ class FlashGradient(Algorithm[AttentionGradientProblem, Tiles]):
     def launch_seconds(
         self, problem: AttentionProblem, device: Capabilities, role: Role, tile: Tile
     ) -> float:
-        """The constants are clocks of one core."""
+        """The constants are clocks of one core, fitted on Hopper to the tiles on `benchmarks/attention.py`'s cases."""
         core, (own, others) = device.architecture, role.lengths(problem)
         groups = ceil_div(problem.heads * ceil_div(own, tile.queries), device.cores)
         steps = ceil_div(others, tile.keys) / (1 + problem.is_causal)
         width = round_up(problem.head_size, 16) + role.gives_result * round_up(problem.value_size, 16)
-        multiplying = (width + role.columns(problem)) / (
-            self.efficiency * (core.matrix_lanes or core.core_lanes)
-        )
-        per_row = (
-            steps * (tile.keys * (multiplying + 0.02 + 0.11 * (problem.bias is not None)) + 2.5) + width / 16
-        )
-        idling = 1 + 0.4 * max(1 - 4 / tile.warps, 0) / tile.occupancy
+        width += role.columns(problem)
+        multiplying = width / (self.efficiency * (core.matrix_lanes or core.core_lanes))
+        per_score = multiplying + 0.05 + 0.16 * (problem.bias is not None)
+        busy = groups * tile.queries * (steps * (tile.keys * per_score + 1.2) + 0.115 * width)
         waves = (ceil_div(groups, tile.occupancy) + groups / tile.occupancy) / 2
-        latency = 3700 + steps * (200 + 3 * tile.keys / self.efficiency)
-        return (groups * tile.queries * per_row * idling + waves * latency + 6000) / device.clock_hz
+        latency = waves * (5600 + steps * (670 + tile.keys * (74 * multiplying + 8.2)))
+        return float((busy**_OVERLAP + latency**_OVERLAP) ** (1 / _OVERLAP) + 3800) / device.clock_hz
 
     def recipe(self, problem: AttentionGradientProblem, device: Capabilities, parameters: Tiles) -> Recipe:
         launches = []
@@ -162,7 +161,7 @@ class MmaAttentionGradient(FlashGradient):
     name = "mma"
     unit = MMA
     warp_counts = 2, 4, 8
-    efficiency = 0.38
+    efficiency = 0.35
 
     def _products(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> str:
         return source.include(__file__, "mma.cl")
@@ -172,7 +171,7 @@ class WgmmaAttentionGradient(FlashGradient):
     name = "wgmma"
     unit = WGMMA
     warp_counts = 4, 8
-    efficiency = 0.7
+    efficiency = 0.72
 
     def _products(self, problem: AttentionProblem, device: Capabilities, tile: Tile) -> str:
         name = ELEMENT_TYPES[problem.dtype].short_name
