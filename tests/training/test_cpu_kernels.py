@@ -17,7 +17,7 @@ from convolutions import Case, check, torch_conv
 from gradients import check_gradient
 from graphs import channels_last, normal, run
 
-pytestmark = [pytest.mark.thorough, pytest.mark.kernels]
+pytestmark = pytest.mark.thorough
 slow = pytest.mark.slow
 
 STEM = Case(2, 3, 20, (37, 101), (7, 7), (2, 2), ((3, 3), (3, 2)), input_layout="nchw", bias=False)
@@ -100,6 +100,7 @@ def test_weights_packed_with_non_temporal_stores(cpu, monkeypatch):
     check(STEM, winograd.ToomCook(), cpu, winograd.Tiles(4, 4, 12))
 
 
+@pytest.mark.kernels
 @pytest.mark.parametrize("shape", [(5, 1048, 11, 19), (7, 24, 83, 79)], ids=["long rows", "many splits"])
 def test_a_norm_of_an_array_beyond_the_caches(cpu, monkeypatch, shape):
     def norm(g, x):
