@@ -40,10 +40,10 @@ _OWN_TERMS = 3, 4
 _SHORT_ROWS_GROUP = 128
 #: The most totals of other splits that a work-item merges. Beyond that a second launch is faster.
 _MOST_MERGED = 17
-#: On one core, so many work-groups that stream several arrays keep enough loads in flight, and leave less to merge.
+#: On one core, so many work-groups of several sums keep enough loads in flight, and leave less to merge.
 _STREAMING_GROUPS = 2
-#: From so many elements on, a norm's sums are faster in splits that merge than in a few work-groups of many parts.
-_LARGE_NORM = 2**19
+#: From so many elements on, several sums are faster in splits that merge than in a few work-groups of many parts.
+_LARGE_SUMS = 2**21
 
 
 class Reduction:
@@ -110,10 +110,16 @@ class Reduction:
         plenty = 4 * _GPU_GROUPS_PER_UNIT * device.cores
         while self.parts > (32 if self.along_rows else 1) and self._groups() > plenty:
             self.parts //= 2
-        is_large_norm = len(self.stages[0].totals) > 1 and self.nest.size >= _LARGE_NORM
-        is_split = is_large_norm and device.has("mma") and self.terms > _GPU_SHORT_SUM * self.parts
+        is_long = self.nest.size >= _LARGE_SUMS and self.terms > _GPU_SHORT_SUM * self.parts
+        is_split = is_long and self._merges_several_sums
         if not self.along_rows and self.nest.size <= _GPU_CACHED and not is_split:
             self._shorten_columns(device)
+
+    @property
+    def _merges_several_sums(self) -> bool:
+        """Whether it sums several values down columns, as a norm's gradient does, on a GPU that can merge splits."""
+        has_several = len(accumulators(self.stages[0])) > 1
+        return has_several and not self.along_rows and self.nest.device.has("mma")
 
     def _shorten_columns(self, device: Capabilities) -> None:
         """A small reduction waits for one load after another, so more work-items share each of its results."""
@@ -128,9 +134,7 @@ class Reduction:
         """The work-groups that a GPU runs at once. Wide vectors of moments take so many registers that it is few."""
         device, lanes = self.nest.device, 1 if self.along_rows else self.nest.width
         words = max(sum(a.vectors for a in accumulators(stage)) for stage in self.stages) * lanes
-        streamed = len(self.nest.arrays) - self.nest.fixed_along(self.reduced).bit_count()
-        has_few_columns = not self.along_rows and 4 * self._groups() <= device.cores
-        is_streaming = streamed > 1 and has_few_columns and device.has("mma")
+        is_streaming = self._merges_several_sums and 4 * self._groups() <= device.cores
         most = _STREAMING_GROUPS if is_streaming else _GPU_GROUPS_PER_UNIT
         return min(device.occupancy(self.group_size, 24 + 9 * words // 4), most) * device.cores
 
@@ -183,7 +187,7 @@ class Reduction:
             words = sum(a.vectors for a in accumulators(self.stages[0])) * (
                 1 if self.along_rows else nest.width
             )
-            partials = Scratch("partials", groups * splits * (group_size // self.parts) * words * 8)
+            partials = Scratch("partials", groups * ceil_div(splits, self.parts) * group_size * words * 8)
             merging = partials, Table(bytes(4 * groups))
 
         kept = self.kept + [nest.spare_axis] * ((2 if is_cpu else 1) - len(self.kept))
@@ -194,7 +198,9 @@ class Reduction:
         dtypes = {dtype for stage in self.stages for dtype in stage.dtypes}
         axes = self.inner, *self.reduced, *kept, Axis(splits, apart)
         may_stream = len(self.stages) == 1 and self.inner.length <= self.chunk * nest.width
-        text, arguments = nest.head(axes, numbers, dtypes, has_scalars=self.along_rows, may_stream=may_stream)
+        text, arguments = nest.head(
+            axes, numbers, dtypes, has_scalars=self.along_rows or merges, may_stream=may_stream
+        )
         stages = tuple(stage.shapeless for stage in self.stages)
         text += constants + source.defines(
             ALONG_ROWS=self.along_rows,

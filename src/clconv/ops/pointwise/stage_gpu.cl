@@ -48,21 +48,34 @@ inline void run_stage(const Arrays a, local Word *meeting, const offset_t *corne
         put_totals(meeting + thread, total);
         mem_fence(CLK_LOCAL_MEM_FENCE);
     }
-    total = reduced_as_tree(total, meeting, part, parts);
 #if MERGES_SPLITS
-    // `partials` runs over [tile][word][split][result of the tile].
-    const uint splits = length_of(a, AXES - 1), across = THREADS / parts, pitch = splits * across;
-    partials += (ulong)tile * TOTAL_WORDS * pitch + (ALONG_ROWS ? thread / parts : thread % across);
-    if (part == 0) put_partial(partials + split * across, pitch, total);
-    if (!group_arrives_last(arrivals + tile, splits, earlier)) return;
-    total = folded(nothing(a));
-    uint next = part;
-    ROLLED for (; next + parts < splits; next += 2 * parts) {
-        const Folded one = get_partial(partials + next * across, pitch);
-        const Folded other = get_partial(partials + (next + parts) * across, pitch);
-        total = merged_folded(total, merged_folded(one, other));
+    // `partials` runs over [tile][split / parts][word][split % parts][result of the tile].
+    const uint splits = length_of(a, AXES - 1), across = THREADS / parts, block = TOTAL_WORDS * THREADS;
+    const uint own = ALONG_ROWS ? thread / parts : thread % across;
+    partials += (ulong)tile * ((splits + parts - 1) / parts) * block + own;
+    // Code that runs once waits for its instructions. So both rounds share one tree, and each lane finishes by itself.
+    ROLLED for (bool is_merged = false;; is_merged = true) {
+        total = reduced_as_tree(total, meeting, part, parts);
+        if (is_merged) break;
+        if (part == 0) put_partial(partials + split / parts * block + split % parts * across, total);
+        if (!group_arrives_last(arrivals + tile, splits, earlier)) return;
+        total = folded(nothing(a));
+        partials += part * across;
+        if (part < splits) total = get_partial(partials);
+        ROLLED for (uint other = part + parts; other < splits; other += parts)
+            total = merged_folded(total, get_partial(partials += block));
     }
-    if (next < splits) total = merged_folded(total, get_partial(partials + next * across, pitch));
+#if !ALONG_ROWS
+    if (part == 0) put_totals(meeting + own, total);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    ROLLED for (uint lane = part; exists && lane < WIDTH; lane += parts) {
+        offset_t at[ARRAYS];
+        move(a, at, corner, 0, lane, 0);
+        finish_lane(a, at, meeting + own, lane);
+    }
+    return;
+#endif
+#else
     total = reduced_as_tree(total, meeting, part, parts);
 #endif
     if (exists && part == 0) {

@@ -9,7 +9,8 @@
 //                 reduced. `merged_folded` combines two.
 //     finish      stores what follows from them
 //     put_totals  on a GPU, stores `Folded` totals in local memory as TOTAL_WORDS of type `Word`. `get_totals` reads them.
-//     put_partial the same in global memory, with the words `pitch` apart, if the kernel MERGES_SPLITS; and `get_partial`
+//     put_partial the same in global memory, if the kernel MERGES_SPLITS; and `get_partial`
+//     finish_lane in such a kernel, `finish` for one lane of totals that `put_totals` has stored, unless ALONG_ROWS
 //     shuffled    on a GPU, the totals of the work-item whose number differs in the given bits, if SHUFFLED_LANES > 1
 //
 // Terms are added in blocks of BLOCK, which are then merged. So the rounding error of a sum hardly grows with its length.
@@ -35,6 +36,7 @@
 #define TOTAL_WORDS OF_STAGE(TOTAL_WORDS, STAGE)
 #define put_totals OF_STAGE(put_totals, STAGE)
 #define get_totals OF_STAGE(get_totals, STAGE)
+#define finish_lane OF_STAGE(finish_lane, STAGE)
 #define put_partial OF_STAGE(put_partial, STAGE)
 #define get_partial OF_STAGE(get_partial, STAGE)
 #define reduced_as_tree OF_STAGE(reduced_as_tree, STAGE)

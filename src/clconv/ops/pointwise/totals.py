@@ -13,6 +13,8 @@ from . import types
 from .formula import MOMENTS, Formula, Total, call
 from .functions import REDUCTIONS, neutral
 
+_BITS = {4: "uint", 8: "ulong"}
+
 
 class _Accumulator:
     """The accumulator of a plain reduction, which is one vector. Its methods give OpenCL C expressions."""
@@ -55,9 +57,12 @@ class _Accumulator:
             yield f"const {self.type(width)} {name} = {value};"
         yield f"totals.{self.name} = {name};"
 
+    def members(self, width: int) -> dict[str, int]:
+        """The lanes of each of its vectors, by its name as a member of a struct."""
+        return {self.name: width}
+
     def scalars(self, width: int) -> list[str]:
-        """Each of its numbers, as a member of a struct."""
-        return _lanes(self.name, width)
+        return [lane for name, lanes in self.members(width).items() for lane in _lanes(name, lanes)]
 
 
 class _Moments(_Accumulator):
@@ -92,9 +97,9 @@ class _Moments(_Accumulator):
         action = "fold" if width > final_width else "normalise"
         yield f"totals.{self.name} = {self._call(action, width, f'given.{self.name}')};"
 
-    def scalars(self, width: int) -> list[str]:
-        fields = zip(("count", "mean", "mean_low", "squares"), self._widths(width), strict=True)
-        return [lane for field, lanes in fields for lane in _lanes(f"{self.name}.{field}", lanes)]
+    def members(self, width: int) -> dict[str, int]:
+        fields = zip(MOMENTS, self._widths(width), strict=True)
+        return {f"{self.name}.{field}": lanes for field, lanes in fields}
 
     def _widths(self, width: int) -> tuple[int, ...]:
         return width if self._is_cpu else 1, width, width, width
@@ -187,17 +192,33 @@ inline Folded merged_folded(Folded x, Folded y) {{
 }}
 inline void finish(const Arrays a, const offset_t *at, const Folded totals{last}) {{
 {finishing}}}
-{"" if is_cpu else _exchange_source(kept, final_width)}"""
+{"" if is_cpu else _exchange_source(kept, final_width) + _lane_source(formula, kept, final_width)}"""
+
+
+def _lane_source(formula: Formula, kept: list[_Accumulator], width: int) -> str:
+    """`finish_lane`, which picks its lane's words from those of `put_totals`."""
+    getting, word = "", 0
+    for a in kept:
+        own, scalar = _BITS[types.computed(a.dtype).itemsize], types.vector(a.dtype, 1)
+        for name, lanes in a.members(width).items():
+            place = f"slot[({word} + {'lane' if lanes > 1 else 0}) * THREADS]"
+            getting += f"    totals.{name} = as_{scalar}(({own}){place});\n"
+            word += lanes
+    return f"""#if MERGES_SPLITS && !ALONG_ROWS
+inline void finish_lane(const Arrays a, const offset_t *at, const local Word *slot, uint lane) {{
+    {_structure(dict.fromkeys(kept, 1))} totals;
+{getting}{formula.statements(formula.final_stores, 1, "1")}}}
+#endif
+"""
 
 
 def _exchange_source(kept: list[_Accumulator], width: int) -> str:
     """Moves totals between work-items. In local memory neighbours get neighbouring words, so no banks conflict."""
-    bits = {4: "uint", 8: "ulong"}
     scalars = [(name, types.computed(a.dtype)) for a in kept for name in a.scalars(width)]
-    word = bits[max((dtype.itemsize for _, dtype in scalars), default=4)]
+    word = _BITS[max((dtype.itemsize for _, dtype in scalars), default=4)]
     putting = getting = shuffling = ""
     for index, (name, dtype) in enumerate(scalars):
-        own, place = bits[dtype.itemsize], f"slot[{index} * pitch]"
+        own, place = _BITS[dtype.itemsize], f"slot[{index} * THREADS]"
         putting += f"    {place} = as_{own}(totals.{name});\n"
         getting += f"    totals.{name} = as_{types.vector(dtype, 1)}(({own}){place});\n"
         shuffled = f"shuffle_xor{'_64' * (own == 'ulong')}(as_{own}(totals.{name}), mask)"
@@ -206,15 +227,13 @@ def _exchange_source(kept: list[_Accumulator], width: int) -> str:
     return f"""typedef {word} Word;
 enum {{ TOTAL_WORDS = {max(len(scalars), 1)} }};
 inline void put_totals(local Word *slot, const Folded totals) {{
-    const uint pitch = THREADS;
 {putting}}}
 inline Folded get_totals(const local Word *slot) {{
-    const uint pitch = THREADS;
 {getting}}}
 #if MERGES_SPLITS
-inline void put_partial(global Word *slot, uint pitch, const Folded totals) {{
+inline void put_partial(global Word *slot, const Folded totals) {{
 {putting}}}
-inline Folded get_partial(const global Word *slot, uint pitch) {{
+inline Folded get_partial(const global Word *slot) {{
 {getting}}}
 #endif
 #if SHUFFLED_LANES > 1
