@@ -1,5 +1,6 @@
 """The pool, transfers, and the host's own memory on a CPU."""
 
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -53,6 +54,21 @@ def pinned(device, monkeypatch):
     variant._backend.shares_host_memory = False
     assert isinstance(variant._backend.transfers, transfer.PinnedTransfers)
     return variant
+
+
+def test_a_steady_user_keeps_its_blocks_however_large(device, monkeypatch):
+    memory, user = restricted(device)._backend.memory, threading.Event()
+    monkeypatch.setattr(memory, "_max_idle", 2**16)
+
+    def held_after_a_step():
+        blocks = [memory.buffer(2**18) for _ in range(8)]
+        blocks.clear()
+        memory.buffer(4)
+        return memory.held_bytes
+
+    assert held_after_a_step() < 2**18
+    memory.steady_users.add(user)
+    assert held_after_a_step() >= 2**21
 
 
 def test_pinned_transfers_of_any_size(pinned):

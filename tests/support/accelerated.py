@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import nn
 
+from clconv.torch import Accelerated
 from networks_to_train import assert_close, assert_same_state, pair
 
 TOLERANCE = 1e-4
@@ -42,6 +43,15 @@ class Forward(nn.Module):
 
 def scaling():
     return Forward(lambda self, x: x * self.weight * self.factor)
+
+
+def original_of(model):
+    return model._clconv_forward.module if isinstance(model, Accelerated) else model
+
+
+def only_partition(model):
+    [(partition, *_)] = model._clconv_forward.runner.captures.values()
+    return partition
 
 
 def compiled(module, **options):

@@ -206,6 +206,8 @@ def test_bad_arguments_are_refused():
         accelerate(scaling(), resident="gpu")
     with pytest.raises(RuntimeError, match="channels"):
         accelerate(small())(torch.ones(1, 3, 5, 6))
+    with pytest.raises(IndexError, match="Dimension out of range"):
+        accelerate(nn.Softmax(3))(rows())
 
 
 @pytest.mark.thorough

@@ -15,7 +15,18 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from accelerated import Forward, assert_alike, compiled, images, loss_of, rows, scaling, small  # noqa: E402
+from accelerated import (  # noqa: E402
+    Forward,
+    assert_alike,
+    compiled,
+    images,
+    loss_of,
+    only_partition,
+    original_of,
+    rows,
+    scaling,
+    small,
+)
 from clconv.torch import accelerate  # noqa: E402
 from clconv.torch.eager import on_host  # noqa: E402
 from networks_to_train import assert_close  # noqa: E402
@@ -209,7 +220,7 @@ def test_a_custom_backward_whose_factor_changes():
 @pytest.mark.thorough
 def test_a_gradient_penalty_on_the_original_before_the_accelerated_pass():
     def routine(model):
-        original, x = getattr(model, "_original", model), images().requires_grad_()
+        original, x = original_of(model), images().requires_grad_()
         [slope] = torch.autograd.grad(loss_of(original(x)), x, create_graph=True)
         (slope.square().sum() + loss_of(model(x))).backward()
 
@@ -293,6 +304,14 @@ def test_a_missing_operator_between_graphs_is_refused_too():
         accelerate(Forward(forward))(rows())
 
 
+@pytest.mark.thorough
+def test_a_frame_on_which_dynamo_fails_still_runs_on_the_device(monkeypatch, traffic):
+    monkeypatch.setattr("torch._dynamo.output_graph.OutputGraph.compile_subgraph", lambda *_, **__: 1 / 0)
+    with pytest.warns(UserWarning, match="Dynamo fails on .*ZeroDivisionError"):
+        assert_alike(lambda model: [model(rows())], Forward(lambda self, x: (x * self.weight).tanh()))
+    assert traffic["launches"] >= 2
+
+
 def test_the_backends_options_are_checked():
     with pytest.raises(Exception, match="options are device, dtype, precision, not 'devise'"):
         compiled(scaling(), devise="gpu")(rows())
@@ -322,8 +341,7 @@ def test_checkpointing_saves_memory_and_draws_the_same_masks(device):
         torch.manual_seed(0)
         model, x = accelerate(Tower(reentrant, 0.25)), torch.randn(256, 8, requires_grad=True)
         loss_of(model(x)).backward()
-        [(partition, *_)] = model._accelerated.runner.captures.values()
-        [backward] = partition._backward.values()
+        [backward] = only_partition(model)._backward.values()
         passes.append((backward.program.peak_bytes, [x.grad, *(p.grad for p in model.parameters())]))
     (unchecked, expected), *others = passes
     for peak, gradients in others:

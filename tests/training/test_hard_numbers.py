@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
+from accelerated import only_partition  # noqa: E402
 from clconv.torch import accelerate  # noqa: E402
 from hard_data import KINDS, draw  # noqa: E402
 
@@ -78,7 +79,7 @@ def test_learned_weights_stay_in_float16_before_an_arg_max():
     torch.manual_seed(0)
     module = accelerate(Calling(lambda s, x: s.conv(x).argmax(1), conv=nn.Conv2d(8, 8, 3)), dtype="float16")
     module(torch.ones(1, 8, 6, 6))
-    [(partition, *_)] = module._accelerated.runner.captures.values()
+    partition = only_partition(module)
     assert [(problem.is_exact, problem.dtype) for problem in partition.forward.problems] == [
         (False, np.float16)
     ]

@@ -15,7 +15,16 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.optim import swa_utils  # noqa: E402
 
-from accelerated import TOLERANCE, assert_alike, images, loss_of, rows, scaling, small  # noqa: E402
+from accelerated import (  # noqa: E402
+    TOLERANCE,
+    assert_alike,
+    images,
+    loss_of,
+    original_of,
+    rows,
+    scaling,
+    small,
+)
 from clconv.torch import accelerate, optim  # noqa: E402
 from clconv.torch.device_tensor import DeviceTensor  # noqa: E402
 from networks_to_train import assert_close, assert_same_state, pair  # noqa: E402
@@ -189,7 +198,7 @@ def test_moving_averages():
 def test_the_original_and_conversions_still_work():
     def routine(model):
         step(model, sgd(model), x := rows())
-        direct = getattr(model, "_original", model)(x)
+        direct = original_of(model)(x)
         with torch.inference_mode():
             frozen = model(x).reshape(2, 9).t().contiguous().softmax(1)
         model.cpu().half().float().to("cpu")

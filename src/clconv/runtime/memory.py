@@ -3,6 +3,7 @@
 import ctypes
 import math
 import warnings
+import weakref
 from functools import lru_cache
 from typing import Any
 
@@ -45,6 +46,9 @@ class Memory:
             warnings.filterwarnings("ignore", "Memory pools expect non-deferred")
             self._pool = cl.tools.MemoryPool(cl.tools.DeferredAllocator(queue.context))
         self._seen = self._peak = 0
+        #: Those who free gigabytes and take them again with each run, as a training step does with its activations.
+        #: While any lives, the pool may keep idle a little more than was ever in use.
+        self.steady_users: weakref.WeakSet[object] = weakref.WeakSet()
 
     @property
     def held_bytes(self) -> int:
@@ -73,6 +77,7 @@ class Memory:
             # The pool has grown, so sizes are changing. Steady work keeps all of its blocks.
             self._peak = max(self._peak, pool.active_bytes + nbytes)
             allowed = min(self._max_idle, max(_LEAST_IDLE_BYTES, 4 * self._peak))
+            allowed = max(allowed, self._peak * 3 // 2) if self.steady_users else allowed
             if pool.managed_bytes - pool.active_bytes > max(allowed, pool.active_bytes):
                 self._free_idle()
             self._seen = pool.managed_bytes

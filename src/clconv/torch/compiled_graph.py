@@ -62,8 +62,8 @@ class CompiledGraph:
         #: The numbers that may change without a new capture. One that proves to decide a shape leaves this list.
         self._changing = [node for node in self._numbers if _is_free(_example_of(node), sizes)]
         #: The outputs that depend on numbers alone, by their place.
-        outputs = enumerate(gm.graph.output_node().args[0])  # type: ignore[arg-type,var-annotated]
-        self._host_outputs = {place: node for place, node in outputs if self._is_on_host(node)}
+        outputs: Any = gm.graph.output_node().args[0]
+        self._host_outputs = {place: node for place, node in enumerate(outputs) if self._is_on_host(node)}
 
     def __call__(self, *args: Any) -> Any:
         tensors = [args[place] for place in self._tensors.values()] + list(self._held.values())

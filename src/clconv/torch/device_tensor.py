@@ -12,6 +12,7 @@ from torch import nn
 from torch._C._dynamo import eval_frame
 from torch._dynamo import symbolic_convert
 from torch.utils import _python_dispatch
+from torch.utils.dlpack import from_dlpack
 
 from ..core.errors import UnsupportedError
 from ..core.layout import FULL_ALIGNMENT, Layout
@@ -24,6 +25,7 @@ from .residence import Residence
 BACKEND_NAME = "clconv"
 
 _CPU = torch.device("cpu")
+_OWN_ATTRIBUTES = "_residence", "_form", "_is_param"
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -62,6 +64,8 @@ class DeviceTensor(torch.Tensor):
     """
 
     _residence: Residence
+    #: See `forms.py`. A change to the tensor's geometry resets it.
+    _form: Any = None
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     __tensor_flatten__ = __tensor_unflatten__ = _Admission()
 
@@ -81,12 +85,12 @@ class DeviceTensor(torch.Tensor):
     def data(self, tensor: torch.Tensor) -> None:
         source = tensor if isinstance(tensor, DeviceTensor) else over(tensor, self._residence.device)
         _DATA.__set__(self, source)
-        self._residence = source._residence
+        self._residence, self._form = source._residence, None
 
     @untraced
     def cpu(self, memory_format: torch.memory_format = torch.preserve_format) -> torch.Tensor:
         """A plain tensor that shares its values. A parameter stays resident."""
-        return (self if isinstance(self, nn.Parameter) else to_host(self)).to(memory_format=memory_format)  # type: ignore[call-overload,no-any-return]
+        return (self if isinstance(self, nn.Parameter) else to_host(self)).to(memory_format=memory_format)
 
     @untraced
     def as_subclass(self, cls: Any) -> Any:
@@ -110,7 +114,7 @@ class DeviceTensor(torch.Tensor):
             return super().untyped_storage()
         # A storage of its own over the same bytes, which holds a plain tensor, so that it counts as an alias.
         whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host_view(self).untyped_storage())
-        return torch.from_dlpack(whole).untyped_storage()
+        return from_dlpack(whole).untyped_storage()
 
     def share_memory_(self) -> NoReturn:
         raise UnsupportedError(
@@ -118,11 +122,11 @@ class DeviceTensor(torch.Tensor):
         )
 
     @untraced
-    def __dlpack__(self, **options: Any) -> Any:  # type: ignore[override]
-        return _plain_leaf(self).__dlpack__(**options)  # type: ignore[no-untyped-call]
+    def __dlpack__(self, **options: Any) -> Any:
+        return _plain_leaf(self).__dlpack__(**options)
 
     @untraced
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return repr(_plain_leaf(self))
 
     @untraced
@@ -150,7 +154,7 @@ class DeviceTensor(torch.Tensor):
         twin = wrapper(memo[key], self.shape, self.stride(), self.dtype, int(self.storage_offset()))
         twin.requires_grad = self.requires_grad
         if isinstance(self, nn.Parameter):
-            twin._is_param = True  # type: ignore[attr-defined]
+            twin._is_param = True
         else:
             twin.grad = copy.deepcopy(self.grad, memo)
         vars(twin).update(copy.deepcopy(_attributes(self), memo))
@@ -162,7 +166,7 @@ _DATA: Any = torch._C.TensorBase.__dict__["data"]
 
 def _attributes(tensor: DeviceTensor) -> dict[str, Any]:
     """What users have set on it."""
-    return {name: value for name, value in vars(tensor).items() if name not in ("_residence", "_is_param")}
+    return {name: value for name, value in vars(tensor).items() if name not in _OWN_ATTRIBUTES}
 
 
 @cache
@@ -260,6 +264,7 @@ def _before_data_is_assigned(target: torch.Tensor, source: torch.Tensor) -> bool
                 storage = plain.untyped_storage()
                 source._residence = Residence.over(storage, 0, storage.nbytes(), source._residence.device)
             _DATA.__set__(source, plain)
+            source._form = None
         return torch._has_compatible_shallow_copy_type(target, source)
 
 

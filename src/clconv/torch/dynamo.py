@@ -1,20 +1,22 @@
 """Has Dynamo capture and guard the calls of an accelerated module."""
 
 import itertools
+import warnings
 from collections.abc import Callable
 from functools import wraps
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch._dynamo import config, eval_frame, exc
+from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
 from .arguments import MovedArguments
 from .compiled_graph import CompiledGraph
 from .device_tensor import BACKEND_NAME, untraced
 from .runner import current
-from .versions import using_internals
+from .versions import is_tested, using_internals
 
 #: What differs from `torch.compile`. These hold only while Dynamo compiles a frame for an accelerated module.
 _CONFIG = {
@@ -72,6 +74,15 @@ def _broken_call() -> MovedArguments:
     return MovedArguments(current.call.runner.options.device)
 
 
+def _left_to_python(code: CodeType, fault: Exception) -> ConvertFrameReturn:
+    cause = str(fault).partition("\n")[0]
+    warnings.warn(
+        f"Dynamo fails on {code.co_qualname} ({cause}), so its operators run one at a time, which is slow",
+        stacklevel=1,
+    )
+    return ConvertFrameReturn(frame_exec_strategy=FrameExecStrategy(FrameAction.SKIP, FrameAction.DEFAULT))
+
+
 def compiled_call() -> Callable[[nn.Module, Any, Any], Any]:
     """Calls a module with its arguments and keywords, under Dynamo. It has a cache of its own there."""
     # Dynamo keeps its graphs with a code object, and what it knows of changing sizes under the code's name.
@@ -81,9 +92,18 @@ def compiled_call() -> Callable[[nn.Module, Any, Any], Any]:
         convert_frame = context.callback
 
         @wraps(convert_frame, updated=())
-        def configured(*args: Any) -> Any:
+        def configured(frame: Any, *args: Any) -> Any:
             with using_internals(except_for=exc.TorchRuntimeError), config.patch(_CONFIG):
-                return convert_frame(*args)
+                try:
+                    return convert_frame(frame, *args)
+                except (
+                    exc.InternalTorchDynamoError,
+                    exc.UncapturedHigherOrderOpError,
+                    AssertionError,
+                ) as fault:
+                    if not is_tested():
+                        raise
+                    return _left_to_python(frame.f_code, fault)
 
         configured._torchdynamo_orig_backend = convert_frame  # type: ignore[attr-defined]
         context.callback = configured

@@ -4,6 +4,7 @@ A view needs no work. A common element-wise operator has a kernel ready, and any
 Outside an accelerated call the tensors count as PyTorch's CPU tensors, so PyTorch runs what the device cannot.
 """
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -32,6 +33,8 @@ _OPERATORS_KEPT = 1024
 #: Outside an accelerated call, a device builds so many programs at first, and one more for each `_OPERATORS_PER_BUILD`
 #: operators that it sees. The rest run in PyTorch: a loss whose shapes change with each batch would only ever build.
 _FIRST_BUILDS, _OPERATORS_PER_BUILD = 128, 1000
+#: These are always worth a program.
+_LAYERS = re.compile("convolution|mm$|_norm(_backward)?$|attention|pool")
 #: These hand values to Python, or take a shape from them.
 _READS_DATA = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
 _EMPTY = aten.empty_like, aten.new_empty, aten.new_empty_strided
@@ -52,6 +55,8 @@ def handler_for(func: Any) -> Callable[..., Any]:
         return partial(_view, func)
     if torch.Tag.inplace_view in func.tags:
         return partial(_view_in_place, func)
+    if packet.__name__.startswith(("_fused_", "_foreach_")) and packet not in HANDLERS:
+        return partial(on_host, func)
     if packet in _EMPTY:
         return partial(_empty, func)
     if packet in _FILLED:
@@ -66,7 +71,9 @@ def handler_for(func: Any) -> Callable[..., Any]:
 
 def _alias(x: DeviceTensor) -> DeviceTensor:
     with no_dispatch():
-        return _over_same_memory(x, x)
+        alias = _over_same_memory(x, x)
+    alias._form = x._form
+    return alias
 
 
 def _over_same_memory(base: DeviceTensor, geometry: torch.Tensor) -> DeviceTensor:
@@ -88,6 +95,7 @@ def _view(func: Any, x: DeviceTensor, *args: Any, **kwargs: Any) -> Any:
 def _view_in_place(func: Any, x: DeviceTensor, *args: Any, **kwargs: Any) -> DeviceTensor:
     with no_dispatch():
         func(x, *args, **kwargs)
+    x._form = None
     return x
 
 
@@ -149,6 +157,11 @@ class _Operators:
 _operators_of = cache(_Operators)
 
 
+def expect_new_operators(device: Device) -> None:
+    """Renews the allowance of builds, for a new model's loss."""
+    _operators_of(device).credit = _FIRST_BUILDS * _OPERATORS_PER_BUILD
+
+
 class _MissingError(UnsupportedError):
     def __init__(self, operators: set[str]) -> None:
         self.operators = operators
@@ -169,7 +182,7 @@ def _captured(func: Any, *args: Any, **kwargs: Any) -> Any:
     )  # fmt: skip
     operators.credit = min(operators.credit + 1, _FIRST_BUILDS * _OPERATORS_PER_BUILD)
     if (found := operators.known.get(key)) is None:
-        if call is None:
+        if call is None and not _LAYERS.search(func.name()):
             if operators.credit < _OPERATORS_PER_BUILD:
                 return on_host(func, *args, **kwargs)
             operators.credit -= _OPERATORS_PER_BUILD

@@ -1,5 +1,6 @@
 """PyTorch's element types beside NumPy's, and arrays and tensors over each other's memory."""
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,10 @@ from ..runtime.call import torch_bfloat16_array
 
 #: The types that clconv can hold.
 TYPES = frozenset(getattr(torch, name) for name in TYPE_NAMES) - {torch.uint16, torch.uint32, torch.uint64}
+
+
+#: A number that tensors share if they share a storage.
+storage_id: Callable[[torch.Tensor], int] = torch._C._storage_address  # type: ignore[attr-defined]
 
 
 @cache

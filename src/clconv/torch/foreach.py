@@ -88,7 +88,7 @@ def _use_for(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> _Use | N
     return use if isinstance(use.number, _NUMBERS) and are_alike([args[0], *use.operands]) else None
 
 
-def _overlaps(x: DeviceTensor, operands: Sequence[DeviceTensor]) -> bool:
+def _overlaps(x: Any, operands: Sequence[Any]) -> bool:
     """Whether an operand holds some of the elements of `x` at other places."""
     return any(
         y._residence is x._residence and 0 < abs(y.storage_offset() - x.storage_offset()) < x.numel()
@@ -101,7 +101,7 @@ def _single(func: Any, general: Callable[..., Any], *args: Any, **kwargs: Any) -
     use, in_place = _use_for(name.rstrip("_"), args, kwargs), name.endswith("_")
     if use is None or (in_place and _overlaps(args[0], use.operands)):
         return general(*args, **kwargs)
-    result = args[0] if in_place else torch.empty_like(args[0])
+    result: Any = args[0] if in_place else torch.empty_like(args[0])
     multi_tensor.apply(use.formula, [(result, *use.operands)], [use.number])
     return result
 

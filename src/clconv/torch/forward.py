@@ -19,7 +19,8 @@ from ..runtime.device import check_process
 from .arguments import tensors_mapped
 from .device_tensor import DeviceTensor, to_host
 from .dynamo import compiled_call
-from .element_types import check_place
+from .eager import expect_new_operators
+from .element_types import check_place, storage_id
 from .residency import make_resident
 from .runner import ModuleCall, Runner, current, within
 
@@ -36,6 +37,12 @@ class Forward:
         self._compiled = compiled_call()
         if is_resident:
             make_resident(module.modules(), options.device)
+            expect_new_operators(options.device)
+
+    @property
+    def settings(self) -> tuple[Options, bool, bool]:
+        """The options, whether it is resident, and whether it allows a fallback."""
+        return self.runner.options, self.is_resident, self.runner.allows_fallback
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -98,10 +105,9 @@ def _without_subclass(x: torch.Tensor) -> torch.Tensor:
 def _delivered(inputs: list[torch.Tensor], result: torch.Tensor) -> torch.Tensor:
     """A plain tensor in C order, which shares no memory with an input."""
     result = to_host(result)
-    address = torch._C._storage_address
     if result.layout != torch.strided:
         return result
-    if address(result) in map(address, inputs):
+    if storage_id(result) in map(storage_id, inputs):
         return result.clone(memory_format=torch.contiguous_format)
     return result.contiguous()
 

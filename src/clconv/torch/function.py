@@ -11,6 +11,7 @@ from ..runtime.tensor import Tensor, copy_into, upload
 from .assertions import run_with_status
 from .capture import Returned
 from .device_tensor import DeviceTensor, device_view, span_of, untraced
+from .element_types import storage_id
 from .partition import Partition
 from .transfers import order_in_memory
 
@@ -42,7 +43,7 @@ def writes_to_shared_memory(partition: Partition, tensors: Sequence[torch.Tensor
     """Whether a tensor that the graph writes to overlaps another argument. Capture takes them to be apart."""
     if not (updates := partition.captured.updates):
         return False
-    owners = [id(x._residence) if type(x) is DeviceTensor else torch._C._storage_address(x) for x in tensors]
+    owners = [id(x._residence) if type(x) is DeviceTensor else storage_id(x) for x in tensors]
     if len(set(owners)) == len(owners):
         return False
     starts = [x.storage_offset() * x.element_size() for x in tensors]
@@ -100,7 +101,8 @@ def _forward(
     partition: Partition, tensors: Sequence[torch.Tensor], updates: list[Any]
 ) -> tuple[list[torch.Tensor], list[Tensor]]:
     """The results that autograd sees, and the backward program's first inputs. The other results go to `updates`."""
-    program, outputs = partition.forward, partition.outputs.allocate(partition.saved_layouts)
+    program = partition.forward
+    outputs = partition.outputs.allocate() + partition.saved_memory.tensors(partition.saved_layouts)
     inputs = partition.inputs.send([tensors[index] for index in partition.read])
     if partition.seeds:  # from PyTorch's generator, so that manual_seed repeats a run
         seeds = torch.randint(2**32, (len(partition.seeds), 2), device="cpu").numpy()

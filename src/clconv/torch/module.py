@@ -59,7 +59,7 @@ def accelerate(
     for name, flag in ("resident", resident), ("fallback", fallback):
         if not isinstance(flag, bool):
             raise ArgumentTypeError(f"{name} must be True or False, not {flag!r}")
-    original = module._original if isinstance(module, Accelerated) else module
+    original = module._clconv_forward.module if isinstance(module, Accelerated) else module
     return Accelerated(original, checked_options(device, dtype, precision), resident, fallback)
 
 
@@ -72,13 +72,13 @@ class Accelerated(nn.Module):
 
     # A slot takes precedence over the attribute dictionary, which is the original's own.
     __slots__ = (
-        "_accelerated",
-        "_assigned_forward",
+        "_clconv_forward",
+        "_clconv_assigned",
         "_compiled_call_impl",
         "_is_full_backward_hook",
         *_HOOKS,
     )
-    _accelerated: Forward
+    _clconv_forward: Forward
     # The original's class may have its own forms of these two.
     __call__ = nn.Module.__call__
     __deepcopy__ = None
@@ -92,28 +92,19 @@ class Accelerated(nn.Module):
         self, original: nn.Module, options: Options, resident: bool = False, fallback: bool = False
     ) -> None:
         own: dict[str, Any] = {name: OrderedDict() for name in _HOOKS}
-        own |= dict.fromkeys(("_assigned_forward", "_compiled_call_impl", "_is_full_backward_hook"))
-        own["_accelerated"] = Forward(original, options, is_resident=resident, allows_fallback=fallback)
+        own |= dict.fromkeys(("_clconv_assigned", "_compiled_call_impl", "_is_full_backward_hook"))
+        own["_clconv_forward"] = Forward(original, options, is_resident=resident, allows_fallback=fallback)
         for name, value in (("__dict__", vars(original)), *own.items()):
             object.__setattr__(self, name, value)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._accelerated(*args, **kwargs)
-
-    @property
-    def _original(self) -> nn.Module:
-        return self._accelerated.module
-
-    @property
-    def _settings(self) -> tuple[Options, bool, bool]:
-        runner = self._accelerated.runner
-        return runner.options, self._accelerated.is_resident, runner.allows_fallback
+        return self._clconv_forward(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Accelerated, (self._original, *self._settings)
+        return Accelerated, (self._clconv_forward.module, *self._clconv_forward.settings)
 
     def __repr__(self) -> str:
-        return f"Accelerated({self._original!r}, device={self._settings[0].device.name!r})"
+        return f"Accelerated({self._clconv_forward.module!r}, device={self._clconv_forward.runner.options.device.name!r})"
 
 
 class _ForwardMethod:
@@ -124,17 +115,17 @@ class _ForwardMethod:
 
     def __init__(self, original: Callable[..., Any]) -> None:
         def forward(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
-            return self._accelerated(*args, **kwargs)
+            return self._clconv_forward(*args, **kwargs)
 
         self._function = wraps(original, updated=())(forward)
 
     def __get__(self, module: Accelerated | None, owner: type) -> Any:
         if module is None:
             return self._function
-        return module._assigned_forward or types.MethodType(self._function, module)
+        return module._clconv_assigned or types.MethodType(self._function, module)
 
     def __set__(self, module: Accelerated, forward: Any) -> None:
-        object.__setattr__(module, "_assigned_forward", forward)
+        object.__setattr__(module, "_clconv_assigned", forward)
 
 
 def _subclass_for(kind: Any) -> Any:
@@ -150,8 +141,8 @@ def _subclass_for(kind: Any) -> Any:
 
 def _getitem(self: Accelerated, index: Any) -> Any:
     """A slice of a `Sequential` is accelerated like the whole."""
-    part = self._original[index]  # type: ignore[index]
-    return Accelerated(part, *self._settings) if isinstance(index, slice) else part
+    part = self._clconv_forward.module[index]  # type: ignore[index]
+    return Accelerated(part, *self._clconv_forward.settings) if isinstance(index, slice) else part
 
 
 def _watched(step: Callable[..., Any]) -> Any:
@@ -163,10 +154,10 @@ def _watched(step: Callable[..., Any]) -> Any:
 
     @wraps(step)
     def watched(self: Accelerated, /, *args: Any, **kwargs: Any) -> Any:
-        calls = self._accelerated.calls
+        calls = self._clconv_forward.calls
         result = step(self, *args, **kwargs)
-        if self._accelerated.calls == calls and not any(
-            isinstance(x, Accelerated) for x in self._original.modules()
+        if self._clconv_forward.calls == calls and not any(
+            isinstance(x, Accelerated) for x in self._clconv_forward.module.modules()
         ):
             warnings.warn(
                 f"{step.__name__} never called self(...), so none of it was captured; call that, or accelerate the "

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..core.capabilities import Capabilities
 from ..core.comparison import Expected
@@ -21,10 +20,9 @@ from ..runtime.tensor import Tensor, buffer_of, empty
 from ..runtime.trial import Trial
 from .device_tensor import DeviceTensor, device_view, wrapper
 from .element_types import numpy_type
+from .forms import note_form
 from .residence import Residence
-from .transfers import is_dense
 
-_FLOATS = torch.float32, torch.float64, torch.float16, torch.bfloat16
 #: The arrays of a check: one of several chunks that ends in part of a vector, and a short one.
 _CHECKED_ROWS = (2**14 + 4099, 0), (5, 2**14 + 4099)
 _CHECKED_LENGTH = sum(length for length, _ in _CHECKED_ROWS)
@@ -32,24 +30,14 @@ _CHECKED_LENGTH = sum(length for length, _ in _CHECKED_ROWS)
 
 def are_alike(tensors: Sequence[Any]) -> bool:
     """Whether they are dense resident floats of one shape, order in memory, type and device."""
-    first = tensors[0]
-    if type(first) is not DeviceTensor or first.dtype not in _FLOATS or not is_dense(first):
-        return False
-    device, dtype, shape, strides = first._residence.device, first.dtype, first.shape, first.stride()
-    if dtype == torch.float64 and not capabilities_of(device).has("float64"):
-        return False
-    for x in tensors[1:]:
-        if (
-            type(x) is not DeviceTensor
-            or x.dtype != dtype
-            or x.shape != shape
-            or x._residence.device is not device
-        ):
+    kind = None
+    for x in tensors:
+        if type(x) is not DeviceTensor:
             return False
-        if x.stride() != strides and any(
-            n > 1 and a != b for n, a, b in zip(shape, strides, x.stride(), strict=True)
-        ):
+        own = (x._form or note_form(x)).kind
+        if own is None or (own is not kind and kind is not None and own != kind):
             return False
+        kind = own
     return True
 
 
@@ -73,10 +61,10 @@ def apply(
     for device, dtype, operands, table, _ in _by_buffer(rows):
         if shared is not None:
             operands["shared"] = device_view(shared)
-        if plan := caches_of(device).plans.get(key := (formula, dtype, table)):
+        if plan := caches_of(device).plans.get(key := (formula, dtype, table.shape, table.tobytes())):
             plan.run(operands, first_argument=packed_numbers(numbers, dtype))
         else:
-            recipe = partial(formula_recipe, formula, np.array(table), numbers, dtype)
+            recipe = partial(formula_recipe, formula, table, numbers, dtype)
             check = partial(_formula_fault, formula, len(rows[0]), dtype, device)
             _run_first(key, recipe, check, operands, device, f"the multi-tensor {formula.function.__name__}")
     for residence in targets:
@@ -88,10 +76,10 @@ def norms(tensors: Sequence[DeviceTensor], order: float) -> list[DeviceTensor]:
     found: list[Any] = [None] * len(tensors)
     for device, dtype, operands, table, indices in _by_buffer([[x] for x in tensors]):
         operands["output"] = output = empty(device, (len(table),), dtype)
-        if plan := caches_of(device).plans.get(key := ("norms", order, dtype, table)):
+        if plan := caches_of(device).plans.get(key := ("norms", order, dtype, table.tobytes())):
             plan.run(operands)
         else:
-            recipe = partial(norms_recipe, order, np.array(table), dtype)
+            recipe = partial(norms_recipe, order, table, dtype)
             _run_first(
                 key,
                 recipe,
@@ -108,29 +96,30 @@ def norms(tensors: Sequence[DeviceTensor], order: float) -> list[DeviceTensor]:
 
 def _by_buffer(
     rows: Sequence[Sequence[DeviceTensor]],
-) -> Iterator[tuple[Device, DType, dict[str, Tensor], tuple[tuple[int, ...], ...], list[int]]]:
+) -> Iterator[tuple[Device, DType, dict[str, Tensor], Array, list[int]]]:
     """The rows that one launch can take: its operands, each row's length and offsets from those, and their indices."""
-    groups: dict[Any, tuple[list[int], list[int], list[tuple[int, ...]]]] = {}
+    groups: dict[Any, tuple[list[int], list[list[int]]]] = {}
     for index, row in enumerate(rows):
-        first, residences = row[0], [x._residence for x in row]
-        for residence in residences:
+        form: Any = row[0]._form or note_form(row[0])
+        key, entry = [form.kind[0]], [form.length]
+        for x in row:
+            residence = x._residence
             if not residence.on_device:
                 residence.before_read()
-        itemsize = first.element_size()
-        offsets = [r.start // itemsize + x.storage_offset() for r, x in zip(residences, row, strict=True)]
-        key = first.dtype, *[id(residence.buffer) for residence in residences]
-        origins, indices, table = groups.get(key) or groups.setdefault(key, (offsets, [], []))  # type: ignore[arg-type]
+            key.append(id(residence.buffer))
+            entry.append(residence.start + (x._form or note_form(x)).start)
+        indices, entries = groups.setdefault(tuple(key), ([], []))
         indices.append(index)
-        table.append(
-            (first.numel(), *[offset - origin for offset, origin in zip(offsets, origins, strict=True)])
-        )
-    for (dtype, *_), (origins, indices, table) in groups.items():
+        entries.append(entry)
+    for (dtype, *_), (indices, entries) in groups.items():
         row, layout = rows[indices[0]], Layout((), (), numpy_type(dtype))
-        device = row[0]._residence.device
+        device, origins = row[0]._residence.device, [start // dtype.itemsize for start in entries[0][1:]]
         operands = {
             f"x{i}": Tensor(device, x._residence.buffer, layout, origins[i]) for i, x in enumerate(row)
         }
-        yield device, layout.dtype, operands, tuple(table), indices
+        table = np.array(entries, np.int64)
+        table[:, 1:] = table[:, 1:] // dtype.itemsize - origins
+        yield device, layout.dtype, operands, table, indices
 
 
 def _run_first(

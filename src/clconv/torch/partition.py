@@ -14,6 +14,8 @@ from ..graph import Graph, Program, ProgramCache, Value
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
+from ..runtime.device import memory_of
+from .arenas import Arenas
 from .assertions import add_status
 from .capture import Captured, origin
 from .checkpointing import inside_regions, just_in_time
@@ -26,6 +28,8 @@ from .transfers import SMALL_BYTES, Inputs, Output, Outputs, is_on, order_in_mem
 from .translation import needed_for, shape_and_type, translate
 
 _REARRANGING = "clone", "detach", "alias", "t", "permute", "transpose"
+#: Small saved values share buffers of this size. The pool can give those to passes of any shape.
+_SAVED_BUFFER_BYTES = 2**25
 
 
 class Setting(NamedTuple):
@@ -112,7 +116,12 @@ class Partition:
             borrowable=[index in self.parameters and index not in captured.updates for index in self.read],
         )
         self.saved_layouts = self.forward.outputs[len(self.outputs) :][: len(self.saved)]
+        self.saved_memory = Arenas(
+            [layout.nbytes for layout in self.saved_layouts], device, _SAVED_BUFFER_BYTES
+        )
         self._backward: dict[Any, Backward] = {}
+        if captured.gradients:
+            memory_of(device).steady_users.add(self)
 
     def _program(self, build: Callable[[Graph], object]) -> Program:
         build(g := self._setting.program_cache.graph())

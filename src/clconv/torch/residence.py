@@ -69,8 +69,9 @@ class Residence:
 
     def before_write(self) -> None:
         """Call this before a kernel writes in place, and `after_write` once that is enqueued."""
-        self.before_read()
-        if self._is_lent:
+        if not self.on_device:
+            self.before_read()
+        if self._loan is not None and self._is_lent:
             earlier = self._device_bytes()
             self._move()
             copy_into(self._device_bytes(), earlier)
@@ -89,7 +90,7 @@ class Residence:
         self.after_write()
 
     def lend(self) -> Loan:
-        if (loan := self._loan and self._loan()) is None:
+        if (loan := self._loan() if self._loan else None) is None:
             self._loan = weakref.ref(loan := Loan())
         return loan
 

@@ -52,8 +52,8 @@ def _become(tensor: torch.Tensor, resident: DeviceTensor) -> None:
     hooks = {name: getattr(tensor, name) for name in ("_backward_hooks", "_post_accumulate_grad_hooks")}
     resident.requires_grad = tensor.requires_grad
     torch._C._swap_tensor_impl(tensor, resident)
-    tensor.__class__, resident.__class__ = DeviceTensor, type(tensor)
-    vars(tensor).update(_residence=resident._residence, _is_param=is_parameter)
+    tensor.__class__, resident.__class__ = DeviceTensor, type(tensor)  # type: ignore[assignment]
+    vars(tensor).update(_residence=resident._residence, _form=None, _is_param=is_parameter)
     tensor.grad = gradient
     for name, registered in hooks.items():
         if registered is not None:

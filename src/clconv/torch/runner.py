@@ -51,7 +51,7 @@ class Runner:
                 self.captures.popitem(last=False)
         if is_full:
             warnings.warn(
-                f"this accelerated module has been captured more than {CAPTURES_KEPT} times, which is slow; each "
+                f"this module has been captured more than {CAPTURES_KEPT} times, which is slow; each "
                 "new input shape, and each change to a module's attributes, needs a capture of its own",
                 stacklevel=2,
             )

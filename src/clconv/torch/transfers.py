@@ -9,13 +9,14 @@ import torch
 from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape, memory_order
 from ..graph import Graph, Value
 from ..graph.inputs import conformed
-from ..runtime.device import Device, memory_of, shares_host_memory
+from ..runtime.device import Device, shares_host_memory
 from ..runtime.tensor import Tensor, buffer_of, download, host_empty, offset_of, reinterpret, upload_filled
 from ..runtime.transfer_scope import TransferScope
 from .arenas import Arenas
 from .assertions import check_assertions
 from .device_tensor import DeviceTensor, device_view, host_view, wrapper
 from .element_types import array_of, tensor_of
+from .forms import form_of
 from .residence import Residence
 
 #: A transfer's latency is worth about this many bytes.
@@ -141,6 +142,7 @@ class Outputs:
                 like.stride() if is_dense(like) else Layout.dense(value.shape, value.dtype, order).strides
             )
             self._geometries.append((value.shape, strides, like.dtype))
+        self._forms = [form_of(*geometry, 0, device) for geometry in self._geometries]
         self._sizes = [layout.nbytes for layout in self._layouts]
         self._is_resident = [output.is_resident for output in outputs]
         pools: dict[object, list[int]] = {}
@@ -153,16 +155,11 @@ class Outputs:
     def __len__(self) -> int:
         return len(self._layouts)
 
-    def allocate(self, others: Sequence[Layout] = ()) -> list[Tensor]:
-        """Memory for these outputs, and for `others` that follow them."""
-        device, layouts, buffer_for = self._device, self._layouts, memory_of(self._device).buffer
-        tensors: list[Any] = [None] * len(layouts)
+    def allocate(self) -> list[Tensor]:
+        tensors: dict[int, Tensor] = {}
         for pool, arenas in self._pools:
-            for index, (buffer, start) in zip(pool, arenas.allocate(), strict=True):
-                tensors[index] = Tensor(
-                    device, buffer, layouts[index], start // layouts[index].dtype.itemsize
-                )
-        return tensors + [Tensor(device, buffer_for(layout.nbytes), layout) for layout in others]
+            tensors.update(zip(pool, arenas.tensors([self._layouts[index] for index in pool]), strict=True))
+        return [tensors[index] for index in range(len(tensors))]
 
     def receive(self, tensors: Sequence[Tensor], count: int | None = None) -> list[Any]:
         """PyTorch's tensors. It waits only if one goes to the host. Resident ones past `count` stay `Tensor`s."""
@@ -173,6 +170,7 @@ class Outputs:
                 start = offset_of(tensor) * dtype.itemsize
                 residence = Residence(self._device, self._sizes[index], buffer_of(tensor), start)
                 received[index] = wrapper(residence, shape, strides, dtype)
+                received[index]._form = self._forms[index]
         for pool, arenas in self._pools:
             if not self._is_resident[pool[0]]:
                 self._download(pool, arenas, received)

@@ -78,7 +78,9 @@ def translate(
             continue
         args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.get)
         if node.target is operator.getitem:
-            values[node] = args[0][args[1]]  # type: ignore[index]
+            # An operator may leave a result empty that its rule computes anyway, as batch norm does in evaluation.
+            is_empty = getattr(node.meta.get("val"), "shape", None) == (0,) and not has_foreign_type(node)
+            values[node] = g.full((0,), 0, shape_and_type(node)[1]) if is_empty else args[0][args[1]]  # type: ignore[index]
             continue
         g.label = node.name
         try:

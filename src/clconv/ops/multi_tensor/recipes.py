@@ -11,7 +11,7 @@ from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.element_types import accumulator_type, c_name
 from ...core.layout import Array, DType
-from ...core.recipe import Launch, Operand, Recipe, Scratch, Table, struct_of
+from ...core.recipe import Arguments, Launch, Operand, Recipe, Scratch, Table, struct_of
 from ..common.rounding import rounding_source
 from .formulas import Formula
 
@@ -28,7 +28,7 @@ class _Expression(NDArrayOperatorsMixin):
     def __init__(self, text: str) -> None:
         self.text = text
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: "_Expression") -> Any:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: "_Expression") -> Any:
         return _Expression(_IN_C[ufunc].format(*(operand.text for operand in operands)))
 
 
@@ -44,7 +44,7 @@ def formula_recipe(
     """A row has an array's length, and its offset in each of the operands "x0", "x1" and so on."""
     operands, (table, _) = rows.shape[1] - 1, _chunks(rows, device)
     names = [f"x{index}" for index in range(operands)] + ["shared"] * bool(formula.shared)
-    arguments = packed_numbers(numbers, dtype), Table(table.tobytes()), *map(Operand, names)
+    arguments: Arguments = packed_numbers(numbers, dtype), Table(table.tobytes()), *map(Operand, names)
     text = _header(operands, dtype, device) + _formula_source(formula, operands)
     return Recipe((Launch(text, "apply", arguments, (len(table),), (_group(device),)),))
 
