@@ -207,7 +207,7 @@ def test_bad_arguments_are_refused():
     with pytest.raises(RuntimeError, match="channels"):
         accelerate(small())(torch.ones(1, 3, 5, 6))
     with pytest.raises(IndexError, match="Dimension out of range"):
-        accelerate(nn.Softmax(3))(rows())
+        accelerate(Forward(lambda self, x: x.sum(3)))(rows())
 
 
 @pytest.mark.thorough

@@ -9,7 +9,10 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch._C._dynamo.eval_frame import set_eval_frame
 from torch._dynamo import config, eval_frame, exc
+from torch._dynamo.convert_frame import convert_frame
+from torch._dynamo.hooks import Hooks
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
 
 from .arguments import MovedArguments
@@ -20,6 +23,8 @@ from .versions import is_tested, using_internals
 
 #: What differs from `torch.compile`. These hold only while Dynamo compiles a frame for an accelerated module.
 _CONFIG = {
+    # The environment may switch `torch.compile` off, but an accelerated module has no other way to be fast.
+    "disable": False,
     # By default Dynamo saves time by assuming that these never change.
     "skip_nnmodule_hook_guards": False,
     "skip_tensor_guards_with_matching_dict_tags": False,
@@ -83,28 +88,40 @@ def _left_to_python(code: CodeType, fault: Exception) -> ConvertFrameReturn:
     return ConvertFrameReturn(frame_exec_strategy=FrameExecStrategy(FrameAction.SKIP, FrameAction.DEFAULT))
 
 
+def _configured(callback: Callable[..., ConvertFrameReturn]) -> Any:
+    @wraps(callback, updated=())
+    def configured(frame: Any, *args: Any) -> ConvertFrameReturn:
+        with using_internals(except_for=exc.TorchRuntimeError), config.patch(_CONFIG):
+            try:
+                return callback(frame, *args)
+            except (exc.InternalTorchDynamoError, exc.UncapturedHigherOrderOpError, AssertionError) as fault:
+                if not is_tested():
+                    raise
+                return _left_to_python(frame.f_code, fault)
+
+    configured._torchdynamo_orig_backend = callback  # type: ignore[attr-defined]
+    return configured
+
+
 def compiled_call() -> Callable[[nn.Module, Any, Any], Any]:
     """Calls a module with its arguments and keywords, under Dynamo. It has a cache of its own there."""
     # Dynamo keeps its graphs with a code object, and what it knows of changing sizes under the code's name.
     code = _top_frame.__code__.replace(co_name=f"accelerated_{next(_serial_numbers)}")
+    top_frame = FunctionType(code, globals())
     with using_internals():
-        context: Any = torch._dynamo.optimize(_backend)
-        convert_frame = context.callback
+        hooks = Hooks()
+        context: Any = eval_frame._optimize_catch_errors(
+            convert_frame(eval_frame.get_compiler_fn(_backend), hooks), hooks
+        )
+        context(top_frame)  # Dynamo then compiles it even if no argument is a tensor
+        callback = _configured(context.callback)
 
-        @wraps(convert_frame, updated=())
-        def configured(frame: Any, *args: Any) -> Any:
-            with using_internals(except_for=exc.TorchRuntimeError), config.patch(_CONFIG):
-                try:
-                    return convert_frame(frame, *args)
-                except (
-                    exc.InternalTorchDynamoError,
-                    exc.UncapturedHigherOrderOpError,
-                    AssertionError,
-                ) as fault:
-                    if not is_tested():
-                        raise
-                    return _left_to_python(frame.f_code, fault)
+    # `torch.compile`'s own wrapper would refuse a call while any other thread is tracing.
+    def call(module: nn.Module, args: Any, kwargs: Any) -> Any:
+        earlier = set_eval_frame(callback)
+        try:
+            return top_frame(module, args, kwargs)
+        finally:
+            set_eval_frame(earlier)
 
-        configured._torchdynamo_orig_backend = convert_frame  # type: ignore[attr-defined]
-        context.callback = configured
-        return context(FunctionType(code, globals()))  # type: ignore[no-any-return]
+    return call

@@ -104,7 +104,8 @@ class Accelerated(nn.Module):
         return Accelerated, (self._clconv_forward.module, *self._clconv_forward.settings)
 
     def __repr__(self) -> str:
-        return f"Accelerated({self._clconv_forward.module!r}, device={self._clconv_forward.runner.options.device.name!r})"
+        forward = self._clconv_forward
+        return f"Accelerated({forward.module!r}, device={forward.runner.options.device.name!r})"
 
 
 class _ForwardMethod:
