@@ -55,11 +55,12 @@ def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool |
 
 def _lstm(*args: Any, **kwargs: Any) -> Any:
     """Without oneDNN, PyTorch unrolls the steps into products and pointwise operators, as it does for a GRU."""
-    was_enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    onednn: Any = torch.backends.mkldnn
+    was_enabled, onednn.enabled = onednn.enabled, False
     try:
         return torch.lstm(*args, **kwargs)
     finally:
-        torch.backends.mkldnn.enabled = was_enabled
+        onednn.enabled = was_enabled
 
 
 def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:

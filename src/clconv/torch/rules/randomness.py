@@ -46,7 +46,7 @@ def _randn(site: Site, *_: Any, **options: Any) -> Value:
 def _normal(site: Site, mean: Any = 0, std: Any = 1, *_: Any, **options: Any) -> Value:
     if isinstance(std, Value):
         require(site, site.g.apply("greater_equal", std, 0), "all elements of std must be at least 0")
-    return _randn(site, **options) * std + mean
+    return site.g.apply("add", _randn(site, **options) * std, mean)
 
 
 @rule("normal_functional")
