@@ -12,8 +12,9 @@ from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
 import clconv.torch  # noqa: E402
+from clconv.torch import eager  # noqa: E402
 from hard_data import draw  # noqa: E402
-from networks_to_train import Applying, assert_same_step, pair  # noqa: E402
+from networks_to_train import Applying, assert_close, assert_same_step, pair  # noqa: E402
 
 #: Every case takes an array `x` of this shape, and indices `i` from 0 to 3 with repeats.
 SHAPE, INDICES = (4, 5, 6), torch.tensor([[3, 0, 3], [1, 3, 0]])
@@ -235,3 +236,34 @@ def test_indices_and_values_that_do_not_fit_are_refused(fault):
         original(x, INDICES)
     with pytest.raises(clconv.Error, match=fault):
         model(x, INDICES)
+
+
+#: What a training loop does to a resident model's result. PyTorch's own operators then arrive one at a time.
+OUTSIDE = {
+    "cross entropy": (cross_entropy(weight=WEIGHTS), lambda x, i: functional.cross_entropy(x[0, :3], i[0])),
+    "resizing": (
+        lambda x, i: functional.interpolate(x[None], (7, 4), mode="bilinear"),
+        lambda x, i: functional.interpolate(x[None], (3, 4), mode="bicubic", antialias=True),
+        lambda x, i: functional.interpolate(x[None, None], scale_factor=1.7),
+        lambda x, i: functional.pad(x, (2, -1), "reflect"), lambda x, i: functional.pad(x, (1, 0, 3, 2), "replicate"),
+    ),
+    "indexing": (
+        lambda x, i: x[:, i], lambda x, i: x.topk(2).values, lambda x, i: functional.embedding(i, x[0]),
+        lambda x, i: functional.softshrink(x), lambda x, i: functional.grid_sample(x[None], x[None, ..., :2]),
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OUTSIDE)
+def test_single_operators_run_on_the_device(name, monkeypatch):
+    monkeypatch.setattr(eager, "on_host", lambda func, *_, **__: pytest.fail(f"{func} ran in PyTorch"))
+    torch.manual_seed(0)
+    x, passes = torch.randn(SHAPE, dtype=torch.float64), []
+    for model in pair(nn.Linear(6, 6).double(), resident=True):
+        results = [part(model(x), INDICES) for part in OUTSIDE[name]]
+        sum((y * y).sum() for y in results).backward()
+        passes.append([*results, model.weight.grad])
+    monkeypatch.undo()
+    for expected, found in zip(*passes, strict=True):
+        assert_close(found, expected, 1e-9)

@@ -76,6 +76,7 @@ RARE = {
         nn.BatchNorm1d(4).eval(), nn.InstanceNorm1d(4, track_running_stats=True), nn.GroupNorm(1, 4, affine=False),
         nn.RMSNorm(11),
     ),
+    "recurrent": lambda: ((3, 2, 4), nn.LSTM(4, 3, bidirectional=True), nn.GRU(4, 3)),
     "parametrised": lambda: (ROWS, weight_norm(nn.Linear(6, 4)), spectral_norm(nn.Linear(6, 4))),
     "batch norm of rows": lambda: (
         ROWS, *[nn.BatchNorm1d(6, momentum=0.3), nn.BatchNorm1d(6, momentum=None)] * 2,
