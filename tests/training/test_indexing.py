@@ -249,7 +249,8 @@ OUTSIDE = {
     ),
     "indexing": (
         lambda x, i: x[:, i], lambda x, i: x.topk(2).values, lambda x, i: functional.embedding(i, x[0]),
-        lambda x, i: functional.softshrink(x), lambda x, i: functional.grid_sample(x[None], x[None, ..., :2]),
+        lambda x, i: functional.grid_sample(x[None], x[None, ..., :2], align_corners=True),
+        lambda x, i: functional.softshrink(x),
     ),
 }  # fmt: skip
 

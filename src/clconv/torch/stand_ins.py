@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import decompositions
 from torch.nn import functional
 
 from . import attention, pooling, resampling
@@ -61,6 +62,18 @@ def _lstm(*args: Any, **kwargs: Any) -> Any:
         return torch.lstm(*args, **kwargs)
     finally:
         onednn.enabled = was_enabled
+
+
+def _lstm_layer(
+    layer: Callable[..., Any], input: torch.Tensor, hidden: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Before version 2.13, PyTorch's traced LSTM layer gives its last states an axis too many."""
+    outputs, states = layer(input, hidden, *args, **kwargs)
+    return outputs, tuple(state.reshape(first.shape) for state, first in zip(states, hidden, strict=True))
+
+
+if torch.__version__ < "2.13":  # a stand-in would be too late for the shapes that Dynamo sees
+    decompositions.one_layer_lstm = partial(_lstm_layer, decompositions.one_layer_lstm)
 
 
 def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:

@@ -1,12 +1,15 @@
 """`grid_sample` in 2-D and 3-D, and its gradients."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.element_types import accumulator_type
 from ...graph import Graph, Value
+from ...graph.indexing import counting
 from ...graph.sampling import sample_on_grid
 from ...ops.sampling.points import Interpolation
 from .bounds import is_within
@@ -87,6 +90,27 @@ def _cubic(g: Graph, d: Value, is_near: Any) -> tuple[Value, Value]:
     return weights, g.where(is_near, (3.75 * d - 4.5) * d, (7.5 - 2.25 * d) * d - 6)
 
 
+def _summed_by_cell(g: Graph, shares: Value, axes: Sequence[_Taps], lengths: Sequence[int]) -> Value:
+    """Sums linear interpolation's `shares`, (N, points, 2, ..., C), into the elements that their taps read.
+
+    A point's taps are the corners of one cell. So one index for each point is scattered, and not one for each tap,
+    which makes a GPU's sort 4 or 8 times shorter. Each element then adds up its corner of the cells around it.
+    """
+    batch, points, *corners = shares.shape
+    cells, exists = counting(g, batch, len(axes) + 2), g.constant(True)
+    for axis, (taps, length) in enumerate(zip(axes, lengths, strict=True), 2):
+        cell = g.slice(taps.indices, [slice(None)] * axis + [slice(1, None)])  # by its second tap
+        cells, exists = cells * (length + 1) + cell, g.apply("and", exists, is_within(cell, 0, length + 1))
+    shape = batch, *(length + 1 for length in lengths)
+    targets = g.reshape(g.where(exists, cells, -1), [batch * points])
+    sums = g.scatter_sum(math.prod(shape), targets, g.reshape(shares, (batch * points, *corners)))
+    sums, terms = g.reshape(sums, (*shape, *corners)), []
+    for corner in itertools.product((0, 1), repeat=len(axes)):
+        around = [slice(-1) if tap else slice(1, None) for tap in corner]
+        terms.append(g.slice(sums, [slice(None), *around, *(slice(tap, tap + 1) for tap in corner)]))
+    return sum(terms[1:], terms[0])
+
+
 @rule("grid_sampler_2d", "grid_sampler_3d")
 def _grid_sample(site: Site, x: Value, grid: Value, mode: int, padding: int, aligns_corners: bool) -> Value:
     g, how = site.g, Interpolation(_TAPS[mode], _PADDINGS[padding], aligns_corners)
@@ -110,15 +134,19 @@ def _grid_sample_backward(
         _taps(g, g.gather(coordinates, rank - 1 - axis, -1), length, 2 + axis, how)
         for axis, length in enumerate(lengths)
     ]
-    rows, exists = g.reshape(g.arange(batch), (batch, *[1] * (rank + 1))), g.constant(True)
+    rows, exists = counting(g, batch, rank + 2), g.constant(True)
     for taps, length in zip(axes, lengths, strict=True):
         rows, exists = rows * length + taps.indices, g.apply("and", exists, taps.exists)
     last = 0, *range(2, x.ndim), 1
     gradient = g.reshape(g.transpose(g.cast(gradient, wide), last), (*by_point, *[1] * rank, channels))
 
     weights = g.expand(math.prod(taps.weights for taps in axes), rows.shape)
-    shares = g.reshape(gradient * g.reshape(weights, (*rows.shape, 1)), (rows.size, channels))
-    sums = g.scatter_sum(count, g.reshape(g.where(exists, rows, -1), [rows.size]), shares)
+    shares = gradient * g.reshape(weights, (*rows.shape, 1))
+    if how.taps == 2:
+        sums = _summed_by_cell(g, shares, axes, lengths)
+    else:
+        targets = g.reshape(g.where(exists, rows, -1), [rows.size])
+        sums = g.scatter_sum(count, targets, g.reshape(shares, (rows.size, channels)))
     of_input = g.transpose(g.reshape(sums, (batch, *lengths, channels)), np.argsort(last).tolist())
     if how.taps == 1:
         return g.cast(of_input, x.dtype), g.full(grid.shape, 0, grid.dtype)
