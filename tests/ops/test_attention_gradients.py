@@ -143,6 +143,7 @@ def test_other_processors(cpu, width, registers):
         pytest.param(WGMMA, BIASED, KINDS, marks=pytest.mark.slow, id="wgmma-biased"),
     ],
 )
+@pytest.mark.usefixtures("unoptimised_emulation")
 def test_emulated_tensor_cores(emulated, algorithm, case, kinds):
     assert check_gradients(case, algorithm, emulated, [Tiles(4, 16, 4, 16)], kinds) is None
 

@@ -83,7 +83,7 @@ def test_random_attention(on_unit, seed):
     takes_both = unit_of(limits).takes(dtype_named("bfloat16"), limits)
     case = attention.Case(
         (2,), *sizes, "bfloat16" if takes_both and seed % 2 else "float16", bias=rng.choice([None, "full"]),
-        mask=rng.choice([None, "full"]), is_causal=bool(rng.integers(2)),
+        mask=rng.choice([None, "full"]), is_causal=bool(rng.integers(2)), has_log_sum_exp=not seed % 2,
     )  # fmt: skip
     kinds = ["rising", "hidden"] if is_tiny(on_unit) else attention.KINDS
     assert attention.check(case, ATTENTION, on_unit, [int(rng.integers(99))], kinds, seed) is None
@@ -91,7 +91,7 @@ def test_random_attention(on_unit, seed):
 
 @pytest.mark.parametrize("on_unit", ["dot2", "real"], indirect=True)
 def test_attention_over_several_tiles_of_keys(on_unit):
-    case = attention.Case((1,), 19, 70, 40, 24, "float16", bias="full")
+    case = attention.Case((1,), 19, 70, 40, 24, "float16", bias="full", has_log_sum_exp=True)
     assert attention.check(case, ATTENTION, on_unit, kinds=["rising", "hidden"]) is None
 
 

@@ -63,6 +63,18 @@ def test_the_stand_in_reaches_flash_attention_and_changes_nothing(name):
     torch.testing.assert_close(*passes)
 
 
+def test_the_stand_in_keeps_the_gradients_of_a_row_that_a_finite_mask_hides():
+    operands, mask = (
+        [x.requires_grad_() for x in random((3, 5, 8), (3, 7, 8), (3, 7, 8))],
+        torch.zeros(5, 7).double(),
+    )
+    mask[1] = torch.finfo(torch.float64).min
+    of_value = torch.autograd.grad(STAND_INS[attend](*operands, mask).sum(), operands)[2]
+    torch.testing.assert_close(
+        of_value.sum(1), torch.full((3, 8), 5.0).double()
+    )  # each query's weights sum to 1
+
+
 @pytest.mark.parametrize("masks", ["", "padding", "causal", "padding causal"])
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_stand_ins_for_the_fast_paths_of_inference(masks, norm_first):

@@ -20,12 +20,10 @@ def _attention(
     is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False,
 ) -> Tensor:  # fmt: skip
     operands = query, key, value
-    is_spelt_out = dropout_p or (attn_mask is not None and (attn_mask.requires_grad or is_causal))
-    if (
-        is_spelt_out
-        or any(x.ndim < 2 + enable_gqa or not x.numel() for x in operands)
-        or query.size(-1) != key.size(-1)
-    ):
+    # An additive mask keeps PyTorch's own choice: fused gradients are wrong for a row that huge finite numbers hide.
+    is_plain = not dropout_p and (attn_mask is None or (attn_mask.dtype == torch.bool and not is_causal))
+    has_shapes = all(x.ndim >= 2 + enable_gqa and x.numel() for x in operands)
+    if not (is_plain and has_shapes and query.size(-1) == key.size(-1)):
         return functional.scaled_dot_product_attention(
             *operands, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )

@@ -25,9 +25,10 @@ typedef struct {
     acc_t scale;
 } GradientHead;
 
-// Declares `head`, the one with the number `index`, from a kernel's GRADIENT_PARAMETERS.
 #define SET_STRIDED(head, name, at) \
     head.name = name + name##_offset + head##_offsets[at], head.name##_row = strides.of[at][0], head.name##_column = strides.of[at][1];
+
+// Declares `head`, the one with the number `index`, from a kernel's GRADIENT_PARAMETERS.
 #define DECLARE_GRADIENT_HEAD(head, index)                                                                       \
     GradientHead head;                                                                                           \
     long head##_offsets[10] = {0, 0, 0, 0, 0, 0, 0, 0, 0, 0};                                                    \

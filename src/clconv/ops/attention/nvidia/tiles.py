@@ -16,7 +16,7 @@ _MOST_REGISTERS = 255
 
 
 class Tile(NamedTuple):
-    #: A work-group's warps, of 16 queries each, and the keys in one step.
+    #: A work-group's warps, of 16 queries each, and the keys in one step. A backward launch may swap the two.
     warps: int
     keys: int
     #: Work-groups on one multiprocessor.
