@@ -122,3 +122,19 @@ def test_autocast_and_dtype_give_the_same_launches_and_float32_gradients(gpu, pr
         assert (found[0] != found[0].bfloat16()).any()
     launches = [sum(layer.launches for layer in program.layers) for program in programs]
     assert launches[:2] == launches[2:]
+
+
+class Peak(nn.Conv2d):
+    def forward(self, x):
+        y = super().forward(x).permute(0, 2, 3, 1)
+        return (y * y + y).amax((1, 2)), y
+
+
+def test_a_maximum_in_mixed_precision_finds_its_element_among_the_saved_ones():
+    torch.manual_seed(0)
+    module, x = Peak(4, 4, 1), torch.randn(2, 4, 2, 3)
+    found, expected = (
+        torch.autograd.grad(model(x)[0].sum(), module.weight)[0]
+        for model in (accelerate(module, dtype="float16"), module)
+    )
+    assert_close(found, expected, 1e-2)

@@ -178,7 +178,11 @@ def round_to_storage(graph: Graph) -> None:
     ranked = (
         n.inputs["input"] for n in graph.nodes if isinstance(n.op, Reduce) and n.op.kind in ("max", "min")
     )
-    read |= {output.value for output in graph.outputs}.intersection(ranked)
+    saved = {output.value for output in graph.outputs}
+    for node in reversed(graph.nodes if graph.learned else []):
+        if isinstance(node.op, View) and node.output in saved:
+            saved.add(node.inputs["input"])
+    read |= saved.intersection(ranked)
     nodes = []
     for node in graph.nodes:
         nodes.append(node)
