@@ -177,7 +177,7 @@ def test_autograd_keeps_its_own_rules():
 def test_an_unsupported_operator_is_named_and_submodules_work_around_it():
     def build():
         torch.manual_seed(0)
-        return nn.Sequential(small(), Forward(lambda self, x: torch.special.i0e(x.lgamma())))
+        return nn.Sequential(small(), Forward(lambda self, x: torch.special.i0e((x + 3).lgamma())))
 
     with pytest.raises(clconv.Error, match=r"aten\.lgamma.*aten\.special_i0e.*fallback=True.*submodules"):
         accelerate(build())(images())
@@ -235,6 +235,9 @@ def test_the_wrapper_is_transparent(traffic):
     class Detector(nn.Sequential):
         threshold = 0.5
 
+        def __init_subclass__(cls, *, name):
+            raise AssertionError("a registry would now hold the wrapper's class")
+
         def forward(self, x, scale=1):
             return super().forward(x)
 
@@ -252,7 +255,8 @@ def test_the_wrapper_is_transparent(traffic):
 
     assert_close(model.loss(x), original.loss(x), TOLERANCE)
     assert traffic["captures"] == 1
-    assert_close(model[2:](x), x.relu(), 0)
+    for _ in range(2):
+        assert_close(model[2:](x), x.relu(), 0)
     assert traffic["captures"] == 2
 
 

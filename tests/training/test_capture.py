@@ -28,6 +28,7 @@ from accelerated import (  # noqa: E402
     small,
 )
 from clconv.torch import accelerate  # noqa: E402
+from clconv.torch.device_tensor import DeviceTensor  # noqa: E402
 from clconv.torch.eager import on_host  # noqa: E402
 from networks_to_train import assert_close  # noqa: E402
 
@@ -188,12 +189,44 @@ def test_hooks_run_even_if_they_come_after_the_capture():
 
 
 @pytest.mark.thorough
-def test_inputs_that_share_memory():
+@pytest.mark.parametrize("breaks", [False, True])
+def test_inputs_that_share_memory(breaks):
+    def forward(self, whole, part):
+        if breaks:
+            torch._dynamo.graph_break()
+        whole.add_(1)
+        return part * self.weight
+
     def routine(model):
         x = rows()
-        return model(x, x[:2]), x
+        return model(x, x[1:]), x
 
-    assert_alike(routine, Forward(lambda self, whole, part: (whole.add_(1), part * self.weight)[1]))
+    assert_alike(routine, Forward(forward))
+
+
+@pytest.mark.thorough
+def test_a_broken_call_writes_to_its_callers_containers():
+    def forward(self, batch):
+        torch._dynamo.graph_break()
+        batch["results"].append(batch["pair"][0] * self.weight)
+        batch["last"] = batch["x"] * self.other
+
+    def routine(model):
+        model(batch := {"x": (x := rows()), "pair": (x, 1), "results": []})
+        assert batch["x"] is batch["pair"][0] is x
+        return *batch["results"], batch["last"]
+
+    assert_alike(routine, Forward(forward))
+
+
+@pytest.mark.thorough
+def test_layers_after_a_mask_run_on_the_device(monkeypatch):
+    module = nn.Sequential(Forward(lambda self, x: x[x[:, 0] != 0]), nn.Linear(6, 6))
+    kinds, linear = [], nn.functional.linear
+    monkeypatch.setattr(nn.functional, "linear", lambda x, *rest: kinds.append(type(x)) or linear(x, *rest))
+    model = assert_alike(lambda model: loss_of(model(rows())).backward(), module)
+    assert kinds == [torch.Tensor, DeviceTensor]
+    assert type(model[1].weight.grad) is torch.Tensor
 
 
 class Reversal(torch.autograd.Function):

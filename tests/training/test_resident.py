@@ -5,6 +5,9 @@ import io
 import pickle
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
 from torch.optim import swa_utils  # noqa: E402
+from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 from accelerated import (  # noqa: E402
     TOLERANCE,
@@ -79,6 +83,7 @@ WRITES = {
     "out": lambda weight: torch.add(torch.ones(6), weight.data, out=weight.data),
     "overlapping itself": lambda weight: weight.data[1:].copy_(weight.data[:-1].clone()),
     "a plain tensor's values": lambda weight: weight.data.copy_(torch.arange(6)),
+    "a function": lambda weight: weight.data.apply_(abs),
     "NumPy": through_numpy,
     "DLPack": lambda weight: np.from_dlpack(weight.detach()).fill(3),
     "the storage": lambda weight: weight.untyped_storage().fill_(0),
@@ -127,6 +132,85 @@ def test_what_was_made_before_residency_stays_attached():
         step(model, optimiser, rows())
     assert len(calls) == 1
     assert_close(view, before - 0.01 * original.weight.grad[:2], 1e-6)
+
+
+def test_a_parameter_keeps_the_gradient_of_a_graph_from_before_it_was_resident():
+    def routine(model):
+        model.weight = nn.Parameter(torch.randn(6))
+        penalty = (model.weight * 100).sum()
+        (loss_of(model(rows())) + penalty).backward()
+        given = torch.randn(6, requires_grad=True)
+        loss_of(torch.func.functional_call(model, {"weight": given}, rows())).backward()
+        assert type(given) is torch.Tensor
+        return [given.grad]
+
+    assert_alike(routine, scaling(), resident=True)
+
+
+def test_a_thread_that_reads_undoes_no_write():
+    weight, is_done = accelerate(scaling(), resident=True).weight.data.zero_(), threading.Event()
+
+    def read():
+        while not is_done.is_set():
+            weight.tolist()
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read)
+        try:
+            for _ in range(300):
+                weight.add_(1)
+        finally:
+            is_done.set()
+        reading.result()
+    assert weight.tolist() == [300] * 6
+
+
+@pytest.mark.thorough
+def test_results_act_as_numbers():
+    def routine(model):
+        first, second, *_ = model(rows()).detach().flatten()
+        scaled = first.half() * torch.tensor(2.0**20)
+        return (
+            torch.tensor([first, second]),
+            scaled / 2**20,
+            torch.stack([first] * 2 + [second + n for n in range(40)]),
+        )
+
+    assert_alike(routine, scaling(), resident=True)
+
+
+def test_cpu_makes_a_module_plain_until_its_next_call():
+    model = accelerate(original := scaling(), resident=True)
+    optimiser, weight = sgd(model), original.weight
+    step(model, optimiser, rows())
+    expected = weight.detach().clone()
+    with pytest.raises(RuntimeError, match="Cannot access data pointer"):
+        torch.utils.dlpack.to_dlpack(weight.data)
+    assert model.cpu().weight is weight
+    assert [type(x) for x in (weight, weight.grad, model.total)] == [nn.Parameter, torch.Tensor, torch.Tensor]
+    assert_close(weight, expected, 0)
+    step(model, optimiser, rows())
+    assert isinstance(weight, DeviceTensor)
+
+
+@pytest.mark.thorough
+def test_a_checkpoint_around_the_module_frees_its_activations(device):
+    def routine(model):
+        x, pool = images().requires_grad_(), device._backend.memory._pool
+        losses, used = [], []
+        for call in model, partial(checkpoint, model, use_reentrant=False):
+            before = pool.active_bytes
+            losses.append(call(x).sum())
+            used.append(pool.active_bytes - before)
+        assert used[1] < used[0] or not isinstance(losses[0], DeviceTensor)
+        with torch.autograd.graph.save_on_cpu():
+            losses.append(loss_of(model(x)))
+        sum(losses).backward()
+        return [x.grad]
+
+    assert_alike(
+        routine, small().eval(), resident=True
+    )  # PyTorch would update the statistics as it recomputes
 
 
 def test_checkpoints_hold_plain_tensors():
@@ -217,10 +301,11 @@ def test_an_input_may_change_before_the_backward_pass_but_a_parameter_may_not():
     x.zero_()
     y.sum().backward()
     assert_close(model.weight.grad, expected, TOLERANCE)
-    y = model(x.requires_grad_())
-    sgd(model).step()
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        y.sum().backward()
+    for optimiser in sgd(model), torch.optim.SGD(model.parameters(), foreach=True):
+        y = model(x.requires_grad_())
+        optimiser.step()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
 
 
 @pytest.mark.thorough

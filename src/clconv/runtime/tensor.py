@@ -188,6 +188,10 @@ def buffer_of(tensor: Tensor) -> Any:
     return tensor._buffer
 
 
+def layout_of(tensor: Tensor) -> Layout:
+    return tensor._layout
+
+
 def offset_of(tensor: Tensor) -> int:
     """The elements from the start of its buffer to its first."""
     return tensor._offset

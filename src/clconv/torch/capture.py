@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple, NoReturn
+from unittest.mock import patch
 
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.convert_frame import compile_lock
+from torch._functorch._aot_autograd import graph_compile
 from torch._functorch.aot_autograd import aot_function
 from torch._subclasses import fake_tensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
@@ -162,7 +164,9 @@ def _trace(
                     )
                     for x in tensors
                 ]
-            aot_function(function, leave, partition_fn=leave, decompositions=_decompositions())(*examples)
+            # That pass is for Inductor. It would compute symbols in float64 tensors, and fails on these in 2.11.
+            with patch.object(graph_compile, "_apply_tensorify_python_scalars", lambda _: None):
+                aot_function(function, leave, partition_fn=leave, decompositions=_decompositions())(*examples)
     except _Traced as traced:
         return traced.graph
     except _DATA_FAULTS as fault:

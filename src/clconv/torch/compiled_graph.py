@@ -17,7 +17,7 @@ from ..runtime.device import check_process
 from . import function
 from .arguments import MovedArguments
 from .capture import capture
-from .device_tensor import DeviceTensor
+from .device_tensor import DeviceTensor, signature_of
 from .element_types import check_place, check_type
 from .errors import NoGraphError
 from .numbers import SYMBOLS, FixedNumbersError, Numbers, evaluated
@@ -92,7 +92,7 @@ class CompiledGraph:
 
     def _key(self, call: ModuleCall, tensors: list[torch.Tensor], numbers: dict[fx.Node, Any]) -> Hashable:
         fixed = [repr(value) for node, value in numbers.items() if node not in self._changing]
-        geometries = [(type(x), x.shape, x.stride(), x.dtype, x.requires_grad) for x in tensors]
+        geometries = [signature_of(x) for x in tensors]
         return (
             self,
             call.is_resident,
@@ -175,10 +175,11 @@ class CompiledGraph:
 
     def _one_at_a_time(self, call: ModuleCall, args: Any) -> Any:
         moved = MovedArguments(call.runner.options.device)
-        with within(call):
-            leaves = self._gm(*moved.to_device(args))
-        moved.write_back()
-        return leaves
+        try:
+            with within(call):
+                return self._gm(*moved.to_device(args))
+        finally:
+            moved.restore()
 
 
 def _example_of(node: fx.Node) -> Any:

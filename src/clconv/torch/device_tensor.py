@@ -3,9 +3,10 @@
 import copy
 import math
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import torch
 from torch import nn
@@ -20,12 +21,13 @@ from ..runtime.device import Device
 from ..runtime.tensor import Tensor
 from .element_types import numpy_type
 from .residence import Residence
+from .swapping import become
 
 #: The name of clconv's backends for Dynamo.
 BACKEND_NAME = "clconv"
 
 _CPU = torch.device("cpu")
-_OWN_ATTRIBUTES = "_residence", "_form", "_is_param"
+_OWN_ATTRIBUTES = "_residence", "_form", "_fetched", "_is_param"
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -36,7 +38,7 @@ def untraced(function: F) -> F:
     return function
 
 
-def _is_traced_by(backend: str | None = None) -> bool:
+def is_traced_by(backend: str | None = None) -> bool:
     """Whether Dynamo is tracing a frame on this thread, for that backend if one is named."""
     translator = getattr(symbolic_convert.tls, "current_tx", None)
     return translator is not None and backend in (None, translator.output.compiler_fn.__name__)
@@ -53,7 +55,7 @@ class _Admission:
         frame = sys._getframe(1)
         while frame.f_back and frame.f_globals["__name__"] == _python_dispatch.__name__:
             frame = frame.f_back
-        if frame.f_code.co_name not in ("_wrap", "infer_subclass_type") or not _is_traced_by(BACKEND_NAME):
+        if frame.f_code.co_name not in ("_wrap", "infer_subclass_type") or not is_traced_by(BACKEND_NAME):
             raise AttributeError("a DeviceTensor has no inner tensors")
 
 
@@ -66,6 +68,8 @@ class DeviceTensor(torch.Tensor):
     _residence: Residence
     #: See `forms.py`. A change to the tensor's geometry resets it.
     _form: Any = None
+    #: For a parameter: what `cpu` last returned. If that is assigned to its `data`, it becomes a plain parameter.
+    _fetched: weakref.ref[torch.Tensor] | None = None
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     __tensor_flatten__ = __tensor_unflatten__ = _Admission()
 
@@ -83,14 +87,48 @@ class DeviceTensor(torch.Tensor):
     @data.setter
     @untraced
     def data(self, tensor: torch.Tensor) -> None:
-        source = tensor if isinstance(tensor, DeviceTensor) else over(tensor, self._residence.device)
+        if self._fetched is not None and self._fetched() is tensor:  # by `Module.cpu`
+            self._leave_device(tensor)
+            return
+        source = resident(tensor, self._residence.device)
         _DATA.__set__(self, source)
         self._residence, self._form = source._residence, None
 
+    def _leave_device(self, plain: torch.Tensor) -> None:
+        self.grad = None if self.grad is None else self.grad.cpu()
+        become(self, plain.detach(), nn.Parameter)
+        for name in _OWN_ATTRIBUTES:
+            vars(self).pop(name, None)
+
     @untraced
     def cpu(self, memory_format: torch.memory_format = torch.preserve_format) -> torch.Tensor:
-        """A plain tensor that shares its values. A parameter stays resident."""
-        return (self if isinstance(self, nn.Parameter) else to_host(self)).to(memory_format=memory_format)
+        """A plain tensor that shares its values. For a result it is a copy, since autograd would miss a write to it."""
+        plain = to_host(self).to(memory_format=memory_format, copy=not self.is_leaf)
+        if isinstance(self, nn.Parameter):
+            self._fetched = weakref.ref(plain)
+        return plain
+
+    def apply_(self, function: Callable[[Any], Any]) -> Self:
+        _plain_leaf(self).apply_(function)
+        return self
+
+    # `torch.tensor([loss, loss])` calls these with the dispatcher switched off.
+
+    @untraced
+    def __float__(self) -> float:
+        return float(host_view(self))
+
+    @untraced
+    def __int__(self) -> int:
+        return int(host_view(self))
+
+    @untraced
+    def __index__(self) -> int:
+        return host_view(self).__index__()
+
+    @untraced
+    def __bool__(self) -> bool:
+        return bool(host_view(self))
 
     @untraced
     def as_subclass(self, cls: Any) -> Any:
@@ -110,7 +148,7 @@ class DeviceTensor(torch.Tensor):
 
     @untraced
     def untyped_storage(self) -> torch.UntypedStorage:
-        if _is_traced_by():  # it only asks which tensors share memory
+        if is_traced_by():  # it only asks which tensors share memory
             return super().untyped_storage()
         # A storage of its own over the same bytes, which holds a plain tensor, so that it counts as an alias.
         whole = torch.empty(0, dtype=torch.uint8, device="cpu").set_(host_view(self).untyped_storage())
@@ -149,8 +187,7 @@ class DeviceTensor(torch.Tensor):
         # Views of one memory stay so.
         residence, key = self._residence, id(self._residence)
         if key not in memo:
-            whole = wrapper(residence, (residence.nbytes,), (1,), torch.uint8)
-            memo[key] = resident(whole.clone(), residence.device)._residence
+            memo[key] = residence.copy()
         twin = wrapper(memo[key], self.shape, self.stride(), self.dtype, int(self.storage_offset()))
         twin.requires_grad = self.requires_grad
         if isinstance(self, nn.Parameter):
@@ -183,7 +220,19 @@ def wrapper(
         DeviceTensor, shape, strides, offset, None, dtype, torch.strided, _CPU, storage_size=residence.nbytes
     )
     tensor._residence = residence
+    torch._C._set_throw_on_mutable_data_ptr(tensor)  # type: ignore[attr-defined]
     return tensor
+
+
+def signature_of(x: torch.Tensor) -> tuple[Any, ...]:
+    """All that a program fixes of one of its tensors."""
+    return (
+        x._residence.device if type(x) is DeviceTensor else type(x),
+        x.shape,
+        x.stride(),
+        x.dtype,
+        x.requires_grad,
+    )
 
 
 def span_of(tensor: torch.Tensor) -> int:

@@ -14,10 +14,11 @@ from torch._dynamo import config, eval_frame, exc
 from torch._dynamo.convert_frame import convert_frame
 from torch._dynamo.hooks import Hooks
 from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch.autograd.graph import Node, get_gradient_edge
 
 from .arguments import MovedArguments
 from .compiled_graph import CompiledGraph
-from .device_tensor import BACKEND_NAME, untraced
+from .device_tensor import BACKEND_NAME, to_host, untraced
 from .runner import current
 from .versions import is_tested, using_internals
 
@@ -62,21 +63,32 @@ def _whole_or_broken(module: nn.Module, args: Any, kwargs: Any) -> Any:
     """
     if torch.compiler.is_dynamo_compiling():
         return module(*args, **kwargs)
-    moved = _broken_call()
-    args, kwargs = moved.to_device((args, kwargs))
-    result = module(*args, **kwargs)
-    moved.write_back()
-    return result
+    moved, _accumulators = _broken_call(module)
+    try:
+        return module(*moved.to_device(args), **moved.to_device(kwargs))
+    finally:
+        moved.restore()
 
 
 eval_frame.skip_code(_whole_or_broken.__code__)
 
 
 @untraced
-def _broken_call() -> MovedArguments:
+def _broken_call(module: nn.Module) -> tuple[MovedArguments, list[Node]]:
+    """Also gives the nodes that accumulate plain parameters' gradients, hooked to keep those plain. Hold on to them."""
     assert current.call
     current.call.is_broken = True
-    return MovedArguments(current.call.runner.options.device)
+    plain = [
+        p
+        for p in module.parameters()
+        if type(p) is nn.Parameter and p.requires_grad and torch.is_grad_enabled()
+    ]
+    accumulators = [get_gradient_edge(parameter).node for parameter in plain]
+    for node in accumulators:
+        metadata: Any = node.metadata
+        if BACKEND_NAME not in metadata:
+            metadata[BACKEND_NAME] = node.register_prehook(lambda gradients: (to_host(gradients[0]),))
+    return MovedArguments(current.call.runner.options.device), accumulators
 
 
 def _left_to_python(code: CodeType, fault: Exception) -> ConvertFrameReturn:

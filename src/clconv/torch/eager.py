@@ -6,7 +6,6 @@ Outside an accelerated call the tensors count as PyTorch's CPU tensors, so PyTor
 
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from typing import Any
 
@@ -18,9 +17,10 @@ from ..core.errors import UnsupportedError
 from ..graph import ProgramCache
 from ..runtime.device import Device, memory_of
 from ..runtime.fifo_cache import FifoCache
+from ..runtime.threads import ThreadPool
 from . import function
 from .capture import capture
-from .device_tensor import DeviceTensor, host_view, span_of, wrapper
+from .device_tensor import DeviceTensor, host_view, is_traced_by, over, signature_of, span_of, wrapper
 from .element_types import TYPES, is_dense_on_cpu, numpy_type
 from .errors import NoGraphError
 from .foreach import HANDLERS
@@ -33,6 +33,8 @@ _OPERATORS_KEPT = 1024
 #: Outside an accelerated call, a device builds so many programs at first, and one more for each `_OPERATORS_PER_BUILD`
 #: operators that it sees. The rest run in PyTorch: a loss whose shapes change with each batch would only ever build.
 _FIRST_BUILDS, _OPERATORS_PER_BUILD = 128, 1000
+#: An operator with more, such as a stack of an epoch's losses, is not worth a program there.
+_MOST_OPERANDS = 32
 #: These are always worth a program.
 _LAYERS = re.compile("convolution|mm$|_norm(_backward)?$|attention|pool")
 #: These hand values to Python, or take a shape from them.
@@ -44,12 +46,33 @@ _FILLED = {
 
 
 def handler_for(func: Any) -> Callable[..., Any]:
+    handler, name = _handler_for(func), func.overloadpacket.__name__
+    return (
+        partial(_counting_writes, handler) if name.startswith("_foreach_") and name.endswith("_") else handler
+    )
+
+
+def _counting_writes(
+    handler: Callable[..., Any], tensors: list[torch.Tensor], *args: Any, **kwargs: Any
+) -> None:
+    """Autograd leaves it to the kernel of an operator on lists to count its writes."""
+    handler(tensors, *args, **kwargs)
+    torch.autograd.graph.increment_version(tensors)
+
+
+def _handler_for(func: Any) -> Callable[..., Any]:
     packet = func.overloadpacket
     if packet in (aten.detach, aten.alias):
         return _alias
     if func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):  # in inference mode
         return func.decompose  # type: ignore[no-any-return]
-    if func.namespace != "aten" or packet in (aten.set_, aten.resize_, aten.resize_as_, aten._pin_memory):
+    if func.namespace != "aten" or packet in (
+        aten.set_,
+        aten.resize_,
+        aten.resize_as_,
+        aten._pin_memory,
+        aten.is_set_to,
+    ):
         return partial(_foreign, func)
     if func.is_view or packet is aten._unsafe_view:
         return partial(_view, func)
@@ -130,7 +153,18 @@ def on_host(func: Any, *args: Any, **kwargs: Any) -> Any:
         if _geometry(view) != geometry:  # by `resize_`, `set_` or `out=`
             x.data = view
     originals = {id(view): x for x, view in pairs.values()}
-    return pytree.tree_map_only(torch.Tensor, lambda y: originals.get(id(y), y), result)
+
+    def returned(y: torch.Tensor) -> torch.Tensor:
+        """In an accelerated call a new result counts as resident, so that the work after it is on the device again."""
+        is_new = type(y) is torch.Tensor and id(y) not in given and y.dtype in TYPES and is_dense_on_cpu(y)
+        return (
+            over(y, current.call.runner.options.device)
+            if current.call and is_new
+            else originals.get(id(y), y)
+        )
+
+    given = set(map(id, pytree.tree_leaves((args, kwargs))))
+    return pytree.tree_map_only(torch.Tensor, returned, result)
 
 
 def _geometry(x: torch.Tensor) -> tuple[Any, ...]:
@@ -178,22 +212,27 @@ def _captured(func: Any, *args: Any, **kwargs: Any) -> Any:
     key = (
         func, structure, torch.get_default_dtype(),
         *[(places[id(x)],) if isinstance(x, torch.Tensor) else (type(x), repr(x)) for x in leaves],
-        *[(x._residence.device if type(x) is DeviceTensor else type(x), x.shape, x.stride(), x.dtype) for x in tensors],
+        *map(signature_of, tensors),
     )  # fmt: skip
     operators.credit = min(operators.credit + 1, _FIRST_BUILDS * _OPERATORS_PER_BUILD)
     if (found := operators.known.get(key)) is None:
+        if is_traced_by():  # Dynamo is working out a constant, and holds the lock that tracing needs
+            return on_host(func, *args, **kwargs)
         if call is None and not _LAYERS.search(func.name()):
-            if operators.credit < _OPERATORS_PER_BUILD:
+            if operators.credit < _OPERATORS_PER_BUILD or len(tensors) > _MOST_OPERANDS:
                 return on_host(func, *args, **kwargs)
             operators.credit -= _OPERATORS_PER_BUILD
         # Inside the dispatcher this thread has keys switched off that tracing needs.
-        with ThreadPoolExecutor(1) as fresh_thread:
+        with ThreadPool(1) as fresh_thread:
             built = fresh_thread.submit(_build, func, leaves, structure, tensors, operators.program_cache)
         found = operators.known.remember(key, built.result())
     if isinstance(found, set) or function.writes_to_shared_memory(found[0], tensors):
         if call and isinstance(found, set) and found:
             call.runner.on_missing(found)
-        return on_host(func, *args, **kwargs)
+        result = on_host(func, *args, **kwargs)  # which names the fault if the arguments have one
+        if call and found == set():
+            call.runner.on_missing({f"{func.overloadpacket} with these arguments"})
+        return result
     return pytree.tree_unflatten(function.run(found[0], tensors, counts_versions=False), found[1])
 
 

@@ -83,6 +83,9 @@ _USES: dict[str, Callable[..., _Use | None]] = {
 
 def _use_for(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> _Use | None:
     """None unless a multi-tensor kernel can run the operator on these arguments."""
+    # Beside another without axes, a plain tensor is no mere number: it takes part in choosing the result's type.
+    if any(type(x) is torch.Tensor and x.dtype != args[0].dtype for x in args[1:] if not args[0].ndim):
+        return None
     if "out" in kwargs or type(args[0]) is not DeviceTensor or (use := _USES[name](*args, **kwargs)) is None:
         return None
     return use if isinstance(use.number, _NUMBERS) and are_alike([args[0], *use.operands]) else None

@@ -21,7 +21,7 @@ from .device_tensor import DeviceTensor, to_host
 from .dynamo import compiled_call
 from .eager import expect_new_operators
 from .element_types import check_place, storage_id
-from .residency import make_resident
+from .residency import gather_parameters, make_resident
 from .runner import ModuleCall, Runner, current, within
 
 
@@ -34,9 +34,12 @@ class Forward:
         self.module, self.is_resident = module, is_resident
         self.runner = Runner(options, options.program_cache(), allows_fallback=allows_fallback)
         self.calls = 0
+        #: For a `Sequential`: the accelerated slices that have been asked for, by their children.
+        self.slices: dict[tuple[nn.Module, ...], nn.Module] = {}
         self._compiled = compiled_call()
         if is_resident:
             make_resident(module.modules(), options.device)
+            gather_parameters(module.parameters(), options.device)  # those of a copy are resident, but apart
             expect_new_operators(options.device)
 
     @property

@@ -7,12 +7,15 @@ import numpy as np
 import torch
 
 from ..core.errors import UnsupportedError
-from ..runtime.tensor import Tensor, copy_into, upload
+from ..core.layout import Layout
+from ..runtime.device import Device
+from ..runtime.tensor import Tensor, buffer_of, copy_into, layout_of, offset_of, reinterpret, upload
 from .assertions import run_with_status
 from .capture import Returned
-from .device_tensor import DeviceTensor, device_view, span_of, untraced
+from .device_tensor import DeviceTensor, device_view, resident, span_of, untraced, wrapper
 from .element_types import storage_id
 from .partition import Partition
+from .residence import COHERENCE, Residence
 from .transfers import order_in_memory
 
 
@@ -43,16 +46,22 @@ def writes_to_shared_memory(partition: Partition, tensors: Sequence[torch.Tensor
     """Whether a tensor that the graph writes to overlaps another argument. Capture takes them to be apart."""
     if not (updates := partition.captured.updates):
         return False
-    owners = [id(x._residence) if type(x) is DeviceTensor else storage_id(x) for x in tensors]
+    owners = [x._residence.owner if type(x) is DeviceTensor else storage_id(x) for x in tensors]
     if len(set(owners)) == len(owners):
         return False
-    starts = [x.storage_offset() * x.element_size() for x in tensors]
+    spans: dict[int, list[tuple[int, int, int]]] = {}
+    for index, (owner, x) in enumerate(zip(owners, tensors, strict=True)):
+        start = int(x.storage_offset()) * x.element_size() + (
+            x._residence.origin if type(x) is DeviceTensor else 0
+        )
+        spans.setdefault(owner, []).append((index, start, start + span_of(x)))
     return any(
-        owners[index] == owners[other] and other != index
-        and starts[index] < starts[other] + span_of(x) and starts[other] < starts[index] + span_of(tensors[index])
-        for index in updates
-        for other, x in enumerate(tensors)
-    )  # fmt: skip
+        index != other and start < other_end and other_start < end
+        for sharing in spans.values()
+        for index, start, end in sharing
+        if index in updates
+        for other, other_start, other_end in sharing
+    )
 
 
 def _returned(leaf: Returned, sources: Sequence[torch.Tensor], partition: Partition) -> torch.Tensor:
@@ -77,7 +86,7 @@ def _write(partition: Partition, tensors: Sequence[torch.Tensor], contents: list
             with torch.enable_grad():
                 target.copy_(new)
         elif isinstance(new, Tensor):
-            _assign(target, new, may_move=index not in partition.parameters)  # type: ignore[arg-type]
+            _assign(target, new)  # type: ignore[arg-type]
         else:
             target.data.copy_(new)
     if partition.counters:
@@ -86,15 +95,30 @@ def _write(partition: Partition, tensors: Sequence[torch.Tensor], contents: list
         )
 
 
-def _assign(target: DeviceTensor, new: Tensor, *, may_move: bool) -> None:
+def _assign(target: DeviceTensor, new: Tensor) -> None:
     """`new` has the target's axes in their order in memory."""
     residence = target._residence
-    if may_move and new.nbytes == residence.nbytes and target.is_contiguous():
-        residence.replace(new)
-    else:
-        residence.before_write()
-        copy_into(device_view(target).transpose(order_in_memory(target)), new)
-        residence.after_write()
+    with COHERENCE:
+        if not residence.is_anchored and new.nbytes == residence.nbytes and target.is_contiguous():
+            residence.replace(new)
+        else:
+            residence.before_write()
+            copy_into(device_view(target).transpose(order_in_memory(target)), new)
+            residence.after_write()
+
+
+def _as_bytes(tensor: Tensor) -> DeviceTensor:
+    start = offset_of(tensor) * tensor.dtype.itemsize
+    return wrapper(
+        Residence(tensor.device, tensor.nbytes, buffer_of(tensor), start), (tensor.nbytes,), (1,), torch.uint8
+    )
+
+
+def _from_bytes(saved: torch.Tensor, layout: Layout, device: Device) -> Tensor:
+    on_device = resident(saved, device)
+    on_device._residence.before_read()
+    found = device_view(on_device)
+    return reinterpret(found, layout, offset_of(found) // layout.dtype.itemsize)
 
 
 def _forward(
@@ -141,7 +165,15 @@ class _OnDevice(torch.autograd.Function):
                 parameters.append(tensor)
             elif isinstance(tensor, DeviceTensor):
                 ctx.loans.append(tensor._residence.lend())
-        ctx.save_for_backward(*parameters)
+        # Hooks on saved tensors, such as those of checkpointing, must get the only references to what is kept.
+        ctx.layouts, hooked = None, []
+        if torch._C._autograd._top_saved_tensors_default_hooks(False):
+            ctx.layouts, hooked, ctx.kept = (
+                list(map(layout_of, ctx.kept)),
+                list(map(_as_bytes, ctx.kept)),
+                None,
+            )
+        ctx.save_for_backward(*hooked, *parameters)
         pairs = zip(partition.results, results, strict=False)
         ctx.mark_non_differentiable(*(result for node, result in pairs if node not in captured.tangents))
         return tuple(results)
@@ -155,8 +187,12 @@ class _OnDevice(torch.autograd.Function):
                 "module for that term of the loss, which shares its parameters"
             )
         partition: Partition = ctx.partition
-        _ = ctx.saved_tensors
-        kept = ctx.kept
+        saved, kept = ctx.saved_tensors, ctx.kept
+        if ctx.layouts is not None:
+            kept = [
+                _from_bytes(x, layout, partition.forward.device)
+                for x, layout in zip(saved, ctx.layouts, strict=False)
+            ]
         if kept is None:
             raise RuntimeError(
                 "Trying to backward through the graph a second time, but its saved values have been freed. "

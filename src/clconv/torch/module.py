@@ -83,6 +83,9 @@ class Accelerated(nn.Module):
     __call__ = nn.Module.__call__
     __deepcopy__ = None
 
+    def __init_subclass__(cls) -> None:
+        """Hides the original's, which may enter each subclass in a registry."""
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         if cls is not Accelerated:  # a method of the original's class makes another of its kind
             return cls.__bases__[1](*args, **kwargs)  # type: ignore[no-any-return]
@@ -142,8 +145,13 @@ def _subclass_for(kind: Any) -> Any:
 
 def _getitem(self: Accelerated, index: Any) -> Any:
     """A slice of a `Sequential` is accelerated like the whole."""
-    part = self._clconv_forward.module[index]  # type: ignore[index]
-    return Accelerated(part, *self._clconv_forward.settings) if isinstance(index, slice) else part
+    forward = self._clconv_forward
+    part = forward.module[index]  # type: ignore[index]
+    if not isinstance(index, slice):
+        return part
+    if tuple(part) not in forward.slices:
+        forward.slices[tuple(part)] = Accelerated(part, *forward.settings)
+    return forward.slices[tuple(part)]
 
 
 def _watched(step: Callable[..., Any]) -> Any:

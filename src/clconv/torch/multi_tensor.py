@@ -1,5 +1,6 @@
 """Runs a formula, or takes norms, over lists of resident tensors, with one launch for each buffer that they lie in."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ..runtime.trial import Trial
 from .device_tensor import DeviceTensor, device_view, wrapper
 from .element_types import numpy_type
 from .forms import note_form
-from .residence import Residence
+from .residence import COHERENCE, Residence
 
 #: The arrays of a check: one of several chunks that ends in part of a vector, and a short one.
 _CHECKED_ROWS = (2**14 + 4099, 0), (5, 2**14 + 4099)
@@ -53,22 +54,25 @@ def apply(
     No row may write to what another row uses. `shared` has the type and the device of all of them.
     """
     targets = [x._residence for row in rows for x in row[:written]]
-    if shared is not None:
-        shared._residence.before_read()
-        targets += [shared._residence] * (formula.shared == "flag")
-    for residence in targets:
-        residence.before_write()
-    for device, dtype, operands, table, _ in _by_buffer(rows):
+    with COHERENCE:
         if shared is not None:
-            operands["shared"] = device_view(shared)
-        if plan := caches_of(device).plans.get(key := (formula, dtype, table.shape, table.tobytes())):
-            plan.run(operands, first_argument=packed_numbers(numbers, dtype))
-        else:
-            recipe = partial(formula_recipe, formula, table, numbers, dtype)
-            check = partial(_formula_fault, formula, len(rows[0]), dtype, device)
-            _run_first(key, recipe, check, operands, device, f"the multi-tensor {formula.function.__name__}")
-    for residence in targets:
-        residence.after_write()
+            shared._residence.before_read()
+            targets += [shared._residence] * (formula.shared == "flag")
+        for residence in targets:
+            residence.before_write()
+        for device, dtype, operands, table, _ in _by_buffer(rows):
+            if shared is not None:
+                operands["shared"] = device_view(shared)
+            if plan := caches_of(device).plans.get(key := (formula, dtype, table.shape, table.tobytes())):
+                plan.run(operands, first_argument=packed_numbers(numbers, dtype))
+            else:
+                recipe = partial(formula_recipe, formula, table, numbers, dtype)
+                check = partial(_formula_fault, formula, len(rows[0]), dtype, device)
+                _run_first(
+                    key, recipe, check, operands, device, f"the multi-tensor {formula.function.__name__}"
+                )
+        for residence in targets:
+            residence.after_write()
 
 
 def norms(tensors: Sequence[DeviceTensor], order: float) -> list[DeviceTensor]:
@@ -98,27 +102,27 @@ def _by_buffer(
     rows: Sequence[Sequence[DeviceTensor]],
 ) -> Iterator[tuple[Device, DType, dict[str, Tensor], Array, list[int]]]:
     """The rows that one launch can take: its operands, each row's length and offsets from those, and their indices."""
-    groups: dict[Any, tuple[list[int], list[list[int]]]] = {}
-    for index, row in enumerate(rows):
-        form: Any = row[0]._form or note_form(row[0])
-        key, entry = [form.kind[0]], [form.length]
-        for x in row:
-            residence = x._residence
-            if not residence.on_device:
-                residence.before_read()
-            key.append(id(residence.buffer))
-            entry.append(residence.start + (x._form or note_form(x)).start)
-        indices, entries = groups.setdefault(tuple(key), ([], []))
-        indices.append(index)
-        entries.append(entry)
-    for (dtype, *_), (indices, entries) in groups.items():
+    forms: list[Any] = [row[0]._form or note_form(row[0]) for row in rows]
+    keys, columns = [[form.kind[0] for form in forms]], [[form.length for form in forms]]
+    for column in zip(*rows, strict=True):
+        for residence in [x._residence for x in column if not x._residence.on_device]:
+            residence.before_read()
+        keys.append([id(x._residence.buffer) for x in column])
+        columns.append([x._residence.start + (x._form or note_form(x)).start for x in column])
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for index, key in enumerate(zip(*keys, strict=True)):
+        groups[key].append(index)
+    entries = np.array(columns, np.int64).T
+    for (dtype, *_), indices in groups.items():
+        table = entries[indices]
+        table[:, 1:] //= dtype.itemsize
+        origins = table[0, 1:].tolist()
+        table[:, 1:] -= origins
         row, layout = rows[indices[0]], Layout((), (), numpy_type(dtype))
-        device, origins = row[0]._residence.device, [start // dtype.itemsize for start in entries[0][1:]]
+        device = row[0]._residence.device
         operands = {
             f"x{i}": Tensor(device, x._residence.buffer, layout, origins[i]) for i, x in enumerate(row)
         }
-        table = np.array(entries, np.int64)
-        table[:, 1:] = table[:, 1:] // dtype.itemsize - origins
         yield device, layout.dtype, operands, table, indices
 
 

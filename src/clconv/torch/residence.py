@@ -1,5 +1,6 @@
 """Memory that lives on a device, with a copy on the host that is kept coherent with it."""
 
+import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
@@ -16,6 +17,9 @@ from .assertions import check_assertions
 _BYTE = np.dtype(np.uint8)
 #: A `Residence` refers to its host storage twice: by a tensor, and by the storage's Python object.
 _OWN_REFERENCES = 2
+#: Held while the two copies of a residence differ from what its flags say. A thread that reads could otherwise mark an
+#: old download as current.
+COHERENCE = threading.RLock()
 
 
 class Loan:
@@ -30,12 +34,19 @@ class Residence:
     writes through to it.
     """
 
-    __slots__ = ("_host", "_loan", "_storage", "buffer", "device", "nbytes", "on_device", "on_host", "start")
+    __slots__ = (
+        "_host", "_loan", "_storage", "buffer", "device", "is_anchored", "nbytes", "on_device", "on_host", "origin",
+        "owner", "start",
+    )  # fmt: skip
 
     def __init__(self, device: Device, nbytes: int, buffer: Any = None, start: int = 0) -> None:
         """Bytes from `start` in a device's buffer."""
         self.device, self.nbytes, self.buffer, self.start = device, nbytes, buffer, start
         self.on_device, self.on_host = True, False
+        #: Whether it should stay where it is, beside the others that an optimiser's launch updates.
+        self.is_anchored = False
+        #: A number that it shares with all that may overlap it, and its first byte in what they share.
+        self.owner, self.origin = id(self), 0
         self._host: torch.Tensor | None = None
         self._loan: weakref.ref[Loan] | None = None
 
@@ -53,28 +64,27 @@ class Residence:
 
     def host_view(self, like: torch.Tensor) -> torch.Tensor:
         """A plain tensor over the host's copy, with the geometry of `like`."""
-        self._download()
-        assert self._host is not None
-        self.on_device = False
-        offset = int(self._host.storage_offset()) // like.element_size() + int(like.storage_offset())
-        return _tensor_in(self._storage, like.dtype, offset, like.shape, like.stride())
+        with COHERENCE:
+            self._download()
+            self.on_device = False
+            offset = self.origin // like.element_size() + int(like.storage_offset())
+            return _tensor_in(self._storage, like.dtype, offset, like.shape, like.stride())
 
     def before_read(self) -> None:
         """Makes the device's copy current."""
-        if not self.on_device:
-            if self.buffer is None or self._is_lent:
-                self._move()
-            upload_into(self._device_bytes(), self._host_bytes())
-            self.on_device = not self.is_aliased
+        with COHERENCE:
+            if not self.on_device:
+                if self.buffer is None or self._is_lent:
+                    self.move(keeps_contents=False)
+                upload_into(self._device_bytes(), self._host_bytes())
+                self.on_device = not self.is_aliased
 
     def before_write(self) -> None:
-        """Call this before a kernel writes in place, and `after_write` once that is enqueued."""
+        """Call this before a kernel writes in place, and `after_write` once that is enqueued. Hold `COHERENCE`."""
         if not self.on_device:
             self.before_read()
         if self._loan is not None and self._is_lent:
-            earlier = self._device_bytes()
-            self._move()
-            copy_into(self._device_bytes(), earlier)
+            self.move()
 
     def after_write(self) -> None:
         self.on_host = False
@@ -98,8 +108,19 @@ class Residence:
     def _is_lent(self) -> bool:
         return self._loan is not None and self._loan() is not None
 
-    def _move(self) -> None:
-        self.buffer, self.start, self._loan = memory_of(self.device).buffer(self.nbytes), 0, None
+    def move(self, place: tuple[Any, int] | None = None, *, keeps_contents: bool = True) -> None:
+        """To a buffer and a first byte there, or else to new memory."""
+        earlier = self._device_bytes()
+        self.buffer, self.start = place or (memory_of(self.device).buffer(self.nbytes), 0)
+        self._loan = None
+        if keeps_contents and buffer_of(earlier) is not None:
+            copy_into(self._device_bytes(), earlier)
+
+    def copy(self) -> "Residence":
+        self.before_read()
+        twin = Residence(self.device, self.nbytes, self.buffer, self.start)
+        twin.move()
+        return twin
 
     def _download(self) -> None:
         if not self.on_host:
@@ -112,7 +133,7 @@ class Residence:
 
     def _hold(self, host: torch.Tensor) -> None:
         self._storage: torch.UntypedStorage = host.untyped_storage()
-        self._host = host
+        self._host, self.owner, self.origin = host, self._storage._cdata, int(host.storage_offset())
 
     def _host_bytes(self) -> Array:
         assert self._host is not None
@@ -124,10 +145,12 @@ class Residence:
 
 
 def allocate_together(residences: Sequence[Residence], device: Device) -> None:
-    """Gives new residences neighbouring device memory, so that one launch can update them all."""
+    """Gives residences neighbouring device memory, so that one launch can update them all."""
     places = Arenas([residence.nbytes for residence in residences], device).allocate()
-    for residence, (buffer, start) in zip(residences, places, strict=True):
-        residence.buffer, residence.start = buffer, start
+    with COHERENCE:
+        for residence, place in zip(residences, places, strict=True):
+            residence.move(place)
+            residence.is_anchored = True
 
 
 def _tensor_in(

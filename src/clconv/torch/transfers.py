@@ -10,7 +10,16 @@ from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape, memory_order
 from ..graph import Graph, Value
 from ..graph.inputs import conformed
 from ..runtime.device import Device, shares_host_memory
-from ..runtime.tensor import Tensor, buffer_of, download, host_empty, offset_of, reinterpret, upload_filled
+from ..runtime.tensor import (
+    Tensor,
+    buffer_of,
+    download,
+    host_empty,
+    layout_of,
+    offset_of,
+    reinterpret,
+    upload_filled,
+)
 from ..runtime.transfer_scope import TransferScope
 from .arenas import Arenas
 from .assertions import check_assertions
@@ -60,7 +69,7 @@ class Inputs:
         self._staged: list[int] = []
         for index, (tensor, layout) in enumerate(zip(examples, layouts, strict=True)):
             if is_on(device, tensor):
-                own = device_view(tensor)._layout  # type: ignore[arg-type]
+                own = layout_of(device_view(tensor))  # type: ignore[arg-type]
                 self._resident.append((index, own.dtype == layout.dtype and own.is_dense(layout.order)))
             elif borrowable[index] and layout.nbytes > SMALL_BYTES and shares_host_memory(device):
                 self._borrowed.append(index)

@@ -32,8 +32,8 @@ VIEWS = frozenset(
 )
 
 
-@rule(*_COPIES, "_to_copy", "prims:convert_element_type")
-def _same(site: Site, x: Value, *_: Any, **__: Any) -> Value:
+@rule(*_COPIES, "_to_copy")
+def _same(site: Site, x: Value, **_: Any) -> Value:
     return x
 
 
