@@ -28,7 +28,7 @@ def _attention(
             *operands, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
         )
     kept = 2 + enable_gqa
-    stack = torch.broadcast_shapes(*(x.shape[:-kept] for x in operands))
+    stack = torch.broadcast_shapes(*(x.shape[:-kept] for x in operands))  # type: ignore[no-untyped-call]
     query, key, value = (x.expand(*stack, *x.shape[-kept:]) for x in operands)
     shape, width = (*query.shape[:-1], value.size(-1)), max(key.size(-1), value.size(-1))
     if attn_mask is not None:
