@@ -20,8 +20,8 @@ _SECTION = re.compile(r"^(Args|Returns|Raises|Attributes):\n((?: {4}.*\n?)+)", r
 def public_modules():
     import clconv
 
-    # `clconv.torch` is imported by name, and is not one of the package's lazy attributes.
-    return ["clconv", *(f"clconv.{name}" for name in sorted({*clconv._SUBMODULES, "torch"}))]
+    # `clconv.torch` and its optimisers are imported by name, and are not among the package's lazy attributes.
+    return ["clconv", *(f"clconv.{name}" for name in sorted({*clconv._SUBMODULES, "torch", "torch.optim"}))]
 
 
 def page():

@@ -223,7 +223,8 @@ def test_a_broken_call_writes_to_its_callers_containers():
 def test_layers_after_a_mask_run_on_the_device(monkeypatch):
     module = nn.Sequential(Forward(lambda self, x: x[x[:, 0] != 0]), nn.Linear(6, 6))
     kinds, linear = [], nn.functional.linear
-    monkeypatch.setattr(nn.functional, "linear", lambda x, *rest: kinds.append(type(x)) or linear(x, *rest))
+    spy = torch.compiler.disable(lambda x, *rest: kinds.append(type(x)) or linear(x, *rest))
+    monkeypatch.setattr(nn.functional, "linear", spy)
     model = assert_alike(lambda model: loss_of(model(rows())).backward(), module)
     assert kinds == [torch.Tensor, DeviceTensor]
     assert type(model[1].weight.grad) is torch.Tensor

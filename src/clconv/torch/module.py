@@ -110,6 +110,19 @@ class Accelerated(nn.Module):
         forward = self._clconv_forward
         return f"Accelerated({forward.module!r}, device={forward.runner.options.device.name!r})"
 
+    # These run on the original, since they hand the module to users' functions or to its own overrides.
+
+    def train(self, mode: bool = True) -> Self:
+        self._clconv_forward.module.train(mode)
+        return self
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Self:
+        self._clconv_forward.module.apply(fn)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._clconv_forward.module.state_dict(*args, **kwargs)
+
 
 class _ForwardMethod:
     """`forward`, with the original's signature, which trainers inspect.
