@@ -1,41 +1,19 @@
-"""SciPy's linear filters, with SciPy's arguments: `from clconv import ndimage`.
+"""The linear filters of `clconv.ndimage`: SciPy's arguments in, a `Filter` out."""
 
-Each also takes `precision`, `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input.
-Unlike SciPy's, integer results are rounded once, with ties to even, and saturated.
-"""
-
-import opcode
-import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .core.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
-from .core.layout import Array
-from .filtering import arguments
-from .filtering.apply import apply, as_input
-from .filtering.filters import Combined, Dense, Filter, Separable
-from .ops.filter.axis import SCIPY_MODES, AxisFilter
-from .runtime.device import DeviceSpec
-from .runtime.tensor import element_type
-
-__all__ = [
-    "convolve",
-    "convolve1d",
-    "correlate",
-    "correlate1d",
-    "gaussian_filter",
-    "gaussian_filter1d",
-    "gaussian_gradient_magnitude",
-    "gaussian_laplace",
-    "laplace",
-    "prewitt",
-    "sobel",
-    "uniform_filter",
-    "uniform_filter1d",
-]
+from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.layout import Array
+from ..filtering import arguments
+from ..filtering.apply import apply, as_input
+from ..filtering.filters import Combined, Dense, Filter, Separable
+from ..ops.filter.axis import SCIPY_MODES, AxisFilter
+from ..runtime.device import DeviceSpec
+from ..runtime.tensor import element_type
 
 _Floats: TypeAlias = float | Sequence[float]
 _Ints: TypeAlias = int | Sequence[int]
@@ -328,26 +306,3 @@ def _apply(
     if is_derivative:
         arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=3)
     return apply(what.at(precision), array, result, output if is_array else None, device, algorithm)
-
-
-class _MissingAttributeError(UnsupportedError, AttributeError):
-    pass
-
-
-class _MissingImportError(Error, ImportError):
-    pass
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    # `from ... import name` would replace an AttributeError's message with its own.
-    caller = sys._getframe(1)
-    is_import = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
-    raise (_MissingImportError if is_import else _MissingAttributeError)(
-        f"clconv.ndimage does not implement {name}; take it from scipy.ndimage. It has {', '.join(__all__)}"
-    )
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -1,0 +1,65 @@
+"""SciPy's linear filters, with SciPy's arguments: `from clconv import ndimage`.
+
+Each also takes `precision`, `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input.
+Unlike SciPy's, integer results are rounded once, with ties to even, and saturated.
+"""
+
+import opcode
+import sys
+from typing import Any
+
+from ..core.errors import Error, UnsupportedError
+from .linear import (
+    convolve,
+    convolve1d,
+    correlate,
+    correlate1d,
+    gaussian_filter,
+    gaussian_filter1d,
+    gaussian_gradient_magnitude,
+    gaussian_laplace,
+    laplace,
+    prewitt,
+    sobel,
+    uniform_filter,
+    uniform_filter1d,
+)
+
+__all__ = [
+    "convolve",
+    "convolve1d",
+    "correlate",
+    "correlate1d",
+    "gaussian_filter",
+    "gaussian_filter1d",
+    "gaussian_gradient_magnitude",
+    "gaussian_laplace",
+    "laplace",
+    "prewitt",
+    "sobel",
+    "uniform_filter",
+    "uniform_filter1d",
+]
+
+
+class _MissingAttributeError(UnsupportedError, AttributeError):
+    pass
+
+
+class _MissingImportError(Error, ImportError):
+    pass
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # `from ... import name` would replace an AttributeError's message with its own.
+    caller = sys._getframe(1)
+    is_import = caller.f_code.co_code[caller.f_lasti] == opcode.opmap["IMPORT_FROM"]
+    raise (_MissingImportError if is_import else _MissingAttributeError)(
+        f"clconv.ndimage does not implement {name}; take it from scipy.ndimage. It has {', '.join(__all__)}"
+    )
+
+
+def __dir__() -> list[str]:
+    return __all__
