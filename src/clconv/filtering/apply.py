@@ -23,13 +23,13 @@ from .routes import axis_order
 
 def as_input(name: str, value: Any) -> Any:
     """A tensor, a NumPy array, or an array that is still on disk or not yet computed."""
-    if _is_dask(value) or tiles.is_stored(value):
+    if is_dask(value) or tiles.is_stored(value):
         element_type(value.dtype)
         return value
     return as_array(name, value)
 
 
-def _is_dask(value: object) -> bool:
+def is_dask(value: object) -> bool:
     module = sys.modules.get("dask.array")
     return module is not None and isinstance(value, module.Array)
 
@@ -42,7 +42,7 @@ def apply(
         check_name(algorithm, (*PLANE_ALGORITHMS, Dense()))
     if isinstance(array, Tensor):
         return _at_once(what, array, result, out, device, algorithm)
-    if _is_dask(array):
+    if is_dask(array):
         on_block = partial(apply, what, result=result, out=None, device=device, algorithm=algorithm)
         return chunks.map_chunks(on_block, what, array, result, out)
     chosen = find_device(device)

@@ -14,6 +14,7 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType
 from ..ops.filter.axis import AxisFilter
 from ..runtime.call import as_array
+from .errors import AxisError, RuntimeTypeError, RuntimeValueError, ValueTypeError
 
 MAX_RADIUS = 100_000
 _MAX_ORDER = 32
@@ -28,7 +29,7 @@ def per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:
         return (value,) * count
     values = tuple(value)
     if len(values) != count:
-        raise ArgumentError(f"{name} must be one value or {count}, one for each axis, not {value!r}")
+        raise RuntimeValueError(f"{name} must be one value or {count}, one for each axis, not {value!r}")
     return values
 
 
@@ -60,13 +61,13 @@ def whole(name: str, value: Any) -> int:
     try:
         return operator.index(value)
     except TypeError:
-        raise ArgumentTypeError(f"{name} must be an integer, not {value!r}") from None
+        raise ValueTypeError(f"{name} must be an integer, not {value!r}") from None
 
 
-def bounded(name: str, value: Any, low: int, high: int) -> int:
+def bounded(name: str, value: Any, low: int, high: int, error: type[ArgumentError] = ArgumentError) -> int:
     number = whole(name, value)
     if not low <= number <= high:
-        raise ArgumentError(f"{name} must be from {low:,} to {high:,}, not {value!r}")
+        raise error(f"{name} must be from {low:,} to {high:,}, not {value!r}")
     return number
 
 
@@ -94,17 +95,17 @@ def sigma_radius(sigma: float, pixels: float) -> float:
 
 def mode(value: Any, known: Sequence[str]) -> str:
     if not isinstance(value, str):
-        raise ArgumentTypeError(f"mode must be one of {', '.join(known)}, not {value!r}")
+        raise RuntimeTypeError(f"mode must be one of {', '.join(known)}, not {value!r}")
     name = _ALIASES.get(value, value)
     if name not in known:
-        raise ArgumentError(f"mode {value!r} is unknown; use one of {', '.join(known)}")
+        raise RuntimeValueError(f"mode {value!r} is unknown; use one of {', '.join(known)}")
     return name
 
 
 def axis(value: Any, ndim: int) -> int:
     number = whole("axis", value)
     if not -ndim <= number < ndim:
-        raise ArgumentError(f"axis {number} is out of range for an array of {ndim} axes")
+        raise AxisError(f"axis {number} is out of range for an array of {ndim} axes")
     return number % ndim
 
 
@@ -120,7 +121,7 @@ def axes(value: Any, ndim: int) -> tuple[int, ...]:
 def weights(name: str, value: Any, ndim: int) -> Array:
     found = as_array(name, value)
     if found.ndim != ndim or not found.size:
-        raise ArgumentError(
+        raise RuntimeValueError(
             f"{name} must be a non-empty array of {ndim} axes, not one of shape {found.shape}"
         )
     if max(found.shape, default=1) > 2 * MAX_RADIUS + 1:

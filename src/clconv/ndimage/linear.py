@@ -1,19 +1,23 @@
 """The linear filters of `clconv.ndimage`: SciPy's arguments in, a `Filter` out."""
 
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.errors import ArgumentTypeError
 from ..core.layout import Array
-from ..filtering import arguments
-from ..filtering.apply import apply, as_input
+from ..filtering import arguments, tiles
+from ..filtering.apply import apply, as_input, is_dask
+from ..filtering.errors import RuntimeTypeError, RuntimeValueError
 from ..filtering.filters import Combined, Dense, Filter, Separable
 from ..ops.filter.axis import SCIPY_MODES, AxisFilter
 from ..runtime.device import DeviceSpec
 from ..runtime.tensor import element_type
+from .complex_filters import ComplexFilter, Term, complex_result, is_complex
 
 _Floats: TypeAlias = float | Sequence[float]
 _Ints: TypeAlias = int | Sequence[int]
@@ -29,11 +33,11 @@ def gaussian_filter(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Smooths with a Gaussian, or with its derivative of the given `order` along each axis."""
-    array = as_input("input", input)
+    array = _operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     orders = [arguments.order(one) for one in arguments.per_axis("order", order, len(chosen))]
-    what = _gaussian(chosen, sigma, orders, mode, cval, truncate, radius)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=any(orders))
+    build = partial(_gaussian, chosen, sigma, orders, mode, truncate, radius)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=any(orders))
 
 
 def gaussian_filter1d(
@@ -42,9 +46,9 @@ def gaussian_filter1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
-    array, order = as_input("input", input), arguments.order(order)
-    what = _gaussian([arguments.axis(axis, array.ndim)], sigma, [order], mode, cval, truncate, radius)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=order > 0)
+    array, order = _operand("input", input), arguments.order(order)
+    build = partial(_gaussian, [arguments.axis(axis, array.ndim)], sigma, [order], mode, truncate, radius)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=order > 0)
 
 
 def uniform_filter(
@@ -53,9 +57,9 @@ def uniform_filter(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Takes the mean of each window. A NaN spoils only the windows that hold it."""
-    array = as_input("input", input)
-    what = _uniform(arguments.axes(axes, array.ndim), size, mode, cval, origin, smallest=0)
-    return _apply(what, array, output, precision, algorithm, device)
+    array = _operand("input", input)
+    build = partial(_uniform, arguments.axes(axes, array.ndim), size, mode, origin, smallest=0)
+    return _linear(build, array, cval, output, precision, algorithm, device)
 
 
 def uniform_filter1d(
@@ -64,9 +68,9 @@ def uniform_filter1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
-    array = as_input("input", input)
-    what = _uniform([arguments.axis(axis, array.ndim)], size, mode, cval, origin, smallest=1)
-    return _apply(what, array, output, precision, algorithm, device)
+    array = _operand("input", input)
+    build = partial(_uniform, [arguments.axis(axis, array.ndim)], size, mode, origin, smallest=1)
+    return _linear(build, array, cval, output, precision, algorithm, device)
 
 
 def correlate(
@@ -74,10 +78,14 @@ def correlate(
     origin: _Ints = 0, *, axes: _Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
-    """Correlates with `weights`, which has one axis for each of `axes`, in ascending order."""
-    array = as_input("input", input)
-    what, is_derivative = _dense(array.ndim, weights, mode, cval, origin, axes, flipped=False)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=is_derivative)
+    """Correlates with `weights`, which has one axis for each of `axes`, in ascending order.
+
+    Complex weights are conjugated.
+    """
+    array = _operand("input", input)
+    chosen = arguments.axes(axes, array.ndim)
+    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=False), _weights(weights, len(chosen))
+    return _linear(build, array, cval, output, precision, algorithm, device, weights=window.conj())
 
 
 def convolve(
@@ -85,10 +93,11 @@ def convolve(
     origin: _Ints = 0, *, axes: _Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
-    """`correlate` with the weights reversed along every axis."""
-    array = as_input("input", input)
-    what, is_derivative = _dense(array.ndim, weights, mode, cval, origin, axes, flipped=True)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=is_derivative)
+    """`correlate` with the weights reversed along every axis, and not conjugated."""
+    array = _operand("input", input)
+    chosen = arguments.axes(axes, array.ndim)
+    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=True), _weights(weights, len(chosen))
+    return _linear(build, array, cval, output, precision, algorithm, device, weights=window)
 
 
 def correlate1d(
@@ -96,10 +105,10 @@ def correlate1d(
     cval: float = 0.0, origin: int = 0, *,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
-    """Correlates with `weights` along one axis."""
-    array, taps = as_input("input", input), arguments.weights("weights", weights, 1)
-    what = _along(arguments.axis(axis, array.ndim), taps, mode, cval, arguments.origin(origin, len(taps)))
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=arguments.is_derivative(taps))
+    """Correlates with `weights` along one axis. Complex weights are conjugated."""
+    array, taps = _operand("input", input), _weights(weights, 1)
+    build = partial(_along, arguments.axis(axis, array.ndim), mode, arguments.origin(origin, len(taps)))
+    return _linear(build, array, cval, output, precision, algorithm, device, weights=taps.conj())
 
 
 def convolve1d(
@@ -107,11 +116,11 @@ def convolve1d(
     cval: float = 0.0, origin: int = 0, *,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
-    """`correlate1d` with the weights reversed."""
-    array, taps = as_input("input", input), arguments.weights("weights", weights, 1)
+    """`correlate1d` with the weights reversed, and not conjugated."""
+    array, taps = _operand("input", input), _weights(weights, 1)
     origin = _flipped(arguments.origin(origin, len(taps)), len(taps))
-    what = _along(arguments.axis(axis, array.ndim), taps[::-1], mode, cval, origin)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=arguments.is_derivative(taps))
+    build = partial(_along, arguments.axis(axis, array.ndim), mode, origin)
+    return _linear(build, array, cval, output, precision, algorithm, device, weights=taps[::-1])
 
 
 def sobel(
@@ -119,9 +128,9 @@ def sobel(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 2, 1) along every other axis."""
-    array = as_input("input", input)
-    what = _edges(array.ndim, axis, np.array([1, 2, 1]), mode, cval)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=True)
+    array = _operand("input", input)
+    build = partial(_edges, array.ndim, axis, np.array([1, 2, 1]), mode)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=True)
 
 
 def prewitt(
@@ -129,9 +138,9 @@ def prewitt(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 1, 1) along every other axis."""
-    array = as_input("input", input)
-    what = _edges(array.ndim, axis, np.ones(3), mode, cval)
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=True)
+    array = _operand("input", input)
+    build = partial(_edges, array.ndim, axis, np.ones(3), mode)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=True)
 
 
 def laplace(
@@ -140,10 +149,10 @@ def laplace(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of the second differences along `axes`."""
-    array = as_input("input", input)
+    array = _operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
-    what = _cross(array.ndim, chosen, mode, cval) if chosen else Separable(())
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=bool(chosen))
+    build = partial(_cross, array.ndim, chosen, mode)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=bool(chosen))
 
 
 def gaussian_laplace(
@@ -152,13 +161,12 @@ def gaussian_laplace(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of a Gaussian's second derivatives along `axes`."""
-    array = as_input("input", input)
+    array = _operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     if np.iterable(radius) and len(radii := list(radius)) == array.ndim:
         radius = [radii[axis] for axis in chosen]
-    parts = _derivatives(2, chosen, chosen, sigma, mode, cval, truncate, radius)
-    what = Combined("add", parts) if parts else Separable(())
-    return _apply(what, array, output, precision, algorithm, device, is_derivative=bool(parts))
+    build = partial(_derivatives, "add", 2, chosen, chosen, sigma, mode, truncate, radius)
+    return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=bool(chosen))
 
 
 def gaussian_gradient_magnitude(
@@ -170,12 +178,12 @@ def gaussian_gradient_magnitude(
 
     As in SciPy, every axis is smoothed, unless `sigma` has one value for each of fewer `axes`.
     """
-    array = as_input("input", input)
+    array = _operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     is_partial = np.ndim(sigma) == 1 and np.size(sigma) == len(chosen) < array.ndim
-    parts = _derivatives(1, chosen, chosen if is_partial else range(array.ndim), sigma, mode, cval, truncate, radius)
-    what = Combined("magnitude", parts) if parts else Separable(())
-    return _apply(what, array, output, precision, algorithm, device)
+    smoothed = chosen if is_partial else range(array.ndim)
+    build = partial(_derivatives, "magnitude", 1, chosen, smoothed, sigma, mode, truncate, radius)
+    return _linear(build, array, cval, output, precision, algorithm, device)
 
 
 # fmt: on
@@ -186,7 +194,7 @@ def _modes(mode: Any, count: int) -> list[str]:
 
 
 def _gaussian(
-    axes: Sequence[int], sigma: Any, orders: Sequence[int], mode: Any, cval: Any, truncate: Any, radius: Any
+    axes: Sequence[int], sigma: Any, orders: Sequence[int], mode: Any, truncate: Any, radius: Any, cval: float
 ) -> Separable:
     truncate, passes = arguments.non_negative("truncate", truncate), []
     sigmas, radii = (
@@ -203,27 +211,28 @@ def _gaussian(
             else arguments.radius(given)
         )
         passes.append((axis, arguments.gaussian(width, pixels, border, order)))
-    return Separable.of(passes, arguments.real("cval", cval))
+    return Separable.of(passes, cval)
 
 
 def _derivatives(
-    order: int, axes: Sequence[int], smoothed: Sequence[int], sigma: Any, mode: Any, cval: Any, truncate: Any,
-    radius: Any,
-) -> tuple[Filter, ...]:  # fmt: skip
+    step: Literal["add", "magnitude"], order: int, axes: Sequence[int], smoothed: Sequence[int], sigma: Any,
+    mode: Any, truncate: Any, radius: Any, cval: float,
+) -> Filter:  # fmt: skip
     """As in SciPy, an axis's mode holds for all the passes of that axis's term, which go in ascending order."""
     sigmas = dict(zip(smoothed, arguments.per_axis("sigma", sigma, len(smoothed)), strict=True))
     radii = dict(zip(smoothed, arguments.per_axis("radius", radius, len(smoothed)), strict=True))
     ascending = sorted(smoothed)
     sigma, radius = [sigmas[axis] for axis in ascending], [radii[axis] for axis in ascending]
-    return tuple(
+    parts = tuple(
         _gaussian(
-            ascending, sigma, [order * (one == axis) for one in ascending], border, cval, truncate, radius
+            ascending, sigma, [order * (one == axis) for one in ascending], border, truncate, radius, cval
         )
         for axis, border in zip(axes, _modes(mode, len(axes)), strict=True)
     )
+    return Combined(step, parts) if parts else Separable(())
 
 
-def _uniform(axes: Sequence[int], size: Any, mode: Any, cval: Any, origin: Any, smallest: int) -> Separable:
+def _uniform(axes: Sequence[int], size: Any, mode: Any, origin: Any, cval: float, smallest: int) -> Separable:
     passes = []
     sizes, origins = (
         arguments.per_axis("size", size, len(axes)),
@@ -232,12 +241,12 @@ def _uniform(axes: Sequence[int], size: Any, mode: Any, cval: Any, origin: Any, 
     for axis, given, border, shift in zip(axes, sizes, _modes(mode, len(axes)), origins, strict=True):
         if isinstance(given, float | np.floating) and np.isfinite(given):  # SciPy truncates it
             given = int(given)
-        length = arguments.bounded("size", given, smallest, 2 * arguments.MAX_RADIUS + 1)
+        length = arguments.bounded("size", given, smallest, 2 * arguments.MAX_RADIUS + 1, RuntimeValueError)
         if length > 1:
             passes.append((axis, arguments.box(length, border, arguments.origin(shift, length))))
     # The mean of an odd number of integers is never a tie, so box_blur's rounding half up gives the same result.
     is_whole_mean = all(one.before == one.after for _, one in passes)
-    return Separable.of(passes, arguments.real("cval", cval), is_whole_mean)
+    return Separable.of(passes, cval, is_whole_mean)
 
 
 def _flipped(origin: int, size: int) -> int:
@@ -246,43 +255,104 @@ def _flipped(origin: int, size: int) -> int:
 
 
 def _dense(
-    ndim: int, weights: Any, mode: Any, cval: Any, origin: Any, axes: Any, *, flipped: bool
-) -> tuple[Dense, bool]:
-    """The filter, and whether it is a derivative."""
-    chosen = arguments.axes(axes, ndim)
-    chosen = chosen if len(chosen) < ndim else tuple(range(ndim))  # SciPy ignores their order then
+    ndim: int, axes: Sequence[int], mode: Any, origin: Any, weights: Array, cval: float, *, flipped: bool
+) -> Dense:
+    chosen = axes if len(axes) < ndim else tuple(range(ndim))  # SciPy ignores their order then
     others = tuple(axis for axis in range(ndim) if axis not in chosen)
-    window = np.expand_dims(arguments.weights("weights", weights, len(chosen)), others)
+    window = np.expand_dims(weights, others)
     origins, modes = [0] * ndim, ["nearest"] * ndim
     shifts = arguments.per_axis("origin", origin, len(chosen))
     for axis, shift, border in zip(chosen, shifts, _modes(mode, len(chosen)), strict=True):
         shift = arguments.origin(shift, window.shape[axis])
         origins[axis], modes[axis] = _flipped(shift, window.shape[axis]) if flipped else shift, border
     window = np.flip(window) if flipped else window
-    return Dense.of(window, origins, modes, arguments.real("cval", cval)), arguments.is_derivative(window)
+    return Dense.of(window, origins, modes, cval)
 
 
-def _along(axis: int, taps: Array, mode: Any, cval: Any, origin: int) -> Separable:
+def _along(axis: int, mode: Any, origin: int, taps: Array, cval: float) -> Separable:
     one = AxisFilter.of(taps, arguments.mode(mode, SCIPY_MODES), origin)
-    return Separable.of([(axis, one)], arguments.real("cval", cval))
+    return Separable.of([(axis, one)], cval)
 
 
-def _edges(ndim: int, axis: Any, smoothing: Array, mode: Any, cval: Any) -> Separable:
+def _edges(ndim: int, axis: Any, smoothing: Array, mode: Any, cval: float) -> Separable:
     axis, modes = arguments.axis(axis, ndim), _modes(mode, ndim)
     passes = [(axis, AxisFilter.of(np.array([-1, 0, 1]), modes[axis]))]
     passes += [(other, AxisFilter.of(smoothing, modes[other])) for other in range(ndim) if other != axis]
-    return Separable.of(passes, arguments.real("cval", cval))
+    return Separable.of(passes, cval)
 
 
-def _cross(ndim: int, axes: Sequence[int], mode: Any, cval: Any) -> Dense:
+def _cross(ndim: int, axes: Sequence[int], mode: Any, cval: float) -> Filter:
     """The Laplacian's cross-shaped stencil: the second differences along all `axes`, in one dense window."""
+    if not axes:
+        return Separable(())
     window = np.zeros([3 if axis in axes else 1 for axis in range(ndim)])
     modes = ["nearest"] * ndim
     for axis, border in zip(axes, _modes(mode, len(axes)), strict=True):
         line = tuple(slice(None) if other == axis else size // 2 for other, size in enumerate(window.shape))
         window[line] += 1, -2, 1
         modes[axis] = border
-    return Dense.of(window, [0] * ndim, modes, arguments.real("cval", cval))
+    return Dense.of(window, [0] * ndim, modes, cval)
+
+
+def _operand(name: str, value: Any) -> Any:
+    """`as_input`, which here may be complex."""
+    if not is_complex(value):
+        try:
+            return as_input(name, value)
+        except ArgumentTypeError as error:
+            with suppress(TypeError, ValueError, RuntimeError):
+                if is_complex(array := np.asarray(value)):  # a list, say
+                    return array
+            raise RuntimeTypeError(str(error)) from None
+    return value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)
+
+
+def _weights(value: Any, ndim: int) -> Array:
+    found = _operand("weights", value)
+    if not is_complex(found):
+        return arguments.weights("weights", found, ndim)
+    real, imaginary = (
+        arguments.weights("weights", part(np.asarray(found)), ndim) for part in (np.real, np.imag)
+    )
+    return real + 1j * imaginary
+
+
+def _linear(
+    build: Callable[..., Filter], array: Any, cval: Any, output: Any, precision: str, algorithm: str | None,
+    device: DeviceSpec, *, weights: Array | None = None, is_derivative: bool = False,
+) -> Any:  # fmt: skip
+    """Runs the real filter `build([weights,] cval)`, or one for each pair of parts of complex input and weights."""
+    has_complex_input, has_complex_weights = map(is_complex, (array, weights))
+    if has_complex_input and np.iscomplexobj(cval):
+        cvals = [arguments.real("cval", part(cval)) for part in (np.real, np.imag)]
+    else:
+        cvals = [arguments.real("cval", cval), 0.0][: 1 + has_complex_input]
+    if weights is None:
+        builds = [build]
+    else:
+        builds = [partial(build, part(weights)) for part in (np.real, np.imag)[: 1 + has_complex_weights]]
+    if not (has_complex_input or has_complex_weights):
+        is_derivative = is_derivative if weights is None else arguments.is_derivative(weights)
+        return _apply(
+            builds[0](cvals[0]), array, output, precision, algorithm, device, is_derivative=is_derivative
+        )
+    terms = tuple(
+        Term(one(fill).at(precision), input_part == 1, input_part + weights_part)
+        for input_part, fill in enumerate(cvals)
+        for weights_part, one in enumerate(builds)
+    )
+    out = _output_array(output, array)
+    result = complex_result(array.dtype, output, out is not None, stacklevel=3)
+    return ComplexFilter(terms).apply(array, result, out, device, algorithm)
+
+
+def _output_array(output: Any, array: Any) -> Any:
+    """`output` if it is an array, and None if it is a type or None."""
+    if not hasattr(output, "shape") or isinstance(output, type | np.dtype):
+        return None
+    if tuple(output.shape) != tuple(array.shape):
+        raise RuntimeValueError(f"output has shape {output.shape}, but the input has shape {array.shape}")
+    return output
 
 
 def _apply(
@@ -296,13 +366,11 @@ def _apply(
     is_derivative: bool = False,
 ) -> Any:
     """`output` is None, a type or an array."""
-    is_array = hasattr(output, "shape") and not isinstance(output, type | np.dtype)
+    out = _output_array(output, array)
     try:
-        result = element_type(array.dtype if output is None else output.dtype if is_array else output)
+        result = element_type(array.dtype if output is None else output if out is None else out.dtype)
     except (ArgumentTypeError, AttributeError, ValueError) as error:
-        raise ArgumentTypeError(f"output must be an array or a type of real numbers: {error}") from None
-    if is_array and tuple(output.shape) != tuple(array.shape):
-        raise ArgumentError(f"output has shape {output.shape}, but the input has shape {array.shape}")
+        raise RuntimeTypeError(f"output must be an array or a type of real numbers: {error}") from None
     if is_derivative:
-        arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=3)
-    return apply(what.at(precision), array, result, output if is_array else None, device, algorithm)
+        arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=4)
+    return apply(what.at(precision), array, result, out, device, algorithm)

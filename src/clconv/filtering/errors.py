@@ -1,0 +1,21 @@
+"""clconv's errors for bad arguments, joined with the built-in type that SciPy raises for the same mistake."""
+
+import numpy as np
+
+from ..core.errors import ArgumentError, ArgumentTypeError
+
+
+class RuntimeValueError(ArgumentError, RuntimeError):
+    """A wrong value, for which SciPy raises RuntimeError."""
+
+
+class RuntimeTypeError(ArgumentTypeError, RuntimeError):
+    """A wrong type, for which SciPy raises RuntimeError."""
+
+
+class ValueTypeError(ArgumentTypeError, ValueError):
+    """A wrong type, for which SciPy raises ValueError."""
+
+
+class AxisError(ArgumentError, np.exceptions.AxisError):
+    """An axis that the array does not have."""
