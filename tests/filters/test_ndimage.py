@@ -60,7 +60,7 @@ def some_axes(draw, ndim):
     return draw(st.lists(st.integers(0, ndim - 1), min_size=1, unique=True))
 
 
-@pytest.mark.parametrize("name", ndimage.__all__)
+@pytest.mark.parametrize("name", sorted({*ndimage.__all__} - {"patch"}))
 def test_signatures_start_as_scipys(name):
     ours, theirs = (
         inspect.signature(getattr(module, name)).parameters for module in (ndimage, scipy.ndimage)

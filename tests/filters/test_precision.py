@@ -19,7 +19,9 @@ on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 WHOLE = hard_array((40, 70), "float32", "whole") * 1001
 
 
-@pytest.mark.parametrize("name", [*ndimage.__all__, "gaussian_blur", "box_blur", "separable_filter"])
+@pytest.mark.parametrize(
+    "name", [*sorted({*ndimage.__all__} - {"patch"}), "gaussian_blur", "box_blur", "separable_filter"]
+)
 def test_every_filter_reads_it(name):
     function = getattr(ndimage if name in ndimage.__all__ else clconv, name)
     taps = {

@@ -60,7 +60,8 @@ def _at_once(
         call.require(accumulator_type(array.dtype.newbyteorder("="), result))
         y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
         if y.size:
-            x = call.read(array.copy() if out is not None and _share(array, out) else array)
+            needs_copy = out is not None and not what.may_overwrite_input and _share(array, out)
+            x = call.read(array.copy() if needs_copy else array)
             what.run(x, y, algorithm, ON_DEVICE)
         return call.result()
 

@@ -24,6 +24,7 @@ from .linear import (
     uniform_filter,
     uniform_filter1d,
 )
+from .patching import patch
 
 __all__ = [
     "convolve",
@@ -35,6 +36,7 @@ __all__ = [
     "gaussian_gradient_magnitude",
     "gaussian_laplace",
     "laplace",
+    "patch",
     "prewitt",
     "sobel",
     "uniform_filter",

@@ -1,0 +1,67 @@
+"""The filter that gives SciPy's very bits: one pass, summed in float64 and in SciPy's order."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ..core.errors import UnsupportedError
+from ..core.layout import Layout, Shape
+from ..ops.filter.ordered import AXES, Form, OrderedProblem
+from ..runtime.tensor import Tensor
+from .executor import Executor
+from .filters import Filter, Halo
+
+#: The axes behind the last filtered one count as a pixel's channels if they have at most this many elements.
+_CHANNELS = 16
+
+
+@dataclass(frozen=True)
+class Ordered(Filter):
+    """The fields are those of an `OrderedProblem`, with as many axes as the input has."""
+
+    #: The padded copy, which in float64 counts twice.
+    working_arrays: ClassVar[int] = 6
+    may_overwrite_input: ClassVar[bool] = True
+
+    form: Form
+    data: bytes
+    window: Shape
+    before: Shape
+    mode: str
+    cval: float
+
+    def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
+        if not x._layout.is_dense():
+            x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, None), x)
+        target = y if y._layout.is_dense() else executor.empty(y.device, y.shape, y.dtype, None)
+        shape, window, before = self.merged(x.shape)
+        given, result = Layout.dense(shape, x.dtype), Layout.dense(shape, y.dtype)
+        problem = OrderedProblem(given, result, self.form, self.data, window, before, self.mode, self.cval)
+        executor.run(problem, x.device, algorithm, {"input": x, "output": target})
+        if target is not y:
+            executor.copy_into(y, target)
+
+    def merged(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
+        """The problem's shape, window and `before`. Neighbouring axes that are not filtered become one."""
+        axes: list[tuple[int, int, int]] = []
+        for length, size, before in zip(shape, self.window, self.before, strict=True):
+            if size == 1 and axes and axes[-1][1] == 1:
+                length *= axes.pop()[0]
+            axes.append((length, size, before))
+        channels = axes.pop()[0] if len(axes) > 1 and axes[-1][1] == 1 and axes[-1][0] <= _CHANNELS else 1
+        if len(axes) > AXES:
+            raise UnsupportedError(
+                f"an ordered filter takes at most {AXES} axes, and the input has {len(axes)}"
+            )
+        lengths, window, befores = zip(*[(1, 1, 0)] * (AXES - len(axes)), *axes, strict=True)
+        return (*lengths, channels), window, befores
+
+    def halo(self, axis: int) -> Halo:
+        width = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
+        # A running sum's rounding depends on all of the line before it.
+        return Halo(width, self.mode == "wrap", whole=self.form == "mean" and width > 0)
+
+    @property
+    def work(self) -> int:
+        """Most GPUs take 64 times as long over float64."""
+        return 64 * (16 if self.form == "mean" else 2 * math.prod(self.window))

@@ -1,0 +1,192 @@
+"""Runs SciPy's own filters on clconv, wherever the result is the same and comes sooner.
+
+It replaces the C routines behind SciPy's functions, and not those functions. So it reaches them however they were
+imported or stored, and their arguments, warnings and errors stay SciPy's.
+"""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from importlib import import_module
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from ..core.errors import ArgumentError, DeviceError, Error, UnsupportedError
+from ..core.layout import Layout
+from ..core.problem import Problem
+from ..filtering.apply import apply
+from ..planning.planner import choose, plan_for
+from ..runtime.device import (
+    Device,
+    DeviceSpec,
+    capabilities_of,
+    check_process,
+    compiler_of,
+    shares_host_memory,
+)
+from ..runtime.device import device as find_device
+from ..runtime.fifo_cache import FifoCache
+from ..runtime.threads import ThreadPool
+from .routines import ROUTINES, LeftToSciPyError, Work, require
+
+#: How long SciPy must take over a call for it to be worth a launch, loading its kernels from disk, or compiling them.
+_WORTH_LAUNCHING, _WORTH_LOADING, _WORTH_COMPILING = 1e-3, 0.03, 3.0
+#: Bytes a second between the host's ordinary memory and a GPU, at the low end.
+_BUS_RATE = 8e9
+
+#: The patches in force. The latest serves the calls.
+_active: "list[Patch]" = []
+_originals: dict[str, Callable[..., Any]] = {}
+_changing = threading.Lock()
+#: The building and checking of each set of kernels, and the calls, by filter and layout, for which that is done.
+_preparations: FifoCache[Hashable, Future[bool]] = FifoCache(256)
+_ready: FifoCache[Hashable, bool] = FifoCache(1024)
+_background = ThreadPool(1)
+
+
+class Patch:
+    """What `patch` returns. `undo()`, or the end of a `with` block, withdraws it."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        #: How many passes ran on "clconv", and how many stayed with SciPy for each reason.
+        self.counts: Counter[str] = Counter()
+
+    def undo(self) -> None:
+        with _changing:
+            if self in _active:
+                _active.remove(self)
+            while _originals and not _active:
+                setattr(_routines(), *_originals.popitem())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.undo()
+
+
+def patch(device: DeviceSpec = None) -> Patch:
+    """Makes `scipy.ndimage`, and so scikit-image, run on clconv wherever the result is the same and comes sooner.
+
+    Use it in a `with` statement, or call it once and keep its result for `undo()`. It holds for all threads, and for
+    SciPy's functions however and whenever they were imported. Every other call stays with SciPy, as does one whose
+    kernels are still being compiled. The result's `counts` says how many passes went where, and why.
+    """
+    routines, new = _routines(), Patch(find_device(device))
+    with _changing:
+        for name in ROUTINES.keys() - _originals.keys():
+            if hasattr(routines, name):
+                _originals[name] = original = getattr(routines, name)
+                setattr(routines, name, partial(_dispatch, name, original))
+        _active.append(new)
+    return new
+
+
+def _routines() -> Any:
+    return import_module("scipy.ndimage._nd_image")
+
+
+def _dispatch(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
+    for current in _active[-1:]:
+        try:
+            result = _on_clconv(name, original, arguments, current._device)
+        except LeftToSciPyError as reason:
+            current.counts[str(reason)] += 1
+        else:
+            current.counts["clconv"] += 1
+            return result
+    return original(*arguments)
+
+
+def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any], device: Device) -> Any:
+    """Does the routine's work, or raises `LeftToSciPyError` with the output as it was."""
+    routine = ROUTINES[name]
+    try:
+        require((seconds := routine.seconds(arguments)) >= _WORTH_LAUNCHING, "small")
+        check_process(device)
+        work = routine.translate(*arguments)
+    except DeviceError:
+        raise LeftToSciPyError("forked") from None
+    except UnsupportedError:
+        raise LeftToSciPyError("unsupported") from None
+    except (TypeError, ValueError, OverflowError):  # SciPy will say what is wrong
+        raise LeftToSciPyError("arguments") from None
+    x, y = work.input, work.output
+    require(shares_host_memory(device) or (x.nbytes + y.nbytes) / _BUS_RATE <= seconds, "transfers")
+    require(y.flags.writeable, "arguments")
+    try:
+        if (key := (device, work.what, x.shape, x.dtype, y.dtype)) not in _ready:
+            _require_kernels(work, partial(_compare, name, original, work, device), seconds, device)
+            _ready.remember(key, True)
+        return _run(work, device)
+    except (UnsupportedError, ArgumentError, MemoryError):
+        raise LeftToSciPyError("unsupported") from None
+
+
+def _run(work: Work, device: Device) -> None:
+    """Kernels get plain arrays in C order, so that no other layout needs kernels of its own."""
+    x, y = np.require(work.input, work.input.dtype.newbyteorder("="), "CAE"), work.output
+    if y.flags.carray and y.dtype.isnative:
+        apply(work.what, x, y.dtype, np.asarray(y), device, None)
+    else:
+        y[...] = apply(work.what, x, y.dtype.newbyteorder("="), None, device, None)
+
+
+def _require_kernels(work: Work, compare: Callable[[], None], seconds: float, device: Device) -> None:
+    """Returns once the work's kernels are ready, if that is worth the wait. Otherwise a thread gets them ready."""
+    given, result = (
+        Layout.dense(one.shape, one.dtype.newbyteorder("=")) for one in (work.input, work.output)
+    )
+    problems, compiler = work.what.problems(given, result, device), compiler_of(device)
+    recipes = [choose(problem, device)[0].recipe(problem, capabilities_of(device)) for problem in problems]
+    sources = frozenset(text for recipe in recipes for text in recipe.sources)
+    key = device, sources, getattr(work.what, "form", None)  # each form of a sum is compared with SciPy's
+    prepare = partial(_prepare, problems, compare, device)
+    if (preparation := _preparations.get(key)) is None:
+        # A driver may load nothing while it compiles.
+        is_idle = all(other.done() for other in list(_preparations.values()))
+        is_cached = is_idle and all(map(compiler.has_binary, sources))
+        if all(map(compiler.has_loaded, sources)) or seconds >= (
+            _WORTH_LOADING if is_cached else _WORTH_COMPILING
+        ):
+            preparation = Future()
+            preparation.set_result(prepare())
+        else:
+            preparation = _background.submit(_unless_exiting, prepare)
+        _preparations.remember(key, preparation)
+    require(preparation.done() or seconds >= _WORTH_COMPILING, "compiling")
+    require(preparation.result(), "failed")
+
+
+def _unless_exiting(prepare: Callable[[], bool]) -> bool:
+    """Python's exit waits for the kernel that is being compiled, but need not wait for those behind it."""
+    return threading.main_thread().is_alive() and prepare()
+
+
+def _prepare(problems: Sequence[Problem], compare: Callable[[], None], device: Device) -> bool:
+    """Builds and checks the kernels, and says whether they are sound."""
+    try:
+        for problem in problems:
+            plan_for(problem, device)
+        compare()
+    except Error as error:
+        warnings.warn(f"clconv leaves a kind of filter to SciPy: {error}", stacklevel=1)
+        return False
+    return True
+
+
+def _compare(name: str, original: Callable[..., Any], work: Work, device: Device) -> None:
+    """Raises unless a small call gives SciPy's result. A build of SciPy, or a driver, may fuse its multiply-adds."""
+    if work.sample:
+        arguments = work.sample()
+        ours, theirs = ROUTINES[name].translate(*work.sample()), ROUTINES[name].translate(*arguments)
+        original(*arguments)
+        _run(ours, device)
+        if not np.array_equal(ours.output, theirs.output, equal_nan=True):
+            raise DeviceError(f"{name} rounds differently in this build of SciPy than on {device.name}")
