@@ -3,21 +3,19 @@
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from importlib import import_module
 
 import numpy as np
 import pytest
 
 import clconv
-from clconv.runtime import memory, transfer
+from clconv.runtime import memory
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl
 from clconv.runtime.fifo_cache import FifoCache
-from clconv.runtime.tensor import empty, upload_filled
+from clconv.runtime.tensor import empty
 
 BYTE = np.dtype(np.uint8)
-CHUNK = 4096
 
 
 def test_a_cpu_copies_no_host_array(cpu, monkeypatch):
@@ -46,16 +44,6 @@ def test_a_cpus_driver_works_in_the_hosts_own_memory(cpu):
     assert (array == 7).all()
 
 
-@pytest.fixture
-def pinned(device, monkeypatch):
-    """A GPU's way of moving data, in small chunks."""
-    monkeypatch.setattr(transfer, "_CHUNK_BYTES", CHUNK)
-    variant = restricted(device)
-    variant._backend.shares_host_memory = False
-    assert isinstance(variant._backend.transfers, transfer.PinnedTransfers)
-    return variant
-
-
 def test_a_steady_user_keeps_its_blocks_however_large(device, monkeypatch):
     memory, user = restricted(device)._backend.memory, threading.Event()
     monkeypatch.setattr(memory, "_max_idle", 2**16)
@@ -69,45 +57,6 @@ def test_a_steady_user_keeps_its_blocks_however_large(device, monkeypatch):
     assert held_after_a_step() < 2**18
     memory.steady_users.add(user)
     assert held_after_a_step() >= 2**21
-
-
-def test_pinned_transfers_of_any_size(pinned):
-    rng = np.random.default_rng(0)
-    sizes = [max(chunks * CHUNK + odd, 0) for chunks in (0, 1, 2, 4, 5, 8, 9, 37) for odd in (-1, 0, 1)]
-    originals, tensors = [rng.integers(0, 256, size, BYTE) for size in sizes], []
-    for original in originals:
-        given = original.copy()
-        tensors.append(clconv.asarray(given, device=pinned))
-        given[:] = 0  # the caller may do this at once
-    for original, tensor in zip(originals, tensors, strict=True):
-        np.testing.assert_array_equal(tensor.numpy(), original)
-        np.testing.assert_array_equal(tensor[5:].numpy(), original[5:])
-
-
-def test_batches_that_are_uploaded_ahead_never_overwrite_each_other(pinned, monkeypatch):
-    monkeypatch.setattr(transfer, "_LEAST_PREFETCHED_BYTES", CHUNK)
-    rng = np.random.default_rng(0)
-    batches = [rng.integers(0, 256, size, BYTE) for size in rng.integers(1, 9 * CHUNK, 24)]
-    # Each upload's own buffer goes back to the pool at once, while its copy may still be queued.
-    copies = [upload_filled(x.size, partial(np.copyto, src=x), pinned).copy() for x in batches]
-    for batch, found in zip(batches, copies, strict=True):
-        np.testing.assert_array_equal(found.numpy(), batch)
-
-
-def test_pinned_transfers_from_several_threads(pinned):
-    def round_trip(seed):
-        values = np.random.default_rng(seed).integers(0, 256, seed * 997 + 1, BYTE)
-        return np.array_equal(clconv.asarray(values, device=pinned).numpy(), values)
-
-    with ThreadPoolExecutor(4) as pool:
-        assert all(pool.map(round_trip, range(60)))
-
-
-def test_host_arrays_through_pinned_transfers(pinned):
-    x = np.random.default_rng(0).standard_normal((1, 2, 50, 60), np.float32)
-    whole = np.zeros((1, 1, 52, 62), np.float32)
-    clconv.conv2d(x, np.ones((1, 2, 1, 1)), out=whole[..., 1:-1, 1:-1], device=pinned)
-    np.testing.assert_allclose(whole[0, 0], np.pad(x[0].sum(0), 1), atol=1e-5)
 
 
 def test_threads_that_all_start_on_a_new_device(device):

@@ -27,9 +27,13 @@ def traffic(device, monkeypatch):
 
         monkeypatch.setattr(owner, method, counted)
 
-    count(transfers, "upload", "up", lambda buffer, data, *_: data.nbytes)
+    if device.kind == "gpu":
+        count(transfers, "send", "up", lambda region: region.nbytes)
+        count(transfers, "receive", "down", lambda region: region.nbytes)
+    else:
+        count(transfers, "upload", "up", lambda buffer, data, *_: data.nbytes)
+        count(transfers, "download", "down", lambda data, *_: data.nbytes)
     count(transfers, "upload_filled", "up", lambda buffer, nbytes, fill: nbytes)
-    count(transfers, "download", "down", lambda data, *_: data.nbytes)
     count(Partition, "__init__", "captures", lambda *_: 1)
     count(Binder, "enqueue", "launches", lambda binder, *_: len(binder.kernels))
     return counts

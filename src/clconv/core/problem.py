@@ -157,6 +157,12 @@ class Algorithm(ABC, Generic[P, T]):
         """The recipe for that, where `own_packing_seconds` gives a time."""
         raise NotImplementedError
 
+    def period(self, problem: P, parameters: T, axis: int) -> int | None:
+        """For a filter: a part of the input that starts at a multiple of this along `axis` gives the same bits as
+        the whole, outside its halo. None promises nothing, and then the filter is not pipelined in strips.
+        """
+        return None
+
     def is_default_on(self, device: Capabilities) -> bool:
         """False where nobody has timed it: there only the tuner or `algorithm=` picks it."""
         return True

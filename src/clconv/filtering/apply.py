@@ -15,7 +15,7 @@ from ..runtime.call import Call, as_array, overlaps
 from ..runtime.device import DeviceSpec
 from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor, element_type
-from . import chunks, tiles
+from . import chunks, strips, tiles
 from .executor import ON_DEVICE
 from .filters import Filter
 from .routes import axis_order
@@ -58,6 +58,10 @@ def _at_once(
 ) -> Any:
     with Call(array, device, out=out) as call:
         call.require(accumulator_type(array.dtype.newbyteorder("="), result))
+        if isinstance(array, np.ndarray) and (
+            plan := strips.plan_for(what, array, result, out, call.device, algorithm)
+        ):
+            return plan.run(array, call.host_result(out, array.shape, result, plan.result_order))
         y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
         if y.size:
             needs_copy = out is not None and not what.may_overwrite_input and _share(array, out)

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -172,7 +172,7 @@ class Call(TransferScope):
         if out is not None:
             self._check_out(out, shape, dtype)
         elif self._waits:
-            self._out = host_empty(shape, dtype, order)
+            self._out = host_empty(shape, dtype, order, self.device)
         target = self._borrow(self._out, dtype) if self._waits else out
         self._in_place = target is not None
         self._target = empty(self.device, shape, dtype, order) if target is None else target
@@ -188,6 +188,13 @@ class Call(TransferScope):
             self._hand_back(self._target)
         self._borrowed.clear()  # the device is done with them: both branches wait
         return self._out
+
+    def host_result(self, out: Any, shape: Shape, dtype: DType, order: Sequence[int]) -> Array:
+        """In place of `write` and `result`, for a caller that downloads by itself: `out`, checked, or a new array."""
+        if out is None:
+            return host_empty(shape, dtype, order, self.device)
+        self._check_out(out, shape, dtype)
+        return cast(Array, out)
 
     def _check_out(self, out: Any, shape: Shape, dtype: DType) -> None:
         if not isinstance(out, np.ndarray if self._waits else Tensor):

@@ -46,6 +46,8 @@ class Caches:
         #: For `planning.reuse`: the choice made for each problem, and hashes of the layers and sources in use.
         self.choices: FifoCache[Any, Any] = FifoCache(4 * _PLANS_KEPT)
         self.chosen_kernels: FifoCache[int, bool] = FifoCache(3 * _PLANS_KEPT)
+        #: For `filtering.strips`.
+        self.strips: FifoCache[Any, Any] = FifoCache(_PLANS_KEPT // 8)
         #: For `planning.unit_timing`.
         self.has_timed_unit = False
 
@@ -316,6 +318,14 @@ def caches_of(chosen: Device) -> Caches:
 
 def shares_host_memory(chosen: Device) -> bool:
     return chosen._backend.shares_host_memory
+
+
+def pinned_transfers(chosen: Device) -> PinnedTransfers | None:
+    """The copier of a device that has memory of its own."""
+    if chosen._backend.shares_host_memory:
+        return None
+    transfers = chosen._backend.transfers
+    return transfers if isinstance(transfers, PinnedTransfers) else None
 
 
 def works_in_host_arrays(chosen: Device) -> bool:

@@ -13,9 +13,10 @@ from ..core.element_types import ELEMENT_TYPES, TYPE_NAMES, dtype_named, is_bflo
 from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from .copy import first_copy
-from .device import Device
+from .device import Device, pinned_transfers
 from .drivers import cl, driver_failure
 from .memory import readable_size
+from .transfer import Region
 
 #: The made-up address at which a `dummy_array` starts. NumPy works out views of it, and never reads it.
 _DUMMY_ADDRESS = 2**40
@@ -131,7 +132,7 @@ class Tensor:
     def numpy(self) -> Array:
         """Waits for the device, and returns a copy on the host."""
         order = self._layout.order
-        result = host_empty(self.shape, self.dtype, order)
+        result = host_empty(self.shape, self.dtype, order, self._device)
         download(result, self)
         return result
 
@@ -202,11 +203,17 @@ def distance(tensor: Tensor, other: Tensor | None) -> int | None:
     return tensor._offset - other._offset if other is not None and other._buffer is tensor._buffer else None
 
 
-def host_empty(shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Array:
-    """An array that starts on a cache line, since a CPU's kernels write straight into it."""
+def host_empty(
+    shape: Shape, dtype: DType, order: Sequence[int] | None = None, device: Device | None = None
+) -> Array:
+    """An array that starts on a cache line, since a CPU's kernels write straight into it.
+
+    If it is to take a result from `device`, and that is a GPU, it may lie in pinned memory.
+    """
     _, strides, nbytes = _dense(tuple(shape), dtype, order if order is None else tuple(order))
+    pinned, room = device and pinned_transfers(device), nbytes + _CACHE_LINE
     try:
-        raw = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        raw = pinned.results.take(room) if pinned else np.empty(room, np.uint8)
     except (MemoryError, ValueError):
         raise OutOfMemoryError(
             f"the host has no room for a {dtype} array of shape {shape} ({readable_size(nbytes)}); "
@@ -261,18 +268,18 @@ def copy_into(target: Tensor, origin: Tensor) -> Tensor:
 def upload(array: Array, device: Device, dtype: DType | None = None) -> Tensor:
     """A copy on the device, with the axes in the array's own memory order."""
     dtype = dtype or element_type(array.dtype)
-    order = _host_order(array)
+    order = host_order(array)
     tensor = empty(device, array.shape, dtype, order)
-    upload_into(tensor, np.ascontiguousarray(array.transpose(order), dtype))
+    upload_into(tensor, array.transpose(order), dtype)
     return tensor
 
 
-def upload_into(tensor: Tensor, dense: Array) -> None:
-    """Overwrites a dense tensor with the bytes of an array in C order."""
-    if dense.size:
-        data, offset = dense.reshape(-1).view(np.uint8), tensor._offset * tensor.dtype.itemsize
+def upload_into(tensor: Tensor, array: Array, dtype: DType | None = None) -> None:
+    """Overwrites a dense tensor with the bytes of an array's elements in C order, as `dtype` if that is given."""
+    if array.size:
+        region = Region(array, dtype or array.dtype, tensor._buffer, tensor._offset * tensor.dtype.itemsize)
         try:
-            tensor._device._backend.transfers.upload(tensor._buffer, data, offset)
+            tensor._device._backend.transfers.send(region)
         except cl.Error as error:
             raise driver_failure(tensor._device.name, "cannot take an array", error) from None
 
@@ -293,18 +300,15 @@ def download(target: Array, tensor: Tensor) -> None:
     order = tensor._layout.order
     if not tensor._layout.is_dense(order):
         tensor = tensor.copy()
-    is_direct = target.dtype == tensor.dtype and target.transpose(order).flags.c_contiguous
-    landing = target if is_direct else host_empty(tensor.shape, tensor.dtype, order)
-    data = landing.transpose(order).reshape(-1).view(np.uint8)
     offset = tensor._offset * tensor.dtype.itemsize
     try:
-        tensor._device._backend.transfers.download(data, tensor._buffer, offset)
+        tensor._device._backend.transfers.receive(
+            Region(np.asarray(target).transpose(order), tensor.dtype, tensor._buffer, offset)
+        )
     except cl.Error as error:
         raise driver_failure(tensor._device.name, "cannot deliver a result", error) from None
-    if not is_direct:
-        target[...] = landing
 
 
-def _host_order(array: Array) -> Shape:
+def host_order(array: Array) -> Shape:
     """The array's axes in memory order, outermost first, with broadcast axes outermost."""
     return tuple(sorted(range(array.ndim), key=lambda axis: -(abs(array.strides[axis]) or math.inf)))

@@ -1,21 +1,75 @@
 """Moves bytes between the host and a device."""
 
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.layout import Array, round_up
+from ..core.layout import Array, DType, ceil_div, round_up
 from .drivers import cl, needs_flush
-from .threads import ThreadPool
+from .pinned import ResultPool, StagingBuffer, StagingRing
+from .threads import Helpers, Task, usable_cores
 
-_CHUNK_BYTES = 4 * 2**20
+#: The most and the least that one thread copies at a time.
+_CHUNK_BYTES, _LEAST_CHUNK_BYTES = 4 * 2**20, 2**20
 #: One thread copies at about 10 GB/s, and the bus carries several times that.
-_THREADS = 4
+_THREADS = 8
+#: The chunks that may wait for the bus while the threads fill others.
+_QUEUED_CHUNKS = 4
 #: A step may upload a batch and its labels, and the host may be a step ahead.
 _PREFETCH_SLOTS = 4
 _LEAST_PREFETCHED_BYTES, _MOST_PREFETCHED_BYTES = 2**20, 2**28
+
+
+class Region(NamedTuple):
+    """A host array of any strides and type, and the place where its elements lie on the device, in C order."""
+
+    array: Array
+    #: The elements' type on the device.
+    dtype: DType
+    buffer: Any
+    #: In bytes.
+    offset: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.size * self.dtype.itemsize
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the array's bytes are those on the device."""
+        return self.array.flags.c_contiguous and self.array.dtype == self.dtype
+
+    def chunks(self, most_bytes: int) -> Iterator["Region"]:
+        """Consecutive parts of about equal size. A line along the first axis is cut only if it is too large."""
+        array, dtype, buffer, offset = self
+        if self.nbytes <= most_bytes:
+            yield self
+            return
+        line = self.nbytes // len(array)
+        if line > most_bytes:
+            for index, part in enumerate(array):
+                yield from Region(part, dtype, buffer, offset + index * line).chunks(most_bytes)
+            return
+        step = ceil_div(len(array), ceil_div(len(array), most_bytes // line))
+        for start in range(0, len(array), step):
+            yield Region(array[start : start + step], dtype, buffer, offset + start * line)
+
+    def within(self, staging: StagingBuffer) -> Array:
+        """The start of a staging buffer, with the region's shape and the device's type."""
+        return np.ndarray(self.array.shape, self.dtype, staging.data)
+
+
+class Strip(NamedTuple):
+    """One part of a pipelined call."""
+
+    input: Region
+    #: Enqueues the kernels on the device's own queue.
+    work: Callable[[], None]
+    output: Region
 
 
 class Transfers:
@@ -39,22 +93,16 @@ class Transfers:
     def download(self, data: Array, buffer: Any, offset: int) -> None:
         cl.enqueue_copy(self._queue, data, buffer, src_offset=offset)
 
+    def send(self, region: Region) -> None:
+        """Uploads a region. The caller may change its array as soon as this returns."""
+        self.upload(region.buffer, _bytes(np.ascontiguousarray(region.array, region.dtype)), region.offset)
 
-class _StagingBuffer:
-    """A staging buffer in pinned memory, and the event of the last transfer that used it."""
-
-    def __init__(self, queue: Any, nbytes: int = _CHUNK_BYTES) -> None:
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
-        self.data, _ = cl.enqueue_map_buffer(
-            queue, cl.Buffer(queue.context, flags, nbytes), cl.map_flags.READ | cl.map_flags.WRITE,
-            0, (nbytes,), np.uint8,
-        )  # fmt: skip
-        self.event: Any = None
-        self.arrival: Any = None
-
-    def wait(self) -> None:
-        if self.event is not None:
-            self.event.wait()
+    def receive(self, region: Region) -> None:
+        """Downloads a region, after all the work that is enqueued."""
+        landing = region.array if region.is_plain else np.empty(region.array.shape, region.dtype)
+        self.download(_bytes(landing), region.buffer, region.offset)
+        if landing is not region.array:
+            _copy(region.array, landing)
 
 
 class _Prefetcher:
@@ -64,89 +112,224 @@ class _Prefetcher:
     that is kept for that, and the main queue copies it from there, which costs about a hundredth of the upload.
     """
 
-    def __init__(self, queue: Any) -> None:
-        self._main, self._queue = queue, cl.CommandQueue(queue.context)
+    def __init__(self, main_queue: Any, upload_queue: Any) -> None:
+        self._main, self._queue = main_queue, upload_queue
         #: Pinned memory with a landing buffer, the one used longest ago first.
-        self._slots: list[tuple[_StagingBuffer, Any] | None] = [None] * _PREFETCH_SLOTS
+        self._slots: list[tuple[StagingBuffer, Any] | None] = [None] * _PREFETCH_SLOTS
         self._lock = threading.Lock()
 
     def upload_filled(self, buffer: Any, nbytes: int, fill: Callable[[Array], None]) -> None:
         with self._lock:
             if slot := self._slots[0]:
                 slot[0].wait()
-            if slot is None or slot[0].data.size < nbytes:
+            if slot is None or slot[0].nbytes < nbytes:
                 size = round_up(nbytes, _CHUNK_BYTES)
                 slot = (
-                    _StagingBuffer(self._queue, size),
+                    StagingBuffer(self._queue, size),
                     cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size),
                 )
             self._slots[:] = *self._slots[1:], slot
             staging, landing = slot
             fill(staged := staging.data[:nbytes])
-            # Dropping this event would wait for it.
-            staging.arrival = cl.enqueue_copy(self._queue, landing, staged, is_blocking=False)
+            arrival = cl.enqueue_copy(self._queue, landing, staged, is_blocking=False)
             self._queue.flush()
-            staging.event = cl.enqueue_copy(
-                self._main, buffer, landing, byte_count=nbytes, wait_for=[staging.arrival]
-            )
+            copy = cl.enqueue_copy(self._main, buffer, landing, byte_count=nbytes, wait_for=[arrival])
+            staging.users = copy, arrival
 
 
 class PinnedTransfers(Transfers):
-    """Double-buffered copies through pinned memory: while the bus carries one chunk, threads copy the others."""
+    """Copies through pinned memory, in chunks: while the bus carries one, threads copy the others.
+
+    Only the calling thread enqueues. An array that lies in a pinned result goes over the bus as it is.
+    """
 
     def __init__(self, queue: Any) -> None:
         super().__init__(queue)
-        self._staging = [_StagingBuffer(queue) for _ in range(2 * _THREADS)]
-        self._lock = threading.Lock()
-        self._rotation = 0
-        self._prefetcher: _Prefetcher | None = None
+        self._upload_queue, self._download_queue = (cl.CommandQueue(queue.context) for _ in range(2))
+        # Mapping a new block waits for the queue, so it is done on one that is mostly idle.
+        self.results = ResultPool(self._download_queue)
+        self._prefetcher = _Prefetcher(queue, self._upload_queue)
+        self._threads = min(_THREADS, usable_cores())
+        self._helpers = Helpers(self._threads - 1)
+        self._upload_ring = StagingRing(self._upload_queue, _CHUNK_BYTES, _QUEUED_CHUNKS)
+        self._download_ring = StagingRing(self._download_queue, _CHUNK_BYTES, self._threads)
+        # A strip's work may make a transfer of its own, when it checks a new kernel.
+        self._upload_lock, self._download_lock = threading.RLock(), threading.RLock()
         self._needs_flush = needs_flush(queue.device)
 
     def upload(self, buffer: Any, data: Array, offset: int = 0) -> None:
-        def send(staging: _StagingBuffer, start: int) -> None:
-            chunk = data[start : start + _CHUNK_BYTES]
-            staged = staging.data[: chunk.size]
-            staged[:] = chunk
-            staging.event = cl.enqueue_copy(
-                self._queue, buffer, staged, dst_offset=offset + start, is_blocking=False
-            )
-            if self._needs_flush:
-                self._queue.flush()
-
-        self._in_chunks(data.size, send)
-
-    def upload_filled(self, buffer: Any, nbytes: int, fill: Callable[[Array], None]) -> None:
-        if not _LEAST_PREFETCHED_BYTES <= nbytes <= _MOST_PREFETCHED_BYTES:
-            fill(data := np.empty(nbytes, np.uint8))
-            self.upload(buffer, data)
-            return
-        with self._lock:
-            self._prefetcher = self._prefetcher or _Prefetcher(self._queue)
-        self._prefetcher.upload_filled(buffer, nbytes, fill)
+        self.send(Region(data, data.dtype, buffer, offset))
 
     def download(self, data: Array, buffer: Any, offset: int) -> None:
-        def fetch(staging: _StagingBuffer, start: int) -> None:
-            chunk = data[start : start + _CHUNK_BYTES]
-            staged = staging.data[: chunk.size]
-            cl.enqueue_copy(self._queue, staged, buffer, src_offset=offset + start, is_blocking=False).wait()
-            chunk[:] = staged
+        self.receive(Region(data, data.dtype, buffer, offset))
 
-        self._in_chunks(data.size, fetch)
+    def upload_filled(self, buffer: Any, nbytes: int, fill: Callable[[Array], None]) -> None:
+        if _LEAST_PREFETCHED_BYTES <= nbytes <= _MOST_PREFETCHED_BYTES:
+            self._prefetcher.upload_filled(buffer, nbytes, fill)
+        else:
+            fill(data := np.empty(nbytes, np.uint8))
+            self.upload(buffer, data)
 
-    def _in_chunks(self, nbytes: int, move: Any) -> None:
-        starts = range(0, nbytes, _CHUNK_BYTES)
+    def send(self, region: Region) -> None:
+        if self._is_pinned(region):
+            self._write(self._queue, region, region.array).wait()
+            return
+        with self._upload_lock:
+            if region.nbytes <= min(_LEAST_CHUNK_BYTES, _CHUNK_BYTES):
+                staging = self._upload_ring.take()
+                _copy(staged := region.within(staging), region.array)
+                self._upload_ring.give_back(staging, self._write(self._queue, region, staged))
+                return
+            with _InFlight() as in_flight:
+                deque(self._uploads(self._queue, [region], in_flight), maxlen=0)
 
-        def serve(thread: int) -> None:
-            for number, start in enumerate(starts[thread::_THREADS]):
-                index = self._rotation + thread + number % 2 * _THREADS
-                staging = self._staging[index % len(self._staging)]
-                staging.wait()
-                move(staging, start)
+    def receive(self, region: Region) -> None:
+        if self._is_pinned(region):
+            self._read(self._queue, region, region.array).wait()
+            return
+        with self._download_lock:
+            if region.nbytes <= min(_LEAST_CHUNK_BYTES, _CHUNK_BYTES):
+                staging = self._download_ring.take()
+                self._read(self._queue, region, staged := region.within(staging)).wait()
+                _copy(region.array, staged)
+                self._download_ring.give_back(staging)
+                return
+            with _InFlight() as in_flight:
+                self._download(self._queue, region, region.nbytes, in_flight)
 
-        with self._lock:
-            self._rotation += 1
-            if len(starts) < 2:
-                serve(0)
-            else:
-                with ThreadPool(_THREADS) as pool:
-                    list(pool.map(serve, range(_THREADS)))
+    def pipeline(self, strips: Sequence[Strip]) -> None:
+        """Uploads, processes and downloads the strips, each of the three on its own queue so that they overlap.
+
+        No strip's output array may overlap an input array. It returns when all have arrived.
+        """
+        main, up, down = self._queue, self._upload_queue, self._download_queue
+        total = sum(strip.output.nbytes for strip in strips)
+        with self._upload_lock, self._download_lock, _InFlight() as in_flight:
+            try:
+                # The buffers come from the pool, so earlier kernels may still be using them.
+                self._order(cl.enqueue_marker(main), main, up)
+                arrivals = self._uploads(up, [strip.input for strip in strips], in_flight)
+                for strip, arrival in zip(strips, arrivals, strict=True):
+                    self._order(arrival, up, main)
+                    strip.work()
+                    self._order(cl.enqueue_marker(main), main, down)
+                    self._download(down, strip.output, total, in_flight)
+            except BaseException:
+                # The pool will hand the buffers out again, and only the main queue's order protects them.
+                up.finish()
+                down.finish()
+                raise
+
+    def _order(self, event: Any, its_queue: Any, later_queue: Any) -> None:
+        """Makes all further work of `later_queue` wait for the event. OpenCL wants its own queue flushed for that."""
+        its_queue.flush()
+        cl.enqueue_barrier(later_queue, wait_for=[event])
+
+    def _uploads(self, queue: Any, regions: Sequence[Region], in_flight: "_InFlight") -> Iterator[Any]:
+        """Enqueues the uploads in order, and gives the last event of each region. Threads fill staging ahead."""
+        if all(map(self._is_pinned, regions)):
+            events = [in_flight.add(self._write(queue, region, region.array)) for region in regions]
+            yield from events
+            return
+        size = self._chunk_bytes(sum(region.nbytes for region in regions))
+        chunks = [list(region.chunks(size)) for region in regions]
+        filled = self._filled((chunk for some in chunks for chunk in some), in_flight)
+        for some in chunks:
+            for chunk in some:
+                staging, staged = next(filled)
+                self._upload_ring.give_back(staging, event := self._write(queue, chunk, staged))
+            yield event
+
+    def _filled(
+        self, chunks: Iterable[Region], in_flight: "_InFlight"
+    ) -> Iterator[tuple[StagingBuffer, Array]]:
+        """A staging buffer with each chunk in it, in order."""
+        ahead: deque[tuple[Task, StagingBuffer, Array]] = deque()
+
+        def oldest() -> tuple[StagingBuffer, Array]:
+            task, staging, staged = ahead.popleft()
+            task.wait()
+            return staging, staged
+
+        for index, chunk in enumerate(chunks):
+            staged = chunk.within(staging := self._upload_ring.take())
+            task = in_flight.add(Task(partial(_copy, staged, chunk.array)))
+            if index:  # this thread copies the first itself, while the others wake
+                self._helpers.offer(task)
+            ahead.append((task, staging, staged))
+            if len(ahead) == self._threads:
+                yield oldest()
+        while ahead:
+            yield oldest()
+
+    def _download(self, queue: Any, region: Region, total_bytes: int, in_flight: "_InFlight") -> None:
+        """Enqueues the download. Threads empty the staging buffers as the chunks arrive."""
+        if self._is_pinned(region):
+            in_flight.add(self._read(queue, region, region.array))
+            return
+        for chunk in region.chunks(self._chunk_bytes(total_bytes)):
+            staged = chunk.within(staging := self._download_ring.take())
+            event = self._read(queue, chunk, staged)
+            task = in_flight.add(Task(partial(_copy_after, event, chunk.array, staged)))
+            self._download_ring.give_back(staging, task, event)
+            self._helpers.offer(task)
+
+    def _chunk_bytes(self, total_bytes: int) -> int:
+        return min(max(total_bytes // self._threads, _LEAST_CHUNK_BYTES), _CHUNK_BYTES)
+
+    def _is_pinned(self, region: Region) -> bool:
+        return region.is_plain and self.results.holds(region.array)
+
+    def _write(self, queue: Any, region: Region, pinned: Array) -> Any:
+        event = cl.enqueue_copy(
+            queue, region.buffer, _bytes(pinned), dst_offset=region.offset, is_blocking=False
+        )
+        if self._needs_flush:
+            queue.flush()
+        return event
+
+    def _read(self, queue: Any, region: Region, pinned: Array) -> Any:
+        event = cl.enqueue_copy(
+            queue, _bytes(pinned), region.buffer, src_offset=region.offset, is_blocking=False
+        )
+        if self._needs_flush:
+            queue.flush()
+        return event
+
+
+class _InFlight:
+    """The events and tasks that use a caller's arrays. None outlasts the `with` block, however that ends."""
+
+    def __init__(self) -> None:
+        self._events: list[Any] = []
+        self._tasks: list[Task] = []
+
+    def add(self, user: Any) -> Any:
+        (self._tasks if isinstance(user, Task) else self._events).append(user)
+        return user
+
+    def __enter__(self) -> "_InFlight":
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        try:
+            for task in self._tasks if kind is None else ():
+                task.wait()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            if self._events:
+                cl.wait_for_events(self._events)
+
+
+def _bytes(contiguous: Array) -> Array:
+    return contiguous.reshape(-1).view(np.uint8)
+
+
+def _copy(target: Array, origin: Array) -> None:
+    target[...] = origin
+
+
+def _copy_after(event: Any, target: Array, origin: Array) -> None:
+    event.wait()
+    _copy(target, origin)

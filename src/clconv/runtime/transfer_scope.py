@@ -53,7 +53,7 @@ class TransferScope:
 
     def fetch(self, tensors: Sequence[Tensor]) -> list[Array]:
         """Waits, and gives a new array for each tensor. Each tensor must fill its buffer from the start."""
-        arrays = [host_empty(tensor.shape, tensor.dtype, tensor._layout.order) for tensor in tensors]
+        arrays = [host_empty(t.shape, t.dtype, t._layout.order, self.device) for t in tensors]
         if not self._backend.shares_host_memory:
             for array, tensor in zip(arrays, tensors, strict=True):
                 download(array, tensor)

@@ -129,6 +129,9 @@ class Nodata(Algorithm[NodataProblem, Run]):
     def candidates(self, problem: NodataProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
         yield Candidate(Run.on(device), problem.operand_bytes / device.memory_rate)
 
+    def period(self, problem: NodataProblem, parameters: Run, axis: int) -> int | None:
+        return 1
+
     def recipe(self, problem: NodataProblem, device: Capabilities, parameters: Run) -> Recipe:
         operands, given, acc_type = problem.operands(), problem.input.dtype, problem.acc_type
         constants = source.defines(

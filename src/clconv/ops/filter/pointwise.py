@@ -82,6 +82,9 @@ class Pointwise(Algorithm[PointwiseProblem, Run]):
     def candidates(self, problem: PointwiseProblem, device: Capabilities) -> Iterator[Candidate[Run]]:
         yield Candidate(Run.on(device), (problem.input.nbytes + problem.output.nbytes) / device.memory_rate)
 
+    def period(self, problem: PointwiseProblem, parameters: Run, axis: int) -> int | None:
+        return 1
+
     def recipe(self, problem: PointwiseProblem, device: Capabilities, parameters: Run) -> Recipe:
         given, result = problem.input.dtype, problem.output.dtype
         acc_type, by_alpha = elements.accumulator_type(given, result), problem.step in _BY_ALPHA

@@ -136,6 +136,9 @@ class Dense(Algorithm[DenseProblem, Tile]):
             outputs = _tile_count(problem, tile) * tile.height * tile.width
             yield Candidate(tile, 2 * outputs * work / device.fma_rate * (1 + rank / 4))
 
+    def period(self, problem: DenseProblem, parameters: Tile, axis: int) -> int | None:
+        return 1
+
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, is_cpu, acc_type = parameters, device.kind == "cpu", problem.acc_type
         index = elements.index_type(problem.input, problem.output)

@@ -36,6 +36,9 @@ class Box(Algorithm[PlaneProblem, GroupSize]):
         for threads in sorted({min(128, device.max_group), min(256, device.max_group)}):
             yield Candidate(GroupSize(threads), seconds)
 
+    def period(self, problem: PlaneProblem, parameters: GroupSize, axis: int) -> int | None:
+        return 1 if problem.exact or axis == 0 else None
+
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: GroupSize) -> Recipe:
         launches: list[Launch] = []
         for pass_ in _passes(problem):

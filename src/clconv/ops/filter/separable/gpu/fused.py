@@ -54,6 +54,9 @@ class Fused(Algorithm[PlaneProblem, FusedTile]):
         ]:
             yield from cheapest(kernel._replace(steps=count) for count in (1, 2, 4, 8, 16))[:3]
 
+    def period(self, problem: PlaneProblem, parameters: FusedTile, axis: int) -> int | None:
+        return {0: 1, 1: parameters.rows}.get(axis)
+
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: FusedTile) -> Recipe:
         tile = parameters
         front = source.defines(

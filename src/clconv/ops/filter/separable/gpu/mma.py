@@ -61,6 +61,9 @@ class Banded(Algorithm[PlaneProblem, Band]):
         for band in itertools.starmap(Band, itertools.product((4, 8), (1, 2, 3, 4, 6))):
             yield Candidate(band, costs.seconds(problem, device, _counts(problem, device, band)))
 
+    def period(self, problem: PlaneProblem, parameters: Band, axis: int) -> int | None:
+        return {0: 1, 1: 1}.get(axis)
+
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: Band) -> Recipe:
         pass_, rows = Pass.weighted(problem, folds=False), _rows(problem, device, parameters)
         constants = source.defines(

@@ -81,6 +81,9 @@ class Shuffle(Algorithm[PlaneProblem, ShuffleTile]):
             if fits and 4 * _margin(problem, tile) <= _least_size(device):
                 yield Candidate(tile, costs.seconds(problem, device, _counts(problem, device, tile)))
 
+    def period(self, problem: PlaneProblem, parameters: ShuffleTile, axis: int) -> int | None:
+        return {0: 1, 1: 2 * columns.radii(problem).y + 1}.get(axis)
+
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: ShuffleTile) -> Recipe:
         tile, form = parameters, next(filter(device.has, _FORMS))
         front = _FORMS[form] + source.defines(

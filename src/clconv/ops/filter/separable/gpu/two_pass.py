@@ -43,6 +43,11 @@ class TwoPass(Algorithm[PlaneProblem, GroupSize]):
             ):
                 yield Candidate(GroupSize(threads), seconds * penalty)
 
+    def period(self, problem: PlaneProblem, parameters: GroupSize, axis: int) -> int | None:
+        # A run that touches a margin divides all of its rows, and in float64 the inner divisor is not exactly one.
+        is_uneven = problem.y.mode == "renormalize" and problem.acc_type.itemsize == 8
+        return {0: 1, 1: None if is_uneven else _RUN}.get(axis)
+
     def recipe(self, problem: PlaneProblem, device: Capabilities, parameters: GroupSize) -> Recipe:
         return Recipe(
             tuple(_launch(pass_, device, parameters.threads) for pass_ in Pass.weighted(problem).by_axis())
