@@ -12,7 +12,7 @@ from ..ops.filter.elements import accumulator_type
 from ..ops.filter.separable.algorithms import PLANE_ALGORITHMS
 from ..planning.choice import check_name
 from ..runtime.call import Call, as_array, overlaps
-from ..runtime.device import DeviceSpec
+from ..runtime.device import DeviceSpec, shares_host_memory
 from ..runtime.device import device as find_device
 from ..runtime.tensor import Tensor, element_type
 from . import chunks, strips, tiles
@@ -58,14 +58,13 @@ def _at_once(
 ) -> Any:
     with Call(array, device, out=out) as call:
         call.require(accumulator_type(array.dtype.newbyteorder("="), result))
-        if isinstance(array, np.ndarray) and (
-            plan := strips.plan_for(what, array, result, out, call.device, algorithm)
-        ):
+        is_uploaded = isinstance(array, np.ndarray) and not shares_host_memory(call.device)
+        if is_uploaded and (plan := strips.plan_for(what, array, result, out, call.device, algorithm)):
             return plan.run(array, call.host_result(out, array.shape, result, plan.result_order))
         y = call.write(out, array.shape, result, axis_order(array.shape, array.strides))
         if y.size:
-            needs_copy = out is not None and not what.may_overwrite_input and _share(array, out)
-            x = call.read(array.copy() if needs_copy else array)
+            may_clash = out is not None and not is_uploaded and not what.may_overwrite_input
+            x = call.read(array.copy() if may_clash and _share(array, out) else array)
             what.run(x, y, algorithm, ON_DEVICE)
         return call.result()
 

@@ -17,7 +17,6 @@ from ..core.problem import Problem
 from ..planning.choice import Choice
 from ..planning.planner import choose
 from ..runtime.device import Device, caches_of, capabilities_of, pinned_transfers
-from ..runtime.drivers import cl, driver_failure
 from ..runtime.plan import Plan
 from ..runtime.tensor import Tensor, buffer_of, element_type, empty, host_order
 from ..runtime.transfer import Region, Strip
@@ -66,14 +65,11 @@ class StripPlan:
         self._given_order, self.result_order = orders
         self._executor = ON_DEVICE._replace(run=partial(_run_planned, plans))
 
-    def run(self, array: Array, out: Array) -> Array:
+    def run(self, array: Any, out: Array) -> Array:
         """Writes `out`, which shares no element with `array`, and returns it."""
         transfers = pinned_transfers(self._device)
         assert transfers
-        try:
-            transfers.pipeline([self._strip(cut, array, np.asarray(out)) for cut in self._cuts])
-        except cl.Error as error:
-            raise driver_failure(self._device.name, "cannot filter an array", error) from None
+        transfers.pipeline([self._strip(cut, array, np.asarray(out)) for cut in self._cuts])
         return out
 
     def _strip(self, cut: _Cut, array: Array, out: Array) -> Strip:
@@ -91,15 +87,15 @@ class StripPlan:
 
 
 def plan_for(
-    what: Filter, array: Array, result: DType, out: Any, device: Device, algorithm: str | None
+    what: Filter, array: Any, result: DType, out: Any, device: Device, algorithm: str | None
 ) -> StripPlan | None:
-    """The plan for strips, or None if the call is to be unsplit.
+    """The plan for a host array on a device with memory of its own, or None if the call is to be unsplit.
 
     The first call of its kind is always unsplit: it builds and checks the kernels, and replaces any that fail.
     """
     if array.size * min(array.itemsize, result.itemsize) < _LEAST_STRIPS * _STRIP_BYTES:
         return None
-    if not pinned_transfers(device) or (isinstance(out, np.ndarray) and share_memory(array, out)):
+    if isinstance(out, np.ndarray) and share_memory(array, out):
         return None
     orders = host_order(array), axis_order(array.shape, array.strides)
     given = Layout.dense(array.shape, element_type(array.dtype), orders[0])

@@ -73,8 +73,8 @@ class StagingRing:
         self._given_back: deque[StagingBuffer] = deque()
 
     def take(self) -> StagingBuffer:
-        """A buffer that nothing uses. It waits for the oldest, unless fewer than `in_flight` were given back."""
-        if len(self._given_back) < self._in_flight:
+        """A buffer that nothing uses. It waits for the oldest only if `in_flight` have been given back."""
+        if not self._given_back or (len(self._given_back) < self._in_flight and self._given_back[0].users):
             return StagingBuffer(self._queue, self._nbytes)
         self._given_back[0].wait()
         return self._given_back.popleft()

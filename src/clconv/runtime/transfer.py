@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.layout import Array, DType, ceil_div, round_up
-from .drivers import cl, needs_flush
+from .drivers import cl, driver_failure, needs_flush
 from .pinned import ResultPool, StagingBuffer, StagingRing
 from .threads import Helpers, Task, usable_cores
 
@@ -202,6 +202,12 @@ class PinnedTransfers(Transfers):
 
         No strip's output array may overlap an input array. It returns when all have arrived.
         """
+        try:
+            self._pipeline(strips)
+        except cl.Error as error:
+            raise driver_failure(self._queue.device.name.strip(), "cannot process an array", error) from None
+
+    def _pipeline(self, strips: Sequence[Strip]) -> None:
         main, up, down = self._queue, self._upload_queue, self._download_queue
         total = sum(strip.output.nbytes for strip in strips)
         with self._upload_lock, self._download_lock, _InFlight() as in_flight:
