@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import Error
 
 if TYPE_CHECKING:
-    from . import activations, grad, leela, ndimage
+    from . import activations, array_api, grad, leela, ndimage
     from . import onnx as onnx  # not in __all__, since it needs an extra
     from .activations import Activation
     from .blur import box_blur, gaussian_blur, separable_filter
@@ -48,6 +48,7 @@ __all__ = [
     "Error",
     "Tensor",
     "activations",
+    "array_api",
     "asarray",
     "avg_pool1d",
     "avg_pool2d",
@@ -74,7 +75,7 @@ __all__ = [
     "separable_filter",
 ]
 
-_SUBMODULES = ("activations", "grad", "leela", "ndimage", "onnx")
+_SUBMODULES = ("activations", "array_api", "grad", "leela", "ndimage", "onnx")
 _HOMES = {
     ".activations": ("Activation",),
     ".blur": ("box_blur", "gaussian_blur", "separable_filter"),

@@ -1,6 +1,6 @@
 """Check before trust, for the steps of a graph that the planner's own check does not cover."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -17,21 +17,26 @@ from ..planning.choice import Choice
 from ..runtime.device import Device, capabilities_of
 from ..runtime.fallback import Attempt, TooLargeToCheckError
 from ..runtime.trial import Trial
-from .ir import Node, Target
+from .ir import Op, Target
 
 
 def plain_attempts(
-    node: Node, layouts: Mapping[str, Layout], target: Target, device: Device, usual: Recipe
+    op: Op,
+    inputs: Collection[str],
+    layouts: Mapping[str, Layout],
+    target: Target,
+    device: Device,
+    usual: Recipe,
 ) -> Iterator[Attempt]:
-    """The ways to run a node that writes its own recipe: the usual one, and then those within lower limits."""
+    """The ways to run an op that writes its own recipe: the usual one, and then those within lower limits."""
     for limits in limits_for_plain_work(target.device):
         lesser = target._replace(device=limits)
-        recipe = usual if limits is target.device else node.op.lower(layouts, lesser)
+        recipe = usual if limits is target.device else op.lower(layouts, lesser)
         assert isinstance(recipe, Recipe)
         check = (
-            partial(_wrong_result, node, layouts, lesser, device, recipe) if node.op.has_reference else None
+            partial(_wrong_result, op, inputs, layouts, lesser, device, recipe) if op.has_reference else None
         )
-        yield Attempt(f"the kernel for {node.op.name}", recipe, check)
+        yield Attempt(f"the kernel for {op.name}", recipe, check)
 
 
 def linked_attempt(problem: ConvProblem, choice: Choice, links: image.Links, device: Device) -> Attempt:
@@ -52,9 +57,14 @@ def linked_attempt(problem: ConvProblem, choice: Choice, links: image.Links, dev
 
 
 def _wrong_result(
-    node: Node, layouts: Mapping[str, Layout], target: Target, device: Device, recipe: Recipe
+    whole: Op,
+    inputs: Collection[str],
+    layouts: Mapping[str, Layout],
+    target: Target,
+    device: Device,
+    recipe: Recipe,
 ) -> str | None:
-    for op, resized in node.op.trials(layouts):
+    for op, resized in whole.trials(layouts):
         if max(layout.size for layout in resized.values()) > MOST_CHECKED_ELEMENTS:
             continue
         small = op.lower(resized, target)
@@ -66,7 +76,7 @@ def _wrong_result(
     # Roots and logarithms of numbers of either sign are mostly NaN, which shows nothing.
     for is_positive in (False, True):
         trial = Trial(resized)
-        for name in node.inputs:
+        for name in inputs:
             _fill(trial.arrays[name], is_positive, rng)
         op.make_valid(trial.arrays, rng)
         if fault := trial.fault(small, device, op.expected(trial.arrays)):

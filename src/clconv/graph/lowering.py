@@ -135,7 +135,7 @@ def lower_node(node: Node, places: dict[str, Place], context: LoweringContext) -
     target = context.target_for(node)
     work = node.op.lower(layouts, target)
     if isinstance(work, Recipe):
-        attempts = plain_attempts(node, layouts, target, device, work)
+        attempts = plain_attempts(node.op, node.inputs, layouts, target, device, work)
         return Step(node, places, first_without_failure(attempts, device, node.op.name))
     choice, recipe = context.chooser.choose(work)
     return Step(node, places, attempt_at(work, choice, device, recipe), work, choice)

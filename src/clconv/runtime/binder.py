@@ -87,6 +87,8 @@ class Binder:
         self._tensor_parameters: dict[tuple[int, int], _TensorParameter] = {}
         #: For each parameter that a `BufferSlot` fills: the kernel, the parameter's index and the slot's key.
         self._buffer_parameters: list[tuple[Any, int, Any]] = []
+        #: The indices of the first launch's parameters that take scalars.
+        self._scalar_parameters: list[int] = []
         programs = [self._programs[launch.source] for launch in self._launches]
         self._job = backend.job(list(zip(self._launches, programs, self.kernels, strict=True)))
         #: The buffer of each table, by the place of its launch and its parameter.
@@ -134,8 +136,11 @@ class Binder:
             for kernel, index, key in self._buffer_parameters:
                 kernel.set_arg(index, buffers[key])
 
-    def set_first_argument(self, scalar: "np.generic[Any]") -> None:
-        (self._job or self).kernels[0]._set_arg_buf(0, scalar.tobytes())
+    def set_scalars(self, scalars: Sequence["np.generic[Any]"]) -> None:
+        """Replaces the first launch's scalar arguments, from its first on, with others of the same types."""
+        kernel = (self._job or self).kernels[0]
+        for index, scalar in zip(self._scalar_parameters, scalars, strict=False):
+            kernel._set_arg_buf(index, scalar.tobytes())
 
     def enqueue(self, part: slice | None = None) -> None:
         """Enqueues the launches, or some of them. Where the device has a team, it runs them before it returns."""
@@ -163,6 +168,8 @@ class Binder:
             if isinstance(argument, np.generic):
                 # The public set_arg takes 20 µs to find out that a value is not a buffer.
                 kernel._set_arg_buf(index, argument.tobytes())
+                if place == 0:
+                    self._scalar_parameters.append(index)
             elif isinstance(argument, Table):
                 self._set_table(place, index, argument)
             else:

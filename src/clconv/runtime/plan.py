@@ -1,7 +1,7 @@
 """A plan is a recipe, compiled and bound. Running it only enqueues."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..core.recipe import Image, Operand, Packed, Recipe, storage_bytes
@@ -78,11 +78,11 @@ class Plan:
         return buffers
 
     def run(
-        self, operands: Mapping[str, TensorLike], packed: list[Any] | None = None, first_argument: Any = None
+        self, operands: Mapping[str, TensorLike], packed: list[Any] | None = None, scalars: Sequence[Any] = ()
     ) -> None:
         """Enqueues the work. Without `packed`, from an earlier `pack`, it packs the weights first.
 
-        `first_argument` is a NumPy scalar that replaces the first argument of the first launch.
+        `scalars` are NumPy scalars that replace those among the first launch's arguments, from its first on.
         """
         backend = self._backend
         if backend.forked:
@@ -91,7 +91,7 @@ class Plan:
         if self._scratch_sizes:
             buffers = [*buffers, *map(backend.memory.buffer, self._scratch_sizes)]
         with self._lock:
-            if first_argument is not None:
-                self._binder.set_first_argument(first_argument)
+            if scalars:
+                self._binder.set_scalars(scalars)
             self._binder.bind(operands, buffers)
             self._binder.enqueue()

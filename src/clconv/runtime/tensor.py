@@ -1,10 +1,12 @@
-"""`Tensor`: an array in a device's memory, with NumPy's views."""
+"""`Tensor`: an array in a device's memory, with NumPy's views and operators."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from types import SimpleNamespace
-from typing import Any
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType, SimpleNamespace
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +15,7 @@ from ..core.element_types import ELEMENT_TYPES, TYPE_NAMES, dtype_named, is_bflo
 from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from .copy import first_copy
-from .device import Device, pinned_transfers
+from .device import Device, DeviceSpec, pinned_transfers
 from .drivers import cl, driver_failure
 from .memory import readable_size
 from .transfer import Region
@@ -23,15 +25,44 @@ _DUMMY_ADDRESS = 2**40
 _NATIVE_TYPES = {key: native for native in ELEMENT_TYPES for key in (native, native.newbyteorder())}
 _CACHE_LINE = 64
 
+#: The axes that a reduction removes. None is all of them.
+Axes: TypeAlias = int | Sequence[int] | None
+
 
 class TensorIndexError(Error, IndexError):
-    """An index is out of range, or is of a kind that gives no view."""
+    """An index is out of range, or is of a kind that a tensor does not take."""
+
+
+@cache
+def _namespace(module: str = "") -> ModuleType:
+    """`clconv.array_api`, or a module of it. Its kernels lie in the layers above, so it is loaded on first use."""
+    return import_module(f"...array_api{module}", __name__)
+
+
+def _operator(name: str) -> Callable[..., "Tensor"]:
+    """The special method of this name, which `array_api/operators.py` provides."""
+
+    def method(*operands: Any) -> Any:
+        return _namespace(".operators").OPERATORS[name](*operands)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[..., "Tensor"], Callable[..., "Tensor"], Callable[..., "Tensor"]]:
+    """An operator, its reflected form and its form in place."""
+    return _operator(name), _operator(f"r{name}"), _operator(f"i{name}")
 
 
 class Tensor:
-    """An array on a device. Make one with `clconv.asarray`; slices and `transpose` are views, as in NumPy."""
+    """An array on a device. Make one with `clconv.asarray`; slices and `transpose` are views, as in NumPy.
 
-    __slots__ = ("_buffer", "_device", "_layout", "_offset")
+    Operators between tensors and Python numbers give tensors, with NumPy's broadcasting and types. So do the
+    reductions, unless they get `out`, which `np.sum(tensor)` and the like pass: NumPy then reduces a host copy.
+    """
+
+    __slots__ = ("_buffer", "_by_identity", "_device", "_layout", "_offset")
+    # Set only in the result of `==` or `!=`: what that operator would give if it compared identities.
+    _by_identity: bool
 
     def __init__(self, device: Device, buffer: Any, layout: Layout, offset: int = 0) -> None:
         self._device, self._buffer, self._layout = device, buffer, layout
@@ -72,6 +103,11 @@ class Tensor:
     def T(self) -> "Tensor":
         return self.transpose()
 
+    @property
+    def mT(self) -> "Tensor":
+        """A view with the last two axes swapped."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
     def __len__(self) -> int:
         if not self.shape:
             raise ArgumentTypeError("a tensor without axes has no length")
@@ -88,16 +124,177 @@ class Tensor:
         for part in parts:
             is_basic = part is None or part is Ellipsis or isinstance(part, slice | int | np.integer)
             if not is_basic or isinstance(part, bool):
-                raise TensorIndexError(
-                    f"a Tensor takes integers, slices, None and ... as indices, not {type(part).__name__}; "
-                    "index its .numpy() instead"
-                )
+                selected: Tensor = _namespace(".indexing").select(self, parts)
+                return selected
         # The ellipsis keeps NumPy from reading a single element.
         parts = parts if Ellipsis in parts else (*parts, Ellipsis)
         try:
             return view(self, lambda array: array[parts])
         except (IndexError, OverflowError, TypeError, ValueError) as error:
             raise TensorIndexError(f"cannot index a tensor of shape {self.shape}: {error}") from None
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        _namespace(".indexing").assign(self, index if isinstance(index, tuple) else (index,), value)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __and__, __rand__, __iand__ = _operators("and")
+    __or__, __ror__, __ior__ = _operators("or")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __neg__, __pos__, __abs__, __invert__ = map(_operator, ("neg", "pos", "abs", "invert"))
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
+    __eq__, __ne__ = map(_operator, ("eq", "ne"))  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __contains__(self, value: Any) -> bool:
+        found = self == value
+        return found if isinstance(found, bool) else bool(found.any())
+
+    def __bool__(self) -> bool:
+        if self.size == 1:
+            return bool(self.item())
+        # `a in [b, c]` and `tensors.remove(a)` come here, and must go on finding a tensor by its identity.
+        if hasattr(self, "_by_identity"):
+            warnings.warn(
+                "a comparison of many elements has no single truth value, so clconv compares the tensors' identities; "
+                "write (a == b).all() for their values, or use `is`",
+                stacklevel=2,
+            )
+            return self._by_identity
+        raise ArgumentError(
+            f"the truth value of a tensor of shape {self.shape} is ambiguous; use .any(), .all() or `is None`"
+        )
+
+    def __int__(self) -> int:
+        return int(self._scalar())
+
+    def __float__(self) -> float:
+        return float(self._scalar())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise ArgumentTypeError(f"a tensor of {self.dtype} is not an integer")
+        return int(self)
+
+    def __format__(self, specification: str) -> str:
+        return format(self._scalar(), specification) if specification else str(self)
+
+    def _scalar(self) -> bool | int | float:
+        if self.shape:
+            raise ArgumentTypeError(
+                f"only a tensor without axes is a Python number, not one of shape {self.shape}; use .item()"
+            )
+        return self.item()
+
+    def item(self) -> bool | int | float:
+        """Waits for the device, and returns the only element as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(
+                f"item() needs one element, but the tensor has shape {self.shape}; use .numpy()"
+            )
+        number: bool | int | float = self.numpy().item()
+        return number
+
+    def sum(
+        self, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike | None = None, **numpy: Any
+    ) -> "Tensor":
+        """The sum. That of bools or integers has 64 bits, unless `dtype` says otherwise."""
+        return self._reduced("sum", numpy, axis=axis, keepdims=keepdims, dtype=dtype)
+
+    def prod(
+        self, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike | None = None, **numpy: Any
+    ) -> "Tensor":
+        """The product, in the type that `sum` has."""
+        return self._reduced("prod", numpy, axis=axis, keepdims=keepdims, dtype=dtype)
+
+    def mean(
+        self, axis: Axes = None, keepdims: bool = False, *, dtype: DTypeLike | None = None, **numpy: Any
+    ) -> "Tensor":
+        """The mean. That of bools or integers is a float64, unless `dtype` says otherwise."""
+        return self._reduced("mean", numpy, axis=axis, keepdims=keepdims, dtype=dtype)
+
+    def var(
+        self,
+        axis: Axes = None,
+        keepdims: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
+        ddof: float = 0,
+        **numpy: Any,
+    ) -> "Tensor":
+        """The squared deviations from the mean, summed and divided by their number less `ddof`."""
+        return self._reduced("var", numpy, axis=axis, keepdims=keepdims, dtype=dtype, correction=ddof)
+
+    def std(
+        self,
+        axis: Axes = None,
+        keepdims: bool = False,
+        *,
+        dtype: DTypeLike | None = None,
+        ddof: float = 0,
+        **numpy: Any,
+    ) -> "Tensor":
+        """The square root of `var`."""
+        return self._reduced("std", numpy, axis=axis, keepdims=keepdims, dtype=dtype, correction=ddof)
+
+    def min(self, axis: Axes = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """The least element, or NaN if there is one."""
+        return self._reduced("min", numpy, axis=axis, keepdims=keepdims)
+
+    def max(self, axis: Axes = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """The greatest element, or NaN if there is one."""
+        return self._reduced("max", numpy, axis=axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """The index of the first element that equals `min`. Without `axis` it counts in C order."""
+        return self._reduced("argmin", numpy, axis=axis, keepdims=keepdims)
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """The index of the first element that equals `max`. Without `axis` it counts in C order."""
+        return self._reduced("argmax", numpy, axis=axis, keepdims=keepdims)
+
+    def any(self, axis: Axes = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """Whether any element is other than zero."""
+        return self._reduced("any", numpy, axis=axis, keepdims=keepdims)
+
+    def all(self, axis: Axes = None, keepdims: bool = False, **numpy: Any) -> "Tensor":
+        """Whether no element is zero."""
+        return self._reduced("all", numpy, axis=axis, keepdims=keepdims)
+
+    def _reduced(self, name: str, numpy: dict[str, Any], **options: Any) -> "Tensor":
+        """NumPy's functions call the method of their name, always with `out`, and must give NumPy's own results."""
+        result: Tensor
+        if "out" in numpy:
+            if "correction" in options:
+                options["ddof"] = options.pop("correction")
+            result = getattr(self.numpy(), name)(**options, **numpy)
+        elif numpy:
+            raise ArgumentTypeError(
+                f"Tensor.{name} takes no {', '.join(numpy)}; call it on the tensor's .numpy()"
+            )
+        else:
+            result = getattr(_namespace(), name)(self, **options)
+        return result
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        namespace = _namespace()
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", namespace.__array_api_version__):
+            raise ArgumentError(
+                f"clconv.array_api follows the standard up to {namespace.__array_api_version__}, not {api_version!r}"
+            )
+        return namespace
+
+    def to_device(self, device: DeviceSpec, /) -> "Tensor":
+        """A copy on another device, by way of the host. A tensor that lies there comes back as it is."""
+        moved: Tensor = _namespace().asarray(self, device=device)
+        return moved
 
     def transpose(self, *axes: int | Sequence[int] | None) -> "Tensor":
         """A view with the axes in the given order, or reversed."""
@@ -196,6 +393,12 @@ def layout_of(tensor: Tensor) -> Layout:
 def offset_of(tensor: Tensor) -> int:
     """The elements from the start of its buffer to its first."""
     return tensor._offset
+
+
+def with_identity_answer(comparison: Tensor, answer: bool) -> Tensor:
+    """Gives the result of `==` or `!=` a truth value for when it has more than one element."""
+    comparison._by_identity = answer
+    return comparison
 
 
 def distance(tensor: Tensor, other: Tensor | None) -> int | None:

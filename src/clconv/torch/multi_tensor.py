@@ -64,7 +64,7 @@ def apply(
             if shared is not None:
                 operands["shared"] = device_view(shared)
             if plan := caches_of(device).plans.get(key := (formula, dtype, table.shape, table.tobytes())):
-                plan.run(operands, first_argument=packed_numbers(numbers, dtype))
+                plan.run(operands, scalars=[packed_numbers(numbers, dtype)])
             else:
                 recipe = partial(formula_recipe, formula, table, numbers, dtype)
                 check = partial(_formula_fault, formula, len(rows[0]), dtype, device)

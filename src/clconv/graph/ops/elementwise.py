@@ -91,6 +91,7 @@ class Loop(Op):
 
     def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
         written = {store.name for stage in self.stages for store in stage.stores + stage.final_stores}
+        written -= self.stages[0].updated
         return expected_stores(self.stages, {name: x for name, x in arrays.items() if name not in written})
 
 

@@ -30,6 +30,12 @@ class Load(NamedTuple):
     name: str
 
 
+class Position(NamedTuple):
+    """The offset of each element in the array of this name, whose memory is never read. So it counts for free."""
+
+    name: str
+
+
 class Number(NamedTuple):
     """A constant. It is a kernel argument, so that formulas which differ only in their constants share a kernel."""
 
@@ -50,7 +56,7 @@ class Total(NamedTuple):
 class Instruction(NamedTuple):
     """One step of a formula. Other steps refer to its value by its index in `Formula.steps`."""
 
-    action: Load | Number | Total | Function
+    action: Load | Position | Number | Total | Function
     dtype: DType
     #: The indices of earlier steps.
     arguments: tuple[int, ...] = ()
@@ -127,6 +133,12 @@ class Formula:
         """The names of the arrays that it loads or stores."""
         return _arrays(self.shapeless)
 
+    @cached_property
+    def updated(self) -> frozenset[str]:
+        """The names of the arrays that it both loads and stores, and so changes in place."""
+        loaded = (step.action.name for step in self.steps if isinstance(step.action, Load))
+        return frozenset(store.name for store in self.stores).intersection(loaded)
+
     def renamed(self, names: Mapping[str, str], stage: int) -> "Formula":
         steps = (
             s._replace(action=Load(names[s.action.name])) if isinstance(s.action, Load) else s
@@ -165,6 +177,8 @@ class Formula:
                 value = f"last->{action.name}"
             elif isinstance(action, Load):
                 value = f"read{mark}_{action.name}(a, at[AT_{action.name.upper()}])"
+            elif isinstance(action, Position):
+                value = _offsets(action.name, dtype, width)
             elif isinstance(action, Number):
                 value = f"a.{self.number_name(index)}"
             elif isinstance(action, Total):
@@ -178,12 +192,21 @@ class Formula:
         return "".join(f"    {line}\n" for line in lines)
 
 
+def _offsets(name: str, dtype: DType, width: int) -> str:
+    """The offset of each lane's element in an array."""
+    index, scalar = f"AT_{name.upper()}", types.vector(dtype, 1)
+    lanes = f"({types.vector(dtype, width)})({', '.join(map(str, range(width)))})"
+    return f"({scalar})at[{index}] + {lanes} * ({scalar})stride(a, 0, {index})"
+
+
 @lru_cache(maxsize=source.PARTS_KEPT)
 def _arrays(formula: Formula) -> frozenset[str]:
     stores = formula.stores + formula.final_stores
     results = [*(store.step for store in stores), *formula.terms]
     actions = (formula.steps[index].action for index in formula.needed(results))
-    return frozenset(action.name for action in (*stores, *actions) if isinstance(action, Write | Load))
+    return frozenset(
+        action.name for action in (*stores, *actions) if isinstance(action, Write | Load | Position)
+    )
 
 
 def prelude(stages: Sequence[Formula], width: int, device: Capabilities) -> str:

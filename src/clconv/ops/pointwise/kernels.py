@@ -56,8 +56,10 @@ def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabiliti
     """The launches for a formula that shares its kernel with no other."""
     if not formula.reduced:
         nest = Nest(arrays, device)
+        has_tail = device.kind == "cpu" and bool(formula.shapeless.updated)
+        text = _map_source(formula.shapeless, nest.width, has_tail, device)
         return (
-            nest.map(_map_source(formula.shapeless, nest.width, device), formula.numbers, formula.dtypes),
+            nest.map(text, formula.numbers, formula.dtypes, has_scalars=has_tail, may_stream=not has_tail),
         )
     whole = Reduction([formula], arrays, device)
     splits = whole.useful_splits()
@@ -67,10 +69,12 @@ def _alone(formula: Formula, arrays: Mapping[str, NestArray], device: Capabiliti
 
 
 @lru_cache(maxsize=source.PARTS_KEPT)
-def _map_source(formula: Formula, width: int, device: Capabilities) -> str:
-    body = formula.statements(formula.stores, width)
-    evaluate = f"inline void evaluate(const Arrays a, const offset_t *at) {{\n{body}}}\n"
-    return prelude([formula], width, device) + evaluate
+def _map_source(formula: Formula, width: int, has_tail: bool, device: Capabilities) -> str:
+    text = prelude([formula], width, device) + "#define HAS_SCALAR_TAIL\n" * has_tail
+    for mark, lanes in [("", width)] + [("1", 1)] * has_tail:
+        body = formula.statements(formula.stores, lanes, mark)
+        text += f"inline void evaluate{mark}(const Arrays a, const offset_t *at) {{\n{body}}}\n"
+    return text
 
 
 def _in_two(

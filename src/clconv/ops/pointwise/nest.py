@@ -154,7 +154,7 @@ class Nest:
 
     def map(
         self, evaluate: str, numbers: Mapping[str, "np.generic[Any]"], dtypes: Collection[DType] = (),
-        *, has_scalars: bool = False,
+        *, has_scalars: bool = False, may_stream: bool = True,
     ) -> Launch:  # fmt: skip
         """Launches map_cpu.cl or map_gpu.cl. `evaluate` defines `evaluate(const Arrays a, const offset_t *at)`."""
         device, (inner, *outer) = self.device, self.axes
@@ -181,7 +181,9 @@ class Nest:
                 min(_GPU_GROUP, device.max_group),
             )
             sizes, groups = longs(starts, items), ceil_div(items, group_size)
-        text, arguments = self.head([inner, *outer], numbers, dtypes, has_scalars=has_scalars)
+        text, arguments = self.head(
+            [inner, *outer], numbers, dtypes, has_scalars=has_scalars, may_stream=may_stream
+        )
         text += source.defines(FIXED=f"{fixed}L") + evaluate
         text += source.include(__file__, "map_cpu.cl" if is_cpu else "map_gpu.cl")
         return Launch(text, "map", (*arguments, *sizes), (groups,), (group_size,))

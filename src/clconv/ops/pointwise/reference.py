@@ -13,7 +13,7 @@ from ...core.comparison import Expected, distance
 from ...core.element_types import ELEMENT_TYPES, STORAGE_ONLY, finfo, is_float
 from ...core.layout import Array, DType, Shape
 from . import types
-from .formula import Formula, Load, Number, Total
+from .formula import Formula, Load, Number, Position, Total
 from .functions import CAST, FUNCTIONS, ROUND_TO_STORAGE, WHERE, Function
 
 #: The functions whose results are exact.
@@ -35,6 +35,8 @@ def expected_stores(stages: Sequence[Formula], inputs: Mapping[str, Array]) -> d
                 arguments = [values[index] for index in indices]
                 if isinstance(action, Load):
                     values.append(stored.get(action.name) or known[action.name])
+                elif isinstance(action, Position):
+                    values.append(Expected(_offsets(inputs[action.name]).astype(dtype)))
                 elif isinstance(action, Number):
                     values.append(Expected(_widened(np.asarray(action.value, dtype))))
                 elif isinstance(action, Total):
@@ -44,6 +46,11 @@ def expected_stores(stages: Sequence[Formula], inputs: Mapping[str, Array]) -> d
             for name, step in stage.stores + stage.final_stores:
                 stored[name] = _stored(values[step], stage.steps[step].dtype)
     return stored
+
+
+def _offsets(array: Array) -> Array:
+    steps = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
+    return np.asarray(sum(index * (stride // array.itemsize) for index, stride in steps))
 
 
 def _widened(array: Array) -> Array:

@@ -1,0 +1,45 @@
+"""Writes a number or an array into a tensor."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.layout import Shape
+from ..ops.pointwise.ufuncs import identity
+from ..runtime.call import as_array, overlaps
+from ..runtime.tensor import Tensor, copy_into, upload, view
+from .arguments import SCALARS, tensor_on, typed
+from .evaluation import Operation, evaluate, require_broadcast, require_writable
+
+_COPY = Operation("assignment", identity)
+
+
+def write(target: Tensor, value: Any) -> Tensor:
+    """Broadcasts `value` into `target`, converts it as `astype` does, and returns `target`. They may overlap."""
+    value = source_for(target, value, target.shape)
+    if not isinstance(value, Tensor) or value.dtype == target.dtype:
+        return evaluate(_COPY, (value,), out=target)
+    require_writable(target)
+    value = value.copy() if overlaps(value, target) else value
+    return copy_into(target, broadcast_view(value, target.shape))
+
+
+def broadcast_view(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else view(x, lambda array: np.broadcast_to(array, shape))
+
+
+def source_for(target: Tensor, value: Any, shape: Shape) -> "Tensor | np.generic[Any]":
+    """A scalar of the target's type, or a tensor on its device that broadcasts to `shape`."""
+    if isinstance(value, SCALARS) and not isinstance(value, np.generic):
+        return typed(value, target.dtype)
+    array = as_array("the value", value)
+    if isinstance(array, Tensor):
+        tensor = tensor_on(target.device, array)
+    elif array.ndim == 0:
+        return typed(array.item(), target.dtype)
+    else:
+        tensor = upload(array, target.device, target.dtype)
+    while tensor.ndim > len(shape) and tensor.shape[0] == 1:
+        tensor = tensor[0]
+    require_broadcast("assignment", tensor.shape, shape)
+    return tensor
