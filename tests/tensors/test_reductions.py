@@ -8,6 +8,7 @@ import pytest
 from clconv import array_api as xp
 from clconv import asarray
 from clconv.core.element_types import is_float
+from clconv.runtime.device import restricted
 from tensors import DTYPES, assert_matches, ordinary_values, strided
 
 METHODS = ["sum", "prod", "mean", "var", "std", "min", "max", "argmin", "argmax", "any", "all"]
@@ -47,6 +48,13 @@ def test_long_reductions_of_offset_data(name, each_kind):
     x = ordinary_values("f4", (1500, 1400), np.random.default_rng(0)) + 1000
     for axis in None, 0, 1:
         check(name, x, asarray(x, device=each_kind), axis=axis)
+
+
+@pytest.mark.thorough
+def test_a_variance_counts_each_split_once(cpu):
+    """Five splits fill no whole number of vectors, so the last vector of their moments overlaps the first."""
+    x = ordinary_values("f4", 5 * 2**17 + 8, np.random.default_rng(0))
+    check("var", x, asarray(x, device=restricted(cpu, compute_units=8)))
 
 
 @pytest.mark.thorough

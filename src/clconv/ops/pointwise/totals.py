@@ -80,10 +80,13 @@ class _Moments(_Accumulator):
         return self._fields(["0"] * self.vectors, width)
 
     def term(self, width: int, is_counted: str | None) -> str:
-        count, *others = ["1", *self.terms, "0", "0"] if len(self.terms) == 1 else self.terms
+        count, mean, mean_low, squares = ["1", *self.terms, "0", "0"] if len(self.terms) == 1 else self.terms
         vector = super().type(width)
-        count = f"{is_counted} ? ({vector}){count} : ({vector})0" if is_counted else count
-        return self._fields([count, *others], width)
+
+        def if_counted(value: str) -> str:
+            return f"{is_counted} ? ({vector}){value} : ({vector})0" if is_counted and value != "0" else value
+
+        return self._fields([if_counted(count), mean, mean_low, if_counted(squares)], width)
 
     def merged(self, x: str, y: str, width: int) -> str:
         return self._call("merge", width, x, y)
