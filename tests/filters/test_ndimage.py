@@ -210,8 +210,8 @@ def test_a_derivative_into_an_unsigned_type_warns_and_saturates():
 
 
 def test_what_it_lacks_is_named():
-    with pytest.raises(clconv.Error, match=r"does not implement median_filter.*scipy\.ndimage"):
-        ndimage.median_filter(VOLUME, 3)
+    with pytest.raises(clconv.Error, match=r"does not implement label.*scipy\.ndimage"):
+        ndimage.label(VOLUME)
     with pytest.raises(ImportError, match="does not implement zoom"):
         from clconv.ndimage import zoom  # noqa: F401
     assert not hasattr(ndimage, "label")

@@ -9,6 +9,7 @@ import numpy as np
 from ..core.layout import Array, DType
 from ..ops.filter.dense.dense import Dense
 from ..ops.filter.elements import accumulator_type
+from ..ops.filter.rank.algorithms import RANK_ALGORITHMS
 from ..ops.filter.separable.algorithms import PLANE_ALGORITHMS
 from ..planning.choice import check_name
 from ..runtime.call import Call, as_array, overlaps
@@ -39,7 +40,7 @@ def apply(
 ) -> Any:
     """Runs `what` on `array`, which comes from `as_input`: lazily for Dask, in tiles if it is large or on disk."""
     if algorithm is not None:
-        check_name(algorithm, (*PLANE_ALGORITHMS, Dense()))
+        check_name(algorithm, RANK_ALGORITHMS if what.selects else (*PLANE_ALGORITHMS, Dense()))
     if isinstance(array, Tensor):
         return _at_once(what, array, result, out, device, algorithm)
     if is_dask(array):
@@ -57,7 +58,8 @@ def _at_once(
     what: Filter, array: Tensor | Array, result: DType, out: Any, device: DeviceSpec, algorithm: str | None
 ) -> Any:
     with Call(array, device, out=out) as call:
-        call.require(accumulator_type(array.dtype.newbyteorder("="), result))
+        if not what.selects:
+            call.require(accumulator_type(array.dtype.newbyteorder("="), result))
         is_uploaded = isinstance(array, np.ndarray) and not shares_host_memory(call.device)
         if is_uploaded and (plan := strips.plan_for(what, array, result, out, call.device, algorithm)):
             return plan.run(array, call.host_result(out, array.shape, result, plan.result_order))

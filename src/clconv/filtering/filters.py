@@ -33,6 +33,8 @@ class Halo(NamedTuple):
 class Filter(ABC):
     #: The most full-size temporary arrays, in the accumulator type, that a call holds beside its input and result.
     working_arrays: ClassVar[int] = 4
+    #: Whether it selects elements, as rank filters do, and so has their algorithms and no accumulators.
+    selects: ClassVar[bool] = False
     #: Whether `run` reads all of `x` before it writes to `y`, so that the two may share elements after all.
     may_overwrite_input: ClassVar[bool] = False
 

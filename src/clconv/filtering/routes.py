@@ -42,7 +42,7 @@ def axis_order(shape: Shape, strides: Shape) -> Shape:
     return tuple(long_axes[next(ranked)] if length > 1 else axis for axis, length in enumerate(shape))
 
 
-def _working_order(layout: Layout, filtered: Sequence[int]) -> list[int]:
+def working_order(layout: Layout, filtered: Sequence[int]) -> list[int]:
     """The order in which kernels see the axes, outermost first. Unfiltered axes of length 1 are left out."""
     shape = layout.shape
     order = [axis for axis in axis_order(shape, layout.strides) if shape[axis] > 1 or axis in filtered]
@@ -110,7 +110,7 @@ def separable_route(
 ) -> tuple[Stage, ...]:
     """`passes` holds at least one filter, and no identity. An exact box has at most two, on adjacent axes."""
     filters = dict(passes)
-    order = _working_order(given, list(filters))
+    order = working_order(given, list(filters))
     if exact and np.ptp([order.index(axis) for axis in filters]) > 1:
         order.sort()
     # SciPy pads with cval anew before each pass, so the passes commute only if each maps a constant to itself.
@@ -157,7 +157,7 @@ def dense_route(
     wanted: Layout,
 ) -> tuple[Stage, ...]:
     filtered = [axis for axis, size in enumerate(window) if size > 1]
-    order = _working_order(given, filtered)
+    order = working_order(given, filtered)
     groups: list[list[int]] = []
     for axis in order:
         if groups and axis not in filtered and groups[-1][0] not in filtered:

@@ -1,7 +1,7 @@
-"""SciPy's linear filters, with SciPy's arguments: `from clconv import ndimage`.
+"""SciPy's linear filters, rank filters and morphology, with SciPy's arguments: `from clconv import ndimage`.
 
-Each also takes `precision`, `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input.
-Unlike SciPy's, integer results are rounded once, with ties to even, and saturated.
+Each also takes `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input. The linear filters
+take `precision` too. Unlike SciPy's, their integer results are rounded once, with ties to even, and saturated.
 """
 
 import opcode
@@ -24,9 +24,37 @@ from .linear import (
     uniform_filter,
     uniform_filter1d,
 )
+from .morphology import (
+    binary_closing,
+    binary_dilation,
+    binary_erosion,
+    binary_opening,
+    black_tophat,
+    grey_closing,
+    grey_dilation,
+    grey_erosion,
+    grey_opening,
+    morphological_gradient,
+    morphological_laplace,
+    white_tophat,
+)
 from .patching import patch
+from .rank import (
+    maximum_filter,
+    maximum_filter1d,
+    median_filter,
+    minimum_filter,
+    minimum_filter1d,
+    percentile_filter,
+    rank_filter,
+)
 
 __all__ = [
+    "binary_closing",
+    "binary_dilation",
+    "binary_erosion",
+    "binary_opening",
+    "black_tophat",
     "convolve",
     "convolve1d",
     "correlate",
@@ -35,12 +63,26 @@ __all__ = [
     "gaussian_filter1d",
     "gaussian_gradient_magnitude",
     "gaussian_laplace",
+    "grey_closing",
+    "grey_dilation",
+    "grey_erosion",
+    "grey_opening",
     "laplace",
+    "maximum_filter",
+    "maximum_filter1d",
+    "median_filter",
+    "minimum_filter",
+    "minimum_filter1d",
+    "morphological_gradient",
+    "morphological_laplace",
     "patch",
+    "percentile_filter",
     "prewitt",
+    "rank_filter",
     "sobel",
     "uniform_filter",
     "uniform_filter1d",
+    "white_tophat",
 ]
 
 

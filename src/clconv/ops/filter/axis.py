@@ -19,11 +19,12 @@ def sources(positions: Array, length: int, mode: str) -> Array:
         return np.asarray(np.clip(positions, 0, length - 1))
     if mode in ("constant", "renormalize"):
         return np.where((positions >= 0) & (positions < length), positions, NOWHERE)
-    phase = positions % _period(length, mode)
+    phase = positions % period(length, mode)
     return np.where(phase < length, phase, 2 * length - phase - (1 if mode == "reflect" else 2))
 
 
-def _period(length: int, mode: str) -> int:
+def period(length: int, mode: str) -> int:
+    """The distance at which an axis repeats, under a mode that makes it periodic."""
     return {"wrap": length, "reflect": 2 * length, "mirror": max(2 * length - 2, 1)}[mode]
 
 
@@ -95,9 +96,9 @@ class AxisFilter(NamedTuple):
             return self
         offsets = np.arange(self.size) - self.before
         if self.mode in ("wrap", "reflect", "mirror"):
-            period = _period(length, self.mode)
-            first = -min(self.before, max(period // 2, period - 1 - self.after))
-            offsets = (offsets - first) % period + first
+            cycle = period(length, self.mode)
+            first = -min(self.before, max(cycle // 2, cycle - 1 - self.after))
+            offsets = (offsets - first) % cycle + first
         else:
             offsets = np.clip(offsets, -length, length)
         first = int(offsets.min())

@@ -1,0 +1,18 @@
+"""Every algorithm for a `RankProblem`."""
+
+from typing import Any
+
+from ....core.problem import Algorithm
+from .general import Chords, NonFlat, RadixSelect
+from .network import SelectionNetwork
+from .sliding import Sliding
+from .van_herk import VanHerk
+
+RANK_ALGORITHMS: tuple[Algorithm[Any, Any], ...] = (
+    SelectionNetwork(),
+    VanHerk(),
+    Chords(),
+    RadixSelect(),
+    Sliding(),
+    NonFlat(),
+)

@@ -1,0 +1,196 @@
+"""The algorithms that take any footprint as data, in any number of axes, so that no footprint compiles a kernel."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ....core import access, source
+from ....core.capabilities import Capabilities
+from ....core.element_types import FLOAT32, FLOAT64, c_name
+from ....core.layout import Array, DType
+from ....core.problem import Candidate
+from ....core.recipe import Recipe, Table, ints
+from ..elements import INT64
+from . import keys
+from .padded import PaddedInput
+from .problem import RankAlgorithm, RankProblem
+
+#: Each table of `Chords` spans this many times more elements than the one before.
+_WIDENING = 4
+
+
+class Vectors(NamedTuple):
+    lanes: int
+
+
+class Spans(NamedTuple):
+    lanes: int
+    #: The tables of maxima beyond the input itself.
+    levels: int
+
+
+def _flat_source(padded: PaddedInput) -> str:
+    problem = padded.problem
+    has_wide_counts = (
+        padded.lanes > 1 and not problem.is_extreme and problem.taps >= 256**problem.dtype.itemsize
+    )
+    return padded.source("general.cl", source.defines(WIDE_COUNTS=has_wide_counts))
+
+
+class RadixSelect(RankAlgorithm[Vectors]):
+    """Counts through the window once for each bit of the result."""
+
+    name = "radix_select"
+
+    def refusal(self, problem: RankProblem, device: Capabilities) -> str | None:
+        return "takes no minimum or maximum" if problem.is_extreme else None
+
+    def candidates(self, problem: RankProblem, device: Capabilities) -> Iterator[Candidate[Vectors]]:
+        itemsize = problem.dtype.itemsize
+        for lanes in keys.lane_choices(device, problem.dtype):
+            padded = PaddedInput(problem, device, lanes)
+            per_tap = 3 if lanes == 1 else 8 if problem.taps >= 256**itemsize else 1.5
+            work = padded.outputs * (8 * itemsize + 1) * (per_tap * problem.taps + 4)
+            yield Candidate(Vectors(lanes), padded.seconds + work * padded.step_seconds)
+
+    def recipe(self, problem: RankProblem, device: Capabilities, parameters: Vectors) -> Recipe:
+        padded = PaddedInput(problem, device, parameters.lanes)
+        text, offsets = _flat_source(padded), padded.offsets(np.argwhere(problem.footprint))
+        return Recipe(
+            (padded.pad(text), padded.over_windows(text, "radix_select", offsets, *ints(problem.rank)))
+        )
+
+
+class Chords(RankAlgorithm[Spans]):
+    """A minimum or a maximum, after Urbach and Wilkinson (2008).
+
+    The footprint is cut into chords, which are runs of elements along one axis. Tables hold the maxima of 4, 16, 64 and
+    more consecutive elements, so that a chord of any length takes at most four look-ups.
+    """
+
+    name = "chords"
+
+    def refusal(self, problem: RankProblem, device: Capabilities) -> str | None:
+        return None if problem.is_extreme and not problem.heights else "takes only a flat minimum or maximum"
+
+    def candidates(self, problem: RankProblem, device: Capabilities) -> Iterator[Candidate[Spans]]:
+        _, _, lengths = _chords(problem)
+        for levels in range(int(_levels(lengths, None).max()) + 1):
+            own = _levels(lengths, levels)
+            look_ups = int(np.ceil(lengths / _WIDENING**own).sum())
+            for lanes in keys.lane_choices(device, problem.dtype):
+                padded = PaddedInput(problem, device, lanes, max(_tables(own)) + 1)
+                if levels and padded.scratch.storage > device.max_buffer:  # type: ignore[operator]
+                    continue
+                work = 2 * padded.outputs * look_ups * padded.step_seconds
+                widening = levels * (padded.seconds / 2 + keys.SPECIAL_SECONDS)
+                yield Candidate(Spans(lanes, levels), padded.seconds + widening + work)
+
+    def recipe(self, problem: RankProblem, device: Capabilities, parameters: Spans) -> Recipe:
+        axis, starts, lengths = _chords(problem)
+        own = _levels(lengths, parameters.levels)
+        tables = _tables(own)
+        padded = PaddedInput(problem, device, parameters.lanes, max(tables) + 1)
+        text, stride, places = (
+            _flat_source(padded),
+            problem.padded.strides[axis],
+            padded.table_size * np.array(tables),
+        )
+        launches = [padded.pad(text)]
+        for level in range(1, len(tables)):
+            count = problem.padded.size - (_WIDENING**level - 1) * stride
+            numbers = (
+                places[level - 1],
+                places[level],
+                _WIDENING ** (level - 1) * stride,
+                count,
+                padded.pieces(count),
+            )
+            launches.append(
+                padded.over_pieces(
+                    text, "widen", (padded.scratch, *map(padded.index.type, numbers)), 1, count
+                )
+            )
+        spans = _WIDENING**own
+        counts = -(-lengths // spans)
+        chord = np.repeat(np.arange(len(lengths)), counts)
+        number = np.arange(len(chord)) - (np.cumsum(counts) - counts)[chord]
+        along = np.minimum(number * spans[chord], (lengths - spans)[chord])
+        offsets = (places[own] + padded.offsets(starts))[chord] + along * stride
+        return Recipe((*launches, padded.over_windows(text, "maximum", offsets)))
+
+
+def _chords(problem: RankProblem) -> tuple[int, Array, Array]:
+    """The axis along which the footprint has the fewest chords, and each one's first cell and length."""
+    found = []
+    for axis in reversed(range(len(problem.window))):
+        edges = np.diff(np.moveaxis(problem.footprint, axis, -1).astype(np.int8), prepend=0, append=0)
+        starts, ends = np.argwhere(edges > 0), np.argwhere(edges < 0)
+        found.append((axis, np.insert(starts[:, :-1], axis, starts[:, -1], 1), (ends - starts)[:, -1]))
+    return min(found, key=lambda chords: len(chords[2]))
+
+
+def _levels(lengths: Array, most: int | None) -> Array:
+    """For each chord, the widest table that fits within it."""
+    return np.asarray(np.clip((np.frexp(lengths)[1].astype(np.int64) - 1) // 2, 0, most))
+
+
+def _tables(levels: Array) -> list[int]:
+    """Where each level lies. One that no chord reads gives up its place once the next has been made from it."""
+    places, read = [0], set(levels.tolist())
+    for level in range(1, max(read) + 1):
+        taken = {place for earlier, place in enumerate(places) if earlier in read or earlier == level - 1}
+        places.append(min(set(range(level + 1)) - taken))
+    return places
+
+
+class NonFlat(RankAlgorithm[Vectors]):
+    """Adds its height to each element of the window. It takes neither bool nor 16-bit floats."""
+
+    name = "non_flat"
+
+    def refusal(self, problem: RankProblem, device: Capabilities) -> str | None:
+        if not problem.heights:
+            return "takes only a non-flat structure"
+        return None if device.has("float64") or _wide_type(problem, device) != FLOAT64 else "needs float64"
+
+    def candidates(self, problem: RankProblem, device: Capabilities) -> Iterator[Candidate[Vectors]]:
+        padded = PaddedInput(problem, device, keys.lane_choices(device, problem.dtype)[-1])
+        work = 4 * padded.outputs * problem.taps * padded.step_seconds
+        yield Candidate(Vectors(padded.lanes), padded.seconds + work)
+
+    def recipe(self, problem: RankProblem, device: Capabilities, parameters: Vectors) -> Recipe:
+        dtype, lanes, wide = problem.dtype, parameters.lanes, _wide_type(problem, device)
+        is_float = dtype.kind == "f"
+        summed, bits = dtype if is_float else np.dtype(f"u{dtype.itemsize}"), np.dtype(f"i{dtype.itemsize}")
+        values, sums, wides = (c_name(one, lanes) for one in (dtype, summed, wide))
+        whole = "v" if is_float or wide.kind != "f" else f"convert_{c_name(INT64, lanes)}(v)"
+        definitions = (
+            access.extensions(dtype, wide)
+            + source.defines(value_t=c_name(dtype), sum_t=c_name(summed), wide_t=c_name(wide))
+            + f"typedef {values} values;\ntypedef {sums} sums;\ntypedef {wides} wides;\n"
+            + source.defines(to_wides=f"convert_{wides}")
+            + source.defines(
+                as_values=f"as_{values}", as_sums=f"as_{sums}", as_keys=f"as_{c_name(bits, lanes)}"
+            )
+            + f"#define narrowed(v) convert_{values}({whole})\n#define get_values(p) {access.load(dtype, 'p', lanes)}\n"
+        )
+        padded = PaddedInput(problem, device, lanes)
+        text, offsets = (
+            padded.source("non_flat.cl", definitions),
+            padded.offsets(np.argwhere(problem.footprint)),
+        )
+        with np.errstate(all="ignore"):
+            first = np.array([problem.first_height]).astype(INT64 if wide.kind != "f" else wide).astype(wide)
+        offsets, heights = (np.roll(values, -problem.first) for values in (offsets, problem.own_heights))
+        further = Table(heights.tobytes()), first[0], *ints(problem.rank == 0)
+        return Recipe((padded.pad(text), padded.over_windows(text, "non_flat", offsets, *further)))
+
+
+def _wide_type(problem: RankProblem, device: Capabilities) -> DType:
+    """The type of a window's first sum: float64 as in SciPy, or an integer where that is exact too."""
+    dtype = problem.dtype
+    if dtype.kind != "f" and problem.first_height.is_integer():
+        return dtype if dtype.itemsize == 8 else INT64
+    return FLOAT32 if dtype == FLOAT32 and not device.has("float64") else FLOAT64
