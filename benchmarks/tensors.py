@@ -63,8 +63,8 @@ def measure(name, given, device, peer):
     assert np.allclose(found, expected, rtol=1e-5 * (found.dtype.kind == "f"), atol=0), name
     return (
         sum(x.nbytes for x in host) + found.nbytes,
-        wall_seconds(lambda: case(clconv.array_api, *ours), device.synchronize),
-        wall_seconds(lambda: case(peer, *theirs), finish),
+        wall_seconds(lambda: case(clconv.array_api, *ours), device.synchronize, batches=3),
+        wall_seconds(lambda: case(peer, *theirs), finish, batches=3),
     )
 
 

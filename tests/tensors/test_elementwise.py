@@ -88,7 +88,7 @@ def test_every_pair_of_types(name, device):
     [
         ("floor_divide", "f4 f4"), ("floor_divide", "i1 i1"), ("remainder", "f8 f8"), ("logaddexp", "f4 f4"),
         ("nextafter", "f2 f2"), ("bitwise_right_shift", "i2 i2"), ("bitwise_invert", "?"), ("less_equal", "u8 i1"),
-        ("pow", "u1 u1"), ("subtract", "? ?"), ("sqrt", "u1"), ("signbit", "f4"), ("logical_xor", "f4 u1"),
+        ("pow", "u1 u1"), ("subtract", "? ?"), ("sqrt", "u1"), ("signbit", "f4"), ("logical_xor", "f4 f4"),
     ],
 )  # fmt: skip
 def test_functions_with_special_cases(name, types, device):

@@ -15,7 +15,7 @@ from ..ops.pointwise.tracing import Term, apply
 from ..runtime.tensor import Tensor
 from .arguments import NumberRangeError, Scalar, on_one_device, takes_arrays
 from .evaluation import Operation, evaluate
-from .promotion import TypeRule, all_in_common, as_ufunc, unchanged
+from .promotion import TypeRule, all_in_common, as_bools, as_ufunc, unchanged
 
 #: A function's formula: a name in `FUNCTIONS`, a `Function`, or an expression of terms.
 _Body: TypeAlias = str | Function | Callable[..., Term]
@@ -48,10 +48,14 @@ def _unary(
 
 
 def _binary(
-    name: str, doc: str, body: _Body | None = None, special_cases: Callable[..., Tensor] = evaluate
+    name: str,
+    doc: str,
+    body: _Body | None = None,
+    types: TypeRule | None = None,
+    special_cases: Callable[..., Tensor] = evaluate,
 ) -> Callable[["Tensor | Scalar", "Tensor | Scalar"], Tensor]:
     """`special_cases` takes the place of `evaluate`, for a function whose kernel depends on a number's value."""
-    implementation = IMPLEMENTATIONS[name] = partial(special_cases, _operation(name, body or name))
+    implementation = IMPLEMENTATIONS[name] = partial(special_cases, _operation(name, body or name, types))
 
     def function(x1: "Tensor | Scalar", x2: "Tensor | Scalar", /) -> Tensor:
         return implementation((x1, x2))
@@ -73,7 +77,7 @@ def _compare(operation: Operation, operands: Sequence[Any]) -> Tensor:
 
 
 def _comparison(name: str, sign: str) -> Callable[["Tensor | Scalar", "Tensor | Scalar"], Tensor]:
-    return _binary(name, f"x1 {sign} x2.", ufuncs.comparison(name), _compare)
+    return _binary(name, f"x1 {sign} x2.", ufuncs.comparison(name), special_cases=_compare)
 
 
 def _ignoring_exponent(body: Callable[[Term], Term]) -> Operation:
@@ -138,10 +142,10 @@ log1p = _unary("log1p", "log(1 + x), accurate near zero.")
 log2 = _unary("log2", "The logarithm to base 2.", ufuncs.LOG2)
 log10 = _unary("log10", "The logarithm to base 10.", ufuncs.LOG10)
 logaddexp = _binary("logaddexp", "log(exp(x1) + exp(x2)), without overflow.", ufuncs.logaddexp)
-logical_and = _binary("logical_and", "Whether both are other than zero.", "and")
+logical_and = _binary("logical_and", "Whether both are other than zero.", "and", as_bools)
 logical_not = _unary("logical_not", "Whether x is zero.", "not")
-logical_or = _binary("logical_or", "Whether either is other than zero.", "or")
-logical_xor = _binary("logical_xor", "Whether just one is zero.", "xor")
+logical_or = _binary("logical_or", "Whether either is other than zero.", "or", as_bools)
+logical_xor = _binary("logical_xor", "Whether just one is zero.", "xor", as_bools)
 maximum = _binary("maximum", "The greater, or NaN if either is.", "max")
 minimum = _binary("minimum", "The lesser, or NaN if either is.", "min")
 multiply = _binary("multiply", "x1 * x2.", "mul")
@@ -149,7 +153,7 @@ negative = _unary("negative", "−x.", "neg")
 nextafter = _binary("nextafter", "The float next to x1 in the direction of x2.", ufuncs.nextafter)
 not_equal = _comparison("not_equal", "!=")
 positive = _unary("positive", "A copy.", ufuncs.identity)
-pow = _binary("pow", "x1 ** x2.", "pow", _power)
+pow = _binary("pow", "x1 ** x2.", "pow", special_cases=_power)
 real = _unary("real", "A copy, since tensors are real.", ufuncs.identity, unchanged)
 reciprocal = _unary("reciprocal", "1 / x, in the type of x.", ufuncs.reciprocal)
 remainder = _binary("remainder", "x1 % x2, which has the sign of x2.", ufuncs.remainder)

@@ -39,6 +39,10 @@ def all_in_common(given: Sequence[OperandType]) -> list[DType]:
     return [common_type(given)] * len(given)
 
 
+def as_bools(given: Sequence[OperandType]) -> list[DType]:
+    return [BOOL] * len(given)
+
+
 def unchanged(given: Sequence[OperandType]) -> list[DType]:
     return [np.dtype(x) for x in given]
 
