@@ -200,9 +200,36 @@ def test_in_place(blur):
     assert_rounded(imagecodecs.imread("in.png"), gaussian(noise(12, 17, 3), (1, 1, 0)))
 
 
+def test_in_place_needs_no_output_and_blurs_each_file_once(blur):
+    save("a/x.png")
+    save("y.png")
+    Path("link.png").symlink_to("y.png")
+    Path("hard.png").hardlink_to("y.png")
+    assert blur("a", "a/x.png", "link.png", "y.png", "hard.png", "--sigma", 1, "--in-place") == (0, [])
+    for name in ("a/x.png", "y.png", "hard.png"):
+        assert_rounded(imagecodecs.imread(name), gaussian(noise(12, 17, 3), (1, 1, 0)))
+    assert Path("link.png").is_symlink()
+    assert (names("."), names("a")) == (["a", "hard.png", "link.png", "y.png"], ["x.png"])
+
+
+def test_in_place_keeps_a_file_whose_writing_fails(blur, monkeypatch):
+    def fill_the_disk(picture, file, name):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    save("in.png")
+    before = Path("in.png").read_bytes()
+    monkeypatch.setattr("clconv.pictures.png.write", fill_the_disk)
+    status, [line] = blur("in.png", "--sigma", 1, "--in-place")
+    assert (status, "No space left" in line) == (1, True)
+    assert (names("."), Path("in.png").read_bytes()) == (["in.png"], before)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ("a/x.png --sigma 1", "'-o', or else --in-place"),
+        ("a/x.png --sigma 1,1,1 --in-place", "no Z axis"),
         ("a/x.png -o o.png", "one of --sigma"),
         ("a/x.png -o o.png --sigma 1 --box 1", "one of --sigma"),
         *(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import clconv
-from clconv.cli import ceilings, main
+from clconv.cli import ceilings, main, workloads
 from clconv.cli.layers import Layer, chosen_layers, in_sets, read_layers
 from clconv.core.errors import DeviceError
 from clconv.ops.conv.problem import ConvProblem
@@ -84,6 +84,11 @@ def test_version(run):
         ("bench --algorithm direct --all", 1, "not both"),
         ("bench --device abacus", 1, "'abacus' matches none"),
         ("bench absent\x1b[2J\n.csv", 1, r"cannot read absent\x1b[2J\n.csv"),
+        ("bench --median 3", 1, "go with --image"),
+        ("bench --image 9x9 --all", 1, "--image times filters"),
+        ("bench --image 9x9 --kernel 0", 1, "--kernel must be from 1 to 1,001"),
+        ("bench --image 9x9 --sigma 1e9", 1, "--sigma"),
+        ("bench --image 9x9 --sigma 1 --algorithm magic", 1, "magic runs none of these filters"),
         ("bench .", 1, "cannot read ."),
         ("cache --only tuning", 1, "--only goes with --clear"),
     ],
@@ -147,6 +152,41 @@ def test_bench_gives_no_rate_for_a_wrong_result(run, monkeypatch):
     assert (status, errors) == (1, ["clconv: 1 of 1 runs failed"])
     assert "has an error of" in out
     assert "geometric mean" not in out
+
+
+def test_bench_shows_each_row_before_it_times_the_next(run, monkeypatch, capsys, tmp_path):
+    def noting(*arguments):
+        shown.append(capsys.readouterr().out)
+        return 1e-3
+
+    shown = []
+    (tmp_path / "two.csv").write_text(f"{SMALL}mine,6,8,9,7,16,1,1\n")
+    monkeypatch.setattr(workloads, "checked_seconds", noting)
+    monkeypatch.setattr(ceilings, "measure", lambda *arguments: ceilings.Ceilings(1e9, 1e9, None))
+    rest = run("bench two.csv").out
+    assert ("of limit" in shown[0], "5x8x9x7" in shown[1], "6x8x9x7" in rest) == (True, True, True)
+    assert shown[0].splitlines()[-1].index("ms") + 2 == shown[1].index("1.000") + 5
+
+
+@pytest.mark.thorough
+def test_bench_times_filters(run):
+    line = "bench --image 40x70 --dtype float32 --sigma 1 --box 2 --kernel 4 --median 3 --maximum 5"
+    rows = run(f"{line} --json").json["filters"]
+    assert [row["name"].split(",")[0] for row in rows] == [
+        "gaussian_blur", "box_blur", "correlate", "median_filter", "maximum_filter",
+    ]  # fmt: skip
+    for row in rows:
+        assert row["pixels_per_second"] * row["seconds"] == pytest.approx(40 * 70)
+        assert row["numpy_seconds"] > 0
+    table = run(line).out
+    assert all(row["name"] in table for row in rows)
+
+
+def test_bench_gives_no_time_for_a_wrong_filter(run, monkeypatch):
+    monkeypatch.setattr(clconv, "gaussian_blur", lambda image, **options: image)
+    status, out, errors = run("bench --image 40x70 --sigma 1")
+    assert (status, errors) == (1, ["clconv: 1 of 1 runs failed"])
+    assert "where the reference is" in out
 
 
 def test_ceilings_of_a_gpu(run, gpu, monkeypatch):

@@ -20,6 +20,7 @@ _MODES = "renormalize", "reflect", "mirror", "nearest", "wrap", "constant"
 
 
 def blur(
+    context: typer.Context,
     inputs: Annotated[
         list[Path],
         typer.Argument(
@@ -29,11 +30,11 @@ def blur(
         ),
     ],
     output: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--output", "-o", metavar="OUTPUT", help="A file, whose extension sets the format, or a folder."
         ),
-    ],
+    ] = None,
     sigma: Annotated[
         str | None,
         typer.Option(
@@ -67,13 +68,15 @@ def blur(
         ),
     ] = DEFAULT_MAX_PIXELS,
     in_place: Annotated[
-        bool, typer.Option("--in-place", help="Let an output replace its own input.")
+        bool, typer.Option("--in-place", help="Replace each input with its result. With -o, only allow that.")
     ] = False,
 ) -> None:
     """Blur pictures, keeping their depth, profile, pages and metadata."""
     # Imported here, so that other commands start without NumPy.
     from clconv.pictures import batch, blurring, jobs
 
+    if output is None and not in_place:
+        context.fail("Missing option '--output' / '-o', or else --in-place")
     sizes = _sizes(sigma, box)
     if mode not in _MODES:
         raise ArgumentError(f"--mode is {mode!r}: use one of {', '.join(_MODES)}")
@@ -81,7 +84,10 @@ def blur(
         raise ArgumentError(f"--max-pixels is {max_pixels}: it must be at least 1")
     precision_named(precision)  # refused once, and not for each file
     missing = _nodata(nodata)
-    planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
+    if output is None:
+        planned = jobs.plan_in_place(inputs, terminal.complain)
+    else:
+        planned = jobs.plan(inputs, output, in_place=in_place, tell=terminal.complain)
     chosen = blurring.Blur(sizes, box is not None, mode, clconv.device(device), missing, precision)
 
     failures = 0

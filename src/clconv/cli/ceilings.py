@@ -42,7 +42,7 @@ class Ceilings(NamedTuple):
 def measure(device: Device, dtype: DType, precision: str) -> Ceilings:
     has_tensor_cores = capabilities_of(device).has("mma") and dtype != FLOAT64
     product = product_rate(device, dtype, precision) if has_tensor_cores else None
-    return Ceilings(_fma_rate(device, accumulator_type(dtype)), _copy_rate(device), product)
+    return Ceilings(_fma_rate(device, accumulator_type(dtype)), copy_rate(device), product)
 
 
 def product_rate(device: Device, dtype: DType, precision: str, channels: int = _PRODUCT_CHANNELS) -> float:
@@ -71,7 +71,7 @@ def _fma_rate(device: Device, dtype: DType) -> float:
     return 2 * totals.size * chains * _ROUNDS / seconds
 
 
-def _copy_rate(device: Device) -> float:
+def copy_rate(device: Device) -> float:
     capabilities = capabilities_of(device)
     group, (piece_bytes, run) = _group(capabilities), _pieces(capabilities)
     groups = min(_COPIED_BYTES, capabilities.max_buffer // 4) // (group * piece_bytes * run)

@@ -20,6 +20,21 @@ SetsOption = Annotated[
         "and 1-D sets volume, video and audio. May be repeated.",
     ),
 ]
+SigmasOption = Annotated[
+    list[float] | None, typer.Option("--sigma", metavar="S", help="A Gaussian blur. May be repeated.")
+]
+RadiiOption = Annotated[
+    list[int] | None, typer.Option("--box", metavar="RADIUS", help="A box blur. May be repeated.")
+]
+DtypeOption = Annotated[
+    str | None,
+    typer.Option(
+        "--dtype",
+        metavar="TYPE",
+        help="float32 (the default), float16, bfloat16 or float64. "
+        "For an image also uint8 (its default), uint16 or int16.",
+    ),
+]
 PrecisionOption = Annotated[
     str,
     typer.Option(

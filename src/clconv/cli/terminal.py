@@ -38,15 +38,23 @@ def print_table(rows: list[list[str]], words: int) -> None:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
     for row in cells:
-        print(
-            "  ".join(f"{cell:{'<' if i < words else '>'}{widths[i]}}" for i, cell in enumerate(row)).rstrip()
-        )
+        print_row(row, widths, words)
 
 
-def progress() -> Progress:
-    """A bar on stderr that leaves nothing behind, and shows only on a terminal."""
+def print_row(row: list[str], widths: list[int], words: int) -> None:
+    """One line of a table, shown at once."""
+    cells = (f"{printable(cell):{'<' if i < words else '>'}{widths[i]}}" for i, cell in enumerate(row))
+    print("  ".join(cells).rstrip(), flush=True)
+
+
+def progress(*, is_wanted: bool = True) -> Progress:
+    """A bar on stderr that leaves nothing behind, and shows only on a terminal. It takes what is printed meanwhile."""
     stderr = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     return Progress(
-        *columns, TimeElapsedColumn(), console=stderr, transient=True, disable=not stderr.is_terminal
+        *columns,
+        TimeElapsedColumn(),
+        console=stderr,
+        transient=True,
+        disable=not (is_wanted and stderr.is_terminal),
     )

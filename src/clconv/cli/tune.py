@@ -20,15 +20,9 @@ def tune(
     image: Annotated[
         str | None, typer.Option("--image", metavar="HxW[xC]", help="Tune blurs of an image of this size.")
     ] = None,
-    sigmas: Annotated[
-        list[float] | None, typer.Option("--sigma", metavar="S", help="A Gaussian blur. May be repeated.")
-    ] = None,
-    radii: Annotated[
-        list[int] | None, typer.Option("--box", metavar="RADIUS", help="A box blur. May be repeated.")
-    ] = None,
-    dtype: Annotated[
-        str | None, typer.Option("--dtype", metavar="TYPE", help="By default float32, or uint8 for an image.")
-    ] = None,
+    sigmas: options.SigmasOption = None,
+    radii: options.RadiiOption = None,
+    dtype: options.DtypeOption = None,
     precision: options.PrecisionOption = "highest",
     channels_first: Annotated[
         bool, typer.Option("--channels-first", help="Inputs lie in memory as NCHW, not channels last.")

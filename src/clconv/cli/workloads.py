@@ -53,10 +53,8 @@ def forward_problem(
     return settings.problem(layouts)
 
 
-def blur_problems(
-    size: str, dtype: DType, sigmas: list[float], radii: list[int], device: Device, precision: str
-) -> list[Problem]:
-    """Those that the blurs of an image of that size come down to."""
+def image_layout(size: str, dtype: DType, device: Device) -> Layout:
+    """What --image describes, if the device can hold it."""
     parts = size.lower().replace("×", "x").replace(",", "x").split("x")
     if len(parts) not in (2, 3) or not all(
         part.isdecimal() and len(part) < 11 and int(part) for part in parts
@@ -65,6 +63,14 @@ def blur_problems(
     image = Layout.dense(tuple(map(int, parts)), dtype)
     _check_type(dtype, device)
     memory_of(device).check_array(image.shape, dtype)
+    return image
+
+
+def blur_problems(
+    size: str, dtype: DType, sigmas: list[float], radii: list[int], device: Device, precision: str
+) -> list[Problem]:
+    """Those that the blurs of an image of that size come down to."""
+    image = image_layout(size, dtype, device)
     blurs = [problems_of_blur(image, device, sigma=sigma, precision=precision) for sigma in sigmas]
     blurs += [problems_of_blur(image, device, box_radius=radius, precision=precision) for radius in radii]
     return [problem for blur in blurs for problem in blur]

@@ -39,6 +39,19 @@ def pictures_in(folder: Path, tell: Callable[[str], None]) -> list[Path]:
     return pictures
 
 
+def _sources(inputs: list[Path], tell: Callable[[str], None]) -> list[Path]:
+    return [source for path in inputs for source in (pictures_in(path, tell) if path.is_dir() else [path])]
+
+
+def plan_in_place(inputs: list[Path], tell: Callable[[str], None]) -> list[Job]:
+    """Each input is its own output, and is blurred once however it is named. A hard link is a file of its own."""
+    once: dict[object, Path] = {}
+    for source in _sources(inputs, tell):
+        real = Path(os.path.realpath(source))
+        once.setdefault((identity(real.parent), real.name.casefold(), identity(real)), source)
+    return [Job(source, source, None) for source in once.values()]
+
+
 def plan(inputs: list[Path], output: str, *, in_place: bool, tell: Callable[[str], None]) -> list[Job]:
     if not output:
         raise ArgumentError("--output is empty: name a file or a folder")
@@ -56,10 +69,7 @@ def plan(inputs: list[Path], output: str, *, in_place: bool, tell: Callable[[str
             raise ArgumentError(f"{target} is a file, and the output must be a folder here")
         if not named_as_folder and formats.by_suffix(target):
             raise ArgumentError(f"{target} names one file, and several inputs need a folder")
-        sources = [
-            source for path in inputs for source in (pictures_in(path, tell) if path.is_dir() else [path])
-        ]
-        once = {(identity(source), source.name): source for source in sources}
+        once = {(identity(source), source.name): source for source in _sources(inputs, tell)}
         jobs = [Job(source, target / source.name, None) for source in once.values()]
     _refuse_losses(jobs, in_place=in_place)
     return jobs
