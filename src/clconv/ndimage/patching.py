@@ -124,9 +124,10 @@ def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any]
         if (key := (device, work.what, x.shape, x.dtype, y.dtype)) not in _ready:
             _require_kernels(work, partial(_compare, name, original, work, device), seconds, device)
             _ready.remember(key, True)
-        return _run(work, device)
+        _run(work, device)
     except (UnsupportedError, ArgumentError, MemoryError):
         raise LeftToSciPyError("unsupported") from None
+    return work.returns()
 
 
 def _run(work: Work, device: Device) -> None:

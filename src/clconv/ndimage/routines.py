@@ -13,14 +13,19 @@ import numpy as np
 from ..core.layout import Array, Shape
 from ..filtering.filters import Filter
 from ..filtering.ordered import Ordered
+from ..filtering.ranks import Footprint, Rank
 from ..ops.filter.elements import holds
 from ..ops.filter.ordered import Form, form_of_line, summed_taps
+from .footprints import MAX_ELEMENTS
 
 #: SciPy's codes for the border modes.
 _MODES = dict(enumerate(("nearest", "wrap", "reflect", "mirror", "constant")))
+_CONSTANT = 4
 #: Kernels fill their vectors along rows, and a GPU runs a running sum's lines side by side.
 _LEAST_ROW, _LEAST_LINES = 16, 16
 _SAMPLE_LENGTH = 21
+#: SciPy passes elements through float64, which holds the integers up to this.
+_MOST_EXACT = 2**53
 
 
 class LeftToSciPyError(Exception):
@@ -35,6 +40,8 @@ class Work(NamedTuple):
     output: Array
     #: Makes the arguments of a small call with the same kernel and loop, on which clconv is compared with SciPy.
     sample: Callable[[], tuple[Any, ...]] | None = None
+    #: Gives the routine's return value, once the output is written.
+    returns: Callable[[], object] = lambda: None
 
 
 class Routine(NamedTuple):
@@ -85,6 +92,59 @@ def correlate(x: Array, weights: Array, y: Array, mode: int, cval: float, origin
     _require_fitting(weights.shape, x)
     require(summed_taps("dense", weights.ravel()).size, "weights")
     return _sum("dense", x, weights, y, mode, cval, origins, sample)
+
+
+def min_or_max_filter1d(
+    x: Array, size: int, axis: int, y: Array, mode: int, cval: float, origin: int, is_minimum: int
+) -> Work:
+    require(size <= 2 * x.shape[axis], "shape")
+    window, origins = _along(axis, x.ndim, size, origin)
+    return _selection(x, np.ones(window, np.bool_), 0 if is_minimum else -1, y, mode, cval, origins)
+
+
+def min_or_max_filter(
+    x: Array, footprint: Array, structure: Array | None, y: Array, mode: int, cval: float, origins: Sequence[int],
+    is_minimum: int,
+) -> Work:  # fmt: skip
+    require(structure is None, "unsupported")
+    return rank_filter(x, 0 if is_minimum else -1, footprint, y, mode, cval, origins)
+
+
+def rank_filter(
+    x: Array, rank: int, footprint: Array, y: Array, mode: int, cval: float, origins: Sequence[int]
+) -> Work:
+    _require_fitting(footprint.shape, x)
+    return _selection(x, footprint, rank, y, mode, cval, origins)
+
+
+def binary_erosion(
+    x: Array, structure: Array, mask: Array | None, y: Array, border_value: int, origins: Sequence[int],
+    dilates: int, has_centre: int, lists_changes: int,
+) -> Work:  # fmt: skip
+    """One erosion or dilation, which returns whether it changed anything.
+
+    To repeat one, SciPy asks for a list of the changed elements, and then visits only their neighbours.
+    """
+    require(mask is None and not lists_changes, "unsupported")
+    require(y.dtype.kind == "b", "type")
+    given, border = _numbers(x) != 0, float(operator.index(border_value) != 0)
+    work = rank_filter(given, -1 if dilates else 0, structure, y, _CONSTANT, border, origins)
+    return work._replace(returns=lambda: int((given != y).any()))
+
+
+def _selection(
+    x: Array, footprint: Array, rank: int, y: Array, mode: int, cval: float, origins: Sequence[int]
+) -> Work:
+    x, y, (border, cval) = _numbers(x), _numbers(y), _border(mode, cval)
+    require(x.dtype.name == y.dtype.name and x.shape == y.shape and holds(x.dtype, cval), "type")
+    require(footprint.size <= MAX_ELEMENTS and footprint.any(), "unsupported")
+    if x.dtype.kind == "f":
+        require(not np.isnan(x.min()), "NaN")  # where SciPy puts one depends on the order of its comparisons
+    elif x.itemsize == 8:
+        require(max(-int(x.min()), int(x.max()), abs(cval)) <= _MOST_EXACT, "type")
+    _before(footprint.shape, origins)
+    found = Footprint.of(footprint, origins, [border] * x.ndim, cval)
+    return Work(Rank(found, operator.index(rank) % found.taps), x, y)
 
 
 def _sum(
@@ -142,7 +202,11 @@ def _sample(x: Array, y: Array) -> tuple[Array, Array]:
 
 
 ROUTINES = {
-    "correlate1d": Routine(correlate1d, 4, 0.25),
-    "uniform_filter1d": Routine(uniform_filter1d, 4),
-    "correlate": Routine(correlate, 3, 0.6),
+    "correlate1d": Routine(correlate1d, 2.5, 0.3),
+    "uniform_filter1d": Routine(uniform_filter1d, 2.5),
+    "correlate": Routine(correlate, 3, 0.7),
+    "min_or_max_filter1d": Routine(min_or_max_filter1d, 6),
+    "min_or_max_filter": Routine(min_or_max_filter, 3, 0.7),
+    "rank_filter": Routine(rank_filter, 3, 3, taps_at=2),
+    "binary_erosion": Routine(binary_erosion, 4, 0.1),
 }

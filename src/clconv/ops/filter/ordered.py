@@ -27,6 +27,7 @@ Form = Literal["line", "symmetric", "antisymmetric", "dense", "mean"]
 #: The axes along which a window may extend. A fifth holds a pixel's channels.
 AXES = 4
 _EPSILON = np.finfo(np.float64).eps
+#: In float64 elements.
 _CACHE_LINE = 8
 
 
@@ -156,12 +157,8 @@ class Ordered(Algorithm[OrderedProblem, Share]):
             else:
                 planes, length, lines, strides = rows // shape[2], shape[2], width, (padded[2] * pitch, pitch)
             sizes = longs(len(problem.weights), planes, length, lines, *strides)
-            return Recipe(
-                (
-                    pad,
-                    launch("running_mean", planes * ceil_div(lines, block), copy, Operand("output"), *sizes),
-                )
-            )
+            items = planes * ceil_div(lines, block)
+            return Recipe((pad, launch("running_mean", items, copy, Operand("output"), *sizes)))
         taps = summed_taps(problem.form, problem.weights)
         steps = np.array([padded[1] * padded[2] * pitch, padded[2] * pitch, pitch, step], np.int64)
         offsets = steps @ np.array(np.unravel_index(taps, problem.window), np.int64)
