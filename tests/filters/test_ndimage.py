@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -238,3 +239,36 @@ def test_what_it_lacks_is_named():
 def test_mistakes_get_a_clear_error(call, words):
     with pytest.raises(clconv.Error, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options", "released"),
+    [
+        ("gaussian_filter", [VOLUME, (1, 2)], {}, ValueError),
+        ("gaussian_filter", [VOLUME, 1], {"mode": "edge"}, ValueError),
+        ("gaussian_filter1d", [VOLUME, 1], {"mode": 3}, TypeError),
+        ("gaussian_filter1d", [VOLUME, 1], {"radius": 1.5}, TypeError),
+        ("gaussian_filter", [VOLUME, 1], {"output": VOLUME[1:]}, ValueError),
+        ("gaussian_filter", [VOLUME, 1], {"output": complex}, TypeError),
+        ("gaussian_filter", [VOLUME, 1], {"axes": (3,)}, ValueError),
+        ("gaussian_filter", [VOLUME.astype(object), 1], {}, TypeError),
+        ("sobel", [VOLUME, 3], {}, ValueError),
+        ("uniform_filter1d", [VOLUME, 0], {}, ValueError),
+        ("uniform_filter", [VOLUME], {"origin": 2}, ValueError),
+        ("correlate", [VOLUME, WINDOW[0]], {}, ValueError),
+        ("correlate1d", [VOLUME, []], {}, ValueError),
+        ("correlate1d", [VOLUME, [1j]], {"cval": 1j}, TypeError),
+    ],
+)
+def test_an_error_is_also_of_scipys_type(name, arguments, options, released):
+    with pytest.raises((RuntimeError, TypeError, ValueError)) as theirs:
+        getattr(scipy.ndimage, name)(*arguments, **options)
+    with pytest.raises(theirs.type) as ours:
+        getattr(ndimage, name)(*arguments, **options)
+    assert isinstance(ours.value, clconv.Error)
+    assert isinstance(ours.value, released)
+    assert str(pickle.loads(pickle.dumps(ours.value))) == str(ours.value)
+
+
+def test_a_pickled_function_of_the_first_release_opens():
+    assert pickle.loads(b"cclconv.ndimage\nsobel\n.") is ndimage.sobel

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.errors import ArgumentError
 from ..core.layout import Array, DType
 from ..ops.filter.axis import AxisFilter
 from ..runtime.call import as_array
@@ -37,7 +37,8 @@ def real(name: str, value: Any) -> float:
     if isinstance(value, np.ndarray | np.bool_) and not value.shape:
         value = value.item()
     if not isinstance(value, float | numbers.Real):
-        raise ArgumentTypeError(f"{name} must be a number, not {value!r}")
+        kind = "real number" if isinstance(value, numbers.Complex) else "number"
+        raise ValueTypeError(f"{name} must be a {kind}, not {value!r}")
     try:
         return float(value)
     except OverflowError:
