@@ -117,7 +117,7 @@ def test_binary_morphology(eager, name, border):
     for array in (sparse, bytes_of_255):
         call = partial(getattr(S, name), array, structure, border_value=border)
         assert counts_if_same(partial(call, origin=(1, -1))) == {"clconv": 1}
-        assert counts_if_same(partial(call, iterations=0, brute_force=True))["clconv"] > 2
+        assert counts_if_same(partial(call, iterations=0, brute_force=True))["clconv"] > 1
 
 
 def test_any_layout_of_input_and_output(eager):

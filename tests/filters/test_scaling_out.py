@@ -23,7 +23,11 @@ CHUNKS = 25, 32
 #: A function of `ndimage` or `signal`, its input, and its other arguments.
 CASES = {
     "median": ("ndimage.median_filter", IMAGE, {"size": 3, "mode": "wrap"}),
-    "percentile": ("ndimage.percentile_filter", IMAGE, {"percentile": 30, "footprint": FOOTPRINT, "origin": (1, -2)}),
+    "percentile": (
+        "ndimage.percentile_filter",
+        IMAGE,
+        {"percentile": 30, "footprint": FOOTPRINT, "origin": (1, -2)},
+    ),
     "maximum": ("ndimage.maximum_filter", IMAGE, {"size": (6, 9), "mode": ["constant", "wrap"], "cval": 1}),
     "opening": ("ndimage.grey_opening", IMAGE, {"size": (4, 5), "mode": "wrap", "origin": (1, -1)}),
     "top-hat": ("ndimage.black_tophat", IMAGE, {"footprint": FOOTPRINT, "mode": "mirror"}),

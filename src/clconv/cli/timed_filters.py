@@ -102,7 +102,8 @@ def measure(
     row |= dict.fromkeys(
         ("seconds", "numpy_seconds", "pixels_per_second", "bytes_per_second", "refusal", "failure")
     )
-    call = partial(one.call, mode="reflect", precision=precision, algorithm=algorithm, device=device)
+    summing = {} if one.selects else {"precision": precision}
+    call = partial(one.call, mode="reflect", algorithm=algorithm, device=device, **summing)
     try:
         tensor = clconv.asarray(image, device=device)
         _check(one, image, call(tensor).numpy())

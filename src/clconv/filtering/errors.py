@@ -17,5 +17,5 @@ class ValueTypeError(ArgumentTypeError, ValueError):
     """A wrong type, for which SciPy raises ValueError."""
 
 
-class AxisError(ArgumentError, np.exceptions.AxisError):
+class AxisError(np.exceptions.AxisError, ArgumentError):
     """An axis that the array does not have."""

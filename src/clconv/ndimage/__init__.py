@@ -2,6 +2,7 @@
 
 Each also takes `algorithm` and `device`, and a `Tensor`, a Zarr array or a Dask array as input. The linear filters
 take `precision` too. Unlike SciPy's, their integer results are rounded once, with ties to even, and saturated.
+`patch` goes the other way, and runs SciPy's own functions on clconv.
 """
 
 import opcode

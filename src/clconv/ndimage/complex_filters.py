@@ -1,16 +1,19 @@
 """Linear filters of complex numbers, from real filters of their two parts. A `Tensor` holds no complex type."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ..core.element_types import STORAGE_ONLY
 from ..core.errors import ArgumentTypeError
 from ..core.layout import Array, DType
-from ..filtering import chunks, tiles
-from ..filtering.apply import apply, is_dask
+from ..filtering import arguments, chunks, tiles
+from ..filtering.apply import apply, as_input, is_dask
 from ..filtering.errors import RuntimeTypeError
 from ..filtering.filters import Combined, Filter
 from ..runtime.device import DeviceSpec
@@ -35,6 +38,32 @@ class ComplexFilter:
     """The sum of its terms."""
 
     terms: tuple[Term, ...]
+
+    @classmethod
+    def of(
+        cls,
+        build: Callable[..., Filter],
+        weights: Array | None,
+        cval: Any,
+        has_complex_input: bool,
+        precision: str,
+    ) -> Self:
+        """A term for each pair of a part of the input and a part of the weights. `build` makes its real filter."""
+        fills = [cval]
+        if has_complex_input:
+            fills = [np.real(cval), np.imag(cval)] if np.iscomplexobj(cval) else [cval, 0]
+        builds = [build]
+        if weights is not None:
+            builds = [
+                partial(build, part) for part in (weights.real, weights.imag)[: 1 + is_complex(weights)]
+            ]
+        return cls(
+            tuple(
+                Term(one(arguments.real("cval", fill)).at(precision), of_input == 1, of_input + of_weights)
+                for of_input, fill in enumerate(fills)
+                for of_weights, one in enumerate(builds)
+            )
+        )
 
     def of_block(self, block: Array, result: DType, device: DeviceSpec, algorithm: str | None) -> Array:
         first = self.terms[0].what
@@ -78,11 +107,34 @@ def is_complex(array: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind == "c" and dtype.itemsize <= 16
 
 
-def complex_result(given: DType, output: Any, is_array: bool, stacklevel: int) -> DType:
-    """SciPy's rule: the input's type or `output`, made complex. `stacklevel` counts from the caller."""
+def as_operand(name: str, value: Any) -> Any:
+    """As `as_input`, but it may be complex."""
+    if is_complex(value):
+        return value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)
+    try:
+        return as_input(name, value)
+    except ArgumentTypeError as error:
+        with suppress(TypeError, ValueError, RuntimeError):
+            if is_complex(array := np.asarray(value)):  # a list, say
+                return array
+        raise RuntimeTypeError(str(error)) from None
+
+
+def as_weights(value: Any, ndim: int) -> Array:
+    """As `arguments.weights`, but they may be complex."""
+    if not is_complex(found := as_operand("weights", value)):
+        return arguments.weights("weights", found, ndim)
+    found = np.asarray(found)
+    return arguments.weights("weights", found.real, ndim) + 1j * arguments.weights(
+        "weights", found.imag, ndim
+    )
+
+
+def complex_result(given: DType, output: Any, is_array: bool) -> DType:
+    """SciPy's rule: the input's type or `output`, made complex."""
     try:
         asked = given if output is None else np.dtype(output.dtype if is_array else output)
-        result = np.promote_types(np.float32 if asked.itemsize == 2 else asked, np.complex64)
+        result = np.promote_types(np.float32 if asked in STORAGE_ONLY else asked, np.complex64)
     except (TypeError, ValueError, AttributeError) as error:
         raise RuntimeTypeError(f"output must be an array or a type of complex numbers: {error}") from None
     if result not in _TYPES or (asked.kind != "c" and (is_array or isinstance(output, str))):
@@ -90,5 +142,5 @@ def complex_result(given: DType, output: Any, is_array: bool, stacklevel: int) -
             f"the result is complex, so output must be complex64 or complex128, not {asked}"
         )
     if output is not None and asked.kind != "c":
-        warnings.warn(f"promoting specified output dtype to complex: {result}", stacklevel=stacklevel + 1)
+        warnings.warn(f"promoting specified output dtype to complex: {result}", stacklevel=4)
     return result

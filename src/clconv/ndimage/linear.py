@@ -1,39 +1,36 @@
 """The linear filters of `clconv.ndimage`: SciPy's arguments in, a `Filter` out."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.errors import ArgumentTypeError
 from ..core.layout import Array
-from ..filtering import arguments, tiles
-from ..filtering.apply import apply, as_input, is_dask
-from ..filtering.errors import RuntimeTypeError, RuntimeValueError
+from ..filtering import arguments
+from ..filtering.apply import apply
+from ..filtering.errors import RuntimeValueError
 from ..filtering.filters import Combined, Dense, Filter, Separable
 from ..ops.filter.axis import SCIPY_MODES, AxisFilter
 from ..runtime.device import DeviceSpec
-from ..runtime.tensor import element_type
-from .complex_filters import ComplexFilter, Term, complex_result, is_complex
+from .complex_filters import ComplexFilter, as_operand, as_weights, complex_result, is_complex
+from .footprints import Ints, Modes
+from .outputs import output_array, result_type
 
 _Floats: TypeAlias = float | Sequence[float]
-_Ints: TypeAlias = int | Sequence[int]
-_Modes: TypeAlias = str | Sequence[str]
 _Radii: TypeAlias = int | Sequence[int | None] | None
 
 # fmt: off
 
 
 def gaussian_filter(
-    input: Any, sigma: _Floats, order: _Ints = 0, output: Any = None, mode: _Modes = "reflect",
-    cval: float = 0.0, truncate: float = 4.0, *, radius: _Radii = None, axes: _Ints | None = None,
+    input: Any, sigma: _Floats, order: Ints = 0, output: Any = None, mode: Modes = "reflect",
+    cval: float = 0.0, truncate: float = 4.0, *, radius: _Radii = None, axes: Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Smooths with a Gaussian, or with its derivative of the given `order` along each axis."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     orders = [arguments.order(one) for one in arguments.per_axis("order", order, len(chosen))]
     build = partial(_gaussian, chosen, sigma, orders, mode, truncate, radius)
@@ -46,18 +43,18 @@ def gaussian_filter1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`gaussian_filter` along one axis."""
-    array, order = _operand("input", input), arguments.order(order)
+    array, order = as_operand("input", input), arguments.order(order)
     build = partial(_gaussian, [arguments.axis(axis, array.ndim)], sigma, [order], mode, truncate, radius)
     return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=order > 0)
 
 
 def uniform_filter(
-    input: Any, size: _Ints = 3, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None,
+    input: Any, size: Ints = 3, output: Any = None, mode: Modes = "reflect", cval: float = 0.0,
+    origin: Ints = 0, *, axes: Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Takes the mean of each window. A NaN spoils only the windows that hold it."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     build = partial(_uniform, arguments.axes(axes, array.ndim), size, mode, origin, smallest=0)
     return _linear(build, array, cval, output, precision, algorithm, device)
 
@@ -68,35 +65,35 @@ def uniform_filter1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`uniform_filter` along one axis."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     build = partial(_uniform, [arguments.axis(axis, array.ndim)], size, mode, origin, smallest=1)
     return _linear(build, array, cval, output, precision, algorithm, device)
 
 
 def correlate(
-    input: Any, weights: ArrayLike, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None,
+    input: Any, weights: ArrayLike, output: Any = None, mode: Modes = "reflect", cval: float = 0.0,
+    origin: Ints = 0, *, axes: Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Correlates with `weights`, which has one axis for each of `axes`, in ascending order.
 
     Complex weights are conjugated.
     """
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
-    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=False), _weights(weights, len(chosen))
+    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=False), as_weights(weights, len(chosen))
     return _linear(build, array, cval, output, precision, algorithm, device, weights=window.conj())
 
 
 def convolve(
-    input: Any, weights: ArrayLike, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0,
-    origin: _Ints = 0, *, axes: _Ints | None = None,
+    input: Any, weights: ArrayLike, output: Any = None, mode: Modes = "reflect", cval: float = 0.0,
+    origin: Ints = 0, *, axes: Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`correlate` with the weights reversed along every axis, and not conjugated."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
-    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=True), _weights(weights, len(chosen))
+    build, window = partial(_dense, array.ndim, chosen, mode, origin, flipped=True), as_weights(weights, len(chosen))
     return _linear(build, array, cval, output, precision, algorithm, device, weights=window)
 
 
@@ -106,7 +103,7 @@ def correlate1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """Correlates with `weights` along one axis. Complex weights are conjugated."""
-    array, taps = _operand("input", input), _weights(weights, 1)
+    array, taps = as_operand("input", input), as_weights(weights, 1)
     build = partial(_along, arguments.axis(axis, array.ndim), mode, arguments.origin(origin, len(taps)))
     return _linear(build, array, cval, output, precision, algorithm, device, weights=taps.conj())
 
@@ -117,51 +114,51 @@ def convolve1d(
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """`correlate1d` with the weights reversed, and not conjugated."""
-    array, taps = _operand("input", input), _weights(weights, 1)
+    array, taps = as_operand("input", input), as_weights(weights, 1)
     origin = _flipped(arguments.origin(origin, len(taps)), len(taps))
     build = partial(_along, arguments.axis(axis, array.ndim), mode, origin)
     return _linear(build, array, cval, output, precision, algorithm, device, weights=taps[::-1])
 
 
 def sobel(
-    input: Any, axis: int = -1, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
+    input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: float = 0.0, *,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 2, 1) along every other axis."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     build = partial(_edges, array.ndim, axis, np.array([1, 2, 1]), mode)
     return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=True)
 
 
 def prewitt(
-    input: Any, axis: int = -1, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
+    input: Any, axis: int = -1, output: Any = None, mode: Modes = "reflect", cval: float = 0.0, *,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The difference of the two neighbours along `axis`, smoothed by (1, 1, 1) along every other axis."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     build = partial(_edges, array.ndim, axis, np.ones(3), mode)
     return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=True)
 
 
 def laplace(
-    input: Any, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    axes: _Ints | None = None,
+    input: Any, output: Any = None, mode: Modes = "reflect", cval: float = 0.0, *,
+    axes: Ints | None = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of the second differences along `axes`."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     build = partial(_cross, array.ndim, chosen, mode)
     return _linear(build, array, cval, output, precision, algorithm, device, is_derivative=bool(chosen))
 
 
 def gaussian_laplace(
-    input: Any, sigma: _Floats, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    axes: _Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
+    input: Any, sigma: _Floats, output: Any = None, mode: Modes = "reflect", cval: float = 0.0, *,
+    axes: Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The sum of a Gaussian's second derivatives along `axes`."""
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     if np.iterable(radius) and len(radii := list(radius)) == array.ndim:
         radius = [radii[axis] for axis in chosen]
@@ -170,15 +167,15 @@ def gaussian_laplace(
 
 
 def gaussian_gradient_magnitude(
-    input: Any, sigma: _Floats, output: Any = None, mode: _Modes = "reflect", cval: float = 0.0, *,
-    axes: _Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
+    input: Any, sigma: _Floats, output: Any = None, mode: Modes = "reflect", cval: float = 0.0, *,
+    axes: Ints | None = None, truncate: float = 4.0, radius: _Radii = None,
     precision: str = "highest", algorithm: str | None = None, device: DeviceSpec = None,
 ) -> Any:
     """The length of the vector of a Gaussian's first derivatives along `axes`.
 
     As in SciPy, every axis is smoothed, unless `sigma` has one value for each of fewer `axes`.
     """
-    array = _operand("input", input)
+    array = as_operand("input", input)
     chosen = arguments.axes(axes, array.ndim)
     is_partial = np.ndim(sigma) == 1 and np.size(sigma) == len(chosen) < array.ndim
     smoothed = chosen if is_partial else range(array.ndim)
@@ -294,83 +291,19 @@ def _cross(ndim: int, axes: Sequence[int], mode: Any, cval: float) -> Filter:
     return Dense.of(window, [0] * ndim, modes, cval)
 
 
-def _operand(name: str, value: Any) -> Any:
-    """`as_input`, which here may be complex."""
-    if not is_complex(value):
-        try:
-            return as_input(name, value)
-        except ArgumentTypeError as error:
-            with suppress(TypeError, ValueError, RuntimeError):
-                if is_complex(array := np.asarray(value)):  # a list, say
-                    return array
-            raise RuntimeTypeError(str(error)) from None
-    return value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)
-
-
-def _weights(value: Any, ndim: int) -> Array:
-    found = _operand("weights", value)
-    if not is_complex(found):
-        return arguments.weights("weights", found, ndim)
-    real, imaginary = (
-        arguments.weights("weights", part(np.asarray(found)), ndim) for part in (np.real, np.imag)
-    )
-    return real + 1j * imaginary
-
-
 def _linear(
     build: Callable[..., Filter], array: Any, cval: Any, output: Any, precision: str, algorithm: str | None,
     device: DeviceSpec, *, weights: Array | None = None, is_derivative: bool = False,
 ) -> Any:  # fmt: skip
-    """Runs the real filter `build([weights,] cval)`, or one for each pair of parts of complex input and weights."""
-    has_complex_input, has_complex_weights = map(is_complex, (array, weights))
-    if has_complex_input and np.iscomplexobj(cval):
-        cvals = [arguments.real("cval", part(cval)) for part in (np.real, np.imag)]
-    else:
-        cvals = [arguments.real("cval", cval), 0.0][: 1 + has_complex_input]
-    if weights is None:
-        builds = [build]
-    else:
-        builds = [partial(build, part(weights)) for part in (np.real, np.imag)[: 1 + has_complex_weights]]
-    if not (has_complex_input or has_complex_weights):
-        is_derivative = is_derivative if weights is None else arguments.is_derivative(weights)
-        return _apply(
-            builds[0](cvals[0]), array, output, precision, algorithm, device, is_derivative=is_derivative
+    """Runs the real filter that `build` makes of the weights, if there are any, and `cval`."""
+    out = output_array(output, array)
+    if is_complex(array) or is_complex(weights):
+        parts = ComplexFilter.of(build, weights, cval, is_complex(array), precision)
+        return parts.apply(
+            array, complex_result(array.dtype, output, out is not None), out, device, algorithm
         )
-    terms = tuple(
-        Term(one(fill).at(precision), input_part == 1, input_part + weights_part)
-        for input_part, fill in enumerate(cvals)
-        for weights_part, one in enumerate(builds)
-    )
-    out = _output_array(output, array)
-    result = complex_result(array.dtype, output, out is not None, stacklevel=3)
-    return ComplexFilter(terms).apply(array, result, out, device, algorithm)
-
-
-def _output_array(output: Any, array: Any) -> Any:
-    """`output` if it is an array, and None if it is a type or None."""
-    if not hasattr(output, "shape") or isinstance(output, type | np.dtype):
-        return None
-    if tuple(output.shape) != tuple(array.shape):
-        raise RuntimeValueError(f"output has shape {output.shape}, but the input has shape {array.shape}")
-    return output
-
-
-def _apply(
-    what: Filter,
-    array: Any,
-    output: Any,
-    precision: str,
-    algorithm: str | None,
-    device: DeviceSpec,
-    *,
-    is_derivative: bool = False,
-) -> Any:
-    """`output` is None, a type or an array."""
-    out = _output_array(output, array)
-    try:
-        result = element_type(array.dtype if output is None else output if out is None else out.dtype)
-    except (ArgumentTypeError, AttributeError, ValueError) as error:
-        raise RuntimeTypeError(f"output must be an array or a type of real numbers: {error}") from None
-    if is_derivative:
-        arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=4)
+    cval, result = arguments.real("cval", cval), result_type(output, array)
+    what = build(cval) if weights is None else build(weights, cval)
+    if result.kind == "u" and (is_derivative if weights is None else arguments.is_derivative(weights)):
+        arguments.warn_if_unsigned(result, "pass output=np.float32", stacklevel=3)
     return apply(what.at(precision), array, result, out, device, algorithm)
