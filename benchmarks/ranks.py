@@ -19,6 +19,7 @@ import clconv
 import clconv.ndimage
 from timing import device_seconds, geometric_mean, wall_seconds
 
+SHAPES = {"gpu": (4320, 7680), "cpu": (2160, 3840)}
 TYPES = ("uint8", "uint16", "float32")
 FILTERS = (("median", 3), ("median", 5), ("median", 15), ("maximum", 5), ("maximum", 51))
 GROWTH = (
@@ -124,20 +125,21 @@ def on_gpu(case, device, peers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device")
-    parser.add_argument("--shape", nargs=2, type=int, default=(2160, 3840))
+    parser.add_argument("--shape", nargs=2, type=int, help="by default 4K on a CPU, and 8K on a GPU")
     parser.add_argument("--no-scipy", action="store_true")
     parser.add_argument("--growth", action="store_true")
     options = parser.parse_args()
     device = clconv.device(options.device)
+    shape = options.shape or SHAPES[device.kind]
     if device.kind == "cpu":
         measure, peers = on_cpu, ["OpenCV"] + ["SciPy"] * (not options.no_scipy)
     else:
         measure, peers = on_gpu, ["CuPy"] * ("NVIDIA" in device.name)
     peers = [] if options.growth else peers
-    print(f"{device.name}, {options.shape[0]}×{options.shape[1]}")
+    print(f"{device.name}, {shape[0]}×{shape[1]}")
     ratios = {peer: [] for peer in peers}
     for dtype in TYPES:
-        image = picture(options.shape, dtype)
+        image = picture(shape, dtype)
         for kind, size in GROWTH if options.growth else FILTERS:
             case = Case(image, kind, size)
             times = measure(case, device, peers)

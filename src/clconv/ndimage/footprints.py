@@ -29,13 +29,17 @@ def extremes(
     """The minimum and the maximum over a footprint. The structure is subtracted in one, and added in the other."""
     chosen = arguments.axes(axes, ndim)
     warn_if_both(size, footprint, stacklevel=4)
+    if footprint is not None and structure is None:
+        footprint = np.asarray(as_array("footprint", footprint))
+        if footprint.size and footprint.all():
+            size, footprint = footprint.shape, None
     marks = None if footprint is None else array_of("footprint", footprint) != 0
     if marks is not None and not marks.any():
         raise ArgumentError("footprint must have at least one true element")
-    if structure is None and (marks is None or marks.all()):
-        if marks is None and size is None:
+    if structure is None and marks is None:
+        if size is None:
             raise RuntimeValueError("give a size or a footprint")
-        box = _box(ndim, size if marks is None else marks.shape, mode, cval, origin, chosen)
+        box = _box(ndim, size, mode, cval, origin, chosen)
         return Rank(box, 0), Rank(box, box.taps - 1)
     heights = None if structure is None else array_of("structure", structure)
     if heights is not None:
@@ -78,7 +82,6 @@ def footprint_of(
             f"{name} must be a non-empty array of {len(axes)} axes, one for each filtered axis, not one of shape "
             f"{marks.shape}"
         )
-    require_within_limit(name, marks.shape)
     marks = np.expand_dims(marks, tuple(axis for axis in range(ndim) if axis not in axes))
     origins, modes = [0] * ndim, ["nearest"] * ndim
     # SciPy pairs origins with `axes` only if some axis is left out.
@@ -91,7 +94,10 @@ def footprint_of(
 
 
 def array_of(name: str, value: Any) -> Array:
-    return np.asarray(as_array(name, value))
+    """A footprint or a structure. Its size is checked before any of it is read."""
+    found = as_array(name, value)
+    require_within_limit(name, found.shape)
+    return np.asarray(found)
 
 
 def require_within_limit(name: str, shape: Shape) -> None:
