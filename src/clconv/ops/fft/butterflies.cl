@@ -1,5 +1,4 @@
-// Complex arithmetic, and forward DFTs of 2, 3, 4, 5, 7, 8, 11 and 13 points in registers. For an inverse, conjugate
-// before and after.
+// Complex arithmetic, and forward DFTs of up to 16 points in registers. For an inverse, conjugate before and after.
 //
 // Expects `float_types`, and lanes_t: acc_t, or a vector of it that holds one transform in each lane.
 
@@ -102,6 +101,51 @@ inline void butterfly(Complex *v, int radix) {
     } else if (radix == 4) butterfly4(v, 1);
     else if (radix == 8) butterfly8(v);
     else odd_butterfly(v, radix);
+}
+
+// Good and Thomas's prime-factor algorithm, for coprime factors. It needs no twiddle factors.
+inline void coprime_butterfly(Complex *v, int odd, int even) {
+    Complex columns[4][5], rows[5][4];
+    UNROLL for (int e = 0; e < even; e++) {
+        UNROLL for (int o = 0; o < odd; o++) columns[e][o] = v[(even * o + odd * e) % (odd * even)];
+        odd_butterfly(columns[e], odd);
+    }
+    UNROLL for (int o = 0; o < odd; o++) {
+        UNROLL for (int e = 0; e < even; e++) rows[o][e] = columns[e][o];
+        butterfly(rows[o], even);
+    }
+    UNROLL for (int k = 0; k < odd * even; k++) v[k] = rows[k % odd][k % even];
+}
+
+// z times exp(-2 pi i turn / 16), for the products of two numbers below 4.
+inline Complex turned16(Complex z, int turn) {
+    const acc_t c = REAL(0.92387953251128676), s = REAL(0.38268343236508977), root_half = REAL(0.70710678118654752);
+    switch (turn) {
+    case 0: return z;
+    case 1: return times(z, in_all_lanes((acc2)(c, -s)));
+    case 2: return scaled(minus_i(z, z), root_half);
+    case 3: return times(z, in_all_lanes((acc2)(s, -c)));
+    case 4: return complex_of(z.im, -z.re);
+    case 6: return scaled(plus_i(z, z), -root_half);
+    default: return times(z, in_all_lanes((acc2)(-c, s)));
+    }
+}
+
+inline void butterfly16(Complex *v) {
+    Complex turned[16];
+    UNROLL for (int q = 0; q < 4; q++) butterfly4(v + q, 4);
+    UNROLL for (int i = 0; i < 16; i++) turned[i] = turned16(v[i % 4 * 4 + i / 4], i % 4 * (i / 4));
+    UNROLL for (int k = 0; k < 4; k++) butterfly4(turned + k, 4);
+    UNROLL for (int k = 0; k < 16; k++) v[k] = turned[k];
+}
+
+// `butterfly`, also for 6, 10, 12 and 16 points.
+inline void composite_butterfly(Complex *v, int radix) {
+    if (radix == 16) butterfly16(v);
+    else if (radix == 12) coprime_butterfly(v, 3, 4);
+    else if (radix == 10) coprime_butterfly(v, 5, 2);
+    else if (radix == 6) coprime_butterfly(v, 3, 2);
+    else butterfly(v, radix);
 }
 
 // A real transform of 2n points is a complex one of n, whose parts are the even and the odd samples. From that one's

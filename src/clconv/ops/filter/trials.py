@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from ...core.layout import Array
+from ...core.layout import Array, Layout, Shape
+from ...core.resizing import resized
 from .axis import NOWHERE, sources
 
 #: With rows that are this many times longer than columns, that many pixels hold a tile clear of every border.
@@ -24,3 +25,9 @@ def extended(image: Array, axis: int, before: int, after: int, mode: str, fill: 
     padded = np.take(image, found, axis).astype(np.float64, copy=False)
     np.moveaxis(padded, axis, 0)[found == NOWHERE] = fill
     return padded
+
+
+def resized_together(given: Layout, result: Layout, shape: Shape) -> tuple[Layout, Layout] | None:
+    """A filter's input in another shape, and its output, which changes by as much. None if that leaves no output."""
+    outputs = tuple(n + new - old for n, new, old in zip(result.shape, shape, given.shape, strict=True))
+    return (resized(given, shape), resized(result, outputs)) if min(outputs) > 0 else None

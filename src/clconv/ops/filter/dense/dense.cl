@@ -12,10 +12,13 @@
     const global input_t *restrict input, long input_offset, global output_t *restrict output, \
     long output_offset, const global Axis *restrict axes, int channels, acc_t fill,            \
     const global Slab *restrict slabs, int slab_count, const global int *restrict offsets,     \
-    const global acc_t *restrict weights
+    const global acc_t *restrict weights, const global uint *restrict marks, int has_marks
+
+// With `has_marks`, only the tiles that have a mark are computed. The FFT leaves those that it cannot vouch for.
+#define IS_SKIPPED(number) (has_marks && !marks[number])
 
 typedef struct {
-    index_t length, input_stride, output_stride, before, after;
+    index_t length, outputs, input_stride, output_stride, before, after;
     index_t border;  // where, behind all the axes, the sources of the outer positions start
 } Axis;
 
@@ -45,13 +48,13 @@ inline Tile tile_at(const global Axis *axes, int channels, index_t number) {
     t.output = 0;
     UNROLL for (int axis = X; axis >= 0; axis--) {
         const index_t step = axis == X ? WIDTH / channels : axis == Y ? HEIGHT : 1;
-        const index_t count = (axes[axis].length + step - 1) / step;
+        const index_t count = (axes[axis].outputs + step - 1) / step;
         t.at[axis] = number % count * step;
         t.output += t.at[axis] * axes[axis].output_stride;
         number /= count;
     }
-    t.rows = min((index_t)HEIGHT, axes[Y].length - t.at[Y]);
-    t.elements = min((index_t)(WIDTH / channels), axes[X].length - t.at[X]) * channels;
+    t.rows = min((index_t)HEIGHT, axes[Y].outputs - t.at[Y]);
+    t.elements = min((index_t)(WIDTH / channels), axes[X].outputs - t.at[X]) * channels;
     return t;
 }
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,11 @@ from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Array, DType, Layout, Shape, ceil_div, round_up
 from ....core.problem import MOST_CHECKED_ELEMENTS, Algorithm, Candidate, Problem
-from ....core.recipe import Argument, Launch, Operand, Recipe, Table, ints
-from ....core.resizing import resized, trial_shapes
+from ....core.recipe import Argument, Launch, Operand, Recipe, Scratch, Table, ints
+from ....core.resizing import trial_shapes
 from .. import elements
 from ..axis import NOWHERE, border_sources, sources
-from ..trials import ASPECT, MOST_SHIFTED_PRODUCTS, TRIAL_PIXELS, extended, modest
+from ..trials import ASPECT, MOST_SHIFTED_PRODUCTS, TRIAL_PIXELS, extended, modest, resized_together
 
 #: The axes of a problem before its channels: three that stack planes, then y and x.
 AXES = 5
@@ -27,7 +28,8 @@ _COLUMN = 4
 class DenseProblem(Problem):
     """Operands have `AXES` axes and then channels, with any strides, except that rows are contiguous.
 
-    output[i] is the sum of weights[k] * input[i - before + k]. A weight of zero passes on no NaN.
+    output[i] is the sum of weights[k] * input[i - before + k]. A weight of zero passes on no NaN. The output may be
+    longer or shorter than the input, but its first and last windows reach the input's ends.
     """
 
     input: Layout
@@ -38,6 +40,21 @@ class DenseProblem(Problem):
     before: Shape
     modes: tuple[str, ...]
     fill: float = 0.0
+    #: precision="exact", which rules out the FFT.
+    plain_sums: bool = False
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.input, self.output, self.data, self.before, self.modes, self.fill, self.plain_sums))
+
+    @property
+    def after(self) -> Shape:
+        """How far the last window reaches beyond the input, along each axis."""
+        axes = zip(self.input.shape, self.output.shape, self.window, self.before, strict=False)
+        return tuple(outputs + size - 1 - before - length for length, outputs, size, before in axes)
 
     @property
     def weights(self) -> Array:
@@ -48,14 +65,19 @@ class DenseProblem(Problem):
         return elements.accumulator_type(self.input.dtype, self.output.dtype)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
-        return (Dense(),)
+        from .algorithms import DENSE_ALGORITHMS
+
+        return DENSE_ALGORITHMS
 
     def operands(self) -> Mapping[str, Layout]:
         return {"input": self.input, "output": self.output}
 
     def tuning_key(self) -> str:
-        window, shape = ("x".join(map(str, sizes)) for sizes in (self.window, self.input.shape))
-        return f"dense filter {window} of {shape} {self.input.dtype} to {self.output.dtype}"
+        window, shape, outputs = (
+            "x".join(map(str, sizes)) for sizes in (self.window, self.input.shape, self.output.shape)
+        )
+        result = f"{outputs} " * (outputs != shape) + str(self.output.dtype)
+        return f"dense filter {window} of {shape} {self.input.dtype} to {result}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         offsets = np.nonzero(self.weights)
@@ -68,16 +90,16 @@ class DenseProblem(Problem):
         return elements.saturated(values @ self.weights[offsets], self.output.dtype)
 
     def whole_reference(self, operands: Mapping[str, Array]) -> Array | None:
-        shape, weights = self.input.shape, self.weights
+        shape, weights = self.output.shape, self.weights
         padded = math.prod(n + k - 1 for n, k in zip(shape, (*self.window, 1), strict=True))
         if (
             padded > MOST_CHECKED_ELEMENTS
-            or self.input.size * np.count_nonzero(weights) > MOST_SHIFTED_PRODUCTS
+            or self.output.size * np.count_nonzero(weights) > MOST_SHIFTED_PRODUCTS
         ):
             return None
         image, total = operands["input"], np.zeros(shape)
-        for axis, (size, before, mode) in enumerate(zip(self.window, self.before, self.modes, strict=True)):
-            image = extended(image, axis, before, size - 1 - before, mode, self.fill)
+        for axis, border in enumerate(zip(self.before, self.after, self.modes, strict=True)):
+            image = extended(image, axis, *border, self.fill)
         for offsets in np.argwhere(weights):
             total += weights[tuple(offsets)] * image[tuple(map(slice, offsets, offsets + shape[:AXES]))]
         return elements.saturated(total, self.output.dtype)
@@ -88,9 +110,8 @@ class DenseProblem(Problem):
     def trials(self) -> Iterator["DenseProblem"]:
         proportions = dict(enumerate([1 / 16] * (AXES - 2) + [1.0, ASPECT]))
         for shape in trial_shapes(self.input.shape, proportions, TRIAL_PIXELS):
-            yield replace(
-                self.for_checking(), input=resized(self.input, shape), output=resized(self.output, shape)
-            )
+            if layouts := resized_together(self.input, self.output, shape):
+                yield replace(self.for_checking(), input=layouts[0], output=layouts[1])
 
     @property
     def tolerance(self) -> float:
@@ -133,14 +154,20 @@ class Dense(Algorithm[DenseProblem, Tile]):
             tiles = [tile for tile in tiles if tile.threads <= device.max_group and tile.staged <= fitting]
         work = np.count_nonzero(problem.weights) + 8 * math.prod(problem.window[:3])
         for rank, tile in enumerate(tiles):
-            outputs = _tile_count(problem, tile) * tile.height * tile.width
+            outputs = math.prod(tile_counts(problem, tile)) * tile.height * tile.width
             yield Candidate(tile, 2 * outputs * work / device.fma_rate * (1 + rank / 4))
 
     def period(self, problem: DenseProblem, parameters: Tile, axis: int) -> int | None:
         return 1
 
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tile) -> Recipe:
-        tile, is_cpu, acc_type = parameters, device.kind == "cpu", problem.acc_type
+        return Recipe((self.launch(problem, device, parameters),))
+
+    def launch(
+        self, problem: DenseProblem, device: Capabilities, tile: Tile, marks: Scratch | None = None
+    ) -> Launch:
+        """`marks` has a uint for each tile, in C order. Those with a zero are left out."""
+        is_cpu, acc_type = device.kind == "cpu", problem.acc_type
         index = elements.index_type(problem.input, problem.output)
         width = elements.lanes(device, acc_type) if is_cpu else 1
         text = (
@@ -163,22 +190,29 @@ class Dense(Algorithm[DenseProblem, Tile]):
             *ints(len(slabs)),
             Table(np.array(offsets, np.int32).tobytes()),
             Table(np.array(weights, acc_type).tobytes()),
+            marks or Table(b""),
+            *ints(marks is not None),
         )
-        return Recipe((Launch(text, "dense", arguments, (_tile_count(problem, tile),), (tile.threads,)),))
+        return Launch(text, "dense", arguments, (math.prod(tile_counts(problem, tile)),), (tile.threads,))
 
 
-def _tile_count(problem: DenseProblem, tile: Tile) -> int:
-    *stack, height, width, channels = problem.input.shape
-    return math.prod(stack) * ceil_div(height, tile.height) * ceil_div(width, tile.width // channels)
+def tile_shape(problem: DenseProblem, tile: Tile) -> Shape:
+    """The outputs of one tile, along each of the operands' axes."""
+    channels = problem.output.shape[AXES]
+    return *[1] * (AXES - 2), tile.height, tile.width // channels, channels
+
+
+def tile_counts(problem: DenseProblem, tile: Tile) -> Shape:
+    return tuple(map(ceil_div, problem.output.shape, tile_shape(problem, tile)))
 
 
 def _geometry(problem: DenseProblem) -> Array:
     """dense.cl's Axis for each axis, then their borders."""
-    records, borders, start = [], [], AXES * 6
+    records, borders, start = [], [], AXES * 7
     for axis, mode in enumerate(problem.modes):
-        length, before = problem.input.shape[axis], problem.before[axis]
-        after = problem.window[axis] - 1 - before
-        records += [length, problem.input.strides[axis], problem.output.strides[axis], before, after, start]
+        length, before, after = problem.input.shape[axis], problem.before[axis], problem.after[axis]
+        strides = problem.input.strides[axis], problem.output.strides[axis]
+        records += [length, problem.output.shape[axis], *strides, before, after, start]
         borders.append(border_sources(length, before, after, mode))
         start += len(borders[-1])
     return np.concatenate([np.array(records, np.int64), *borders])
@@ -203,11 +237,11 @@ def _slabs(problem: DenseProblem, tile: Tile, column: int) -> tuple[list[list[in
             continue
         pending = part != 0
         first_term, first_weight = len(offsets), len(weights)
-        for y, x in np.ndindex(part.shape if column > 1 else (0, 0)):
-            if pending[y : y + column, x].sum() == column:
-                pending[y : y + column, x] = False
-                offsets.append(y * tile.pitch + x * channels)
-                weights += part[y : y + column, x].tolist()
+        for y in range(len(part) - column + 1 if column > 1 else 0):
+            if (xs := np.flatnonzero(pending[y : y + column].all(axis=0))).size:
+                pending[y : y + column, xs] = False
+                offsets += (y * tile.pitch + xs * channels).tolist()
+                weights += part[y : y + column, xs].T.ravel().tolist()
         first_single = len(offsets)
         ys, xs = np.nonzero(pending)
         offsets += (ys * tile.pitch + xs * channels).tolist()

@@ -23,6 +23,7 @@ inline void stage_row(const global Axis *axes, int channels, acc_t fill, const g
 
 CPU_KERNEL void dense(DENSE_PARAMETERS) {
     acc_t staged[STAGED] __attribute__((aligned(64))), totals[HEIGHT * WIDTH] __attribute__((aligned(64)));
+    if (IS_SKIPPED(get_global_id(0))) return;
     const Tile t = tile_at(axes, channels, get_global_id(0));
     if (!slab_count) for (int i = 0; i < HEIGHT * WIDTH; i += LANES) put((vec)0, totals + i);
     // Stale bits beyond a short row could be denormals, which are slow.

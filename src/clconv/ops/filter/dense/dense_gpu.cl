@@ -10,6 +10,7 @@
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void dense(DENSE_PARAMETERS) {
     local acc_t staged[STAGED];
+    if (IS_SKIPPED(get_group_id(0))) return;
     const Tile t = tile_at(axes, channels, get_group_id(0));
     const int element = get_local_id(0) % WIDTH, part = get_local_id(0) / WIDTH;
     const local acc_t *mine = staged + part * RUN * PITCH + element;
