@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .core.errors import Error
 
 if TYPE_CHECKING:
-    from . import activations, array_api, grad, leela, ndimage
+    from . import activations, array_api, grad, leela, ndimage, signal
     from . import onnx as onnx  # not in __all__, since it needs an extra
     from .activations import Activation
     from .blur import box_blur, gaussian_blur, separable_filter
@@ -73,9 +73,10 @@ __all__ = [
     "max_pool3d",
     "ndimage",
     "separable_filter",
+    "signal",
 ]
 
-_SUBMODULES = ("activations", "array_api", "grad", "leela", "ndimage", "onnx")
+_SUBMODULES = ("activations", "array_api", "grad", "leela", "ndimage", "onnx", "signal")
 _HOMES = {
     ".activations": ("Activation",),
     ".blur": ("box_blur", "gaussian_blur", "separable_filter"),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.layout import Array, DType
-from ..ops.filter.dense.dense import Dense
+from ..ops.filter.dense.algorithms import DENSE_ALGORITHMS
 from ..ops.filter.elements import accumulator_type
 from ..ops.filter.rank.algorithms import RANK_ALGORITHMS
 from ..ops.filter.separable.algorithms import PLANE_ALGORITHMS
@@ -40,7 +40,7 @@ def apply(
 ) -> Any:
     """Runs `what` on `array`, which comes from `as_input`: lazily for Dask, in tiles if it is large or on disk."""
     if algorithm is not None:
-        check_name(algorithm, RANK_ALGORITHMS if what.selects else (*PLANE_ALGORITHMS, Dense()))
+        check_name(algorithm, RANK_ALGORITHMS if what.selects else (*PLANE_ALGORITHMS, *DENSE_ALGORITHMS))
     if isinstance(array, Tensor):
         return _at_once(what, array, result, out, device, algorithm)
     if is_dask(array):

@@ -4,20 +4,30 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from ..core.capabilities import Capabilities
 from ..core.layout import Array, DType, Layout, Shape
 from ..core.precision import precision_named
 from ..core.problem import Problem
 from ..ops.filter.axis import IDENTITY, AxisFilter
+from ..ops.filter.dense.dense import DenseProblem
 from ..ops.filter.elements import accumulator_type, holds
 from ..ops.filter.pointwise import PointwiseProblem, PointwiseStep
-from ..runtime.device import Device
+from ..planning.choice import choices
+from ..runtime.device import Device, capabilities_of
 from ..runtime.tensor import Tensor
 from .executor import Executor, dry_run
+from .factors import factors_of
 from .routes import AxisFilters, Stage, axis_order, dense_route, separable_route
+
+#: With fewer weights, a direct sum is about as fast as memory.
+_LEAST_FACTORED = 36
+#: An FFT's work hardly grows with the window. This leaves room for the direct sums that its guard asks for.
+_MOST_FFT_WORK = 2**14
 
 
 class Halo(NamedTuple):
@@ -114,7 +124,10 @@ class Separable(Filter):
 
 @dataclass(frozen=True)
 class Dense(Filter):
-    """A correlation with any weights. `before` counts the taps in front of the output, along each axis."""
+    """A correlation with any weights. `before` counts the taps in front of the output, along each axis.
+
+    It is a direct sum, an FFT, or separable passes. `run` also takes a result of another shape.
+    """
 
     #: The weights in float64, with as many axes as the input.
     data: bytes
@@ -122,6 +135,7 @@ class Dense(Filter):
     before: Shape
     modes: tuple[str, ...]
     cval: float
+    plain_sums: bool = False
 
     @classmethod
     def of(cls, weights: Array, origins: Sequence[int], modes: Sequence[str], cval: float) -> "Dense":
@@ -129,7 +143,7 @@ class Dense(Filter):
         return cls(np.asarray(weights, np.float64).tobytes(), weights.shape, before, tuple(modes), cval)
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
-        route = dense_route(self.data, self.window, self.before, self.modes, self.cval, x._layout, y._layout)
+        route = _fastest_route(self, x._layout, y._layout, capabilities_of(x.device), algorithm is None)
         _follow(route, x, y, algorithm, executor)
 
     def halo(self, axis: int) -> Halo:
@@ -138,7 +152,11 @@ class Dense(Filter):
 
     @property
     def work(self) -> int:
-        return 16 + 2 * math.prod(self.window)
+        direct = 16 + 2 * math.prod(self.window)
+        return direct if self.plain_sums else min(direct, _MOST_FFT_WORK)
+
+    def with_plain_sums(self) -> Self:
+        return replace(self, plain_sums=True)
 
 
 @dataclass(frozen=True)
@@ -197,6 +215,43 @@ class Premultiplied(Filter):
     @property
     def work(self) -> int:
         return self.blur.work + 16
+
+
+@lru_cache(256)
+def _fastest_route(
+    what: Dense, given: Layout, wanted: Layout, device: Capabilities, may_factor: bool
+) -> Sequence[Stage]:
+    """The dense route, or separable passes if the weights factor and the cost models favour them."""
+    route = dense_route(what.data, what.window, what.before, what.modes, what.cval, given, wanted)
+    if what.plain_sums:
+        return [
+            stage._replace(problem=replace(stage.problem, plain_sums=True))
+            if isinstance(stage.problem, DenseProblem)
+            else stage
+            for stage in route
+        ]
+    sizes = [size for size in what.window if size > 1]
+    if not may_factor or given.shape != wanted.shape or math.prod(sizes) < _LEAST_FACTORED or len(sizes) < 2:
+        return route
+    pads = what.cval != 0 and "constant" in what.modes
+    weights = np.frombuffer(what.data, np.float64).reshape(what.window)
+    rows = factors_of(weights, accumulator_type(given.dtype, wanted.dtype), keep_level=pads)
+    if rows is None:
+        return route
+    axes = enumerate(zip(rows, what.before, what.modes, strict=True))
+    passes = tuple(
+        (axis, AxisFilter(row.tobytes(), *border)) for axis, (row, *border) in axes if len(row) > 1
+    )
+    # Plain sums, since the others may round the taps or add them together.
+    passed = separable_route(passes, what.cval if pads else 0.0, False, True, given, wanted)
+
+    def seconds(stages: Sequence[Stage]) -> float:
+        return sum(
+            choices(problem, device)[0].seconds if problem else 2 * writes.nbytes / device.memory_rate
+            for problem, writes in stages
+        )
+
+    return min(route, passed, key=seconds)
 
 
 def _follow(route: Sequence[Stage], x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:

@@ -90,7 +90,7 @@ class _Route:
         self._current = self._wanted
         if not is_last or _grouped(self._wanted, groups) is None:
             self._current = Layout.dense(
-                shape, self._wanted.dtype if is_last else self._acc_type, self._order
+                self._wanted.shape, self._wanted.dtype if is_last else self._acc_type, self._order
             )
         writes = _grouped(self._current, groups)
         assert reads

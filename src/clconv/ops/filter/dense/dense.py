@@ -218,34 +218,36 @@ def _geometry(problem: DenseProblem) -> Array:
     return np.concatenate([np.array(records, np.int64), *borders])
 
 
-def _slabs(problem: DenseProblem, tile: Tile, column: int) -> tuple[list[list[int]], list[int], list[float]]:
+def _slabs(problem: DenseProblem, tile: Tile, column: int) -> tuple[Array, Array, Array]:
     """dense.cl's Slabs, with each term's offset in the staged tile and its weights.
 
     A slab's first terms are columns of `column` weights, where that is more than one; the rest are single.
     """
-    channels, all_weights = problem.input.shape[AXES], problem.weights
+    channels = problem.input.shape[AXES]
     *stack, height, width = problem.window
     rows = ceil_div(height, ceil_div(height, tile.extra_rows + 1))
     pixels = ceil_div(width, ceil_div(width, min(tile.extra_elements // channels, 32) + 1))
-    slabs: list[list[int]] = []
-    offsets: list[int] = []
-    weights: list[float] = []
-    for *plane, down, across in np.ndindex(*stack, ceil_div(height, rows), ceil_div(width, pixels)):
-        top, left = down * rows, across * pixels
-        part = all_weights[tuple(plane)][top : top + rows, left : left + pixels]
-        if not part.any():
-            continue
-        pending = part != 0
-        first_term, first_weight = len(offsets), len(weights)
-        for y in range(len(part) - column + 1 if column > 1 else 0):
-            if (xs := np.flatnonzero(pending[y : y + column].all(axis=0))).size:
-                pending[y : y + column, xs] = False
-                offsets += (y * tile.pitch + xs * channels).tolist()
-                weights += part[y : y + column, xs].T.ravel().tolist()
-        first_single = len(offsets)
-        ys, xs = np.nonzero(pending)
-        offsets += (ys * tile.pitch + xs * channels).tolist()
-        weights += part[ys, xs].tolist()
-        start = np.subtract((*plane, top, left), problem.before).tolist()
-        slabs.append([*start, *part.shape, first_term, first_single, len(offsets), first_weight])
-    return slabs, offsets, weights
+    grid = *stack, ceil_div(height, rows), ceil_div(width, pixels)
+    padded = np.zeros((math.prod(stack), grid[-2] * rows, grid[-1] * pixels))
+    padded[:, :height, :width] = problem.weights.reshape(-1, height, width)
+    parts = padded.reshape(-1, rows, grid[-1], pixels).swapaxes(1, 2).reshape(-1, rows, pixels)
+    used = np.flatnonzero(parts.any(axis=(1, 2)))
+    parts, corners = (
+        parts[used],
+        np.transpose(np.unravel_index(used, grid)) * (*[1] * len(stack), rows, pixels),
+    )
+
+    # For each slab, where its columns start, and where its single weights lie.
+    starts = np.stack([np.zeros_like(parts, bool), parts != 0], axis=1)
+    for y in range(rows - column + 1 if column > 1 else 0):
+        starts[:, 0, y] = starts[:, 1, y : y + column].all(axis=1)
+        starts[:, 1, y : y + column] &= ~starts[:, :1, y]
+    slab, is_single, ys, xs = np.nonzero(starts)
+    terms, below = np.nonzero(np.arange(column) < np.where(is_single, 1, column)[:, None])
+    columns, singles = starts.sum(axis=(2, 3)).T
+    ends, weight_counts = np.cumsum(columns + singles), columns * column + singles
+    slabs = np.column_stack([
+        corners - problem.before, np.minimum((rows, pixels), (height, width) - corners[:, -2:]),
+        ends - singles - columns, ends - singles, ends, np.cumsum(weight_counts) - weight_counts,
+    ])  # fmt: skip
+    return slabs, ys * tile.pitch + xs * channels, parts[slab[terms], ys[terms] + below, xs[terms]]

@@ -70,13 +70,15 @@ inline bool is_in_range(const Tier tier, acc_t largest) {
 // A window's largest magnitude must exceed this.
 inline acc_t needed(const Tier tier, acc_t largest) { return largest <= tier.harmless ? -1 : largest * tier.ratio; }
 
-inline acc_t group_min(local acc_t *shared, acc_t own) {
+// The largest or the least of the work-group's values.
+inline acc_t group_extreme(local acc_t *shared, acc_t own, bool is_largest) {
     if (THREADS == 1) return own;
+    local acc_t *mine = shared + get_local_id(0);
     barrier(CLK_LOCAL_MEM_FENCE);
-    shared[get_local_id(0)] = own;
-    UNROLL for (int half_size = THREADS / 2; half_size; half_size /= 2) {
+    *mine = own;
+    UNROLL for (int distance = THREADS / 2; distance; distance /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (get_local_id(0) < half_size) shared[get_local_id(0)] = fmin(shared[get_local_id(0)], shared[get_local_id(0) + half_size]);
+        if (get_local_id(0) < distance) *mine = is_largest ? fmax(*mine, mine[distance]) : fmin(*mine, mine[distance]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     return shared[0];
@@ -131,7 +133,9 @@ void judge(const global Tile *restrict tiles, const global index_t *restrict ite
         const acc_t own = blocks[line + x].largest;
         largest = LARGER(largest, own), weakest = LESSER(weakest, own), least = LESSER(least, blocks[line + x].least);
     }
-    largest = -group_min(shared, -largest), weakest = group_min(shared, weakest), least = group_min(shared, least);
+    largest = group_extreme(shared, largest, true);
+    weakest = group_extreme(shared, weakest, false);
+    least = group_extreme(shared, least, false);
 
     // From here on, `weakest` is a magnitude that every window reaches.
     const acc_t ample = needed(first, largest);
@@ -140,7 +144,7 @@ void judge(const global Tile *restrict tiles, const global index_t *restrict ite
         weakest = INFINITY;
         FOR_EACH_BLOCK(outputs) weakest = fmin(weakest, in_core(blocks + line + x, core, core_size, ample));
     }
-    weakest = group_min(shared, weakest);
+    weakest = group_extreme(shared, weakest, false);
 
     const bool takes_first = !has_two_tiers || (is_in_range(first, largest) && weakest > ample);
     const bool is_usable = takes_first ? is_in_range(first, largest) : is_in_range(last, largest);

@@ -82,7 +82,9 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
         if not _GAINS[0] <= _weights_of(problem).gain <= _GAINS[1]:
             return f"takes weights whose magnitudes sum to between {_GAINS[0]:g} and {_GAINS[1]:g}"
         types = _types(problem, device)
-        return Dense().refusal(problem, device) or refusal_for(_geometry(problem), types[0], types[-1], device)
+        return Dense().refusal(problem, device) or refusal_for(
+            _geometry(problem), types[0], types[-1], device
+        )
 
     def candidates(self, problem: DenseProblem, device: Capabilities) -> Iterator[Candidate[Tiling]]:
         types = _types(problem, device)
@@ -97,7 +99,9 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
 
         def transforms(dtype: DType, snaps: Scratch | Table) -> list[Launch]:
             fill = float(_rounded(problem.fill, problem.acc_type))
-            own = Transforms(geometry, parameters, dtype, device, fill, snaps=snaps, is_whole=weights.are_whole)
+            own = Transforms(
+                geometry, parameters, dtype, device, fill, snaps=snaps, is_whole=weights.are_whole
+            )
             return own.launches((Table(problem.weights.astype(dtype).tobytes()), *longs(0)))
 
         if (largest := _largest_input(problem)) <= tiers[0].harmless:
@@ -199,7 +203,12 @@ class _Guard:
     """The launches of guard.cl. `tile` is that of the direct sum."""
 
     def __init__(
-        self, problem: DenseProblem, geometry: Geometry, device: Capabilities, tile: Tile, types: Sequence[DType]
+        self,
+        problem: DenseProblem,
+        geometry: Geometry,
+        device: Capabilities,
+        tile: Tile,
+        types: Sequence[DType],
     ) -> None:
         self._problem, self._geometry, self._device = problem, geometry, device
         spans, index, dtype = geometry.spans, geometry.index_type, problem.acc_type
@@ -244,7 +253,9 @@ class _Guard:
             _rounded(self._problem.fill, self._problem.acc_type)[()],
             *np.array([count, each, storage_bytes(self.marks.storage) // 4], geometry.index_type),
         )  # fmt: skip
-        return Launch(self._source, "survey", arguments, (ceil_div(count, each * self._threads),), (self._threads,))
+        return Launch(
+            self._source, "survey", arguments, (ceil_div(count, each * self._threads),), (self._threads,)
+        )
 
     def judge(self, pairs: Array, tiers: Sequence[_Tier], snaps: Sequence[Scratch]) -> Launch:
         core, dtype = self._core(), self._problem.acc_type
@@ -271,7 +282,9 @@ class _Guard:
             (z * self._counts[1] + y) * self._counts[2] + x
             for z, y, x in itertools.product(*places)
             if solid[
-                tuple(slice((j - 1) * n + 1, (j + 1) * n) for j, n in zip((z, y, x), self._shape, strict=True))
+                tuple(
+                    slice((j - 1) * n + 1, (j + 1) * n) for j, n in zip((z, y, x), self._shape, strict=True)
+                )
             ].all()
         )
         return np.array(list(itertools.islice(found, _LARGEST_CORE)), self._geometry.index_type)

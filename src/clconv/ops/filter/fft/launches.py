@@ -52,7 +52,8 @@ def types_source(given: DType, result: DType, dtype: DType, index: DType, lanes:
     vectors = "".join(f"typedef {c_name(dtype, width)} acc{width};\n" for width in (2, 4, 8, 16))
     return (
         elements.element_source(given, result, dtype, index, lanes)
-        + f"{vectors}typedef acc_t data_t;\ntypedef vec lanes_t;\n#define REAL(x) x{'' if dtype == FLOAT64 else '##f'}\n"
+        + f"{vectors}typedef acc_t data_t;\ntypedef vec lanes_t;\n"
+        + ("#define REAL(x) x\n" if dtype == FLOAT64 else "#define REAL(x) x##f\n")
         + source.defines(HAS_OTHER=result == dtype, FINE_FACTORS=UNIT)
     )
 
@@ -104,13 +105,18 @@ class Transforms:
     def launches(
         self, weights: Arguments | None, spectra: Operand | Scratch | None = None, *, correlates: bool = True
     ) -> list[Launch]:
-        """`weights` fills a pointer and an offset. Without it, `spectra` must hold what an earlier run has left there."""
+        """`weights` fills a pointer and an offset. Without it, `spectra` must be filled already."""
         spectra = spectra or Scratch("spectra", self.spectra_bytes, like_operand=True)
         pairs = self.geometry.pairs(self.tiling)
         sets = self.geometry.weight_tiles()
         write = self._on_cpu if self.device.kind == "cpu" else self._on_gpu
         return list(
-            write(sets[: None if weights else 0], pairs[: None if correlates else 0], weights or _NO_ARRAY, spectra)
+            write(
+                sets[: None if weights else 0],
+                pairs[: None if correlates else 0],
+                weights or _NO_ARRAY,
+                spectra,
+            )
         )
 
     def _options(self) -> "np.generic[Any]":
@@ -130,7 +136,9 @@ class Transforms:
     def _other(self) -> Arguments:
         return (Operand("other"),) if self.epilogue.step else _NO_ARRAY
 
-    def _on_cpu(self, sets: Array, pairs: Array, weights: Arguments, spectra: Operand | Scratch) -> Iterator[Launch]:
+    def _on_cpu(
+        self, sets: Array, pairs: Array, weights: Arguments, spectra: Operand | Scratch
+    ) -> Iterator[Launch]:
         geometry, tiling, dtype = self.geometry, self.tiling, self.dtype
         lanes = cpu_lanes(self.device, dtype)
         text = types_source(geometry.given, geometry.result, dtype, geometry.index_type, lanes)
@@ -146,7 +154,9 @@ class Transforms:
         slab = struct_of(*longs(*fields, plane_pitch, strip_pitch))
         folding = np.empty(0)
         if geometry.rank == 1:
-            factors = folding_table(tiling, "cpu").reshape(tiling.height // lanes, lanes, -1).transpose(0, 2, 1)
+            factors = (
+                folding_table(tiling, "cpu").reshape(tiling.height // lanes, lanes, -1).transpose(0, 2, 1)
+            )
             folding = np.stack([factors.real, factors.imag], axis=2)
         number = min(self.device.compute_units, max(len(sets), len(pairs)), self._tiles_at_once)
         slab_size = 2 * tiling.width * (strip_pitch + lanes)
@@ -164,7 +174,9 @@ class Transforms:
             )  # fmt: skip
             yield Launch(text, "overlap_save", arguments, (min(number, len(tiles)),), (1,))
 
-    def _on_gpu(self, sets: Array, pairs: Array, weights: Arguments, spectra: Operand | Scratch) -> Iterator[Launch]:
+    def _on_gpu(
+        self, sets: Array, pairs: Array, weights: Arguments, spectra: Operand | Scratch
+    ) -> Iterator[Launch]:
         """The tiles go in rounds that fit the scratch memory. The last sets of weights join the first round."""
         most = min(self._tiles_at_once, _MOST_SLOTS)
         work = Scratch("tiles", min(most, len(pairs)) * self._tile_bytes) if len(pairs) else Table(b"")
@@ -174,7 +186,9 @@ class Transforms:
             sets = sets[_MOST_SLOTS:]
         for first in range(0, max(len(pairs), 1), most):
             own = sets[: 0 if first else None]
-            yield from replace(stage, sets=own, pairs=pairs[first : first + most], first_pair=first).launches(weights)
+            yield from replace(stage, sets=own, pairs=pairs[first : first + most], first_pair=first).launches(
+                weights
+            )
 
 
 @dataclass(frozen=True)
@@ -192,7 +206,9 @@ class _Stage:
         transforms, (depth, height, width) = self.of, self.of.tiling
         given = (Operand("input"),) if len(self.pairs) else _NO_ARRAY
         outer, others = (depth, height) if depth > 1 else (height, 1)
-        yield self._launch(_OUTER, "forward", outer, (width, others), *given, *weights, transforms._geometry[1])
+        yield self._launch(
+            _OUTER, "forward", outer, (width, others), *given, *weights, transforms._geometry[1]
+        )
         if depth > 1:
             yield self._launch(_MIDDLE, "forward", height, (width, depth))
         folding = folding_table(transforms.tiling, "gpu") if transforms.geometry.rank == 1 else np.empty(0)
@@ -218,7 +234,9 @@ class _Stage:
         text = (
             types_source(given, result, dtype, geometry.index_type, 1)
             + source.defines(ROLE=role, THREADS=threads, LINES=count, LENGTH=length, PASSES=len(radices))
-            + source.defines(**{f"RADIX{place}": radix for place, radix in enumerate((*radices, 1, 1, 1)[:4])})
+            + source.defines(
+                **{f"RADIX{place}": radix for place, radix in enumerate((*radices, 1, 1, 1)[:4])}
+            )
             + source.include(__file__, "gpu.cl")
         )
         arguments = (

@@ -75,7 +75,7 @@ def lines_of(length: int, neighbours: int, dtype: DType, device: Capabilities) -
 def tilings(
     geometry: Geometry, dtype: DType, widest: DType, device: Capabilities
 ) -> tuple[Candidate[Tiling], ...]:
-    """The best few for transforms in `dtype`, of those that `widest` can run too. There are none for too large a window."""
+    """The best few for transforms in `dtype`, of those that `widest` can run too. Too large a window has none."""
     lengths = [
         length for length in _LENGTHS if device.kind == "cpu" or lines_of(length, 1, widest, device).count
     ]
