@@ -25,8 +25,10 @@ CASES = {
     "van Herk": ("van_herk", "float32", (37, 270), np.ones((17, 22)), 0),
     "chords": ("chords", "float32", (9, 140), RING, -1),
     "radix selection": ("radix_select", "float32", (3, 4, 5, 40), np.ones((2, 3, 1, 2)), 4),
+    "histogram": ("histogram", "int8", (3, 20, 31, 2), np.ones((2, 7, 10, 1)), 50),
     "sliding": ("sliding", "float32", (40, 47), RING[::2], 50),
 }
+NOT_OFFERED = [("sliding", "gpu"), ("histogram", "gpu")]
 
 
 def check(device, algorithm, image, footprint, rank, **options):
@@ -40,7 +42,7 @@ def check(device, algorithm, image, footprint, rank, **options):
 @pytest.mark.kernels
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [pair for pair in itertools.product(CASES, ["cpu", "gpu"]) if pair != ("sliding", "gpu")],
+    [pair for pair in itertools.product(CASES, ["cpu", "gpu"]) if pair not in NOT_OFFERED],
 )
 def test_every_border_and_origin(name, kind, each_kind):
     algorithm, dtype, shape, footprint, rank = CASES[name]
@@ -112,7 +114,14 @@ def test_every_algorithm_at_random(name, seed, request):
         }
         for rank in -rng.integers(2), rng.integers(footprint.sum()):
             ran = 0
-            for algorithm in "van_herk", "chords", "radix_select", "sliding", *["network"] * (attempt == 0):
+            for algorithm in (
+                "van_herk",
+                "chords",
+                "radix_select",
+                "sliding",
+                "histogram",
+                *["network"] * (attempt == 0),
+            ):
                 try:
                     check(device, algorithm, image, footprint, rank, **options)
                     ran += 1

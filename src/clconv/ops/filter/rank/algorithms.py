@@ -4,6 +4,7 @@ from typing import Any
 
 from ....core.problem import Algorithm
 from .general import Chords, NonFlat, RadixSelect
+from .histogram import Histogram
 from .network import SelectionNetwork
 from .sliding import Sliding
 from .van_herk import VanHerk
@@ -13,6 +14,7 @@ RANK_ALGORITHMS: tuple[Algorithm[Any, Any], ...] = (
     VanHerk(),
     Chords(),
     RadixSelect(),
+    Histogram(),
     Sliding(),
     NonFlat(),
 )

@@ -17,9 +17,11 @@ from . import keys
 from .problem import AXES, RankAlgorithm, RankProblem
 from .selection import Network, selection_network
 
-#: Compiling takes longer than in proportion to a network's steps.
+#: A longer network would not fit a GPU's registers.
 _MOST_TAPS, _MOST_STEPS = 225, 6000
 _MOST_WINDOW = 1024
+#: A CPU's compiler takes seconds for a long network, which must then pay for itself within this many calls.
+_QUICK_STEPS, _SECONDS_TO_COMPILE_STEP, _CALLS = 1000, 1.3e-3, 100
 #: A CPU's tile, with its halo, should stay in the first cache.
 _CPU_STAGED_BYTES = 24 * 1024
 
@@ -58,7 +60,10 @@ class SelectionNetwork(RankAlgorithm[Tile]):
             # Longer networks spill more of their values.
             work = steps / tile.run * (1 + steps / 4000) + 6 * staged
             seconds = outputs * work * keys.step_seconds(device, problem.dtype, tile.lanes)
-            yield Candidate(tile, seconds + keys.copy_seconds(problem, device) + keys.SPECIAL_SECONDS)
+            if device.kind == "cpu":  # whose loads and comparisons go through different ports
+                seconds = seconds / 2 + max(steps - _QUICK_STEPS, 0) * _SECONDS_TO_COMPILE_STEP / _CALLS
+            fixed = keys.copy_seconds(problem, device) + keys.SPECIAL_SECONDS * (1 + steps / _QUICK_STEPS)
+            yield Candidate(tile, seconds + fixed)
 
     def recipe(self, problem: RankProblem, device: Capabilities, parameters: Tile) -> Recipe:
         tile, index = parameters, keys.index_type(problem.size)

@@ -8,7 +8,7 @@ import numpy as np
 from ....core import source
 from ....core.capabilities import Capabilities
 from ....core.layout import Array, DType, ceil_div, round_up
-from ....core.recipe import Arguments, Launch, Operand, Scratch, Table, ints
+from ....core.recipe import Argument, Arguments, Launch, Operand, Scratch, Table, ints
 from . import keys
 from .problem import RankProblem
 
@@ -91,7 +91,7 @@ class PaddedInput:
         arguments = Operand("input"), self.scratch, keys.coding(self.problem)
         return self._over_rows(text, "pad", arguments, self.problem.padded.shape, ())
 
-    def over_windows(self, text: str, kernel: str, offsets: Array, *further: "Table | np.generic") -> Launch:
+    def over_windows(self, text: str, kernel: str, offsets: Array, *further: Argument) -> Launch:
         """Launches a kernel whose parameters start with WINDOW_PARAMETERS."""
         arguments = self.scratch, Operand("output"), keys.coding(self.problem)
         window = Table(offsets.astype(self.index).tobytes()), *ints(len(offsets)), *further

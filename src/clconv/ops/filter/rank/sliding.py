@@ -36,7 +36,7 @@ class Sliding(RankAlgorithm[Region]):
             tile = _tile(problem, windows)
             region, tasks = math.prod(_region(problem, tile)), _tasks(problem, tile)
             # Cycles to sort the region, and for each output to flip bits and to count through words.
-            sorting = (region + 256) * (6 + 5 * problem.dtype.itemsize) * (1 + region / 2**18)
+            sorting = (region + 256) * (6 + 5 * problem.dtype.itemsize) * (1 + region / 2**17)
             search = region / problem.taps * math.sqrt(edge) / 32
             cycles = sorting + math.prod(tile) * (45 + 5 * edge + search)
             seconds = ceil_div(tasks, device.compute_units) * cycles / device.clock_hz
