@@ -10,9 +10,8 @@ import scipy.ndimage
 from scipy.ndimage import gaussian_filter as imported_before
 
 import clconv
-from clconv.filtering import tiles
 from clconv.ndimage import patch, patching
-from clconv.runtime.device import compiler_of
+from clconv.runtime.device import compiler_of, restricted
 from clconv.runtime.fifo_cache import FifoCache
 from filter_references import MODES, hard_array, random_array
 from hard_data import KINDS
@@ -132,10 +131,10 @@ def test_any_layout_of_input_and_output(eager):
 
 @thorough
 @pytest.mark.parametrize("mode", ["wrap", "reflect"])
-def test_tiles_change_no_bit(eager, monkeypatch, mode):
-    monkeypatch.setattr(tiles, "element_limit", lambda *arguments: 1500)
-    for call in linear_calls(IMAGE, mode):
-        assert counts_if_same(call).keys() == {"clconv"}
+def test_an_array_beyond_the_largest_buffer(eager, device, mode):
+    small, image = restricted(device, max_buffer=2**17), random_array((150, 200), "float64")
+    for call in linear_calls(image, mode) + rank_calls(image, mode)[:1]:
+        assert counts_if_same(call, small).keys() == {"clconv"}
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ from .routines import ROUTINES, LeftToSciPyError, Work, require
 
 #: How long SciPy must take over a call for it to be worth a launch, loading its kernels from disk, or compiling them.
 _WORTH_LAUNCHING, _WORTH_LOADING, _WORTH_COMPILING = 1e-3, 0.03, 3.0
+#: A rank filter's kernel depends on the array's size, so it is tried at that size, up to this.
+_MOST_TRIED_ELEMENTS = 2**23
 #: Bytes a second between the host's ordinary memory and a GPU, at the low end.
 _BUS_RATE = 8e9
 
@@ -122,7 +124,7 @@ def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any]
     require(y.flags.writeable, "arguments")
     try:
         if (key := (device, work.what, x.shape, x.dtype, y.dtype)) not in _ready:
-            _require_kernels(work, partial(_compare, name, original, work, device), seconds, device)
+            _require_kernels(work, partial(_try_out, name, original, work, device), seconds, device)
             _ready.remember(key, True)
         _run(work, device)
     except (UnsupportedError, ArgumentError, MemoryError):
@@ -139,7 +141,7 @@ def _run(work: Work, device: Device) -> None:
         y[...] = apply(work.what, x, y.dtype.newbyteorder("="), None, device, None)
 
 
-def _require_kernels(work: Work, compare: Callable[[], None], seconds: float, device: Device) -> None:
+def _require_kernels(work: Work, try_out: Callable[[], None], seconds: float, device: Device) -> None:
     """Returns once the work's kernels are ready, if that is worth the wait. Otherwise a thread gets them ready."""
     given, result = (
         Layout.dense(one.shape, one.dtype.newbyteorder("=")) for one in (work.input, work.output)
@@ -148,14 +150,12 @@ def _require_kernels(work: Work, compare: Callable[[], None], seconds: float, de
     recipes = [choose(problem, device)[0].recipe(problem, capabilities_of(device)) for problem in problems]
     sources = frozenset(text for recipe in recipes for text in recipe.sources)
     key = device, sources, getattr(work.what, "form", None)  # each form of a sum is compared with SciPy's
-    prepare = partial(_prepare, problems, compare, device)
+    prepare = partial(_prepare, problems, try_out, device)
     if (preparation := _preparations.get(key)) is None:
         # A driver may load nothing while it compiles.
         is_idle = all(other.done() for other in list(_preparations.values()))
-        is_cached = is_idle and all(map(compiler.has_binary, sources))
-        if all(map(compiler.has_loaded, sources)) or seconds >= (
-            _WORTH_LOADING if is_cached else _WORTH_COMPILING
-        ):
+        worth = _WORTH_LOADING if is_idle and all(map(compiler.has_binary, sources)) else _WORTH_COMPILING
+        if all(map(compiler.has_loaded, sources)) or seconds >= worth:
             preparation = Future()
             preparation.set_result(prepare())
         else:
@@ -170,20 +170,23 @@ def _unless_exiting(prepare: Callable[[], bool]) -> bool:
     return threading.main_thread().is_alive() and prepare()
 
 
-def _prepare(problems: Sequence[Problem], compare: Callable[[], None], device: Device) -> bool:
+def _prepare(problems: Sequence[Problem], try_out: Callable[[], None], device: Device) -> bool:
     """Builds and checks the kernels, and says whether they are sound."""
     try:
         for problem in problems:
             plan_for(problem, device)
-        compare()
+        try_out()
     except Error as error:
         warnings.warn(f"clconv leaves a kind of filter to SciPy: {error}", stacklevel=1)
         return False
     return True
 
 
-def _compare(name: str, original: Callable[..., Any], work: Work, device: Device) -> None:
-    """Raises unless a small call gives SciPy's result. A build of SciPy, or a driver, may fuse its multiply-adds."""
+def _try_out(name: str, original: Callable[..., Any], work: Work, device: Device) -> None:
+    """Launches the kernels on other arrays, and raises if a sum is not SciPy's.
+
+    A build of SciPy, or a driver, may fuse multiply-adds. And PoCL does half of its compiling at the first launch.
+    """
     if work.sample:
         arguments = work.sample()
         ours, theirs = ROUTINES[name].translate(*work.sample()), ROUTINES[name].translate(*arguments)
@@ -191,3 +194,5 @@ def _compare(name: str, original: Callable[..., Any], work: Work, device: Device
         _run(ours, device)
         if not np.array_equal(ours.output, theirs.output, equal_nan=True):
             raise DeviceError(f"{name} rounds differently in this build of SciPy than on {device.name}")
+    elif work.input.size <= _MOST_TRIED_ELEMENTS:
+        _run(Work(work.what, np.zeros_like(work.input), np.empty_like(work.output)), device)
