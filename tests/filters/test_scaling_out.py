@@ -9,16 +9,17 @@ import scipy.ndimage
 import scipy.signal
 
 import clconv
-from clconv.filtering import apply, tiles
+from clconv.filtering import apply
+from clconv.runtime.device import restricted
 from filter_references import random_array
 
 pytestmark = pytest.mark.thorough
 
-IMAGE = random_array((61, 90), "float32")
+IMAGE = random_array((131, 170), "float32")
 MASK, FIELD = IMAGE > -0.8, IMAGE + 1j * IMAGE[::-1]
 WINDOW = random_array((9, 12), "float32", 1) / 8
 FOOTPRINT = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 0]], bool)
-CHUNKS = 25, 32
+CHUNKS = 50, 64
 
 #: A function of `ndimage` or `signal`, its input, and its other arguments.
 CASES = {
@@ -42,8 +43,13 @@ CASES = {
 }
 
 
+@pytest.fixture(scope="module")
+def small(device):
+    return restricted(device, max_buffer=2**16)
+
+
 @pytest.fixture(params=CASES)
-def case(request):
+def case(request, small):
     """The input, a function that filters any kind of array, and one that checks its result."""
     path, array, options = CASES[request.param]
     module, name = path.split(".")
@@ -54,12 +60,16 @@ def case(request):
     def check(found):
         np.testing.assert_allclose(found, expected, rtol=0, atol=5e-5 if is_sum else 0, strict=True)
 
-    return array, lambda x, **more: getattr(getattr(clconv, module), name)(x, **options, **more), check
+    return (
+        array,
+        lambda x, **more: getattr(getattr(clconv, module), name)(x, **options, **more, device=small),
+        check,
+    )
 
 
 @pytest.fixture
 def pieces(monkeypatch):
-    """Forces small tiles, and lists the size of each piece that reaches the device."""
+    """The size of each piece that reaches the device."""
     sizes, at_once = [], apply._at_once
 
     def recording(what, array, *arguments, **options):
@@ -67,7 +77,6 @@ def pieces(monkeypatch):
         return at_once(what, array, *arguments, **options)
 
     monkeypatch.setattr(apply, "_at_once", recording)
-    monkeypatch.setattr(tiles, "element_limit", lambda *arguments: IMAGE.size * 3 // 4)
     return sizes
 
 

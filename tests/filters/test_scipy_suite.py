@@ -12,8 +12,8 @@ import scipy
 
 RUNNER = Path(__file__).parents[1] / "support" / "scipy_suite.py"
 VERSION = ".".join(scipy.__version__.split(".")[:2])
-#: The types of the cases that CI runs. Every other pair of input and output types would compile more kernels.
-FEW_TYPES = "float64,complex128,bool"
+#: The cases that CI runs. Other types, volumes and random sizes would each compile more kernels.
+SAMPLE = "--types", "float64,complex128,bool", "-k", "not (axes or Threading or property)"
 
 #: For each difference, the tests that it fails, with the number of their cases.
 DIFFERENCES = {
@@ -22,6 +22,7 @@ DIFFERENCES = {
         **dict.fromkeys(
             (f"test_gaussian_{name}0{n}" for name in ("laplace", "gradient_magnitude") for n in (1, 2)), 1
         ),
+        "test_generic_laplace01": 8,
         "test_uniform_filter1d_roundoff_errors": 1,
     },
     "float16 is taken": {"test_gaussian_filter_float16": 1},
@@ -29,8 +30,8 @@ DIFFERENCES = {
 }
 #: These compare the last bits of floats, so they pass on some devices.
 ROUNDING = {"test_gauss03", "test_multiple_modes_sequentially"}
-#: The cases that call clconv: of all types, and of FEW_TYPES.
-CASES = {"1.17": (0, 0)}
+#: The cases that call clconv: all, and those of the sample.
+CASES = {"1.17": (3750, 240)}
 #: Any version from 1.15 has more than this share of those.
 LEAST_SHARE = 0.9
 
@@ -55,8 +56,8 @@ def assert_count(found, which):
 
 
 @pytest.mark.thorough
-def test_the_cases_of_a_few_types(tmp_path):
-    count, failures = outcomes_of(tmp_path, "--types", FEW_TYPES)
+def test_a_sample_of_the_cases(tmp_path):
+    count, failures = outcomes_of(tmp_path, *SAMPLE)
     assert_count(count, 1)
     assert failures == {"test_correlate_mode_sequence": 1}
 

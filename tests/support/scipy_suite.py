@@ -10,6 +10,7 @@ import argparse
 import inspect
 import json
 import os
+import re
 import sys
 import tempfile
 from functools import wraps
@@ -60,7 +61,12 @@ class Substitution:
         return noted
 
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if not any(word in item.nodeid.lower() for word in OTHERS)]
+        def is_wanted(item):
+            named_types = set(re.findall(r"(?:u?int|float|complex)\d+", item.name.partition("[")[2]))
+            is_of_other_type = self._types and not named_types <= self._types
+            return not is_of_other_type and not any(word in item.nodeid.lower() for word in OTHERS)
+
+        items[:] = filter(is_wanted, items)
 
     def pytest_runtest_setup(self):
         self._has_called = False
