@@ -3,7 +3,7 @@
     python tools/cross_compile.py
     python tools/cross_compile.py --targets gfx1100 dg2 --layers 0 10-12 --passes forward --algorithm implicit_gemm
 
-It plans the benchmark layers, their gradients, matrix products and blurs as each GPU would, and prints each kernel's
+It plans the benchmark layers, their gradients, matrix products and filters as each GPU would, and prints each kernel's
 registers, spills and occupancy. It fails on a build error, a spill, local memory past the limit, or a missing matrix
 instruction. docs/cross-compiling.md says how to get the compilers.
 """

@@ -176,3 +176,9 @@ def training(device):
         model(torch.tensor(X)).backward(torch.tensor(X[:, :, :3, :4]))
         gradients.append(module[0].weight.grad.clone())
     assert_close(*gradients)
+
+
+@entry_point
+def median(device):
+    found = clconv.ndimage.median_filter(clconv.asarray(IMAGE, device=device), 3)
+    np.testing.assert_array_equal(found, scipy.ndimage.median_filter(IMAGE, 3))

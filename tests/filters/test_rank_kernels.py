@@ -8,6 +8,7 @@ import scipy.ndimage
 
 from clconv import ndimage
 from clconv.core.element_types import TYPE_NAMES
+from clconv.ops.filter.rank import keys
 from clconv.ops.filter.rank.selection import selection_network
 from clconv.runtime.device import restricted
 from convolutions import ROUNDS
@@ -28,7 +29,8 @@ CASES = {
     "histogram": ("histogram", "int8", (3, 20, 31, 2), np.ones((2, 7, 10, 1)), 50),
     "sliding": ("sliding", "float32", (40, 47), RING[::2], 50),
 }
-NOT_OFFERED = [("sliding", "gpu"), ("histogram", "gpu")]
+OFFERED = [(name, "cpu") for name in CASES]
+OFFERED += [(name, "gpu") for name in CASES if name not in ("histogram", "sliding")]
 
 
 def check(device, algorithm, image, footprint, rank, **options):
@@ -40,15 +42,20 @@ def check(device, algorithm, image, footprint, rank, **options):
 
 @pytest.mark.thorough
 @pytest.mark.kernels
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [pair for pair in itertools.product(CASES, ["cpu", "gpu"]) if pair not in NOT_OFFERED],
-)
+@pytest.mark.parametrize(("name", "kind"), OFFERED)
 def test_every_border_and_origin(name, kind, each_kind):
     algorithm, dtype, shape, footprint, rank = CASES[name]
     sizes = np.array(footprint.shape)
     for mode, origin in zip(MODES[:5], itertools.cycle([-(sizes // 2), (sizes - 1) // 2, 0]), strict=False):
         check(each_kind, algorithm, any_bits(shape, dtype), footprint, rank, mode=mode, cval=7, origin=origin)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "kind"), OFFERED)
+def test_offsets_of_64_bits(name, kind, each_kind, monkeypatch):
+    monkeypatch.setattr(keys, "index_type", lambda largest: np.dtype(np.int64))
+    algorithm, dtype, shape, footprint, rank = CASES[name]
+    check(restricted(each_kind), algorithm, any_bits(shape, dtype), footprint, rank)
 
 
 @pytest.mark.oclgrind
@@ -60,6 +67,13 @@ def test_every_border_and_origin(name, kind, each_kind):
 )
 def test_small_cases(algorithm, size, rank, kind, each_kind):
     check(each_kind, algorithm, any_bits((5, 11), "uint16"), np.ones(size), rank)
+
+
+@pytest.mark.oclgrind
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["histogram", "sliding"])
+def test_small_cases_of_a_cpus_own(algorithm, cpu):
+    check(cpu, algorithm, any_bits((4, 9), "uint8"), np.ones((2, 3)), 2)
 
 
 @pytest.mark.parametrize(("window", "run"), [((3, 3, 1), 4), ((2, 2, 3), 2), ((5, 1, 2), 8), ((1, 1, 11), 1)])

@@ -9,13 +9,14 @@ from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
 from clconv.ops.attention.gradient.problem import AttentionGradientProblem
 from clconv.ops.attention.problem import AttentionProblem
+from clconv.ops.filter.rank.problem import RankProblem
 from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
 from modes import MODES, conv_problem
 from products import PRODUCTS
 from training_layers import problem_for
 
-PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "self-test"
+PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "rank", "self-test"
 DTYPES = "float16", "bfloat16", "float32", "tf32"
 
 #: (heads, tokens, head size, whether it has a bias): ViT's, Swin's windows, a diffusion U-Net's, and wide heads.
@@ -27,6 +28,8 @@ _IMAGES = [
 _BLURS = [
     f"{image}:{kind}:{radius}" for image, kind, radius in product(_IMAGES, ("gaussian", "box"), (2, 8, 32))
 ]
+#: The side of a square window and the rank: medians and maxima.
+_RANKS = (3, 4), (5, 12), (9, 40), (15, 112), (31, 480), (5, 24), (51, 2600)
 
 
 #: Patterns for the labels of the sample. It has each family of kernel, and each kind that is short of registers.
@@ -72,3 +75,9 @@ def problems(device, layers, passes, dtypes):
         yield f"attention gradient {heads}x{tokens}x{size} {dtype}", AttentionGradientProblem.of(problem)
     for case in _BLURS if "blur" in passes else ():
         yield case, problem_of(case)
+    for (side, rank), dtype in product(_RANKS * ("rank" in passes), map(dtype_named, ("uint8", "float32"))):
+        window, before = (1, 1, side, side), (0, 0, side // 2, side // 2)
+        problem = RankProblem(
+            (1, 1, 4320, 7680, 1), dtype, window, before, ("reflect",) * 4, bytes(dtype.itemsize), rank
+        )
+        yield f"rank {rank} of {side}x{side} {dtype}", problem

@@ -45,6 +45,8 @@ def element_limit(what: Filter, array: Any, result: DType, out: Any, device: Dev
     # An integer box may sum in 64 bits.
     acc_bytes = 4 if all(is_float(dtype) and dtype.itemsize < 8 for dtype in (array.dtype, result)) else 8
     limit = min(capabilities.max_buffer, device.memory // (what.working_arrays + 2)) // acc_bytes
+    if what.selects:  # a rank filter may copy its input with borders
+        limit //= 2
     if capabilities.kind == "gpu":
         limit = min(limit, int(_LAUNCH_SECONDS * _EFFICIENCY * capabilities.fma_rate / max(what.work, 1)))
     if _is_on_disk(array) or _is_on_disk(out):

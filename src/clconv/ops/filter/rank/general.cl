@@ -27,18 +27,19 @@ KERNEL maximum(WINDOW_PARAMETERS) {
     }
 }
 
+// A vector's comparison gives -1 for true, so vectors count downwards. Oclgrind miscounts if it is subtracted.
 #if KEYS == 1
 typedef int counts;
 #define counted(count, is_true) ((count) + (is_true))
 #define is_at_most(count, limit) ((count) <= (limit))
 #elif WIDE_COUNTS
 typedef int counts __attribute__((ext_vector_type(KEYS)));
-#define counted(count, is_true) ((count) - __builtin_convertvector(is_true, counts))
-#define is_at_most(count, limit) __builtin_convertvector((count) <= (counts)(limit), keys)
+#define counted(count, is_true) ((count) + __builtin_convertvector(is_true, counts))
+#define is_at_most(count, limit) __builtin_convertvector(-(count) <= (counts)(limit), keys)
 #else
 typedef unsigned_keys counts;
-#define counted(count, is_true) ((count) - as_unsigned(is_true))
-#define is_at_most(count, limit) ((count) <= (counts)(unsigned_key)(limit))
+#define counted(count, is_true) ((count) + as_unsigned(is_true))
+#define is_at_most(count, limit) (-(count) <= (counts)(unsigned_key)(limit))
 #endif
 
 // Radix selection: finds the result's bits from the highest down, each by counting the keys below a threshold. It
