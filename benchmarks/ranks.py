@@ -10,6 +10,7 @@ import argparse
 import itertools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -118,8 +119,26 @@ def on_gpu(case, device, peers):
         theirs = partial(case.call, cupy_ndimage, cupy.asarray(case.image))
         case.check("CuPy", theirs().get(), result)
         finish = cupy.cuda.Device().synchronize
-        times["CuPy"] = wall_seconds(theirs, finish, batch_seconds=0.005, batches=1 if case.size == 15 else 3)
+        start = time.perf_counter()
+        theirs(), finish()
+        times["CuPy"] = time.perf_counter() - start
+        if times["CuPy"] < 0.05:
+            times["CuPy"] = wall_seconds(theirs, finish, batch_seconds=0.01, batches=3)
     return times
+
+
+def compile_cupys_kernels():
+    """All at once, since its wide medians take seconds each."""
+    import cupy
+    from cupyx.scipy import ndimage as cupy_ndimage
+
+    def run(dtype, kind, size):
+        getattr(cupy_ndimage, f"{kind}_filter")(cupy.zeros((64, 64), dtype), size, mode="nearest").get()
+
+    run("int8", "maximum", 2)  # so that only one thread sets CuPy up
+    with ThreadPoolExecutor(len(TYPES) * len(FILTERS)) as pool:
+        for job in [pool.submit(run, dtype, *one) for dtype in TYPES for one in FILTERS]:
+            job.result()
 
 
 def main():
@@ -137,6 +156,8 @@ def main():
         measure, peers = on_gpu, ["CuPy"] * ("NVIDIA" in device.name)
     peers = [] if options.growth else peers
     print(f"{device.name}, {shape[0]}×{shape[1]}")
+    if "CuPy" in peers:
+        compile_cupys_kernels()
     ratios = {peer: [] for peer in peers}
     for dtype in TYPES:
         image = picture(shape, dtype)

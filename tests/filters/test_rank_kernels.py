@@ -9,6 +9,7 @@ import scipy.ndimage
 from clconv import ndimage
 from clconv.core.element_types import TYPE_NAMES
 from clconv.ops.filter.rank import keys
+from clconv.ops.filter.rank.algorithms import RANK_ALGORITHMS
 from clconv.ops.filter.rank.selection import selection_network
 from clconv.runtime.device import restricted
 from convolutions import ROUNDS
@@ -19,7 +20,7 @@ from rank_references import any_bits, assert_same, sorted_rank
 DISK = np.hypot(*np.mgrid[-10:11, -10:11]) <= 10
 RING = DISK & (np.hypot(*np.mgrid[-10:11, -10:11]) > 3)
 
-#: The algorithm, type, shape, footprint and rank. The cases of a row of this table share their kernel.
+#: The algorithm, type, shape, footprint and rank.
 CASES = {
     "3x3 network": ("network", "uint8", (19, 150), np.ones((3, 3)), 4),
     "5x5 network of RGB": ("network", "float32", (11, 50, 3), np.ones((5, 5, 1)), 12),
@@ -27,9 +28,11 @@ CASES = {
     "chords": ("chords", "float32", (9, 140), RING, -1),
     "radix selection": ("radix_select", "float32", (3, 4, 5, 40), np.ones((2, 3, 1, 2)), 4),
     "histogram": ("histogram", "int8", (3, 20, 31, 2), np.ones((2, 7, 10, 1)), 50),
+    "sorted tile": ("sorted_tile", "float32", (2, 9, 20, 31, 2), np.ones((1, 2, 7, 10, 1)), 50),
+    "sorted tile in global memory": ("sorted_tile", "float32", (30, 75), np.ones((40, 61)), 1000),
     "sliding": ("sliding", "float32", (40, 47), RING[::2], 50),
 }
-OFFERED = [(name, "cpu") for name in CASES]
+OFFERED = [(name, "cpu") for name in CASES if not name.startswith("sorted tile")]
 OFFERED += [(name, "gpu") for name in CASES if name not in ("histogram", "sliding")]
 
 
@@ -55,7 +58,7 @@ def test_every_border_and_origin(name, kind, each_kind):
 def test_offsets_of_64_bits(name, kind, each_kind, monkeypatch):
     monkeypatch.setattr(keys, "index_type", lambda largest: np.dtype(np.int64))
     algorithm, dtype, shape, footprint, rank = CASES[name]
-    check(restricted(each_kind), algorithm, any_bits(shape, dtype), footprint, rank)
+    check(restricted(each_kind, kind=kind), algorithm, any_bits(shape, dtype), footprint, rank)
 
 
 @pytest.mark.oclgrind
@@ -71,9 +74,11 @@ def test_small_cases(algorithm, size, rank, kind, each_kind):
 
 @pytest.mark.oclgrind
 @pytest.mark.slow
-@pytest.mark.parametrize("algorithm", ["histogram", "sliding"])
-def test_small_cases_of_a_cpus_own(algorithm, cpu):
-    check(cpu, algorithm, any_bits((4, 9), "uint8"), np.ones((2, 3)), 2)
+@pytest.mark.parametrize(
+    ("algorithm", "kind"), [("histogram", "cpu"), ("sliding", "cpu"), ("sorted_tile", "gpu")]
+)
+def test_small_cases_for_one_kind_of_device(algorithm, kind, each_kind):
+    check(each_kind, algorithm, any_bits((4, 9), "uint8"), np.ones((2, 3)), 2)
 
 
 @pytest.mark.parametrize(("window", "run"), [((3, 3, 1), 4), ((2, 2, 3), 2), ((5, 1, 2), 8), ((1, 1, 11), 1)])
@@ -126,16 +131,10 @@ def test_every_algorithm_at_random(name, seed, request):
             "cval": 1,
             "origin": rng.integers(-(sizes // 2), (sizes + 1) // 2),
         }
+        algorithms = [one.name for one in RANK_ALGORITHMS if one.name != "network" or attempt == 0]
         for rank in -rng.integers(2), rng.integers(footprint.sum()):
             ran = 0
-            for algorithm in (
-                "van_herk",
-                "chords",
-                "radix_select",
-                "sliding",
-                "histogram",
-                *["network"] * (attempt == 0),
-            ):
+            for algorithm in algorithms:
                 try:
                     check(device, algorithm, image, footprint, rank, **options)
                     ran += 1

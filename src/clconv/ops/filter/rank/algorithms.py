@@ -7,6 +7,7 @@ from .general import Chords, NonFlat, RadixSelect
 from .histogram import Histogram
 from .network import SelectionNetwork
 from .sliding import Sliding
+from .sorted_tile import SortedTile
 from .van_herk import VanHerk
 
 RANK_ALGORITHMS: tuple[Algorithm[Any, Any], ...] = (
@@ -16,5 +17,6 @@ RANK_ALGORITHMS: tuple[Algorithm[Any, Any], ...] = (
     RadixSelect(),
     Histogram(),
     Sliding(),
+    SortedTile(),
     NonFlat(),
 )
