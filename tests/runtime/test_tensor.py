@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import clconv
 from clconv import asarray
-from clconv.core.element_types import ELEMENT_TYPES
+from clconv.core.element_types import ELEMENT_TYPES, TYPE_NAMES, dtype_named
 from clconv.runtime.call import overlaps
 from clconv.runtime.device import restricted
 from clconv.runtime.drivers import cl
@@ -73,6 +73,17 @@ def test_every_type_makes_the_round_trip_in_either_byte_order(dtype):
 def test_astype_converts_as_numpy_does(origin, target):
     values = np.array([0, 0.5, 1, 2.7, 100.04, 255]).astype(origin)
     assert_same(asarray(values)[::-1].astype(target), values[::-1].astype(target))
+    assert_same(asarray(np.tile(values, 3)).astype(target), np.tile(values, 3).astype(target))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("origin", TYPE_NAMES)
+def test_astype_converts_adjacent_elements_as_it_does_others(origin):
+    values = np.array([0, 0.5, 1, 2.7, 100.04, 127, 255, 300, 40000, -0.0, -1, -2.5, -128, -300, 1e-3, 7])
+    values = (values.astype(np.int64) if "int" in origin else values).astype(dtype_named(origin))
+    spread = asarray(np.repeat(values, 2))[::2]
+    for target in TYPE_NAMES:
+        assert asarray(values).astype(target).numpy().tobytes() == spread.astype(target).numpy().tobytes()
 
 
 def test_asarray_copies_host_arrays_and_keeps_tensors(device):

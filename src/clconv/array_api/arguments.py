@@ -20,6 +20,8 @@ R = TypeVar("R")
 
 Scalar: TypeAlias = "bool | int | float | np.generic[Any]"
 SCALARS = bool, int, float, np.generic
+#: The types that need no conversion.
+USUAL_OPERANDS = frozenset({Tensor, bool, int, float})
 
 
 class AxisError(ArgumentError, np.exceptions.AxisError):
@@ -50,6 +52,8 @@ def explained(name: str) -> Iterator[None]:
 def axes_of(name: str, axis: Axes, ndim: int) -> Shape:
     if axis is None:
         return tuple(range(ndim))
+    if type(axis) is int and -ndim <= axis < ndim:
+        return (axis % ndim,)
     with explained(name):
         return normalize_axis_tuple(axis, ndim)  # type: ignore[arg-type]
 
@@ -101,7 +105,8 @@ def takes_arrays(count: int = 1) -> Callable[[Callable[P, R]], Callable[P, R]]:
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         @wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
-            if count == 1 and arguments and type(arguments[0]) is Tensor:
+            kinds = set(map(type, arguments[:count]))
+            if Tensor in kinds and kinds <= USUAL_OPERANDS:
                 return function(*arguments, **options)
             operands, is_on_host = on_one_device(function.__name__, arguments[:count])
             result = function(*operands, *arguments[count:], **options)

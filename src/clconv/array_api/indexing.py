@@ -9,7 +9,7 @@ import numpy as np
 from ..core.errors import ArgumentError
 from ..graph.ops.kinds import Gather
 from ..ops.pointwise.tracing import where as choose
-from ..runtime.tensor import Tensor, TensorIndexError, empty
+from ..runtime.tensor import Tensor, TensorIndexError, empty, is_basic_index
 from .arguments import axis_of, takes_arrays, tensor_on
 from .assignment import broadcast_view, source_for, write
 from .evaluation import Operation, broadcast_shape, evaluate, run
@@ -109,8 +109,7 @@ def _basic(parts: tuple[Any, ...]) -> tuple[Any, ...] | None:
     """The parts of an index that gives a view, or None. An integer tensor without axes counts as its number."""
     for part in parts:
         is_number = isinstance(part, Tensor) and not part.shape and part.dtype.kind in "iu"
-        is_basic = part is None or part is Ellipsis or isinstance(part, slice | int | np.integer)
-        if not (is_basic or is_number) or isinstance(part, bool):
+        if not (is_number or is_basic_index(part)):
             return None
     return tuple(int(part) if isinstance(part, Tensor) else part for part in parts)
 

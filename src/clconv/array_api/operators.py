@@ -13,7 +13,7 @@ from ..core.element_types import STORAGE_ONLY
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..runtime.tensor import Tensor, with_identity_answer
 from . import elementwise
-from .arguments import tensor_on
+from .arguments import USUAL_OPERANDS, tensor_on
 from .evaluation import require_broadcast
 from .indexing import assign
 
@@ -23,12 +23,11 @@ _ARITHMETIC = {
     "lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift",
 }  # fmt: skip
 _ORDERINGS = {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-_USUAL_OPERANDS = {Tensor, float, int, bool}
 
 
 def _operand(tensor: Tensor, other: Any) -> Any:
     """`other` as a tensor or a Python number, or None if it is not ours to handle."""
-    if type(other) in _USUAL_OPERANDS:
+    if type(other) in USUAL_OPERANDS:
         return other
     if isinstance(other, list | tuple):
         return tensor_on(tensor.device, other)

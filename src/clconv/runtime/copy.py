@@ -22,6 +22,8 @@ from .trial import Trial
 
 #: Its last axis is longer than any work-item's run.
 _CHECKED_SHAPE = 3, 2, 4101
+#: The elements in a CPU's vectors.
+_WIDTH = 8
 
 
 def first_copy(origin: Layout, target: Layout, operands: Mapping[str, TensorLike], device: Device) -> Plan:
@@ -38,7 +40,13 @@ def first_copy(origin: Layout, target: Layout, operands: Mapping[str, TensorLike
 
 
 def _fault(given: DType, result: DType, limits: Capabilities, device: Device) -> str | None:
-    origin, target = Layout.dense(_CHECKED_SHAPE, given, (1, 2, 0)), Layout.dense(_CHECKED_SHAPE, result)
+    """Checks the kernel on a transposition, and on adjacent elements, for which it may have another loop."""
+    origins = (Layout.dense(_CHECKED_SHAPE, given, order) for order in ((1, 2, 0), (1, 0, 2)))
+    return next(filter(None, (_fault_from(origin, result, limits, device) for origin in origins)), None)
+
+
+def _fault_from(origin: Layout, result: DType, limits: Capabilities, device: Device) -> str | None:
+    given, target = origin.dtype, Layout.dense(_CHECKED_SHAPE, result)
     trial, rng = Trial({"input": origin, "output": target}), np.random.default_rng(0)
     values = trial.arrays["input"]
     if given == result and given.kind in "iu":  # every bit must move
@@ -97,4 +105,26 @@ def _conversion(origin: DType, target: DType, device: Capabilities) -> str:
         access.extensions(origin, target)
         + f"typedef {c_name(origin)} source_t;\ntypedef {c_name(target)} target_t;\n"
         + f"#define GET(p) {access.load(origin, 'p')}\n#define PUT(v, p) {access.store(target, value, 'p')}\n"
+        + _vector_conversion(origin, target) * (device.kind == "cpu")
+    )
+
+
+def _vector_conversion(origin: DType, target: DType) -> str:
+    """Defines COPY_VECTOR, wherever vectors convert exactly as single elements do."""
+    value = access.load(origin, "from", _WIDTH)
+    if target == np.bool_:
+        zero = f"({c_name(FLOAT32 if origin in STORAGE_ONLY else origin, _WIDTH)})0"
+        value = f"convert_uchar{_WIDTH}({value} != {zero}) & (uchar)1"  # a true comparison of vectors is -1
+    elif target in STORAGE_ONLY:
+        if origin.itemsize >= 4 and origin != FLOAT32:
+            return ""
+        value = f"convert_float{_WIDTH}({value})"
+    else:
+        if is_float(origin) and not is_float(target):
+            if target.itemsize >= 4 and target != np.int32:
+                return ""
+            value = f"convert_int{_WIDTH}({value})"  # so that a number beyond a narrow type wraps round
+        value = f"convert_{c_name(target, _WIDTH)}({value})"
+    return source.defines(
+        WIDTH=_WIDTH, **{"COPY_VECTOR(from, to)": access.store(target, value, "to", _WIDTH)}
     )

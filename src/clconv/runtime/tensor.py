@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
-from types import ModuleType, SimpleNamespace
+from types import EllipsisType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +24,7 @@ from .transfer import Region
 _DUMMY_ADDRESS = 2**40
 _NATIVE_TYPES = {key: native for native in ELEMENT_TYPES for key in (native, native.newbyteorder())}
 _CACHE_LINE = 64
+_BASIC_INDICES = slice, int, np.integer, EllipsisType, NoneType
 
 #: The axes that a reduction removes. None is all of them.
 Axes: TypeAlias = int | Sequence[int] | None
@@ -121,11 +122,9 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> "Tensor":
         parts = index if isinstance(index, tuple) else (index,)
-        for part in parts:
-            is_basic = part is None or part is Ellipsis or isinstance(part, slice | int | np.integer)
-            if not is_basic or isinstance(part, bool):
-                selected: Tensor = _namespace(".indexing").select(self, parts)
-                return selected
+        if not all(map(is_basic_index, parts)):
+            selected: Tensor = _namespace(".indexing").select(self, parts)
+            return selected
         # The ellipsis keeps NumPy from reading a single element.
         parts = parts if Ellipsis in parts else (*parts, Ellipsis)
         try:
@@ -347,6 +346,11 @@ class Tensor:
         return PyOpenCLArray(
             queue, self.shape, self.dtype, strides=self.strides, data=self._buffer, offset=offset
         )
+
+
+def is_basic_index(part: Any) -> bool:
+    """Whether this part of an index gives a view."""
+    return isinstance(part, _BASIC_INDICES) and not isinstance(part, bool)
 
 
 def element_type(dtype: Any) -> DType:
