@@ -8,7 +8,7 @@ Bandwidth counts each operand and the result once. The last rows are the time of
 import numpy as np
 
 import clconv
-from timing import geometric_mean, wall_seconds
+from timing import wall_seconds
 
 
 def add_in_place(xp, a, b):
@@ -82,7 +82,7 @@ def main():
         nbytes, ours, theirs = measure(name, given, device, peer)
         ratios.append(theirs / ours)
         print(f"{name:26}{ours * 1e6:9.0f}{nbytes / ours / 1e9:7.0f}{theirs * 1e6:11.0f}{theirs / ours:7.2f}")
-    print(f"{'geometric mean':53}{geometric_mean(ratios):7.2f}")
+    print(f"{'median':53}{np.median(ratios):7.2f}")
     for name in TINY_CASES:
         _, ours, theirs = measure(name, arrays((16, 16)), device, peer)
         print(f"{name + ', 16×16':26}{ours * 1e6:9.1f}{'':7}{theirs * 1e6:11.1f}{theirs / ours:7.2f}")

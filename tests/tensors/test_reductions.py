@@ -7,6 +7,7 @@ import pytest
 
 from clconv import array_api as xp
 from clconv import asarray
+from clconv.array_api.searching import true_positions
 from clconv.core.element_types import is_float
 from clconv.runtime.device import restricted
 from tensors import DTYPES, assert_matches, ordinary_values, strided
@@ -106,8 +107,31 @@ def test_running_sums_and_products(name, dtype):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("shape", [(37, 1001), (0, 3)])
-def test_nonzero(shape):
-    x = ordinary_values("?", shape, np.random.default_rng(0))
-    for found, expected in zip(xp.nonzero(asarray(x)), np.nonzero(x), strict=True):
-        assert_matches(found, expected)
+@pytest.mark.kernels
+@pytest.mark.oclgrind
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_true_positions_of_sparse_dense_and_empty_masks(each_kind):
+    rng = np.random.default_rng(0)
+    for size, share in (70_001, 0.002), (53, 0.9), (16, 0), (0, 1):
+        mask = rng.random(size) < share
+        assert_matches(true_positions(asarray(mask, device=each_kind)), np.flatnonzero(mask).astype(np.int32))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_nonzero(each_kind):
+    rng = np.random.default_rng(0)
+    for dtype, shape in ("?", (3, 1201, 1301)), ("f4", (37, 101)), ("u1", (0, 3)):
+        x = ordinary_values(dtype, shape, rng)
+        for found, expected in zip(xp.nonzero(strided(x, rng, each_kind)), np.nonzero(x), strict=True):
+            assert_matches(found, expected)
+    assert_matches(xp.nonzero(asarray(np.ones(99, bool), device=each_kind)[3:])[0], np.arange(96))
+
+
+@pytest.mark.thorough
+def test_any_byte_but_zero_is_true():
+    """Pillow's one-bit images hold 255."""
+    mask = np.array([0, 255, 1, 128, 2] * 5, np.uint8).view(bool)
+    tensor = asarray(mask)
+    assert (int(tensor.sum()), true_positions(tensor).size) == (20, 20)
+    assert_matches(tensor.astype(np.float32), mask.astype(np.float32))

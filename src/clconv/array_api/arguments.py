@@ -55,7 +55,7 @@ def axes_of(name: str, axis: Axes, ndim: int) -> Shape:
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
     with explained(name):
-        return normalize_axis_tuple(axis, ndim)  # type: ignore[arg-type]
+        return normalize_axis_tuple(axis, ndim)
 
 
 def axis_of(name: str, axis: int, ndim: int) -> int:

@@ -117,9 +117,9 @@ def arange(
     device: DeviceSpec = None,
 ) -> Tensor:
     """Numbers `step` apart, from `start` to before `stop`. NumPy computes them on the host."""
-    bounds = (0, start) if stop is None else (start, stop)
+    start, stop = (0, start) if stop is None else (start, stop)
     with explained("arange"):
-        values = np.arange(*bounds, step, dtype=None if dtype is None else element_type(dtype))
+        values = np.arange(start, stop, step, dtype=None if dtype is None else element_type(dtype))
     return call.asarray(values, device=device)
 
 

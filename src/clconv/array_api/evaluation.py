@@ -18,7 +18,7 @@ from ..graph.checking import plain_attempts
 from ..graph.ir import Op, Target
 from ..graph.ops.elementwise import Loop
 from ..ops.pointwise import types
-from ..ops.pointwise.formula import Formula, Load, Position, Write
+from ..ops.pointwise.formula import Formula, Position, Write
 from ..ops.pointwise.tracing import Term, Trace
 from ..runtime.call import is_same_view, overlaps, overlaps_itself
 from ..runtime.device import Device, caches_of, capabilities_of, memory_of
@@ -189,7 +189,7 @@ def _first_run(
     trace, terms, numbers = Trace(math.prod(shape[axis] for axis in axes)), [], []
     for place, (x, dtype) in enumerate(zip(operands, dtypes, strict=True)):
         if isinstance(x, Tensor):
-            terms.append(trace.add(Load("output" if x is out else f"x{place}"), x.dtype))
+            terms.append(trace.load("output" if x is out else f"x{place}", x.dtype))
         elif isinstance(x, Positions):
             terms.append(trace.add(Position(f"x{place}"), x.layout.dtype))
         else:
@@ -257,9 +257,8 @@ def _without(layout: Layout, axes: Shape) -> Layout:
 
 
 def require_same_kind(name: str, result: DType, target: DType) -> None:
-    if not np.can_cast(
-        *(FLOAT16 if is_bfloat16(dtype) else dtype for dtype in (result, target)), "same_kind"
-    ):
+    origin, goal = (FLOAT16 if is_bfloat16(dtype) else dtype for dtype in (result, target))
+    if not np.can_cast(origin, goal, "same_kind"):
         raise ArgumentTypeError(
             f"{name} gives {result}, which cannot be cast to {target} in place; convert the tensor with astype"
         )

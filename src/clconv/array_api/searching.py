@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import ArgumentError, UnsupportedError
-from ..core.layout import DType
-from ..graph.ops.selections import Partition
+from ..core.layout import FULL_ALIGNMENT, DType
+from ..graph.ops.selections import Compaction
 from ..ops.pointwise import tracing
 from ..ops.pointwise.tracing import Term, apply
 from ..runtime.tensor import Tensor, empty, layout_of
@@ -18,7 +18,7 @@ from .evaluation import Operation, Positions, evaluate, run
 from .promotion import BOOL, INT32, INT64, OperandType, common_type
 from .statistical import extreme, reduce
 
-#: `Partition` counts in 32 bits.
+#: `Compaction` counts in 32 bits.
 _MOST_SEARCHED = 2**30
 
 
@@ -83,9 +83,9 @@ def true_positions(x: Tensor) -> Tensor:
     positions, count = empty(x.device, (x.size,), INT32), empty(x.device, (), INT64)
     if not x.size:
         return positions
-    if x.dtype != BOOL or not layout_of(x).is_dense():
-        x = write(empty(x.device, x.shape, BOOL), x if x.dtype == BOOL else x != 0)
-    run(Partition(), {"input": x.reshape(-1)}, {"output": positions, "count": count})
+    if x.dtype != BOOL or not layout_of(x).is_dense() or layout_of(x).alignment < FULL_ALIGNMENT:
+        x = write(empty(x.device, x.shape, BOOL), x)
+    run(Compaction(), {"input": x.reshape(-1)}, {"output": positions, "count": count})
     return positions[: int(count)]
 
 

@@ -104,14 +104,20 @@ def _conversion(origin: DType, target: DType, device: Capabilities) -> str:
     return (
         access.extensions(origin, target)
         + f"typedef {c_name(origin)} source_t;\ntypedef {c_name(target)} target_t;\n"
-        + f"#define GET(p) {access.load(origin, 'p')}\n#define PUT(v, p) {access.store(target, value, 'p')}\n"
+        + f"#define GET(p) {_load(origin, 'p')}\n#define PUT(v, p) {access.store(target, value, 'p')}\n"
         + _vector_conversion(origin, target) * (device.kind == "cpu")
     )
 
 
+def _load(dtype: DType, pointer: str, width: int = 1) -> str:
+    """A true bool is 1, whatever its byte holds."""
+    value = access.load(dtype, pointer, width)
+    return f"min({value}, (uchar)1)" if dtype == np.bool_ else value
+
+
 def _vector_conversion(origin: DType, target: DType) -> str:
     """Defines COPY_VECTOR, wherever vectors convert exactly as single elements do."""
-    value = access.load(origin, "from", _WIDTH)
+    value = _load(origin, "from", _WIDTH)
     if target == np.bool_:
         zero = f"({c_name(FLOAT32 if origin in STORAGE_ONLY else origin, _WIDTH)})0"
         value = f"convert_uchar{_WIDTH}({value} != {zero}) & (uchar)1"  # a true comparison of vectors is -1

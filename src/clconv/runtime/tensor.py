@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
 from types import EllipsisType, ModuleType, NoneType, SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -269,18 +269,15 @@ class Tensor:
 
     def _reduced(self, name: str, numpy: dict[str, Any], **options: Any) -> "Tensor":
         """NumPy's functions call the method of their name, always with `out`, and must give NumPy's own results."""
-        result: Tensor
         if "out" in numpy:
             if "correction" in options:
                 options["ddof"] = options.pop("correction")
-            result = getattr(self.numpy(), name)(**options, **numpy)
-        elif numpy:
+            return cast(Tensor, getattr(self.numpy(), name)(**options, **numpy))
+        if numpy:
             raise ArgumentTypeError(
                 f"Tensor.{name} takes no {', '.join(numpy)}; call it on the tensor's .numpy()"
             )
-        else:
-            result = getattr(_namespace(), name)(self, **options)
-        return result
+        return cast(Tensor, getattr(_namespace(), name)(self, **options))
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         namespace = _namespace()

@@ -10,7 +10,7 @@ from ...core.comparison import Expected
 from ...core.element_types import ELEMENT_TYPES, is_float
 from ...core.layout import Array, Layout, Shape
 from ...core.recipe import Recipe
-from ...ops.indexing.prefix_sums import partition_recipe, prefix_sum_recipe
+from ...ops.indexing.prefix_sums import compaction_recipe, partition_recipe, prefix_sum_recipe
 from ...ops.indexing.scatter import Reduction, scatter_recipe
 from ...ops.indexing.top_k import top_k_recipe
 from ..ir import Target
@@ -106,6 +106,23 @@ class Partition(_Selection):
             "output": Expected(np.concatenate([chosen, others[::-1]])),
             "count": Expected(np.array(chosen.size)),
         }
+
+
+@dataclass(frozen=True)
+class Compaction(_Selection):
+    """A `Partition` that leaves the rest of its output unwritten. Its mask must be fully aligned."""
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
+        return compaction_recipe(layouts["input"].size, target.device)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple[Self, dict[str, Layout]]]:
+        for size in 53, 140_011:
+            yield self._trial(layouts, input=(size,), output=(size,), count=())
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        found = Partition().expected(arrays)
+        is_written = np.arange(arrays["input"].size) < found["count"].values
+        return found | {"output": Expected(found["output"].values, np.where(is_written, 0, np.inf))}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Prefix sums, and the selection by a mask that rests on one. Both cut a line into chunks, and make two passes."""
+"""Prefix sums, and the selections by a mask that rest on one. All cut a line into chunks, and make two passes."""
 
 import math
 
@@ -7,8 +7,8 @@ import numpy as np
 from ...core import access, source
 from ...core.capabilities import Capabilities
 from ...core.element_types import c_name
-from ...core.layout import DType, Layout, ceil_div
-from ...core.recipe import Arguments, Operand, Recipe, Scratch, ints, longs
+from ...core.layout import DType, Layout, ceil_div, round_up
+from ...core.recipe import Arguments, Launch, Operand, Recipe, Scratch, ints, longs
 from ..pointwise import types
 from ..pointwise.nest import CPU_TASK, TASKS_PER_CORE
 from .launches import launch_of
@@ -17,6 +17,7 @@ from .launches import launch_of
 _SHORTEST_CHUNK = 256
 #: Each work-item of a GPU's partition adds up the counts of all the chunks before its own, so they must be few.
 _MOST_GPU_CHUNKS, _SHORTEST_GPU_CHUNK = 4096, 64
+_COMPACTION_GROUP = 256
 
 
 def prefix_sum_recipe(
@@ -55,3 +56,21 @@ def partition_recipe(size: int, device: Capabilities) -> Recipe:
     arguments: Arguments = *map(Operand, ("input", "output", "count")), counts, *ints(size, chunk, chunks)
     kernels = ["count_chunks"] * (chunks > 1) + ["place_chunks"]
     return Recipe(tuple(launch_of(text, k, arguments, chunks, device, are_tasks=True) for k in kernels))
+
+
+def compaction_recipe(size: int, device: Capabilities) -> Recipe:
+    """`partition_recipe` without the false elements, and so many times faster. "input" is fully aligned."""
+    if device.kind == "cpu":
+        group, chunk = 1, max(8 * CPU_TASK, ceil_div(size, TASKS_PER_CORE * device.compute_units))
+    else:
+        group = 1 << min(_COMPACTION_GROUP, device.max_group).bit_length() - 1
+        chunk = max(_SHORTEST_GPU_CHUNK, ceil_div(size, _MOST_GPU_CHUNKS * group))
+    chunk = round_up(chunk, 16)
+    groups, text = (
+        ceil_div(size, chunk * group),
+        source.defines(GROUP=group) + source.include(__file__, "compaction.cl"),
+    )
+    counts = Scratch("counts", groups * np.dtype(np.int32).itemsize)
+    arguments: Arguments = *map(Operand, ("input", "output", "count")), counts, *ints(size, chunk)
+    kernels = ["count_true"] * (groups > 1) + ["place_true"]
+    return Recipe(tuple(Launch(text, kernel, arguments, (groups,), (group,)) for kernel in kernels))

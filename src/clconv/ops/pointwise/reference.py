@@ -49,8 +49,7 @@ def expected_stores(stages: Sequence[Formula], inputs: Mapping[str, Array]) -> d
 
 
 def _offsets(array: Array) -> Array:
-    steps = zip(np.indices(array.shape, sparse=True), array.strides, strict=True)
-    return np.asarray(sum(index * (stride // array.itemsize) for index, stride in steps))
+    return np.tensordot(np.array(array.strides, int) // array.itemsize, np.indices(array.shape), 1)
 
 
 def _widened(array: Array) -> Array:

@@ -25,6 +25,11 @@ class Trace:
         self.steps.append(Instruction(action, dtype, tuple([term.step for term in arguments])))
         return Term(self, len(self.steps) - 1, dtype)
 
+    def load(self, name: str, dtype: DType) -> "Term":
+        """A true bool becomes 1, whatever its byte holds: Pillow's hold 255."""
+        term = self.add(Load(name), dtype)
+        return self.add(CAST, dtype, term) if dtype == BOOL else term
+
     def number(self, value: Any, dtype: DType) -> "Term":
         return self.add(Number(dtype.type(value)), dtype)
 
