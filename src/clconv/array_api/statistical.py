@@ -200,7 +200,7 @@ def _cumulative(
     axis = axis_of(name, axis or 0, x.ndim)
     before, length, after = x.shape[:axis], x.shape[axis] + bool(include_initial), x.shape[axis + 1 :]
     shape: Shape = math.prod(before), length, math.prod(after)
-    if include_initial or not np.can_cast(x.dtype, wanted) or not layout_of(x).is_dense():
+    if include_initial or x.dtype != wanted or not layout_of(x).is_dense():
         terms = empty(x.device, (*before, length, *after), wanted)
         along = (slice(None),) * axis
         write(terms[(*along, slice(length - x.shape[axis]))], int(kind == "prod"))
