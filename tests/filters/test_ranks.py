@@ -115,6 +115,7 @@ def test_a_cval_that_the_type_cannot_hold():
 def test_outputs_of_other_types():
     compare("minimum_filter", IMAGE, 3, output=np.float32, mode="constant", cval=-1.5)
     compare("median_filter", IMAGE, 3, output=np.float32)
+    compare("grey_erosion", IMAGE // 64, structure=np.ones((3, 3)), output=np.float32)
     compare("white_tophat", BLOBS, structure=np.ones((3, 3)))
     for name in "morphological_laplace", "black_tophat", "binary_erosion":
         expected, found = (np.empty(IMAGE.shape, np.float32) for _ in range(2))

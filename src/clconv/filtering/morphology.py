@@ -167,7 +167,7 @@ class _Steps:
     def are_equal(self, a: Tensor, b: Tensor) -> bool:
         """Waits for the device. A dry run has no elements to compare, and ends its loop here."""
         changes = self.combined("differ", a, b)
-        return changes._buffer is None or not changes.numpy().any()
+        return changes._buffer is None or not changes.any()
 
 
 def _common_type(a: DType, b: DType) -> DType:

@@ -90,12 +90,12 @@ class Rank(Filter):
         dtype = problems[0].dtype
         if x.dtype != dtype or not x._layout.is_dense(order):
             x = executor.copy_into(executor.empty(x.device, x.shape, dtype, order), x)
-        is_direct = y.dtype == dtype and y._layout.is_dense(order)
+        is_direct = y.dtype == problems[-1].result_type and y._layout.is_dense(order)
         for problem in problems:
             target = (
                 y
                 if is_direct and problem is problems[-1]
-                else executor.empty(x.device, x.shape, dtype, order)
+                else executor.empty(x.device, x.shape, problem.result_type, order)
             )
             executor.run(problem, x.device, algorithm, {"input": x, "output": target})
             x = target
@@ -128,6 +128,8 @@ def _route(what: Rank, given: Layout, wanted: Layout) -> tuple[Shape, tuple[Rank
     def problem_along(axes: Sequence[int]) -> RankProblem:
         return _problem(what, footprint, shape, dtype, order, axes)
 
+    if what.heights and (result := _computed_type(wanted.dtype)) != dtype:
+        return tuple(order), (replace(problem_along(pending), result=result),)
     if not what.is_separable or footprint.taps <= _SMALL_BOX:
         return tuple(order), (problem_along(pending),)
     last = problem_along(pending[-2:])
@@ -140,10 +142,15 @@ def _route(what: Rank, given: Layout, wanted: Layout) -> tuple[Shape, tuple[Rank
 def _working_type(what: Rank, given: DType, result: DType) -> DType:
     """The input's type, unless the kernels need another, or SciPy would let a cval through that it cannot hold."""
     if what.heights:
-        return FLOAT32 if given in STORAGE_ONLY else np.dtype(np.uint8) if given.kind == "b" else given
+        return _computed_type(given)
     cval = what.footprint.cval
     is_lost = float(_as_element(cval, given)) != cval
     return result if what.is_separable and is_lost and np.can_cast(given, result) else given
+
+
+def _computed_type(dtype: DType) -> DType:
+    """The type in which a non-flat filter adds. As in SciPy, a bool is a byte."""
+    return FLOAT32 if dtype in STORAGE_ONLY else np.dtype(np.uint8) if dtype.kind == "b" else dtype
 
 
 def _as_element(value: float, dtype: DType) -> Array:

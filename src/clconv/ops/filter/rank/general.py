@@ -1,17 +1,15 @@
-"""The algorithms that take any footprint as data, in any number of axes, so that no footprint compiles a kernel."""
+"""The algorithms that take any flat footprint as data, in any number of axes, so that none compiles a kernel."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ....core import access, source
+from ....core import source
 from ....core.capabilities import Capabilities
-from ....core.element_types import FLOAT32, FLOAT64, c_name
-from ....core.layout import Array, DType
+from ....core.layout import Array
 from ....core.problem import Candidate
-from ....core.recipe import Recipe, Table, ints
-from ..elements import INT64
+from ....core.recipe import Recipe, ints
 from . import keys
 from .padded import PaddedInput
 from .problem import RankAlgorithm, RankProblem
@@ -143,54 +141,3 @@ def _tables(levels: Array) -> list[int]:
         taken = {place for earlier, place in enumerate(places) if earlier in read or earlier == level - 1}
         places.append(min(set(range(level + 1)) - taken))
     return places
-
-
-class NonFlat(RankAlgorithm[Vectors]):
-    """Adds its height to each element of the window. It takes neither bool nor 16-bit floats."""
-
-    name = "non_flat"
-
-    def refusal(self, problem: RankProblem, device: Capabilities) -> str | None:
-        if not problem.heights:
-            return "takes only a non-flat structure"
-        return None if device.has("float64") or _wide_type(problem, device) != FLOAT64 else "needs float64"
-
-    def candidates(self, problem: RankProblem, device: Capabilities) -> Iterator[Candidate[Vectors]]:
-        padded = PaddedInput(problem, device, keys.lane_choices(device, problem.dtype)[-1])
-        work = 4 * padded.outputs * problem.taps * padded.step_seconds
-        yield Candidate(Vectors(padded.lanes), padded.seconds + work)
-
-    def recipe(self, problem: RankProblem, device: Capabilities, parameters: Vectors) -> Recipe:
-        dtype, lanes, wide = problem.dtype, parameters.lanes, _wide_type(problem, device)
-        is_float = dtype.kind == "f"
-        summed, bits = dtype if is_float else np.dtype(f"u{dtype.itemsize}"), np.dtype(f"i{dtype.itemsize}")
-        values, sums, wides = (c_name(one, lanes) for one in (dtype, summed, wide))
-        whole = "v" if is_float or wide.kind != "f" else f"convert_{c_name(INT64, lanes)}(v)"
-        definitions = (
-            access.extensions(dtype, wide)
-            + source.defines(value_t=c_name(dtype), sum_t=c_name(summed), wide_t=c_name(wide))
-            + f"typedef {values} values;\ntypedef {sums} sums;\ntypedef {wides} wides;\n"
-            + source.defines(to_wides=f"convert_{wides}")
-            + source.defines(
-                as_values=f"as_{values}", as_sums=f"as_{sums}", as_keys=f"as_{c_name(bits, lanes)}"
-            )
-            + f"#define narrowed(v) convert_{values}({whole})\n#define get_values(p) {access.load(dtype, 'p', lanes)}\n"
-        )
-        padded = PaddedInput(problem, device, lanes)
-        text, offsets = (
-            padded.source("non_flat.cl", definitions),
-            padded.offsets(np.argwhere(problem.footprint)),
-        )
-        with np.errstate(all="ignore"):
-            first = np.array([problem.first_height]).astype(INT64 if wide.kind != "f" else wide).astype(wide)
-        offsets, heights = (np.roll(values, -problem.first) for values in (offsets, problem.own_heights))
-        further = Table(heights.tobytes()), first[0], *ints(problem.rank == 0)
-        return Recipe((padded.pad(text), padded.over_windows(text, "non_flat", offsets, *further)))
-
-
-def _wide_type(problem: RankProblem, device: Capabilities) -> DType:
-    """The type of a window's first sum: float64 as in SciPy, or an integer where that is exact too."""
-    dtype = problem.dtype
-    if dtype.kind != "f" and problem.first_height.is_integer():
-        return dtype if dtype.itemsize == 8 else INT64
-    return FLOAT32 if dtype == FLOAT32 and not device.has("float64") else FLOAT64

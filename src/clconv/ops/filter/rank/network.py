@@ -57,8 +57,7 @@ class SelectionNetwork(RankAlgorithm[Tile]):
             staged = math.prod(_staged_shape(problem, tile)) / (tile.height * tile.width)
             columns = round_up(problem.line, tile.lanes if device.kind == "cpu" else tile.width)
             outputs = problem.size / (height * problem.line) * round_up(height, tile.run) * columns
-            # Longer networks spill more of their values.
-            work = steps / tile.run * (1 + steps / 4000) + 6 * staged
+            work = steps / tile.run * _spill_slowdown(problem, device, steps) + 6 * staged
             seconds = outputs * work * keys.step_seconds(device, problem.dtype, tile.lanes)
             if device.kind == "cpu":  # whose loads and comparisons go through different ports
                 seconds = seconds / 2 + max(steps - _QUICK_STEPS, 0) * _SECONDS_TO_COMPILE_STEP / _CALLS
@@ -90,6 +89,14 @@ class SelectionNetwork(RankAlgorithm[Tile]):
         slab = ceil_div(math.prod(staged) * problem.dtype.itemsize, FLOAT32.itemsize)
         workers = Workers(min(number, tasks), tasks, slab, FLOAT32)
         return Recipe((Launch(text, "network", (*arguments, *workers.arguments), (workers.number,), (1,)),))
+
+
+def _spill_slowdown(problem: RankProblem, device: Capabilities, steps: int) -> float:
+    """A network holds about a window of values at once. A CPU spills them to its first cache, which costs little."""
+    if device.kind == "cpu":
+        return 1 + steps / 4000
+    registers = (problem.taps + 20) * ceil_div(problem.dtype.itemsize, 4)
+    return 1 if problem.is_extreme or registers <= device.architecture.most_registers else 8
 
 
 def _tiles(problem: RankProblem, device: Capabilities) -> Iterator[Tile]:

@@ -1,8 +1,8 @@
 // Grey erosion or dilation with a non-flat structure, in SciPy's arithmetic: the first sum is taken in a wide type, and
 // the others in the element's own, where integers wrap. The padded array holds elements, not keys.
 //
-// Expects padded.cl's macros; value_t, sum_t (the same, or unsigned) and wide_t; `values`, `sums` and `wides`, their
-// vectors; as_values, as_sums, to_wides and narrowed, which convert; and get_values and as_keys.
+// Expects padded.cl's macros; value_t, sum_t (the same, or unsigned), wide_t and result_t; their vectors, such as
+// `values`, with as_values and to_values; and narrowed, get_values and set_results.
 
 #include "padded.cl"
 
@@ -13,7 +13,6 @@ KERNEL non_flat(WINDOW_PARAMETERS, const global sum_t *restrict heights, wide_t 
     FOR_EACH_STEP(i) {
         const global value_t *corner = (const global value_t *)padded + i;
         values best[RUN];
-        keys results[RUN];
         EACH(v) best[v] = 0;
         for (int t = 1; t < taps; t++)
             EACH(v) {
@@ -23,8 +22,15 @@ KERNEL non_flat(WINDOW_PARAMETERS, const global sum_t *restrict heights, wide_t 
         EACH(v) {
             const wides own = to_wides(get_values(corner + offsets[0] + v * APART)) + first_height;
             const wides others = to_wides(best[v]);
-            results[v] = as_keys(narrowed(taps > 1 ? EXTREME(own, others) : own));
+            const results found = narrowed(taps > 1 ? EXTREME(own, others) : own);
+            const index_t at = i + v * APART;
+            if (at + KEYS <= end) {
+                set_results(found, output + at);
+            } else {
+                result_t lanes[KEYS];
+                set_results(found, lanes);
+                ROLLED for (int lane = 0; lane < end - at; lane++) output[at + lane] = lanes[lane];
+            }
         }
-        WRITE_STEP(i, results);
     }
 }

@@ -4,7 +4,8 @@
 // Rows are cut into pieces. SPREAD work-items share a piece, and each takes RUN vectors at a time. A GPU's piece is one
 // such step. The padded array ends with room for a step, since lanes beyond a row's end read on.
 //
-// Expects keys.cl's macros, KERNEL (the kernels' attributes), SPREAD, RUN and PIECE.
+// Expects keys.cl's macros, KERNEL (the kernels' attributes), SPREAD, RUN and PIECE, and OUTPUT if the output's
+// elements are not of the keys' size.
 
 #pragma once
 #include "keys.cl"
@@ -57,8 +58,11 @@ inline index_t padded_row(const global Axis *axes, int outer_axes, int channels,
     return offset;
 }
 
+#ifndef OUTPUT
+#define OUTPUT key
+#endif
 #define WINDOW_PARAMETERS \
-    const global key *restrict padded, global key *restrict output, long output_offset, const Coding coding, \
+    const global key *restrict padded, global OUTPUT *restrict output, long output_offset, const Coding coding, \
     ROW_PARAMETERS, const global index_t *restrict offsets, int taps
 
 // Starts a loop over the work-item's steps. Those of `padded` and `output` are at element `i`.

@@ -44,6 +44,12 @@ class RankProblem(Problem):
     heights: bytes = b""
     #: Which of those is the first in the caller's order of axes. SciPy adds that one in float64.
     first: int = 0
+    #: The output's type, if it is another. Only a non-flat filter has one, since its first sum may not fit `dtype`.
+    result: DType | None = None
+
+    @property
+    def result_type(self) -> DType:
+        return self.dtype if self.result is None else self.result
 
     @cached_property
     def footprint(self) -> Array:
@@ -85,7 +91,10 @@ class RankProblem(Problem):
         return RANK_ALGORITHMS
 
     def operands(self) -> Mapping[str, Layout]:
-        return dict.fromkeys(("input", "output"), Layout.dense(self.shape, self.dtype))
+        return {
+            "input": Layout.dense(self.shape, self.dtype),
+            "output": Layout.dense(self.shape, self.result_type),
+        }
 
     def tuning_key(self) -> str:
         window, shape = ("x".join(map(str, sizes)) for sizes in (self.window, self.shape))
@@ -122,7 +131,9 @@ class RankProblem(Problem):
             return np.partition(windows, self.rank)[..., self.rank]
         sums = (windows.astype(self.dtype) + self.own_heights).astype(np.float64)
         sums[..., self.first] = windows[..., self.first] + self.first_height
-        return _cast(np.partition(sums, self.rank)[..., self.rank], self.dtype).astype(np.float64)
+        return cast_as_in_c(np.partition(sums, self.rank)[..., self.rank], self.result_type).astype(
+            np.float64
+        )
 
     @property
     def first_height(self) -> float:
@@ -131,7 +142,7 @@ class RankProblem(Problem):
     @property
     def own_heights(self) -> Array:
         """The heights in the input's type, in which SciPy adds all but the first."""
-        return _cast(np.frombuffer(self.heights, np.float64), self.dtype)
+        return cast_as_in_c(np.frombuffer(self.heights, np.float64), self.dtype)
 
     def for_checking(self) -> "RankProblem":
         fill = np.array(modest(self._fill_value)).astype(self.dtype).tobytes()
@@ -154,7 +165,7 @@ class RankProblem(Problem):
     @property
     def tolerance(self) -> float:
         """Zero for a selection, which rounds nothing."""
-        return 1e-7 if self.heights and self.dtype.kind == "f" else 0.0
+        return 1e-7 if self.heights and self.result_type.kind == "f" else 0.0
 
 
 class RankAlgorithm(Algorithm[RankProblem, T]):
@@ -163,7 +174,7 @@ class RankAlgorithm(Algorithm[RankProblem, T]):
         return 1
 
 
-def _cast(values: Array, dtype: DType) -> Array:
+def cast_as_in_c(values: Array, dtype: DType) -> Array:
     """float64 `values` as C converts them on x86: an integer is truncated, and wraps."""
     with np.errstate(all="ignore"):
         return (values if dtype.kind == "f" else values.astype(np.int64)).astype(dtype)
