@@ -70,7 +70,8 @@ def opencv_seconds(image):
 
 def times_of(source, device):
     command = [sys.executable, __file__, "--device", device, "--as-json"]
-    times = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}))
+    path = os.pathsep.join(filter(None, [str(source), os.environ.get("PYTHONPATH")]))
+    times = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": path}))
     if not Path(times.pop("package")).resolve().is_relative_to(source.resolve()):
         sys.exit(f"{source} holds no clconv package")
     return times

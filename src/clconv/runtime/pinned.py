@@ -16,6 +16,7 @@ import numpy as np
 
 from ..core.layout import Array, round_up
 from .drivers import cl
+from .threads import Task
 
 #: A smaller result is copied out of staging about as fast as a block is found for it.
 _LEAST_RESULT_BYTES = 2**19
@@ -29,6 +30,7 @@ _TRUSTED_BLOCKS = 2
 _WATCHED_RESULTS = 64
 #: POSIX's flag, which Python's mmap module lacks. Linux, macOS and the BSDs agree on its value.
 _MAP_FIXED = 0x10
+_COMPLETE = cl.command_execution_status.COMPLETE
 
 
 class PinnedBlock:
@@ -56,13 +58,23 @@ class StagingBuffer(PinnedBlock):
 
     def __init__(self, queue: Any, nbytes: int) -> None:
         super().__init__(queue, nbytes)
-        #: What still uses it: events, and copies on other threads. Dropping a transfer's event would wait for it.
-        self.users: tuple[Any, ...] = ()
+        #: The transfers that may still use it. Dropping a transfer's event would wait for it.
+        self.events: tuple[Any, ...] = ()
+        #: The copy that is to empty it after those.
+        self.task: Task | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        if self.task is not None:
+            return self.task.has_finished
+        return all(event.command_execution_status == _COMPLETE for event in self.events)
 
     def wait(self) -> None:
-        for user in self.users:
-            user.wait()
-        self.users = ()
+        if self.task is not None:
+            self.task.wait()
+        for event in self.events:
+            event.wait()
+        self.events, self.task = (), None
 
 
 class StagingRing:
@@ -74,13 +86,18 @@ class StagingRing:
 
     def take(self) -> StagingBuffer:
         """A buffer that nothing uses. It waits for the oldest only if `in_flight` have been given back."""
-        if not self._given_back or (len(self._given_back) < self._in_flight and self._given_back[0].users):
+        given_back = self._given_back
+        if given_back and given_back[-1].is_idle:  # the newest is the likeliest to be in the CPU's cache
+            index = -1
+        elif len(given_back) >= self._in_flight or (given_back and given_back[0].is_idle):
+            index = 0
+        else:
             return StagingBuffer(self._queue, self._nbytes)
-        self._given_back[0].wait()
-        return self._given_back.popleft()
+        (staging := given_back[index]).wait()
+        del given_back[index]
+        return staging
 
-    def give_back(self, staging: StagingBuffer, *users: Any) -> None:
-        staging.users = users
+    def give_back(self, staging: StagingBuffer) -> None:
         self._given_back.append(staging)
 
 

@@ -84,6 +84,10 @@ class Task:
         self._error: Exception | None = None
         self._lock = threading.Lock()
 
+    @property
+    def has_finished(self) -> bool:
+        return self._work is None and not self._lock.locked()
+
     def wait(self) -> None:
         """Raises what the work raised."""
         with self._lock:

@@ -1,5 +1,6 @@
 """Moves bytes between the host and a device."""
 
+import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from .pinned import ResultPool, StagingBuffer, StagingRing
 from .threads import Helpers, Task, usable_cores
 
 #: The most and the least that one thread copies at a time.
-_CHUNK_BYTES, _LEAST_CHUNK_BYTES = 4 * 2**20, 2**20
+_CHUNK_BYTES, _LEAST_CHUNK_BYTES = 4 * 2**20, 2 * 2**20
 #: One thread copies at about 10 GB/s, and the bus carries several times that.
 _THREADS = 8
 #: The chunks that may wait for the bus while the threads fill others.
@@ -134,13 +135,13 @@ class _Prefetcher:
             arrival = cl.enqueue_copy(self._queue, landing, staged, is_blocking=False)
             self._queue.flush()
             copy = cl.enqueue_copy(self._main, buffer, landing, byte_count=nbytes, wait_for=[arrival])
-            staging.users = copy, arrival
+            staging.events = copy, arrival
 
 
 class PinnedTransfers(Transfers):
     """Copies through pinned memory, in chunks: while the bus carries one, threads copy the others.
 
-    Only the calling thread enqueues. An array that lies in a pinned result goes over the bus as it is.
+    An array that lies in a pinned result goes over the bus as it is.
     """
 
     def __init__(self, queue: Any) -> None:
@@ -176,9 +177,8 @@ class PinnedTransfers(Transfers):
             return
         with self._upload_lock:
             if region.nbytes <= min(_LEAST_CHUNK_BYTES, _CHUNK_BYTES):
-                staging = self._upload_ring.take()
-                _copy(staged := region.within(staging), region.array)
-                self._upload_ring.give_back(staging, self._write(self._queue, region, staged))
+                self._upload_through(staging := self._upload_ring.take(), self._queue, region)
+                self._upload_ring.give_back(staging)
                 return
             with _InFlight() as in_flight:
                 deque(self._uploads(self._queue, [region], in_flight), maxlen=0)
@@ -213,12 +213,12 @@ class PinnedTransfers(Transfers):
         with self._upload_lock, self._download_lock, _InFlight() as in_flight:
             try:
                 # The buffers come from the pool, so earlier kernels may still be using them.
-                self._order(cl.enqueue_marker(main), main, up)
+                self._order([cl.enqueue_marker(main)], main, up)
                 arrivals = self._uploads(up, [strip.input for strip in strips], in_flight)
                 for strip, arrival in zip(strips, arrivals, strict=True):
                     self._order(arrival, up, main)
                     strip.work()
-                    self._order(cl.enqueue_marker(main), main, down)
+                    self._order([cl.enqueue_marker(main)], main, down)
                     self._download(down, strip.output, total, in_flight)
             except BaseException:
                 # The pool will hand the buffers out again, and only the main queue's order protects them.
@@ -226,47 +226,47 @@ class PinnedTransfers(Transfers):
                 down.finish()
                 raise
 
-    def _order(self, event: Any, its_queue: Any, later_queue: Any) -> None:
-        """Makes all further work of `later_queue` wait for the event. OpenCL wants its own queue flushed for that."""
-        its_queue.flush()
-        cl.enqueue_barrier(later_queue, wait_for=[event])
+    def _order(self, events: list[Any], their_queue: Any, later_queue: Any) -> None:
+        """Makes all further work of `later_queue` wait for the events. OpenCL wants their queue flushed for that."""
+        their_queue.flush()
+        cl.enqueue_barrier(later_queue, wait_for=events)
 
-    def _uploads(self, queue: Any, regions: Sequence[Region], in_flight: "_InFlight") -> Iterator[Any]:
-        """Enqueues the uploads in order, and gives the last event of each region. Threads fill staging ahead."""
+    def _uploads(self, queue: Any, regions: Sequence[Region], in_flight: "_InFlight") -> Iterator[list[Any]]:
+        """Gives each region's events, once its whole upload is enqueued. Threads work ahead on the next regions."""
         if all(map(self._is_pinned, regions)):
-            events = [in_flight.add(self._write(queue, region, region.array)) for region in regions]
-            yield from events
+            for region in regions:
+                yield [in_flight.add(self._write(queue, region, region.array))]
             return
         size = self._chunk_bytes(sum(region.nbytes for region in regions))
         chunks = [list(region.chunks(size)) for region in regions]
-        filled = self._filled((chunk for some in chunks for chunk in some), in_flight)
+        events = self._staged_uploads(queue, itertools.chain.from_iterable(chunks), in_flight)
         for some in chunks:
-            for chunk in some:
-                staging, staged = next(filled)
-                self._upload_ring.give_back(staging, event := self._write(queue, chunk, staged))
-            yield event
+            yield list(itertools.islice(events, len(some)))
 
-    def _filled(
-        self, chunks: Iterable[Region], in_flight: "_InFlight"
-    ) -> Iterator[tuple[StagingBuffer, Array]]:
-        """A staging buffer with each chunk in it, in order."""
-        ahead: deque[tuple[Task, StagingBuffer, Array]] = deque()
+    def _staged_uploads(self, queue: Any, chunks: Iterable[Region], in_flight: "_InFlight") -> Iterator[Any]:
+        """Gives each chunk's event, in order."""
+        ahead: deque[tuple[Task, StagingBuffer]] = deque()
 
-        def oldest() -> tuple[StagingBuffer, Array]:
-            task, staging, staged = ahead.popleft()
+        def oldest() -> Any:
+            task, staging = ahead.popleft()
             task.wait()
-            return staging, staged
+            self._upload_ring.give_back(staging)
+            return staging.events[0]
 
         for index, chunk in enumerate(chunks):
-            staged = chunk.within(staging := self._upload_ring.take())
-            task = in_flight.add(Task(partial(_copy, staged, chunk.array)))
+            staging = self._upload_ring.take()
+            task = in_flight.add(Task(partial(self._upload_through, staging, queue, chunk)))
             if index:  # this thread copies the first itself, while the others wake
                 self._helpers.offer(task)
-            ahead.append((task, staging, staged))
+            ahead.append((task, staging))
             if len(ahead) == self._threads:
                 yield oldest()
         while ahead:
             yield oldest()
+
+    def _upload_through(self, staging: StagingBuffer, queue: Any, chunk: Region) -> None:
+        _copy(staged := chunk.within(staging), chunk.array)
+        staging.events = (self._write(queue, chunk, staged),)
 
     def _download(self, queue: Any, region: Region, total_bytes: int, in_flight: "_InFlight") -> None:
         """Enqueues the download. Threads empty the staging buffers as the chunks arrive."""
@@ -275,9 +275,9 @@ class PinnedTransfers(Transfers):
             return
         for chunk in region.chunks(self._chunk_bytes(total_bytes)):
             staged = chunk.within(staging := self._download_ring.take())
-            event = self._read(queue, chunk, staged)
-            task = in_flight.add(Task(partial(_copy_after, event, chunk.array, staged)))
-            self._download_ring.give_back(staging, task, event)
+            staging.events = (event := self._read(queue, chunk, staged),)
+            staging.task = task = in_flight.add(Task(partial(_copy_after, event, chunk.array, staged)))
+            self._download_ring.give_back(staging)
             self._helpers.offer(task)
 
     def _chunk_bytes(self, total_bytes: int) -> int:
