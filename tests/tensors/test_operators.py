@@ -163,6 +163,32 @@ def test_arrays_of_integers_select():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24))
+def test_one_array_among_slices_and_integers(seed):
+    rng = np.random.default_rng(seed)
+    x = ordinary_values("f4", (4, 4, 4, 4), rng)
+    mask = rng.random((4,) * rng.integers(1, 3)) < 0.5
+    parts = [[slice(1, None), slice(None, None, -1), 2, None][i] for i in rng.integers(0, 4, 2)] + [...] * (
+        seed % 2
+    )
+    at = rng.integers(len(parts) + 1)
+    tensor = asarray(x)
+    for array in np.array([[3, -4], [1, 1]]), mask:
+        index = (*parts[:at], array, *parts[at:])
+        assert_matches(tensor[index], x[index])
+    values = ordinary_values("f4", x[index].shape, rng)
+    for value in 7, values, values[..., :1]:
+        tensor[index] = x[index] = value
+        assert_matches(tensor, x)
+
+
+@pytest.mark.slow
+def test_an_index_out_of_range_is_refused():
+    with pytest.raises(IndexError, match="index -20 is out of bounds for an axis of length 19"):
+        asarray(X)[:, np.array([0, -20])]
+
+
+@pytest.mark.slow
 def test_a_float64_result_is_rounded_once_into_float16():
     half, wide = np.ones(16, np.float16), np.full(16, 2**-11 + 2**-40)
     tensor = asarray(half)
@@ -225,7 +251,7 @@ def test_conversions_to_python():
         (lambda t: t**-1, ValueError, "negative integer"),
         (lambda t: t & 1.0, TypeError, "does not take uint8 and a Python float"),
         (lambda t: t[np.ones(4, bool)], IndexError, r"mask of shape \(4,\)"),
-        (lambda t: t[:, t[0]], IndexError, "not slice beside an array"),
+        (lambda t: t[t[0], t[0], ...], IndexError, "several arrays"),
         (lambda t: t + asarray(X, device=restricted(t.device)), ValueError, "move it with"),
         (bool, ValueError, "ambiguous"),
         (float, TypeError, "without axes"),
