@@ -19,7 +19,7 @@ _CHUNK_BYTES, _LEAST_CHUNK_BYTES = 4 * 2**20, 2 * 2**20
 #: One thread copies at about 10 GB/s, and the bus carries several times that.
 _THREADS = 8
 #: The chunks that may wait for the bus while the threads fill others.
-_QUEUED_CHUNKS = 4
+_QUEUED_CHUNKS = 8
 #: A step may upload a batch and its labels, and the host may be a step ahead.
 _PREFETCH_SLOTS = 4
 _LEAST_PREFETCHED_BYTES, _MOST_PREFETCHED_BYTES = 2**20, 2**28
@@ -203,28 +203,29 @@ class PinnedTransfers(Transfers):
         No strip's output array may overlap an input array. It returns when all have arrived.
         """
         try:
-            self._pipeline(strips)
+            with self._upload_lock, self._download_lock:
+                self._pipeline(strips)
         except cl.Error as error:
             raise driver_failure(self._queue.device.name.strip(), "cannot process an array", error) from None
 
     def _pipeline(self, strips: Sequence[Strip]) -> None:
         main, up, down = self._queue, self._upload_queue, self._download_queue
         total = sum(strip.output.nbytes for strip in strips)
-        with self._upload_lock, self._download_lock, _InFlight() as in_flight:
-            try:
+        try:
+            with _InFlight() as in_flight:
                 # The buffers come from the pool, so earlier kernels may still be using them.
                 self._order([cl.enqueue_marker(main)], main, up)
-                arrivals = self._uploads(up, [strip.input for strip in strips], in_flight)
-                for strip, arrival in zip(strips, arrivals, strict=True):
-                    self._order(arrival, up, main)
+                uploads = self._uploads(up, [strip.input for strip in strips], in_flight)
+                for strip, events in zip(strips, uploads, strict=True):
+                    self._order(events, up, main)
                     strip.work()
                     self._order([cl.enqueue_marker(main)], main, down)
                     self._download(down, strip.output, total, in_flight)
-            except BaseException:
-                # The pool will hand the buffers out again, and only the main queue's order protects them.
-                up.finish()
-                down.finish()
-                raise
+        except BaseException:
+            # The pool will hand the buffers out again, and only the main queue's order protects them.
+            up.finish()
+            down.finish()
+            raise
 
     def _order(self, events: list[Any], their_queue: Any, later_queue: Any) -> None:
         """Makes all further work of `later_queue` wait for the events. OpenCL wants their queue flushed for that."""
