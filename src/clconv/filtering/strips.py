@@ -134,10 +134,8 @@ def _planned(
 
     def problems_of(strip_length: int) -> list[Problem]:
         shape = (*given.shape[:axis], strip_length, *given.shape[axis + 1 :])
-        layouts = (
-            Layout.dense(shape, one.dtype, order) for one, order in zip((given, result), orders, strict=True)
-        )
-        return what.problems(*layouts, device)
+        reads = Layout.dense(shape, given.dtype, orders[0])
+        return what.problems(reads, Layout.dense(shape, result.dtype, orders[1]), device)
 
     choices = [_choice_of(problem, device, algorithm) for problem in problems]
     period = _period(problems, problems_of(length - 1), choices)
