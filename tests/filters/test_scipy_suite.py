@@ -31,7 +31,7 @@ DIFFERENCES = {
 #: These compare the last bits of floats, so they pass on some devices.
 ROUNDING = {"test_gauss03", "test_multiple_modes_sequentially"}
 #: The cases that call clconv: all, and those of the sample.
-CASES = {"1.17": (3750, 240)}
+CASES = {"1.17": (3750, 240), "1.18": (3751, 240)}
 #: Any version from 1.15 has more than this share of those.
 LEAST_SHARE = 0.9
 

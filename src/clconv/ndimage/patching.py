@@ -134,7 +134,7 @@ def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any]
 
 def _run(work: Work, device: Device) -> None:
     """Kernels get plain arrays in C order, so that no other layout needs kernels of its own."""
-    x, y = np.require(work.input, work.input.dtype.newbyteorder("="), "CAE"), work.output
+    x, y = np.require(work.input, work.input.dtype.newbyteorder("="), ["C", "A", "E"]), work.output
     if y.flags.carray and y.dtype.isnative:
         apply(work.what, x, y.dtype, np.asarray(y), device, None)
     else:
