@@ -89,7 +89,7 @@ def test_types(eager, given, output):
 
 
 def rank_calls(array, mode):
-    options = {"mode": mode, "cval": 2, "origin": (-1, 0)}
+    options = {"mode": mode, "cval": 2, "origin": np.array([-1, 0])}
     footprint = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 0]])
     return [
         partial(S.maximum_filter, array, (4, 7), **options),

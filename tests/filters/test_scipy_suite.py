@@ -37,11 +37,15 @@ LEAST_SHARE = 0.9
 
 
 def outcomes_of(folder, *options):
-    """The number of cases that called clconv, and those that failed for each test."""
+    """The failure of each case that called clconv, or None."""
     report = folder / "report.json"
     done = subprocess.run([sys.executable, RUNNER, report, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr
-    outcomes = json.loads(report.read_text())
+    return json.loads(report.read_text())
+
+
+def counts_of(outcomes):
+    """The number of cases, and of those that failed for each test. Every failure must be a known one."""
     tests = {case: re.search(r"::(test_\w+)", case)[1] for case, failure in outcomes.items() if failure}
     known = ROUNDING.union(*DIFFERENCES.values())
     assert {case: outcomes[case] for case, test in tests.items() if test not in known} == {}
@@ -57,14 +61,23 @@ def assert_count(found, which):
 
 @pytest.mark.thorough
 def test_a_sample_of_the_cases(tmp_path):
-    count, failures = outcomes_of(tmp_path, *SAMPLE)
+    count, failures = counts_of(outcomes_of(tmp_path, *SAMPLE))
     assert_count(count, 1)
     assert failures == {"test_correlate_mode_sequence": 1}
 
 
 @pytest.mark.slow
 def test_every_case(tmp_path):
-    count, failures = outcomes_of(tmp_path)
+    count, failures = counts_of(outcomes_of(tmp_path))
     assert_count(count, 0)
     if VERSION in CASES:
         assert failures == {test: count for tests in DIFFERENCES.values() for test, count in tests.items()}
+
+
+@pytest.mark.slow
+def test_under_the_patch_nothing_differs(tmp_path):
+    outcomes = outcomes_of(
+        tmp_path, "--patch", "--types", "float64,float32,complex128,int32,bool", "-k", "not property"
+    )
+    assert {case: failure for case, failure in outcomes.items() if failure} == {}
+    assert len(outcomes) > 1000

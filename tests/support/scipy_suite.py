@@ -1,9 +1,10 @@
 """Runs the installed SciPy's own tests of filters and morphology, with clconv's functions in SciPy's place.
 
-    python tests/support/scipy_suite.py REPORT.json [--types float64,...] [pytest's options]
+    python tests/support/scipy_suite.py REPORT.json [--types float64,...] [--patch] [pytest's options]
 
 The report has the outcome of each case that called clconv. The wording of errors and warnings is not compared.
 With --types, a case is left out as soon as it filters from or to another type, since each pair compiles kernels.
+With --patch, SciPy's own functions run under `clconv.ndimage.patch()`, which then takes even the smallest arrays.
 """
 
 import argparse
@@ -22,6 +23,7 @@ import scipy.ndimage
 from scipy._lib import _array_api
 
 import clconv.ndimage
+from clconv.ndimage import patching, routines
 
 FILES = [
     Path(scipy.ndimage.__file__).parent / "tests" / f"test_{name}.py" for name in ("filters", "morphology")
@@ -78,6 +80,17 @@ class Substitution:
             self.outcomes[report.nodeid.rpartition("/")[2]] = failure
 
 
+class Patching(Substitution):
+    def pytest_configure(self):
+        patching._WORTH_LAUNCHING = patching._WORTH_LOADING = patching._WORTH_COMPILING = 0
+        patching._BUS_RATE, routines._LEAST_ROW, routines._LEAST_LINES = np.inf, 1, 1
+        self._counts = clconv.ndimage.patch().counts
+
+    def pytest_runtest_logreport(self, report):
+        self._has_called = self._counts.pop("clconv", 0) > 0 or report.failed
+        super().pytest_runtest_logreport(report)
+
+
 def _types_of(arguments):
     found = {np.asarray(arguments["input"]).dtype.name} if "input" in arguments else set()
     if (output := arguments.get("output")) is not None:
@@ -98,8 +111,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("report", type=lambda name: Path(name).resolve())
     parser.add_argument("--types", type=lambda names: set(names.split(",")))
+    parser.add_argument("--patch", action="store_true")
     options, rest = parser.parse_known_args()
-    plugin = Substitution(options.types)
+    plugin = (Patching if options.patch else Substitution)(options.types)
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)  # away from this project's settings, and a place for Hypothesis's files
         settings = Path(folder, "pytest.ini")

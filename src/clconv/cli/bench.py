@@ -172,9 +172,9 @@ def _time_layers(layers: Sequence["Layer"], every_algorithm: bool, run: _Run) ->
     rows = []
     for layer, (problem, names) in run.each(list(zip(layers, runs, strict=True))):
         own, *others = (_row(layer, problem, device, name, limits) for name in names)
-        rows.append(row := layer._asdict() | {"name": str(layer)} | own | {"algorithms": others})
+        rows.append(layer._asdict() | {"name": str(layer)} | own | {"algorithms": others})
         by_name = dict(zip(names[1:], others, strict=True))
-        show([row["set"], row["name"], *_cells(own), *(_rate(by_name.get(name)) for name in columns)])
+        show([layer.set, str(layer), *_cells(own), *(_rate(by_name.get(name)) for name in columns)])
     means = _means(rows)
     for name, mean in means.items():
         show([name, _MEAN, "", "", f"{mean['flops'] / 1e9:,.0f}", "", f"{mean['share_of_limit']:.0%}"])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.layout import Array, Shape
+from ..filtering import arguments
 from ..filtering.filters import Filter
 from ..filtering.ordered import Ordered
 from ..filtering.ranks import Footprint, Rank
@@ -52,10 +53,10 @@ class Routine(NamedTuple):
     #: Which argument holds the taps.
     taps_at: int = 1
 
-    def seconds(self, arguments: Sequence[Any]) -> float:
+    def seconds(self, given: Sequence[Any]) -> float:
         """A low estimate of SciPy's time."""
-        taps = np.count_nonzero(arguments[self.taps_at])
-        return float(arguments[0].size * (self.nanoseconds + self.tap_nanoseconds * taps) * 1e-9)
+        taps = np.count_nonzero(given[self.taps_at])
+        return float(given[0].size * (self.nanoseconds + self.tap_nanoseconds * taps) * 1e-9)
 
 
 def require(condition: object, reason: str) -> None:
@@ -85,7 +86,7 @@ def uniform_filter1d(x: Array, size: int, axis: int, y: Array, mode: int, cval: 
 def correlate(x: Array, weights: Array, y: Array, mode: int, cval: float, origins: Sequence[int]) -> Work:
     def sample() -> tuple[Any, ...]:
         # SciPy's table of offsets grows with the square of the window, so this has a small one.
-        window = np.random.default_rng(1).random(np.minimum(weights.shape, 3))
+        window = np.random.default_rng(1).random([min(size, 3) for size in weights.shape])
         given, result = _sample(x, y)
         return given, window / window.sum(), result, mode, cval, [0] * x.ndim
 
@@ -142,8 +143,7 @@ def _selection(
         require(not np.isnan(x.min()), "NaN")  # where SciPy puts one depends on the order of its comparisons
     elif x.itemsize == 8:
         require(max(-int(x.min()), int(x.max()), abs(cval)) <= _MOST_EXACT, "type")
-    _before(footprint.shape, origins)
-    found = Footprint.of(footprint, origins, [border] * x.ndim, cval)
+    found = Footprint.of(footprint, _origins(footprint.shape, origins), [border] * x.ndim, cval)
     return Work(Rank(found, operator.index(rank) % found.taps), x, y)
 
 
@@ -158,7 +158,9 @@ def _sum(
         # What C makes of a float beyond an integer's range depends on the processor. An average stays within it.
         is_average = weights.min() >= 0 and weights.sum() < 1 + 1e-12 and holds(y.dtype, cval)
         require(is_average and np.can_cast(x.dtype, y.dtype) and y.itemsize <= 4, "type")
-    what = Ordered(form, weights.tobytes(), weights.shape, _before(weights.shape, origins), border, cval)
+    pairs = zip(weights.shape, _origins(weights.shape, origins), strict=True)
+    before = tuple(size // 2 + origin for size, origin in pairs)
+    what = Ordered(form, weights.tobytes(), weights.shape, before, border, cval)
     *_, length, channels = what.merged(x.shape)[0]
     require(length * channels >= _LEAST_ROW, "shape")
     return Work(what, x, y, sample)
@@ -171,7 +173,7 @@ def _numbers(array: Array) -> Array:
 
 
 def _border(mode: int, cval: float) -> tuple[str, float]:
-    require(mode in _MODES, "mode")
+    require(mode in _MODES, "unsupported")
     cval = cval + 0.0  # as C's parser does, this refuses what is no number
     require(not np.iscomplexobj(cval) and cval == cval, "NaN")
     return _MODES[mode], float(cval) if _MODES[mode] == "constant" else 0.0
@@ -184,10 +186,9 @@ def _along(axis: int, ndim: int, size: int, origin: int) -> tuple[Shape, Shape]:
     return tuple(window), tuple(origins)
 
 
-def _before(window: Shape, origins: Sequence[int]) -> Shape:
-    before = tuple(size // 2 + operator.index(origin) for size, origin in zip(window, origins, strict=True))
-    require(all(0 <= count < size for count, size in zip(before, window, strict=True)), "shape")
-    return before
+def _origins(window: Shape, origins: Sequence[Any]) -> Shape:
+    """As Python's integers, each within its window."""
+    return tuple(arguments.origin(origin, size) for size, origin in zip(window, origins, strict=True))
 
 
 def _require_fitting(window: Shape, x: Array) -> None:
