@@ -2,6 +2,7 @@
 
 import os
 import threading
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -217,15 +218,28 @@ def test_scipy_serves_while_a_thread_compiles(eager, unprepared, monkeypatch, de
 
 
 def test_a_build_of_scipy_that_rounds_otherwise_keeps_its_work(eager, unprepared, monkeypatch):
-    def one_bit_up(x, weights, axis, y, *rest):
+    def off_by_a_bit(x, weights, axis, y, *rest):
         original(x, weights, axis, y, *rest)
-        y[...] = np.nextafter(y, np.inf)
+        y *= 1 + 2.0**-52
 
     original = S._nd_image.correlate1d
-    monkeypatch.setattr(S._nd_image, "correlate1d", one_bit_up)
+    monkeypatch.setattr(S._nd_image, "correlate1d", off_by_a_bit)
     with pytest.warns(UserWarning, match="correlate1d rounds differently") as caught:
         assert counts_if_same(partial(S.gaussian_filter, IMAGE, 2)) == {"failed": 2}
     assert len(caught) == 1
+
+
+def test_a_build_of_scipy_that_fuses_keeps_its_convolutions(eager, monkeypatch):
+    def fused(x, weights, axis, y, *rest):
+        original(x, weights, axis, y, *rest)
+        if len(x) == 2:
+            y[1] = Fraction(x[0]) * Fraction(weights[0]) + Fraction(x[1] * weights[1])
+
+    original = S._nd_image.correlate1d
+    monkeypatch.setattr(S._nd_image, "correlate1d", fused)
+    with pytest.warns(UserWarning, match="fuses multiply-adds") as caught:
+        assert counts_if_same(lambda: S.uniform_filter(S.sobel(IMAGE))) == {"clconv": 2}
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

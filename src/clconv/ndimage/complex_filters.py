@@ -125,9 +125,8 @@ def as_weights(value: Any, ndim: int) -> Array:
     if not is_complex(found := as_operand("weights", value)):
         return arguments.weights("weights", found, ndim)
     found = np.asarray(found)
-    return arguments.weights("weights", found.real, ndim) + 1j * arguments.weights(
-        "weights", found.imag, ndim
-    )
+    real, imaginary = (arguments.weights("weights", part, ndim) for part in (found.real, found.imag))
+    return real + 1j * imaginary
 
 
 def complex_result(given: DType, output: Any, is_array: bool) -> DType:

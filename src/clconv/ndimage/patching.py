@@ -32,7 +32,7 @@ from ..runtime.device import (
 from ..runtime.device import device as find_device
 from ..runtime.fifo_cache import FifoCache
 from ..runtime.threads import ThreadPool
-from .routines import ROUTINES, LeftToSciPyError, Work, require
+from .routines import ROUTINES, SUMS_OF_PRODUCTS, LeftToSciPyError, Work, require
 
 #: How long SciPy must take over a call for it to be worth a launch, loading its kernels from disk, or compiling them.
 _WORTH_LAUNCHING, _WORTH_LOADING, _WORTH_COMPILING = 1e-3, 0.03, 3.0
@@ -82,8 +82,9 @@ def patch(device: DeviceSpec = None) -> Patch:
     """
     routines, new = _routines(), Patch(find_device(device))
     with _changing:
-        for name in ROUTINES.keys() - _originals.keys():
-            if hasattr(routines, name):
+        if not _active:
+            names = ROUTINES.keys() - (SUMS_OF_PRODUCTS if _fuses_products() else set())
+            for name in filter(partial(hasattr, routines), names):
                 _originals[name] = original = getattr(routines, name)
                 setattr(routines, name, partial(_dispatch, name, original))
         _active.append(new)
@@ -92,6 +93,18 @@ def patch(device: DeviceSpec = None) -> Patch:
 
 def _routines() -> Any:
     return import_module("scipy.ndimage._nd_image")
+
+
+def _fuses_products() -> bool:
+    """Whether this build of SciPy fuses multiply-adds, as compilers for ARM may. It warns if so."""
+    x, y = np.array([1 + 2.0**-30, 1.0]), np.zeros(2)
+    # The square of x[0] ends in 2**-60, which survives the subtraction only if the product is not rounded first.
+    import_module("scipy.ndimage").correlate1d(x, [x[0], -(1 + 2.0**-29)], output=y)
+    if y[1]:
+        warnings.warn(
+            "this build of SciPy fuses multiply-adds, so clconv leaves its convolutions to it", stacklevel=3
+        )
+    return bool(y[1])
 
 
 def _dispatch(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
@@ -159,15 +172,23 @@ def _require_kernels(work: Work, try_out: Callable[[], None], seconds: float, de
             preparation = Future()
             preparation.set_result(prepare())
         else:
-            preparation = _background.submit(_unless_exiting, prepare)
+            preparation = _background.submit(
+                _unless_exiting, prepare, key, threading.main_thread().is_alive()
+            )
         _preparations.remember(key, preparation)
     require(preparation.done() or seconds >= _WORTH_COMPILING, "compiling")
     require(preparation.result(), "failed")
 
 
-def _unless_exiting(prepare: Callable[[], bool]) -> bool:
-    """Python's exit waits for the kernel that is being compiled, but need not wait for those behind it."""
-    return threading.main_thread().is_alive() and prepare()
+def _unless_exiting(prepare: Callable[[], bool], key: Hashable, was_main_alive: bool) -> bool:
+    """Python's exit waits for the kernel that is being compiled, but need not wait for those queued behind it.
+
+    A thread that outlives the main script asks for them again.
+    """
+    if was_main_alive and not threading.main_thread().is_alive():
+        _preparations.forget(lambda other: other == key)
+        return False
+    return prepare()
 
 
 def _prepare(problems: Sequence[Problem], try_out: Callable[[], None], device: Device) -> bool:
@@ -185,7 +206,8 @@ def _prepare(problems: Sequence[Problem], try_out: Callable[[], None], device: D
 def _try_out(name: str, original: Callable[..., Any], work: Work, device: Device) -> None:
     """Launches the kernels on other arrays, and raises if a sum is not SciPy's.
 
-    A build of SciPy, or a driver, may fuse multiply-adds. And PoCL does half of its compiling at the first launch.
+    SciPy may change its order of summation, and a driver may fuse multiply-adds. Any other kernel is launched because
+    PoCL does half of its compiling then.
     """
     if work.sample:
         arguments = work.sample()

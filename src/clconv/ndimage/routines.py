@@ -202,6 +202,7 @@ def _sample(x: Array, y: Array) -> tuple[Array, Array]:
     return (100 * np.random.default_rng(0).random(shape)).astype(x.dtype), np.zeros(shape, y.dtype)
 
 
+SUMS_OF_PRODUCTS = {"correlate1d", "correlate"}
 ROUTINES = {
     "correlate1d": Routine(correlate1d, 2.5, 0.3),
     "uniform_filter1d": Routine(uniform_filter1d, 2.5),
