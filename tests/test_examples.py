@@ -23,12 +23,16 @@ def run_example(name, *arguments, cwd=None):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
 
 
-@pytest.fixture(scope="module")
-def classify():
-    spec = importlib.util.spec_from_file_location("classify", EXAMPLES / "classify.py")
+def load_example(name):
+    spec = importlib.util.spec_from_file_location(name, EXAMPLES / f"{name}.py")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+@pytest.fixture(scope="module")
+def classify():
+    return load_example("classify")
 
 
 @pytest.fixture(scope="module")
@@ -145,3 +149,22 @@ def test_wrong_files_are_named(classify, device, tmp_path):
     assert finished.returncode == 1
     assert finished.stderr.startswith("classify: cannot read the picture")
     assert finished.stderr.count("\n") == 1
+
+
+@pytest.mark.thorough
+def test_deconvolve_finds_every_bead_with_one_download(tmp_path, monkeypatch, capsys):
+    deconvolve, downloads, download = load_example("deconvolve"), [], clconv.Tensor.numpy
+    monkeypatch.setattr(deconvolve, "SHAPE", (40, 90, 130))
+    monkeypatch.setattr(
+        clconv.Tensor, "numpy", lambda tensor: downloads.append(download(tensor)) or downloads[-1]
+    )
+    deconvolve.main([str(tmp_path / "spots.png")])
+    beads, _ = deconvolve.simulate(deconvolve.point_spread_function())
+    [(before, _, depths)] = downloads
+    spots = np.column_stack([depths[depths >= 0], np.argwhere(depths >= 0)])
+    assert f"Found {len(beads)} spots" in capsys.readouterr().out
+    assert (np.abs(beads[:, None] - spots).max(axis=2).min(axis=1) <= 1).all()
+    assert Image.open(tmp_path / "spots.png").size == (2 * 2 * 130, 2 * 90)
+    # Without deconvolution, some pairs are one spot.
+    smooth = ndimage.gaussian_filter(before, 1)
+    assert ((smooth == ndimage.maximum_filter(smooth, 3)) & (smooth > smooth.max() / 3)).sum() < len(beads)

@@ -26,6 +26,9 @@ class Architecture(NamedTuple):
     matrix_lanes: int = 0
     #: The float32 multiply-adds in the time that a byte of global memory takes, on a typical model.
     fma_per_byte: int = 12
+    #: Whether float64 runs at half the rate of float32 or better, as on chips for data centres. Others have a
+    #: sixteenth or less.
+    has_fast_float64: bool = False
 
     # What limits a core's occupancy. The defaults are Hopper's.
     registers: int = 65536
@@ -65,35 +68,50 @@ UNKNOWN_GPU = Architecture(
 # NVIDIA. Matrix rates are GeForce cards', where an architecture has those.
 HOPPER = Architecture(
     "Hopper", core_lanes=128, subgroup_size=32, item_registers=240, item_accumulators=96, matrix_lanes=2048,
-    is_fitted=True,
+    has_fast_float64=True, is_fitted=True,
 )  # fmt: skip
 # Before Hopper the compiler adds a few bytes of its own, and then refuses a kernel that is past the reported limit.
 # An array's alignment, at most 1 KB in these kernels, can widen those bytes to as much.
-_NVIDIA = HOPPER._replace(compiler_local_bytes=_KB, is_fitted=False)
+_NVIDIA = HOPPER._replace(has_fast_float64=False, compiler_local_bytes=_KB, is_fitted=False)
 PASCAL = _NVIDIA._replace(
     name="Pascal", matrix_lanes=0, fma_per_byte=14, local_bytes=96 * _KB, reserved_local_bytes=0
 )
-PASCAL_P100 = PASCAL._replace(name="Pascal P100", core_lanes=64, fma_per_byte=7, local_bytes=64 * _KB)
-VOLTA = PASCAL._replace(name="Volta", core_lanes=64, matrix_lanes=512, fma_per_byte=9)
+PASCAL_P100 = PASCAL._replace(
+    name="Pascal P100", core_lanes=64, fma_per_byte=7, local_bytes=64 * _KB, has_fast_float64=True
+)
+VOLTA = PASCAL._replace(name="Volta", core_lanes=64, matrix_lanes=512, fma_per_byte=9, has_fast_float64=True)
 TURING = VOLTA._replace(
-    name="Turing", matrix_lanes=256, fma_per_byte=11, local_bytes=64 * _KB, work_items=1024, work_groups=16
+    name="Turing",
+    matrix_lanes=256,
+    fma_per_byte=11,
+    local_bytes=64 * _KB,
+    work_items=1024,
+    work_groups=16,
+    has_fast_float64=False,
 )
 AMPERE_A100 = _NVIDIA._replace(
-    name="Ampere A100", core_lanes=64, matrix_lanes=1024, fma_per_byte=6, local_bytes=164 * _KB
+    name="Ampere A100",
+    core_lanes=64,
+    matrix_lanes=1024,
+    fma_per_byte=6,
+    local_bytes=164 * _KB,
+    has_fast_float64=True,
 )
 AMPERE = _NVIDIA._replace(
     name="Ampere", matrix_lanes=256, fma_per_byte=18, local_bytes=100 * _KB, work_items=1536, work_groups=16
 )
 ADA = AMPERE._replace(name="Ada", fma_per_byte=36, work_groups=24)
 BLACKWELL = ADA._replace(name="Blackwell", fma_per_byte=28)
-BLACKWELL_B200 = _NVIDIA._replace(name="Blackwell B200", fma_per_byte=5)
+BLACKWELL_B200 = _NVIDIA._replace(name="Blackwell B200", fma_per_byte=5, has_fast_float64=True)
 
 # AMD. A core has four SIMDs. RDNA's compiler chooses between waves of 32 and 64.
 GCN = Architecture(
     "GCN", core_lanes=64, subgroup_size=64, item_registers=200, item_accumulators=64, local_bytes=64 * _KB,
     work_items=2560, work_groups=16, reserved_local_bytes=0, most_registers=256, hoists_loads=True,
 )  # fmt: skip
-CDNA = GCN._replace(name="CDNA", matrix_lanes=512, fma_per_byte=8, registers=131072, work_items=2048)
+CDNA = GCN._replace(
+    name="CDNA", matrix_lanes=512, fma_per_byte=8, registers=131072, work_items=2048, has_fast_float64=True
+)
 CDNA_3 = CDNA._replace(name="CDNA 3", matrix_lanes=1024)
 RDNA_1 = GCN._replace(
     name="RDNA 1", core_lanes=128, subgroup_size=None, registers=131072, local_bytes=128 * _KB, work_groups=32
@@ -120,7 +138,7 @@ XE_HPG = XE_LP._replace(
     most_registers=256,
 )  # fmt: skip
 XE_2 = XE_HPG._replace(name="Xe2", units_per_core=8, fma_per_byte=16)
-XE_HPC = XE_2._replace(name="Xe-HPC", matrix_lanes=2048, fma_per_byte=8)
+XE_HPC = XE_2._replace(name="Xe-HPC", matrix_lanes=2048, fma_per_byte=8, has_fast_float64=True)
 
 #: Apple publishes few of these. They are from Mesa's driver for the M1 and M2.
 APPLE = Architecture(

@@ -22,6 +22,8 @@ from ..trials import ASPECT, MOST_SHIFTED_PRODUCTS, TRIAL_PIXELS, extended, mode
 AXES = 5
 #: Weights in a column that a GPU applies to one set of loaded values.
 _COLUMN = 4
+#: The share of the peak rate of multiply-adds that the kernels reach.
+_EFFICIENCY = {"cpu": 0.6, "gpu": 0.3}
 
 
 @dataclass(frozen=True)
@@ -153,9 +155,10 @@ class Dense(Algorithm[DenseProblem, Tile]):
             fitting = device.usable_local_bytes // problem.acc_type.itemsize
             tiles = [tile for tile in tiles if tile.threads <= device.max_group and tile.staged <= fitting]
         work = np.count_nonzero(problem.weights) + 8 * math.prod(problem.window[:3])
+        rate = device.fma_rate * _EFFICIENCY[device.kind] * 4 / problem.acc_type.itemsize
         for rank, tile in enumerate(tiles):
             outputs = math.prod(tile_counts(problem, tile)) * tile.height * tile.width
-            yield Candidate(tile, 2 * outputs * work / device.fma_rate * (1 + rank / 4))
+            yield Candidate(tile, outputs * work / rate * (1 + rank / 4))
 
     def period(self, problem: DenseProblem, parameters: Tile, axis: int) -> int | None:
         return 1

@@ -50,7 +50,7 @@ inline void find_lines(Lines *lines, TILE_PARAMETERS) {
     const long size = (long)g.size.z * plane;
     lines->is_weights = pair < 0;
     lines->tile = tiles + (pair < 0 ? slot : weight_sets + 2 * pair);
-    lines->snap = options.is_guarded && pair >= 0 ? snaps[first_pair + pair] : 0;
+    lines->snap = options.is_guarded ? snaps[pair < 0 ? 0 : 1 + first_pair + pair] : 0;
     lines->x = get_group_id(0) * LINES, lines->other = get_group_id(1);
     const bool is_along_z = ROLE == OUTER && g.size.z > 1;
     lines->step = ROLE == INNER ? 1 : is_along_z ? plane : g.size.x;

@@ -1,6 +1,6 @@
 // The two launches that decide, before the transforms, where an FFT is accurate enough. guard.py has the reasoning.
 //
-// Expects `types_source`, THREADS, and first_t and last_t: the types of the transforms.
+// Expects `types_source`, SURVEY_THREADS, the judge's THREADS, and first_t and last_t: the types of the transforms.
 
 #include "tiles.cl"
 
@@ -27,11 +27,19 @@ typedef struct { acc_t largest, least; } Block;
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 
-// A work-item takes `each` blocks. It also clears its share of the marks.
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1), vec_type_hint(vec)))
+inline void note(vec v, vec *largest, vec *least) {
+    const vec finite = fabs(v) < (vec)INFINITY ? fabs(v) : (vec)-1, not_zero = finite == (vec)0 ? (vec)INFINITY : finite;
+    *largest = LARGER(finite, *largest);
+    *least = LESSER(not_zero, *least);
+}
+
+// A work-item takes `each` blocks. It also clears its share of what the judge sets.
+kernel __attribute__((reqd_work_group_size(SURVEY_THREADS, 1, 1), vec_type_hint(vec)))
 void survey(const global input_t *restrict input, long input_offset, const global index_t *restrict items,
             const global index_t *restrict borders, global Block *restrict blocks, global uint *restrict marks,
-            const Geometry g, const Blocks b, acc_t fill, index_t block_count, index_t each, index_t mark_count) {
+            global first_t *first_snaps, global last_t *last_snaps, const Geometry g, const Blocks b, acc_t fill,
+            index_t block_count, index_t each, index_t mark_count) {
+    if (get_global_id(0) == 0) first_snaps[0] = -1, last_snaps[0] = -1;
     for (index_t i = get_global_id(0); i < mark_count; i += get_global_size(0)) marks[i] = 0;
     const index_t first = get_global_id(0) * each, end = min(first + each, block_count);
     index_t column = first % b.count.x, line = first / b.count.x % b.count.y;
@@ -39,17 +47,25 @@ void survey(const global input_t *restrict input, long input_offset, const globa
     ROLLED for (index_t number = first; number < end; number++) {
         const global input_t *start = input + input_offset + items[2 * item];
         const index_t left = column << b.shift.x, right = min((column + 1) << b.shift.x, b.extended.x);
+        const index_t top = line << b.shift.y, bottom = min((line + 1) << b.shift.y, b.extended.y);
+        const bool is_inside = g.x.input_stride == 1 && right - left == 1 << b.shift.x && left >= g.x.before
+                               && right - g.x.before <= g.x.length && top >= g.y.before && bottom - g.y.before <= g.y.length;
         vec largest = 0, least = INFINITY;
-        ROLLED for (index_t z = plane << b.shift.z; z < min((plane + 1) << b.shift.z, b.extended.z); z++)
-            ROLLED for (index_t y = line << b.shift.y; y < min((line + 1) << b.shift.y, b.extended.y); y++) {
-                const Row row = row_at(g, borders, start, z, y);
-                ROLLED for (index_t x = left; x < right; x += LANES) {
-                    const vec v = fabs(vector_at(g.x, borders, fill, row, x, right - x));
-                    const vec finite = v < (vec)INFINITY ? v : (vec)-1, not_zero = finite == (vec)0 ? (vec)INFINITY : finite;
-                    largest = LARGER(finite, largest);
-                    least = LESSER(not_zero, least);
+        ROLLED for (index_t z = plane << b.shift.z; z < min((plane + 1) << b.shift.z, b.extended.z); z++) {
+            const Row corner = row_at(g, borders, start, z, top);
+            if (is_inside && !corner.is_fill) {
+                const int row_shift = b.shift.x - (31 - clz(LANES));
+                _Pragma("unroll 4") for (int i = 0; i < (bottom - top) << row_shift; i++) {
+                    const index_t x = left - g.x.before + (i & ((1 << row_shift) - 1)) * LANES;
+                    note(load(corner.start + (i >> row_shift) * g.y.input_stride + x), &largest, &least);
                 }
+                continue;
             }
+            ROLLED for (index_t y = top; y < bottom; y++) {
+                const Row row = row_at(g, borders, start, z, y);
+                ROLLED for (index_t x = left; x < right; x += LANES) note(vector_at(g.x, borders, fill, row, x, right - x), &largest, &least);
+            }
+        }
         blocks[number].largest = ACROSS_LANES(LARGER, largest);
         blocks[number].least = ACROSS_LANES(LESSER, least);
         if (++column < b.count.x) continue;
@@ -151,8 +167,11 @@ void judge(const global Tile *restrict tiles, const global index_t *restrict ite
     const acc_t enough = takes_first ? ample : needed(last, largest), error = takes_first ? first.error : last.error;
     if (get_local_id(0) == 0) {
         const last_t snap = !is_usable ? -1 : is_whole || weakest <= enough ? (last_t)largest * error : 0;
-        first_snaps[get_group_id(0)] = takes_first ? snap : -1;
-        if (has_two_tiers) last_snaps[get_group_id(0)] = takes_first ? -1 : snap;
+        first_snaps[1 + get_group_id(0)] = takes_first ? snap : -1;
+        if (has_two_tiers) last_snaps[1 + get_group_id(0)] = takes_first ? -1 : snap;
+        // Zero bits are a snap of zero, which has the tier transform the weights.
+        global uint *words = takes_first ? (global uint *)first_snaps : (global uint *)last_snaps;
+        for (int i = 0; i < (takes_first ? sizeof(first_t) : sizeof(last_t)) / 4; i++) atomic_and(words + i, 0u);
     }
     if (is_usable && least >= 0 && fmax(weakest, least) > enough) return;
     FOR_EACH_BLOCK(outputs) {

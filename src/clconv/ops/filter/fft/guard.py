@@ -32,7 +32,7 @@ from ..dense.dense import AXES, Dense, DenseProblem, Tile, tile_counts, tile_sha
 from .geometry import Geometry, Span, Tiling
 from .launches import Transforms, types_source
 from .problem import refusal_for
-from .tilings import tilings
+from .tilings import slowdown, tilings
 
 #: The promised error, as a share of the weights' summed magnitudes times the largest magnitude in the window.
 TOLERANCES = {FLOAT32: 1e-5, FLOAT64: 1e-11}
@@ -48,7 +48,7 @@ _GAINS = 1e-15, 1e15
 _LARGEST_BLOCK, _LARGEST_CORE = 256, 27
 _SURVEY_TASKS = 16
 #: How much longer the guard makes the transforms, and its own launches.
-_OVERHEAD, _GUARD_SECONDS = 1.3, 5e-5
+_OVERHEAD, _GUARD_SECONDS = 1.2, 5e-5
 
 
 class _Tier(NamedTuple):
@@ -89,7 +89,11 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
     def candidates(self, problem: DenseProblem, device: Capabilities) -> Iterator[Candidate[Tiling]]:
         types = _types(problem, device)
         for tiling, seconds in tilings(_geometry(problem), types[0], types[-1], device):
-            yield Candidate(tiling, seconds * _OVERHEAD + _GUARD_SECONDS)
+            if _largest_input(problem) > _tier(problem, types[0], tiling, is_last=False).harmless:
+                # The data may need the last tier, and should not then be slower than by direct sums.
+                seconds *= slowdown(types[-1], device) / slowdown(types[0], device)
+                seconds = seconds * _OVERHEAD + _GUARD_SECONDS
+            yield Candidate(tiling, seconds)
 
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tiling) -> Recipe:
         geometry, weights, types = _geometry(problem), _weights_of(problem), _types(problem, device)
@@ -106,12 +110,14 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
 
         if (largest := _largest_input(problem)) <= tiers[0].harmless:
             snap = tiers[0].error * largest * weights.are_whole
-            return Recipe(tuple(transforms(types[0], Table(np.full(len(pairs), snap, types[0]).tobytes()))))
+            return Recipe(
+                tuple(transforms(types[0], Table(np.full(1 + len(pairs), snap, types[0]).tobytes())))
+            )
 
         tile = min(Dense().candidates(problem, device), key=lambda candidate: candidate.seconds).parameters
         guard = _Guard(problem, geometry, device, tile, types)
-        snaps = [Scratch(f"snaps of {dtype}", len(pairs) * dtype.itemsize) for dtype in types]
-        launches = [guard.survey(parameters), guard.judge(pairs, tiers, snaps)]
+        snaps = [Scratch(f"snaps of {dtype}", (1 + len(pairs)) * dtype.itemsize) for dtype in types]
+        launches = [guard.survey(parameters, snaps), guard.judge(pairs, tiers, snaps)]
         for dtype, own_snaps in zip(types, snaps, strict=True):
             launches += transforms(dtype, own_snaps)
         return _sharing_scratch([*launches, Dense().launch(problem, device, tile, guard.marks)])
@@ -234,27 +240,34 @@ class _Guard:
         self._struct = struct_of(*np.array(fields, index))
 
         is_cpu = device.kind == "cpu"
-        self._threads = 1 if is_cpu else 1 << min(device.max_group, 128).bit_length() - 1
+        most = 1 if is_cpu else 1 << device.max_group.bit_length() - 1
+        # A volume has few pairs of tiles, each with many blocks.
+        self._survey_threads, self._threads = min(most, 128), min(most, 512 if geometry.rank == 3 else 256)
         lanes = min(self._shape[-1], elements.lanes(device, dtype) if is_cpu else 8)
         self._source = (
             "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" * (FLOAT64 in types)
             + types_source(geometry.given, dtype, dtype, index, lanes)
-            + source.defines(THREADS=self._threads, first_t=c_name(types[0]), last_t=c_name(types[-1]))
+            + source.defines(SURVEY_THREADS=self._survey_threads, THREADS=self._threads)
+            + source.defines(first_t=c_name(types[0]), last_t=c_name(types[-1]))
             + source.include(__file__, "guard.cl")
         )
 
-    def survey(self, tiling: Tiling) -> Launch:
+    def survey(self, tiling: Tiling, snaps: Sequence[Scratch]) -> Launch:
         geometry, device = self._geometry, self._device
         count = geometry.items * math.prod(self._counts)
         each = ceil_div(count, _SURVEY_TASKS * device.compute_units) if device.kind == "cpu" else 1
         struct, borders = geometry.arguments(tiling)
         arguments = (
-            Operand("input"), self._items, borders, self._blocks, self.marks, struct, self._struct,
-            _rounded(self._problem.fill, self._problem.acc_type)[()],
+            Operand("input"), self._items, borders, self._blocks, self.marks, snaps[0], snaps[-1], struct,
+            self._struct, _rounded(self._problem.fill, self._problem.acc_type)[()],
             *np.array([count, each, storage_bytes(self.marks.storage) // 4], geometry.index_type),
         )  # fmt: skip
         return Launch(
-            self._source, "survey", arguments, (ceil_div(count, each * self._threads),), (self._threads,)
+            self._source,
+            "survey",
+            arguments,
+            (ceil_div(count, each * self._survey_threads),),
+            (self._survey_threads,),
         )
 
     def judge(self, pairs: Array, tiers: Sequence[_Tier], snaps: Sequence[Scratch]) -> Launch:

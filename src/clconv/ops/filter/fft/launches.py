@@ -86,7 +86,7 @@ class Transforms:
     device: Capabilities
     fill: float = 0.0
     epilogue: Epilogue = Epilogue()  # noqa: RUF009
-    #: With a guard, each pair's `snap`.
+    #: With a guard, transforms.cl's `snaps`.
     snaps: Scratch | Table | None = None
     is_whole: bool = False
 
@@ -144,14 +144,11 @@ class Transforms:
         text = types_source(geometry.given, geometry.result, dtype, geometry.index_type, lanes)
         text += worker_constants(lanes) + source.include(__file__, "cpu.cl")
         roots = [roots_table(length, "cpu") for length in tiling]
-        fields = []
+        passes = []
         for axis, length in enumerate(tiling):
             radices = bytes(radices_of(length, "cpu"))
-            fields += [int.from_bytes(radices, "little"), int.from_bytes(radices, "big"), length]
-            fields.append(sum(map(len, roots[:axis])))
-        plane_pitch = tiling.height + 1
-        strip_pitch = tiling.depth * plane_pitch | 1
-        slab = struct_of(*longs(*fields, plane_pitch, strip_pitch))
+            orders = int.from_bytes(radices, "little"), int.from_bytes(radices, "big")
+            passes.append(struct_of(*longs(*orders, length, sum(map(len, roots[:axis])))))
         folding = np.empty(0)
         if geometry.rank == 1:
             factors = (
@@ -159,7 +156,9 @@ class Transforms:
             )
             folding = np.stack([factors.real, factors.imag], axis=2)
         number = min(self.device.compute_units, max(len(sets), len(pairs)), self._tiles_at_once)
-        slab_size = 2 * tiling.width * (strip_pitch + lanes)
+        depth, height, width = tiling
+        stack = depth * (width * height + lanes) if depth > 1 else 0
+        slab_size = 2 * (width * (height + 1) + max(width, depth) * lanes + stack)
         struct, borders = self._geometry
         tables = borders, self._table(np.concatenate(roots)), self._table(folding), self.snaps or Table(b"")
         for tiles, makes_spectra in (sets, True), (pairs, False):
@@ -170,7 +169,7 @@ class Transforms:
                 arrays = Operand("input"), Operand("output"), *self._other, *_NO_ARRAY
             arguments = (
                 *Workers(number, len(tiles), slab_size, dtype).arguments, *arrays, spectra, Table(tiles.tobytes()),
-                *tables, struct, slab, self._options(), *ints(makes_spectra),
+                *tables, struct, *passes, self._options(), *ints(makes_spectra),
             )  # fmt: skip
             yield Launch(text, "overlap_save", arguments, (min(number, len(tiles)),), (1,))
 

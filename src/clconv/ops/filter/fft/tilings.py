@@ -26,7 +26,7 @@ _CANDIDATES = 6
 
 #: What a pass costs for each element: a CPU's cycles for a vector, and a GPU's instructions.
 _PASS_COSTS = {
-    "cpu": {2: 2.3, 3: 2.6, 4: 2.5, 5: 3.6, 6: 3.5, 8: 3.7},
+    "cpu": {3: 2.6, 4: 2.7, 5: 3.6, 8: 3.6},
     "gpu": {2: 22, 3: 21, 4: 20, 5: 23, 6: 22, 8: 22, 10: 25, 12: 25, 16: 25},
 }
 #: A GPU's work-group takes about this many bytes of lines, and so several fit a core.
@@ -53,6 +53,13 @@ def radices_of(length: int, kind: str) -> tuple[int, ...]:
     lasts = [radix for radix in (16, 8, 4) if radix in costs and length % radix == 0]
     found = [(*front, last) for last in lasts for front in splits(length // last, 2)]
     return min(found, key=lambda radices: sum(map(costs.__getitem__, radices)), default=())
+
+
+def slowdown(dtype: DType, device: Capabilities) -> float:
+    """How many times as long a transform takes in `dtype` as in float32."""
+    if dtype.itemsize == 4:
+        return 1.0
+    return 2.0 if device.kind == "cpu" or device.architecture.has_fast_float64 else 12.0
 
 
 def cpu_lanes(device: Capabilities, dtype: DType) -> int:
@@ -109,24 +116,23 @@ def _useful(span: Span, lengths: list[int]) -> list[int]:
     return sorted(shortest.values())
 
 
-def _by_length(sizes: Array, cost: "dict[int, float]") -> Array:
-    return np.array([cost[length] for length in sizes.ravel().tolist()]).reshape(sizes.shape)
-
-
-@cache
-def _pass_costs(kind: str) -> dict[int, float]:
-    costs = _PASS_COSTS[kind]
-    return {n: sum(map(costs.__getitem__, radices_of(n, kind))) for n in (1, *_SHORT_DEPTHS, *_LENGTHS)}
+def _pass_costs(sizes: Array, kind: str) -> Array:
+    """That of all the passes, for each of the lengths."""
+    lengths, places = np.unique(sizes, return_inverse=True)
+    costs = [
+        sum(_PASS_COSTS[kind][radix] for radix in radices_of(length, kind)) for length in lengths.tolist()
+    ]
+    return np.array(costs)[places].reshape(sizes.shape)
 
 
 def _cpu_seconds(geometry: Geometry, sizes: Array, pairs: Array, dtype: DType, device: Capabilities) -> Array:
     lanes, points = cpu_lanes(device, dtype), sizes.prod(axis=1)
     line_bytes, tile_bytes = 2 * dtype.itemsize * lanes * sizes, 2 * dtype.itemsize * points
-    passes = _by_length(sizes, _pass_costs("cpu")) * (1 + 0.5 * line_bytes / (line_bytes + 2 * FIRST_CACHE))
-    misses = 10 * tile_bytes / (tile_bytes + OWN_CACHE) + 50 * tile_bytes / (tile_bytes + 4 * CACHE_SHARE)
+    passes = _pass_costs(sizes, "cpu") * (1 + 0.5 * line_bytes / (line_bytes + 2 * FIRST_CACHE))
+    misses = 10 * tile_bytes / (tile_bytes + OWN_CACHE) + 25 * tile_bytes / (tile_bytes + 4 * CACHE_SHARE)
     # Each row of a tile, and each line of a transform, has a cost of its own.
     starts = 120 * lanes / sizes[:, 2] + (60 / sizes * (sizes > 1)).sum(axis=1)
-    cycles = points / lanes * (2 * passes.sum(axis=1) + 20 + 8 * (geometry.rank == 1) + misses + starts)
+    cycles = points / lanes * (2 * passes.sum(axis=1) + 30 + 8 * (geometry.rank == 1) + misses + starts)
     rounds = -(-pairs // device.compute_units) + 0.45 * -(-geometry.weight_sets // device.compute_units)
     seconds: Array = cycles * rounds / device.clock_hz + 2 * _LAUNCH_SECONDS
     return seconds
@@ -135,11 +141,11 @@ def _cpu_seconds(geometry: Geometry, sizes: Array, pairs: Array, dtype: DType, d
 def _gpu_seconds(geometry: Geometry, sizes: Array, pairs: Array, dtype: DType, device: Capabilities) -> Array:
     rank, element = max(geometry.rank, 2), 2 * dtype.itemsize
     points = sizes.prod(axis=1) * (pairs + 0.5 * geometry.weight_sets)
-    instructions = (2 * _by_length(sizes, _pass_costs("gpu")).sum(axis=1) + 60) * dtype.itemsize / 4
+    instructions = (2 * _pass_costs(sizes, "gpu").sum(axis=1) + 60) * slowdown(dtype, device)
     # A long column leaves a work-group few neighbours, and so it reads only part of each sector.
-    columns = np.maximum(_GROUP_BYTES // (element * sizes[:, :2]), 1)
-    waste = (np.maximum(8 / columns, 1) * (sizes[:, :2] > 1)).sum(axis=1)
+    columns = 2 ** np.floor(np.log2(np.maximum(_GROUP_BYTES / (element * sizes[:, :2]), 1)))
+    waste = (np.sqrt(np.maximum(128 / element / columns, 1)) * (sizes[:, :2] > 1)).sum(axis=1)
     traffic = element * (2 + 4 * waste)
-    each = instructions / device.fma_rate + 0.6 * traffic / device.memory_rate
-    seconds: Array = points * each + 2 * rank * _LAUNCH_SECONDS
+    each = 0.5 * instructions / device.fma_rate + 0.3 * traffic / device.memory_rate
+    seconds: Array = points * each + rank * _LAUNCH_SECONDS
     return seconds

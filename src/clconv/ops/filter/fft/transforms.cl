@@ -23,7 +23,8 @@ typedef struct {
     acc_t fill, scale;
     acc_t epsilon, least_divisor, limit;
     int step;
-    // With a guard, the input's NaNs and infinities are read as zero, and there is a `snap` for each pair of tiles.
+    // With a guard, the input's NaNs and infinities are read as zero, and `snaps` has a number for the weights and
+    // then one for each pair of tiles. A negative one skips them.
     int is_guarded, is_whole;
 } Options;
 
