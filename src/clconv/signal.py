@@ -5,6 +5,7 @@ the kind of the result. Arrays may be complex, unless the first is a `Tensor`.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,8 @@ _BOUNDARIES = {
 #: method="auto" keeps errors within their windows up to this many weights, and this many a side. Beyond them the
 #: direct sums that this may take would be far slower than SciPy's FFT.
 _MOST_GUARDED, _LONGEST_GUARDED = 2**15, 4096
-_LARGEST_WHOLE = 2**53
+#: The bits of whole sums that float64 keeps exact, in direct sums and in an FFT.
+_SUMMED_BITS, _TRANSFORMED_BITS = 53, 46
 
 # fmt: off
 
@@ -262,47 +264,35 @@ def _convolved(first: Any, second: Any, mode: Any, method: Any, precision: str, 
     )
     if not isinstance(method, str) or method not in ("auto", "direct", "fft"):
         raise ArgumentError(f"acceptable method flags are 'auto', 'direct', or 'fft', not {method!r}")
-    if method == "auto" and what.result.kind not in "biu" and not precision_named(precision).is_exact:
+    is_exact = precision_named(precision).is_exact
+    if method == "auto" and what.result.kind not in "biu" and not is_exact:
         window = what.ordered(first, second)[1].shape
         is_small = math.prod(window) <= _MOST_GUARDED and max(window, default=1) <= _LONGEST_GUARDED
         method = "auto" if is_small else "fft"
     if method != "fft":
-        return _filtered(
-            what,
-            first,
-            second,
-            "exact" if method == "direct" and precision_named(precision) else precision,
-            device,
-        )
+        return _filtered(what, first, second, "exact" if method == "direct" else precision, device)
     _refuse_exact(precision)
     # Along an axis where in2 has one element, the convolution is a product.
-    kept = [
-        (axis, start) for axis, start in zip(what.axes, what.starts, strict=True) if second.shape[axis] > 1
-    ]
-    wide = what._replace(axes=tuple(axis for axis, _ in kept), starts=tuple(start for _, start in kept))
-    return _transformed(wide, first, second, device)
+    axes = tuple(axis for axis in what.axes if second.shape[axis] > 1)
+    what = what._replace(axes=axes, starts=tuple(what.starts[axis] for axis in axes))
+    return _transformed(what, first, second, device)
 
 
 def _transformed(what: Convolution, first: Any, second: Any, device: DeviceSpec) -> Any:
     if not first.ndim:
         return _filtered(what, first, second, "exact", device)
-    # Mode "same" keeps the middle of an axis along which only in2 is long.
-    middles = [
-        (k - 1) // 2 if a not in what.axes and k > n else None
-        for a, (k, n) in enumerate(zip(second.shape, what.shape, strict=True))
-    ]
-    if any(middle is not None for middle in middles):
-        second = second[tuple(slice(None) if m is None else slice(m, m + 1) for m in middles)]
+    for axis, (length, outputs) in enumerate(zip(second.shape, what.shape, strict=True)):
+        if axis not in what.axes and length > outputs:  # mode "same" keeps its middle
+            second = second[(*[slice(None)] * axis, slice((length - 1) // 2, (length + 1) // 2))]
+    first = _within_exact_range(what, first, second, _TRANSFORMED_BITS)
     return _narrowed(by_fft(_widened(what), first, second, device), what)
 
 
 def _filtered(what: Convolution, first: Any, second: Any, precision: str, device: DeviceSpec) -> Any:
     plain_sums = precision_named(precision).is_exact
     if not first.ndim:
-        found = _filtered(what._replace(shape=(1,)), first[None], second[None], precision, device)
-        return found[0]
-    if what.result.kind in "iu":
-        _require_exact_sums(what, first, second)
+        return _filtered(what._replace(shape=(1,)), first[None], second[None], precision, device)[0]
+    first = _within_exact_range(what, first, second, _SUMMED_BITS)
     return _narrowed(by_filter(_widened(what), first, second, device, plain_sums=plain_sums), what)
 
 
@@ -315,15 +305,24 @@ def _narrowed(found: Any, what: Convolution) -> Any:
     return found if found.dtype == what.result else found.astype(what.result)
 
 
-def _require_exact_sums(what: Convolution, first: Any, second: Any) -> None:
-    """Sums are in float64. Only an array on the host is searched for its largest value."""
-    if not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
-        return
-    gain = float(np.abs(second, dtype=np.float64).sum())
-    if gain * max(map(abs, limits(first.dtype))) > _LARGEST_WHOLE:
-        largest = max(abs(int(first.min())), abs(int(first.max())), abs(what.fill))
-        if gain * largest > _LARGEST_WHOLE:
-            raise UnsupportedError(
-                f"these integers' sums may reach {gain * largest:.3g}, and are exact only up to 2**53; "
-                "convert the arrays to float64"
-            )
+def _within_exact_range(what: Convolution, first: Any, second: Any, bits: int) -> Any:
+    """`first`, unless integer sums might need more than `bits`. A Dask array's chunks are checked as they come."""
+    if what.result.kind not in "iu":
+        return first
+    gain = float(np.abs(np.asarray(second), dtype=np.float64).sum())
+    if gain * max(*map(abs, limits(first.dtype)), abs(what.fill)) <= 2**bits:
+        return first
+    checked = partial(_checked, gain=gain, least=abs(what.fill), bits=bits)
+    if is_dask(first):
+        return first.map_blocks(checked, meta=np.empty((0,) * first.ndim, first.dtype))
+    return checked(first[...] if tiles.is_stored(first) else first)
+
+
+def _checked(array: Any, gain: float, least: float, bits: int) -> Any:
+    largest = max(abs(int(array.min())), abs(int(array.max())), least) if array.size else 0
+    if gain * largest > 2**bits:
+        raise UnsupportedError(
+            f"these integers' sums may reach {gain * largest:.3g}, and are exact only up to 2**{bits}; "
+            f"{'leave method= out, or ' * (bits < _SUMMED_BITS)}convert the arrays to float64"
+        )
+    return array

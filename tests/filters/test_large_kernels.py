@@ -10,11 +10,12 @@ import clconv
 from clconv import ndimage
 from clconv.core.layout import Layout
 from clconv.filtering.factors import factors_of
-from clconv.filtering.filters import Dense
+from clconv.filtering.filters import Dense, Separable
+from clconv.ops.filter.axis import AxisFilter
 from clconv.ops.filter.fft import guard
 from clconv.ops.filter.separable.problem import PlaneProblem
 from clconv.planning.planner import choose
-from clconv.runtime.device import capabilities_of, restricted
+from clconv.runtime.device import restricted
 from convolutions import ROUNDS
 from filter_references import MODES, assert_rounds_to, bell, hard_array, random_array
 from hard_data import KINDS
@@ -55,8 +56,9 @@ def troubled(shape, dtype="float32"):
 
     yield from (hard_array(shape, dtype, kind) for kind in KINDS)
     yield from (changed((middle, value)) for value in (np.nan, np.inf, 1e6, -1e30, 3e38))
-    yield changed((middle, np.inf), (tuple(np.add(middle, 2)), -np.inf), (corner, np.nan))
+    yield changed((middle, np.inf), (tuple(np.add(middle, 1)), -np.inf), (corner, np.nan))
     yield from (changed((half, image[half] * scale)) for scale in (0, 1e-3, 1e-7, 1e-14))
+    yield changed((np.s_[::7], np.nan))
     yield from (image * scale for scale in (0, 1e-30, 1e34))
     yield image * np.logspace(0, -30, shape[-1], dtype=dtype)
 
@@ -129,7 +131,7 @@ def test_other_types(dtype, output, each_kind):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cpu", "gpu"])
 def test_a_device_without_float64(each_kind):
-    device = restricted(each_kind, features=capabilities_of(each_kind).features - {"float64"})
+    device = restricted(each_kind, hide=("float64",))
     for image in troubled(SHAPE):
         agrees(image, WEIGHTS / np.abs(WEIGHTS).sum(), device)
     np.testing.assert_array_equal(*agrees(hard_array(SHAPE, "float32", "whole"), DISC, device))
@@ -165,10 +167,10 @@ def test_the_bound_on_the_error_of_a_transform_has_room(each_kind):
     assert np.abs(error).max() < guard._ROUNDINGS / 2 * np.finfo(np.float32).epsneg
 
 
-def method_for(weights, device, precision="highest", cval=0.0):
-    layout = Layout.dense((2160, 3840), np.dtype(np.float32))
+def method_for(weights, device, precision="highest", cval=0.0, shape=(2160, 3840)):
+    layout = Layout.dense(shape, np.dtype(np.float32))
     what = Dense.of(weights, (0, 0), ("constant",) * 2, cval).at(precision)
-    [problem] = what.problems(layout, layout, device)
+    problem = what.problems(layout, layout, device)[0]
     return "separable" if isinstance(problem, PlaneProblem) else choose(problem, device)[0].algorithm.name
 
 
@@ -177,9 +179,23 @@ def test_the_planner_chooses_among_the_three(each_kind):
     large, gaussian = random_array((63, 63), "float64"), np.float32(np.outer(bell(9, 31), bell(12, 31)))
     assert method_for(large[:5, :5], each_kind) == "dense"
     assert method_for(large, each_kind) == "fft"
+    assert method_for(large[:21, :21], each_kind, shape=(64, 64)) == "dense"
     assert method_for(np.eye(63), each_kind) == "dense"
     assert method_for(gaussian, each_kind) == method_for(gaussian, each_kind, cval=2.0) == "separable"
     assert method_for(large, each_kind, "exact") == method_for(gaussian, each_kind, "exact") == "dense"
+
+
+@pytest.mark.thorough
+def test_a_long_row_of_taps_is_transformed(cpu):
+    row, taps = random_array((200_000,), "float32"), random_array((3001,), "float64") / 2400
+    row[70_000], row[100_000:150_000] = np.nan, 0
+    layout = Layout.dense(row.shape, row.dtype)
+    what = replace(Separable.of([(0, AxisFilter.of(taps, "wrap"))], 0.0), may_transform=True)
+    assert choose(what.problems(layout, layout, cpu)[0], cpu)[0].algorithm.name == "fft"
+    expected = scipy.ndimage.convolve1d(row.astype(float), taps, mode="wrap", origin=700)
+    assert_rounds_to(
+        ndimage.convolve1d(row, taps, mode="wrap", origin=700, device=cpu), expected, expected != 0
+    )
 
 
 def test_exact_refuses_the_fft():
@@ -207,7 +223,7 @@ def test_separable_passes_keep_the_promises(cpu):
         np.outer(bell(4, 9), np.linspace(-0.1, 0.2, 20)),
         np.outer(np.arange(1, 16), np.arange(2, 30, 2)),
     )
-    layout = Layout.dense((300, 400), np.dtype(np.float32))
+    layout = Layout.dense((300, 600), np.dtype(np.float32))
     what = Dense.of(weights, (0, 0), ("constant",) * 2, 3.0)
     for one in what, replace(what, data=whole.astype(float).tobytes(), window=whole.shape, cval=0.0):
         assert isinstance(one.problems(layout, layout, cpu)[0], PlaneProblem)

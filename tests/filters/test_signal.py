@@ -152,7 +152,7 @@ def test_a_large_kernel_keeps_a_nan_and_zeros_in_their_windows(cpu):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("int64", "int64"), ("uint8", "uint8"), ("int8", "int16"), ("bool", "bool"), ("uint16", "float32"),
+    [("int64", "int64"), ("uint8", "uint8"), ("int8", "int16"), ("bool", "int8"), ("uint16", "float32"),
      ("float32", "float64"), ("float64", "complex64"), ("complex128", "int32")],
 )  # fmt: skip
 def test_types_are_scipys(ours, theirs):
@@ -164,8 +164,19 @@ def test_types_are_scipys(ours, theirs):
             scipy.signal.convolve(first, second, method="direct"),
             1e-5,
         )
-    agrees("convolve2d", first, second, "same") if ours != "bool" else None
+    assert_close(signal.convolve2d(first, second), scipy.signal.convolve2d(first, second), 1e-5)
     assert_close(signal.fftconvolve(first, second), scipy.signal.fftconvolve(first, second), 1e-5)
+
+
+@pytest.mark.slow
+def test_integers_beyond_float64_are_refused_in_every_kind_of_array():
+    import dask.array
+
+    large = draw((50,), "int32").astype(np.int64)
+    for array in clconv.asarray(large), dask.array.from_array(large, 20):
+        with pytest.raises(NotImplementedError, match="exact only up to"):
+            np.asarray(signal.convolve(array, large >> 4))
+        agrees("convolve", array, large >> 20)
 
 
 @pytest.mark.thorough
@@ -215,6 +226,7 @@ def test_what_is_beyond_a_limit_is_refused_at_once():
         (ValueError, "limit for direct sums", lambda: signal.convolve2d(large, large)),
         (ValueError, "no FFT", lambda: signal.convolve(IMAGE, KERNEL, method="fft", precision="exact")),
         (NotImplementedError, r"2\*\*53", lambda: signal.convolve([2**40, 1], [2**20, 1])),
+        (NotImplementedError, r"2\*\*46", lambda: signal.convolve([2**30, 1], [2**20, 1], method="fft")),
         (TypeError, "Tensor cannot hold", lambda: signal.convolve(clconv.asarray(IMAGE), KERNEL * 1j)),
         (TypeError, "real or complex", lambda: signal.convolve(["a"], ["b"])),
         (ValueError, "must be real", lambda: signal.richardson_lucy(IMAGE * 1j, KERNEL)),
@@ -248,6 +260,7 @@ def test_dask_zarr_and_arrays_beyond_the_device(mode, cpu):
         assert isinstance(agrees(name, lazy, KERNEL, mode, **options), dask.array.Array)
         agrees(name, zarr.array(IMAGE, chunks=(9, 9)), KERNEL, mode, **options)
         agrees(name, IMAGE, KERNEL, mode, **options, device=small)
+    agrees("convolve2d", lazy[:4, :5], KERNEL, mode, "symm")
     agrees("fftconvolve", lazy * np.complex64(1 + 2j), draw((3, 4), "complex64"), mode)
 
 

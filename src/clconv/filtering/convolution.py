@@ -11,6 +11,7 @@ import numpy as np
 from ..core.capabilities import Capabilities
 from ..core.errors import ArgumentError, UnsupportedError
 from ..core.layout import Array, DType, Layout, Shape
+from ..ops.filter.axis import sources
 from ..ops.filter.elements import accumulator_type
 from ..ops.filter.fft.geometry import RANK
 from ..ops.filter.fft.launches import Epilogue, Step
@@ -28,7 +29,6 @@ from .routes import axis_order
 
 #: The most elements of the smaller array, along the axes that are convolved: for an FFT, and for direct sums.
 MOST_TRANSFORMED, MOST_SUMMED = 2**26, 2**22
-_PAD_MODES = {"constant": "constant", "wrap": "wrap", "reflect": "symmetric"}
 
 
 class Convolution(NamedTuple):
@@ -165,38 +165,33 @@ def by_filter(
         before[axis], inside[axis] = max(ahead, 0), slice(max(-ahead, 0), start + what.shape[axis])
     if x is not first:  # which alone may reach beyond the windows
         x = x[tuple(inside)]
-    dense = Dense(
-        weights.tobytes(),
-        weights.shape,
-        tuple(before),
-        (what.mode,) * weights.ndim,
-        what.fill.real,
-        plain_sums,
-    )
+    modes = (what.mode,) * weights.ndim
+    dense = Dense(weights.tobytes(), weights.shape, tuple(before), modes, what.fill.real, plain_sums)
     with Call(first, device, in2=second) as call:
-        is_at_hand = isinstance(first, Tensor | np.ndarray) and isinstance(x, Tensor | np.ndarray)
-        is_whole = isinstance(first, Tensor) or isinstance(x, Tensor)
-        if is_at_hand and (
-            is_whole or x.size <= tiles.element_limit(dense, x, what.result, None, call.device)
-        ):
+        fits = isinstance(x, np.ndarray) and x.size <= tiles.element_limit(
+            dense, x, what.result, None, call.device
+        )
+        if fits or isinstance(first, Tensor) or isinstance(x, Tensor):
             call.require(accumulator_type(x.dtype.newbyteorder("="), what.result))
             y = call.write(None, what.shape, what.result, axis_order(x.shape, x.strides))
             dense.run(call.read(x), y, None, ON_DEVICE)
             return call.result()
     if any(np.greater(what.shape, x.shape)):  # tiles and chunks give results of the input's shape
-        widths = [
-            (b, n + k - 1 - b - length)
-            for b, n, k, length in zip(before, what.shape, weights.shape, x.shape, strict=True)
-        ]
-        fill = {"constant_values": what.fill.real} if what.mode == "constant" else {}
-        x = np.pad(
-            x.astype(what.result) if is_dask(x) else np.asarray(x, what.result),
-            widths,
-            _PAD_MODES[what.mode],
-            **fill,
-        )
-        dense = replace(dense, before=(0,) * weights.ndim)
+        x, dense = _extended(x, dense, what), replace(dense, before=(0,) * weights.ndim)
     return apply(dense, x, what.result, None, device, None)[tuple(map(slice, what.shape))]
+
+
+def _extended(x: Any, dense: Dense, what: Convolution) -> Any:
+    """A host or Dask array with all the border that the windows need."""
+    x = x if is_dask(x) else np.asarray(x)
+    ends = np.add(what.shape, dense.window) - 1 - dense.before
+    if what.mode == "constant":
+        widths = np.column_stack([dense.before, ends - x.shape]).tolist()
+        return np.pad(x.astype(what.result, copy=False), widths, constant_values=dense.cval)
+    # Dask's `pad` would cut a border that is wider than the array.
+    for axis, (before, end) in enumerate(zip(dense.before, ends, strict=True)):
+        x = np.take(x, sources(np.arange(-before, end), x.shape[axis], what.mode), axis)
+    return x
 
 
 def _by_parts(what: Convolution, first: Any, second: Any, device: DeviceSpec, plain_sums: bool) -> Any:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -24,8 +24,10 @@ from .executor import Executor, dry_run
 from .factors import factors_of
 from .routes import AxisFilters, Stage, axis_order, dense_route, separable_route
 
-#: With fewer weights, a direct sum is about as fast as memory.
-_LEAST_FACTORED = 36
+#: With fewer weights a direct sum is about as fast as memory, and with fewer products as fast as planning another way.
+_LEAST_FACTORED, _LEAST_PRODUCTS = 36, 2**25
+#: No FFT beats one pass of fewer taps.
+_LEAST_TRANSFORMED = 128
 #: An FFT's work hardly grows with the window. This leaves room for the direct sums that its guard asks for.
 _MOST_FFT_WORK = 2**14
 
@@ -85,6 +87,8 @@ class Separable(Filter):
     #: Whether the passes are centred boxes of odd size, whose mean of integers rounds half up.
     is_whole_mean: bool = False
     plain_sums: bool = False
+    #: Whether a lone pass may be an FFT. It must have no tap of zero, since a pass lets a NaN through those.
+    may_transform: bool = False
 
     @classmethod
     def of(
@@ -101,7 +105,9 @@ class Separable(Filter):
         return bool(axes) and max(axes) - min(axes) <= 1 and holds(given, self.cval)
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
-        if self.passes:
+        if long_row := self._by_fft(x, y, algorithm):
+            _follow(long_row, x, y, algorithm, executor)
+        elif self.passes:
             exact = self.is_exact(x.dtype, y.dtype)
             route = separable_route(self.passes, self.cval, exact, self.plain_sums, x._layout, y._layout)
             _follow(route, x, y, algorithm, executor)
@@ -109,6 +115,13 @@ class Separable(Filter):
             executor.copy_into(y, x)
         else:
             _pointwise(executor, "convert", x, y)
+
+    def _by_fft(self, x: Tensor, y: Tensor, algorithm: str | None) -> Sequence[Stage] | None:
+        if not (self.may_transform and self.passes) or self.plain_sums:
+            return None
+        if algorithm == "fft" or (algorithm is None and self.passes[0][1].size >= _LEAST_TRANSFORMED):
+            return _long_row_route(self, x._layout, y._layout, capabilities_of(x.device), algorithm)
+        return None
 
     def halo(self, axis: int) -> Halo:
         one = dict(self.passes).get(axis, IDENTITY)
@@ -230,8 +243,11 @@ def _fastest_route(
             else stage
             for stage in route
         ]
-    sizes = [size for size in what.window if size > 1]
-    if not may_factor or given.shape != wanted.shape or math.prod(sizes) < _LEAST_FACTORED or len(sizes) < 2:
+    count = math.prod(what.window)
+    is_worth_it = (
+        count >= _LEAST_FACTORED and count * given.size >= _LEAST_PRODUCTS and count > max(what.window)
+    )
+    if not (may_factor and is_worth_it and given.shape == wanted.shape):
         return route
     pads = what.cval != 0 and "constant" in what.modes
     weights = np.frombuffer(what.data, np.float64).reshape(what.window)
@@ -244,14 +260,31 @@ def _fastest_route(
     )
     # Plain sums, since the others may round the taps or add them together.
     passed = separable_route(passes, what.cval if pads else 0.0, False, True, given, wanted)
+    return min(route, passed, key=partial(_estimate, device))
 
-    def seconds(stages: Sequence[Stage]) -> float:
-        return sum(
-            choices(problem, device)[0].seconds if problem else 2 * writes.nbytes / device.memory_rate
-            for problem, writes in stages
-        )
 
-    return min(route, passed, key=seconds)
+@lru_cache(256)
+def _long_row_route(
+    what: Separable, given: Layout, wanted: Layout, device: Capabilities, algorithm: str | None
+) -> Sequence[Stage] | None:
+    """The dense route for a single pass, if an FFT is asked for or is the faster."""
+    [(axis, one)], ndim = what.passes, len(given.shape)
+    window, before = (
+        (*[n] * axis, own, *[n] * (ndim - axis - 1)) for n, own in ((1, one.size), (0, one.before))
+    )
+    route = dense_route(one.data, window, before, (one.mode,) * ndim, what.cval, given, wanted)
+    if algorithm is not None:
+        return route
+    passed = separable_route(what.passes, what.cval, False, False, given, wanted)
+    transforms = any(problem and choices(problem, device)[0].algorithm.name == "fft" for problem, _ in route)
+    return route if transforms and _estimate(device, route) < _estimate(device, passed) else None
+
+
+def _estimate(device: Capabilities, route: Sequence[Stage]) -> float:
+    return sum(
+        choices(problem, device)[0].seconds if problem else 2 * writes.nbytes / device.memory_rate
+        for problem, writes in route
+    )
 
 
 def _follow(route: Sequence[Stage], x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:

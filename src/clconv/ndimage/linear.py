@@ -1,6 +1,7 @@
 """The linear filters of `clconv.ndimage`: SciPy's arguments in, a `Filter` out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
@@ -268,7 +269,7 @@ def _dense(
 
 def _along(axis: int, mode: Any, origin: int, taps: Array, cval: float) -> Separable:
     one = AxisFilter.of(taps, arguments.mode(mode, SCIPY_MODES), origin)
-    return Separable.of([(axis, one)], cval)
+    return replace(Separable.of([(axis, one)], cval), may_transform=bool(taps.all()))
 
 
 def _edges(ndim: int, axis: Any, smoothing: Array, mode: Any, cval: float) -> Separable:

@@ -86,15 +86,20 @@ inline bool is_in_range(const Tier tier, acc_t largest) {
 // A window's largest magnitude must exceed this.
 inline acc_t needed(const Tier tier, acc_t largest) { return largest <= tier.harmless ? -1 : largest * tier.ratio; }
 
-// The largest or the least of the work-group's values.
-inline acc_t group_extreme(local acc_t *shared, acc_t own, bool is_largest) {
+#define LEAST 0
+#define LARGEST 1
+#define SUM 2
+
+// One of those, over the work-group's values.
+inline acc_t group_total(local acc_t *shared, acc_t own, int kind) {
     if (THREADS == 1) return own;
     local acc_t *mine = shared + get_local_id(0);
     barrier(CLK_LOCAL_MEM_FENCE);
     *mine = own;
     UNROLL for (int distance = THREADS / 2; distance; distance /= 2) {
         barrier(CLK_LOCAL_MEM_FENCE);
-        if (get_local_id(0) < distance) *mine = is_largest ? fmax(*mine, mine[distance]) : fmin(*mine, mine[distance]);
+        if (get_local_id(0) < distance)
+            *mine = kind == SUM ? *mine + mine[distance] : kind == LARGEST ? fmax(*mine, mine[distance]) : fmin(*mine, mine[distance]);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     return shared[0];
@@ -123,10 +128,19 @@ inline acc_t in_core(const global Block *block, const global index_t *core, int 
 inline acc_t least_touched(const global Block *block, const Blocks b, index_t z, index_t y, index_t x) {
     acc_t least = INFINITY;
     ROLLED for (index_t k = 0; k <= min(b.reach.z, b.count.z - 1 - z); k++)
-        ROLLED for (index_t j = 0; j <= min(b.reach.y, b.count.y - 1 - y); j++)
+        ROLLED for (index_t j = 0; j <= min(b.reach.y, b.count.y - 1 - y) && least >= 0; j++)
             ROLLED for (index_t i = 0; i <= min(b.reach.x, b.count.x - 1 - x); i++)
-                least = fmin(least, block[(k * b.count.y + j) * b.count.x + i].least);
+                least = LESSER(block[(k * b.count.y + j) * b.count.x + i].least, least);
     return least;
+}
+
+// Whether a cell needs the direct sum. `is_finite` says that its whole pair of tiles is.
+inline bool fails(const global Block *block, const Blocks b, index_t z, index_t y, index_t x, const global index_t *core,
+                  int core_size, acc_t enough, bool is_finite) {
+    const bool is_ample = in_core(block, core, core_size, enough) > enough;
+    if (is_ample && is_finite) return false;
+    const acc_t touched = least_touched(block, b, z, y, x);
+    return touched < 0 || (!is_ample && touched <= enough);
 }
 
 // Marks the tiles of the direct sum that hold the outputs of a cell, as far as they lie in `tile`.
@@ -149,9 +163,9 @@ void judge(const global Tile *restrict tiles, const global index_t *restrict ite
         const acc_t own = blocks[line + x].largest;
         largest = LARGER(largest, own), weakest = LESSER(weakest, own), least = LESSER(least, blocks[line + x].least);
     }
-    largest = group_extreme(shared, largest, true);
-    weakest = group_extreme(shared, weakest, false);
-    least = group_extreme(shared, least, false);
+    largest = group_total(shared, largest, LARGEST);
+    weakest = group_total(shared, weakest, LEAST);
+    least = group_total(shared, least, LEAST);
 
     // From here on, `weakest` is a magnitude that every window reaches.
     const acc_t ample = needed(first, largest);
@@ -160,25 +174,31 @@ void judge(const global Tile *restrict tiles, const global index_t *restrict ite
         weakest = INFINITY;
         FOR_EACH_BLOCK(outputs) weakest = fmin(weakest, in_core(blocks + line + x, core, core_size, ample));
     }
-    weakest = group_extreme(shared, weakest, false);
+    weakest = group_total(shared, weakest, LEAST);
 
     const bool takes_first = !has_two_tiers || (is_in_range(first, largest) && weakest > ample);
-    const bool is_usable = takes_first ? is_in_range(first, largest) : is_in_range(last, largest);
     const acc_t enough = takes_first ? ample : needed(last, largest), error = takes_first ? first.error : last.error;
+    const bool is_finite = least >= 0, is_clear = is_finite && fmax(weakest, least) > enough;
+
+    // Where a quarter of the cells fail, in a sample, the direct sum would overwrite nearly all. Then it takes the pair.
+    acc_t failures = 0;
+    if (!is_clear) {
+        FOR_EACH_BLOCK(outputs)
+            if ((x + y + z) % 8 == 0) failures += fails(blocks + line + x, b, z, y, x, core, core_size, enough, is_finite) ? 3 : -1;
+    }
+    failures = group_total(shared, failures, SUM);
+    const bool is_usable = failures <= 0 && (takes_first ? is_in_range(first, largest) : is_in_range(last, largest));
+
     if (get_local_id(0) == 0) {
         const last_t snap = !is_usable ? -1 : is_whole || weakest <= enough ? (last_t)largest * error : 0;
         first_snaps[1 + get_group_id(0)] = takes_first ? snap : -1;
         if (has_two_tiers) last_snaps[1 + get_group_id(0)] = takes_first ? -1 : snap;
         // Zero bits are a snap of zero, which has the tier transform the weights.
         global uint *words = takes_first ? (global uint *)first_snaps : (global uint *)last_snaps;
-        for (int i = 0; i < (takes_first ? sizeof(first_t) : sizeof(last_t)) / 4; i++) atomic_and(words + i, 0u);
+        for (int i = 0; is_usable && i < (takes_first ? sizeof(first_t) : sizeof(last_t)) / 4; i++) atomic_and(words + i, 0u);
     }
-    if (is_usable && least >= 0 && fmax(weakest, least) > enough) return;
-    FOR_EACH_BLOCK(outputs) {
-        const global Block *block = blocks + line + x;
-        const bool is_ample = in_core(block, core, core_size, enough) > enough;
-        if (is_usable && is_ample && least >= 0) continue;
-        const acc_t touched = is_usable ? least_touched(block, b, z, y, x) : -1;
-        if (touched < 0 || (!is_ample && touched <= enough)) mark(marks + items[2 * tile->item + 1], b, tile, z, y, x);
-    }
+    if (is_usable && is_clear) return;
+    FOR_EACH_BLOCK(outputs)
+        if (!is_usable || fails(blocks + line + x, b, z, y, x, core, core_size, enough, is_finite))
+            mark(marks + items[2 * tile->item + 1], b, tile, z, y, x);
 }

@@ -49,6 +49,8 @@ _LARGEST_BLOCK, _LARGEST_CORE = 256, 27
 _SURVEY_TASKS = 16
 #: How much longer the guard makes the transforms, and its own launches.
 _OVERHEAD, _GUARD_SECONDS = 1.2, 5e-5
+#: A direct sum that is faster than this stays, since it needs a tenth of the compiling, and less planning.
+_LEAST_SECONDS = {"cpu": 3e-3, "gpu": 1e-4}
 
 
 class _Tier(NamedTuple):
@@ -87,13 +89,13 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
         )
 
     def candidates(self, problem: DenseProblem, device: Capabilities) -> Iterator[Candidate[Tiling]]:
-        types = _types(problem, device)
+        types, largest = _types(problem, device), _largest_input(problem)
         for tiling, seconds in tilings(_geometry(problem), types[0], types[-1], device):
-            if _largest_input(problem) > _tier(problem, types[0], tiling, is_last=False).harmless:
+            if largest == math.inf or largest > _tier(problem, types[0], tiling, is_last=False).harmless:
                 # The data may need the last tier, and should not then be slower than by direct sums.
                 seconds *= slowdown(types[-1], device) / slowdown(types[0], device)
                 seconds = seconds * _OVERHEAD + _GUARD_SECONDS
-            yield Candidate(tiling, seconds)
+            yield Candidate(tiling, max(seconds, _LEAST_SECONDS[device.kind]))
 
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tiling) -> Recipe:
         geometry, weights, types = _geometry(problem), _weights_of(problem), _types(problem, device)
