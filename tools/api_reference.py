@@ -28,12 +28,22 @@ def page():
     parts, described = [HEAD], []
     for module in map(import_module, public_modules()):
         parts.append(f"## {module.__name__}\n\n{_prose(module)}")
+        if module.__name__ == "clconv.array_api":
+            parts.append(_table(module))
+            continue
         for name in module.__all__:
             value = getattr(module, name)
             if not inspect.ismodule(value) and value not in described:
                 described.append(value)
                 parts += _entry(name, value)
     return "\n".join(parts)
+
+
+def _table(module):
+    """For a module of many small functions."""
+    functions = filter(inspect.isfunction, (getattr(module, name) for name in module.__all__))
+    rows = (f"| `{f.__name__}{_arguments(f)}` | {_prose(f).strip()} |\n" for f in functions)
+    return "| Function | Gives |\n|---|---|\n" + "".join(rows)
 
 
 def _entry(name, value):

@@ -274,6 +274,16 @@ def test_mistakes(mistake, kind, message):
     assert isinstance(caught.value, clconv.Error)
 
 
+@pytest.mark.thorough
+def test_new_kernels_pass_the_check_of_an_untested_device(device, monkeypatch):
+    """Its reference must follow an update in place, positions, and a formula that reads nothing."""
+    monkeypatch.setenv("CLCONV_CHECK", "1")
+    tensor = asarray(X, device=restricted(device))
+    tensor += tensor
+    assert_matches(xp.tril(tensor), np.tril(2 * X))
+    assert_matches(tensor[:0].sum(0), X[:0].sum(0))
+
+
 def test_a_device_without_float64_names_the_way_out(device):
     tensor = asarray(X.astype(np.uint8), device=restricted(device, hide=("float64",)))
     with pytest.raises(NotImplementedError, match=r"no float64.*astype\(np.float32\)"):

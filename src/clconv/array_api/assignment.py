@@ -6,22 +6,23 @@ import numpy as np
 
 from ..core.layout import Shape
 from ..ops.pointwise.ufuncs import identity
-from ..runtime.call import as_array, overlaps
+from ..runtime.call import as_array
 from ..runtime.tensor import Tensor, copy_into, upload, view
 from .arguments import SCALARS, tensor_on, typed
-from .evaluation import Operation, evaluate, require_broadcast, require_writable
+from .evaluation import Operation, evaluate, require_broadcast, require_writable, safe_to_read
 
 _COPY = Operation("assignment", identity)
 
 
 def write(target: Tensor, value: Any) -> Tensor:
     """Broadcasts `value` into `target`, converts it as `astype` does, and returns `target`. They may overlap."""
-    value = source_for(target, value, target.shape)
-    if not isinstance(value, Tensor) or value.dtype == target.dtype:
-        return evaluate(_COPY, (value,), out=target)
+    source: Tensor | np.generic[Any] = safe_to_read(source_for(target, value, target.shape), target)
+    if source is target:  # as in the assignment that ends `a[1:] += b`
+        return target
+    if not isinstance(source, Tensor) or source.dtype == target.dtype:
+        return evaluate(_COPY, (source,), out=target)
     require_writable(target)
-    value = value.copy() if overlaps(value, target) else value
-    return copy_into(target, broadcast_view(value, target.shape))
+    return copy_into(target, broadcast_view(source, target.shape))
 
 
 def broadcast_view(x: Tensor, shape: Shape) -> Tensor:

@@ -68,12 +68,14 @@ def _compare(operation: Operation, operands: Sequence[Any]) -> Tensor:
     try:
         return evaluate(operation, operands)
     except NumberRangeError:
-        infinite = [
-            x if isinstance(x, Tensor) else np.float32(math.inf if x > 0 else -math.inf) for x in operands
-        ]
         if any(is_float(x.dtype) for x in operands if isinstance(x, Tensor)):
             raise
-        return evaluate(operation, [x.astype(bool) if isinstance(x, Tensor) else x for x in infinite])
+    # The elements no longer matter, and as bools they need no float64 beside a float32.
+    stand_ins = [
+        x.astype(bool) if isinstance(x, Tensor) else np.float32(math.inf if x > 0 else -math.inf)
+        for x in operands
+    ]
+    return evaluate(operation, stand_ins)
 
 
 def _comparison(name: str, sign: str) -> Callable[["Tensor | Scalar", "Tensor | Scalar"], Tensor]:

@@ -81,7 +81,7 @@ def evaluate(
     device = None
     key: list[Any] = [operation, axes, keepdims, None]
     if out is not None:
-        device, key[-1], operands = out.device, layout_of(out), [_safe_to_read(x, out) for x in operands]
+        device, key[-1], operands = out.device, layout_of(out), [safe_to_read(x, out) for x in operands]
     for x in operands:
         if not isinstance(x, Tensor):
             key.append(x if type(x) is Positions else type(x))
@@ -147,8 +147,11 @@ def type_of(operand: Any) -> OperandType:
     return BOOL if isinstance(operand, bool) else int if isinstance(operand, int) else float
 
 
-def _safe_to_read(operand: Any, out: Tensor) -> Any:
-    """As in NumPy, the result is as if every operand were read before anything is written."""
+def safe_to_read(operand: Any, out: Tensor) -> Any:
+    """`out` itself for the same view, a copy for any other that overlaps it, and else the operand.
+
+    So a result is as if every operand were read before anything is written, as in NumPy.
+    """
     if operand is out or not isinstance(operand, Tensor) or buffer_of(operand) is not buffer_of(out):
         return operand
     if offset_of(operand) == offset_of(out) and is_same_view(operand, out):
@@ -176,7 +179,7 @@ def _first_run(
     arrays = {
         "output" if x is out else f"x{place}": place
         for place, x in enumerate(operands)
-        if hasattr(x, "shape") and not isinstance(x, np.generic)
+        if isinstance(x, Tensor | Positions)
     }
     layouts = {name: _layout(operands[place]) for name, place in arrays.items()}
     shape = broadcast_shape(operation.name, [layout.shape for layout in layouts.values()])
@@ -267,6 +270,6 @@ def require_same_kind(name: str, result: DType, target: DType) -> None:
 def _require_types(name: str, dtypes: Sequence[DType], device: Device) -> None:
     if FLOAT64 in dtypes and not capabilities_of(device).has("float64"):
         raise UnsupportedError(
-            f"{device.name} has no float64, in which NumPy's rules compute this {name}; "
-            "convert the operands with astype(np.float32)"
+            f"{device.name} has no float64, which NumPy's rules for types give this {name}; "
+            "pass dtype=np.float32, or convert the operands with astype(np.float32)"
         )

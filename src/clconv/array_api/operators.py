@@ -14,8 +14,8 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..runtime.tensor import Tensor, with_identity_answer
 from . import elementwise
 from .arguments import USUAL_OPERANDS, tensor_on
+from .assignment import write
 from .evaluation import require_broadcast
-from .indexing import assign
 
 _ARITHMETIC = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
@@ -54,8 +54,7 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
         if isinstance(other, Tensor) and other.dtype.itemsize >= 4 and tensor.dtype in STORAGE_ONLY:
             # The result may be a float64, which only a copy rounds to 16 bits in one step.
             require_broadcast(name, other.shape, tensor.shape)
-            assign(tensor, (...,), implementation((tensor, other)))
-            return tensor
+            return write(tensor, implementation((tensor, other)))
         return implementation((tensor, other), out=tensor)
 
     return operator

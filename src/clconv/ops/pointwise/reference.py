@@ -33,7 +33,11 @@ def expected_stores(stages: Sequence[Formula], inputs: Mapping[str, Array]) -> d
             values: list[Expected] = []
             for action, dtype, indices in stage.steps:
                 arguments = [values[index] for index in indices]
-                if isinstance(action, Load):
+                if (
+                    isinstance(action, Load | Position) and action.name not in stage.arrays
+                ):  # no store needs it
+                    values.append(Expected(np.zeros((), dtype)))
+                elif isinstance(action, Load):
                     values.append(stored.get(action.name) or known[action.name])
                 elif isinstance(action, Position):
                     values.append(Expected(_offsets(inputs[action.name]).astype(dtype)))
