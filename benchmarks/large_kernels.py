@@ -1,6 +1,6 @@
 """Times large kernels and Richardson-Lucy: beside CuPy on a GPU, and beside SciPy, OpenCV and scikit-image on a CPU.
 
-    python benchmarks/large_kernels.py [--device cpu] [--cases main|other|growth] [--json FILE]
+    python benchmarks/large_kernels.py [--device cpu] [--cases main|other|growth|data] [--json FILE]
 
 Everything is float32 with zeros beyond the border, and the result has the input's shape. No kernel factors. On a GPU
 all arrays are resident. Each library transforms the kernel in every call, and every timed result is checked.
@@ -36,13 +36,21 @@ CASES = {
         (MINUTE, (4000,)), ((600 * 48000,), (4000,)), (MINUTE, (40000,)),
     ],
 }  # fmt: skip
+#: What makes `clconv.ndimage` take another method, for 63×63 weights on the image.
+KINDS = "random", "rank-1 kernel", "sparse input", "10 NaNs", "10000 NaNs"
 ITERATIONS = 10
 
 
 class Case:
-    def __init__(self, shape, window):
+    def __init__(self, shape, window, kind="random"):
         rng = np.random.default_rng(0)
         self.array, kernel = rng.random(shape, np.float32), rng.random(window, np.float32)
+        if kind == "rank-1 kernel":
+            kernel = np.outer(kernel[0], kernel[1])
+        elif kind == "sparse input":
+            self.array *= rng.random(shape) < 1e-3
+        elif kind.endswith("NaNs"):
+            self.array.flat[rng.integers(self.array.size, size=int(kind.split()[0]))] = np.nan
         self.kernel = kernel / kernel.sum()
         self.label = {"input": "×".join(map(str, shape)), "kernel": "×".join(map(str, window))}
         # The corners and some random places, as plain sums in float64.
@@ -55,7 +63,8 @@ class Case:
         ])  # fmt: skip
 
     def check(self, who, result):
-        if result.shape != self.array.shape or not np.abs(result[self.points] - self.expected).max() <= 1e-5:
+        is_close = np.allclose(result[self.points], self.expected, rtol=0, atol=1e-5, equal_nan=True)
+        if result.shape != self.array.shape or not is_close:
             sys.exit(f"{who} gave a wrong result for {self.label}")
 
 
@@ -105,13 +114,13 @@ def resident(case, device):
     return [clconv.asarray(array, device=device) for array in arrays] if device.kind == "gpu" else arrays
 
 
-def row_of(case, device):
+def row_of(case, device, *, with_peers=True):
     ours, times = own_ways(case, *resident(case, device), device), {}
     for name, way in ours.items():
         case.check(f"clconv.{name}", np.asarray(way()))
         times[name] = wall_seconds(way, device.synchronize, batches=3)
     row = case.label | {f"clconv.{name} ms": times[name] * 1e3 for name in ours}
-    if device.kind == "gpu" and "NVIDIA" not in device.name:
+    if not with_peers or (device.kind == "gpu" and "NVIDIA" not in device.name):
         return row
     peers = {}
     for name, way in (gpu_peers(case) if device.kind == "gpu" else cpu_peers(case)).items():
@@ -122,6 +131,18 @@ def row_of(case, device):
     best = min(peers, key=peers.get)
     row |= {"fastest peer": best, "peer ms": peers[best] * 1e3}
     return row | {f"{name} speed-up": peers[best] / times[name] for name in ours}
+
+
+def data_rows(device):
+    for kind, precision in [*((kind, "highest") for kind in KINDS), ("random", "exact")]:
+        case = Case(IMAGE, (63, 63), kind)
+        way = partial(own_ways(case, *resident(case, device), device)["ndimage"], precision=precision)
+        case.check("clconv.ndimage", np.asarray(way()))
+        yield {
+            "data": kind,
+            "precision": precision,
+            "ms": wall_seconds(way, device.synchronize, batches=3) * 1e3,
+        }
 
 
 def richardson_lucy_row(device):
@@ -176,16 +197,20 @@ def compile_in_parallel(cases, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device")
-    parser.add_argument("--cases", choices=CASES, default="main")
+    parser.add_argument("--cases", choices=[*CASES, "data"], default="main")
     parser.add_argument("--json", type=Path, help="also write the rows to this file")
     options = parser.parse_args()
     device = clconv.device(options.device)
     print(repr(device))
+    if options.cases == "data":
+        for number, row in enumerate(data_rows(device)):
+            show(row, with_heading=not number)
+        return
     cases, rows = [Case(*sizes) for sizes in CASES[options.cases]], []
     if device.kind == "gpu":
         compile_in_parallel(cases, device)
     for case in cases:
-        rows.append(row_of(case, device))
+        rows.append(row_of(case, device, with_peers=options.cases != "growth"))
         show(rows[-1], with_heading=len(rows) == 1)
     for name in "signal", "ndimage":
         if not math.isnan(min(gains := [row.get(f"{name} speed-up", math.nan) for row in rows])):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -221,6 +221,7 @@ def _geometry(problem: DenseProblem) -> Array:
     return np.concatenate([np.array(records, np.int64), *borders])
 
 
+@lru_cache(maxsize=2)  # the planner asks for a recipe several times
 def _slabs(problem: DenseProblem, tile: Tile, column: int) -> tuple[Array, Array, Array]:
     """dense.cl's Slabs, with each term's offset in the staged tile and its weights.
 

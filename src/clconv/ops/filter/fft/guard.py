@@ -98,31 +98,32 @@ class GuardedFft(Algorithm[DenseProblem, Tiling]):
             yield Candidate(tiling, max(seconds, _LEAST_SECONDS[device.kind]))
 
     def recipe(self, problem: DenseProblem, device: Capabilities, parameters: Tiling) -> Recipe:
-        geometry, weights, types = _geometry(problem), _weights_of(problem), _types(problem, device)
-        assert geometry is not None
-        tiers = [_tier(problem, dtype, parameters, is_last=dtype == types[-1]) for dtype in types]
-        pairs = geometry.pairs(parameters)
+        return _recipe(problem, device, parameters)
 
-        def transforms(dtype: DType, snaps: Scratch | Table) -> list[Launch]:
-            fill = float(_rounded(problem.fill, problem.acc_type))
-            own = Transforms(
-                geometry, parameters, dtype, device, fill, snaps=snaps, is_whole=weights.are_whole
-            )
-            return own.launches((Table(problem.weights.astype(dtype).tobytes()), *longs(0)))
 
-        if (largest := _largest_input(problem)) <= tiers[0].harmless:
-            snap = tiers[0].error * largest * weights.are_whole
-            return Recipe(
-                tuple(transforms(types[0], Table(np.full(1 + len(pairs), snap, types[0]).tobytes())))
-            )
+@lru_cache(maxsize=2)  # the planner asks for it several times
+def _recipe(problem: DenseProblem, device: Capabilities, tiling: Tiling) -> Recipe:
+    geometry, weights, types = _geometry(problem), _weights_of(problem), _types(problem, device)
+    assert geometry is not None
+    tiers = [_tier(problem, dtype, tiling, is_last=dtype == types[-1]) for dtype in types]
+    pairs = geometry.pairs(tiling)
 
-        tile = min(Dense().candidates(problem, device), key=lambda candidate: candidate.seconds).parameters
-        guard = _Guard(problem, geometry, device, tile, types)
-        snaps = [Scratch(f"snaps of {dtype}", (1 + len(pairs)) * dtype.itemsize) for dtype in types]
-        launches = [guard.survey(parameters, snaps), guard.judge(pairs, tiers, snaps)]
-        for dtype, own_snaps in zip(types, snaps, strict=True):
-            launches += transforms(dtype, own_snaps)
-        return _sharing_scratch([*launches, Dense().launch(problem, device, tile, guard.marks)])
+    def transforms(dtype: DType, snaps: Scratch | Table) -> list[Launch]:
+        fill = float(_rounded(problem.fill, problem.acc_type))
+        own = Transforms(geometry, tiling, dtype, device, fill, snaps=snaps, is_whole=weights.are_whole)
+        return own.launches((Table(problem.weights.astype(dtype).tobytes()), *longs(0)))
+
+    if (largest := _largest_input(problem)) <= tiers[0].harmless:
+        snap = tiers[0].error * largest * weights.are_whole
+        return Recipe(tuple(transforms(types[0], Table(np.full(1 + len(pairs), snap, types[0]).tobytes()))))
+
+    tile = min(Dense().candidates(problem, device), key=lambda candidate: candidate.seconds).parameters
+    guard = _Guard(problem, geometry, device, tile, types)
+    snaps = [Scratch(f"snaps of {dtype}", (1 + len(pairs)) * dtype.itemsize) for dtype in types]
+    launches = [guard.survey(tiling, snaps), guard.judge(pairs, tiers, snaps)]
+    for dtype, own_snaps in zip(types, snaps, strict=True):
+        launches += transforms(dtype, own_snaps)
+    return _sharing_scratch([*launches, Dense().launch(problem, device, tile, guard.marks)])
 
 
 @lru_cache(maxsize=8)
