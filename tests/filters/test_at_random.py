@@ -7,16 +7,8 @@ import scipy.ndimage
 from clconv import ndimage
 from clconv.runtime.device import restricted
 from convolutions import ROUNDS
-from filter_references import MODES, assert_rounds_to, hard_array
+from filter_references import DEVICES, MODES, assert_rounds_to, hard_array
 from hard_data import KINDS
-
-DEVICES = {
-    "cpu": ("cpu", {}),
-    "cpu of 4 lanes": ("cpu", {"vector_width": 4, "compute_units": 7}),
-    "cpu of 16 lanes": ("cpu", {"vector_width": 16, "compute_units": 32}),
-    "gpu": ("gpu", {}),
-    "small gpu": ("gpu", {"local_bytes": 16384, "max_group": 64}),
-}
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from clconv.ops.filter.rank.algorithms import RANK_ALGORITHMS
 from clconv.ops.filter.rank.selection import selection_network
 from clconv.runtime.device import restricted
 from convolutions import ROUNDS
-from filter_references import MODES, hard_array
+from filter_references import DEVICES, MODES, hard_array
 from hard_data import KINDS
 from rank_references import any_bits, assert_same, sorted_rank
 
@@ -32,7 +32,11 @@ CASES = {
     "sorted tile in global memory": ("sorted_tile", "float32", (30, 75), np.ones((40, 61)), 1000),
     "sliding": ("sliding", "float32", (40, 47), RING[::2], 50),
 }
-OFFERED = [(name, "cpu") for name in CASES if not name.startswith("sorted tile")]
+OFFERED = [
+    pytest.param(name, "cpu", marks=pytest.mark.kernels)
+    for name in CASES
+    if not name.startswith("sorted tile")
+]
 OFFERED += [(name, "gpu") for name in CASES if name not in ("histogram", "sliding")]
 
 
@@ -44,7 +48,6 @@ def check(device, algorithm, image, footprint, rank, **options):
 
 
 @pytest.mark.thorough
-@pytest.mark.kernels
 @pytest.mark.parametrize(("name", "kind"), OFFERED)
 def test_every_border_and_origin(name, kind, each_kind):
     algorithm, dtype, shape, footprint, rank = CASES[name]
@@ -96,15 +99,6 @@ def test_networks_select_from_all_zeros_and_ones(window, run):
             compare = np.minimum if name == "lower" else np.maximum
             values[number] = inputs[tuple(operands)] if name == "at" else compare(*map(values.get, operands))
         np.testing.assert_array_equal(values[network.results[down]], np.sort(bits, 0)[rank])
-
-
-DEVICES = {
-    "cpu": ("cpu", {}),
-    "cpu of 4 lanes": ("cpu", {"vector_width": 4, "compute_units": 7}),
-    "cpu of 16 lanes": ("cpu", {"vector_width": 16, "compute_units": 32}),
-    "gpu": ("gpu", {}),
-    "small gpu": ("gpu", {"local_bytes": 16384, "max_group": 64}),
-}
 
 
 @pytest.mark.slow

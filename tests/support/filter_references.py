@@ -8,6 +8,14 @@ from clconv.runtime.device import capabilities_of
 from hard_data import draw
 
 MODES = ("reflect", "constant", "nearest", "mirror", "wrap", "renormalize")
+#: For the long random comparisons: a kind of device, and its limits.
+DEVICES = {
+    "cpu": ("cpu", {}),
+    "cpu of 4 lanes": ("cpu", {"vector_width": 4, "compute_units": 7}),
+    "cpu of 16 lanes": ("cpu", {"vector_width": 16, "compute_units": 32}),
+    "gpu": ("gpu", {}),
+    "small gpu": ("gpu", {"local_bytes": 16384, "max_group": 64}),
+}
 
 
 def random_array(shape, dtype, seed=0):

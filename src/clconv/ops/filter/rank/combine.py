@@ -11,7 +11,7 @@ from ....core.capabilities import Capabilities
 from ....core.element_types import ELEMENT_TYPES, c_name, is_float
 from ....core.layout import Array, DType, Layout, ceil_div
 from ....core.problem import Algorithm, Candidate, Problem
-from ....core.recipe import Launch, Operand, Recipe, longs
+from ....core.recipe import Arguments, Launch, Operand, Recipe, longs
 from ....core.resizing import TRIAL_ELEMENTS
 from ..pointwise import Run
 
@@ -91,7 +91,7 @@ class Combine(Algorithm[CombineProblem, Run]):
             text += f"#define store_{name}(v, p) {access.store(dtype, 'v', 'p', width)}\n"
         text += f"#define COMBINED(a, b, type) ({_FORMS[problem.combination][0]})\n"
         text += source.defines(RUN=parameters.run, THREADS=parameters.threads, LANES=lanes)
-        arguments = Operand("input"), Operand("other"), Operand("output"), *longs(problem.size)
+        arguments: Arguments = Operand("input"), Operand("other"), Operand("output"), *longs(problem.size)
         groups = ceil_div(problem.size, parameters.run * parameters.threads * lanes)
         text += source.include(__file__, "combine.cl")
         return Recipe((Launch(text, "combine", arguments, (groups,), (parameters.threads,)),))

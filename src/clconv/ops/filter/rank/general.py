@@ -79,7 +79,7 @@ class Chords(RankAlgorithm[Spans]):
             look_ups = int(np.ceil(lengths / _WIDENING**own).sum())
             for lanes in keys.lane_choices(device, problem.dtype):
                 padded = PaddedInput(problem, device, lanes, max(_tables(own)) + 1)
-                if levels and padded.scratch.storage > device.max_buffer:  # type: ignore[operator]
+                if levels and padded.nbytes > device.max_buffer:
                     continue
                 work = 2 * padded.outputs * look_ups * padded.step_seconds
                 widening = levels * (padded.seconds / 2 + keys.SPECIAL_SECONDS)
@@ -90,26 +90,15 @@ class Chords(RankAlgorithm[Spans]):
         own = _levels(lengths, parameters.levels)
         tables = _tables(own)
         padded = PaddedInput(problem, device, parameters.lanes, max(tables) + 1)
-        text, stride, places = (
-            _flat_source(padded),
-            problem.padded.strides[axis],
-            padded.table_size * np.array(tables),
-        )
-        launches = [padded.pad(text)]
+        text, stride = _flat_source(padded), problem.padded.strides[axis]
+        places, launches = padded.table_size * np.array(tables), [padded.pad(text)]
         for level in range(1, len(tables)):
-            count = problem.padded.size - (_WIDENING**level - 1) * stride
-            numbers = (
-                places[level - 1],
-                places[level],
-                _WIDENING ** (level - 1) * stride,
-                count,
-                padded.pieces(count),
-            )
-            launches.append(
-                padded.over_pieces(
-                    text, "widen", (padded.scratch, *map(padded.index.type, numbers)), 1, count
-                )
-            )
+            step = _WIDENING ** (level - 1) * stride
+            count = problem.padded.size + stride - _WIDENING * step
+            numbers = places[level - 1], places[level], step, count, padded.pieces(count)
+            arguments = padded.scratch, *map(padded.index.type, numbers)
+            launches.append(padded.over_pieces(text, "widen", arguments, 1, count))
+        # Each chord's look-ups lie a span apart, and its last is moved back to end with the chord.
         spans = _WIDENING**own
         counts = -(-lengths // spans)
         chord = np.repeat(np.arange(len(lengths)), counts)

@@ -46,8 +46,12 @@ class PaddedInput:
         return keys.index_type(self.tables * self.table_size)
 
     @property
+    def nbytes(self) -> int:
+        return self.tables * self.table_size * self.problem.dtype.itemsize
+
+    @property
     def scratch(self) -> Scratch:
-        return Scratch("padded", self.tables * self.table_size * self.problem.dtype.itemsize)
+        return Scratch("padded", self.nbytes)
 
     @property
     def seconds(self) -> float:

@@ -118,7 +118,7 @@ class RankProblem(Problem):
         image = operands["input"]
         for axis, (size, before, mode) in enumerate(zip(self.window, self.before, self.modes, strict=True)):
             image = extended(image, axis, before, size - 1 - before, mode, self._fill_value)
-        windows = sliding_window_view(image, self.window, tuple(range(len(self.window))))  # type: ignore[call-overload]
+        windows = sliding_window_view(image, self.window, tuple(range(len(self.window))))
         return self._selected(windows[..., self.footprint])
 
     @property

@@ -45,7 +45,7 @@ class VanHerk(RankAlgorithm[Strips | Tile]):
         height, fixed = problem.shape[-3], keys.copy_seconds(problem, device) + keys.SPECIAL_SECONDS
         if device.kind == "cpu":
             for lanes in keys.lane_choices(device, problem.dtype):
-                work = (14 + 3 * math.log2(size_x)) * problem.padded.size
+                work = (18 + 3 * math.log2(size_x)) * problem.padded.size
                 yield Candidate(Strips(lanes), fixed + work * keys.step_seconds(device, problem.dtype, lanes))
             return
         for tile in Tile(256, 16), Tile(256, 32), Tile(128, 16), Tile(512, 16), Tile(64, 16):
