@@ -8,9 +8,11 @@ Every library repeats the edge pixels, the one border that they all have, and ev
 
 import argparse
 import itertools
+import multiprocessing
+import os
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -127,17 +129,25 @@ def on_gpu(case, device, peers):
     return times
 
 
-def compile_cupys_kernels():
-    """All at once, since its wide medians take seconds each."""
-    import cupy
-    from cupyx.scipy import ndimage as cupy_ndimage
+def run_once(side, dtype, kind, size, shape, device):
+    """Leaves the kernels of one case in its library's cache on disk."""
+    if side == "CuPy":
+        import cupy
+        from cupyx.scipy import ndimage as module
 
-    def run(dtype, kind, size):
-        getattr(cupy_ndimage, f"{kind}_filter")(cupy.zeros((64, 64), dtype), size, mode="nearest").get()
+        getattr(module, f"{kind}_filter")(cupy.zeros((64, 64), dtype), size, mode="nearest").get()
+    else:
+        image = clconv.asarray(np.zeros(shape, dtype), device=device)
+        getattr(clconv.ndimage, f"{kind}_filter")(image, size, mode="nearest")
+        image.device.synchronize()
 
-    run("int8", "maximum", 2)  # so that only one thread sets CuPy up
-    with ThreadPoolExecutor(len(TYPES) * len(FILTERS)) as pool:
-        for job in [pool.submit(run, dtype, *one) for dtype in TYPES for one in FILTERS]:
+
+def compile_in_parallel(shape, device):
+    """On both sides a wide median takes seconds to compile. CuPy's compiler does not run in threads."""
+    slowest_first = sorted(FILTERS, key=lambda one: (one[0] != "median", -one[1]))
+    with ProcessPoolExecutor(min(os.cpu_count(), 14), multiprocessing.get_context("spawn")) as pool:
+        cases = itertools.product(slowest_first, ("CuPy", "clconv"), TYPES)
+        for job in [pool.submit(run_once, side, dtype, *one, shape, device) for one, side, dtype in cases]:
             job.result()
 
 
@@ -157,7 +167,7 @@ def main():
     peers = [] if options.growth else peers
     print(f"{device.name}, {shape[0]}×{shape[1]}")
     if "CuPy" in peers:
-        compile_cupys_kernels()
+        compile_in_parallel(shape, options.device)
     ratios = {peer: [] for peer in peers}
     for dtype in TYPES:
         image = picture(shape, dtype)

@@ -17,11 +17,10 @@ from filter_references import bell, hard_array, separable
 
 on_each_kind = pytest.mark.parametrize("kind", ["cpu", "gpu"])
 WHOLE = hard_array((40, 70), "float32", "whole") * 1001
+LINEAR = [name for name in ndimage.__all__ if getattr(ndimage, name).__module__ == "clconv.ndimage.linear"]
 
 
-@pytest.mark.parametrize(
-    "name", [*sorted({*ndimage.__all__} - {"patch"}), "gaussian_blur", "box_blur", "separable_filter"]
-)
+@pytest.mark.parametrize("name", [*LINEAR, "gaussian_blur", "box_blur", "separable_filter"])
 def test_every_filter_reads_it(name):
     function = getattr(ndimage if name in ndimage.__all__ else clconv, name)
     taps = {

@@ -53,7 +53,7 @@ class SortedTile(RankAlgorithm[Region]):
         padded, found = PaddedInput(problem, device, 1), []
         for region in _regions(problem):
             tile, words, bits = _tile(problem, region), region.size // 32, sum(region)
-            sorting = region.size * bits * (bits + 1) * (5 if _is_local(problem, device, region) else 12)
+            sorting = region.size * bits * (bits + 1) * _sorting_cost(problem, device, region)
             work = sorting + 160 * sum(tile) * words + math.prod(tile) * (6 * words + 150)
             seconds = max(_tasks(problem, tile), device.cores) * work * padded.step_seconds
             found.append(Candidate(region, padded.seconds + seconds + keys.SPECIAL_SECONDS))
@@ -113,6 +113,11 @@ def _tasks(problem: RankProblem, tile: Shape) -> int:
 def _region_bytes(problem: RankProblem, region: Region) -> int:
     """A key, a position and an output's remaining rank for each element."""
     return region.size * (problem.dtype.itemsize + 4)
+
+
+def _sorting_cost(problem: RankProblem, device: Capabilities, region: Region) -> int:
+    """Measured on an H200, where slabs of over 64 KB no longer stay in the first cache."""
+    return 5 if _is_local(problem, device, region) else 12 if _region_bytes(problem, region) <= 2**16 else 34
 
 
 def _is_local(problem: RankProblem, device: Capabilities, region: Region) -> bool:
