@@ -241,8 +241,9 @@ def test_a_pinned_result_goes_back_without_staging(pinned, monkeypatch):
 
 @pytest.mark.thorough
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_pinned_result_outlives_its_device_a_fork_and_the_main_script(python):
-    code = """
+@pytest.mark.parametrize("moves_pages", [True, False])
+def test_a_pinned_result_outlives_its_device_a_fork_and_the_main_script(python, moves_pages):
+    code = f"""
         import atexit, gc, mmap, os, warnings
         import numpy as np
         atexit.register(lambda: print(np.array_equal(last, values + 1)))
@@ -261,6 +262,17 @@ def test_a_pinned_result_outlives_its_device_a_fork_and_the_main_script(python):
         assert all(map(pinned_transfers(device).results.holds, (reused, last)))
         address, (reader, writer) = reused.ctypes.data, os.pipe()
         warnings.simplefilter("ignore", DeprecationWarning)
+        if not {moves_pages}:
+            pinned._move_over = lambda *_: False
+        snapshots = []
+        for change in 0, 0, 5, -5:
+            reused += change
+            total = reused.sum()
+            if not (child := os.fork()):
+                os._exit(0 if reused.sum() == total else 1)
+            assert os.waitpid(child, 0)[1] == 0
+            snapshots.append(reused.base.base.snapshot)
+        assert snapshots[0] is snapshots[1] is not snapshots[2]
         if not (child := os.fork()):
             os.read(reader, 1)
             last[:] = 7

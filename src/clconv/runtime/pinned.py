@@ -6,6 +6,7 @@ It serves as staging for ordinary arrays, and as the memory of large results, wh
 import ctypes
 import mmap
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -30,6 +31,8 @@ _TRUSTED_BLOCKS = 2
 _WATCHED_RESULTS = 64
 #: POSIX's flag, which Python's mmap module lacks. Linux, macOS and the BSDs agree on its value.
 _MAP_FIXED = 0x10
+#: Linux's MREMAP_MAYMOVE | MREMAP_FIXED.
+_MREMAP_TO_ADDRESS = 3
 _COMPLETE = cl.command_execution_status.COMPLETE
 
 
@@ -108,7 +111,7 @@ class _ResultBlock(PinnedBlock):
         super().__init__(queue, nbytes)
         self._span_type = ctypes.c_char * self.nbytes
         #: A weak reference to the base of the result and of all its views.
-        self.borrower: Callable[[], object] = lambda: None
+        self.borrower: Callable[[], Any] = lambda: None
         _result_blocks.append(weakref.ref(self, _result_blocks.remove))
 
     def lend(self) -> Array:
@@ -205,41 +208,62 @@ def _host_bytes() -> int:
 
 #: Every living result block, whether its pool lives or not.
 _result_blocks: list[weakref.ref[_ResultBlock]] = []
-#: Its `snapshots` are the lent blocks with copies of their bytes, during this thread's fork.
+#: During this thread's fork: all `blocks`, the `lent` ones, and the `snapshots` of those by their addresses.
 _forking = threading.local()
 
 
 def _before_fork() -> None:
     """A driver's mapping is missing in a forked child, or shared with the parent, which will reuse the block.
 
-    So the results that are alive are copied, and the child puts ordinary memory with those bytes in their place.
+    So each result that is alive gets a snapshot in ordinary memory, which the child puts in its place. The result keeps
+    its snapshot while the two agree, so that the workers of a pool share one, copy on write.
     """
-    blocks = [block for found in list(_result_blocks) if (block := found())]
-    _forking.blocks = blocks
-    _forking.snapshots = [(block, block.data.copy()) for block in blocks if block.borrower() is not None]
+    _forking.blocks = [block for found in list(_result_blocks) if (block := found())]
+    _forking.lent = [(block, span) for block in _forking.blocks if (span := block.borrower()) is not None]
+    _forking.snapshots = {}
+    for block, span in _forking.lent:
+        snapshot, words = getattr(span, "snapshot", None), block.data.view(np.uint64)
+        if snapshot is None or not np.array_equal(snapshot, words):
+            snapshot = np.frombuffer(mmap.mmap(-1, block.nbytes, mmap.MAP_PRIVATE), np.uint64)
+            snapshot[:] = words
+        _forking.snapshots[block.address] = span.snapshot = snapshot
 
 
 def _after_fork_in_child() -> None:
-    # Freeing a block would call the driver, which hangs here.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_forking.blocks))
+    # Nothing here may be freed: a block would call the driver, which hangs, and a snapshot's pages have moved.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((_forking.blocks, _forking.snapshots)))
     _result_blocks[:] = []
-    for block, snapshot in _forking.snapshots:
-        _map_private(block.address, block.nbytes)
-        block.data[:] = snapshot
+    for block, _ in _forking.lent:
+        snapshot = _forking.snapshots.get(block.address)
+        if snapshot is None:  # memory ran out, and a crash on use is better than another result's pixels
+            _map_over(block, 0)
+        elif not _move_over(block, snapshot):
+            _map_over(block, mmap.PROT_READ | mmap.PROT_WRITE)
+            block.data[:] = snapshot.view(np.uint8)
     _after_fork()
 
 
 def _after_fork() -> None:
-    _forking.blocks = _forking.snapshots = []
+    _forking.blocks = _forking.lent = _forking.snapshots = None
 
 
-def _map_private(address: int, nbytes: int) -> None:
-    """Replaces whole pages by new ones of this process's own."""
+def _move_over(block: PinnedBlock, snapshot: Array) -> bool:
+    """Moves the snapshot's pages to the block's address, which only Linux can do."""
+    if sys.platform != "linux":
+        return False
+    mremap, size = ctypes.CDLL(None).mremap, ctypes.c_size_t(block.nbytes)
+    mremap.restype = ctypes.c_void_p
+    origin, target = ctypes.c_void_p(snapshot.ctypes.data), ctypes.c_void_p(block.address)
+    return bool(mremap(origin, size, size, _MREMAP_TO_ADDRESS, target) == block.address)
+
+
+def _map_over(block: PinnedBlock, protection: int) -> None:
+    """Replaces the block's pages by new ones of this process's own."""
     call = ctypes.CDLL(None, use_errno=True).mmap
     call.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
     call.restype = ctypes.c_void_p
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    if call(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
+    if call(block.address, block.nbytes, protection, flags, -1, 0) != block.address:
         raise OSError(ctypes.get_errno(), "cannot copy clconv's results into the forked process")
 
 

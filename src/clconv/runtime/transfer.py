@@ -177,7 +177,7 @@ class PinnedTransfers(Transfers):
             return
         with self._upload_lock:
             if region.nbytes <= min(_LEAST_CHUNK_BYTES, _CHUNK_BYTES):
-                self._upload_through(staging := self._upload_ring.take(), self._queue, region)
+                self._stage_and_write(self._queue, region, staging := self._upload_ring.take())
                 self._upload_ring.give_back(staging)
                 return
             with _InFlight() as in_flight:
@@ -240,34 +240,45 @@ class PinnedTransfers(Transfers):
             return
         size = self._chunk_bytes(sum(region.nbytes for region in regions))
         chunks = [list(region.chunks(size)) for region in regions]
-        events = self._staged_uploads(queue, itertools.chain.from_iterable(chunks), in_flight)
+        events = self._staged_uploads(
+            queue, itertools.chain.from_iterable(chunks), in_flight, in_order=len(regions) > 1
+        )
         for some in chunks:
             yield list(itertools.islice(events, len(some)))
 
-    def _staged_uploads(self, queue: Any, chunks: Iterable[Region], in_flight: "_InFlight") -> Iterator[Any]:
-        """Gives each chunk's event, in order."""
-        ahead: deque[tuple[Task, StagingBuffer]] = deque()
+    def _staged_uploads(
+        self, queue: Any, chunks: Iterable[Region], in_flight: "_InFlight", *, in_order: bool
+    ) -> Iterator[Any]:
+        """Gives each chunk's event, in order.
+
+        A thread that enqueues its own chunk gets it on the bus soonest. But a strip's kernels would then wait for
+        chunks of later strips, so with `in_order` the calling thread enqueues them all.
+        """
+        ahead: deque[tuple[Task, StagingBuffer, Region]] = deque()
+        work = _stage if in_order else partial(self._stage_and_write, queue)
 
         def oldest() -> Any:
-            task, staging = ahead.popleft()
+            task, staging, chunk = ahead.popleft()
             task.wait()
+            if in_order:
+                staging.events = (self._write(queue, chunk, chunk.within(staging)),)
             self._upload_ring.give_back(staging)
             return staging.events[0]
 
         for index, chunk in enumerate(chunks):
             staging = self._upload_ring.take()
-            task = in_flight.add(Task(partial(self._upload_through, staging, queue, chunk)))
+            task = in_flight.add(Task(partial(work, chunk, staging)))
             if index:  # this thread copies the first itself, while the others wake
                 self._helpers.offer(task)
-            ahead.append((task, staging))
+            ahead.append((task, staging, chunk))
             if len(ahead) == self._threads:
                 yield oldest()
         while ahead:
             yield oldest()
 
-    def _upload_through(self, staging: StagingBuffer, queue: Any, chunk: Region) -> None:
-        _copy(staged := chunk.within(staging), chunk.array)
-        staging.events = (self._write(queue, chunk, staged),)
+    def _stage_and_write(self, queue: Any, chunk: Region, staging: StagingBuffer) -> None:
+        _stage(chunk, staging)
+        staging.events = (self._write(queue, chunk, chunk.within(staging)),)
 
     def _download(self, queue: Any, region: Region, total_bytes: int, in_flight: "_InFlight") -> None:
         """Enqueues the download. Threads empty the staging buffers as the chunks arrive."""
@@ -335,6 +346,10 @@ def _bytes(contiguous: Array) -> Array:
 
 def _copy(target: Array, origin: Array) -> None:
     target[...] = origin
+
+
+def _stage(chunk: Region, staging: StagingBuffer) -> None:
+    _copy(chunk.within(staging), chunk.array)
 
 
 def _copy_after(event: Any, target: Array, origin: Array) -> None:
