@@ -40,7 +40,9 @@ def timed(call):
 
 
 def warm_up(call):
-    """The patch leaves calls to SciPy while their kernels compile."""
+    """The patch leaves calls to SciPy while their kernels compile, and a short one until it recurs."""
+    with clconv.ndimage.patch():
+        call()
     while True:
         with clconv.ndimage.patch() as patch:
             call()

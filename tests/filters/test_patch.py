@@ -1,5 +1,6 @@
 """Under `ndimage.patch()`, SciPy and scikit-image give the very results that they give without it."""
 
+import itertools
 import os
 import threading
 from fractions import Fraction
@@ -11,6 +12,7 @@ import scipy.ndimage
 from scipy.ndimage import gaussian_filter as imported_before
 
 import clconv
+from clconv.filtering import apply
 from clconv.ndimage import patch, patching
 from clconv.runtime.device import compiler_of, restricted
 from clconv.runtime.fifo_cache import FifoCache
@@ -26,9 +28,10 @@ S = scipy.ndimage
 @pytest.fixture
 def eager(monkeypatch):
     """The patch takes arrays of any size, and waits for their kernels."""
-    for name in ("_WORTH_LAUNCHING", "_WORTH_LOADING", "_WORTH_COMPILING"):
+    for name in ("_WORTH_LAUNCHING", "_WORTH_PLANNING", "_WORTH_LOADING", "_WORTH_COMPILING"):
         monkeypatch.setattr(patching, name, 0)
-    monkeypatch.setattr(patching, "_BUS_RATE", np.inf)
+    for name in ("_BUS_RATE", "_REORDER_RATE"):
+        monkeypatch.setattr(patching, name, np.inf)
 
 
 @pytest.fixture
@@ -154,6 +157,7 @@ def test_an_array_beyond_the_largest_buffer(eager, device, mode):
         (partial(S.minimum_filter, random_array((30, 40), "uint8"), 3, mode="constant", cval=-1), "type"),
         (partial(S.median_filter, IMAGE, 3, output=np.int8), "type"),
         (partial(S.median_filter, IMAGE[:2], 9), "shape"),
+        (partial(S.maximum_filter1d, IMAGE.reshape(-1, 2), 2), "shape"),
         (partial(S.grey_erosion, IMAGE, structure=np.eye(3)), "unsupported"),
         (partial(S.binary_erosion, IMAGE > -1, iterations=2), "unsupported"),
         (partial(S.binary_dilation, IMAGE > 1, mask=IMAGE.T.reshape(IMAGE.shape) > 0), "unsupported"),
@@ -175,6 +179,35 @@ def test_errors_stay_scipys(eager):
 
 def test_small_arrays_stay_with_scipy():
     assert counts_if_same(partial(S.gaussian_filter, IMAGE, 2)) == {"small": 2}
+
+
+def test_a_middling_call_is_planned_only_once_it_recurs(eager, unprepared, monkeypatch):
+    monkeypatch.setattr(patching, "_WORTH_PLANNING", 1)
+    call = partial(S.gaussian_filter, IMAGE, 2)
+    assert [counts_if_same(call) for _ in range(2)] == [{"small": 2}, {"clconv": 2}]
+
+
+def test_a_short_filter_is_not_worth_a_transposition(eager, monkeypatch):
+    monkeypatch.setattr(patching, "_REORDER_RATE", 2e8)
+    assert counts_if_same(partial(S.correlate1d, IMAGE.T, [1, 2, 1])) == {"transfers": 1}
+    assert counts_if_same(partial(S.gaussian_filter1d, IMAGE.T, 3)) == {"clconv": 1}
+
+
+def test_a_late_failure_in_place_leaves_scipy_the_input(eager, monkeypatch, device):
+    def third_fails(*arguments, **options):
+        if next(tiles) == 2:
+            raise MemoryError
+        return at_once(*arguments, **options)
+
+    def in_place():
+        array = image.copy()
+        return S.gaussian_filter1d(array, 1, output=array)
+
+    small, image = restricted(device, max_buffer=2**17), random_array((150, 200), "float64")
+    assert counts_if_same(in_place, small) == {"clconv": 1}
+    tiles, at_once = itertools.count(), apply._at_once
+    monkeypatch.setattr(apply, "_at_once", third_fails)
+    assert counts_if_same(in_place, small) == {"unsupported": 1}
 
 
 def test_it_reaches_every_import_and_can_be_undone_in_any_order(eager):

@@ -82,8 +82,10 @@ class Substitution:
 
 class Patching(Substitution):
     def pytest_configure(self):
-        patching._WORTH_LAUNCHING = patching._WORTH_LOADING = patching._WORTH_COMPILING = 0
-        patching._BUS_RATE, routines._LEAST_ROW, routines._LEAST_LINES = np.inf, 1, 1
+        patching._WORTH_LAUNCHING = patching._WORTH_PLANNING = 0
+        patching._WORTH_LOADING = patching._WORTH_COMPILING = 0
+        patching._BUS_RATE = patching._REORDER_RATE = np.inf
+        routines._LEAST_ROW = routines._LEAST_LINES = 1
         self._counts = clconv.ndimage.patch().counts
 
     def pytest_runtest_logreport(self, report):

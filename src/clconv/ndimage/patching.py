@@ -34,19 +34,23 @@ from ..runtime.fifo_cache import FifoCache
 from ..runtime.threads import ThreadPool
 from .routines import ROUTINES, SUMS_OF_PRODUCTS, LeftToSciPyError, Work, require
 
-#: How long SciPy must take over a call for it to be worth a launch, loading its kernels from disk, or compiling them.
-_WORTH_LAUNCHING, _WORTH_LOADING, _WORTH_COMPILING = 1e-3, 0.03, 3.0
+#: How long SciPy must take over a call for it to be worth a launch, a plan that may never be used again, loading its
+#: kernels from disk, or compiling them.
+_WORTH_LAUNCHING, _WORTH_PLANNING, _WORTH_LOADING, _WORTH_COMPILING = 1e-3, 5e-3, 0.03, 3.0
 #: A rank filter's kernel depends on the array's size, so it is tried at that size, up to this.
 _MOST_TRIED_ELEMENTS = 2**23
 #: Bytes a second between the host's ordinary memory and a GPU, at the low end.
 _BUS_RATE = 8e9
+#: Elements a second that NumPy copies into or out of C order, as in a transposition.
+_REORDER_RATE = 2e8
 
 #: The patches in force. The latest serves the calls.
 _active: "list[Patch]" = []
 _originals: dict[str, Callable[..., Any]] = {}
 _changing = threading.Lock()
-#: The building and checking of each set of kernels, and the calls, by filter and layout, for which that is done.
+#: The building and checking of each set of kernels.
 _preparations: FifoCache[Hashable, Future[bool]] = FifoCache(256)
+#: The calls that have been seen, by filter, shape and types, and whether their kernels are ready.
 _ready: FifoCache[Hashable, bool] = FifoCache(1024)
 _background = ThreadPool(1)
 
@@ -120,7 +124,10 @@ def _dispatch(name: str, original: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any], device: Device) -> Any:
-    """Does the routine's work, or raises `LeftToSciPyError` with the output as it was."""
+    """Does the routine's work, or raises `LeftToSciPyError` with the input as it was.
+
+    That holds in place too, since tiles are then held back until all are done.
+    """
     routine = ROUTINES[name]
     try:
         require((seconds := routine.seconds(arguments)) >= _WORTH_LAUNCHING, "small")
@@ -133,10 +140,14 @@ def _on_clconv(name: str, original: Callable[..., Any], arguments: Sequence[Any]
     except (TypeError, ValueError, OverflowError):  # SciPy will say what is wrong
         raise LeftToSciPyError("arguments") from None
     x, y = work.input, work.output
-    require(shares_host_memory(device) or (x.nbytes + y.nbytes) / _BUS_RATE <= seconds, "transfers")
+    copying = sum(one.size / _REORDER_RATE for one in (x, y) if not one.flags.c_contiguous)
+    copying += 0 if shares_host_memory(device) else (x.nbytes + y.nbytes) / _BUS_RATE
+    require(copying <= seconds, "transfers")
     require(y.flags.writeable, "arguments")
     try:
-        if (key := (device, work.what, x.shape, x.dtype, y.dtype)) not in _ready:
+        if not (is_ready := _ready.get(key := (device, work.what, x.shape, x.dtype, y.dtype))):
+            _ready.remember(key, False)
+            require(is_ready is not None or seconds >= _WORTH_PLANNING, "small")
             _require_kernels(work, partial(_try_out, name, original, work, device), seconds, device)
             _ready.remember(key, True)
         _run(work, device)

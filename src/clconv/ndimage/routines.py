@@ -4,6 +4,7 @@ Each function here has the parameters of the routine of its name in `scipy.ndima
 has already checked them, made the weights and the output, and split a separable filter into its passes.
 """
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -139,6 +140,8 @@ def _selection(
     x, y, (border, cval) = _numbers(x), _numbers(y), _border(mode, cval)
     require(x.dtype.name == y.dtype.name and x.shape == y.shape and holds(x.dtype, cval), "type")
     require(footprint.size <= MAX_ELEMENTS and footprint.any(), "unsupported")
+    last = max((axis for axis, size in enumerate(footprint.shape) if size > 1), default=0)
+    require(math.prod(x.shape[last:]) >= _LEAST_ROW, "shape")
     if x.dtype.kind == "f":
         require(not np.isnan(x.min()), "NaN")  # where SciPy puts one depends on the order of its comparisons
     elif x.itemsize == 8:
