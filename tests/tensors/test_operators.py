@@ -199,11 +199,13 @@ def test_a_float64_result_is_rounded_once_into_float16():
 def test_numpy_still_works_on_a_host_copy():
     tensor, total = asarray(X), X.copy()
     total += tensor
-    rebound = tensor
-    rebound += X
+    rebound = tensor[0]
+    with pytest.warns(UserWarning, match="stays as it is, and NumPy makes a new array"):
+        rebound += X
     pairs = [
         (np.sqrt(tensor), np.sqrt(X)), (tensor - X, X - X), (X - tensor, X - X), (tensor == X, X == X),
-        (tensor * np.float64(2), X * np.float64(2)), (np.float32(2) * tensor, 2 * X), (total, 2 * X), (rebound, 2 * X),
+        (tensor * np.float64(2), X * np.float64(2)), (np.float32(2) * tensor, 2 * X),
+        (total, 2 * X), (rebound, X[0] + X),
         (np.std(tensor, 0, ddof=1), X.std(0, ddof=1)), (np.max(tensor, initial=99), np.float32(99)),
         (xp.subtract(2, X), 2 - X),
     ]  # fmt: skip
@@ -213,6 +215,16 @@ def test_numpy_still_works_on_a_host_copy():
         assert type(found) is type(expected)
         np.testing.assert_array_equal(found, expected, strict=True)
     assert_matches(tensor, X)
+
+
+@pytest.mark.thorough
+def test_an_update_by_numpys_values_is_in_place():
+    x = X.copy()
+    tensor = asarray(x)
+    for view in x[1:], tensor[1:]:
+        view *= np.sqrt(2)
+        view -= X[0]
+    assert_matches(tensor, x)
 
 
 def test_a_tensor_keeps_its_identity(device):
@@ -234,6 +246,9 @@ def test_conversions_to_python():
     assert (22 in tensor, 0 in tensor, "abc"[asarray(1)]) == (True, False, "b")
     assert asarray(np.array([2**63], np.uint64)).item() == 2**63
     assert tensor.__array_namespace__() is xp
+    assert (round(tensor[0, 2] / 2), *map(int, divmod(tensor[0, 6], 2))) == (2, 3, 1)
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(tensor == 0)
 
 
 @pytest.mark.parametrize(
@@ -244,6 +259,7 @@ def test_conversions_to_python():
         (lambda t: operator.iadd(t, 0.5), TypeError, "float64, which cannot be cast to uint8"),
         (lambda t: t + 256, OverflowError, "256 is out of bounds for uint8"),
         (lambda t: t.__setitem__(0, -1), OverflowError, "-1 is out of bounds"),
+        (lambda t: t.__setitem__((0, slice(2)), [300, 1]), OverflowError, "300 out of bounds"),
         (lambda t: t.__setitem__(0, t[:, 0]), ValueError, "cannot be broadcast"),
         (lambda t: t.__setitem__(0, "one"), TypeError, "real numbers"),
         (lambda t: t.__setitem__(t[0], 1), IndexError, "use slices or a mask"),

@@ -129,6 +129,12 @@ def test_nonzero(each_kind):
 
 
 @pytest.mark.thorough
+def test_a_running_product_overflows_only_where_a_prefix_does():
+    x = np.array([[0, 1e30, 1e30, 1e30], [1e-30, 1e30, 1e30, 1e-30]], np.float32)
+    assert_matches(xp.cumulative_prod(asarray(x), axis=1), np.cumprod(x, 1))
+
+
+@pytest.mark.thorough
 def test_any_byte_but_zero_is_true():
     """Pillow's one-bit images hold 255."""
     mask = np.array([0, 255, 1, 128, 2] * 5, np.uint8).view(bool)

@@ -8,7 +8,7 @@ from ..core.layout import Shape
 from ..ops.pointwise.ufuncs import identity
 from ..runtime.call import as_array
 from ..runtime.tensor import Tensor, copy_into, upload, view
-from .arguments import SCALARS, tensor_on, typed
+from .arguments import SCALARS, explained, tensor_on, typed
 from .evaluation import Operation, evaluate, require_broadcast, require_writable, safe_to_read
 
 _COPY = Operation("assignment", identity)
@@ -34,6 +34,9 @@ def source_for(target: Tensor, value: Any, shape: Shape) -> "Tensor | np.generic
     if isinstance(value, SCALARS) and not isinstance(value, np.generic):
         return typed(value, target.dtype)
     array = as_array("the value", value)
+    if isinstance(value, list | tuple):
+        with explained("assignment"):  # Python's numbers must fit
+            array = np.asarray(value, target.dtype)
     if isinstance(array, Tensor):
         tensor = tensor_on(target.device, array)
     elif array.ndim == 0:

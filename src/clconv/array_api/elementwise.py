@@ -1,4 +1,4 @@
-"""The standard's element-wise functions. Each gives the type that NumPy's function of its name gives."""
+"""The standard's element-wise functions. Each gives NumPy's type, but for `round`, which keeps a bool."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -165,7 +165,7 @@ def _flat_positions(x: Tensor, indices: Sequence[Tensor]) -> Tensor:
 
 def _checked(indices: Tensor, length: int) -> Tensor:
     """Indices into an axis of this length, as int64 and counted from its start."""
-    if indices.dtype.kind not in "iu":
+    if indices.dtype.kind not in "iu" and indices.size:
         raise TensorIndexError(f"indices must be integers, not {indices.dtype}")
     for end in (indices.min(), indices.max()) if indices.size else ():
         if not -length <= (index := int(end)) < length:

@@ -1,6 +1,7 @@
 """What `Tensor`'s special methods do.
 
-Beside a NumPy array or a NumPy scalar they give way, and NumPy computes its own kind of result from a host copy.
+Beside a NumPy array or a NumPy scalar they give way, and NumPy computes its own kind of result from a host copy. Those
+in place give way only where the tensor cannot hold the result.
 """
 
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.element_types import STORAGE_ONLY
-from ..core.errors import ArgumentError, ArgumentTypeError
+from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ..runtime.tensor import Tensor, with_identity_answer
 from . import elementwise
 from .arguments import USUAL_OPERANDS, tensor_on
@@ -48,32 +49,54 @@ def _binary(name: str, *, is_reflected: bool = False) -> Callable[[Tensor, Any],
 def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
     implementation = elementwise.IMPLEMENTATIONS[name]
 
-    def operator(tensor: Tensor, other: Any) -> Any:
-        if (other := _operand(tensor, other)) is None:
-            return NotImplemented
-        if isinstance(other, Tensor) and other.dtype.itemsize >= 4 and tensor.dtype in STORAGE_ONLY:
+    def update(tensor: Tensor, other: Any) -> Tensor:
+        if (
+            tensor.dtype in STORAGE_ONLY
+            and isinstance(other, Tensor | np.generic)
+            and other.dtype.itemsize >= 4
+        ):
             # The result may be a float64, which only a copy rounds to 16 bits in one step.
             require_broadcast(name, other.shape, tensor.shape)
             return write(tensor, implementation((tensor, other)))
         return implementation((tensor, other), out=tensor)
+
+    def operator(tensor: Tensor, other: Any) -> Any:
+        if (operand := _operand(tensor, other)) is not None:
+            return update(tensor, operand)
+        if not (type(other) is np.ndarray or isinstance(other, np.generic)):
+            return NotImplemented
+        try:
+            return update(tensor, other if isinstance(other, np.generic) else tensor_on(tensor.device, other))
+        except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
+            warnings.warn(f"{error}. So the tensor stays as it is, and NumPy makes a new array", stacklevel=3)
+            return NotImplemented
+
+    return operator
+
+
+def _divmod(*, is_reflected: bool) -> Callable[[Tensor, Any], Any]:
+    divide, rest = (_binary(name, is_reflected=is_reflected) for name in ("floor_divide", "remainder"))
+
+    def operator(tensor: Tensor, other: Any) -> Any:
+        quotient = divide(tensor, other)
+        return quotient if quotient is NotImplemented else (quotient, rest(tensor, other))
 
     return operator
 
 
 def _equality(name: str) -> Callable[[Tensor, Any], Any]:
     """Python's containers search with `==`, so it must not raise for a tensor that is merely another one."""
-    implementation = elementwise.IMPLEMENTATIONS[name]
+    implementation, beside_others = elementwise.IMPLEMENTATIONS[name], _binary(name)
 
     def operator(tensor: Tensor, other: Any) -> Any:
-        try:
-            operand = _operand(tensor, other)
-        except ArgumentTypeError:  # a list of other things than numbers
-            return NotImplemented
-        if operand is None:
-            return NotImplemented
+        if not isinstance(other, Tensor):
+            try:
+                return beside_others(tensor, other)
+            except ArgumentTypeError:  # a list of other things than numbers
+                return NotImplemented
         by_identity = (tensor is other) == (name == "equal")
         try:
-            return with_identity_answer(implementation((tensor, operand)), by_identity)
+            return with_identity_answer(implementation((tensor, other)), by_identity)
         except ArgumentError as error:
             warnings.warn(f"{error}, so clconv compares the tensors' identities", stacklevel=3)
             return by_identity
@@ -86,6 +109,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{short: _binary(name) for short, name in (_ARITHMETIC | _ORDERINGS).items()},
     **{f"r{short}": _binary(name, is_reflected=True) for short, name in _ARITHMETIC.items()},
     **{f"i{short}": _in_place(name) for short, name in _ARITHMETIC.items()},
+    "divmod": _divmod(is_reflected=False),
+    "rdivmod": _divmod(is_reflected=True),
     "eq": _equality("equal"),
     "ne": _equality("not_equal"),
     "neg": elementwise.negative,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.element_types import FLOAT32, FLOAT64, STORAGE_ONLY, is_float
+from ..core.element_types import FLOAT64, is_float
 from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import DType, Shape
-from ..graph.ops.selections import PrefixSum
+from ..graph.ops.selections import PrefixProduct, PrefixSum
 from ..ops.pointwise import types
 from ..ops.pointwise.tracing import Term, apply
 from ..runtime.tensor import Axes, Tensor, element_type, empty, layout_of
@@ -206,18 +206,8 @@ def _cumulative(
         write(terms[(*along, slice(length - x.shape[axis]))], int(kind == "prod"))
         write(terms[(*along, slice(length - x.shape[axis], None))], x)
         x = terms
-    if kind == "prod":
-        return _running_products(x.reshape(shape), wanted).reshape(x.shape)
     result = empty(x.device, shape, wanted)
     if result.size:
-        run(PrefixSum(is_exclusive=False, is_reversed=False), {"input": x.reshape(shape)}, {"output": result})
+        op = PrefixProduct() if kind == "prod" else PrefixSum(is_exclusive=False, is_reversed=False)
+        run(op, {"input": x.reshape(shape)}, {"output": result})
     return result.reshape(x.shape)
-
-
-def _running_products(x: Tensor, dtype: DType) -> Tensor:
-    """Along the middle of three axes, by the scan of Hillis and Steele: each pass doubles the factors in a product."""
-    products, apart = x.astype(FLOAT32 if dtype in STORAGE_ONLY else dtype), 1
-    while apart < x.shape[1]:
-        products[:, apart:] = products[:, apart:] * products[:, :-apart]
-        apart *= 2
-    return products if products.dtype == dtype else products.astype(dtype)

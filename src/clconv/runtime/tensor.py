@@ -62,7 +62,7 @@ class Tensor:
     """
 
     __slots__ = ("_buffer", "_by_identity", "_device", "_layout", "_offset")
-    # Set only in the result of `==` or `!=`: what that operator would give if it compared identities.
+    # Set only in the result of `==` or `!=` of two tensors: what that operator would give if it compared identities.
     _by_identity: bool
 
     def __init__(self, device: Device, buffer: Any, layout: Layout, offset: int = 0) -> None:
@@ -147,6 +147,7 @@ class Tensor:
     __xor__, __rxor__, __ixor__ = _operators("xor")
     __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
     __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __divmod__, __rdivmod__ = map(_operator, ("divmod", "rdivmod"))
     __neg__, __pos__, __abs__, __invert__ = map(_operator, ("neg", "pos", "abs", "invert"))
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = map(_operator, ("eq", "ne"))  # type: ignore[assignment]
@@ -181,6 +182,9 @@ class Tensor:
         if self.dtype.kind not in "iu":
             raise ArgumentTypeError(f"a tensor of {self.dtype} is not an integer")
         return int(self)
+
+    def __round__(self, digits: int | None = None) -> float:
+        return round(self._scalar(), digits)
 
     def __format__(self, specification: str) -> str:
         return format(self._scalar(), specification) if specification else str(self)

@@ -178,3 +178,21 @@ class PrefixSum(_Selection):
         x, dtype = arrays["input"], arrays["output"].dtype
         allowance = ELEMENT_TYPES[dtype].tolerance * self.fold(abs(x)) if is_float(dtype) else 0.0
         return {"output": Expected(self.fold(x), allowance).within_range(dtype)}
+
+
+@dataclass(frozen=True)
+class PrefixProduct(_Selection):
+    """The running products along the middle of three axes, each taken in order."""
+
+    def lower(self, layouts: Mapping[str, Layout], target: Target) -> Recipe:
+        x, dtype = layouts["input"], layouts["output"].dtype
+        return prefix_sum_recipe(x, dtype, False, False, target.device, is_product=True)
+
+    def trials(self, layouts: Mapping[str, Layout]) -> Iterator[tuple[Self, dict[str, Layout]]]:
+        yield self._trial(layouts, input=(29, 7, 5), output=(29, 7, 5))
+
+    def expected(self, arrays: Mapping[str, Array]) -> dict[str, Expected]:
+        x, dtype = arrays["input"], arrays["output"].dtype
+        products = np.cumprod(x, 1, np.float64 if is_float(dtype) else dtype)
+        allowance = ELEMENT_TYPES[dtype].tolerance * abs(products) if is_float(dtype) else 0.0
+        return {"output": Expected(products, allowance).within_range(dtype)}

@@ -21,16 +21,23 @@ _COMPACTION_GROUP = 256
 
 
 def prefix_sum_recipe(
-    x: Layout, result_type: DType, is_exclusive: bool, is_reversed: bool, device: Capabilities
+    x: Layout,
+    result_type: DType,
+    is_exclusive: bool,
+    is_reversed: bool,
+    device: Capabilities,
+    *,
+    is_product: bool = False,
 ) -> Recipe:
     """Along the middle axis of the operands "input" and "output", which are dense and have three axes."""
     (outer, length, inner), summed = x.shape, types.computed(result_type)
     # Chunks of √n terms balance the two levels of sums, in time and in rounding.
-    chunk = max(_SHORTEST_CHUNK, math.isqrt(length))
+    # The product of a chunk might overflow though no prefix does, so a line of products is not cut.
+    chunk = length if is_product else max(_SHORTEST_CHUNK, math.isqrt(length))
     chunks = ceil_div(length, chunk)
     text = access.extensions(x.dtype, result_type) + source.defines(
         data_t=c_name(x.dtype), result_t=c_name(result_type), acc_t=c_name(summed),
-        IS_EXCLUSIVE=is_exclusive, IS_REVERSED=is_reversed,
+        IS_EXCLUSIVE=is_exclusive, IS_REVERSED=is_reversed, IS_PRODUCT=is_product,
     )  # fmt: skip
     total = "(v) != 0" if result_type.kind == "b" else "v"
     text += f"#define LOAD(p) {access.load(x.dtype, 'p')}\n"
