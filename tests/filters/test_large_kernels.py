@@ -20,7 +20,6 @@ from convolutions import ROUNDS
 from filter_references import MODES, assert_rounds_to, bell, hard_array, random_array
 from hard_data import KINDS
 
-pytestmark = pytest.mark.kernels
 #: A GPU compiles for each length of transform, which is too slow for CI.
 on_each_kind = pytest.mark.parametrize(
     "kind", [pytest.param("cpu", marks=pytest.mark.thorough), pytest.param("gpu", marks=pytest.mark.slow)]
@@ -63,10 +62,24 @@ def troubled(shape, dtype="float32"):
     yield image * np.logspace(0, -30, shape[-1], dtype=dtype)
 
 
+@pytest.mark.kernels
 @on_each_kind
 def test_an_error_comes_from_its_own_window(each_kind):
     for image in troubled(SHAPE):
         agrees(image, WEIGHTS / np.abs(WEIGHTS).sum(), each_kind, mode="constant")
+
+
+@on_each_kind
+def test_the_guard_leaves_most_outputs_to_the_fft(each_kind):
+    """Direct sums everywhere would pass the other tests too. Their bits are those of algorithm="dense"."""
+    image = random_array((200, 1100), "float32")
+    dim, spoilt = image * np.logspace(0, -6, 1100, dtype=np.float32), image.copy()
+    spoilt[9, 9] = np.nan
+    for one in image, dim, spoilt, image * (image > 2):
+        ours, direct = (
+            ndimage.correlate(one, WEIGHTS, algorithm=name, device=each_kind) for name in ("fft", "dense")
+        )
+        assert np.mean(ours[40:] == direct[40:]) < 0.5
 
 
 @on_each_kind

@@ -66,7 +66,6 @@ def test_fftconvolve(shape, window, dtype, each_kind):
 
 
 @pytest.mark.thorough
-@pytest.mark.kernels
 def test_a_gpu_transforms_volumes_and_signals(gpu):
     """These two share their kernels, apart from the volume's middle axis."""
     agrees("fftconvolve", draw((11, 12, 25), "float32"), draw((4, 3, 6), "float32", 1), device=gpu)
@@ -139,7 +138,6 @@ def test_images_and_their_boundaries(name):
 
 
 @pytest.mark.thorough
-@pytest.mark.kernels
 def test_a_large_kernel_keeps_a_nan_and_zeros_in_their_windows(cpu):
     image, kernel = draw((120, 160), "float32"), draw((40, 41), "float32", 1)
     image[5, 5], image[50:, 90:] = np.nan, 0
@@ -211,6 +209,7 @@ def test_lists_scalars_and_empty_arrays():
         ("fftconvolve", (IMAGE, KERNEL, "full", [0.5]), "integer"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 def test_errors_are_of_scipys_type(name, arguments, message):
     with pytest.raises(clconv.Error, match=message) as ours:
         getattr(signal, name)(*arguments)

@@ -156,8 +156,10 @@ class Dense(Algorithm[DenseProblem, Tile]):
             tiles = [tile for tile in tiles if tile.threads <= device.max_group and tile.staged <= fitting]
         work = np.count_nonzero(problem.weights) + 8 * math.prod(problem.window[:3])
         rate = device.fma_rate * _EFFICIENCY[device.kind] * 4 / problem.acc_type.itemsize
-        for rank, tile in enumerate(tiles):
-            outputs = math.prod(tile_counts(problem, tile)) * tile.height * tile.width
+        # A CPU computes only the rows that there are, and then does better with the wider tile.
+        rows = problem.output.shape[AXES - 2] if device.kind == "cpu" else math.inf
+        for rank, tile in enumerate(tiles[::-1] if rows <= 16 else tiles):
+            outputs = math.prod(tile_counts(problem, tile)) * min(tile.height, rows) * tile.width
             yield Candidate(tile, outputs * work / rate * (1 + rank / 4))
 
     def period(self, problem: DenseProblem, parameters: Tile, axis: int) -> int | None:

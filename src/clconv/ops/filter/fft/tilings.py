@@ -9,7 +9,7 @@ import numpy as np
 from ....core.capabilities import Capabilities
 from ....core.layout import Array, DType
 from ....core.problem import Candidate
-from ...common.cpu.caches import CACHE_SHARE, FIRST_CACHE, OWN_CACHE
+from ...common.cpu.caches import CACHE_SHARE, FIRST_CACHE, OWN_CACHE, SHARED_CACHE
 from .. import elements
 from .geometry import RANK, Geometry, Span, Tiling
 
@@ -128,8 +128,11 @@ def _pass_costs(sizes: Array, kind: str) -> Array:
 def _cpu_seconds(geometry: Geometry, sizes: Array, pairs: Array, dtype: DType, device: Capabilities) -> Array:
     lanes, points = cpu_lanes(device, dtype), sizes.prod(axis=1)
     line_bytes, tile_bytes = 2 * dtype.itemsize * lanes * sizes, 2 * dtype.itemsize * points
+    plane_bytes = tile_bytes / sizes[:, 0]
     passes = _pass_costs(sizes, "cpu") * (1 + 0.5 * line_bytes / (line_bytes + 2 * FIRST_CACHE))
-    misses = 10 * tile_bytes / (tile_bytes + OWN_CACHE) + 25 * tile_bytes / (tile_bytes + 4 * CACHE_SHARE)
+    # Each cache that a plane or the whole tile outgrows costs up to so many cycles.
+    levels = (10, plane_bytes, OWN_CACHE), (40, plane_bytes, 2 * CACHE_SHARE), (25, tile_bytes, SHARED_CACHE)
+    misses = sum(cycles * nbytes / (nbytes + cache) for cycles, nbytes, cache in levels)
     # Each row of a tile, and each line of a transform, has a cost of its own.
     starts = 120 * lanes / sizes[:, 2] + (60 / sizes * (sizes > 1)).sum(axis=1)
     cycles = points / lanes * (2 * passes.sum(axis=1) + 30 + 8 * (geometry.rank == 1) + misses + starts)
