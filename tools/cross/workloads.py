@@ -3,12 +3,15 @@
 from fnmatch import fnmatchcase
 from itertools import product
 
+import numpy as np
+
 from clconv.core.element_types import dtype_named
 from clconv.core.features import UNIT_FEATURES
 from clconv.core.layout import Layout
 from clconv.core.recipe import Launch, Recipe
 from clconv.ops.attention.gradient.problem import AttentionGradientProblem
 from clconv.ops.attention.problem import AttentionProblem
+from clconv.ops.filter.dense.dense import DenseProblem
 from clconv.ops.filter.rank.problem import RankProblem
 from clconv.runtime.features import self_test_source
 from filter_sweep import problem_of
@@ -16,7 +19,7 @@ from modes import MODES, conv_problem
 from products import PRODUCTS
 from training_layers import problem_for
 
-PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "rank", "self-test"
+PASSES = "forward", "input", "weight", "matmul", "attention", "blur", "rank", "fft", "self-test"
 DTYPES = "float16", "bfloat16", "float32", "tf32"
 
 #: (heads, tokens, head size, whether it has a bias): ViT's, Swin's windows, a diffusion U-Net's, and wide heads.
@@ -30,6 +33,8 @@ _BLURS = [
 ]
 #: The side of a square window and the rank: medians and maxima.
 _RANKS = (3, 4), (5, 12), (9, 40), (15, 112), (31, 480), (5, 24), (51, 2600)
+#: An input's shape and a large window's.
+_WINDOWS = ((1, 2160, 3840), (1, 101, 101)), ((64, 256, 256), (31, 31, 31)), ((1, 1, 2880000), (1, 1, 4000))
 
 
 #: Patterns for the labels of the sample. It has each family of kernel, and each kind that is short of registers.
@@ -81,3 +86,10 @@ def problems(device, layers, passes, dtypes):
             (1, 1, 4320, 7680, 1), dtype, window, before, ("reflect",) * 4, bytes(dtype.itemsize), rank
         )
         yield f"rank {rank} of {side}x{side} {dtype}", problem
+    for shape, window in _WINDOWS if "fft" in passes else ():
+        array, window = Layout.dense((1, 1, *shape, 1), dtype_named("float32")), (1, 1, *window)
+        weights, centre = np.full(window, 0.1).tobytes(), tuple(size // 2 for size in window)
+        yield (
+            f"window {window[2:]} of {shape}",
+            DenseProblem(array, array, weights, window, centre, ("reflect",) * 5),
+        )

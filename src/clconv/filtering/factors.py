@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def factors_of(weights: Array, acc_type: DType, *, keep_level: bool) -> list[Arr
     with np.errstate(all="ignore"):
         if not _GAINS[0] <= (gain := np.abs(weights).sum()) <= _GAINS[1] or not weights.all():
             return None
-        peak = np.unravel_index(np.abs(weights).argmax(), weights.shape)
+        peak: tuple[Any, ...] = np.unravel_index(np.abs(weights).argmax(), weights.shape)
         rows = [weights[(*peak[:axis], slice(None), *peak[axis + 1 :])] for axis in range(weights.ndim)]
         last = max(axis for axis, size in enumerate(weights.shape) if size > 1)
         are_whole = bool((weights == np.rint(weights)).all())

@@ -256,7 +256,7 @@ def _fastest_route(
         return route
     axes = enumerate(zip(rows, what.before, what.modes, strict=True))
     passes = tuple(
-        (axis, AxisFilter(row.tobytes(), *border)) for axis, (row, *border) in axes if len(row) > 1
+        (axis, AxisFilter(row.tobytes(), before, mode)) for axis, (row, before, mode) in axes if len(row) > 1
     )
     # Plain sums, since the others may round the taps or add them together.
     passed = separable_route(passes, what.cval if pads else 0.0, False, True, given, wanted)

@@ -20,9 +20,9 @@
 #define SLOT(i) ((i) + (i) / LAST_RADIX)
 #define LOCAL_SIZE (PASSES > 1 ? SLOT(LENGTH) * LINES : 1)
 
-#define TILE_PARAMETERS                                                                                               \
-    global acc_t *spectra, long spectra_offset, global Complex *work, const global Tile *restrict tiles,              \
-    const global acc2 *restrict roots, const global acc_t *restrict snaps, const Geometry g, const Options options,   \
+#define TILE_PARAMETERS \
+    global acc_t *spectra, long spectra_offset, global Complex *work, const global Tile *restrict tiles, \
+    const global acc2 *restrict roots, const global acc_t *restrict snaps, const Geometry g, const Options options, \
     int weight_sets, int first_pair
 
 // What a work-group works on. Along the grid's last axis, `weight_sets` sets of weights come before the pairs of tiles.
@@ -45,7 +45,9 @@ typedef struct {
     const global output_t *operand;
 } Lines;
 
-inline void find_lines(Lines *lines, TILE_PARAMETERS) {
+// Oclgrind cannot inline a function with `restrict` parameters.
+inline void find_lines(Lines *lines, global acc_t *spectra, global Complex *work, const global Tile *tiles, const global acc2 *roots,
+                       const global acc_t *snaps, const Geometry g, const Options options, int weight_sets, int first_pair) {
     const int slot = get_group_id(2), pair = slot - weight_sets, plane = g.size.y * g.size.x;
     const long size = (long)g.size.z * plane;
     lines->is_weights = pair < 0;
@@ -55,7 +57,7 @@ inline void find_lines(Lines *lines, TILE_PARAMETERS) {
     const bool is_along_z = ROLE == OUTER && g.size.z > 1;
     lines->step = ROLE == INNER ? 1 : is_along_z ? plane : g.size.x;
     const int start = ROLE == INNER ? lines->x * LENGTH : lines->x + lines->other * (is_along_z ? g.size.x : plane);
-    global Complex *spectrum = (global Complex *)(spectra + spectra_offset) + lines->tile->spectrum * size + start;
+    global Complex *spectrum = (global Complex *)spectra + lines->tile->spectrum * size + start;
     lines->spectrum = spectrum;
     lines->data = pair < 0 ? spectrum : work + pair * size + start;
     lines->roots = roots;
@@ -230,10 +232,10 @@ inline void inverse_passes(local acc2 *z, const Lines *lines, const Geometry g, 
 }
 
 #define KERNEL kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void
-#define START                                                                                   \
-    local acc2 z[LOCAL_SIZE];                                                                   \
-    Lines lines;                                                                                \
-    find_lines(&lines, spectra, spectra_offset, work, tiles, roots, snaps, g, options, weight_sets, first_pair); \
+#define START \
+    local acc2 z[LOCAL_SIZE]; \
+    Lines lines; \
+    find_lines(&lines, spectra + spectra_offset, work, tiles, roots, snaps, g, options, weight_sets, first_pair); \
     if (lines.snap < 0) return
 
 #if ROLE == OUTER

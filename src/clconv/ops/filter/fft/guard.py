@@ -26,7 +26,18 @@ from ....core.capabilities import Capabilities
 from ....core.element_types import FLOAT32, FLOAT64, c_name, is_float
 from ....core.layout import Array, DType, Layout, Shape, ceil_div
 from ....core.problem import Algorithm, Candidate
-from ....core.recipe import Launch, Operand, Recipe, Scratch, Table, ints, longs, storage_bytes, struct_of
+from ....core.recipe import (
+    Arguments,
+    Launch,
+    Operand,
+    Recipe,
+    Scratch,
+    Table,
+    ints,
+    longs,
+    storage_bytes,
+    struct_of,
+)
 from .. import elements
 from ..dense.dense import AXES, Dense, DenseProblem, Tile, tile_counts, tile_shape
 from .geometry import Geometry, Span, Tiling
@@ -260,7 +271,7 @@ class _Guard:
         count = geometry.items * math.prod(self._counts)
         each = ceil_div(count, _SURVEY_TASKS * device.compute_units) if device.kind == "cpu" else 1
         struct, borders = geometry.arguments(tiling)
-        arguments = (
+        arguments: Arguments = (
             Operand("input"), self._items, borders, self._blocks, self.marks, snaps[0], snaps[-1], struct,
             self._struct, _rounded(self._problem.fill, self._problem.acc_type)[()],
             *np.array([count, each, storage_bytes(self.marks.storage) // 4], geometry.index_type),
@@ -275,7 +286,7 @@ class _Guard:
 
     def judge(self, pairs: Array, tiers: Sequence[_Tier], snaps: Sequence[Scratch]) -> Launch:
         core, dtype = self._core(), self._problem.acc_type
-        arguments = (
+        arguments: Arguments = (
             Table(pairs.tobytes()), self._items, self._blocks, Table(core.tobytes()), *ints(len(core)), self.marks,
             snaps[0], snaps[-1], self._struct, *(struct_of(*_rounded(tier, dtype)) for tier in (tiers[0], tiers[-1])),
             *ints(len(tiers) > 1, _weights_of(self._problem).are_whole),

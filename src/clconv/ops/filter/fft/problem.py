@@ -40,16 +40,16 @@ class SpectralProblem(Problem):
 
     @cached_property
     def geometry(self) -> Geometry | None:
-        given, weight, result = layouts = self.input, self.weight, self.output
+        given, weight, result = self.input, self.weight, self.output
         before = dict(zip(self.axes, self.before, strict=True))
         spans = []
         for axis in range(len(given.shape) - self.is_complex):
             window = weight.shape[axis] if axis in before else 1
-            strides = [layout.strides[axis] * (layout.shape[axis] > 1) for layout in (given, result, weight)]
+            x, y, w = (layout.strides[axis] * (layout.shape[axis] > 1) for layout in (given, result, weight))
             lengths = given.shape[axis], result.shape[axis], window, before.get(axis, 0)
-            spans.append(Span(*lengths, "constant", *strides, axis))
+            spans.append(Span(*lengths, "constant", x, y, w, axis))
         parts = given.strides[-1], result.strides[-1], weight.strides[-1]
-        return Geometry.of(spans, layouts[0], layouts[2], parts if self.is_complex else None)
+        return Geometry.of(spans, given, result, parts if self.is_complex else None)
 
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         return (Fft(),)

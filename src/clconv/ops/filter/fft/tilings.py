@@ -25,7 +25,7 @@ _LARGEST = 2**25
 _CANDIDATES = 6
 
 #: What a pass costs for each element: a CPU's cycles for a vector, and a GPU's instructions.
-_PASS_COSTS = {
+_PASS_COSTS: dict[str, dict[int, float]] = {
     "cpu": {3: 2.6, 4: 2.7, 5: 3.6, 8: 3.6},
     "gpu": {2: 22, 3: 21, 4: 20, 5: 23, 6: 22, 8: 22, 10: 25, 12: 25, 16: 25},
 }
@@ -37,7 +37,7 @@ _LAUNCH_SECONDS = 1e-5
 class Lines(NamedTuple):
     """What a GPU's work-group takes."""
 
-    count: int
+    number: int
     threads: int
 
 
@@ -67,7 +67,7 @@ def cpu_lanes(device: Capabilities, dtype: DType) -> int:
 
 
 def lines_of(length: int, neighbours: int, dtype: DType, device: Capabilities) -> Lines:
-    """The count is a power of two that divides `neighbours`, or 0 if not even one line fits local memory."""
+    """The number is a power of two that divides `neighbours`, or 0 if not even one line fits local memory."""
     radices = radices_of(length, "gpu")
     line_bytes = 2 * dtype.itemsize * length
     count = min(neighbours & -neighbours, 1 << max(_GROUP_BYTES // line_bytes, 1).bit_length() - 1, 32)
@@ -84,7 +84,7 @@ def tilings(
 ) -> tuple[Candidate[Tiling], ...]:
     """The best few for transforms in `dtype`, of those that `widest` can run too. Too large a window has none."""
     lengths = [
-        length for length in _LENGTHS if device.kind == "cpu" or lines_of(length, 1, widest, device).count
+        length for length in _LENGTHS if device.kind == "cpu" or lines_of(length, 1, widest, device).number
     ]
     z, y, x = geometry.spans
     if geometry.rank == 1:
