@@ -13,6 +13,7 @@ from clconv.filtering.factors import factors_of
 from clconv.filtering.filters import Dense, Separable
 from clconv.ops.filter.axis import AxisFilter
 from clconv.ops.filter.fft import guard
+from clconv.ops.filter.fft.geometry import Geometry
 from clconv.ops.filter.separable.problem import PlaneProblem
 from clconv.planning.planner import choose
 from clconv.runtime.device import restricted
@@ -139,6 +140,14 @@ def test_other_types(dtype, output, each_kind):
             np.testing.assert_array_equal(result, expected)
     for image in troubled(SHAPE, dtype) if dtype == "float64" else ():
         agrees(image, WEIGHTS, each_kind)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_offsets_of_64_bits(each_kind, monkeypatch):
+    monkeypatch.setattr(Geometry, "index_type", np.dtype(np.int64))
+    for image in list(troubled((200, 301)))[::3]:
+        agrees(image, WEIGHTS / np.abs(WEIGHTS).sum(), restricted(each_kind))
 
 
 @pytest.mark.slow

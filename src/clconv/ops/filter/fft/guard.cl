@@ -106,16 +106,18 @@ inline acc_t group_total(local acc_t *shared, acc_t own, int kind) {
 }
 
 // Shares out the blocks or cells that a pair's `extent` touches. The body sees `tile`, z, y, x, and its row's first block, `line`.
+// The work-item's number is an int, since Intel's CPU runtime vectorises these loops wrongly over a size_t.
+#define ITEM ((int)get_local_id(0))
 #define ROW_THREADS (THREADS < 32 ? THREADS : 32)
 #define FIRST(axis) (tile->origin.axis >> b.shift.axis)
 #define COUNT(extent, axis) (((tile->origin.axis + tile->extent.axis - 1) >> b.shift.axis) + 1 - FIRST(axis))
 #define FOR_EACH_BLOCK(extent)                                                                                           \
     ROLLED for (const global Tile *tile = pair; tile < pair + 2 && tile->outputs.x; tile++)                              \
-        ROLLED for (int row = get_local_id(0) / ROW_THREADS, rows = COUNT(extent, y); row < COUNT(extent, z) * rows;     \
+        ROLLED for (int row = ITEM / ROW_THREADS, rows = COUNT(extent, y); row < COUNT(extent, z) * rows;                \
                     row += THREADS / ROW_THREADS)                                                                        \
             ROLLED for (index_t z = FIRST(z) + row / rows, y = FIRST(y) + row % rows, end = FIRST(x) + COUNT(extent, x), \
                                 line = ((tile->item * b.count.z + z) * b.count.y + y) * b.count.x,                       \
-                                x = FIRST(x) + get_local_id(0) % ROW_THREADS; x < end; x += ROW_THREADS)
+                                x = FIRST(x) + ITEM % ROW_THREADS; x < end; x += ROW_THREADS)
 
 // A magnitude that every window of a cell reaches. It stops looking once that exceeds `enough`.
 inline acc_t in_core(const global Block *block, const global index_t *core, int core_size, acc_t enough) {
