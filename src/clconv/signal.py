@@ -284,8 +284,17 @@ def _transformed(what: Convolution, first: Any, second: Any, device: DeviceSpec)
     for axis, (length, outputs) in enumerate(zip(second.shape, what.shape, strict=True)):
         if axis not in what.axes and length > outputs:  # mode "same" keeps its middle
             second = second[(*[slice(None)] * axis, slice((length - 1) // 2, (length + 1) // 2))]
+    if not what.axes:
+        return _narrowed(_product(first, second), what)
     first = _within_exact_range(what, first, second, _TRANSFORMED_BITS)
     return _narrowed(by_fft(_widened(what), first, second, device), what)
+
+
+def _product(first: Any, second: Any) -> Any:
+    """A convolution along no axis, where the first array lies."""
+    if isinstance(first, Tensor):
+        return first * asarray(second, device=first.device)
+    return (first[...] if tiles.is_stored(first) and not is_dask(first) else first) * np.asarray(second)
 
 
 def _filtered(what: Convolution, first: Any, second: Any, precision: str, device: DeviceSpec) -> Any:

@@ -11,6 +11,7 @@ from skimage import restoration
 import clconv
 from clconv import signal
 from clconv.core.layout import Layout
+from clconv.ops.filter.fft import tilings
 from clconv.ops.filter.fft.launches import Epilogue, Step
 from clconv.ops.filter.fft.problem import SpectralProblem
 from clconv.planning.checking import failure_of
@@ -81,6 +82,18 @@ def test_a_gpu_transforms_volumes_and_signals(gpu):
 def test_other_axes_broadcast(shape, window, axes, each_kind):
     for mode in MODES:
         agrees("oaconvolve", draw(shape, "float32"), draw(window, "float32", 1), mode, axes, device=each_kind)
+
+
+def test_a_kernel_that_is_longer_than_any_transform(cpu):
+    agrees("fftconvolve", draw((3, 9000), "float32"), draw((2, 8500), "float32", 1), device=cpu)
+
+
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_every_length_has_passes_that_the_kernels_take(kind):
+    for length in (*tilings._SHORT_DEPTHS, *tilings._LENGTHS):
+        radices = tilings.radices_of(length, kind)
+        assert np.prod(radices) == length
+        assert len(radices) <= {"cpu": 8, "gpu": 4}[kind]
 
 
 def test_any_strides_and_tensors():

@@ -99,12 +99,9 @@ def by_fft(what: Convolution, first: Any, second: Any, device: DeviceSpec) -> An
 
 def _outgrows(what: Convolution, array: Any, device: Device) -> bool:
     """Whether it is a host array that is too large for the device to take at once."""
-    nbytes = max(math.prod(array.shape), math.prod(what.shape)) * max(
-        what.result.itemsize, array.dtype.itemsize
-    )
-    return not isinstance(array, Tensor) and nbytes > min(
-        capabilities_of(device).max_buffer, device.memory // 4
-    )
+    nbytes = max(math.prod(array.shape) * array.dtype.itemsize, math.prod(what.shape) * what.result.itemsize)
+    room = min(capabilities_of(device).max_buffer, device.memory // 4)
+    return not isinstance(array, Tensor) and nbytes > room
 
 
 @lru_cache(256)
@@ -128,12 +125,8 @@ def _pieces(
 
     def cut(problem: SpectralProblem, shift: int) -> Iterator[tuple[SpectralProblem, int]]:
         weight = problem.weight
-        axis = max(what.axes, key=weight.shape.__getitem__, default=None)
-        if (
-            axis is None
-            or weight.shape[axis] == 1
-            or tilings(problem.geometry, weight.dtype, weight.dtype, device)
-        ):
+        axis = max(what.axes, key=weight.shape.__getitem__)
+        if weight.shape[axis] == 1 or tilings(problem.geometry, weight.dtype, weight.dtype, device):
             yield problem, shift
             return
         half = weight.shape[axis] // 2

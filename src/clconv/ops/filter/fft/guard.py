@@ -273,7 +273,7 @@ class _Guard:
         struct, borders = geometry.arguments(tiling)
         arguments: Arguments = (
             Operand("input"), self._items, borders, self._blocks, self.marks, snaps[0], snaps[-1], struct,
-            self._struct, _rounded(self._problem.fill, self._problem.acc_type)[()],
+            self._struct, *_rounded([self._problem.fill], self._problem.acc_type),
             *np.array([count, each, storage_bytes(self.marks.storage) // 4], geometry.index_type),
         )  # fmt: skip
         return Launch(

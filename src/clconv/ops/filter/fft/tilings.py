@@ -43,7 +43,7 @@ class Lines(NamedTuple):
 
 @cache
 def radices_of(length: int, kind: str) -> tuple[int, ...]:
-    """The cheapest passes. The last is a power of two from 4 on, and as large as it can be."""
+    """The cheapest passes. The last is a power of two from 4 on."""
     costs = _PASS_COSTS[kind]
 
     def splits(rest: int, least: int) -> list[tuple[int, ...]]:
