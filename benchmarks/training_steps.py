@@ -148,8 +148,10 @@ def prepared(name, device, options, autotuning):
     torch.backends.cudnn.benchmark = True
     sides = {"seconds": [ours], "eager": [_peer(module, batch, order, place, dtype) for order in orders]}
     with autotuning:
-        for trainer in ours, *sides["eager"]:
+        for trainer in sides["eager"]:
             trainer.step()
+    for _ in range(5 if is_gpu else 1):  # each staging buffer is made on its first use
+        ours.step()
     if not options.eager_only:
         sides["compiled"] = [compiled := _peer(module, batch, orders[1], place, dtype)]
         compiled.model = torch.compile(compiled.model)
@@ -163,7 +165,7 @@ def prepared(name, device, options, autotuning):
             device.synchronize()
             return time.perf_counter() - start
         finish = device.synchronize if trainer is ours else torch.cuda.synchronize
-        return wall_seconds(trainer.step, finish, batch_seconds=0.4, batches=1)
+        return wall_seconds(trainer.step, finish, batch_seconds=0.15, batches=1)
 
     def measure():
         trainers = [trainer for side in sides.values() for trainer in side]
@@ -214,7 +216,7 @@ def main():
         "--autocast", action="store_true", help="run clconv under autocast, and not with dtype="
     )
     parser.add_argument("--eager-only", action="store_true", help="leave out torch.compile")
-    parser.add_argument("--rounds", type=int, default=3, help="how often each side is timed")
+    parser.add_argument("--rounds", type=int, default=5, help="how often each side is timed")
     parser.add_argument("--profile", action="store_true", help="add the time of each layer to the JSON")
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()

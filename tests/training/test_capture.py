@@ -113,6 +113,16 @@ def writing_through_a_view(self, x):
     return y * self.other + rest.sum(0)
 
 
+def checkpointed_between_breaks(self, x):
+    def region(y):
+        torch._dynamo.graph_break()
+        return nn.functional.dropout(y * self.weight, 0.5) * self.other
+
+    for _ in range(2):
+        x = checkpoint(region, x, use_reentrant=False)
+    return x
+
+
 def writing_after_a_use(self, x):
     y = x * self.weight
     torch._dynamo.graph_break()
@@ -137,6 +147,7 @@ PYTHON = {
         function.__name__: function
         for function in (
             hooking, counting, keeping, replacing, clamping, writing_through_a_view, writing_after_a_use, looping,
+            checkpointed_between_breaks,
         )
     },
 }  # fmt: skip

@@ -67,9 +67,8 @@ class CompiledGraph:
 
     def __call__(self, *args: Any) -> Any:
         tensors = [args[place] for place in self._tensors.values()] + list(self._held.values())
-        if tensors and isinstance(
-            tensors[0], FakeTensor
-        ):  # DistributedDataParallel's splitter asks for shapes
+        # DistributedDataParallel's splitter asks for shapes.
+        if tensors and isinstance(tensors[0], FakeTensor):
             return self._gm(*args)
         call = self._call_for(tensors)
         runner = call.runner

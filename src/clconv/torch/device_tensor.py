@@ -220,7 +220,7 @@ def wrapper(
         DeviceTensor, shape, strides, offset, None, dtype, torch.strided, _CPU, storage_size=residence.nbytes
     )
     tensor._residence = residence
-    torch._C._set_throw_on_mutable_data_ptr(tensor)  # type: ignore[attr-defined]
+    torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
 
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._C._dynamo.eval_frame import set_eval_frame
+from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_eval_frame
 from torch._dynamo import config, eval_frame, exc
 from torch._dynamo.convert_frame import convert_frame
 from torch._dynamo.hooks import Hooks
-from torch._dynamo.types import ConvertFrameReturn, FrameAction, FrameExecStrategy
+from torch._dynamo.types import ConvertFrameReturn
 from torch.autograd.graph import Node, get_gradient_edge
 
 from .arguments import MovedArguments
@@ -97,7 +97,7 @@ def _left_to_python(code: CodeType, fault: Exception) -> ConvertFrameReturn:
         f"Dynamo fails on {code.co_qualname} ({cause}), so its operators run one at a time, which is slow",
         stacklevel=1,
     )
-    return ConvertFrameReturn(frame_exec_strategy=FrameExecStrategy(FrameAction.SKIP, FrameAction.DEFAULT))
+    return ConvertFrameReturn(frame_exec_strategy=_FrameExecStrategy(_FrameAction.SKIP, _FrameAction.DEFAULT))
 
 
 def _configured(callback: Callable[..., ConvertFrameReturn]) -> Any:

@@ -205,7 +205,7 @@ def _captured(func: Any, *args: Any, **kwargs: Any) -> Any:
     leaves, structure = pytree.tree_flatten((args, kwargs))
     tensors = list({id(leaf): leaf for leaf in leaves if isinstance(leaf, torch.Tensor)}.values())
     call = current.call
-    if _belongs_on_host(func, args, kwargs, tensors, is_in_call=call is not None):
+    if _belongs_on_host(func, args, kwargs, tensors):
         return on_host(func, *args, **kwargs)
     device = next(x for x in tensors if isinstance(x, DeviceTensor))._residence.device
     operators, places = _operators_of(device), {id(x): place for place, x in enumerate(tensors)}
@@ -236,9 +236,7 @@ def _captured(func: Any, *args: Any, **kwargs: Any) -> Any:
     return pytree.tree_unflatten(function.run(found[0], tensors, counts_versions=False), found[1])
 
 
-def _belongs_on_host(
-    func: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor], *, is_in_call: bool
-) -> bool:
+def _belongs_on_host(func: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> bool:
     if func is aten.index.Tensor:  # it has the tag only for masks
         if any(index is not None and index.dtype in (torch.bool, torch.uint8) for index in args[1]):
             return True
@@ -246,14 +244,16 @@ def _belongs_on_host(
         return True
     if not all(map(is_dense_on_cpu, tensors)) or torch.device(kwargs.get("device") or "cpu").type != "cpu":
         return True
-    if func._schema.is_mutable and isinstance(args[0], torch.Tensor) and type(args[0]) is not DeviceTensor:
+    # A write to a plain tensor, or a copy from one, is a transfer in any case.
+    written = kwargs.get("out", args[0]) if func._schema.is_mutable else None
+    ends = written, args[1] if func is aten.copy_.default else None
+    if any(isinstance(x, torch.Tensor) and type(x) is not DeviceTensor for x in ends):
         return True
     # A subclass with `__torch_function__` makes the results its own, which only plain tensors allow.
     if any(type(x) not in (DeviceTensor, torch.Tensor, torch.nn.Parameter) for x in tensors):
         return True
-    # PyTorch's random numbers are what a seeded initialisation expects.
-    is_random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func.name()
-    return is_random and not is_in_call
+    # PyTorch's random numbers are what a seeded initialisation expects, and what a checkpoint's second run repeats.
+    return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in func.name()
 
 
 def _build(

@@ -203,13 +203,12 @@ def _unscale(
     func: Any, general: Any, gradients: Sequence[Any], found_inf: torch.Tensor, factor: torch.Tensor
 ) -> None:
     """`GradScaler`'s operator. Only its flag comes to the host."""
-    for x in gradients:
-        if not are_alike([x]):
-            plain = host_view(x) if isinstance(x, DeviceTensor) else x
-            func([plain], found_inf, factor)
     by_kind: dict[Any, list[tuple[DeviceTensor]]] = {}
-    for x in {id(x): x for x in gradients if are_alike([x])}.values():
-        by_kind.setdefault((x._residence.device, x.dtype), []).append((x,))
+    for x in {id(x): x for x in gradients}.values():
+        if are_alike([x]):
+            by_kind.setdefault((x._residence.device, x.dtype), []).append((x,))
+        else:
+            func([host_view(x) if isinstance(x, DeviceTensor) else x], found_inf, factor)
     for (device, dtype), rows in by_kind.items():
         flag = over(torch.zeros((), dtype=dtype), device)
         multi_tensor.apply(Formula(formulas.scale, shared="flag"), rows, [factor.item()], shared=flag)

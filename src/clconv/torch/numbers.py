@@ -69,9 +69,8 @@ class Numbers:
                 free_symbols(node.meta["val"]) if isinstance(node.meta.get("val"), torch.Tensor) else ()
             )
         if fixed:
-            raise FixedNumbersError(
-                first + index for node, index in self._reads.items() if free_symbols(node.meta["val"]) & fixed
-            )
+            reads = [node for node in reads if free_symbols(node.meta["val"]) & fixed]
+            raise FixedNumbersError(first + self._reads[node] for node in reads) if reads else NoGraphError
         placeholders: dict[tuple[fx.Node, torch.dtype], fx.Node] = {}
         for node in operators:
             for symbol in filter(_is_symbol, node.all_input_nodes):

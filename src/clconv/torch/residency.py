@@ -1,6 +1,7 @@
 """Makes a module's parameters and buffers resident, in place."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from .swapping import become
 def make_resident(modules: Iterable[nn.Module], device: Device) -> None:
     """Each tensor keeps its identity, so an optimiser that holds it already stays right."""
     plain: dict[int, torch.Tensor] = {}
+    tensor: Any
     for module in modules:
         for tensor in module._parameters.values():
             if type(tensor) is nn.Parameter or (
