@@ -48,6 +48,7 @@ def _layer(inputs: int, outputs: int, taps: int, stride: int = 1, groups: int = 
 
 _3X3, _1X1, _STRIDED = _layer(64, 64, 3), _layer(96, 160, 1), _layer(32, 64, 4, stride=2, side=42)
 _STEM, _DEPTHWISE = _layer(3, 32, 7, stride=2, side=93), _layer(96, 96, 3, groups=96, side=45)
+_STRIDED_DEPTHWISE = _layer(96, 96, 3, stride=2, groups=96, side=45)
 _FEW_CHANNELS = _layer(3, 3, 5, side=125)
 _GROUPED = _layer(96, 96, 3, groups=12)
 _TINY = _layer(64, 64, 3, side=5)
@@ -152,6 +153,7 @@ SAMPLES = (
     Sample(Family.transposed, "4x4 at stride 2", partial(_transposed, _STRIDED)),
     Sample(Family.input_gradient, "3x3", partial(_transposed, _3X3)),
     Sample(Family.input_gradient, "depthwise 3x3", partial(_transposed, _DEPTHWISE)),
+    _spare(Family.input_gradient, "depthwise 3x3 at stride 2", partial(_transposed, _STRIDED_DEPTHWISE)),
     _spare(Family.input_gradient, "5x5 of three channels", partial(_transposed, _FEW_CHANNELS), ("float32",)),
     _spare(Family.input_gradient, "3x3 on few pixels", partial(_unscaled, partial(_transposed, _TINY))),
     _spare(Family.input_gradient, "3x3 in groups of 8", partial(_transposed, _GROUPED), ("float16",)),
