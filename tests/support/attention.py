@@ -192,7 +192,10 @@ def log_sum_exp_of(problem, data):
     with np.errstate(invalid="ignore"):
         expected = np.logaddexp.reduce(scores, -1, keepdims=True)
     expected[expected == -np.inf] = 0
-    return expected, errors.max(-1, keepdims=True) + 4 * summing_eps(problem) * np.abs(expected)
+    # A hidden key's score does not count, and may be NaN.
+    return expected, np.nan_to_num(errors, posinf=np.inf).max(-1, keepdims=True) + 4 * summing_eps(
+        problem
+    ) * np.abs(expected)
 
 
 def expected_of(problem, data):

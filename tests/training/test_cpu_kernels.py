@@ -13,7 +13,7 @@ from clconv.ops.conv.weight_gradient.cpu.depthwise import CpuDepthwise
 from clconv.ops.pointwise import nest
 from clconv.runtime.device import capabilities_of, restricted
 from clconv.runtime.plan import Plan
-from convolutions import Case, check, torch_conv
+from convolutions import Case, check, random_choice, torch_conv
 from gradients import check_gradient
 from graphs import channels_last, normal, run
 
@@ -113,3 +113,11 @@ def test_a_norm_of_an_array_beyond_the_caches(cpu, monkeypatch, shape):
     exact = x.mean((0, 2, 3), np.float64, keepdims=True)
     np.testing.assert_allclose(mean, exact, atol=1e-6)
     np.testing.assert_allclose(result, (x - exact) * x.var((0, 2, 3), np.float64, keepdims=True), atol=1e-5)
+
+
+@pytest.mark.kernels
+def test_packing_the_widest_vectors_fits_a_threads_stack(cpu):
+    """PoCL keeps the private arrays of all a group's work-items on one stack."""
+    algorithm, wide = winograd.CpuWinograd(), restricted(cpu, vector_width=16, vector_registers=32)
+    case, candidate = random_choice(np.random.default_rng(0), algorithm, wide)
+    check(case, algorithm, wide, candidate, 0)

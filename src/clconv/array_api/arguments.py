@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.errors import ArgumentError, ArgumentTypeError, Error
 from ..core.layout import DType, Shape
+from ..filtering.errors import AxisError
 from ..runtime.call import as_array
 from ..runtime.device import Device
 from ..runtime.device import device as find_device
@@ -22,10 +23,6 @@ Scalar: TypeAlias = "bool | int | float | np.generic[Any]"
 SCALARS = bool, int, float, np.generic
 #: The types that need no conversion.
 USUAL_OPERANDS = frozenset({Tensor, bool, int, float})
-
-
-class AxisError(ArgumentError, np.exceptions.AxisError):
-    """An axis is out of range."""
 
 
 class NumberRangeError(ArgumentError, OverflowError):

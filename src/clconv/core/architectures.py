@@ -26,9 +26,6 @@ class Architecture(NamedTuple):
     matrix_lanes: int = 0
     #: The float32 multiply-adds in the time that a byte of global memory takes, on a typical model.
     fma_per_byte: int = 12
-    #: Whether float64 runs at half the rate of float32 or better, as on chips for data centres. Others have a
-    #: sixteenth or less.
-    has_fast_float64: bool = False
 
     # What limits a core's occupancy. The defaults are Hopper's.
     registers: int = 65536
@@ -48,6 +45,9 @@ class Architecture(NamedTuple):
     hoists_loads: bool = False
     #: Whether the cost models were fitted to timings under this record, and so need no correction for it.
     is_fitted: bool = False
+    #: Whether float64 runs at half the rate of float32 or better, as on chips for data centres. Others have a
+    #: sixteenth or less.
+    has_fast_float64: bool = False
 
     @property
     def fma_lanes(self) -> float:

@@ -19,3 +19,7 @@ class ValueTypeError(ArgumentTypeError, ValueError):
 
 class AxisError(np.exceptions.AxisError, ArgumentError):
     """An axis that the array does not have."""
+
+    def __str__(self) -> str:
+        """NumPy's own reads slots, which Dask's pickles of exceptions leave out."""
+        return str(self.args[0])

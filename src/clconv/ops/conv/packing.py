@@ -31,10 +31,16 @@ def weight_arguments(problem: ConvProblem) -> Arguments:
 
 
 def packed_weights(
-    problem: ConvProblem, device: Capabilities, text: str, storage: Storage, tasks: int, *extra: Argument
+    problem: ConvProblem,
+    device: Capabilities,
+    text: str,
+    storage: Storage,
+    tasks: int,
+    *extra: Argument,
+    group: int = 64,
 ) -> Packed:
     """`text` defines `pack(packed, WEIGHT_PARAMETERS, long tasks, extra...)`, for `tasks` work-items or more."""
-    group = min(64, device.max_group)
+    group = min(group, device.max_group)
     layer = problem.weight, problem.groups, problem.weight_group_stride, problem.dtype
     if found := _packings.get(key := (*layer, text, storage, tasks, extra, group)):
         return found

@@ -194,6 +194,7 @@ class Schedule:
             *ints(self.vectors, self.chunk, tiling.deep.segments, tiling.across.segments, tiling.phases),
             *ints(*(axis.products for axis in tiling.axes), streams),
             Table(matrices.astype(accumulator_type(problem.dtype)).tobytes()),
+            group=1,  # PoCL puts the private arrays of a whole group on one stack, and these are large
         )  # fmt: skip
 
     def work(self) -> Work:
