@@ -249,6 +249,8 @@ def test_conversions_to_python():
     assert (round(tensor[0, 2] / 2), *map(int, divmod(tensor[0, 6], 2))) == (2, 3, 1)
     with pytest.raises(ValueError, match="ambiguous"):
         bool(tensor == 0)
+    with pytest.warns(UserWarning, match="ambiguous"):
+        assert (bool(tensor), bool(tensor[:0])) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -269,7 +271,6 @@ def test_conversions_to_python():
         (lambda t: t[np.ones(4, bool)], IndexError, r"mask of shape \(4,\)"),
         (lambda t: t[t[0], t[0], ...], IndexError, "several arrays"),
         (lambda t: t + asarray(X, device=restricted(t.device)), ValueError, "move it with"),
-        (bool, ValueError, "ambiguous"),
         (float, TypeError, "without axes"),
         (lambda t: t.item(), ValueError, "one element"),
         (lambda t: t.sum(2), np.exceptions.AxisError, "axis 2 is out of bounds"),

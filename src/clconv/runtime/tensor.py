@@ -168,9 +168,14 @@ class Tensor:
                 stacklevel=2,
             )
             return self._by_identity
-        raise ArgumentError(
+        advice = (
             f"the truth value of a tensor of shape {self.shape} is ambiguous; use .any(), .all() or `is None`"
         )
+        if self.dtype == bool:
+            raise ArgumentError(advice)
+        # Programs rely on `if image:` testing the length, as for any sequence.
+        warnings.warn(f"{advice}. It counts as true if it has a length", stacklevel=2)
+        return len(self) > 0
 
     def __int__(self) -> int:
         return int(self._scalar())
