@@ -10,8 +10,11 @@
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 void dense(DENSE_PARAMETERS) {
     local acc_t staged[STAGED];
-    if (IS_SKIPPED(get_group_id(0))) return;
-    const Tile t = tile_at(axes, channels, get_group_id(0));
+    // A skipped tile has no slabs and no rows. After a return ahead of the barriers, PoCL 7 lets every work-item
+    // take the first one's branches, and so stores beyond the tile.
+    Tile t = {{0}};
+    if (IS_SKIPPED(get_group_id(0))) slab_count = 0;
+    else t = tile_at(axes, channels, get_group_id(0));
     const int element = get_local_id(0) % WIDTH, part = get_local_id(0) / WIDTH;
     const local acc_t *mine = staged + part * RUN * PITCH + element;
     acc_t totals[RUN] = {0};
