@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attention import Case, data_for, expected_of, log_sum_exp_of, random_case
+from attention import Case, data_for, expected_of, log_sum_exp_of, random_case, random_tensor_core_case
 from attention_gradients import KINDS, RESULTS, check_gradients, derivatives, gradient_problem
 from clconv.ops.attention.gradient.algorithms import ALGORITHMS
 from clconv.ops.attention.gradient.nvidia.flash import MmaAttentionGradient, Tiles, WgmmaAttentionGradient
@@ -165,6 +165,5 @@ def test_each_size_of_tile(nvidia, algorithm, case):
 @pytest.mark.parametrize("seed", range(6 * ROUNDS))
 def test_tensor_cores_at_random(nvidia, algorithm, seed):
     rng = np.random.default_rng(seed)
-    sizes = dict(zip(("head_size", "value_size"), (8 * rng.integers(1, 33, 2)).tolist(), strict=True))
-    case = replace(random_case(rng), dtype=["float16", "bfloat16"][seed % 2], layouts="rows", **sizes)
+    case = random_tensor_core_case(rng, seed, widest_head=256)
     check_or_skip(case, algorithm, nvidia, candidates=[int(rng.integers(99))], seed=seed)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from attention import KINDS, Case, check, random_case
+from attention import KINDS, Case, check, random_tensor_core_case
 from clconv.ops.attention.nvidia.flash import MmaAttention, WgmmaAttention
 from clconv.runtime.device import capabilities_of
 from convolutions import ROUNDS
@@ -53,7 +53,6 @@ def test_each_tile(nvidia, algorithm, case):
 @pytest.mark.parametrize("seed", range(8 * ROUNDS))
 def test_at_random(nvidia, algorithm, seed):
     rng = np.random.default_rng(seed)
-    sizes = dict(zip(("head_size", "value_size"), (8 * rng.integers(1, 21, 2)).tolist(), strict=True))
-    case = replace(random_case(rng), dtype=["float16", "bfloat16"][seed % 2], layouts="rows", **sizes)
+    case = random_tensor_core_case(rng, seed, widest_head=160)
     tiles = tiles_for(case, algorithm, nvidia)
     assert check(case, algorithm, nvidia, [tiles[rng.integers(len(tiles))]], seed=seed) is None

@@ -64,7 +64,7 @@ def test_a_thread_that_outlives_the_main_script_can_do_everything(python, tmp_pa
     small = restricted(clconv.device(), max_buffer=2**20)
     print(clconv.box_blur(np.full((1000, 1000), 7, "u1"), 2, device=small).min())
 
-    from clconv.runtime.transfer import PinnedTransfers
+    from clconv.runtime.pinned_transfer import PinnedTransfers
     backend, sent = clconv.device()._backend, np.arange(3 * 2**20, dtype="i4").view("u1")
     pinned, buffer, received = PinnedTransfers(backend.queue), backend.memory.buffer(sent.size), np.empty_like(sent)
     pinned.upload(buffer, sent)

@@ -14,7 +14,7 @@ from scipy import ndimage
 import clconv
 from clconv.filtering import strips
 from clconv.runtime import pinned as pinned_memory
-from clconv.runtime import transfer
+from clconv.runtime import pinned_transfer
 from clconv.runtime.device import capabilities_of, pinned_transfers, restricted
 from clconv.runtime.drivers import cl
 from clconv.runtime.tensor import download, upload_filled
@@ -25,8 +25,8 @@ CHUNK = 4096
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(transfer, "_CHUNK_BYTES", CHUNK)
-    monkeypatch.setattr(transfer, "usable_cores", lambda: 4)
+    monkeypatch.setattr(pinned_transfer, "_CHUNK_BYTES", CHUNK)
+    monkeypatch.setattr(pinned_transfer, "usable_cores", lambda: 4)
     monkeypatch.setattr(pinned_memory, "_LEAST_RESULT_BYTES", CHUNK)
     monkeypatch.setattr(strips, "_STRIP_BYTES", CHUNK)
 
@@ -54,13 +54,13 @@ def pinned_gpu(gpu, small_chunks):
 @pytest.fixture
 def pipelined(monkeypatch):
     """The number of strips in each pipelined call."""
-    counts, pipeline = [], transfer.PinnedTransfers.pipeline
+    counts, pipeline = [], pinned_transfer.PinnedTransfers.pipeline
 
     def counted(self, parts):
         counts.append(len(parts))
         pipeline(self, parts)
 
-    monkeypatch.setattr(transfer.PinnedTransfers, "pipeline", counted)
+    monkeypatch.setattr(pinned_transfer.PinnedTransfers, "pipeline", counted)
     return counts
 
 
@@ -90,7 +90,7 @@ def test_pinned_transfers_of_any_size(pinned):
 
 
 def test_batches_that_are_uploaded_ahead_never_overwrite_each_other(pinned, monkeypatch):
-    monkeypatch.setattr(transfer, "_LEAST_PREFETCHED_BYTES", CHUNK)
+    monkeypatch.setattr(pinned_transfer, "_LEAST_PREFETCHED_BYTES", CHUNK)
     rng = np.random.default_rng(0)
     batches = [rng.integers(0, 256, size, BYTE) for size in rng.integers(1, 9 * CHUNK, 24)]
     # Each upload's own buffer goes back to the pool at once, while its copy may still be queued.
@@ -328,7 +328,7 @@ def test_strips_from_several_threads_and_after_an_interruption(pinned_gpu, pipel
     images = [image_of((301, 40, 4), np.float32) + number for number in range(12)]
     blur = partial(clconv.gaussian_blur, sigma=1, mode="reflect", algorithm="two_pass", device=pinned_gpu)
     wanted = [blur(clconv.asarray(image, device=pinned_gpu)).numpy() for image in images]
-    order, calls = transfer.PinnedTransfers._order, iter(range(99))
+    order, calls = pinned_transfer.PinnedTransfers._order, iter(range(99))
 
     def interrupted(*arguments):
         if next(calls) == 6:
@@ -336,7 +336,7 @@ def test_strips_from_several_threads_and_after_an_interruption(pinned_gpu, pipel
         order(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(transfer.PinnedTransfers, "_order", interrupted)
+        patch.setattr(pinned_transfer.PinnedTransfers, "_order", interrupted)
         with pytest.raises(KeyboardInterrupt):
             blur(images[0])
     with ThreadPoolExecutor(4) as pool:

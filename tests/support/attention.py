@@ -1,6 +1,6 @@
 """Cases of attention, and a check of any algorithm's candidates against a plain softmax in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -309,6 +309,13 @@ def random_case(rng):
         shares_keys=pick(False, False, True),
         has_log_sum_exp=pick(False, True),
     )
+
+
+def random_tensor_core_case(rng, seed, widest_head):
+    """Heads of a multiple of 8, in 16-bit floats, with aligned rows."""
+    head_size, value_size = (8 * rng.integers(1, widest_head // 8 + 1, 2)).tolist()
+    dtype = ["float16", "bfloat16"][seed % 2]
+    return replace(random_case(rng), dtype=dtype, layouts="rows", head_size=head_size, value_size=value_size)
 
 
 _DTYPES = "float32", "float32", "float16", "float16", "bfloat16", "float64"

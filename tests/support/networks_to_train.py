@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -130,3 +131,9 @@ def assert_same_step(module, *inputs, tolerance=1e-9, **options):
     for index, tensors in enumerate(zip(found, expected, strict=True)):
         assert_close(*tensors, tolerance, f"result or input gradient {index}")
     assert_same_state(accelerated, original, tolerance)
+
+
+def each_case(common, rare):
+    """Gives a test the `name` of each case. CI runs the common ones, and the rare ones are slow."""
+    marks = dict.fromkeys(common, pytest.mark.thorough) | dict.fromkeys(rare, pytest.mark.slow)
+    return pytest.mark.parametrize("name", [pytest.param(name, marks=mark) for name, mark in marks.items()])

@@ -14,7 +14,7 @@ from torch.nn import functional  # noqa: E402
 import clconv.torch  # noqa: E402
 from clconv.torch import eager  # noqa: E402
 from hard_data import draw  # noqa: E402
-from networks_to_train import Applying, assert_close, assert_same_step, pair  # noqa: E402
+from networks_to_train import Applying, assert_close, assert_same_step, each_case, pair  # noqa: E402
 
 #: Every case takes an array `x` of this shape, and indices `i` from 0 to 3 with repeats.
 SHAPE, INDICES = (4, 5, 6), torch.tensor([[3, 0, 3], [1, 3, 0]])
@@ -123,13 +123,7 @@ RARE = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.thorough if name in COMMON else pytest.mark.slow)
-        for name in COMMON | RARE
-    ],
-)
+@each_case(COMMON, RARE)
 def test_operators_match_pytorch(name):
     torch.manual_seed(0)
     parts = (COMMON | RARE)[name]

@@ -11,7 +11,7 @@ from torch.nn import functional  # noqa: E402
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: E402
 
 import clconv.torch  # noqa: E402
-from networks_to_train import Applying, assert_same_step  # noqa: E402
+from networks_to_train import Applying, assert_same_step, each_case  # noqa: E402
 
 VOLUMES, IMAGES, SIGNALS, ROWS = (2, 4, 5, 6, 9), (2, 4, 7, 10), (2, 4, 11), (3, 6)
 
@@ -128,13 +128,7 @@ RARE = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.thorough if name in COMMON else pytest.mark.slow)
-        for name in COMMON | RARE
-    ],
-)
+@each_case(COMMON, RARE)
 def test_operators_match_pytorch(name):
     torch.manual_seed(0)
     shape, *parts = (COMMON | RARE)[name]()

@@ -1,12 +1,12 @@
 """The filter that gives SciPy's very bits: one pass, summed in float64 and in SciPy's order."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from ..core.errors import UnsupportedError
 from ..core.layout import Layout, Shape
-from ..ops.filter.ordered import AXES, Form, OrderedProblem
+from ..ops.filter.ordered import AXES, OrderedProblem, WindowSum
 from ..runtime.tensor import Tensor
 from .executor import Executor
 from .filters import Filter, Halo
@@ -17,18 +17,13 @@ _CHANNELS = 16
 
 @dataclass(frozen=True)
 class Ordered(Filter):
-    """The fields are those of an `OrderedProblem`, with as many axes as the input has."""
+    """The sum's window has as many axes as the input."""
 
     #: The padded copy, which in float64 counts twice.
     working_arrays: ClassVar[int] = 6
     may_overwrite_input: ClassVar[bool] = True
 
-    form: Form
-    data: bytes
-    window: Shape
-    before: Shape
-    mode: str
-    cval: float
+    sum: WindowSum
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         if not x._layout.is_dense():
@@ -36,7 +31,7 @@ class Ordered(Filter):
         target = y if y._layout.is_dense() else executor.empty(y.device, y.shape, y.dtype, None)
         shape, window, before = self.merged(x.shape)
         given, result = Layout.dense(shape, x.dtype), Layout.dense(shape, y.dtype)
-        problem = OrderedProblem(given, result, self.form, self.data, window, before, self.mode, self.cval)
+        problem = OrderedProblem(given, result, replace(self.sum, window=window, before=before))
         executor.run(problem, x.device, algorithm, {"input": x, "output": target})
         if target is not y:
             executor.copy_into(y, target)
@@ -44,7 +39,7 @@ class Ordered(Filter):
     def merged(self, shape: Shape) -> tuple[Shape, Shape, Shape]:
         """The problem's shape, window and `before`. Neighbouring axes that are not filtered become one."""
         axes: list[tuple[int, int, int]] = []
-        for length, size, before in zip(shape, self.window, self.before, strict=True):
+        for length, size, before in zip(shape, self.sum.window, self.sum.before, strict=True):
             if size == 1 and axes and axes[-1][1] == 1:
                 length *= axes.pop()[0]
             axes.append((length, size, before))
@@ -57,11 +52,11 @@ class Ordered(Filter):
         return (*lengths, channels), window, befores
 
     def halo(self, axis: int) -> Halo:
-        width = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
+        width = max(self.sum.before[axis], self.sum.window[axis] - 1 - self.sum.before[axis])
         # A running sum's rounding depends on all of the line before it.
-        return Halo(width, self.mode == "wrap", whole=self.form == "mean" and width > 0)
+        return Halo(width, self.sum.mode == "wrap", whole=self.sum.form == "mean" and width > 0)
 
     @property
     def work(self) -> int:
         """Most GPUs take 64 times as long over float64."""
-        return 64 * (16 if self.form == "mean" else 2 * math.prod(self.window))
+        return 64 * (16 if self.sum.form == "mean" else 2 * math.prod(self.sum.window))

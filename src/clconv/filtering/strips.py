@@ -17,9 +17,10 @@ from ..core.problem import Problem
 from ..planning.choice import Choice
 from ..planning.planner import choose
 from ..runtime.device import Device, caches_of, capabilities_of, pinned_transfers
+from ..runtime.pinned_transfer import Strip
 from ..runtime.plan import Plan
 from ..runtime.tensor import Tensor, buffer_of, element_type, empty, host_order
-from ..runtime.transfer import Region, Strip
+from ..runtime.transfer import Region
 from .executor import ON_DEVICE
 from .filters import Filter
 from .routes import axis_order

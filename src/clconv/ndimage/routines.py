@@ -17,7 +17,7 @@ from ..filtering.filters import Filter
 from ..filtering.ordered import Ordered
 from ..filtering.ranks import Footprint, Rank
 from ..ops.filter.elements import holds
-from ..ops.filter.ordered import Form, form_of_line, summed_taps
+from ..ops.filter.ordered import Form, WindowSum, form_of_line, summed_taps
 from .footprints import MAX_ELEMENTS
 
 #: SciPy's codes for the border modes.
@@ -163,7 +163,7 @@ def _sum(
         require(is_average and np.can_cast(x.dtype, y.dtype) and y.itemsize <= 4, "type")
     pairs = zip(weights.shape, _origins(weights.shape, origins), strict=True)
     before = tuple(size // 2 + origin for size, origin in pairs)
-    what = Ordered(form, weights.tobytes(), weights.shape, before, border, cval)
+    what = Ordered(WindowSum(form, weights.tobytes(), weights.shape, before, border, cval))
     *_, length, channels = what.merged(x.shape)[0]
     require(length * channels >= _LEAST_ROW, "shape")
     return Work(what, x, y, sample)

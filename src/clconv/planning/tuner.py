@@ -181,8 +181,8 @@ class _TuningRun:
         """Times the best few with care, and then their winner again beside the default."""
         counterexamples = 0
         while True:
-            if counterexamples != self._verifier.counterexamples.size:
-                counterexamples = self._verifier.counterexamples.size
+            if counterexamples != self._verifier.counterexamples:
+                counterexamples = self._verifier.counterexamples
                 self._calls.clear()
             ranking, default = self._ranking(), self._default()
             if default is None:

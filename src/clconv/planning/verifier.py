@@ -9,7 +9,6 @@ A thorough verifier compares every element with the reference, if the problem is
 
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -40,14 +39,61 @@ _GROUP = 128
 
 
 class Verifier:
+    """Runs candidates on one set of random inputs, and checks every result that they write."""
+
     def __init__(self, problem: Problem, device: Device, *, is_thorough: bool = False) -> None:
+        problems, layouts = {"output": problem, **problem.other_results()}, problem.operands()
+        self._device, self._layouts = device, {name: layouts[name] for name in problems}
+        inputs = random_operands({name: one for name, one in layouts.items() if name not in problems}, device)
+        self._inputs = inputs.device
+        self._checks = {
+            name: _ResultCheck(one, inputs.host, device, is_thorough) for name, one in problems.items()
+        }
+        #: The wall time of the latest single run.
+        self.run_seconds = 0.0
+
+    @property
+    def counterexamples(self) -> int:
+        """The points at which a passed candidate turned out wrong. After a new one, all must be verified again."""
+        return sum(check.counterexamples.shape[1] for check in self._checks.values())
+
+    def operands(self) -> dict[str, Tensor]:
+        """The inputs, and results of their own, for packing and timing."""
+        return self._inputs | self._poisoned_results(POISON)
+
+    def fault(self, run: Run) -> str | None:
+        """What is wrong with the results that `run` writes, or None."""
+        first, second = self._results(run, POISON), self._results(run, _SECOND_POISON)
+        for name, check in self._checks.items():
+            if fault := check.fault(first[name], second[name]):
+                return fault if name == "output" else f"{fault}, in its {name}"
+        return None
+
+    def _poisoned_results(self, poison: int) -> dict[str, Tensor]:
+        return {name: within_poison(layout, self._device, poison) for name, layout in self._layouts.items()}
+
+    def _results(self, run: Run, poison: int) -> dict[str, Tensor]:
+        results = self._poisoned_results(poison)
+        self._device.synchronize()
+        start = time.perf_counter()
+        run(self._inputs | results)
+        self._device.synchronize()
+        self.run_seconds = time.perf_counter() - start
+        return results
+
+
+class _ResultCheck:
+    """Checks one result, which is the output of `problem`, for candidate after candidate."""
+
+    def __init__(
+        self, problem: Problem, inputs: Mapping[str, Array], device: Device, is_thorough: bool
+    ) -> None:
         self._problem, self._device, self._is_thorough = problem, device, is_thorough
         self._layout = layout = problem.operands()["output"]
-        self._operands = random_operands(problem.operands(), device)
         self._offset, self._length = placement(layout)
         is_cpu = capabilities_of(device).kind == "cpu"
         self._work_items = _GROUP if is_cpu else min(2**15, round_up(self._length // 64, _GROUP))
-        self._reference = Reference(problem, self._operands.host, device)
+        self._reference = Reference(problem, inputs, device)
         whole = self._reference.whole() if is_thorough else None
         #: The sample, or None if every element is compared.
         self._points: Array | None = None
@@ -57,25 +103,11 @@ class Verifier:
             self._points = _sample(layout, np.random.default_rng(1))
             self._expected = self._at(self._points)
         self._trusted: Tensor | None = None
-        #: Points at which a candidate that had passed turned out wrong. After a new one, all must be verified again.
+        #: Points at which a candidate that had passed turned out wrong.
         self.counterexamples: Array = np.empty((len(layout.shape), 0), np.int64)
-        #: The wall time of the latest single run.
-        self.run_seconds = 0.0
-        self._others = {
-            name: Verifier(other, device, is_thorough=is_thorough)
-            for name, other in problem.other_results().items()
-        }
 
-    def operands(self) -> dict[str, Tensor]:
-        """The inputs, and an output of their own, for packing and timing."""
-        return self._operands.device | {"output": within_poison(self._layout, self._device)}
-
-    def fault(self, run: Run) -> str | None:
-        """What is wrong with the results that `run` writes, or None."""
-        for name, other in self._others.items():
-            if fault := other.fault(partial(_run_swapped, run, name)):
-                return f"{fault}, in its {name}"
-        first, second = self._output(run, POISON), self._output(run, _SECOND_POISON)
+    def fault(self, first: Tensor, second: Tensor) -> str | None:
+        """What is wrong with the result, as two runs left it in buffers with different poison, or None."""
         findings = empty(self._device, (self._work_items, 4), np.dtype(np.int64))
         trusted = first if self._trusted is None else self._trusted
         scanned = {"first": first, "second": second, "trusted": trusted, "findings": findings}
@@ -134,15 +166,6 @@ class Verifier:
             self._trusted = output
         return None
 
-    def _output(self, run: Run, poison: int) -> Tensor:
-        output = within_poison(self._layout, self._device, poison)
-        self._device.synchronize()
-        start = time.perf_counter()
-        run(self._operands.device | {"output": output})
-        self._device.synchronize()
-        self.run_seconds = time.perf_counter() - start
-        return output
-
     def _at(self, points: Array) -> Expected:
         expected = self._reference.at(points)
         return expected.within_range(self._layout.dtype) if self._is_thorough else expected
@@ -180,10 +203,6 @@ class Verifier:
 
         limits = capabilities_of(self._device)
         first_working_plan(lambda: map(attempt, limits_for_plain_work(limits)), operands, self._device, work)
-
-
-def _run_swapped(run: Run, name: str, operands: Mapping[str, Tensor]) -> object:
-    return run({**operands, name: operands["output"], "output": operands[name]})
 
 
 def _kernel_source(layout: Layout, kind: str) -> str:

@@ -21,11 +21,12 @@ from .drivers import cl
 from .fifo_cache import FifoCache
 from .loop_check import check_loops, is_worth_checking
 from .memory import Memory
+from .pinned_transfer import PinnedTransfers
 from .ranking import strength
 from .team.job import Job, suits_team
 from .team.memory import AddressedMemory, DirectTransfers
 from .team.team import Team, start_team
-from .transfer import PinnedTransfers, Transfers
+from .transfer import Transfers
 
 _PLANS_KEPT = 1024
 _LAUNCHES_AHEAD = 2048
@@ -124,12 +125,8 @@ class _FlushingBackend(Backend):
     """For a driver that may hold enqueued work back: each call's launches start at once, beside the host's work."""
 
     def pace(self, launches: int) -> None:
-        try:
+        with drivers.DriverErrors(self.queue.device.name.strip(), "cannot start its work"):
             self.queue.flush()
-        except cl.Error as error:
-            raise drivers.driver_failure(
-                self.queue.device.name.strip(), "cannot start its work", error
-            ) from None
         super().pace(launches)
 
 
@@ -150,10 +147,8 @@ class Device:
 
     def synchronize(self) -> None:
         """Waits until the device has done all the work given to it."""
-        try:
+        with drivers.DriverErrors(self.name, "cannot finish its work"):
             self._backend.queue.finish()
-        except cl.Error as error:
-            raise drivers.driver_failure(self.name, "cannot finish its work", error) from None
 
     def __repr__(self) -> str:
         return f"<clconv.Device {self.name!r}, {self.kind}, {self.driver}>"

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from ..core.errors import DeviceError, Error, OutOfMemoryError
+from ..core.errors import DeviceError, OutOfMemoryError
 from . import intel_runtime
 from .foreign_caches import keep_invokers_in_memory, writable_pocl_cache
 
@@ -124,10 +124,24 @@ def is_apple(handle: Any) -> bool:
     return bool(handle.platform.name.strip() == "Apple")
 
 
-def driver_failure(device_name: str, what: str, error: Exception) -> Error:
-    """One of pyopencl's errors as one of ours. A driver may report a kernel's failure at any later call."""
-    kind = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
-    return kind(f"{device_name} {what}: {error}")
+class DriverErrors:
+    """Turns pyopencl's errors in a `with` block into ours. A driver may report a kernel's failure at any later call.
+
+    It is a class because `contextlib.contextmanager` would add a microsecond or two to every small call.
+    """
+
+    __slots__ = ("_device_name", "_what")
+
+    def __init__(self, device_name: str, what: str) -> None:
+        self._device_name, self._what = device_name, what
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, cl.Error):
+            ours = OutOfMemoryError if isinstance(error, cl.MemoryError) else DeviceError
+            raise ours(f"{self._device_name} {self._what}: {error}") from None
 
 
 def installation_advice() -> str:

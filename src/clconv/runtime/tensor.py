@@ -16,7 +16,7 @@ from ..core.errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryEr
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from .copy import first_copy
 from .device import Device, DeviceSpec, pinned_transfers
-from .drivers import cl, driver_failure
+from .drivers import DriverErrors
 from .memory import readable_size
 from .transfer import Region
 
@@ -491,19 +491,15 @@ def upload_into(tensor: Tensor, array: Array, dtype: DType | None = None) -> Non
     """Overwrites a dense tensor with the bytes of an array's elements in C order, as `dtype` if that is given."""
     if array.size:
         region = Region(array, dtype or array.dtype, tensor._buffer, tensor._offset * tensor.dtype.itemsize)
-        try:
+        with DriverErrors(tensor._device.name, "cannot take an array"):
             tensor._device._backend.transfers.send(region)
-        except cl.Error as error:
-            raise driver_failure(tensor._device.name, "cannot take an array", error) from None
 
 
 def upload_filled(nbytes: int, fill: Callable[[Array], None], device: Device) -> Tensor:
     """A tensor of the bytes that `fill` writes to the array that it gets. A GPU goes on working meanwhile."""
     tensor = empty(device, (nbytes,), np.dtype(np.uint8))
-    try:
+    with DriverErrors(device.name, "cannot take an array"):
         device._backend.transfers.upload_filled(tensor._buffer, nbytes, fill)
-    except cl.Error as error:
-        raise driver_failure(device.name, "cannot take an array", error) from None
     return tensor
 
 
@@ -514,12 +510,10 @@ def download(target: Array, tensor: Tensor) -> None:
     if not tensor._layout.is_dense(order):
         tensor = tensor.copy()
     offset = tensor._offset * tensor.dtype.itemsize
-    try:
+    with DriverErrors(tensor._device.name, "cannot deliver a result"):
         tensor._device._backend.transfers.receive(
             Region(np.asarray(target).transpose(order), tensor.dtype, tensor._buffer, offset)
         )
-    except cl.Error as error:
-        raise driver_failure(tensor._device.name, "cannot deliver a result", error) from None
 
 
 def host_order(array: Array) -> Shape:

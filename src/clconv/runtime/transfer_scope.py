@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.layout import FULL_ALIGNMENT, Array, DType, Layout, Shape
 from .device import Device
-from .drivers import cl, driver_failure
+from .drivers import DriverErrors, cl
 from .tensor import Tensor, download, host_empty, upload
 
 _BYTE = np.dtype(np.uint8)
@@ -60,7 +60,7 @@ class TransferScope:
             return arrays
         # A CPU's driver takes 30 µs over each wait, so the copies share one. Dropping a copy's event would wait too.
         events: list[Any] = []
-        try:
+        with DriverErrors(self.device.name, "cannot deliver a result"):
             for array, tensor in zip(arrays, tensors, strict=True):
                 line = array.ravel("K").view(np.uint8)
                 if line.size and self._backend.team:
@@ -71,8 +71,6 @@ class TransferScope:
                     )
             self._backend.queue.finish()
             self._borrowed.clear()
-        except cl.Error as error:
-            raise driver_failure(self.device.name, "cannot deliver a result", error) from None
         return arrays
 
     def _borrow(self, array: Array, dtype: DType, alignment: int = 1) -> Tensor | None:
@@ -91,7 +89,7 @@ class TransferScope:
     def _hand_back(self, borrowed: Tensor) -> None:
         """Waits until the array under `borrowed` shows what kernels wrote. Mapping is what makes a driver show it."""
         queue, buffer = self._backend.queue, borrowed._buffer
-        try:
+        with DriverErrors(self.device.name, "cannot finish its work"):
             if self._backend.team:  # its self-test has shown that kernels write the array itself
                 queue.finish()
                 return
@@ -106,8 +104,6 @@ class TransferScope:
             )
             mapped.base.release(queue)
             queue.finish()
-        except cl.Error as error:
-            raise driver_failure(self.device.name, "cannot finish its work", error) from None
 
 
 @lru_cache(maxsize=1024)

@@ -10,7 +10,7 @@ from ..core.comparison import Expected, disagreement
 from ..core.layout import FULL_ALIGNMENT, Array, Layout, round_up
 from ..core.recipe import Recipe
 from .device import Device
-from .drivers import cl, driver_failure
+from .drivers import DriverErrors
 from .plan import Plan
 
 #: The byte that fills unwritten memory. An element made of it is NaN in every float type.
@@ -51,7 +51,7 @@ class Trial:
         backend, plan = device._backend, Plan(recipe, device)
         operands: dict[str, _OnDevice] = {}
         results = {name: np.empty_like(self._bytes[name]) for name in expected}
-        try:
+        with DriverErrors(device.name, "cannot finish its work"):
             for name, data in self._bytes.items():
                 operands[name] = _OnDevice(
                     backend.memory.buffer(data.size), placement(self._layouts[name])[0]
@@ -60,8 +60,6 @@ class Trial:
             plan.run(operands)
             for name, data in results.items():
                 backend.transfers.download(data, operands[name]._buffer, 0)
-        except cl.Error as error:
-            raise driver_failure(device.name, "cannot finish its work", error) from None
         for name, data in results.items():
             found = _view(data, self._layouts[name])
             if fault := disagreement(found, expected[name]):

@@ -52,14 +52,9 @@ def summed_taps(form: Form, weights: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class OrderedProblem(Problem):
-    """Operands are dense, with four axes and then channels. The output may be the input itself.
+class WindowSum:
+    """The weighted sum that gives each output, with SciPy's border."""
 
-    Except in the form "dense", the window extends along one of the last two of the four axes. No sum is empty.
-    """
-
-    input: Layout
-    output: Layout
     form: Form
     #: The weights in float64. Those of a mean are all the reciprocal of their number.
     data: bytes
@@ -72,6 +67,18 @@ class OrderedProblem(Problem):
     def weights(self) -> Array:
         return np.frombuffer(self.data, np.float64)
 
+
+@dataclass(frozen=True)
+class OrderedProblem(Problem):
+    """Operands are dense, with four axes and then channels. The output may be the input itself.
+
+    Except in the form "dense", the window extends along one of the last two of the four axes. No sum is empty.
+    """
+
+    input: Layout
+    output: Layout
+    sum: WindowSum
+
     def algorithms(self) -> Sequence[Algorithm[Any, Any]]:
         return (Ordered(),)
 
@@ -79,16 +86,16 @@ class OrderedProblem(Problem):
         return {"input": self.input, "output": self.output}
 
     def tuning_key(self) -> str:
-        shape, window = ("x".join(map(str, sizes)) for sizes in (self.input.shape, self.window))
-        return f"ordered {self.form} {window} on {shape} {self.input.dtype} to {self.output.dtype}"
+        shape, window = ("x".join(map(str, sizes)) for sizes in (self.input.shape, self.sum.window))
+        return f"ordered {self.sum.form} {window} on {shape} {self.input.dtype} to {self.output.dtype}"
 
     def reference(self, operands: Mapping[str, Array], points: Sequence[Array]) -> Array:
         total = np.zeros(len(points[0]))
-        for tap, weight in zip(np.ndindex(self.window), self.weights, strict=True):
-            axes = zip(points, tap, self.before, self.input.shape, strict=False)
-            places = [sources(point + k - before, length, self.mode) for point, k, before, length in axes]
+        for tap, weight in zip(np.ndindex(self.sum.window), self.sum.weights, strict=True):
+            axes = zip(points, tap, self.sum.before, self.input.shape, strict=False)
+            places = [sources(point + k - before, length, self.sum.mode) for point, k, before, length in axes]
             values = operands["input"][*places, points[-1]].astype(np.float64)
-            total += weight * np.where((np.array(places) == NOWHERE).any(0), self.cval, values)
+            total += weight * np.where((np.array(places) == NOWHERE).any(0), self.sum.cval, values)
         # A truncated result is centred, so that it is within a half of the reference, as a rounded one is.
         return total if is_float(self.output.dtype) else total - 0.5 * np.sign(total)
 
@@ -121,17 +128,19 @@ class Ordered(Algorithm[OrderedProblem, Share]):
     def candidates(self, problem: OrderedProblem, device: Capabilities) -> Iterator[Candidate[Share]]:
         if device.kind != "cpu":
             share = Share(4, 1, 1, 1, min(128, device.max_group))
-        elif problem.form == "mean" and problem.window[-1] > 1:  # each output depends on the one before it
+        elif (
+            problem.sum.form == "mean" and problem.sum.window[-1] > 1
+        ):  # each output depends on the one before it
             share = Share(16, 512, 1, 1, 1)
         else:
             share = Share(16, 512, 8, elements.lanes(device, FLOAT64), 1)
         size = problem.input.size
         seconds = (problem.operand_bytes + 16 * size) / device.memory_rate
-        yield Candidate(share, seconds + 4 * size * len(problem.weights) / device.fma_rate)
+        yield Candidate(share, seconds + 4 * size * len(problem.sum.weights) / device.fma_rate)
 
     def recipe(self, problem: OrderedProblem, device: Capabilities, parameters: Share) -> Recipe:
         *shape, step = problem.input.shape
-        padded = [length + size - 1 for length, size in zip(shape, problem.window, strict=True)]
+        padded = [length + size - 1 for length, size in zip(shape, problem.sum.window, strict=True)]
         rows, width, block = math.prod(shape[:-1]), shape[-1] * step, parameters.block * parameters.lanes
         # An odd number of cache lines keeps the rows of a window out of each other's cache sets.
         pitch = (ceil_div(padded[-1] * step, _CACHE_LINE) | 1) * _CACHE_LINE
@@ -148,24 +157,24 @@ class Ordered(Algorithm[OrderedProblem, Share]):
 
         pad = launch(
             "pad", shares(math.prod(padded[:-1]), padded[-1] * step), Operand("input"), copy, *longs(pitch, step),
-            *ints(SCIPY_MODES.index(problem.mode)), np.float64(problem.cval),
-            *longs(*shape, *problem.before, *padded),
+            *ints(SCIPY_MODES.index(problem.sum.mode)), np.float64(problem.sum.cval),
+            *longs(*shape, *problem.sum.before, *padded),
         )  # fmt: skip
-        if problem.form == "mean":
-            if problem.window[-1] > 1:
+        if problem.sum.form == "mean":
+            if problem.sum.window[-1] > 1:
                 planes, length, lines, strides = rows, shape[3], step, (pitch, step)
             else:
                 planes, length, lines, strides = rows // shape[2], shape[2], width, (padded[2] * pitch, pitch)
-            sizes = longs(len(problem.weights), planes, length, lines, *strides)
+            sizes = longs(len(problem.sum.weights), planes, length, lines, *strides)
             items = planes * ceil_div(lines, block)
             return Recipe((pad, launch("running_mean", items, copy, Operand("output"), *sizes)))
-        taps = summed_taps(problem.form, problem.weights)
+        taps = summed_taps(problem.sum.form, problem.sum.weights)
         steps = np.array([padded[1] * padded[2] * pitch, padded[2] * pitch, pitch, step], np.int64)
-        offsets = steps @ np.array(np.unravel_index(taps, problem.window), np.int64)
-        opposite = int(steps @ (np.array(problem.window) - 1))
+        offsets = steps @ np.array(np.unravel_index(taps, problem.sum.window), np.int64)
+        opposite = int(steps @ (np.array(problem.sum.window) - 1))
         correlate = launch(
             "correlate", shares(rows, width), copy, Operand("output"), Table(offsets.tobytes()),
-            Table(problem.weights[taps].tobytes()), *ints(len(taps), get_args(Form).index(problem.form)),
+            Table(problem.sum.weights[taps].tobytes()), *ints(len(taps), get_args(Form).index(problem.sum.form)),
             *longs(opposite, pitch, rows, *shape[1:3], *padded[1:3], width),
         )  # fmt: skip
         return Recipe((pad, correlate))
