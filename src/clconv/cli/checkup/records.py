@@ -20,6 +20,8 @@ class Family(StrEnum):
     indexing = "indexing"
     blurs = "blurs"
     dense_filters = "dense-filters"
+    fft = "fft"
+    ranks = "ranks"
     network = "network"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...blur import problems_of_blur
 from ...core.element_types import FLOAT32
-from ...core.layout import CHANNELS_LAST, DType, Layout, channels_last
+from ...core.layout import CHANNELS_LAST, DType, Layout, Shape, channels_last
 from ...core.problem import Problem
 from ...core.window import Window
 from ...filtering.filters import Dense
@@ -18,6 +18,8 @@ from ...ops.attention.problem import AttentionProblem
 from ...ops.conv.problem import ConvProblem
 from ...ops.conv.transposed.problem import TransposedProblem
 from ...ops.conv.weight_gradient.problem import WeightGradientProblem
+from ...ops.filter.fft.problem import SpectralProblem
+from ...ops.filter.rank.problem import RankProblem
 from ...ops.matmul.problem import MatmulProblem
 from ...ops.norm.problem import NormProblem
 from ...ops.pool.problem import PoolProblem, pooled_size
@@ -124,6 +126,22 @@ def _dense_filter(device: Device, dtype: DType, scale: int) -> Problem:
     return problem
 
 
+def _correlation(shape: Shape, window: Shape, device: Device, dtype: DType, scale: int) -> SpectralProblem:
+    x = Layout.dense((shape[0] * scale, *shape[1:]), dtype)
+    before = tuple(size // 2 for size in window)
+    return SpectralProblem(x, Layout.dense(window, dtype), x, tuple(range(len(shape))), before)
+
+
+def _rank(side: int, rank: int, device: Device, dtype: DType, scale: int) -> RankProblem:
+    window, before = (1, 1, side, side), (0, 0, side // 2, side // 2)
+    shape = 1, 1, 131 * scale, 400, 1
+    return RankProblem(shape, dtype, window, before, ("reflect",) * 4, bytes(dtype.itemsize), rank)
+
+
+def _non_flat_dilation(device: Device, dtype: DType, scale: int) -> RankProblem:
+    return replace(_rank(3, 8, device, dtype, scale), heights=np.arange(9.0).tobytes())
+
+
 def _with_residual(device: Device, dtype: DType, scale: int) -> ConvProblem:
     conv = _forward(_1X1, device, dtype, scale)
     return replace(conv, residual=conv.output)
@@ -171,4 +189,9 @@ SAMPLES = (
     Sample(Family.blurs, "Gaussian of sigma 1", partial(_blur, sigma=1), _PICTURES),
     Sample(Family.blurs, "box of radius 25", partial(_blur, box=25), _PICTURES),
     Sample(Family.dense_filters, "5x5", _dense_filter, _PICTURES),
+    Sample(Family.fft, "31x33 on an image", partial(_correlation, (251, 400), (31, 33)), ("float32",)),
+    Sample(Family.fft, "301 taps on a signal", partial(_correlation, (50_001,), (301,)), ("float32",)),
+    Sample(Family.ranks, "5x5 median", partial(_rank, 5, 12), _PICTURES),
+    Sample(Family.ranks, "9x9 maximum", partial(_rank, 9, 80), ("uint8",)),
+    _spare(Family.ranks, "3x3 non-flat dilation", _non_flat_dilation, ("uint8",)),
 )
