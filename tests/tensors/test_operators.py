@@ -199,13 +199,10 @@ def test_a_float64_result_is_rounded_once_into_float16():
 def test_numpy_still_works_on_a_host_copy():
     tensor, total = asarray(X), X.copy()
     total += tensor
-    rebound = tensor[0]
-    with pytest.warns(UserWarning, match="stays as it is, and NumPy makes a new array"):
-        rebound += X
     pairs = [
         (np.sqrt(tensor), np.sqrt(X)), (tensor - X, X - X), (X - tensor, X - X), (tensor == X, X == X),
         (tensor * np.float64(2), X * np.float64(2)), (np.float32(2) * tensor, 2 * X),
-        (total, 2 * X), (rebound, X[0] + X),
+        (total, 2 * X),
         (np.std(tensor, 0, ddof=1), X.std(0, ddof=1)), (np.max(tensor, initial=99), np.float32(99)),
         (xp.subtract(2, X), 2 - X),
     ]  # fmt: skip
@@ -217,14 +214,26 @@ def test_numpy_still_works_on_a_host_copy():
     assert_matches(tensor, X)
 
 
+@pytest.mark.parametrize("value", [X, X[0], np.sqrt(2), np.ma.masked_less(X, 0)])
+def test_an_update_by_numpys_values_gives_numpys_array(value):
+    tensor = rebound = asarray(X)
+    with pytest.warns(UserWarning, match="NumPy makes a new array") as caught:
+        rebound -= value
+    assert [warning.filename for warning in caught] == [__file__]
+    assert isinstance(rebound, np.ndarray)
+    np.testing.assert_array_equal(rebound, X - value, strict=True)
+    assert_matches(tensor, X)
+
+
 @pytest.mark.thorough
-def test_an_update_by_numpys_values_is_in_place():
-    x = X.copy()
-    tensor = asarray(x)
-    for view in x[1:], tensor[1:]:
-        view *= np.sqrt(2)
-        view -= X[0]
-    assert_matches(tensor, x)
+def test_xarray_takes_a_host_copy():
+    xr = pytest.importorskip("xarray")
+    tensor = asarray(X)
+    labelled = xr.DataArray(tensor, dims=("y", "x"))
+    for made in labelled, xr.Dataset({"a": (("y", "x"), tensor)}).a, xr.apply_ufunc(asarray, labelled):
+        assert type(made.data) is np.ndarray
+    np.testing.assert_array_equal(labelled.rolling(x=2).sum()[:, 1:], X[:, 1:] + X[:, :-1])
+    assert tensor.__array_namespace__() is xp
 
 
 def test_a_tensor_keeps_its_identity(device):

@@ -1,7 +1,6 @@
 """What `Tensor`'s special methods do.
 
-Beside a NumPy array or a NumPy scalar they give way, and NumPy computes its own kind of result from a host copy. Those
-in place give way only where the tensor cannot hold the result.
+Beside a NumPy array or a NumPy scalar they give way, and NumPy computes its own kind of result from a host copy.
 """
 
 import warnings
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.element_types import STORAGE_ONLY
-from ..core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from ..core.errors import ArgumentError, ArgumentTypeError
 from ..runtime.tensor import Tensor, with_identity_answer
 from . import elementwise
 from .arguments import USUAL_OPERANDS, tensor_on
@@ -50,11 +49,7 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
     implementation = elementwise.IMPLEMENTATIONS[name]
 
     def update(tensor: Tensor, other: Any) -> Tensor:
-        if (
-            tensor.dtype in STORAGE_ONLY
-            and isinstance(other, Tensor | np.generic)
-            and other.dtype.itemsize >= 4
-        ):
+        if tensor.dtype in STORAGE_ONLY and isinstance(other, Tensor) and other.dtype.itemsize >= 4:
             # The result may be a float64, which only a copy rounds to 16 bits in one step.
             require_broadcast(name, other.shape, tensor.shape)
             return write(tensor, implementation((tensor, other)))
@@ -63,13 +58,14 @@ def _in_place(name: str) -> Callable[[Tensor, Any], Any]:
     def operator(tensor: Tensor, other: Any) -> Any:
         if (operand := _operand(tensor, other)) is not None:
             return update(tensor, operand)
-        if not (type(other) is np.ndarray or isinstance(other, np.generic)):
-            return NotImplemented
-        try:
-            return update(tensor, other if isinstance(other, np.generic) else tensor_on(tensor.device, other))
-        except (ArgumentError, ArgumentTypeError, UnsupportedError) as error:
-            warnings.warn(f"{error}. So the tensor stays as it is, and NumPy makes a new array", stacklevel=3)
-            return NotImplemented
+        if isinstance(other, np.ndarray | np.generic):
+            # Programs rely on getting a NumPy array here, but the operator's form promises a write.
+            warnings.warn(
+                "beside a NumPy value the tensor is not changed in place, and NumPy makes a new array from a "
+                "host copy; to stay on the device, pass that value through clconv.asarray or float",
+                stacklevel=3,
+            )
+        return NotImplemented
 
     return operator
 

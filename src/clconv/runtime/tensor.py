@@ -1,11 +1,12 @@
 """`Tensor`: an array in a device's memory, with NumPy's views and operators."""
 
 import math
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from importlib import import_module
-from types import EllipsisType, ModuleType, NoneType, SimpleNamespace
+from types import EllipsisType, MethodType, ModuleType, NoneType, SimpleNamespace
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -52,6 +53,22 @@ def _operator(name: str) -> Callable[..., "Tensor"]:
 def _operators(name: str) -> tuple[Callable[..., "Tensor"], Callable[..., "Tensor"], Callable[..., "Tensor"]]:
     """An operator, its reflected form and its form in place."""
     return _operator(name), _operator(f"r{name}"), _operator(f"i{name}")
+
+
+class _HiddenFromXarray:
+    """A method that xarray does not find.
+
+    xarray keeps any array that has `__array_namespace__` as it is, and then needs far more of it than the standard has.
+    Programs rely on `DataArray(tensor)` holding a NumPy copy, and xarray has no other way for a type to ask for that.
+    """
+
+    def __init__(self, method: Callable[..., ModuleType]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, owner: type) -> Callable[..., ModuleType]:
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("xarray."):
+            raise AttributeError(self._method.__name__)
+        return self._method if instance is None else MethodType(self._method, instance)
 
 
 class Tensor:
@@ -288,6 +305,7 @@ class Tensor:
             )
         return cast(Tensor, getattr(_namespace(), name)(self, **options))
 
+    @_HiddenFromXarray
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         namespace = _namespace()
         if api_version not in (None, "2021.12", "2022.12", "2023.12", namespace.__array_api_version__):
