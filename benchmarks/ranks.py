@@ -20,7 +20,7 @@ from scipy import ndimage
 
 import clconv
 import clconv.ndimage
-from timing import device_seconds, geometric_mean, wall_seconds
+from timing import geometric_mean, wall_seconds
 
 SHAPES = {"gpu": (4320, 7680), "cpu": (2160, 3840)}
 TYPES = ("uint8", "uint16", "float32")
@@ -113,7 +113,7 @@ def on_cpu(case, device, peers):
 def on_gpu(case, device, peers):
     ours = partial(case.call, clconv.ndimage, clconv.asarray(case.image, device=device))
     result = case.check("clconv", ours().numpy())
-    times = {"clconv": device_seconds(device, ours, batches=3)}
+    times = {"clconv": wall_seconds(ours, device.synchronize, batch_seconds=0.01, batches=3)}
     if "CuPy" in peers:
         import cupy
         from cupyx.scipy import ndimage as cupy_ndimage

@@ -21,6 +21,7 @@ from .device_tensor import DeviceTensor, to_host
 from .dynamo import compiled_call
 from .eager import expect_new_operators
 from .element_types import check_place, storage_id
+from .exporting import is_being_exported
 from .residency import gather_parameters, make_resident
 from .runner import ModuleCall, Runner, current, within
 
@@ -49,6 +50,8 @@ class Forward:
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_being_exported(self.module):
+            return self.module(*args, **kwargs)
         check_process(self.runner.options.device)
         inputs = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         for tensor in inputs:
