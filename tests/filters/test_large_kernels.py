@@ -284,3 +284,11 @@ def test_tiny_cases(each_kind):
     agrees(image, WEIGHTS[:3, :6], each_kind)
     agrees(random_array((3, 5, 6), "float32"), random_array((2, 2, 3), "float64"), each_kind, mode="constant")
     agrees(random_array((300,), "float32"), WEIGHTS[0], each_kind, mode="wrap")
+
+
+def test_a_change_to_any_one_weight_is_seen():
+    """The caches hash only a sample of the weights."""
+    x, weights = np.ones(40, np.float32), np.ones(1000)
+    for total, place in enumerate((1, 2, 500, 999), 1001):
+        weights[place] = 2
+        np.testing.assert_array_equal(ndimage.convolve(x, weights, mode="wrap"), total)

@@ -214,3 +214,13 @@ def test_size_beside_a_footprint_warns_at_the_caller(name):
     assert [(str(one.message), one.filename) for one in caught] == [
         ("ignoring size because footprint is set", __file__)
     ]
+
+
+def test_an_earlier_call_never_decides_how_arguments_are_read():
+    size = [3, 3]
+    for size[1] in 3, 5:
+        assert_same(ndimage.median_filter(IMAGE, size), scipy.ndimage.median_filter(IMAGE, size))
+    for whole, equal in (3, 3.0), ((3, 5), (3, 5.0)):
+        assert_same(ndimage.median_filter(IMAGE, whole), scipy.ndimage.median_filter(IMAGE, whole))
+        with pytest.raises(TypeError, match="size must be an integer"):
+            ndimage.median_filter(IMAGE, equal)

@@ -67,8 +67,12 @@ class Layout(NamedTuple):
         return low, high
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
-        wanted = Layout.dense(self.shape, self.dtype, order).strides
-        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True))
+        shape, strides, step = self.shape, self.strides, 1
+        for axis in reversed(range(len(shape)) if order is None else order):
+            if shape[axis] != 1 and strides[axis] != step:
+                return False
+            step *= shape[axis] or 1
+        return True
 
     def is_contiguous_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == 1

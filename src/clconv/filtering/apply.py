@@ -24,6 +24,8 @@ from .routes import axis_order
 
 def as_input(name: str, value: Any) -> Any:
     """A tensor, a NumPy array, or an array that is still on disk or not yet computed."""
+    if type(value) is Tensor:
+        return value
     if is_dask(value) or tiles.is_stored(value):
         element_type(value.dtype)
         return value

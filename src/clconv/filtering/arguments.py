@@ -4,9 +4,9 @@ import math
 import numbers
 import operator
 import warnings
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,26 @@ _MAX_ORDER = 32
 #: Below this a Gaussian changes nothing, as in SciPy.
 NO_SIGMA = 1e-15
 _ALIASES = {"grid-mirror": "reflect", "grid-constant": "constant", "grid-wrap": "wrap"}
+_SCALARS = frozenset({int, float, str, type(None)})
+T = TypeVar("T")
+
+
+def memoised(read: Callable[..., T]) -> Callable[..., T]:
+    """Caches a function that reads arguments, since that can take longer than a GPU's filter.
+
+    Only Python's own numbers and strings, None and tuples of integers are looked up. Other values may change, or may
+    equal one of those and yet be read differently.
+    """
+    cached = lru_cache(256, typed=True)(read)
+
+    @wraps(read)
+    def lookup(*values: Any) -> T:
+        for value in values:
+            if type(value) not in _SCALARS and not (type(value) is tuple and set(map(type, value)) <= {int}):
+                return read(*values)
+        return cached(*values)
+
+    return lookup
 
 
 def per_axis(name: str, value: Any, count: int) -> tuple[Any, ...]:

@@ -30,6 +30,7 @@ _LEAST_FACTORED, _LEAST_PRODUCTS = 36, 2**25
 _LEAST_TRANSFORMED = 128
 #: An FFT's work hardly grows with the window. This leaves room for the direct sums that its guard asks for.
 _MOST_FFT_WORK = 2**14
+_HASHED_BYTES = 512
 
 
 class Halo(NamedTuple):
@@ -149,6 +150,11 @@ class Dense(Filter):
     modes: tuple[str, ...]
     cval: float
     plain_sums: bool = False
+
+    def __hash__(self) -> int:
+        """Of a sample of the weights. Hashing all of a large kernel takes longer than a GPU's convolution."""
+        step = len(self.data) // _HASHED_BYTES | 1
+        return hash((self.data[::step], self.window, self.before, self.modes))
 
     @classmethod
     def of(cls, weights: Array, origins: Sequence[int], modes: Sequence[str], cval: float) -> "Dense":

@@ -17,6 +17,7 @@ from ..core.errors import ArgumentError, ArgumentTypeError
 from ..core.layout import Array, DType, Shape, ceil_div
 from ..runtime.call import overlaps
 from ..runtime.device import Device, capabilities_of
+from ..runtime.tensor import Tensor
 from ..runtime.threads import ThreadPool
 from .filters import Filter, Halo
 from .routes import axis_order
@@ -33,7 +34,7 @@ Box = tuple[slice, ...]
 
 def is_stored(value: Any) -> bool:
     """Whether it is an array like Zarr's or HDF5's, which is read by slices."""
-    if value is None or isinstance(value, np.ndarray):
+    if value is None or isinstance(value, np.ndarray | Tensor):
         return False
     is_sliced = all(hasattr(value, name) for name in ("chunks", "shape", "ndim", "__getitem__"))
     return is_sliced and isinstance(getattr(value, "dtype", None), np.dtype)

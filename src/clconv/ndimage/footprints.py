@@ -58,6 +58,7 @@ def extremes(
     return Rank(found, 0, (-added).tobytes()), Rank(found, found.taps - 1, added.tobytes())
 
 
+@arguments.memoised
 def _box(ndim: int, size: Any, mode: Any, cval: Any, origin: Any, axes: Sequence[int]) -> Footprint:
     """As in SciPy, a size may be a float, and one of at most 1 leaves its axis alone."""
     window, origins, modes = [1] * ndim, [0] * ndim, ["nearest"] * ndim
@@ -71,6 +72,15 @@ def _box(ndim: int, size: Any, mode: Any, cval: Any, origin: Any, axes: Sequence
         if length > 1:
             window[axis], origins[axis] = int(length), arguments.origin(shift, int(length))
     return Footprint.box(window, origins, modes, _cval(cval))
+
+
+@arguments.memoised
+def window_of(ndim: int, size: Any, mode: Any, cval: Any, origin: Any, axes: Sequence[int]) -> Footprint:
+    """The box of a median or another rank. Unlike that of a minimum, its `size` must be whole and positive."""
+    sides = arguments.per_axis("size", size, len(axes))
+    shape = tuple(arguments.bounded("size", side, 1, MAX_SIDE, RuntimeValueError) for side in sides)
+    require_within_limit("the window", shape)
+    return footprint_of("footprint", np.ones(shape, np.bool_), ndim, mode, cval, origin, axes)
 
 
 def footprint_of(

@@ -257,7 +257,7 @@ def _dense(
 ) -> Dense:
     chosen = axes if len(axes) < ndim else tuple(range(ndim))  # SciPy ignores their order then
     others = tuple(axis for axis in range(ndim) if axis not in chosen)
-    window = np.expand_dims(weights, others)
+    window = np.expand_dims(weights, others) if others else weights
     origins, modes = [0] * ndim, ["nearest"] * ndim
     shifts = arguments.per_axis("origin", origin, len(chosen))
     for axis, shift, border in zip(chosen, shifts, _modes(mode, len(chosen)), strict=True):

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from ..filtering import arguments
@@ -127,16 +126,11 @@ def _ranked(
     footprints.warn_if_both(size, footprint, stacklevel=3)
     if footprint is not None:
         marks = footprints.array_of("footprint", footprint)
+        found = footprints.footprint_of("footprint", marks, ndim, mode, cval, origin, chosen)
     elif size is None:
         raise RuntimeValueError("give a size or a footprint")
     else:
-        sides = arguments.per_axis("size", size, len(chosen))
-        shape = tuple(
-            arguments.bounded("size", side, 1, footprints.MAX_SIDE, RuntimeValueError) for side in sides
-        )
-        footprints.require_within_limit("the window", shape)
-        marks = np.ones(shape, np.bool_)
-    found = footprints.footprint_of("footprint", marks, ndim, mode, cval, origin, chosen)
+        found = footprints.window_of(ndim, size, mode, cval, origin, chosen)
     if not found.taps:
         raise RuntimeValueError("footprint must have at least one true element")
     what = Rank(found, rank_among(found.taps))
