@@ -74,7 +74,8 @@ def test_a_thread_that_outlives_the_main_script_can_do_everything(python, tmp_pa
     session.tune(feed, limit=1)
     """
     code = f"""
-        import textwrap, threading
+        import os, textwrap, threading
+        threading.excepthook = lambda fault: (threading.__excepthook__(fault), os._exit(1))
         def serve():
             threading.main_thread().join()
             exec(textwrap.dedent({work!r}), {{}})

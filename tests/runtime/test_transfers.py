@@ -15,9 +15,10 @@ import clconv
 from clconv.filtering import strips
 from clconv.runtime import pinned as pinned_memory
 from clconv.runtime import pinned_transfer
-from clconv.runtime.device import capabilities_of, pinned_transfers, restricted
+from clconv.runtime.device import pinned_transfers
 from clconv.runtime.drivers import cl
 from clconv.runtime.tensor import download, upload_filled
+from tensors import with_own_memory
 
 BYTE = np.dtype(np.uint8)
 CHUNK = 4096
@@ -29,14 +30,6 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(pinned_transfer, "usable_cores", lambda: 4)
     monkeypatch.setattr(pinned_memory, "_LEAST_RESULT_BYTES", CHUNK)
     monkeypatch.setattr(strips, "_STRIP_BYTES", CHUNK)
-
-
-def with_own_memory(device):
-    limits = capabilities_of(device)
-    variant = restricted(device, kind=limits.kind, local_bytes=limits.local_bytes, max_group=limits.max_group)
-    variant._backend.shares_host_memory = False
-    assert pinned_transfers(variant)
-    return variant
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import numpy as np
 
 import clconv
 from clconv.core.element_types import TYPE_NAMES, dtype_named, finfo, is_float
+from clconv.runtime.device import capabilities_of, pinned_transfers, restricted
 
 DTYPES = [dtype_named(name) for name in TYPE_NAMES]
 _SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, 2.5, 0.1, 2, -3, np.inf, -np.inf, np.nan]
@@ -56,3 +57,12 @@ def assert_matches(tensor, expected, ulps=0, scale=0.0):
     with np.errstate(all="ignore"):
         found, expected = found.astype(np.float64), expected.astype(np.float64)
         np.testing.assert_allclose(found, expected, rtol=relative, atol=least + relative * scale)
+
+
+def with_own_memory(device):
+    """The device, but moving data as a GPU does."""
+    limits = capabilities_of(device)
+    variant = restricted(device, kind=limits.kind, local_bytes=limits.local_bytes, max_group=limits.max_group)
+    variant._backend.shares_host_memory = False
+    assert pinned_transfers(variant)
+    return variant

@@ -32,6 +32,7 @@ from accelerated import (  # noqa: E402
 from clconv.torch import accelerate, optim  # noqa: E402
 from clconv.torch.device_tensor import DeviceTensor  # noqa: E402
 from networks_to_train import assert_close, assert_same_state, pair  # noqa: E402
+from tensors import with_own_memory  # noqa: E402
 
 
 def step(model, optimiser, x):
@@ -387,6 +388,73 @@ def test_twenty_steps_track_pytorchs(name, options, each_kind):
     stock.load_state_dict(found)
     torch.testing.assert_close(stock.state_dict()["state"], expected["state"], rtol=1e-5, atol=1e-5)
     assert {type(x) for state in stock.state.values() for x in state.values()} <= {torch.Tensor}
+
+
+def assign_step(model, optimiser):
+    for state in optimiser.state.values():
+        state.get("step", torch.zeros(())).data = torch.tensor(50.0)
+
+
+def replace_state(model, optimiser):
+    state = optimiser.state[model[0].weight]
+    state.update({name: x + 1 for name, x in state.items()})
+
+
+def swap_gradients(model, optimiser):
+    model[0].bias.grad, model[1].bias.grad = model[1].bias.grad, model[0].bias.grad
+
+
+def swap_values(model, optimiser):
+    model[0].weight.data, model[1].weight.data = model[1].weight.data, model[0].weight.data
+
+
+#: What a program may do between a backward pass and a step.
+CHANGES = (
+    assign_step, replace_state, swap_gradients, swap_values,
+    lambda model, _: setattr(model[0].bias, "grad", model[0].bias.grad * 3),
+    lambda model, _: setattr(model[0].bias, "grad", torch.ones(6)),
+    lambda model, _: setattr(model[1].weight, "grad", None),
+    lambda model, _: model[1].weight.grad.t_(),
+    lambda model, _: model[0].bias.grad.numpy().fill(2),
+    lambda model, _: model[0].bias.detach().numpy().fill(0.5),
+    lambda model, optimiser: optimiser.state[model[0].bias].clear(),
+    lambda model, optimiser: [x.mul_(2) for x in optimiser.state[model[1].bias].values()],
+    lambda _, optimiser: optimiser.load_state_dict(optimiser.state_dict()),
+    lambda _, optimiser: optimiser.param_groups[0]["params"].reverse(),
+)  # fmt: skip
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("name", "options"), [("AdamW", {}), ("SGD", {"momentum": 0.9})])
+def test_a_step_sees_every_change_since_the_last(name, options):
+    def routine(model):
+        kind = getattr(optim if type(model[0].bias) is DeviceTensor else torch.optim, name)
+        optimiser, seen = kind(model.parameters(), 0.01, **options), []
+        for change in CHANGES:
+            for _ in range(2):  # the second finds all as the first has left it
+                step(model, optimiser, rows())
+            optimiser.zero_grad()
+            loss_of(model(rows())).backward()
+            change(model, optimiser)
+            optimiser.step()
+            seen += [parameter.detach().clone() for parameter in model.parameters()]
+        return seen
+
+    assert_alike(routine, nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6)), resident=True)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+def test_a_large_batch_reaches_a_device_with_its_own_memory(order, dtype, device):
+    """Whole numbers survive either type, and the view starts within its storage."""
+    module = nn.Conv2d(3, 2, 1, bias=False)
+    module.weight.data = torch.tensor([[1.0, 2, -3], [0, -1, 1]]).reshape(2, 3, 1, 1)
+    x = torch.randint(9, (4, 3, 301, 403)).float().contiguous(memory_format=order)[1:]
+    expected = module(x)
+    found = accelerate(module, device=with_own_memory(device), dtype=dtype, resident=True)(x)
+    x.zero_()
+    assert_close(found, expected, 0)
 
 
 @pytest.mark.thorough

@@ -100,6 +100,15 @@ class PinnedTransfers(Transfers):
             fill(data := np.empty(nbytes, np.uint8))
             self.upload(buffer, data)
 
+    def copy_on_host(self, target: Array, origin: Array) -> None:
+        """Copies one flat array of bytes to another. Each chunk goes to whichever thread is free."""
+        size = self._chunk_bytes(origin.size)
+        parts = [slice(start, start + size) for start in range(0, origin.size, size)]
+        with _InFlight() as in_flight:
+            tasks = [in_flight.add(Task(partial(_copy, target[part], origin[part]))) for part in parts]
+            for task in tasks[:0:-1]:  # this thread starts at the other end
+                self._helpers.offer(task)
+
     def send(self, region: Region) -> None:
         if self._is_pinned(region):
             self._write(self._queue, region, region.array).wait()

@@ -17,9 +17,10 @@ from ..runtime.device import check_process
 from . import function
 from .arguments import MovedArguments
 from .capture import capture
-from .device_tensor import DeviceTensor, signature_of
+from .device_tensor import DeviceTensor
 from .element_types import check_place, check_type
 from .errors import NoGraphError
+from .forms import signatures_of
 from .numbers import SYMBOLS, FixedNumbersError, Numbers, evaluated
 from .partition import Partition, Setting
 from .runner import ModuleCall, Runner, current, within
@@ -91,7 +92,6 @@ class CompiledGraph:
 
     def _key(self, call: ModuleCall, tensors: list[torch.Tensor], numbers: dict[fx.Node, Any]) -> Hashable:
         fixed = [repr(value) for node, value in numbers.items() if node not in self._changing]
-        geometries = [signature_of(x) for x in tensors]
         return (
             self,
             call.is_resident,
@@ -99,7 +99,7 @@ class CompiledGraph:
             torch.is_grad_enabled(),
             len(self._changing),
             *fixed,
-            *geometries,
+            *signatures_of(tensors),
         )
 
     def _call_for(self, tensors: Sequence[torch.Tensor]) -> ModuleCall:

@@ -224,17 +224,6 @@ def wrapper(
     return tensor
 
 
-def signature_of(x: torch.Tensor) -> tuple[Any, ...]:
-    """All that a program fixes of one of its tensors."""
-    return (
-        x._residence.device if type(x) is DeviceTensor else type(x),
-        x.shape,
-        x.stride(),
-        x.dtype,
-        x.requires_grad,
-    )
-
-
 def span_of(tensor: torch.Tensor) -> int:
     """The bytes from its first element to the end of its last."""
     last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride(), strict=True))

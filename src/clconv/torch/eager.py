@@ -20,10 +20,11 @@ from ..runtime.fifo_cache import FifoCache
 from ..runtime.threads import ThreadPool
 from . import function
 from .capture import capture
-from .device_tensor import DeviceTensor, host_view, is_traced_by, over, signature_of, span_of, wrapper
+from .device_tensor import DeviceTensor, host_view, is_traced_by, over, span_of, wrapper
 from .element_types import TYPES, is_dense_on_cpu, numpy_type
 from .errors import NoGraphError
 from .foreach import HANDLERS
+from .forms import signatures_of
 from .partition import Partition, Setting
 from .residence import Residence
 from .runner import current
@@ -212,7 +213,7 @@ def _captured(func: Any, *args: Any, **kwargs: Any) -> Any:
     key = (
         func, structure, torch.get_default_dtype(),
         *[(places[id(x)],) if isinstance(x, torch.Tensor) else (type(x), repr(x)) for x in leaves],
-        *map(signature_of, tensors),
+        *signatures_of(tensors),
     )  # fmt: skip
     operators.credit = min(operators.credit + 1, _FIRST_BUILDS * _OPERATORS_PER_BUILD)
     if (found := operators.known.get(key)) is None:

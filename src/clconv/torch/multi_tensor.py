@@ -1,6 +1,5 @@
 """Runs a formula, or takes norms, over lists of resident tensors, with one launch for each buffer that they lie in."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -20,8 +19,8 @@ from ..runtime.fallback import Attempt, first_working_plan
 from ..runtime.tensor import Tensor, buffer_of, empty
 from ..runtime.trial import Trial
 from .device_tensor import DeviceTensor, device_view, wrapper
-from .element_types import numpy_type
 from .forms import note_form
+from .placement import Placement, Rows
 from .residence import COHERENCE, Residence
 
 #: The arrays of a check: one of several chunks that ends in part of a vector, and a short one.
@@ -44,23 +43,33 @@ def are_alike(tensors: Sequence[Any]) -> bool:
 
 def apply(
     formula: Formula,
-    rows: Sequence[Sequence[DeviceTensor]],
+    rows: Rows,
     numbers: Sequence[float],
     written: int = 1,
     shared: DeviceTensor | None = None,
-) -> None:
-    """Each row has the operands of one application, which `are_alike`. The formula writes to its first `written`.
+    placement: Placement | None = None,
+) -> Placement:
+    """The tensors of a row `are_alike`. The formula writes to its first `written`.
 
-    No row may write to what another row uses. `shared` has the type and the device of all of them.
+    No row may write to what another row uses. `shared` has the type and the device of all of them. `placement` is one
+    that an earlier call returned. The caller has held `COHERENCE` since it found that this `fits` the rows.
     """
     targets = [x._residence for row in rows for x in row[:written]]
     with COHERENCE:
         if shared is not None:
             shared._residence.before_read()
             targets += [shared._residence] * (formula.shared == "flag")
-        for residence in targets:
-            residence.before_write()
-        for device, dtype, operands, table, _ in _by_buffer(rows):
+        if placement is None:
+            for residence in targets:
+                residence.before_write()
+            placement = Placement(rows)
+        for batch in placement.batches:
+            device, dtype, table, operands = (
+                batch.device,
+                batch.layout.dtype,
+                batch.table,
+                batch.operands(rows),
+            )
             if shared is not None:
                 operands["shared"] = device_view(shared)
             if plan := caches_of(device).plans.get(key := (formula, dtype, table.shape, table.tobytes())):
@@ -73,57 +82,26 @@ def apply(
                 )
         for residence in targets:
             residence.after_write()
+    return placement
 
 
 def norms(tensors: Sequence[DeviceTensor], order: float) -> list[DeviceTensor]:
     """The norm of order 1, 2 or infinity of each dense tensor. Those of one buffer lie side by side."""
     found: list[Any] = [None] * len(tensors)
-    for device, dtype, operands, table, indices in _by_buffer([[x] for x in tensors]):
+    rows = [[x] for x in tensors]
+    for batch in Placement(rows).batches:
+        device, dtype, table, operands = batch.device, batch.layout.dtype, batch.table, batch.operands(rows)
         operands["output"] = output = empty(device, (len(table),), dtype)
         if plan := caches_of(device).plans.get(key := ("norms", order, dtype, table.tobytes())):
             plan.run(operands)
         else:
             recipe = partial(norms_recipe, order, table, dtype)
-            _run_first(
-                key,
-                recipe,
-                partial(_norms_fault, order, dtype, device),
-                operands,
-                device,
-                "multi-tensor norms",
-            )
+            check = partial(_norms_fault, order, dtype, device)
+            _run_first(key, recipe, check, operands, device, "multi-tensor norms")
         residence = Residence(device, output.nbytes, buffer_of(output))
-        for place, index in enumerate(indices):
+        for place, index in enumerate(batch.indices):
             found[index] = wrapper(residence, (), (), tensors[index].dtype, place)
     return found
-
-
-def _by_buffer(
-    rows: Sequence[Sequence[DeviceTensor]],
-) -> Iterator[tuple[Device, DType, dict[str, Tensor], Array, list[int]]]:
-    """The rows that one launch can take: its operands, each row's length and offsets from those, and their indices."""
-    forms: list[Any] = [row[0]._form or note_form(row[0]) for row in rows]
-    keys, columns = [[form.kind[0] for form in forms]], [[form.length for form in forms]]
-    for column in zip(*rows, strict=True):
-        for residence in [x._residence for x in column if not x._residence.on_device]:
-            residence.before_read()
-        keys.append([id(x._residence.buffer) for x in column])
-        columns.append([x._residence.start + (x._form or note_form(x)).start for x in column])
-    groups: dict[Any, list[int]] = defaultdict(list)
-    for index, key in enumerate(zip(*keys, strict=True)):
-        groups[key].append(index)
-    entries = np.array(columns, np.int64).T
-    for (dtype, *_), indices in groups.items():
-        table = entries[indices]
-        table[:, 1:] //= dtype.itemsize
-        origins = table[0, 1:].tolist()
-        table[:, 1:] -= origins
-        row, layout = rows[indices[0]], Layout((), (), numpy_type(dtype))
-        device = row[0]._residence.device
-        operands = {
-            f"x{i}": Tensor(device, x._residence.buffer, layout, origins[i]) for i, x in enumerate(row)
-        }
-        yield device, layout.dtype, operands, table, indices
 
 
 def _run_first(

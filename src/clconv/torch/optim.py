@@ -7,8 +7,10 @@ parameter that is not resident.
 import inspect
 import math
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
@@ -19,11 +21,46 @@ from ..ops.multi_tensor.formulas import Formula
 from . import multi_tensor
 from .device_tensor import DeviceTensor, untraced, wrapper
 from .multi_tensor import are_alike
-from .residence import Residence, allocate_together
+from .placement import Placement
+from .residence import COHERENCE, Residence, allocate_together
 
 __all__ = ["SGD", "Adam", "AdamW"]
 
 _Group = dict[str, Any]
+_NO_STATE: dict[str, Any] = {}
+K = TypeVar("K")
+
+
+class _Work(NamedTuple):
+    """The resident parameters of one group that a step updates."""
+
+    #: For each: itself, the tensors of its state, and its gradient.
+    rows: list[tuple[DeviceTensor, ...]]
+    #: Their entries of `Optimizer.state`, if they have state.
+    states: list[dict[str, Any]]
+    #: Whether this step has made its state.
+    are_new: list[bool]
+
+
+class _Memo:
+    """What one group's last step worked out. The next checks that it still holds, in a fraction of the time."""
+
+    def __init__(self) -> None:
+        self.placement: Placement | None = None
+        self._steps, self._addresses = torch.empty(0), list[int]()
+
+    def steps_of(self, states: Sequence[dict[str, Any]]) -> torch.Tensor:
+        """A vector whose elements are the states' entries "step", so that one addition counts for all."""
+        if [state["step"].data_ptr() if "step" in state else 0 for state in states] != self._addresses:
+            dtype = torch.promote_types(torch.get_default_dtype(), torch.float32)
+            with torch.inference_mode(False):
+                self._steps = torch.tensor(
+                    [float(state.get("step", 0)) for state in states], dtype=dtype, device="cpu"
+                )
+            for state, step in zip(states, self._steps.unbind(), strict=True):
+                state["step"] = step
+            self._addresses = [state["step"].data_ptr() for state in states]
+        return self._steps
 
 
 class _OnDevice(torch.optim.Optimizer):
@@ -38,23 +75,18 @@ class _OnDevice(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         groups, on_host = self.param_groups, []
+        memos: defaultdict[int, _Memo] = vars(self).setdefault(
+            "_memos", defaultdict(_Memo)
+        )  # a pickle has none
         with torch.no_grad():
-            for group in groups:
+            for index, group in enumerate(groups):
                 if group["differentiable"]:
                     raise ArgumentError(
                         "clconv's optimisers cannot be differentiable; use those of torch.optim"
                     )
-                resident, others = [], []
-                for parameter in group["params"]:
-                    if (gradient := _gradient_of(parameter)) is not None:
-                        resident.append((parameter, gradient))
-                    elif parameter.grad is not None:
-                        others.append(parameter)
-                if resident:
-                    self._update(group, resident)
-                    self._after_update([parameter for parameter, _ in resident])
-                if others:
-                    on_host.append(group | {"params": others})
+                with COHERENCE:
+                    if others := self._step_group(group, memos[index]):
+                        on_host.append(group | {"params": others})
             if on_host:
                 try:
                     self.param_groups = on_host
@@ -64,32 +96,53 @@ class _OnDevice(torch.optim.Optimizer):
         return loss
 
     def state_dict(self) -> dict[str, Any]:
-        """PyTorch's own format, with a plain copy of each resident tensor."""
-        return pytree.tree_map_only(DeviceTensor, lambda x: x.cpu().clone(), super().state_dict())  # type: ignore[no-any-return]
+        """PyTorch's own format, with a plain copy of each tensor."""
+        return pytree.tree_map_only(torch.Tensor, lambda x: x.cpu().clone(), super().state_dict())  # type: ignore[no-any-return]
 
-    def _update(self, group: _Group, pairs: list[tuple[DeviceTensor, DeviceTensor]]) -> None:
+    def _state_names(self, group: _Group) -> list[str]:
+        """Those of the tensors that the kernel keeps for each parameter."""
         raise NotImplementedError
 
-    def _after_update(self, parameters: list[DeviceTensor]) -> None:
-        torch.autograd.graph.increment_version(parameters)
-        if not all(parameter._residence.on_device for parameter in parameters):
-            warnings.warn(
-                "a plain tensor or a NumPy array shares a resident parameter's memory, so each step copies it to the "
-                "host and back; keep a clone instead",
-                stacklevel=1,
+    def _update(self, group: _Group, work: _Work, memo: _Memo) -> None:
+        raise NotImplementedError
+
+    def _step_group(self, group: _Group, memo: _Memo) -> list[torch.Tensor]:
+        """Updates the resident parameters that have gradients, and returns the others that have."""
+        names, gradients = self._state_names(group), [parameter.grad for parameter in group["params"]]
+        is_used = [gradient is not None for gradient in gradients]
+        parameters, gradients = (list(compress(column, is_used)) for column in (group["params"], gradients))
+        states = [self.state.get(parameter, _NO_STATE) for parameter in parameters] if names else []
+        rows = list(
+            zip(
+                parameters, *([state.get(name) for state in states] for name in names), gradients, strict=True
             )
+        )
+        if memo.placement and memo.placement.fits(rows):
+            work, others = _Work(rows, states, [False] * len(rows)), []
+        else:
+            memo.placement = None
+            pairs = [(parameter, _gradient_of(parameter)) for parameter in parameters]
+            others = [parameter for parameter, gradient in pairs if gradient is None]
+            work = self._prepared([pair for pair in pairs if pair[1] is not None], names)
+            parameters = [row[0] for row in work.rows]
+        if parameters:
+            self._update(group, work, memo)
+            torch.autograd.graph.increment_version(parameters)
+            if not all(parameter._residence.on_device for parameter in parameters):
+                warnings.warn(
+                    "a plain tensor or a NumPy array shares a resident parameter's memory, so each step copies it to "
+                    "the host and back; keep a clone instead",
+                    stacklevel=1,
+                )
+        return others
 
-    def _rows(
-        self, pairs: Sequence[tuple[DeviceTensor, DeviceTensor]], names: Sequence[str]
-    ) -> list[list[Any]]:
-        """For each parameter: itself, its states of these names, and its gradient.
-
-        A state that is missing starts at zero. That and one that was loaded from a checkpoint move to the device.
-        """
-        rows, moving = [], list[tuple[DeviceTensor, torch.Tensor | None]]()
+    def _prepared(self, pairs: Sequence[tuple[DeviceTensor, Any]], names: Sequence[str]) -> _Work:
+        """A state that is missing starts at zero. That and one that was loaded from a checkpoint move to the device."""
+        work, moving = _Work([], [], []), list[tuple[DeviceTensor, torch.Tensor | None]]()
         for parameter, gradient in pairs:
             state = self.state[parameter] if names else {}
-            row = [parameter, *map(state.get, names)]
+            row: list[Any] = [parameter, *map(state.get, names)]
+            work.are_new.append(any(x is None for x in row))
             if not are_alike(row):
                 for index, name in enumerate(names, 1):
                     residence = Residence(
@@ -98,7 +151,8 @@ class _OnDevice(torch.optim.Optimizer):
                     state[name] = wrapper(residence, parameter.shape, parameter.stride(), parameter.dtype)
                     moving.append((state[name], row[index]))
                     row[index] = state[name]
-            rows.append([*row, gradient])
+            work.rows.append((*row, gradient))
+            work.states.append(state)
         for device in {new._residence.device for new, _ in moving}:
             allocate_together(
                 [new._residence for new, _ in moving if new._residence.device is device], device
@@ -108,7 +162,23 @@ class _OnDevice(torch.optim.Optimizer):
         for new, old in moving:
             if old is not None:
                 new.cpu().copy_(old)
-        return rows
+        return work
+
+
+def _apply_by_kind(
+    work: _Work, kinds: Sequence[K], memo: _Memo, formula_for: Callable[[K], tuple[Formula, Sequence[float]]]
+) -> None:
+    """Applies to each row the formula and the numbers of its kind. As a rule all rows are of one."""
+    written = len(work.rows[0]) - 1
+    if len(distinct := set(kinds)) == 1:
+        formula, numbers = formula_for(kinds[0])
+        memo.placement = multi_tensor.apply(formula, work.rows, numbers, written, placement=memo.placement)
+        return
+    for kind in distinct:
+        formula, numbers = formula_for(kind)
+        multi_tensor.apply(
+            formula, [row for row, own in zip(work.rows, kinds, strict=True) if own == kind], numbers, written
+        )
 
 
 def _gradient_of(parameter: Any) -> DeviceTensor | None:
@@ -126,43 +196,37 @@ def _gradient_of(parameter: Any) -> DeviceTensor | None:
 class SGD(_OnDevice, torch.optim.SGD):
     """`torch.optim.SGD`, with its arguments, for resident parameters."""
 
-    def _update(self, group: _Group, pairs: list[tuple[DeviceTensor, DeviceTensor]]) -> None:
+    def _state_names(self, group: _Group) -> list[str]:
+        return ["momentum_buffer"] * bool(group["momentum"])
+
+    def _update(self, group: _Group, work: _Work, memo: _Memo) -> None:
         rate, decay, momentum = (float(group[name]) for name in ("lr", "weight_decay", "momentum"))
-        are_first = [bool(momentum) and self.state[p].get("momentum_buffer") is None for p, _ in pairs]
-        rows = self._rows(pairs, ["momentum_buffer"] * bool(momentum))
-        for is_first in set(are_first):
+
+        def formula_for(is_first: bool) -> tuple[Formula, Sequence[float]]:
             options = group["maximize"], bool(decay), bool(momentum), is_first, group["nesterov"]
-            multi_tensor.apply(
-                Formula(formulas.sgd, options),
-                [row for row, first in zip(rows, are_first, strict=True) if first == is_first],
-                [rate, decay, momentum, 1 - group["dampening"]],
-                written=1 + bool(momentum),
-            )
+            return Formula(formulas.sgd, options), (rate, decay, momentum, 1 - group["dampening"])
+
+        _apply_by_kind(work, work.are_new, memo, formula_for)
 
 
 class _Adam(_OnDevice):
-    def _update(self, group: _Group, pairs: list[tuple[DeviceTensor, DeviceTensor]]) -> None:
+    def _state_names(self, group: _Group) -> list[str]:
+        return ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
+
+    def _update(self, group: _Group, work: _Work, memo: _Memo) -> None:
         rate, decay, beta1, beta2 = map(float, (group["lr"], group["weight_decay"], *group["betas"]))
-        steps = []
-        for parameter, _ in pairs:
-            if "step" not in (state := self.state[parameter]):
-                state["step"] = torch.zeros(
-                    (), dtype=torch.promote_types(torch.get_default_dtype(), torch.float32)
-                )
-            steps.append(state["step"])
-        names = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * group["amsgrad"]]
-        rows, by_step = self._rows(pairs, names), dict[float, list[Any]]()
-        for row, step in zip(rows, steps, strict=True):
-            by_step.setdefault(step.item() + 1, []).append(row)
         decay_kind = None if not decay else "decoupled" if group["decoupled_weight_decay"] else "added"
         formula = Formula(formulas.adam, (group["maximize"], decay_kind, group["amsgrad"]))
-        for count, same_step in by_step.items():
-            numbers = (
-                rate / (1 - beta1**count), 1 - rate * decay if decay_kind == "decoupled" else decay, 1 - beta1, beta2,
-                1 - beta2, math.sqrt(1 - beta2**count), group["eps"],
+
+        def formula_for(done: float) -> tuple[Formula, Sequence[float]]:
+            return formula, (
+                rate / (1 - beta1 ** (done + 1)), 1 - rate * decay if decay_kind == "decoupled" else decay, 1 - beta1,
+                beta2, 1 - beta2, math.sqrt(1 - beta2 ** (done + 1)), group["eps"],
             )  # fmt: skip
-            multi_tensor.apply(formula, same_step, numbers, written=1 + len(names))
-        torch._foreach_add_(steps, torch.ones(()), alpha=1)
+
+        steps = memo.steps_of(work.states)
+        _apply_by_kind(work, steps.tolist(), memo, formula_for)
+        steps += 1
 
 
 class Adam(_Adam, torch.optim.Adam):

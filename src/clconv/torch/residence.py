@@ -35,7 +35,7 @@ class Residence:
     """
 
     __slots__ = (
-        "_host", "_loan", "_storage", "buffer", "device", "is_anchored", "nbytes", "on_device", "on_host", "origin",
+        "_host", "_storage", "buffer", "device", "is_anchored", "loan", "nbytes", "on_device", "on_host", "origin",
         "owner", "start",
     )  # fmt: skip
 
@@ -48,7 +48,7 @@ class Residence:
         #: A number that it shares with all that may overlap it, and its first byte in what they share.
         self.owner, self.origin = id(self), 0
         self._host: torch.Tensor | None = None
-        self._loan: weakref.ref[Loan] | None = None
+        self.loan: weakref.ref[Loan] | None = None
 
     @classmethod
     def over(cls, storage: torch.UntypedStorage, start: int, nbytes: int, device: Device) -> Self:
@@ -83,8 +83,10 @@ class Residence:
         """Call this before a kernel writes in place, and `after_write` once that is enqueued. Hold `COHERENCE`."""
         if not self.on_device:
             self.before_read()
-        if self._loan is not None and self._is_lent:
-            self.move()
+        if self.loan is not None:
+            if self._is_lent:
+                self.move()
+            self.loan = None
 
     def after_write(self) -> None:
         self.on_host = False
@@ -96,23 +98,23 @@ class Residence:
     def replace(self, tensor: Tensor) -> None:
         """Takes a dense tensor's memory as its new contents, with no copy."""
         self.buffer, self.start = buffer_of(tensor), offset_of(tensor) * tensor.dtype.itemsize
-        self._loan = None
+        self.loan = None
         self.after_write()
 
     def lend(self) -> Loan:
-        if (loan := self._loan() if self._loan else None) is None:
-            self._loan = weakref.ref(loan := Loan())
+        if (loan := self.loan() if self.loan else None) is None:
+            self.loan = weakref.ref(loan := Loan())
         return loan
 
     @property
     def _is_lent(self) -> bool:
-        return self._loan is not None and self._loan() is not None
+        return self.loan is not None and self.loan() is not None
 
     def move(self, place: tuple[Any, int] | None = None, *, keeps_contents: bool = True) -> None:
         """To a buffer and a first byte there, or else to new memory."""
         earlier = self._device_bytes()
         self.buffer, self.start = place or (memory_of(self.device).buffer(self.nbytes), 0)
-        self._loan = None
+        self.loan = None
         if keeps_contents and buffer_of(earlier) is not None:
             copy_into(self._device_bytes(), earlier)
 

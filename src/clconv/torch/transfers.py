@@ -9,7 +9,7 @@ import torch
 from ..core.layout import FULL_ALIGNMENT, Array, Layout, Shape, memory_order
 from ..graph import Graph, Value
 from ..graph.inputs import conformed
-from ..runtime.device import Device, shares_host_memory
+from ..runtime.device import Device, pinned_transfers, shares_host_memory
 from ..runtime.tensor import (
     Tensor,
     buffer_of,
@@ -20,16 +20,19 @@ from ..runtime.tensor import (
     reinterpret,
     upload_filled,
 )
+from ..runtime.transfer import bytes_of
 from ..runtime.transfer_scope import TransferScope
 from .arenas import Arenas
 from .assertions import check_assertions
 from .device_tensor import DeviceTensor, device_view, host_view, wrapper
-from .element_types import array_of, tensor_of
-from .forms import form_of
+from .element_types import array_of, numpy_type, tensor_of
+from .forms import form_of, note_form
 from .residence import Residence
 
 #: A transfer's latency is worth about this many bytes.
 SMALL_BYTES = 2**16
+#: From here on a copy is worth several threads.
+_LARGE_BYTES = 2**21
 _BYTE = np.dtype(np.uint8)
 
 
@@ -46,6 +49,14 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def is_on(device: Device, tensor: torch.Tensor) -> bool:
     return type(tensor) is DeviceTensor and tensor._residence.device is device
+
+
+def _lies_as(layout: Layout, tensor: torch.Tensor) -> bool:
+    """Whether it is a large plain tensor whose bytes are those of that dense layout."""
+    if layout.nbytes < _LARGE_BYTES or type(tensor) is not torch.Tensor or tensor.is_neg():
+        return False
+    own = Layout(layout.shape, tensor.stride(), numpy_type(tensor.dtype))
+    return own.dtype == layout.dtype and own.is_dense(layout.order)
 
 
 class Inputs:
@@ -75,6 +86,7 @@ class Inputs:
                 self._borrowed.append(index)
             else:
                 self._staged.append(index)
+        self._pinned = pinned_transfers(device)
         self._arenas = Arenas([layouts[index].nbytes for index in self._staged], device)
         #: Whether kernels read the host's own memory, so that the caller must wait for them.
         self.must_wait = bool(self._borrowed)
@@ -91,12 +103,12 @@ class Inputs:
                 device.synchronize()  # before `borrowed` is dropped
         for index, has_layout in self._resident:
             tensor, layout = tensors[index], layouts[index]
-            residence, itemsize = tensor._residence, layout.dtype.itemsize
+            residence = tensor._residence
             if not residence.on_device:
                 residence.before_read()
-            start = residence.start + tensor.storage_offset() * itemsize
+            start = residence.start + (tensor._form or note_form(tensor)).start
             if has_layout and not start % FULL_ALIGNMENT:
-                sent[index] = Tensor(device, residence.buffer, layout, start // itemsize)
+                sent[index] = Tensor(device, residence.buffer, layout, start // layout.dtype.itemsize)
             else:
                 [sent[index]] = conformed([device_view(tensor)], [layout], device, scope)
         return sent
@@ -109,6 +121,11 @@ class Inputs:
             untyped = torch.from_numpy(staging)
             for index, start in starts.items():
                 (shape, strides, dtype, _), tensor = self._layouts[index], tensors[index]
+                if self._pinned and _lies_as(self._layouts[index], tensor):
+                    # PyTorch's copy would wait for each of its threads, though a data loader may hold their cores.
+                    own = bytes_of(array_of(tensor).transpose(self._layouts[index].order))
+                    self._pinned.copy_on_host(staging[start : start + own.size], own)
+                    continue
                 target = untyped.view(getattr(torch, dtype.name)).as_strided(
                     shape, strides, start // dtype.itemsize
                 )
@@ -150,7 +167,7 @@ class Outputs:
             strides = (
                 like.stride() if is_dense(like) else Layout.dense(value.shape, value.dtype, order).strides
             )
-            self._geometries.append((value.shape, strides, like.dtype))
+            self._geometries.append((tuple(value.shape), tuple(strides), like.dtype))
         self._forms = [form_of(*geometry, 0, device) for geometry in self._geometries]
         self._sizes = [layout.nbytes for layout in self._layouts]
         self._is_resident = [output.is_resident for output in outputs]
