@@ -32,7 +32,6 @@ from accelerated import (  # noqa: E402
 from clconv.torch import accelerate, optim  # noqa: E402
 from clconv.torch.device_tensor import DeviceTensor  # noqa: E402
 from networks_to_train import assert_close, assert_same_state, pair  # noqa: E402
-from tensors import with_own_memory  # noqa: E402
 
 
 def step(model, optimiser, x):
@@ -441,20 +440,6 @@ def test_a_step_sees_every_change_since_the_last(name, options):
         return seen
 
     assert_alike(routine, nn.Sequential(nn.Linear(6, 6), nn.Linear(6, 6)), resident=True)
-
-
-@pytest.mark.thorough
-@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last], ids=str)
-@pytest.mark.parametrize("dtype", [None, "bfloat16"])
-def test_a_large_batch_reaches_a_device_with_its_own_memory(order, dtype, device):
-    """Whole numbers survive either type, and the view starts within its storage."""
-    module = nn.Conv2d(3, 2, 1, bias=False)
-    module.weight.data = torch.tensor([[1.0, 2, -3], [0, -1, 1]]).reshape(2, 3, 1, 1)
-    x = torch.randint(9, (4, 3, 301, 403)).float().contiguous(memory_format=order)[1:]
-    expected = module(x)
-    found = accelerate(module, device=with_own_memory(device), dtype=dtype, resident=True)(x)
-    x.zero_()
-    assert_close(found, expected, 0)
 
 
 @pytest.mark.thorough

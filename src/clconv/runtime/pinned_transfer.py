@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.layout import Array, round_up
+from ..core.layout import Array, ceil_div, round_up
 from .drivers import DriverErrors, cl, needs_flush
 from .pinned import ResultPool, StagingBuffer, StagingRing
 from .threads import Helpers, Task, usable_cores
@@ -101,8 +101,8 @@ class PinnedTransfers(Transfers):
             self.upload(buffer, data)
 
     def copy_on_host(self, target: Array, origin: Array) -> None:
-        """Copies one flat array of bytes to another. Each chunk goes to whichever thread is free."""
-        size = self._chunk_bytes(origin.size)
+        """Copies one flat array to another, of any type. Each chunk goes to whichever thread is free."""
+        size = ceil_div(origin.size, 2 * self._threads)
         parts = [slice(start, start + size) for start in range(0, origin.size, size)]
         with _InFlight() as in_flight:
             tasks = [in_flight.add(Task(partial(_copy, target[part], origin[part]))) for part in parts]

@@ -14,7 +14,7 @@ from ..graph import Graph, Program, ProgramCache, Value
 from ..graph.ir import order_of
 from ..graph.passes.exactness import is_learned
 from ..graph.passes.tidy import drop_dead_nodes
-from ..runtime.device import memory_of, shares_host_memory
+from ..runtime.device import memory_of
 from .arenas import Arenas
 from .assertions import add_status
 from .capture import Captured, origin
@@ -100,10 +100,8 @@ class Partition:
         self._learned = {
             captured.primals[index] for index in self.read if _holds_learned_weights(tensors[index])
         }
-        # Beside resident parameters, only the batch crosses a GPU's bus. The device converts that faster than the host.
-        sends_as_is = any(self._is_resident) and not shares_host_memory(device)
         self._types = [
-            numpy_type(tensor.dtype) if is_resident or sends_as_is else self._sent_type(node, used, forward)
+            numpy_type(tensor.dtype) if is_resident else self._sent_type(node, used, forward)
             for node, tensor, is_resident in zip(captured.primals, tensors, self._is_resident, strict=True)
         ]
         #: For each random operator, the row of the seeds that it takes in either pass.

@@ -20,12 +20,12 @@ from ..runtime.tensor import (
     reinterpret,
     upload_filled,
 )
-from ..runtime.transfer import bytes_of
 from ..runtime.transfer_scope import TransferScope
 from .arenas import Arenas
 from .assertions import check_assertions
+from .batch_copy import BatchCopy
 from .device_tensor import DeviceTensor, device_view, host_view, wrapper
-from .element_types import array_of, numpy_type, tensor_of
+from .element_types import array_of, tensor_of
 from .forms import form_of, note_form
 from .residence import Residence
 
@@ -49,14 +49,6 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 def is_on(device: Device, tensor: torch.Tensor) -> bool:
     return type(tensor) is DeviceTensor and tensor._residence.device is device
-
-
-def _lies_as(layout: Layout, tensor: torch.Tensor) -> bool:
-    """Whether it is a large plain tensor whose bytes are those of that dense layout."""
-    if layout.nbytes < _LARGE_BYTES or type(tensor) is not torch.Tensor or tensor.is_neg():
-        return False
-    own = Layout(layout.shape, tensor.stride(), numpy_type(tensor.dtype))
-    return own.dtype == layout.dtype and own.is_dense(layout.order)
 
 
 class Inputs:
@@ -86,7 +78,11 @@ class Inputs:
                 self._borrowed.append(index)
             else:
                 self._staged.append(index)
-        self._pinned = pinned_transfers(device)
+        pinned = pinned_transfers(device)
+        large = (
+            i for i in self._staged if layouts[i].nbytes >= _LARGE_BYTES and type(examples[i]) is torch.Tensor
+        )
+        self._copies = {index: BatchCopy(pinned) for index in large} if pinned else {}
         self._arenas = Arenas([layouts[index].nbytes for index in self._staged], device)
         #: Whether kernels read the host's own memory, so that the caller must wait for them.
         self.must_wait = bool(self._borrowed)
@@ -121,15 +117,11 @@ class Inputs:
             untyped = torch.from_numpy(staging)
             for index, start in starts.items():
                 (shape, strides, dtype, _), tensor = self._layouts[index], tensors[index]
-                if self._pinned and _lies_as(self._layouts[index], tensor):
-                    # PyTorch's copy would wait for each of its threads, though a data loader may hold their cores.
-                    own = bytes_of(array_of(tensor).transpose(self._layouts[index].order))
-                    self._pinned.copy_on_host(staging[start : start + own.size], own)
-                    continue
                 target = untyped.view(getattr(torch, dtype.name)).as_strided(
                     shape, strides, start // dtype.itemsize
                 )
-                target.copy_(host_view(tensor) if isinstance(tensor, DeviceTensor) else tensor.detach())
+                source = host_view(tensor) if isinstance(tensor, DeviceTensor) else tensor.detach()
+                self._copies.get(index, torch.Tensor.copy_)(target, source)
 
         uploaded = upload_filled(self._arenas.sizes[arena], fill, self._device)
         for index, start in starts.items():
