@@ -75,9 +75,8 @@ class _OnDevice(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         groups, on_host = self.param_groups, []
-        memos: defaultdict[int, _Memo] = vars(self).setdefault(
-            "_memos", defaultdict(_Memo)
-        )  # a pickle has none
+        # Made here, since PyTorch pickles only an optimiser's own attributes.
+        memos: defaultdict[int, _Memo] = vars(self).setdefault("_memos", defaultdict(_Memo))
         with torch.no_grad():
             for index, group in enumerate(groups):
                 if group["differentiable"]:
@@ -112,11 +111,8 @@ class _OnDevice(torch.optim.Optimizer):
         is_used = [gradient is not None for gradient in gradients]
         parameters, gradients = (list(compress(column, is_used)) for column in (group["params"], gradients))
         states = [self.state.get(parameter, _NO_STATE) for parameter in parameters] if names else []
-        rows = list(
-            zip(
-                parameters, *([state.get(name) for state in states] for name in names), gradients, strict=True
-            )
-        )
+        columns = [[state.get(name) for state in states] for name in names]
+        rows = list(zip(parameters, *columns, gradients, strict=True))
         if memo.placement and memo.placement.fits(rows):
             work, others = _Work(rows, states, [False] * len(rows)), []
         else:
@@ -182,9 +178,9 @@ def _apply_by_kind(
 
 
 def _gradient_of(parameter: Any) -> DeviceTensor | None:
-    """Its gradient as the kernels take it, if it has one and they take the parameter."""
+    """Its gradient as the kernels take it, if they take the parameter."""
     gradient = parameter.grad
-    if gradient is None or are_alike([parameter, gradient]):
+    if are_alike([parameter, gradient]):
         return gradient  # type: ignore[no-any-return]
     if gradient.is_sparse or not are_alike([parameter]):
         return None
