@@ -15,7 +15,7 @@ from .core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from .core.layout import DType, Shape
 from .core.precision import precision_named
 from .filtering import arguments, tiles
-from .filtering.apply import apply, as_input, is_dask
+from .filtering.apply import apply, as_real_or_complex, is_dask
 from .filtering.convolution import Convolution, by_fft, by_filter
 from .filtering.deconvolution import RichardsonLucy
 from .filtering.errors import ValueTypeError
@@ -146,17 +146,11 @@ def richardson_lucy(
 
 
 def _operand(name: str, value: Any) -> Any:
-    """`as_input`, which here may be complex."""
+    """`as_real_or_complex`, with the type of error that `scipy.signal` raises."""
     try:
-        return as_input(name, value)
+        return as_real_or_complex(name, value)
     except ArgumentTypeError as error:
-        try:
-            array = value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)
-        except (TypeError, ValueError, RuntimeError):
-            array = None
-        if array is None or array.dtype.kind != "c" or array.dtype.itemsize > 16:
-            raise ValueTypeError(str(error).replace("real numbers", "real or complex numbers")) from None
-        return array
+        raise ValueTypeError(str(error).replace("real numbers", "real or complex numbers")) from None
 
 
 def _operands(in1: Any, in2: Any, images_for: str | None = None) -> tuple[Any, Any]:

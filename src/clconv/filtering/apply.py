@@ -1,11 +1,13 @@
 """Applies a filter to any kind of array: at once, in tiles, or lazily."""
 
 import sys
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..core.errors import ArgumentTypeError
 from ..core.layout import Array, DType
 from ..ops.filter.dense.algorithms import DENSE_ALGORITHMS
 from ..ops.filter.elements import accumulator_type
@@ -24,12 +26,27 @@ from .routes import axis_order
 
 def as_input(name: str, value: Any) -> Any:
     """A tensor, a NumPy array, or an array that is still on disk or not yet computed."""
-    if type(value) is Tensor:
-        return value
     if is_dask(value) or tiles.is_stored(value):
         element_type(value.dtype)
         return value
     return as_array(name, value)
+
+
+def as_real_or_complex(name: str, value: Any) -> Any:
+    """As `as_input`, but an array that is no tensor may be complex."""
+    try:
+        return as_input(name, value)
+    except ArgumentTypeError:
+        with suppress(TypeError, ValueError, RuntimeError):
+            if is_complex(array := value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)):
+                return array
+        raise
+
+
+def is_complex(array: Any) -> bool:
+    """Whether it is an array of complex64 or complex128, in either byte order."""
+    dtype = getattr(array, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind == "c" and dtype.itemsize <= 16
 
 
 def is_dask(value: object) -> bool:

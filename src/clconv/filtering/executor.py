@@ -18,6 +18,16 @@ class Executor(NamedTuple):
     copy_into: Callable[[Tensor, Tensor], Tensor]
     run: Callable[[Problem, Device, str | None, Mapping[str, Tensor]], None]
 
+    def dense_input(self, x: Tensor, dtype: DType, order: Sequence[int] | None) -> Tensor:
+        """`x` if it has this type and is dense in this order, and else such a copy."""
+        suited = self.dense_output(x, dtype, order)
+        return x if suited is x else self.copy_into(suited, x)
+
+    def dense_output(self, y: Tensor, dtype: DType, order: Sequence[int] | None) -> Tensor:
+        """`y` if it has this type and is dense in this order, and else such a tensor, for the caller to copy to `y`."""
+        is_suited = y.dtype == dtype and y._layout.is_dense(order)
+        return y if is_suited else self.empty(y.device, y.shape, dtype, order)
+
 
 ON_DEVICE = Executor(empty, allocate, copy_into, run)
 

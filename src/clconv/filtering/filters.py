@@ -42,6 +42,11 @@ class Halo(NamedTuple):
     #: Whether the axis must not be cut at all.
     whole: bool = False
 
+    @classmethod
+    def of_window(cls, size: int, before: int, mode: str) -> "Halo":
+        """`before` counts the taps in front of the output."""
+        return cls(max(before, size - 1 - before), mode == "wrap")
+
 
 class Filter(ABC):
     #: The most full-size temporary arrays, in the accumulator type, that a call holds beside its input and result.
@@ -166,8 +171,7 @@ class Dense(Filter):
         _follow(route, x, y, algorithm, executor)
 
     def halo(self, axis: int) -> Halo:
-        width = max(self.before[axis], self.window[axis] - 1 - self.before[axis])
-        return Halo(width, self.modes[axis] == "wrap")
+        return Halo.of_window(self.window[axis], self.before[axis], self.modes[axis])
 
     @property
     def work(self) -> int:
@@ -318,9 +322,7 @@ def _pointwise(
     """Runs one element-wise step, with copies where `x` or `y` is not dense. `other` must be dense, in `y`'s order."""
     by_pixel = step in ("premultiply", "unpremultiply")
     order = tuple(range(x.ndim)) if by_pixel else axis_order(y.shape, y.strides)
-    if not x._layout.is_dense(order):
-        x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
-    target = y if y._layout.is_dense(order) else executor.empty(y.device, y.shape, y.dtype, order)
+    x, target = executor.dense_input(x, x.dtype, order), executor.dense_output(y, y.dtype, order)
     channels = x.shape[-1] if by_pixel else 1
     given, result = (Layout.dense((x.size // channels, channels), one.dtype) for one in (x, y))
     operands = {"input": x, "other": x if other is None else other, "output": target}

@@ -145,11 +145,8 @@ class _Steps:
     def _empty(self, dtype: DType) -> Tensor:
         return self._executor.empty(self._x.device, self._x.shape, dtype, self._order)
 
-    def _suits(self, tensor: Tensor, dtype: DType) -> bool:
-        return tensor.dtype == dtype and tensor._layout.is_dense(self._order)
-
     def dense(self, x: Tensor, dtype: DType) -> Tensor:
-        return x if self._suits(x, dtype) else self._executor.copy_into(self._empty(dtype), x)
+        return self._executor.dense_input(x, dtype, self._order)
 
     def filtered(self, what: Filter, x: Tensor, dtype: DType) -> Tensor:
         y = self._empty(dtype)
@@ -159,7 +156,7 @@ class _Steps:
     def combined(self, how: Combination, a: Tensor, b: Tensor, y: Tensor | None = None) -> Tensor:
         """Computes in NumPy's common type of the two. Returns `y`, or else a new tensor of that type."""
         dtype = _common_type(a.dtype, b.dtype)
-        target = y if y is not None and self._suits(y, dtype) else self._empty(dtype)
+        target = self._empty(dtype) if y is None else self._executor.dense_output(y, dtype, self._order)
         operands = {"input": self.dense(a, dtype), "other": self.dense(b, dtype), "output": target}
         self._executor.run(CombineProblem(how, a.size, dtype), a.device, None, operands)
         return target if y is None or y is target else self._executor.copy_into(y, target)

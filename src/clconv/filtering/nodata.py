@@ -53,8 +53,7 @@ class WithoutNodata(Filter):
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
         by_alpha = self.channel_axis is not None
         order = tuple(range(x.ndim)) if by_alpha else axis_order(y.shape, y.strides)
-        if not x._layout.is_dense(order):
-            x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, order), x)
+        x = executor.dense_input(x, x.dtype, order)
         is_whole = self.blur.is_exact(x.dtype, y.dtype) and not by_alpha
         acc_type = self._whole_sum_type(x) if is_whole else accumulator_type(x.dtype, y.dtype)
         channels = x.shape[-1] if by_alpha else 1
@@ -71,7 +70,7 @@ class WithoutNodata(Filter):
         run_step("weights", output=masked)
         blur_weights.run(masked, weights, algorithm, executor)
         del masked
-        target = y if y._layout.is_dense(order) else executor.empty(y.device, y.shape, y.dtype, order)
+        target = executor.dense_output(y, y.dtype, order)
         run_step("whole_mean" if is_whole else "mean", totals=totals, weights=weights, output=target)
         del totals, weights
         if target is not y:

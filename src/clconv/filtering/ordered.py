@@ -26,9 +26,7 @@ class Ordered(Filter):
     sum: WindowSum
 
     def run(self, x: Tensor, y: Tensor, algorithm: str | None, executor: Executor) -> None:
-        if not x._layout.is_dense():
-            x = executor.copy_into(executor.empty(x.device, x.shape, x.dtype, None), x)
-        target = y if y._layout.is_dense() else executor.empty(y.device, y.shape, y.dtype, None)
+        x, target = executor.dense_input(x, x.dtype, None), executor.dense_output(y, y.dtype, None)
         shape, window, before = self.merged(x.shape)
         given, result = Layout.dense(shape, x.dtype), Layout.dense(shape, y.dtype)
         problem = OrderedProblem(given, result, replace(self.sum, window=window, before=before))
@@ -52,9 +50,9 @@ class Ordered(Filter):
         return (*lengths, channels), window, befores
 
     def halo(self, axis: int) -> Halo:
-        width = max(self.sum.before[axis], self.sum.window[axis] - 1 - self.sum.before[axis])
+        halo = Halo.of_window(self.sum.window[axis], self.sum.before[axis], self.sum.mode)
         # A running sum's rounding depends on all of the line before it.
-        return Halo(width, self.sum.mode == "wrap", whole=self.sum.form == "mean" and width > 0)
+        return halo._replace(whole=self.sum.form == "mean" and halo.width > 0)
 
     @property
     def work(self) -> int:

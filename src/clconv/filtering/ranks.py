@@ -58,9 +58,7 @@ class Footprint:
         return replace(self, before=before, marks=self.marks[::-1])
 
     def halo(self, axis: int) -> Halo:
-        return Halo(
-            max(self.before[axis], self.window[axis] - 1 - self.before[axis]), self.modes[axis] == "wrap"
-        )
+        return Halo.of_window(self.window[axis], self.before[axis], self.modes[axis])
 
 
 @dataclass(frozen=True)
@@ -87,19 +85,15 @@ class Rank(Filter):
         if not problems:
             executor.copy_into(y, x)
             return
-        dtype = problems[0].dtype
-        if x.dtype != dtype or not x._layout.is_dense(order):
-            x = executor.copy_into(executor.empty(x.device, x.shape, dtype, order), x)
-        is_direct = y.dtype == problems[-1].result_type and y._layout.is_dense(order)
+        x = executor.dense_input(x, problems[0].dtype, order)
         for problem in problems:
-            target = (
-                y
-                if is_direct and problem is problems[-1]
-                else executor.empty(x.device, x.shape, problem.result_type, order)
-            )
+            if problem is problems[-1]:
+                target = executor.dense_output(y, problem.result_type, order)
+            else:
+                target = executor.empty(x.device, x.shape, problem.result_type, order)
             executor.run(problem, x.device, algorithm, {"input": x, "output": target})
             x = target
-        if not is_direct:
+        if x is not y:
             executor.copy_into(y, x)
 
     def halo(self, axis: int) -> Halo:

@@ -146,7 +146,6 @@ def separable_route(
     return route.finished()
 
 
-@lru_cache(256)
 def dense_route(
     data: bytes,
     window: Shape,

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -13,7 +12,7 @@ from ..core.element_types import STORAGE_ONLY
 from ..core.errors import ArgumentTypeError
 from ..core.layout import Array, DType
 from ..filtering import arguments, chunks, tiles
-from ..filtering.apply import apply, as_input, is_dask
+from ..filtering.apply import apply, as_real_or_complex, is_complex, is_dask
 from ..filtering.errors import RuntimeTypeError
 from ..filtering.filters import Combined, Filter
 from ..runtime.device import DeviceSpec
@@ -101,22 +100,11 @@ class ComplexFilter:
         return tiles.map_tiles(on_block, first, array, result, out, max(limit // _REAL_ARRAYS, 1))
 
 
-def is_complex(array: Any) -> bool:
-    """Whether it is an array of complex64 or complex128, in either byte order."""
-    dtype = getattr(array, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.kind == "c" and dtype.itemsize <= 16
-
-
 def as_operand(name: str, value: Any) -> Any:
-    """As `as_input`, but it may be complex."""
-    if is_complex(value):
-        return value if is_dask(value) or tiles.is_stored(value) else np.asarray(value)
+    """`as_real_or_complex`, with the type of error that `scipy.ndimage` raises."""
     try:
-        return as_input(name, value)
+        return as_real_or_complex(name, value)
     except ArgumentTypeError as error:
-        with suppress(TypeError, ValueError, RuntimeError):
-            if is_complex(array := np.asarray(value)):  # a list, say
-                return array
         raise RuntimeTypeError(str(error)) from None
 
 

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 
 from ..core.layout import Array
 from ..filtering import arguments
-from ..filtering.apply import apply
+from ..filtering.apply import apply, is_complex
 from ..filtering.errors import RuntimeValueError
 from ..filtering.filters import Combined, Dense, Filter, Separable
 from ..ops.filter.axis import SCIPY_MODES, AxisFilter
 from ..runtime.device import DeviceSpec
-from .complex_filters import ComplexFilter, as_operand, as_weights, complex_result, is_complex
+from .complex_filters import ComplexFilter, as_operand, as_weights, complex_result
 from .footprints import Ints, Modes
 from .outputs import output_array, result_type
 

@@ -49,6 +49,6 @@ class BatchCopy:
     def _takes_own_threads(self) -> bool:
         if self._count < _SAMPLES or self._count % _PYTORCH_PERIOD == 0:
             return False
-        if self._count % _OWN_PERIOD == _SAMPLES or not self._own_seconds:
+        if self._count % _OWN_PERIOD == _SAMPLES:
             return True
         return min(self._pytorch_seconds) > _MARGIN * min(self._own_seconds)
