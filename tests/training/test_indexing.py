@@ -37,6 +37,23 @@ def by_element(i):
     return (i[:, :, None] + i[:1, None]) % 4
 
 
+def padded_labels(i):
+    """Rows of six with two labels, a repeated label, and none. What follows a -1 does not count."""
+    return i.new_tensor([[3, 1, -1, 2, 0, 0], [5, 5, 2, -1, -1, -1], [-1, 0, 0, 0, 0, 0]])
+
+
+def whole(x):
+    """Whole numbers with the gradient of `x`. They make ties, and terms that are exactly zero."""
+    return x.detach().round() + (x - x.detach())
+
+
+HINGE_LOSSES = (
+    lambda x, i: functional.multilabel_margin_loss(x[0, :3], padded_labels(i), reduction="none"),
+    lambda x, i: functional.multilabel_margin_loss(whole(x[1, :3]), padded_labels(i)),
+    lambda x, i: functional.multi_margin_loss(whole(x[0, :3]), i[0], reduction="sum"),
+    lambda x, i: functional.multi_margin_loss(x[0, :3, :5], i[1], 2, 0.5, x.new_tensor(WEIGHTS)),
+)
+
 #: What CI runs.
 COMMON = {
     "indexing": (
@@ -81,6 +98,7 @@ RARE = {
         lambda x, i: functional.cross_entropy(x[:2].reshape(2, 5, 3, 1, 2), i[..., None, None].expand(2, 3, 1, 2)),
         lambda x, i: functional.nll_loss(x[0, 0], i[0, 0]), lambda x, i: functional.multi_margin_loss(x[0, :3], i[0]),
     ),
+    "hinge losses": HINGE_LOSSES,
     "losses": (
         lambda x, i: functional.binary_cross_entropy(x[0].sigmoid(), x[1].detach().sigmoid(), x[2].detach().abs()),
         lambda x, i: functional.binary_cross_entropy_with_logits(x[0], x[1].sigmoid(), pos_weight=x[2, 0].detach()),
@@ -113,11 +131,15 @@ RARE = {
         lambda x, i: functional.max_unpool2d(*functional.max_pool2d(x, 2, return_indices=True), 2),
         lambda x, i: functional.adaptive_max_pool3d(x[None], (3, 2, 4)),
         lambda x, i: functional.adaptive_max_pool1d(x, 4, return_indices=True),
+        lambda x, i: functional.max_pool3d(x[None], (2, 3, 2), (1, 2, 3), (1, 0, 1), (2, 1, 2), return_indices=True),
+        lambda x, i: functional.max_pool2d(x.detach().log().nan_to_num(-torch.inf), 2, 1, 1, return_indices=True)[1],
     ),
     "functions": (
         lambda x, i: torch.atan2(x, x[0]) + x.erfc() + x.exp2() + x.hypot(x[1]) + x.copysign(x[2]),
         lambda x, i: x.fmax(x[0].log()).fmin(x[1].sqrt().detach()).detach(), lambda x, i: (x * 0).signbit(),
         lambda x, i: x.abs().log2() + x.abs().log10() + torch.ldexp(x, i[0, 0]), lambda x, i: x.logcumsumexp(1),
+        lambda x, i: x.detach().log().sign(), lambda x, i: x.sgn() + x,
+        lambda x, i: torch.arange(2.1, -2.9, -1.0, dtype=torch.int32),
         lambda x, i: (i << i) + (-i >> 30 * i),
     ),
 }  # fmt: skip
@@ -246,19 +268,36 @@ OUTSIDE = {
         lambda x, i: functional.grid_sample(x[None], x[None, ..., :2], align_corners=True),
         lambda x, i: functional.softshrink(x),
     ),
+    # The gradient of each gets PyTorch's indices, and not the taps that it gets inside a module.
+    "max pools": (
+        lambda x, i: functional.max_pool2d(x, 3, 1, 1), lambda x, i: functional.max_pool3d(x[None], 2, ceil_mode=True),
+        lambda x, i: functional.adaptive_max_pool2d(x, (1, 3)), lambda x, i: functional.adaptive_max_pool1d(x, 4),
+    ),
 }  # fmt: skip
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", OUTSIDE)
-def test_single_operators_run_on_the_device(name, monkeypatch):
-    monkeypatch.setattr(eager, "on_host", lambda func, *_, **__: pytest.fail(f"{func} ran in PyTorch"))
-    torch.manual_seed(0)
+def assert_same_outside(parts):
     x, passes = torch.randn(SHAPE, dtype=torch.float64), []
     for model in pair(nn.Linear(6, 6).double(), resident=True):
-        results = [part(model(x), INDICES) for part in OUTSIDE[name]]
+        results = [part(model(x), INDICES) for part in parts]
         sum((y * y).sum() for y in results).backward()
-        passes.append([*results, model.weight.grad])
-    monkeypatch.undo()
+        passes.append([y.detach().cpu() for y in (*results, model.weight.grad)])
     for expected, found in zip(*passes, strict=True):
         assert_close(found, expected, 1e-9)
+
+
+@each_case(["max pools"], [name for name in OUTSIDE if name != "max pools"])
+def test_single_operators_run_on_the_device(name, monkeypatch):
+    monkeypatch.setattr(eager, "on_host", lambda func, *_, **__: pytest.fail(f"{func} ran in PyTorch"))
+    assert_same_outside(OUTSIDE[name])
+
+
+@pytest.mark.slow
+def test_hinge_losses_match_pytorch_outside_a_module():
+    assert_same_outside(HINGE_LOSSES)
+
+
+@pytest.mark.slow
+def test_a_max_pool_runs_in_a_function_that_is_left_to_python():
+    layers = nn.Conv2d(4, 3, 1), Applying(torch.compiler.disable(nn.MaxPool2d(2).forward))
+    assert_same_step(nn.Sequential(*layers).double(), torch.randn(SHAPE, dtype=torch.float64))

@@ -1,4 +1,4 @@
-"""Stand-ins for the max pools that the engine's own cannot serve: with indices, or with windows of uneven size.
+"""Stand-ins for adaptive max pools with windows of uneven size, which the engine's own pool cannot serve.
 
 They select each window's elements and take the maximum, which PyTorch differentiates.
 """
@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from ..core.layout import Array
 from ..ops.indexing.tables import adaptive_windows
-from .rules.geometry import given_windows
 
 
 def _maxima(x: torch.Tensor, windows: Sequence[Array]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -33,20 +32,6 @@ def _maxima(x: torch.Tensor, windows: Sequence[Array]) -> tuple[torch.Tensor, to
     return pixels.gather(-1, indices.flatten(-rank)).reshape(indices.shape), indices
 
 
-def _max_pool_with_indices(
-    rank: int, pool: Callable[..., Any], input: torch.Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0,
-    dilation: Any = 1, ceil_mode: bool = False, return_indices: bool = True,
-) -> tuple[torch.Tensor, torch.Tensor]:  # fmt: skip
-    # This checks the arguments and finds the shape. Nothing reads its result, so it never reaches the device.
-    shape = pool(input.detach(), kernel_size, stride, padding, dilation, ceil_mode)[0].shape
-    windows = []
-    for axis, window in enumerate(given_windows(rank, kernel_size, stride, padding, dilation), -rank):
-        places, length = window.positions(shape[axis]), input.shape[axis]
-        first = np.where(places >= 0, places, length).min(1, keepdims=True)
-        windows.append(np.where((places >= 0) & (places < length), places, first))
-    return _maxima(input, windows)
-
-
 def _adaptive_max_pool(
     rank: int, gives_indices: bool, pool: Callable[..., Any], input: torch.Tensor, output_size: Any,
     return_indices: bool = False,
@@ -55,9 +40,7 @@ def _adaptive_max_pool(
     lengths = list(
         zip(input.shape[-rank:], (result[0] if gives_indices else result).shape[-rank:], strict=True)
     )
-    if not math.prod(map(math.prod, lengths)) or not (
-        gives_indices or any(n % count for n, count in lengths)
-    ):
+    if not math.prod(map(math.prod, lengths)) or not any(n % count for n, count in lengths):
         return result
     windows = [adaptive_windows(length, count) for length, count in lengths]
     maxima, indices = _maxima(input, [np.where(places < 0, places[:, :1], places) for places in windows])
@@ -66,8 +49,9 @@ def _adaptive_max_pool(
 
 STAND_INS: dict[Any, Callable[..., Any]] = {}
 for _rank in 1, 2, 3:
-    _pool = getattr(functional, f"max_pool{_rank}d_with_indices")
-    STAND_INS[_pool] = partial(_max_pool_with_indices, _rank, _pool)
     for _suffix in "", "_with_indices":
         _pool = getattr(functional, f"adaptive_max_pool{_rank}d{_suffix}")
         STAND_INS[_pool] = partial(_adaptive_max_pool, _rank, bool(_suffix), _pool)
+for _rank in 2, 3:  # outside a module
+    _pool = getattr(torch.ops.aten, f"adaptive_max_pool{_rank}d").default
+    STAND_INS[_pool] = partial(_adaptive_max_pool, _rank, True, _pool)

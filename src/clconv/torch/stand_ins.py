@@ -1,4 +1,4 @@
-"""What stands in for some of PyTorch's functions during capture, where its own would trace to a poor graph."""
+"""What stands in for some of PyTorch's functions during capture, where its own trace to a poor or wrong graph."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import torch
 from torch._decomp import decompositions
 from torch.nn import functional
 
-from . import attention, pooling, resampling
+from . import attention, margin_losses, pooling, resampling
 
 
 def _adaptive_avg_pool(
@@ -56,12 +56,14 @@ def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool |
 
 def _lstm(*args: Any, **kwargs: Any) -> Any:
     """Without oneDNN, PyTorch unrolls the steps into products and pointwise operators, as it does for a GRU."""
-    onednn: Any = torch.backends.mkldnn
-    was_enabled, onednn.enabled = onednn.enabled, False
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(
+        False
+    )  # the public flag cannot be set once PyTorch's test helpers are imported
     try:
         return torch.lstm(*args, **kwargs)
     finally:
-        onednn.enabled = was_enabled
+        torch._C._set_mkldnn_enabled(was_enabled)
 
 
 def _lstm_layer(
@@ -104,6 +106,7 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     functional.one_hot: _one_hot,
     torch.Tensor.__setitem__: _assign,
     **attention.STAND_INS,
+    **margin_losses.STAND_INS,
     **pooling.STAND_INS,
     functional.interpolate: resampling.interpolate,
     functional.pad: resampling.pad,

@@ -1,17 +1,23 @@
 """Pools, and their gradients."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+from torch import fx
+
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Window, Windows
-from ...graph import Value
+from ...graph import Graph, Value
+from ...graph.indexing import counting
 from ...graph.ops.training import MaxPool
 from ...ops.indexing import tables
 from ...ops.indexing.tables import Taps
 from ...ops.pool.max_gradient import tap_type
+from .bounds import checked
 from .geometry import given_windows
 from .registry import Rule, Site, name_of, rule
 
@@ -31,35 +37,63 @@ def _batched(shape: Shape, rank: int) -> Shape:
     return (1, *shape)[-2 - rank :]
 
 
-def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[Value, Value]:
-    """In place of PyTorch's indices it gives each window's winning tap, which only our gradient understands."""
-    g, rank = site.g, len(windows)
-    images, shape = g.reshape(x, _batched(x.shape, rank)), _batched(site.shape, rank)
-    waiting = [user for user in site.node.users if user.args[1:] == (1,)]
-    readers = set()
+def _readers_of_indices(pool: fx.Node) -> set[str]:
+    waiting, readers = [user for user in pool.users if user.args[1:] == (1,)], set()
     while waiting:
         for user in waiting.pop().users:
             if name_of(user.target) in ("detach", "alias"):
                 waiting.append(user)
             else:
                 readers.add(name_of(user.target))
-    if readers - {f"max_pool{rank}d_with_indices_backward", f"adaptive_max_pool{rank}d_backward"}:
-        raise UnsupportedError("with return_indices=True")
+    return readers
+
+
+def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[Value, Value]:
+    """If only its gradient reads the indices, it gives each window's winning tap in their place, in a narrower type."""
+    g, rank, readers = site.g, len(windows), _readers_of_indices(site.node)
+    images, shape = g.reshape(x, _batched(x.shape, rank)), _batched(site.shape, rank)
     if readers and x.size:
         results = {"output": (shape, x.dtype), "taps": (shape, tap_type(windows))}
         pooled, taps = g.add_many(MaxPool(windows, False), {"input": images}, results)
     else:
         pooled = g.pool("max", images, windows, ceil_mode=ceil_mode)
         taps = g.full(shape, 0, tap_type(windows))
+    if readers - {f"max_pool{rank}d_with_indices_backward", f"adaptive_max_pool{rank}d_backward"}:
+        taps = _indices(g, taps, windows, x.shape)
     return g.reshape(pooled, site.shape), g.reshape(taps, site.shape)
 
 
-def _max_pool_gradient(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
-    """A max pool's gradient: it sends each element of `gradient` back to the winning tap of its window."""
-    g, shape = site.g, _batched(gradient.shape, len(windows))
-    operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
+def _indices(g: Graph, taps: Value, windows: Windows, input_shape: Shape) -> Value:
+    """PyTorch's indices: the flat position of each winning tap in its channel of the input."""
+    taps, indices = g.cast(taps, np.int64), g.constant(0, np.int64)
+    for axis, window in enumerate(windows, -len(windows)):
+        taps_per_step = math.prod(later.size for later in windows[len(windows) + axis + 1 :])
+        tap = g.apply("mod", g.apply("div", taps, taps_per_step), window.size)
+        start = counting(g, taps.shape[axis], -axis) * window.stride - window.padding[0]
+        indices = indices * input_shape[axis] + start + tap * window.dilation
+    return indices
+
+
+def _max_pool_gradient(
+    rank: int, site: Site, gradient: Value, winners: Value, windows: Callable[[], Windows]
+) -> Value:
+    """Sends each element of `gradient` back to the winner of its window.
+
+    The winners are taps, or PyTorch's int64 indices. Those come where the pool's own result was read, or where the pool
+    ran apart from its gradient, as it does outside a module.
+    """
+    g = site.g
+    if winners.dtype == np.int64:
+        planes, pixels = math.prod(site.shape[:-rank]), math.prod(site.shape[-rank:])
+        places = g.reshape(checked(site, winners, pixels), (planes, math.prod(winners.shape[-rank:])))
+        targets = g.reshape(counting(g, planes, 2) * pixels + places, [winners.size])
+        return g.reshape(
+            g.scatter_sum(planes * pixels, targets, g.reshape(gradient, targets.shape)), site.shape
+        )
+    shape = _batched(gradient.shape, rank)
+    operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(winners, shape)}
     return g.reshape(
-        g.add(MaxPool(windows, True), operands, _batched(site.shape, len(windows)), site.dtype), site.shape
+        g.add(MaxPool(windows(), True), operands, _batched(site.shape, rank), site.dtype), site.shape
     )
 
 
@@ -73,7 +107,7 @@ def _max_pool_with_indices(
 
 @_of_both_ranks("max_pool{}d_with_indices_backward")
 def _max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _max_pool_gradient(site, gradient, settings[-1], given_windows(rank, *settings[:4]))
+    return _max_pool_gradient(rank, site, gradient, settings[-1], partial(given_windows, rank, *settings[:4]))
 
 
 def _even_windows(before: Shape, after: Shape) -> Windows:
@@ -88,8 +122,9 @@ def _adaptive_max_pool(rank: int, site: Site, x: Value, size: Any) -> tuple[Valu
 
 
 @_of_both_ranks("adaptive_max_pool{}d_backward")
-def _adaptive_max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, taps: Value) -> Value:
-    return _max_pool_gradient(site, gradient, taps, _even_windows(x.shape[-rank:], gradient.shape[-rank:]))
+def _adaptive_max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, winners: Value) -> Value:
+    windows = partial(_even_windows, x.shape[-rank:], gradient.shape[-rank:])
+    return _max_pool_gradient(rank, site, gradient, winners, windows)
 
 
 def _transposed(taps: Mapping[int, Taps], before: Sequence[int]) -> dict[int, Taps]:
