@@ -152,3 +152,15 @@ def test_a_cumulative_sum_has_its_gradient():
     x = torch.arange(10.0, requires_grad=True)
     accelerate(Calling(lambda _, x: x.cumsum(0)))(x).sum().backward()
     assert x.grad.tolist() == list(range(10, 0, -1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_eight_bit_images_are_resized_as_pytorch_rounds_them(mode):
+    targets = {"size": (9, 111)}, {"scale_factor": 0.37}, {"size": (37, 20), "align_corners": True}
+    cases = [target | {"antialias": antialias} for target in targets for antialias in (False, True)]
+    x = torch.randint(256, (2, 3, 37, 50), dtype=torch.uint8)
+    x[0] = (x[0] > 127) * 255  # bicubic weights overshoot at these edges
+    assert_identical(
+        Calling(lambda _, x: [functional.interpolate(x, mode=mode, **case) for case in cases]), x
+    )

@@ -40,6 +40,11 @@ _MOST_OPERANDS = 32
 _LAYERS = re.compile("convolution|mm$|_norm(_backward)?$|attention|pool")
 #: These hand values to Python, or take a shape from them.
 _READS_DATA = frozenset({torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape})
+#: These work on a tensor's whole storage, and not just on its elements.
+_ON_STORAGE = (
+    aten.set_, aten.resize_, aten.resize_as_, aten._pin_memory, aten.is_set_to, aten.as_strided_copy,
+    aten.as_strided_scatter,
+)  # fmt: skip
 _EMPTY = aten.empty_like, aten.new_empty, aten.new_empty_strided
 _FILLED = {
     aten.zeros_like: (aten.empty_like, 0), aten.ones_like: (aten.empty_like, 1), aten.new_zeros: (aten.new_empty, 0),
@@ -67,13 +72,7 @@ def _handler_for(func: Any) -> Callable[..., Any]:
         return _alias
     if func.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):  # in inference mode
         return func.decompose  # type: ignore[no-any-return]
-    if func.namespace != "aten" or packet in (
-        aten.set_,
-        aten.resize_,
-        aten.resize_as_,
-        aten._pin_memory,
-        aten.is_set_to,
-    ):
+    if func.namespace != "aten" or packet in _ON_STORAGE:
         return partial(_foreign, func)
     if func.is_view or packet is aten._unsafe_view:
         return partial(_view, func)

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from ..core.errors import UnsupportedError
 from ..ops.indexing import tables
 from ..ops.indexing.tables import PadMode, Taps
 
@@ -105,6 +106,8 @@ def _probed(
     mode = "bilinear" if settings["mode"] in _LINEAR_MODES else settings["mode"]
     options = {name: settings[name] for name in ("align_corners", "antialias")}
     weights = functional.interpolate(probe, mode=mode, **target, **options)[0, :, 0].numpy().T
+    if len(weights) != outputs:
+        raise UnsupportedError(f"with a scale, {scale}, that does not take a length of {length} to {outputs}")
 
     firsts = np.clip(
         (2 * np.arange(outputs) + 1) * length // (2 * outputs) - period // 2, 0, length - period

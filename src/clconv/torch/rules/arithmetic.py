@@ -21,11 +21,11 @@ from .registry import RULES, Site, converted, rule
 
 _SAME_NAME = (
     "abs", "acos", "acosh", "asin", "asinh", "atan", "atanh", "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor",
-    "fmod", "hardsigmoid", "hardswish", "log", "log1p", "mul", "neg", "pow", "rsqrt", "sigmoid", "sign", "silu",
+    "fmod", "hardsigmoid", "hardswish", "log", "log1p", "mul", "neg", "pow", "rsqrt", "sigmoid", "silu",
     "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
 )  # fmt: skip
 _RENAMED = {
-    "maximum": "max", "minimum": "min", "remainder": "mod", "sgn": "sign", "_prelu_kernel": "prelu",
+    "maximum": "max", "minimum": "min", "remainder": "mod", "_prelu_kernel": "prelu",
     "logical_not": "not", "logical_and": "and", "logical_or": "or", "logical_xor": "xor", "bitwise_not": "invert",
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "bitwise_left_shift": "shift_left",
     "__lshift__": "shift_left",
@@ -94,6 +94,12 @@ def _shift_right(site: Site, x: Any, bits: Any) -> Value:
         most = 8 * site.dtype.itemsize - 1
         bits = g.where(g.apply("less", bits, 0), most, g.apply("min", bits, most))
     return g.apply("shift_right", x, bits)
+
+
+@rule("sign", "sgn")
+def _sign(site: Site, x: Value) -> Value:
+    """It is 0 for a NaN, where NumPy's and the engine's is a NaN."""
+    return site.g.where(site.g.apply("isnan", x), 0, site.g.apply("sign", x))
 
 
 @rule("signbit")

@@ -3,24 +3,42 @@
 A module has them as the one operator of `resampling.py`. ATen's own come one at a time, from code outside a module.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...graph import Value
+from ...graph import Graph, Value
+from ...ops.indexing.tables import Taps
 from ..resampling import interpolation, padding, tables_for
 from .registry import RULES, Site, rule
+
+_MOST_FRACTION_BITS = 22
 
 
 @rule("resample")
 def _resample(site: Site, x: Value, how: str, shape: Sequence[int], is_gradient: bool) -> Value:
     before, after = (shape, x.shape) if is_gradient else (x.shape, shape)
-    taps = tables_for(how, before, after, x.dtype == np.float64)
+    taps = tables_for(how, before, after, x.dtype in (np.float64, np.uint8))
+    if x.dtype == np.uint8:
+        for axis in sorted(taps, reverse=True):
+            x = _in_fixed_point(site.g, x, axis, taps[axis])
+        return x
     if is_gradient:
         taps = {axis: table.transposed(before[axis]) for axis, table in taps.items()}
     return site.g.resample(x, taps)
+
+
+def _in_fixed_point(g: Graph, x: Value, axis: int, table: Taps) -> Value:
+    """Resamples 8-bit pixels as PyTorch does: with weights of 16 bits, and rounded and clamped after each axis."""
+    if table.weights is None:
+        return g.resample(x, {axis: table})
+    scale = 2.0 ** min(math.floor(math.log2((2**15 - 0.5) / table.weights.max())), _MOST_FRACTION_BITS)
+    weights = np.trunc(table.weights * scale + np.copysign(0.5, table.weights)) / scale
+    sums = g.resample(g.real(x), {axis: Taps(table.indices, weights)})
+    return g.cast(g.clip(g.apply("floor", sums + 0.5), 0, 255), np.uint8)
 
 
 def _upsample(mode: str, antialias: bool, is_gradient: bool, site: Site, x: Value, *rest: Any) -> Value:

@@ -131,6 +131,7 @@ def _select_scatter(site: Site, base: Value, part: Value, dim: int, index: int) 
 
 @rule(
     "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "zeros", "zeros_like",
+    "_efficientzerotensor",
     "new_zeros",
 )  # fmt: skip
 def _zeros(site: Site, *_: Any, **__: Any) -> Value:
@@ -152,4 +153,6 @@ def _full(site: Site, *args: Any, **_: Any) -> Value:
 @rule("arange")
 def _arange(site: Site, *bounds: Any, **_: Any) -> Value:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
+    if site.dtype.kind in "iu":
+        start, step = int(start), int(step)
     return site.g.constant((start + step * np.arange(site.shape[0])).astype(site.dtype))
