@@ -77,7 +77,8 @@ RARE = {
         lambda x, i: assigned(x, (slice(None), x[0] > 0), x[:, :1, 0].detach()),
         lambda x, i: assigned(x[:2, :3], i == 3, x[0, :3].detach()), lambda x, i: x.masked_scatter(x[0] > 0, x * 2),
         lambda x, i: x.index_add(1, i[0], x[:, :3], alpha=2), lambda x, i: x.index_copy(2, i[1], x[..., :3]),
-        lambda x, i: x.index_fill(0, -i[0], 7),
+        lambda x, i: x.index_fill(0, -i[0], 7), lambda x, i: x.index_fill(-1, i[0], x[0, 0, 0]),
+        lambda x, i: (x * 2).index_fill_(1, i[0], x[1, 1, 1]),
     ),
     "scattering": (
         lambda x, i: x.scatter(0, i[1, :, None, None].expand(3, 5, 6), x[1:] * 2),

@@ -100,11 +100,22 @@ def _assign(x: torch.Tensor, index: Any, value: Any) -> None:
     x[index] = value
 
 
+def _index_fill(input: torch.Tensor, dim: int, index: torch.Tensor, value: Any) -> torch.Tensor:
+    """For a learned value, PyTorch's traced gradient counts a repeated index again, or else breaks the graph."""
+    if not (isinstance(value, torch.Tensor) and value.requires_grad and not value.ndim):
+        return input.index_fill(dim, index, value)
+    is_filled = torch.zeros_like(input, dtype=torch.bool).index_fill(dim, index, True)
+    return torch.where(is_filled, value.to(input.dtype), input)
+
+
 STAND_INS: dict[Any, Callable[..., Any]] = {
     functional.affine_grid: _affine_grid,
     torch.lstm: _lstm,
     functional.one_hot: _one_hot,
     torch.Tensor.__setitem__: _assign,
+    torch.index_fill: _index_fill,
+    torch.Tensor.index_fill: _index_fill,
+    torch.Tensor.index_fill_: lambda x, *args, **kwargs: x.copy_(_index_fill(x, *args, **kwargs)),
     **attention.STAND_INS,
     **margin_losses.STAND_INS,
     **pooling.STAND_INS,
