@@ -25,21 +25,23 @@ from clconv.torch import eager, function
 from clconv.torch.backend import checked_options
 from clconv.torch.capture import capture
 from clconv.torch.device_tensor import to_device
-from clconv.torch.element_types import TYPES
+from clconv.torch.element_types import TYPES, is_dense_on_cpu
 from clconv.torch.errors import NoGraphError
 from clconv.torch.partition import Partition, Setting
 
 _LEFT_OUT = re.compile(
     # The results are random, or uninitialised.
-    r"rand|dropout|rrelu|bernoulli|multinomial|normal$|uniform|cauchy|exponential|geometric|lowrank|fractional|empty|"
+    r"rand|dropout|rrelu|bernoulli|multinomial|normal\b|uniform|cauchy|exponential|geometric|lowrank|fractional|empty|"
     r"resize|multi_head_attention|"
     # clconv has none of these.
     r"^(fft|linalg|signal|sparse|special)\.|svd|^lu|^qr|cholesky|jiterator|"
     # It reads its indices by their address, which a resident tensor lacks.
-    r"tensor_split"
+    r"tensor_split|"
+    # As integers, these hang on the last bit of a power or a quotient.
+    r"(lin|log)space\.tensor_overload"
 )
 #: PyTorch does not say which of equal elements these choose, so they get only samples without ties.
-_UNSTABLE = "kthvalue", "msort", "topk"
+_UNSTABLE = "argsort", "kthvalue", "msort", "sort", "topk"
 _TOLERANCES = {torch.float64: 1e-7, torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 _MOST_ELEMENTS = 50_000
 
@@ -95,8 +97,7 @@ def _is_usable(operator, sample, expected):
     ):
         return False
     return all(
-        x.dtype in TYPES and x.layout == torch.strided and x.numel() <= _MOST_ELEMENTS
-        for x in given + expected
+        x.dtype in TYPES and is_dense_on_cpu(x) and x.numel() <= _MOST_ELEMENTS for x in given + expected
     )
 
 
@@ -157,7 +158,7 @@ def main():
         index
         for index, operator in enumerate(op_db)
         if re.search(options.only, operator.full_name)
-        and not _LEFT_OUT.search(operator.name)
+        and not _LEFT_OUT.search(operator.full_name)
         and operator.supports_dtype(getattr(torch, options.dtype), "cpu")
     ]
     compared = failed = 0

@@ -43,6 +43,7 @@ INTEGERS = {
     "reductions": lambda _, a, b: (a.sum(), a.prod(1), a.cumsum(1), a.any(1), a.all(1), a @ b.transpose(1, 2)),
     "pools": lambda _, a, b: (
         functional.max_pool2d(a, 3, 1, 1), functional.avg_pool2d(a.long() // 64, 3, 2, 1, count_include_pad=False),
+        functional.max_pool2d(a, 3, 2, 1, return_indices=True),
     ),
 }  # fmt: skip
 QUICK = ("powers", "int64"), ("scalars", "uint8")

@@ -1,4 +1,4 @@
-"""Stand-ins for adaptive max pools with windows of uneven size, which the engine's own pool cannot serve.
+"""Stand-ins for the max pools that the engine's own cannot serve: of integers with indices, or with uneven windows.
 
 They select each window's elements and take the maximum, which PyTorch differentiates.
 """
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from ..core.layout import Array
 from ..ops.indexing.tables import adaptive_windows
+from .rules.geometry import given_windows
 
 
 def _maxima(x: torch.Tensor, windows: Sequence[Array]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -30,6 +31,23 @@ def _maxima(x: torch.Tensor, windows: Sequence[Array]) -> tuple[torch.Tensor, to
     taps = pixels.detach()[..., flat].argmax(-1, keepdim=True)
     indices = flat.expand(*taps.shape[:-1], -1).gather(-1, taps).squeeze(-1)
     return pixels.gather(-1, indices.flatten(-rank)).reshape(indices.shape), indices
+
+
+def _max_pool_with_indices(
+    rank: int, pool: Callable[..., Any], input: torch.Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0,
+    dilation: Any = 1, ceil_mode: bool = False, return_indices: bool = True,
+) -> tuple[torch.Tensor, torch.Tensor]:  # fmt: skip
+    result: tuple[torch.Tensor, torch.Tensor] = pool(
+        input, kernel_size, stride or [], padding, dilation, ceil_mode
+    )
+    if input.is_floating_point():
+        return result
+    shape, windows = result[0].shape, []
+    for axis, window in enumerate(given_windows(rank, kernel_size, stride, padding, dilation), -rank):
+        places, length = window.positions(shape[axis]), input.shape[axis]
+        first = np.where(places >= 0, places, length).min(1, keepdims=True)
+        windows.append(np.where((places >= 0) & (places < length), places, first))
+    return _maxima(input, windows)
 
 
 def _adaptive_max_pool(
@@ -49,9 +67,13 @@ def _adaptive_max_pool(
 
 STAND_INS: dict[Any, Callable[..., Any]] = {}
 for _rank in 1, 2, 3:
+    _pool = getattr(functional, f"max_pool{_rank}d_with_indices")
+    STAND_INS[_pool] = partial(_max_pool_with_indices, _rank, _pool)
     for _suffix in "", "_with_indices":
         _pool = getattr(functional, f"adaptive_max_pool{_rank}d{_suffix}")
         STAND_INS[_pool] = partial(_adaptive_max_pool, _rank, bool(_suffix), _pool)
 for _rank in 2, 3:  # outside a module
+    _pool = getattr(torch.ops.aten, f"max_pool{_rank}d_with_indices").default
+    STAND_INS[_pool] = partial(_max_pool_with_indices, _rank, _pool)
     _pool = getattr(torch.ops.aten, f"adaptive_max_pool{_rank}d").default
     STAND_INS[_pool] = partial(_adaptive_max_pool, _rank, True, _pool)

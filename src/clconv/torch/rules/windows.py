@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import fx
 
+from ...core.element_types import is_float
 from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Window, Windows
@@ -52,6 +53,8 @@ def _max_pool(site: Site, x: Value, windows: Windows, ceil_mode: bool) -> tuple[
     """If only its gradient reads the indices, it gives each window's winning tap in their place, in a narrower type."""
     g, rank, readers = site.g, len(windows), _readers_of_indices(site.node)
     images, shape = g.reshape(x, _batched(x.shape, rank)), _batched(site.shape, rank)
+    if readers and not is_float(x.dtype):
+        raise UnsupportedError("of integers, with indices")
     if readers and x.size:
         results = {"output": (shape, x.dtype), "taps": (shape, tap_type(windows))}
         pooled, taps = g.add_many(MaxPool(windows, False), {"input": images}, results)
