@@ -262,6 +262,7 @@ OUTSIDE = {
         lambda x, i: functional.interpolate(x[None], (7, 4), mode="bilinear"),
         lambda x, i: functional.interpolate(x[None], (3, 4), mode="bicubic", antialias=True),
         lambda x, i: functional.interpolate(x[None, None], scale_factor=1.7),
+        lambda x, i: functional.interpolate((x[None].sigmoid() * 255).byte(), (7, 4), mode="bilinear").double(),
         lambda x, i: functional.pad(x, (2, -1), "reflect"), lambda x, i: functional.pad(x, (1, 0, 3, 2), "replicate"),
     ),
     "indexing": (
@@ -269,6 +270,7 @@ OUTSIDE = {
         lambda x, i: functional.grid_sample(x[None], x[None, ..., :2], align_corners=True),
         lambda x, i: functional.softshrink(x),
     ),
+    "attention": (lambda x, i: functional.scaled_dot_product_attention(*[9 * x[None]] * 3),),
     # The gradient of each gets PyTorch's indices, and not the taps that it gets inside a module.
     "max pools": (
         lambda x, i: functional.max_pool2d(x, 3, 1, 1), lambda x, i: functional.max_pool3d(x[None], 2, ceil_mode=True),

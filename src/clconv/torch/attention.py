@@ -13,6 +13,7 @@ from torch.nn import functional
 
 #: The `mask_type` of a mask of shape (batch, keys). The others broadcast against the scores as they are.
 _KEY_PADDING = 1
+_FLASH_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
 def _attention(
@@ -39,6 +40,12 @@ def _attention(
         query, key, value, attn_mask, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )
     return result[..., : shape[-1]].reshape(shape)
+
+
+def _flash_attention(query: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    """The operator itself, outside a module. PyTorch 2.11 traces its log-sum-exp as float32 even for float64."""
+    output, log_sum_exp = _FLASH_ATTENTION(query, *args, **kwargs)
+    return output, log_sum_exp.to(torch.promote_types(query.dtype, torch.float32))
 
 
 def _widened(x: Tensor, width: int) -> Tensor:
@@ -114,6 +121,7 @@ def _encoder_layer(
 
 STAND_INS: dict[Any, Callable[..., Any]] = {
     functional.scaled_dot_product_attention: _attention,
+    _FLASH_ATTENTION: _flash_attention,
     torch._native_multi_head_attention: _multi_head_attention,
     torch.ops.aten._native_multi_head_attention.default: _multi_head_attention,
     torch._transformer_encoder_layer_fwd: _encoder_layer,

@@ -55,6 +55,16 @@ def interpolate(
     return result
 
 
+def upsample(
+    mode: str, operator: Any, x: torch.Tensor, size: Sequence[int], align_corners: bool, *scales: float | None
+) -> torch.Tensor:
+    """ATen's own operator, outside a module. Its decomposition rounds 8-bit pixels otherwise than its kernel."""
+    if x.dtype != torch.uint8:
+        return operator(x, size, align_corners, *scales)  # type: ignore[no-any-return]
+    how = interpolation(mode, scales, align_corners, antialias=False)
+    return _resample(x, how, [*x.shape[:2], *size], False)  # type: ignore[no-any-return]
+
+
 def pad(
     input: torch.Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> torch.Tensor:

@@ -125,3 +125,6 @@ STAND_INS: dict[Any, Callable[..., Any]] = {
     functional.adaptive_avg_pool3d: partial(_adaptive_avg_pool, functional.adaptive_avg_pool3d),
     functional.instance_norm: _instance_norm,
 }
+for _mode in "bilinear", "bicubic":
+    _operator = getattr(torch.ops.aten, f"upsample_{_mode}2d").default
+    STAND_INS[_operator] = partial(resampling.upsample, _mode, _operator)
