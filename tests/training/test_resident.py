@@ -1,6 +1,7 @@
 """With `resident=True` nothing crosses the bus that need not, and nothing is ever stale."""
 
 import copy
+import gc
 import io
 import pickle
 import subprocess
@@ -199,6 +200,7 @@ def test_a_checkpoint_around_the_module_frees_its_activations(device):
         x, pool = images().requires_grad_(), device._backend.memory._pool
         losses, used = [], []
         for call in model, partial(checkpoint, model, use_reentrant=False):
+            gc.collect()  # or earlier tests' memory may be freed during the call
             before = pool.active_bytes
             losses.append(call(x).sum())
             used.append(pool.active_bytes - before)
