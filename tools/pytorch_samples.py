@@ -123,13 +123,8 @@ def checked(options, index):
             sample.input = pytree.tree_map_only(torch.Tensor, _whole, sample.input)
         try:
             expected = outcome(operator, sample, in_pytorch)
-        except (
-            RuntimeError,
-            ValueError,
-            TypeError,
-            IndexError,
-        ):  # the sample does not suit this type or these values
-            continue
+        except (RuntimeError, ValueError, TypeError, IndexError):
+            continue  # the sample does not suit this type or these values
         for mode in options.mode if _is_usable(operator, sample, expected) else ():
             try:
                 _assert_same(outcome(operator, sample, MODES[mode]), expected)

@@ -8,19 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._decomp.decompositions import apply_loss_reduction
 from torch.nn import _reduction, functional
-
-#: In the order of ATen's numbers for them.
-_REDUCTIONS = "none", "mean", "sum"
 
 
 def _named(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     is_legacy = size_average is not None or reduce is not None
     return _reduction.legacy_get_string(size_average, reduce, emit_warning=False) if is_legacy else reduction
-
-
-def _reduced(losses: torch.Tensor, reduction: str) -> torch.Tensor:
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
 
 
 def _in_rows(x: torch.Tensor) -> torch.Tensor:
@@ -42,7 +36,8 @@ def _multi_margin_loss(
     terms = _hinge(margin - scores.gather(1, labels) + scores) ** p
     terms = terms if weight is None else terms * weight.reshape(-1)[labels]
     losses = torch.where(torch.arange(scores.shape[1]) == labels, 0, terms).mean(1)
-    return _reduced(losses, reduction).reshape(shape)
+    loss: torch.Tensor = apply_loss_reduction(losses, _reduction.get_enum(reduction))
+    return loss.reshape(shape)
 
 
 def _multilabel_margin_forward(
@@ -56,7 +51,7 @@ def _multilabel_margin_forward(
     of_labels = scores.gather(1, torch.where(labels == -1, 0, labels))
     terms = _hinge(1 - of_labels[:, :, None] + scores[:, None])
     losses = torch.where(counts[:, :, None] & ~is_label[:, None], terms, 0).sum((1, 2)) / scores.shape[1]
-    loss = _reduced(losses, _REDUCTIONS[reduction]).reshape(shape)
+    loss = apply_loss_reduction(losses, reduction).reshape(shape)
     return loss, is_label.to(input.dtype).reshape(target.shape)
 
 
@@ -64,9 +59,8 @@ def _multilabel_margin_loss(
     input: torch.Tensor, target: torch.Tensor, size_average: bool | None = None, reduce: bool | None = None,
     reduction: str = "mean",
 ) -> torch.Tensor:  # fmt: skip
-    return _multilabel_margin_forward(
-        input, target, _reduction.get_enum(_named(size_average, reduce, reduction))
-    )[0]
+    reduction = _named(size_average, reduce, reduction)
+    return _multilabel_margin_forward(input, target, _reduction.get_enum(reduction))[0]
 
 
 STAND_INS: dict[Any, Callable[..., Any]] = {

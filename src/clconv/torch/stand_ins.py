@@ -56,10 +56,9 @@ def _affine_grid(theta: torch.Tensor, size: Sequence[int], align_corners: bool |
 
 def _lstm(*args: Any, **kwargs: Any) -> Any:
     """Without oneDNN, PyTorch unrolls the steps into products and pointwise operators, as it does for a GRU."""
+    # The public flag cannot be set once PyTorch's test helpers are imported.
     was_enabled = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(
-        False
-    )  # the public flag cannot be set once PyTorch's test helpers are imported
+    torch._C._set_mkldnn_enabled(False)
     try:
         return torch.lstm(*args, **kwargs)
     finally:

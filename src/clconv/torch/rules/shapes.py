@@ -131,8 +131,7 @@ def _select_scatter(site: Site, base: Value, part: Value, dim: int, index: int) 
 
 @rule(
     "empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided", "zeros", "zeros_like",
-    "_efficientzerotensor",
-    "new_zeros",
+    "new_zeros", "_efficientzerotensor",
 )  # fmt: skip
 def _zeros(site: Site, *_: Any, **__: Any) -> Value:
     return site.g.full(site.shape, 0, site.dtype)

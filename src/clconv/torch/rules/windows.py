@@ -13,7 +13,7 @@ from ...core.errors import UnsupportedError
 from ...core.layout import Shape
 from ...core.window import Window, Windows
 from ...graph import Graph, Value
-from ...graph.indexing import counting
+from ...graph.indexing import counting, element_targets
 from ...graph.ops.training import MaxPool
 from ...ops.indexing import tables
 from ...ops.indexing.tables import Taps
@@ -77,27 +77,24 @@ def _indices(g: Graph, taps: Value, windows: Windows, input_shape: Shape) -> Val
     return indices
 
 
-def _max_pool_gradient(
-    rank: int, site: Site, gradient: Value, winners: Value, windows: Callable[[], Windows]
-) -> Value:
-    """Sends each element of `gradient` back to the winner of its window.
-
-    The winners are taps, or PyTorch's int64 indices. Those come where the pool's own result was read, or where the pool
-    ran apart from its gradient, as it does outside a module.
-    """
-    g = site.g
-    if winners.dtype == np.int64:
-        planes, pixels = math.prod(site.shape[:-rank]), math.prod(site.shape[-rank:])
-        places = g.reshape(checked(site, winners, pixels), (planes, math.prod(winners.shape[-rank:])))
-        targets = g.reshape(counting(g, planes, 2) * pixels + places, [winners.size])
-        return g.reshape(
-            g.scatter_sum(planes * pixels, targets, g.reshape(gradient, targets.shape)), site.shape
-        )
-    shape = _batched(gradient.shape, rank)
-    operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(winners, shape)}
+def _gradient_by_taps(site: Site, gradient: Value, taps: Value, windows: Windows) -> Value:
+    """A max pool's gradient: it sends each element of `gradient` back to the winning tap of its window."""
+    g, shape = site.g, _batched(gradient.shape, len(windows))
+    operands = {"gradient": g.reshape(gradient, shape), "taps": g.reshape(taps, shape)}
     return g.reshape(
-        g.add(MaxPool(windows(), True), operands, _batched(site.shape, rank), site.dtype), site.shape
+        g.add(MaxPool(windows, True), operands, _batched(site.shape, len(windows)), site.dtype), site.shape
     )
+
+
+def _gradient_by_indices(rank: int, site: Site, gradient: Value, indices: Value) -> Value:
+    """The same from PyTorch's int64 indices.
+
+    Those come where the pool's indices were read, or where it ran apart from its gradient, as it does outside a module.
+    """
+    g, planes, pixels = site.g, math.prod(site.shape[:-rank]), math.prod(site.shape[-rank:])
+    places = g.reshape(checked(site, indices, pixels), (planes, math.prod(indices.shape[-rank:])))
+    targets = g.reshape(element_targets(g, places, (planes, pixels), 1), [indices.size])
+    return g.reshape(g.scatter_sum(planes * pixels, targets, g.reshape(gradient, targets.shape)), site.shape)
 
 
 @_of_both_ranks("max_pool{}d_with_indices")
@@ -110,7 +107,9 @@ def _max_pool_with_indices(
 
 @_of_both_ranks("max_pool{}d_with_indices_backward")
 def _max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, *settings: Any) -> Value:
-    return _max_pool_gradient(rank, site, gradient, settings[-1], partial(given_windows, rank, *settings[:4]))
+    if (winners := settings[-1]).dtype == np.int64:
+        return _gradient_by_indices(rank, site, gradient, winners)
+    return _gradient_by_taps(site, gradient, winners, given_windows(rank, *settings[:4]))
 
 
 def _even_windows(before: Shape, after: Shape) -> Windows:
@@ -126,8 +125,9 @@ def _adaptive_max_pool(rank: int, site: Site, x: Value, size: Any) -> tuple[Valu
 
 @_of_both_ranks("adaptive_max_pool{}d_backward")
 def _adaptive_max_pool_backward(rank: int, site: Site, gradient: Value, x: Value, winners: Value) -> Value:
-    windows = partial(_even_windows, x.shape[-rank:], gradient.shape[-rank:])
-    return _max_pool_gradient(rank, site, gradient, winners, windows)
+    if winners.dtype == np.int64:
+        return _gradient_by_indices(rank, site, gradient, winners)
+    return _gradient_by_taps(site, gradient, winners, _even_windows(x.shape[-rank:], gradient.shape[-rank:]))
 
 
 def _transposed(taps: Mapping[int, Taps], before: Sequence[int]) -> dict[int, Taps]:
